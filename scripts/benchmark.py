@@ -19,7 +19,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 from benchmarks import processes, steps
 
 import beamcli
-from beamcli.scenarios.locate import locate
+from beamcli.readers.locate import locate
 
 SECTIONS = {
     "baselines": steps.against_baselines,

@@ -1,8 +1,8 @@
 """Print the table of docs/policies.md from the policies' own declarations."""
 
 from beamcli.declarations import shown
-from beamcli.policies.choice import PERIOD, choose_policy
 from beamcli.policies.contract import Needs
+from beamcli.policies.loading.choice import PERIOD, choose_policy
 from beamcli.policies.registry import POLICIES
 
 NEEDS = {

@@ -19,7 +19,7 @@ from sionna import rt
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.channel import channels
 from beamcli.radio.paths import Paths
-from beamcli.scenarios.locate import open_scenario
+from beamcli.readers.locate import open_scenario
 
 FREQUENCY_HZ = 28e9
 STATIONS_M = {"BS1": (-15.0, 100.0, 6.0), "BS2": (116.0, 108.0, 6.0), "BS3": (-42.0, 19.0, 6.0)}

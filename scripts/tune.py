@@ -15,9 +15,9 @@ import numpy as np
 from beamcli.engine.job import Chunk
 from beamcli.engine.scores import METRICS
 from beamcli.instances.cache import open_cache
-from beamcli.policies.choice import choose_policy
+from beamcli.policies.loading.choice import choose_policy
 from beamcli.results.summary import ranking_metric
-from beamcli.settings import RunSettings
+from beamcli.settings.running import RunSettings
 from beamcli.study.plan import Arena, plan_run
 
 Grid = dict[str, list[Any]]

@@ -11,9 +11,9 @@ from beamcli.engine.episode import Rules, Streams
 from beamcli.engine.job import Chunk, Job
 from beamcli.engine.scores import METRICS
 from beamcli.instances.cache import open_cache
-from beamcli.policies.choice import choose_policy
 from beamcli.policies.contract import Problem
-from beamcli.settings import RunSettings
+from beamcli.policies.loading.choice import choose_policy
+from beamcli.settings.running import RunSettings
 from beamcli.study.plan import Arena, plan_run
 
 BEAMCLI = [sys.executable, "-m", "beamcli"]

@@ -8,14 +8,24 @@ from pathlib import Path
 import beamcli
 
 FLOW = [
-    *("errors", "limits", "files", "declarations", "settings", "kernels", "radio", "scenarios"),
+    *(
+        "errors",
+        "limits",
+        "files",
+        "declarations",
+        "settings",
+        "provenance",
+        "kernels",
+        "radio",
+        "readers",
+    ),
     *("instances", "policies", "tasks", "engine", "results", "study", "report", "cli", "__main__"),
 ]
 PACKAGE = Path(beamcli.__file__).parent
 
 
 def imports_of(layer):
-    files = [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/*.py")]
+    files = [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]
     return {name for file in files for name in re.findall(r"from beamcli\.(\w+)", file.read_text())}
 
 
@@ -31,7 +41,7 @@ def test_each_layer_imports_only_earlier_ones():
 
 
 def test_policies_cannot_reach_the_true_rewards():
-    assert not imports_of("policies") & {"scenarios", "instances", "tasks"}
+    assert not imports_of("policies") & {"readers", "instances", "tasks"}
 
 
 def test_the_command_line_imports_nothing_heavy():

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from beamcli.declarations import declared
-from beamcli.settings import ExecutionSettings, PrepareSettings, RunSettings
+from beamcli.settings.preparing import PrepareSettings
+from beamcli.settings.running import ExecutionSettings, RunSettings
 from beamcli.study.config import make_study
 from scripts.policy_table import policy_table
 

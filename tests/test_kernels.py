@@ -7,7 +7,7 @@ from scipy import stats
 from beamcli.kernels import vector
 from beamcli.kernels.compiler import compile_for
 from beamcli.kernels.random import NOISE, POLICY, Stream
-from beamcli.policies.mamba import draw_gammas
+from beamcli.policies.rivals.bandits.mamba import draw_gammas
 
 
 def compiled(function, *arguments):

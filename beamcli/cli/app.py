@@ -10,7 +10,8 @@ import typer
 import beamcli
 from beamcli.cli.options import given, with_flags
 from beamcli.errors import BeamcliError
-from beamcli.settings import ExecutionSettings, PrepareSettings, RunSettings
+from beamcli.settings.preparing import PrepareSettings
+from beamcli.settings.running import ExecutionSettings, RunSettings
 
 DEMO_POLICIES = [
     "pr-greedy:grid=paper",
@@ -142,7 +143,7 @@ def list_policies(
 ) -> None:
     """Show the policies and their settings."""
     from beamcli.cli import printing
-    from beamcli.policies.choice import choose_policy
+    from beamcli.policies.loading.choice import choose_policy
     from beamcli.policies.registry import POLICIES
 
     printing.print_policies([choose_policy(name) for name in algo or POLICIES])

@@ -16,7 +16,7 @@ from beamcli.declarations import shown
 
 if TYPE_CHECKING:
     from beamcli.instances.prepare import Prepared
-    from beamcli.policies.choice import PolicyChoice
+    from beamcli.policies.loading.choice import PolicyChoice
     from beamcli.report.inspection import Inspection
     from beamcli.results.summary import Comparison
     from beamcli.study.forecast import Forecast

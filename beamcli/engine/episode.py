@@ -10,7 +10,7 @@ from beamcli.kernels.compiler import kernel
 from beamcli.kernels.extensions import borrow
 from beamcli.kernels.random import NOISE, POLICY, WORLD, Stream
 from beamcli.policies.contract import Policy, Turn
-from beamcli.tasks.contract import Environment
+from beamcli.tasks.task import Environment
 
 # How `play_links` ended.
 FINISHED, STOPPED, BAD_CHOICE, BAD_RECOMMENDATION = range(4)

@@ -15,10 +15,10 @@ from beamcli.errors import BeamcliError
 from beamcli.files import digest_of
 from beamcli.instances.links import link_keys
 from beamcli.kernels.compiler import compile_for
-from beamcli.kernels.sources import source_digest
-from beamcli.policies.choice import PolicyChoice
 from beamcli.policies.contract import Policy, Problem
-from beamcli.tasks.contract import Environment
+from beamcli.policies.loading.choice import PolicyChoice
+from beamcli.provenance import source_digest
+from beamcli.tasks.task import Environment
 
 
 class Chunk(NamedTuple):

@@ -12,9 +12,10 @@ from beamcli.instances.prior import prior_rewards_dbm
 from beamcli.kernels.compiler import compile_for
 from beamcli.kernels.extensions import borrow
 from beamcli.kernels.random import POLICY, Stream
-from beamcli.policies.choice import choose_policy
 from beamcli.policies.contract import Policy, Problem, Turn
-from beamcli.settings import PrepareSettings, RunSettings
+from beamcli.policies.loading.choice import choose_policy
+from beamcli.settings.preparing import PrepareSettings
+from beamcli.settings.running import RunSettings
 
 _RESET, _CHOOSE, _UPDATE, _RECOMMEND = range(4)
 _LARGEST_READING_DB = 1000.0

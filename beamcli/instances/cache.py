@@ -18,7 +18,7 @@ from beamcli.limits import MAX_BEAMS, MAX_LINKS, check_limit
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.codebook import Codebook
 from beamcli.radio.paths import Paths
-from beamcli.settings import PrepareSettings
+from beamcli.settings.preparing import PrepareSettings
 
 CACHE_FORMAT = "beamcli cache"
 CACHE_VERSION = 1

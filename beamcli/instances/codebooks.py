@@ -11,8 +11,8 @@ from beamcli.limits import MAX_ANTENNAS, MAX_BEAMS, check_limit
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.codebook import Codebook
 from beamcli.radio.designs import dft_codebook, paper_codebook, quantised
-from beamcli.scenarios.beam_files import read_patterns, read_weights
-from beamcli.settings import DEFAULT_BEAMS, PrepareSettings
+from beamcli.readers.measured.beam_files import read_patterns, read_weights
+from beamcli.settings.preparing import DEFAULT_BEAMS, PrepareSettings
 
 
 def make_codebook(settings: PrepareSettings, default_beams: int = DEFAULT_BEAMS) -> Codebook:

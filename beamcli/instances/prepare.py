@@ -13,12 +13,12 @@ from tqdm import tqdm
 from beamcli.errors import BeamcliError
 from beamcli.files import digest_of, replacing
 from beamcli.instances.cache import CacheSummary, open_cache
+from beamcli.instances.cache_writer import CacheWriter
 from beamcli.instances.latest import CACHE_FOLDER, remember_latest
 from beamcli.instances.sources import Columns, Source, open_source
-from beamcli.instances.writer import CacheWriter
-from beamcli.kernels.sources import source_digest
-from beamcli.scenarios.locate import locate
-from beamcli.settings import PrepareSettings
+from beamcli.provenance import source_digest
+from beamcli.readers.locate import locate
+from beamcli.settings.preparing import PrepareSettings
 
 # Rewards that differ by less are equal up to float32 rounding.
 _FLAT_DB = 1e-4

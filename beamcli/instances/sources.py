@@ -13,10 +13,10 @@ from beamcli.instances.codebooks import make_codebook
 from beamcli.radio.channel import rewards_dbm
 from beamcli.radio.codebook import Codebook
 from beamcli.radio.paths import Paths
-from beamcli.scenarios.locate import open_scenario
-from beamcli.scenarios.scenario import Scenario, Station
-from beamcli.scenarios.sweeps import is_sweeps, read_sweeps
-from beamcli.settings import PrepareSettings
+from beamcli.readers.deepmimo.scenario import Scenario, Station
+from beamcli.readers.locate import open_scenario
+from beamcli.readers.measured.sweeps import is_sweeps, read_sweeps
+from beamcli.settings.preparing import PrepareSettings
 
 Columns = dict[str, np.ndarray]
 

@@ -16,7 +16,7 @@ import numba
 from numba.extending import register_jitable
 
 from beamcli.kernels.extensions import bind_method
-from beamcli.kernels.sources import source_digest
+from beamcli.provenance import source_digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

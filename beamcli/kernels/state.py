@@ -28,3 +28,10 @@ def aligned(values: np.ndarray, dtype: DTypeLike = np.float32) -> np.ndarray:
     copy = room[start : start + size_bytes].view(dtype).reshape(values.shape)
     copy[...] = values
     return copy
+
+
+def constant(values: np.ndarray, dtype: DTypeLike = np.float32) -> np.ndarray:
+    """An aligned, read-only copy. All threads share such a table, and copy every other array."""
+    table = aligned(values, dtype)
+    table.flags.writeable = False
+    return table

@@ -8,9 +8,9 @@ from annotated_types import Ge, Interval
 from beamcli.errors import BeamcliError
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, scalars
-from beamcli.policies import tables
 from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.estimator import Estimator
+from beamcli.policies.models import hypotheses
+from beamcli.policies.models.estimator import Estimator
 
 GridSetting = Annotated[
     Literal["fine", "paper"], "fine: exact level, fine angles. paper: 180 angles, 50 levels."
@@ -22,13 +22,13 @@ def _model(problem: Problem, grid: str, paths: int, forget: float = 1.0) -> Esti
     if problem.prior_dbm is not None:
         if grid == "paper" or paths > 1:
             raise BeamcliError("A prior is the whole table of hypotheses: drop grid and paths.")
-        return Estimator.new(tables.prior_table(problem.prior_dbm), forget=forget)
+        return Estimator.new(hypotheses.prior_table(problem.prior_dbm), forget=forget)
     assert problem.codebook is not None
     if grid == "fine":
-        return Estimator.new(tables.fine_table(problem.codebook, paths), forget=forget)
+        return Estimator.new(hypotheses.fine_table(problem.codebook, paths), forget=forget)
     if paths > 1 or problem.codebook.array.planar:
         raise BeamcliError("grid=paper fits one path on a line of antennas: use grid=fine.")
-    return Estimator.new(tables.paper_table(problem.codebook), level_grid=True, forget=forget)
+    return Estimator.new(hypotheses.paper_table(problem.codebook), level_grid=True, forget=forget)
 
 
 @declare("Qin et al. 2025, algorithm 2", Needs.CODEBOOK_OR_PRIOR)

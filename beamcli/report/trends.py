@@ -11,7 +11,7 @@ from beamcli.report.charts import Styles
 from beamcli.report.style import Picture, legend_below, line_panel, wrapped
 from beamcli.report.tables import METRIC_NAMES
 from beamcli.results.summary import Comparison, Summary
-from beamcli.settings import DEFAULT_BEAMS
+from beamcli.settings.preparing import DEFAULT_BEAMS
 
 Series = dict[str, dict[Any, Summary]]
 

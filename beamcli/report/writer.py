@@ -17,13 +17,13 @@ from beamcli import __version__
 from beamcli.declarations import shown
 from beamcli.errors import BeamcliError
 from beamcli.files import write_text
+from beamcli.readers.locate import BUNDLED_CITY
 from beamcli.report import charts, tables
 from beamcli.report.maps import map_charts
 from beamcli.report.style import STYLE, Picture, line_styles, save
 from beamcli.report.trends import trend_charts
 from beamcli.results.store import find_runs
 from beamcli.results.summary import Comparison, compare, link_columns
-from beamcli.scenarios.locate import BUNDLED_CITY
 
 _PAPER_STEP = 50
 

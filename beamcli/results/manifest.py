@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from beamcli.errors import BeamcliError
 from beamcli.files import check_format, digest_of, write_text
 from beamcli.instances.cache import CacheSummary
-from beamcli.settings import RunSettings
+from beamcli.settings.running import RunSettings
 
 RUN_FORMAT = "beamcli run"
 RUN_VERSION = 1

@@ -11,8 +11,9 @@ from typing import Any
 from beamcli.declarations import Setting, declared, resolve
 from beamcli.errors import BeamcliError, unknown
 from beamcli.limits import MAX_CONFIG_BYTES, MAX_RUNS, check_limit
-from beamcli.policies.choice import PolicyChoice, choose_policy
-from beamcli.settings import ExecutionSettings, PrepareSettings, RunSettings
+from beamcli.policies.loading.choice import PolicyChoice, choose_policy
+from beamcli.settings.preparing import PrepareSettings
+from beamcli.settings.running import ExecutionSettings, RunSettings
 
 _PATH = {name: Setting(name, str, None) for name in ("data", "source")}
 

@@ -14,7 +14,7 @@ from beamcli.instances.latest import latest_cache
 from beamcli.instances.links import describe
 from beamcli.results.manifest import MANIFEST_NAME
 from beamcli.results.store import Run, StoredChunk
-from beamcli.settings import ExecutionSettings
+from beamcli.settings.running import ExecutionSettings
 from beamcli.study.config import Recipe, Study, make_study
 from beamcli.study.plan import Arena, Plan, plan_run
 

@@ -17,12 +17,12 @@ from beamcli.instances.cache import Cache
 from beamcli.instances.links import keys_of, sample
 from beamcli.instances.prior import load_prior
 from beamcli.limits import MAX_CHECKPOINTS, check_limit
-from beamcli.policies.choice import PolicyChoice
 from beamcli.policies.contract import Problem
+from beamcli.policies.loading.choice import PolicyChoice
 from beamcli.results.manifest import Manifest, PolicyRecord
 from beamcli.results.store import Run
-from beamcli.settings import RunSettings
-from beamcli.tasks.registry import TASKS
+from beamcli.settings.running import RunSettings
+from beamcli.tasks.catalogue import TASKS
 
 # A chunk is long enough to dwarf its overhead, and short enough to share out and to lose.
 _LEAST_STEPS_PER_CHUNK, _MOST_STEPS_PER_CHUNK, _WANTED_CHUNKS = 2**19, 2**24, 64

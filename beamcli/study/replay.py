@@ -9,10 +9,10 @@ from beamcli.engine.scores import Trace
 from beamcli.errors import BeamcliError
 from beamcli.instances.cache import Cache
 from beamcli.kernels.compiler import compile_for
-from beamcli.policies.choice import choose_policy
+from beamcli.policies.loading.choice import choose_policy
 from beamcli.results.store import Run
 from beamcli.study.plan import Arena, plan_run
-from beamcli.tasks.contract import Environment
+from beamcli.tasks.task import Environment
 
 _MOST_COLUMNS = 2000
 

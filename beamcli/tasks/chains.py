@@ -9,7 +9,7 @@ from beamcli.errors import BeamcliError
 from beamcli.instances.cache import Cache
 from beamcli.kernels.random import Stream
 from beamcli.radio.channel import REWARD_DEPTH_DB, rewards_dbm
-from beamcli.settings import RunSettings
+from beamcli.settings.running import RunSettings
 
 
 class Chains(NamedTuple):

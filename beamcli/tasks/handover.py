@@ -8,11 +8,11 @@ import numpy as np
 from beamcli.errors import BeamcliError
 from beamcli.instances.cache import Cache
 from beamcli.kernels.random import Stream
-from beamcli.settings import DEFAULT_HORIZON, RunSettings
+from beamcli.settings.running import DEFAULT_HORIZON, RunSettings
 from beamcli.tasks.chains import Chains, blockage_chains, clear_and_blocked_dbm, sleep_chains
-from beamcli.tasks.contract import Moment
 from beamcli.tasks.routes import Routes
 from beamcli.tasks.streets import Streets
+from beamcli.tasks.task import Moment
 
 _ROWS_PER_READ = 8192
 

@@ -7,8 +7,8 @@ import numpy as np
 from beamcli.instances.cache import Cache
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, scalars
-from beamcli.settings import DEFAULT_HORIZON, RunSettings
-from beamcli.tasks.contract import Moment
+from beamcli.settings.running import DEFAULT_HORIZON, RunSettings
+from beamcli.tasks.task import Moment
 
 
 class StaticLinks(NamedTuple):

@@ -9,7 +9,7 @@ from beamcli.kernels.compiler import compile_for, kernel
 from beamcli.kernels.extensions import borrow
 from beamcli.kernels.random import ROUTE, Stream
 from beamcli.limits import MAX_ROUTE_POINTS, check_limit
-from beamcli.settings import RunSettings
+from beamcli.settings.running import RunSettings
 from beamcli.tasks.routes import Routes
 
 SMALLEST_PATCH = 100

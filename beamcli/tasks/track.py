@@ -11,11 +11,11 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import DB_PER_LOG, LOG_PER_DB, fast_exp, fast_log, largest
 from beamcli.limits import MAX_HORIZON
-from beamcli.settings import DEFAULT_HORIZON, RunSettings
+from beamcli.settings.running import DEFAULT_HORIZON, RunSettings
 from beamcli.tasks.chains import Chains, blockage_chains, check_blockage, clear_and_blocked_dbm
-from beamcli.tasks.contract import Moment
 from beamcli.tasks.routes import Routes
 from beamcli.tasks.streets import Streets
+from beamcli.tasks.task import Moment
 
 
 class MovingLinks(NamedTuple):

@@ -14,9 +14,9 @@ import numpy as np
 
 from beamcli import open_cache
 from beamcli.engine.live import LivePolicy
-from beamcli.policies import tables
-from beamcli.policies.choice import choose_policy
-from beamcli.settings import RunSettings
+from beamcli.policies.loading.choice import choose_policy
+from beamcli.policies.models import hypotheses
+from beamcli.settings.running import RunSettings
 from beamcli.study.plan import Arena, plan_run
 from benchmarks import baselines
 
@@ -64,7 +64,10 @@ def policy_timer(cache_path: Path, algo: str, **settings: Any) -> Timer:
 def against_baselines(cache_path: Path) -> None:
     with open_cache(cache_path) as cache:
         links_dbm = cache.read("rewards_dbm", Arena(cache, RunSettings(limit=LINKS)).rows)
-        paper_db, fine_db = tables.paper_table(cache.codebook), tables.fine_table(cache.codebook)
+        paper_db, fine_db = (
+            hypotheses.paper_table(cache.codebook),
+            hypotheses.fine_table(cache.codebook),
+        )
 
     def batched(size: int) -> np.ndarray:
         batches = np.array_split(links_dbm, max(1, len(links_dbm) // size))

@@ -11,7 +11,8 @@ from beamcli.declarations import declared
 from beamcli.report.style import line_styles
 from beamcli.report.trends import trend_charts
 from beamcli.results.summary import compare
-from beamcli.settings import PrepareSettings, RunSettings
+from beamcli.settings.preparing import PrepareSettings
+from beamcli.settings.running import RunSettings
 from beamcli.study.config import make_study
 from beamcli.study.execution import cache_paths, plans
 from tests.scenario_files import random_scene, write_v4

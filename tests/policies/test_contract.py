@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from beamcli import BeamcliError, LivePolicy, open_cache, prepare
-from beamcli.policies.choice import choose_policy
 from beamcli.policies.contract import Needs
+from beamcli.policies.loading.choice import choose_policy
 from beamcli.policies.registry import POLICIES
 from tests.playing import play_cache, walk
 from tests.scenario_files import random_scene, write_v4

@@ -5,8 +5,8 @@ import pytest
 
 from beamcli import LivePolicy, open_cache
 from beamcli.kernels.compiler import compile_for
-from beamcli.policies import tables
-from beamcli.policies.estimator import Estimator
+from beamcli.policies.models import hypotheses
+from beamcli.policies.models.estimator import Estimator
 from tests.policies.twins import PAPER_LEVELS_DB
 
 
@@ -38,7 +38,7 @@ def test_the_chosen_hypothesis_has_the_least_loss(munich, paper, spread):
     """Readings crowded on a few beams leave many hypotheses nearly tied."""
     random = np.random.default_rng(spread)
     with open_cache(munich) as cache:
-        gains_db = (tables.paper_table if paper else tables.fine_table)(cache.codebook)
+        gains_db = (hypotheses.paper_table if paper else hypotheses.fine_table)(cache.codebook)
         links_dbm = cache.read("rewards_dbm", np.array([10, 2500, 5200]))
     estimator = Estimator.new(gains_db, level_grid=paper)
     for rewards_dbm in links_dbm:

@@ -9,11 +9,11 @@ import pytest
 from beamcli.engine.episode import Rules
 from beamcli.engine.job import Chunk, Job
 from beamcli.engine.scores import METRICS
-from beamcli.policies.choice import choose_policy
 from beamcli.policies.contract import Problem
-from beamcli.policies.mixture import GROUPS
-from beamcli.policies.multipath import borrowed_gains_db, simulated_gains_db
-from beamcli.policies.residual import Residual
+from beamcli.policies.loading.choice import choose_policy
+from beamcli.policies.pr_bayes.mixture import GROUPS
+from beamcli.policies.pr_bayes.multipath import borrowed_gains_db, simulated_gains_db
+from beamcli.policies.pr_bayes.residual import Residual
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.codebook import Codebook
 from beamcli.radio.designs import paper_codebook

@@ -5,8 +5,10 @@ import pytest
 from scipy.stats import norm
 
 from beamcli import LivePolicy
-from beamcli.policies import pr_track, pr_track_map, pr_track_path
-from beamcli.policies.pr_track_path import MOTIONS
+from beamcli.policies.pr_track import beam_map as pr_track_map
+from beamcli.policies.pr_track import path_filter as pr_track_path
+from beamcli.policies.pr_track import tracker as pr_track
+from beamcli.policies.pr_track.path_filter import MOTIONS
 from tests.playing import play_cache
 
 

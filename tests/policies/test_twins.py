@@ -5,7 +5,7 @@ import pytest
 
 from beamcli import LivePolicy, open_cache
 from beamcli.kernels.random import Stream
-from beamcli.policies.choice import choose_policy
+from beamcli.policies.loading.choice import choose_policy
 from beamcli.policies.registry import POLICIES
 from tests.policies import twins
 

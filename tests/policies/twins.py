@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from beamcli.policies import tables
+from beamcli.policies.models import hypotheses
 
 
 @dataclass
@@ -73,7 +73,9 @@ def fitted_beams(seen, grid, paths, forget=1.0):
     """Per beam, minus the least loss among the hypotheses whose best beam it is."""
     codebook = seen.problem.codebook
     gains_db = (
-        tables.paper_table(codebook) if grid == "paper" else tables.fine_table(codebook, paths)
+        hypotheses.paper_table(codebook)
+        if grid == "paper"
+        else hypotheses.fine_table(codebook, paths)
     )
     levels_db = PAPER_LEVELS_DB if grid == "paper" else None
     while True:

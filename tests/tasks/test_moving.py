@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from beamcli import open_cache, prepare, run
 from beamcli.kernels.random import ROUTE, Stream
 from beamcli.radio.channel import rewards_dbm
-from beamcli.settings import RunSettings
+from beamcli.settings.running import RunSettings
 from beamcli.tasks.chains import blockage_chains, sleep_chains
 from beamcli.tasks.streets import Streets
 from tests.playing import play_cache, read_csv, walk

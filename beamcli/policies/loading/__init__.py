@@ -1,0 +1,1 @@
+"""From the text of --algo to a built policy."""

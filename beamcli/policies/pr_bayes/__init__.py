@@ -1,0 +1,1 @@
+"""pr-bayes, our policy for a static link."""

@@ -1,0 +1,1 @@
+"""pr-track, our policy for a moving user."""

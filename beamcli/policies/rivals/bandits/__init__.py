@@ -1,0 +1,1 @@
+"""General bandit policies."""

@@ -1,0 +1,112 @@
+"""Exponential weights for adversarial rewards: Exp3, and BREW, which plays it in batches."""
+
+import math
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from annotated_types import Gt
+
+from beamcli.kernels.random import Stream
+from beamcli.kernels.state import Scalars, aligned, scalars
+from beamcli.kernels.vector import fast_exp, largest
+from beamcli.policies.contract import ALL_TASKS, Policy, Problem, Turn, declare
+from beamcli.policies.models.tally import Tally
+from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
+
+RateSetting = Annotated[float, Gt(0), "Factor on the learning rate."]
+
+
+@declare("Auer et al. 2002, as in the survey", tasks=ALL_TASKS)
+class Exp3(NamedTuple):
+    """Draw an available arm with probability p in proportion to exp(-eta L); add loss / p to L.
+
+    The loss is 1 - reward, and draw l uses eta = rate sqrt(ln K / (l K)). An arm is held for
+    `batch` steps or until it sleeps, and its loss is the mean over them.
+    """
+
+    rate: float
+    batch: int
+    switch_loss: float
+    losses: np.ndarray
+    weights: np.ndarray
+    tally: Tally
+    now: Scalars
+
+    @staticmethod
+    def build(
+        problem: Problem,
+        rate: RateSetting = 1.0,
+        below_db: BelowSetting = 20.0,
+        above_db: AboveSetting = 20.0,
+    ) -> Policy:
+        return UnitRewards.around(Exp3.new(problem.arms, rate), below_db, above_db)
+
+    @staticmethod
+    def new(arms: int, rate: float, batch: int = 1, switch_loss: float = 0.0) -> "Exp3":
+        now = scalars(arm=-1, draws=0, chance=1.0, held=0, loss=0.0)
+        rate *= math.sqrt(math.log(arms) / arms)
+        weights = aligned(np.zeros(arms))
+        return Exp3(rate, batch, switch_loss, np.zeros(arms), weights, Tally.new(arms), now)
+
+    def reset(self, random: Stream) -> None:
+        self.losses[:] = 0
+        self.tally.clear()
+        self.now.arm = -1
+        self.now.draws = 0
+
+    def choose(self, turn: Turn) -> int:
+        now, last = self.now, self.now.arm
+        if last >= 0:
+            if now.held < self.batch and turn.available[last]:
+                return last
+            self.losses[last] += now.loss / now.held / (1 + self.switch_loss) / now.chance
+        self.draw(turn)
+        now.held = 0
+        now.loss = self.switch_loss if 0 <= last != now.arm else 0.0
+        return now.arm
+
+    def draw(self, turn: Turn) -> None:
+        self.now.draws += 1
+        eta, weights = self.rate / math.sqrt(self.now.draws), self.weights
+        for arm in range(len(weights)):
+            weights[arm] = -eta * self.losses[arm] if turn.available[arm] else -np.inf
+        top = largest(weights)
+        for arm in range(len(weights)):
+            weights[arm] = fast_exp(weights[arm] - top) * np.float32(turn.available[arm])
+        total = 0.0
+        for arm in range(len(weights)):
+            total += float(weights[arm])
+        left = turn.random.uniform() * total
+        for arm in range(len(weights)):
+            if weights[arm] > 0:
+                self.now.arm, self.now.chance = arm, weights[arm] / total
+                left -= float(weights[arm])
+                if left < 0:
+                    break
+
+    def update(self, turn: Turn, arm: int, reward: float) -> None:
+        self.tally.add(arm, reward)
+        self.now.held += 1
+        self.now.loss += 1 - reward
+
+    def recommend(self) -> int:
+        return self.tally.best()
+
+
+@declare("Shen, Tekin and van der Schaar 2016; our reading", tasks=ALL_TASKS)
+class Brew:
+    """Exp3 on batches of (T / (4.5 K ln K))^(1/3) steps, with the cost of a switch in its loss."""
+
+    @staticmethod
+    def build(
+        problem: Problem,
+        rate: RateSetting = 1.0,
+        stretch: Annotated[float, Gt(0), "Factor on the length of a batch."] = 1.0,
+        below_db: BelowSetting = 20.0,
+        above_db: AboveSetting = 20.0,
+    ) -> Policy:
+        arms = problem.arms
+        length = (problem.horizon / (4.5 * arms * math.log(max(arms, 2)))) ** (1 / 3)
+        switch_loss = problem.switch_cost_db / (below_db + above_db)
+        policy = Exp3.new(arms, rate * math.sqrt(2), math.ceil(stretch * length), switch_loss)
+        return UnitRewards.around(policy, below_db, above_db)

@@ -1,0 +1,75 @@
+"""IMED for multimodal bandits."""
+
+import math
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from annotated_types import Ge
+
+from beamcli.kernels.random import Stream
+from beamcli.kernels.state import aligned
+from beamcli.kernels.vector import argmax, random_argmax
+from beamcli.policies.contract import Needs, Problem, Turn, declare
+from beamcli.policies.models.tally import Tally
+
+
+@declare("Saber and Maillard 2024; our reading", Needs.LINE)
+class ImedMb(NamedTuple):
+    """Read every beam once, then play the least IMED index near the highest peaks.
+
+    The index is N min((best mean - mean)^2 / (2 noise^2), ln N) + ln N after N pulls. With fewer
+    than `peaks` local peaks, every beam competes.
+    """
+
+    peaks: int
+    noise_db: float
+    order: np.ndarray
+    heights_dbm: np.ndarray
+    scores: np.ndarray
+    tally: Tally
+
+    @staticmethod
+    def build(
+        problem: Problem, peaks: Annotated[int, Ge(1), "Assumed number of peaks."] = 10
+    ) -> "ImedMb":
+        arms = problem.arms
+        heights_dbm, scores = aligned(np.zeros(arms)), aligned(np.zeros(arms))
+        return ImedMb(
+            peaks, problem.noise_db, np.arange(arms), heights_dbm, scores, Tally.new(arms)
+        )
+
+    def reset(self, random: Stream) -> None:
+        self.tally.clear()
+        random.shuffled(self.order)
+
+    def choose(self, turn: Turn) -> int:
+        beams, means = len(self.order), self.tally.means
+        if turn.step < beams:
+            return self.order[turn.step]
+        found = 0
+        for beam in range(beams):
+            peak = means[beam] >= max(means[max(beam - 1, 0)], means[min(beam + 1, beams - 1)])
+            self.heights_dbm[beam] = means[beam] if peak else -np.inf
+            self.scores[beam] = -np.inf
+            found += peak
+        best_dbm = means[argmax(self.heights_dbm)]
+        if found < self.peaks:
+            self.score(0, beams, best_dbm)
+        else:
+            for _ in range(self.peaks):
+                top = argmax(self.heights_dbm)
+                self.heights_dbm[top] = -np.inf
+                self.score(max(top - 1, 0), min(top + 2, beams), best_dbm)
+        return random_argmax(self.scores, turn.random)
+
+    def score(self, first: int, end: int, best_dbm: float) -> None:
+        for beam in range(first, end):
+            pulls = self.tally.pulls[beam]
+            divergence = ((best_dbm - self.tally.means[beam]) / self.noise_db) ** 2 / 2
+            self.scores[beam] = 0 - (pulls * min(divergence, math.log(pulls)) + math.log(pulls))
+
+    def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
+        self.tally.add(arm, reading_dbm)
+
+    def recommend(self) -> int:
+        return self.tally.best()

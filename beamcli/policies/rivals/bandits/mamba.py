@@ -1,0 +1,95 @@
+"""MAMBA's adaptive Thompson sampling over quantised rewards."""
+
+import math
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from annotated_types import Gt, Interval
+
+from beamcli.kernels.compiler import kernel
+from beamcli.kernels.random import Stream
+from beamcli.kernels.state import aligned
+from beamcli.kernels.vector import argmax, fast_log
+from beamcli.policies.contract import Policy, Problem, Turn, declare
+from beamcli.policies.models.tally import Tally
+from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
+
+
+@declare("Aykin et al. 2020; our reading")
+class Mamba(NamedTuple):
+    """Draw each beam's distribution over reward levels from a Dirichlet; play the best mean level.
+
+    `counts` is (levels, beams). After a reading every count becomes max(1, forget * count), and
+    the level seen gains `boost`.
+    """
+
+    forget: float
+    boost: float
+    counts: np.ndarray
+    draws: np.ndarray
+    totals: np.ndarray
+    values: np.ndarray
+    tally: Tally
+
+    @staticmethod
+    def build(
+        problem: Problem,
+        forget: Annotated[float, Interval(ge=0, le=1), "Factor on every count, each step."] = 1.0,
+        boost: Annotated[float, Gt(0), "Count added to the level seen."] = 100.0,
+        levels: Annotated[int, Interval(ge=2, le=64), "Equal bins of the mapped reward."] = 16,
+        below_db: BelowSetting = 20.0,
+        above_db: AboveSetting = 30.0,
+    ) -> Policy:
+        counts = aligned(np.ones((levels, problem.arms)))
+        draws, totals, values = (aligned(np.zeros(problem.arms)) for _ in range(3))
+        policy = Mamba(forget, boost, counts, draws, totals, values, Tally.new(problem.arms))
+        return UnitRewards.around(policy, below_db, above_db)
+
+    def reset(self, random: Stream) -> None:
+        self.counts[:] = 1
+        self.tally.clear()
+
+    def choose(self, turn: Turn) -> int:
+        self.totals[:] = 0
+        self.values[:] = 0
+        for level in range(len(self.counts)):
+            draw_gammas(self.counts[level], turn.random, self.draws)
+            for beam in range(len(self.draws)):
+                self.totals[beam] += self.draws[beam]
+                self.values[beam] += np.float32(level) * self.draws[beam]
+        for beam in range(len(self.values)):
+            self.values[beam] /= self.totals[beam]
+        return argmax(self.values)
+
+    def update(self, turn: Turn, arm: int, reward: float) -> None:
+        levels, forget = len(self.counts), np.float32(self.forget)
+        for level in range(levels):
+            counts = self.counts[level]
+            for beam in range(len(counts)):
+                counts[beam] = max(np.float32(1), forget * counts[beam])
+        self.counts[min(int(reward * levels), levels - 1), arm] += self.boost
+        self.tally.add(arm, reward)
+
+    def recommend(self) -> int:
+        return self.tally.best()
+
+
+@kernel
+def draw_gammas(shapes: np.ndarray, random: Stream, draws: np.ndarray) -> None:
+    """Fill `draws` with Gamma(shape) variates, for shapes of at least 1.
+
+    Most shapes are 1, an exponential. The others follow Marsaglia and Tsang (2000).
+    """
+    for index in range(len(draws)):
+        draws[index] = 1 - random.uniform()
+    for index in range(len(draws)):
+        draws[index] = np.float32(1e-12) - fast_log(draws[index])
+    for index in range(len(draws)):
+        centre = shapes[index] - 1 / 3
+        while shapes[index] > 1:
+            normal = random.normal()
+            cube = (1 + normal / math.sqrt(9 * centre)) ** 3
+            height = math.log(1 - random.uniform())
+            if cube > 0 and height < normal**2 / 2 + centre * (1 - cube + math.log(cube)):
+                draws[index] = centre * cube
+                break

@@ -1,0 +1,33 @@
+"""Random play, the yardstick of normalised regret."""
+
+from typing import NamedTuple
+
+from beamcli.kernels.random import Stream
+from beamcli.policies.contract import ALL_TASKS, Problem, Turn, declare
+from beamcli.policies.models.tally import Tally
+
+
+@declare("baseline", tasks=ALL_TASKS)
+class Uniform(NamedTuple):
+    """Read an available arm uniformly at random."""
+
+    tally: Tally
+
+    @staticmethod
+    def build(problem: Problem) -> "Uniform":
+        return Uniform(Tally.new(problem.arms))
+
+    def reset(self, random: Stream) -> None:
+        self.tally.clear()
+
+    def choose(self, turn: Turn) -> int:
+        while True:
+            arm = turn.random.below(len(turn.available))
+            if turn.available[arm]:
+                return arm
+
+    def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
+        self.tally.add(arm, reading_dbm)
+
+    def recommend(self) -> int:
+        return self.tally.best()

@@ -1,0 +1,102 @@
+"""UCB on rewards in [0, 1] among the available arms: the survey's, AUER, and growing batches."""
+
+import math
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from annotated_types import Ge
+
+from beamcli.kernels.random import Stream
+from beamcli.kernels.state import Scalars, aligned, scalars
+from beamcli.policies.contract import ALL_TASKS, Policy, Problem, Turn, best_available, declare
+from beamcli.policies.models.tally import Tally
+from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
+
+WidthSetting = Annotated[float, Ge(0), "The constant c of the bonus sqrt(c ln t / pulls)."]
+
+
+class UnitUcb(NamedTuple):
+    """Maximise mean + sqrt(width ln t / pulls). If `growing`, hold decision j for j steps."""
+
+    width: float
+    growing: bool
+    scores: np.ndarray
+    tally: Tally
+    now: Scalars
+
+    @staticmethod
+    def new(arms: int, width: float, growing: bool = False) -> "UnitUcb":
+        now = scalars(arm=0, decisions=0, steps_to_hold=0)
+        return UnitUcb(width, growing, aligned(np.zeros(arms)), Tally.new(arms), now)
+
+    def reset(self, random: Stream) -> None:
+        self.tally.clear()
+        self.now.decisions = 0
+        self.now.steps_to_hold = 0
+
+    def choose(self, turn: Turn) -> int:
+        now = self.now
+        if now.steps_to_hold > 0 and turn.available[now.arm]:
+            now.steps_to_hold -= 1
+            return now.arm
+        spread = self.width * math.log(turn.step + 1)
+        for arm in range(len(self.scores)):
+            pulls = self.tally.pulls[arm]
+            self.scores[arm] = (
+                self.tally.means[arm] + math.sqrt(spread / pulls) if pulls else np.inf
+            )
+        now.arm = best_available(self.scores, turn)
+        now.steps_to_hold = 0
+        if self.growing and self.tally.pulls[now.arm] > 0:
+            now.steps_to_hold = now.decisions
+            now.decisions += 1
+        return now.arm
+
+    def update(self, turn: Turn, arm: int, reward: float) -> None:
+        self.tally.add(arm, reward)
+
+    def recommend(self) -> int:
+        return self.tally.best()
+
+
+@declare("Auer et al. 2002, as in the survey", tasks=ALL_TASKS)
+class SurveyUcb:
+    """Read each arm once, then maximise mean + sqrt(ln t / pulls) on rewards mapped to [0, 1]."""
+
+    @staticmethod
+    def build(
+        problem: Problem,
+        width: WidthSetting = 1.0,
+        below_db: BelowSetting = 20.0,
+        above_db: AboveSetting = 20.0,
+    ) -> Policy:
+        return UnitRewards.around(UnitUcb.new(problem.arms, width), below_db, above_db)
+
+
+@declare("Kleinberg et al. 2010", tasks=ALL_TASKS)
+class Auer:
+    """UCB for sleeping arms: among those awake, maximise mean + sqrt(8 ln t / pulls)."""
+
+    @staticmethod
+    def build(
+        problem: Problem,
+        width: WidthSetting = 8.0,
+        below_db: BelowSetting = 20.0,
+        above_db: AboveSetting = 20.0,
+    ) -> Policy:
+        return SurveyUcb.build(problem, width, below_db, above_db)
+
+
+@declare("after Shen and van der Schaar 2017", tasks=ALL_TASKS)
+class BatchUcb:
+    """Read each arm once, then hold the j-th UCB decision for j steps, or until its arm sleeps."""
+
+    @staticmethod
+    def build(
+        problem: Problem,
+        width: WidthSetting = 2.0,
+        below_db: BelowSetting = 20.0,
+        above_db: AboveSetting = 20.0,
+    ) -> Policy:
+        policy = UnitUcb.new(problem.arms, width, growing=True)
+        return UnitRewards.around(policy, below_db, above_db)

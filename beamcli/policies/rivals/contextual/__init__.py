@@ -1,0 +1,1 @@
+"""Rivals that use the user's position."""

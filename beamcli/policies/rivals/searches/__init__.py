@@ -1,0 +1,1 @@
+"""Rivals that search the arms by a fixed procedure."""

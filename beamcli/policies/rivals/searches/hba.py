@@ -1,0 +1,92 @@
+"""Hierarchical beam alignment: optimistic search down a binary tree over the beams."""
+
+import math
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from annotated_types import Ge, Interval
+
+from beamcli.kernels.random import Stream
+from beamcli.kernels.state import Scalars, scalars
+from beamcli.policies.contract import Needs, Problem, Turn, declare
+from beamcli.policies.models.tally import Tally
+
+
+@declare("Wu et al. 2019; our reading", Needs.LINE)
+class Hba(NamedTuple):
+    """Descend by the larger Q, add the node reached and read its middle beam; commit when narrow.
+
+    A node of depth h has E = mean + scale * noise * sqrt(2 ln t / pulls) + rho_db gamma^h, and
+    Q = min(E, its children's larger Q), which is infinite outside the tree. The root is node 1
+    and node n has the children 2n and 2n + 1. `members` lists the tree, parents first.
+    """
+
+    scale_db: float
+    slack_db: np.ndarray
+    members: np.ndarray
+    depths: np.ndarray
+    bounds_dbm: np.ndarray
+    nodes: Tally
+    tally: Tally
+    now: Scalars
+
+    @staticmethod
+    def build(
+        problem: Problem,
+        scale: Annotated[float, Ge(0), "Factor on the confidence bonus."] = 2.0,
+        rho_db: Annotated[float, Ge(0), "Assumed variation within the root."] = 20.0,
+        gamma: Annotated[float, Interval(gt=0, lt=1), "Its decay per level."] = 0.5,
+        zeta: Annotated[float, Ge(0.01), "Commit at a node narrower than this many beams."] = 0.3,
+    ) -> "Hba":
+        deepest = max(1, math.floor(math.log2(problem.arms / zeta)) + 1)
+        size = 2 ** (deepest + 1)
+        return Hba(
+            scale * problem.noise_db,
+            rho_db * gamma ** np.arange(deepest + 1),
+            np.ones(size, np.int64),
+            np.log2(np.arange(size).clip(1)).astype(np.int64),
+            np.full(2 * size, np.inf),
+            Tally.new(size),
+            Tally.new(problem.arms),
+            scalars(grown=1, answer=-1),
+        )
+
+    def reset(self, random: Stream) -> None:
+        for node in self.members[: self.now.grown]:
+            self.nodes.pulls[node] = 0
+            self.bounds_dbm[node] = np.inf
+        self.tally.clear()
+        self.now.grown = 1
+        self.now.answer = -1
+
+    def choose(self, turn: Turn) -> int:
+        if self.now.answer >= 0:
+            return self.now.answer
+        node = 1
+        while node == 1 or self.nodes.pulls[node] > 0:
+            left, right = self.bounds_dbm[2 * node], self.bounds_dbm[2 * node + 1]
+            node = 2 * node + (turn.random.below(2) if left == right else int(right > left))
+        self.members[self.now.grown] = node
+        self.now.grown += 1
+        level_size = 1 << self.depths[node]
+        return int(len(self.tally.pulls) * (node - level_size + 0.5) / level_size)
+
+    def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
+        self.tally.add(arm, reading_dbm)
+        node = self.members[self.now.grown - 1]
+        if self.now.answer >= 0:
+            return
+        if self.depths[node] == len(self.slack_db) - 1:
+            self.now.answer = arm
+        while node > 0:
+            self.nodes.add(node, reading_dbm)
+            node //= 2
+        bonus_db = self.scale_db * math.sqrt(2 * math.log(turn.step + 1))
+        for place in range(self.now.grown - 1, -1, -1):
+            node = self.members[place]
+            own_dbm = self.nodes.means[node] + bonus_db / math.sqrt(self.nodes.pulls[node])
+            children_dbm = max(self.bounds_dbm[2 * node], self.bounds_dbm[2 * node + 1])
+            self.bounds_dbm[node] = min(own_dbm + self.slack_db[self.depths[node]], children_dbm)
+
+    def recommend(self) -> int:
+        return self.tally.best()

@@ -1,0 +1,111 @@
+"""Hill climbing with confidence bounds: OSUB, and UBA, which adds a stopping rule."""
+
+import math
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from annotated_types import Ge, Interval
+
+from beamcli.kernels.random import Stream
+from beamcli.kernels.state import Scalars, aligned, scalars
+from beamcli.kernels.vector import argmax, random_argmax
+from beamcli.policies.contract import Needs, Problem, Turn, declare
+from beamcli.policies.models.tally import Tally
+
+ScaleSetting = Annotated[float, Ge(0), "Factor on the confidence bonus."]
+HopSetting = Annotated[
+    float,
+    Interval(ge=0, le=1),
+    "Share of the beams between neighbours; published: 0, the next beam.",
+]
+
+
+@declare("Combes and Proutiere 2014, in Gaussian form", Needs.LINE)
+class Osub(NamedTuple):
+    """Play the leader every third time it leads; otherwise it or a neighbour, by upper bound.
+
+    The bound is mean + scale * noise * sqrt(2 ln(times led) / pulls).
+    """
+
+    scale_db: float
+    stride: int
+    leads: np.ndarray
+    means_dbm: np.ndarray
+    bounds_dbm: np.ndarray
+    tally: Tally
+
+    @staticmethod
+    def build(problem: Problem, scale: ScaleSetting = 1.0, hop: HopSetting = 0.14) -> "Osub":
+        arms, stride = problem.arms, max(1, round(hop * problem.arms))
+        leads, means_dbm = np.zeros(arms, np.int64), aligned(np.zeros(arms))
+        bounds_dbm = np.zeros(3, np.float32)
+        return Osub(scale * problem.noise_db, stride, leads, means_dbm, bounds_dbm, Tally.new(arms))
+
+    def reset(self, random: Stream) -> None:
+        self.tally.clear()
+        self.leads[:] = 0
+        self.means_dbm[:] = -np.inf
+
+    def choose(self, turn: Turn) -> int:
+        if turn.step == 0:
+            return turn.random.below(len(self.leads))
+        leader = argmax(self.means_dbm)
+        self.leads[leader] += 1
+        if self.leads[leader] % 3 == 1:
+            return leader
+        bonus_db = self.scale_db * math.sqrt(2 * math.log(self.leads[leader]))
+        for slot in range(3):
+            beam = leader + (slot - 1) * self.stride
+            if not 0 <= beam < len(self.leads):
+                self.bounds_dbm[slot] = -np.inf
+            elif self.tally.pulls[beam] == 0:
+                self.bounds_dbm[slot] = np.inf
+            else:
+                self.bounds_dbm[slot] = (
+                    self.means_dbm[beam] + bonus_db / self.tally.pulls[beam] ** 0.5
+                )
+        return leader + (random_argmax(self.bounds_dbm, turn.random) - 1) * self.stride
+
+    def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
+        self.tally.add(arm, reading_dbm)
+        self.means_dbm[arm] = self.tally.means[arm]
+
+    def recommend(self) -> int:
+        return self.tally.best()
+
+
+@declare("Hashemi et al. 2018; our reading", Needs.LINE)
+class Uba(NamedTuple):
+    """OSUB until a reading is `threshold` times the mean of all, in linear power; then commit."""
+
+    search: Osub
+    threshold: float
+    now: Scalars
+
+    @staticmethod
+    def build(
+        problem: Problem,
+        scale: ScaleSetting = 1.0,
+        hop: HopSetting = 0.14,
+        threshold: Annotated[float, Ge(1), "Peak-to-average ratio that stops the search."] = 20.0,
+    ) -> "Uba":
+        return Uba(Osub.build(problem, scale, hop), threshold, scalars(answer=-1, total_mw=0.0))
+
+    def reset(self, random: Stream) -> None:
+        self.search.reset(random)
+        self.now.answer = -1
+        self.now.total_mw = 0.0
+
+    def choose(self, turn: Turn) -> int:
+        return self.search.choose(turn) if self.now.answer < 0 else self.now.answer
+
+    def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
+        self.search.update(turn, arm, reading_dbm)
+        if self.now.answer < 0:
+            power_mw = 10 ** (reading_dbm / 10)
+            self.now.total_mw += power_mw
+            if power_mw >= self.threshold * self.now.total_mw / (turn.step + 1):
+                self.now.answer = arm
+
+    def recommend(self) -> int:
+        return self.search.recommend()

@@ -1,0 +1,1 @@
+"""DeepMIMO's ray-traced scenarios, in every format."""

@@ -1,0 +1,1 @@
+"""File formats, whatever they hold."""

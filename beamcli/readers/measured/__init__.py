@@ -1,0 +1,1 @@
+"""Sweeps and beams that were measured on real radios."""

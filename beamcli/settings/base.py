@@ -1,0 +1,23 @@
+"""What every set of settings can do."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from beamcli.declarations import declared
+from beamcli.errors import BeamcliError
+
+
+@dataclass(frozen=True)
+class Settings:
+    def changed(self) -> dict[str, Any]:
+        """The settings that are not at their defaults."""
+        defaults = declared(type(self))
+        return {
+            name: value for name, value in vars(self).items() if value != defaults[name].default
+        }
+
+    def refuse(self, names: tuple[str, ...], reason: str) -> None:
+        """A setting that would be ignored is a mistake, so say so."""
+        for name in names:
+            if name in self.changed():
+                raise BeamcliError(f"--{name.replace('_', '-')} {reason}.")
