@@ -1,4 +1,4 @@
-"""Print the table of docs/policies.md from the policies' own declarations."""
+"""Print the table of docs/reference/policies.md from the policies' own declarations."""
 
 from beamcli.declarations import shown
 from beamcli.policies.contract import Needs

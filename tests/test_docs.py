@@ -12,7 +12,7 @@ from beamcli.study.config import make_study
 from scripts.policy_table import policy_table
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def read(page):
@@ -21,7 +21,7 @@ def read(page):
 
 def test_the_policy_table_is_current():
     """If this fails, paste the output of scripts/policy_table.py."""
-    assert policy_table() in read(ROOT / "docs" / "policies.md")
+    assert policy_table() in read(ROOT / "docs/reference/policies.md")
 
 
 @pytest.mark.parametrize("owner", [PrepareSettings, RunSettings, ExecutionSettings])
@@ -43,7 +43,7 @@ def test_links_lead_somewhere():
 
 
 def test_the_example_study_expands_as_described():
-    (text,) = re.findall(r"```toml\n(.*?)```", read(ROOT / "docs" / "studies.md"), re.DOTALL)
+    (text,) = re.findall(r"```toml\n(.*?)```", read(ROOT / "docs/guides/studies.md"), re.DOTALL)
     Path("study.toml").write_text(text)
     study = make_study("study.toml", {})
     assert len(study.datasets) * len(study.settings) * len(study.policies) == 80

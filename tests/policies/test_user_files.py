@@ -9,7 +9,7 @@ import pytest
 import beamcli
 from tests.playing import in_new_process, read_csv
 
-GUIDE = Path(__file__).parents[2] / "docs" / "extending.md"
+GUIDE = Path(__file__).parents[2] / "docs/guides/own-policy.md"
 FIXED = """
 from typing import NamedTuple
 {imports}

@@ -1,4 +1,4 @@
-"""The example tables of docs/data.md are read as that page says."""
+"""The example tables of docs/guides/data.md are read as that page says."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from beamcli.readers.measured.beam_files import read_patterns, read_weights
 from beamcli.readers.measured.sweeps import read_sweeps
 
-PAGE = Path(__file__).parents[2] / "docs" / "data.md"
+PAGE = Path(__file__).parents[2] / "docs/guides/data.md"
 
 
 def test_the_examples_are_read(tmp_path):

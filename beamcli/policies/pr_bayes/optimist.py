@@ -1,4 +1,4 @@
-"""Optimism over a posterior of multipath channels. docs/pr-bayes.md tells how it was tuned."""
+"""Optimism over a posterior of multipath channels, as in docs/reference/pr-bayes.md."""
 
 import math
 from typing import Annotated, NamedTuple
