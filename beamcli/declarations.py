@@ -13,6 +13,18 @@ from typing import Annotated, Any, get_args, get_origin
 
 from beamcli.errors import BeamcliError, unknown
 
+_UNITS = {
+    "_bps_hz": "bit/s/Hz",
+    "_db": "dB",
+    "_dbm": "dBm",
+    "_deg": "degrees",
+    "_hz": "Hz",
+    "_m": "m",
+    "_mhz": "MHz",
+    "_mps": "m/s",
+    "_ms": "ms",
+}
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -95,3 +107,12 @@ def shown(value: object) -> str:
     if isinstance(value, list | tuple):
         return ",".join(map(shown, value))
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def unit_of(name: str) -> str | None:
+    """The unit that a setting's name ends in."""
+    return next((unit for suffix, unit in _UNITS.items() if name.endswith(suffix)), None)

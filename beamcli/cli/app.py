@@ -1,15 +1,14 @@
 """The commands. Each imports what it needs when it runs, so that --help is quick."""
 
 import logging
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import beamcli
-from beamcli.cli.options import given, with_flags
-from beamcli.errors import BeamcliError
+from beamcli.cli.options import Application, given, with_flags
+from beamcli.cli.process import as_own_process, with_messages
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import ExecutionSettings, RunSettings
 
@@ -24,7 +23,7 @@ DEMO_POLICIES = [
     "pr-etc",
 ]
 
-app = typer.Typer(
+app = Application(
     help="Compare bandit policies for mmWave beam alignment: prepare, run, report.",
     no_args_is_help=True,
     add_completion=False,
@@ -58,7 +57,10 @@ def prepare(
         str | None,
         typer.Argument(help="A DeepMIMO folder, zip or name, or measured sweeps. Default: Munich."),
     ] = None,
-    out: Annotated[Path | None, typer.Option(help="Default: cache/<scenario>.h5.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.h5", help="The cache. Default: cache/<scenario>.h5."),
+    ] = None,
     **flags: Any,
 ) -> None:
     """Turn a scenario or measured sweeps into a cache of links."""
@@ -68,22 +70,31 @@ def prepare(
 
 
 @app.command()
-@with_flags(ExecutionSettings, RunSettings)
+@with_flags(ExecutionSettings, swept=[RunSettings])
 def run(
     algo: Annotated[
         list[str] | None,
-        typer.Option(help="NAME or FILE.py:Name, then :key=value,... if any. May be repeated."),
+        typer.Option(
+            metavar="SPEC",
+            help="A policy: NAME or FILE.py:Name, then :key=value,... if any. May be repeated.",
+        ),
     ] = None,
     data: Annotated[
-        list[Path] | None, typer.Option(help="A cache. Default: the one prepared last.")
+        list[Path] | None,
+        typer.Option(metavar="FILE.h5", help="A cache. Default: the one prepared last."),
     ] = None,
-    config: Annotated[Path | None, typer.Option(help="A TOML file; flags override it.")] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml", help="A study; flags override it.")
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the runs with estimated time and disk.")
     ] = False,
     **flags: Any,
 ) -> None:
-    """Play policies on a cache. Stored runs are reused, and interrupted ones carry on."""
+    """Play policies on a cache. Stored runs are reused, and interrupted ones carry on.
+
+    Repeat a setting's flag to sweep it, as in --horizon 50 --horizon 200.
+    """
     from beamcli.cli import printing
 
     settings = given({"algo": algo, "data": data, **flags})
@@ -94,11 +105,7 @@ def run(
         return
     from beamcli.results.summary import compare
 
-    try:
-        runs = beamcli.run(config, **settings)
-    except KeyboardInterrupt:
-        _logger.info("Interrupted. Finished chunks are kept: repeat the command to carry on.")
-        raise
+    runs = beamcli.run(config, **settings)
     printing.print_rankings(compare(runs))
     _logger.info("Results are in %s", runs[0].folder if len(runs) == 1 else runs[0].folder.parent)
 
@@ -158,13 +165,12 @@ def demo() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    handler = logging.StreamHandler(sys.stderr)
-    _logger.addHandler(handler)
-    _logger.setLevel(logging.INFO)
-    try:
-        app(arguments, prog_name="beamcli")
-    except (BeamcliError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
-    finally:
-        _logger.removeHandler(handler)
+    """Run a command. Without `arguments` it is the process's own, and Ctrl-C ends the process."""
+
+    def command() -> None:
+        with_messages(lambda: app(arguments, prog_name="beamcli"))
+
+    if arguments is None:
+        as_own_process(command)
+    else:
+        command()

@@ -1,26 +1,87 @@
-"""Flags made from the declarations in `beamcli.settings`."""
+"""Flags made from the declarations in `beamcli.settings`, and the checks that all flags share."""
 
 import inspect
-from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
+from typer.core import TyperCommand
 
-from beamcli.declarations import Setting, declared, shown
+from beamcli.declarations import Setting, declared, flag_of, shown, unit_of
+from beamcli.errors import BeamcliError
 
-Command = TypeVar("Command", bound=Callable[..., None])
+Function = TypeVar("Function", bound=Callable[..., None])
+
+# What help shows after a flag whose name ends in no unit and which has no fixed choices.
+_PLACEHOLDERS = {
+    **dict.fromkeys(("antennas", "beams", "user_antennas", "user_beams"), "N|NxM"),
+    **dict.fromkeys(("weights", "patterns", "imag", "positions"), "FILE"),
+    **dict.fromkeys(("bs", "variable", "score"), "NAME"),
+    **dict.fromkeys(("checkpoint", "step"), "STEP"),
+    "algo": "SPEC",
+    "axes": "A,B,...",
+    "fov": "H,V",
+    "horizon": "STEPS",
+    "label": "SPEC=NAME",
+    "limit": "LINKS",
+    "out": "FOLDER",
+    "region": "X0,Y0,X1,Y1",
+    "rotation": "RX,RY,RZ",
+    "scheduler": "ADDRESS",
+    "sleep_share": "0..1",
+    "spacing": "WAVELENGTHS",
+    "style": "NAME|FILE",
+}
 
 
-def with_flags(*owners: type) -> Callable[[Command], Command]:
-    """Turn a command's `**flags` into an option per setting of `owners`.
+class CheckedCommand(TyperCommand):
+    """Refuses a flag that would be dropped, and says which command a stray flag belongs to."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        own = _flags_of(self)
+        for flag in (argument.partition("=")[0] for argument in args):
+            owners = [
+                f"`beamcli {name}`"
+                for name, command in ctx.parent.command.commands.items()
+                if flag in _flags_of(command)
+            ]
+            if owners and flag not in own:
+                raise BeamcliError(
+                    f"{flag} is a flag of {' and '.join(owners)}, and not of `beamcli {self.name}`."
+                )
+        *_, typed = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(typed).items():
+            if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                raise BeamcliError(
+                    f"{option.opts[0]} is given {count} times, and `beamcli {self.name}` takes it "
+                    "once."
+                )
+        return super().parse_args(ctx, args)
+
+
+class Application(typer.Typer):
+    """An application whose every command is a `CheckedCommand`."""
+
+    def command(self, *arguments: Any, **options: Any) -> Any:
+        return super().command(*arguments, **options | {"cls": CheckedCommand})
+
+
+def with_flags(*owners: type, swept: Sequence[type] = ()) -> Callable[[Function], Function]:
+    """Turn a command's `**flags` into an option per setting of `swept` and of `owners`.
 
     Values arrive as text, or None if not given. The API checks them, as it does a config's.
+    A flag of `swept` may be repeated, and arrives as a list.
     """
 
-    def attach(command: Command) -> Command:
+    def attach(command: Function) -> Function:
         signature = inspect.signature(command)
         own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
-        flags = [_flag(setting) for owner in owners for setting in declared(owner).values()]
+        flags = [
+            _flag(setting, topic, owner in swept)
+            for owner in (*swept, *owners)
+            for topic, setting in _by_topic(owner)
+        ]
         command.__signature__ = signature.replace(parameters=[*own, *flags])  # type: ignore[attr-defined]
         command.__annotations__ = {each.name: each.annotation for each in [*own, *flags]}
         return command
@@ -32,17 +93,47 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value not in (None, [])}
 
 
-def _flag(setting: Setting) -> inspect.Parameter:
+def _flags_of(command: Any) -> set[str]:
+    return {flag for option in command.params for flag in option.opts if flag.startswith("--")}
+
+
+def _by_topic(owner: type) -> list[tuple[str | None, Setting]]:
+    """Each setting with the `topic` of the class that declares it, in the order of the bases."""
+    settings = declared(owner)
+    return [
+        (getattr(part, "topic", None), settings.pop(name))
+        for part in owner.__mro__
+        for name in inspect.get_annotations(part)
+        if name in settings
+    ]
+
+
+def _flag(setting: Setting, topic: str | None, swept: bool) -> inspect.Parameter:
+    switch = setting.kind is bool
+    has_default = not switch and setting.default not in (None, (), "")
+    default = f" Default: {shown(setting.default)}." * has_default
     option = typer.Option(
-        f"--{setting.name.replace('_', '-')}",
-        help=setting.description + " May be repeated." * setting.repeats,
-        metavar="VALUE",
-        show_default=False if setting.default in (None, ()) else shown(setting.default),
+        flag_of(setting.name),
+        help=setting.description + default + " May be repeated." * setting.repeats,
+        metavar=None if switch else _placeholder(setting),
+        show_default=False,
+        rich_help_panel=topic,
     )
-    kind: Any = list[str] | None if setting.repeats else str | None
+    kind: Any = bool if switch else list[str] if setting.repeats or swept else str
     return inspect.Parameter(
         setting.name,
         inspect.Parameter.KEYWORD_ONLY,
         default=None,
-        annotation=Annotated[kind, option],
+        annotation=Annotated[kind | None, option],
     )
+
+
+def _placeholder(setting: Setting) -> str:
+    """A setting's choices, else its unit, else its type."""
+    kinds = (setting.kind, *get_args(setting.kind))
+    if choices := [
+        each for kind in kinds if get_origin(kind) is Literal for each in get_args(kind)
+    ]:
+        return "|".join(map(str, choices))
+    by_type = "N" if int in kinds else "NUMBER" if float in kinds else "TEXT"
+    return _PLACEHOLDERS.get(setting.name) or unit_of(setting.name) or by_type
