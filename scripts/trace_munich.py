@@ -18,7 +18,6 @@ from sionna import rt
 
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.channel import channels
-from beamcli.radio.paths import Paths
 from beamcli.readers.locate import open_scenario
 
 FREQUENCY_HZ = 28e9
@@ -32,6 +31,7 @@ USERS_PER_BATCH = 100
 SLOTS = 100
 # Values are rounded to this step in dB or degrees, so that they compress well.
 RESOLUTION = 2**-10
+DELAY_RESOLUTION_S = 2**-40
 CHECKED_BATCHES = 3
 
 
@@ -87,11 +87,14 @@ def deepmimo_arrays(paths: rt.Paths) -> dict[str, np.ndarray]:
         "phase": np.angle(amplitude, deg=True),
         "aod_az": np.degrees(paths.phi_t.numpy()),
         "aod_el": np.degrees(paths.theta_t.numpy()),
+        "aoa_az": np.degrees(paths.phi_r.numpy()),
+        "aoa_el": np.degrees(paths.theta_r.numpy()),
         "inter": (10**bounces - 1) // 9,  # DeepMIMO writes a digit 1 for each reflection.
     }
     order = np.argsort(-abs(amplitude) * used, axis=-1, kind="stable")
     padding = [(0, 0), (0, 0), (0, SLOTS - order.shape[-1])]
     fields = {key: RESOLUTION * np.round(field / RESOLUTION) for key, field in fields.items()}
+    fields["delay"] = DELAY_RESOLUTION_S * np.round(paths.tau.numpy() / DELAY_RESOLUTION_S)
     return {
         key: np.pad(
             np.take_along_axis(np.where(used, field, np.nan), order, axis=-1),
@@ -152,7 +155,7 @@ def check(folder: Path) -> None:
     for start in np.random.default_rng(0).choice(starts, CHECKED_BATCHES, replace=False):
         rows = slice(start, start + USERS_PER_BATCH)
         paths = solve(scene, users_m[rows])
-        ours = np.stack([channels(Paths(*np.array(each)[:, rows]), array) for each in stored], 1)
+        ours = np.stack([channels(each.at(rows), array) for each in stored], 1)
         taps, _ = paths.cir(normalize_delays=False, out_type="numpy")
         references = {
             "Sionna's impulse response": taps[:, 0, ..., 0].sum(axis=-1),

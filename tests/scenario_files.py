@@ -14,6 +14,8 @@ from scipy.io import savemat
 
 from beamcli.radio.paths import Paths
 
+V4_KEYS = ["power", "phase", "aod_az", "aod_el", "delay", "aoa_az", "aoa_el"]
+
 
 class Scene(NamedTuple):
     """`paths` and `stations_m` are by station name. Unused slots come last and hold NaN.
@@ -30,17 +32,22 @@ class Scene(NamedTuple):
         return _direct(self.paths[station]).any(axis=1)
 
 
-def scene_of(**paths):
-    """A scene with the given paths, such as `BS1=Paths(...)`, and users on a square 2 m grid."""
-    paths = {name: Paths(*np.asarray(fields, np.float32)) for name, fields in paths.items()}
+def scene_of(step_m=2, **paths):
+    """A scene with the given paths, such as `BS1=Paths(...)`, and users on a square grid.
+
+    Paths without delays or arrival angles get made-up ones.
+    """
+    paths = {name: _completed(fields) for name, fields in paths.items()}
     users = len(next(iter(paths.values())).gain_db)
     row, column = np.divmod(np.arange(users), max(1, int(np.ceil(users**0.5))))
-    users_m = np.column_stack([2 * column, 2 * row, np.full(users, 1.5)]).astype(np.float32)
+    users_m = np.column_stack([step_m * column, step_m * row, np.full(users, 1.5)]).astype(
+        np.float32
+    )
     stations_m = {name: np.float32([-10, 5 * index, 6]) for index, name in enumerate(paths)}
     return Scene(users_m, stations_m, paths)
 
 
-def random_scene(users=12, stations=2, slots=4, seed=0, unreached=(2,)):
+def random_scene(users=12, stations=2, slots=4, seed=0, unreached=(2,), step_m=2):
     """Stations BS1, BS2, ... Each user has 1 to `slots` paths, but those in `unreached` none."""
     random = np.random.default_rng(seed)
     paths = {}
@@ -52,11 +59,11 @@ def random_scene(users=12, stations=2, slots=4, seed=0, unreached=(2,)):
         fields[0] = -np.sort(-fields[0], axis=1)
         fields[:, np.arange(slots) >= counts[:, None]] = np.nan
         paths[f"BS{number}"] = fields
-    return scene_of(**paths)
+    return scene_of(step_m, **paths)
 
 
-def write_v4(folder, scene, extension="npz", station_ids=None, splits=(), delay_s=1e-7):
-    """A set per station, and a set of users between each of `splits`. `delay_s` is broadcast."""
+def write_v4(folder, scene, extension="npz", station_ids=None, splits=(), delay_s=None):
+    """A set per station, and a set of users between each of `splits`. `delay_s` overrides."""
     folder.mkdir(parents=True, exist_ok=True)
     spans = _spans(scene, splits)
     station_ids = station_ids or range(len(spans), len(spans) + len(scene.paths))
@@ -64,9 +71,10 @@ def write_v4(folder, scene, extension="npz", station_ids=None, splits=(), delay_
     for set_id, (name, paths) in zip(station_ids, scene.paths.items(), strict=True):
         sets.append(_point_set(set_id, name, True, 1))
         unused = 0 * paths.gain_db
-        arrays = dict(zip(["power", "phase", "aod_az", "aod_el"], paths, strict=True))
-        arrays |= {"inter": unused + ~_direct(paths), "delay": unused + np.float32(delay_s)}
-        arrays |= {"rx_pos": scene.users_m}
+        arrays = dict(zip(V4_KEYS, paths, strict=True))
+        arrays |= {"inter": unused + ~_direct(paths), "rx_pos": scene.users_m}
+        if delay_s is not None:
+            arrays["delay"] = unused + np.float32(delay_s)
         for users_id, (start, end) in enumerate(spans):
             pair = {key: values[start:end] for key, values in arrays.items()}
             for key, values in (pair | {"tx_pos": scene.stations_m[name]}).items():
@@ -115,7 +123,7 @@ def write_v2(folder, scene, prefix="city", transmit_dbm=0.0, version=2):
     if version == 2:
         write("TX_Loc", numbered(scene.stations_m.values()))
     for number, (name, paths) in enumerate(scene.paths.items(), 1):
-        for kind, rows in {"CIR": [7, 0, 1, 2], "DoD": [7, 5, 6, 2]}.items():
+        for kind, rows in {"CIR": [7, 0, 1, 2], "DoD": [7, 5, 6, 2], "DoA": [7, 3, 4, 2]}.items():
             vector = [users]
             for user, matrix in enumerate(_path_matrices(paths, transmit_dbm), 1):
                 vector += [user, matrix.shape[1], *matrix[rows].T.ravel()]
@@ -163,6 +171,15 @@ def write_zip(path, folder, inside=""):
     return path
 
 
+def _completed(fields):
+    fields = np.float32([values for values in fields if values is not None])
+    if len(fields) == len(Paths._fields):
+        return Paths(*fields)
+    gain_db, phase_deg, azimuth_deg, zenith_deg = fields
+    delay_s = 1e-7 + 7e-9 * np.arange(gain_db.shape[1]) + 0 * gain_db
+    return Paths(*fields, *np.float32([delay_s, azimuth_deg + phase_deg, 180 - zenith_deg]))
+
+
 def _direct(paths):
     user, slot = np.indices(paths.gain_db.shape, sparse=True)
     return (user % 2 == 0) & (slot == 0) & np.isfinite(paths.gain_db)
@@ -187,8 +204,7 @@ def _parameters(scene, transmit_dbm):
 
 def _path_matrices(paths, transmit_dbm):
     """For each user, v3's eight rows with a column per path."""
-    gain_db, phase_deg, azimuth_deg, zenith_deg = paths
-    arrival = [azimuth_deg + 180, 180 - zenith_deg]
-    rows = [phase_deg, 0 * gain_db + 1e-7, gain_db + transmit_dbm, *arrival]
+    gain_db, phase_deg, azimuth_deg, zenith_deg, delay_s, *arrival = paths
+    rows = [phase_deg, delay_s, gain_db + transmit_dbm, *arrival]
     table = np.float32([*rows, azimuth_deg, zenith_deg, _direct(paths)])
     return [table[:, user, used] for user, used in enumerate(np.isfinite(gain_db))]

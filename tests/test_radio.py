@@ -41,7 +41,7 @@ def test_channels_match_a_sum_over_paths_and_elements(array):
     turn = Rotation.from_euler("xyz", array.rotation_deg, degrees=True).as_matrix()
     expected = np.zeros((len(paths.gain_db), array.elements), complex)
     for user, slot in np.argwhere(np.isfinite(paths.gain_db)):
-        phase, azimuth, zenith = np.radians([float(field[user, slot]) for field in paths[1:]])
+        phase, azimuth, zenith = np.radians([float(field[user, slot]) for field in paths[1:4]])
         x, y, z = turn.T @ [
             np.sin(zenith) * np.cos(azimuth),
             np.sin(zenith) * np.sin(azimuth),

@@ -8,7 +8,7 @@ from beamcli.errors import BeamcliError
 from beamcli.instances.cache import open_cache
 from beamcli.instances.codebooks import make_codebook
 from beamcli.instances.links import link_keys
-from beamcli.instances.prior import prior_rewards_dbm
+from beamcli.instances.prior import read_prior
 from beamcli.kernels.compiler import compile_for
 from beamcli.kernels.extensions import borrow
 from beamcli.kernels.random import POLICY, Stream
@@ -43,7 +43,7 @@ class LivePolicy:
         codebook, prior_dbm = None, None
         if self._choice.prior_path:
             with open_cache(self._choice.prior_path) as prior:
-                prior_dbm, codebook = prior_rewards_dbm(prior), prior.codebook
+                prior_dbm, codebook = read_prior(prior).rewards_dbm, prior.codebook
         if not stations and (radio or prior_dbm is None):
             codebook = make_codebook(PrepareSettings.of(radio))
         prior_beams = 0 if prior_dbm is None else prior_dbm.shape[1]

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -17,11 +17,11 @@ from beamcli.files import check_format
 from beamcli.limits import MAX_BEAMS, MAX_LINKS, check_limit
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.codebook import Codebook
-from beamcli.radio.paths import Paths
-from beamcli.settings.preparing import PrepareSettings
+from beamcli.radio.paths import BASIC_FIELDS, Paths
+from beamcli.settings.preparing import FILE_SETTINGS, PrepareSettings
 
 CACHE_FORMAT = "beamcli cache"
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 CODEBOOK_ARRAYS = ("weights", "pattern_angles_deg", "pattern_gains_db", "aims")
 SLAB_ROWS = 512
 
@@ -31,7 +31,16 @@ class CacheSummary:
     """What a cache says of itself. A run keeps a copy, so that reports need no cache.
 
     digest: a hash of the links and the codebook. recipe: a hash of how they were made.
+    beams: the number of arms, which for pairs is the station's beams times `user_beams`.
     left_out: counts by cause.
+    location: where the source lay, if it was a file or a folder.
+    lineage: shared by two caches if the later corrects the earlier. They have the same location and
+    settings, apart from those that say how to read the files.
+    detect_dbm: for sweeps with beams that were not detected, a level under every real reading and
+    over the rewards that stand in for those beams.
+    division: shared by the two parts of a source that `--part` divided by passes or stretches.
+
+    The fields with defaults are those that format 1 lacks.
     """
 
     scenario: str
@@ -46,18 +55,34 @@ class CacheSummary:
     left_out: dict[str, int]
     recipe: str
     digest: str
+    user_beams: int = 1
+    station_rotations_deg: list[list[float]] = field(default_factory=list)
+    location: str | None = None
+    lineage: str = ""
+    detect_dbm: float | None = None
+    division: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.lineage:
+            object.__setattr__(self, "lineage", self.digest)
+        if not self.station_rotations_deg:
+            rotations_deg = [list(self.settings["rotation"]) for _ in self.stations]
+            object.__setattr__(self, "station_rotations_deg", rotations_deg)
 
     @property
     def changed_settings(self) -> dict[str, Any]:
         """The settings of `prepare` that were not at their defaults; files by name alone."""
         changed = PrepareSettings.of(self.settings).changed()
-        return changed | {
-            key: Path(changed[key]).name for key in {"weights", "patterns"} & set(changed)
-        }
+        return changed | {key: Path(changed[key]).name for key in FILE_SETTINGS if key in changed}
+
+    @property
+    def bandwidth_hz(self) -> float:
+        return 1e6 * self.settings.get("bandwidth_mhz", 0.0)
 
     @property
     def measured(self) -> bool:
-        return not self.source_format.startswith("DeepMIMO")
+        """Whether the rewards are sweeps as a radio read them, and not computed from channels."""
+        return self.source_format.endswith("sweeps") or self.source_format == "DeepSense 6G"
 
 
 class Cache:
@@ -82,6 +107,10 @@ class Cache:
 
     def __exit__(self, *_: object) -> None:
         self._file.close()
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        with _reading(self.path):
+            return self._file[name].shape
 
     def column(self, name: str) -> np.ndarray:
         """A whole dataset. For the narrow ones: `station`, `user`, `position_m` and the like."""
@@ -116,14 +145,25 @@ class Cache:
         return True
 
     def paths(self, rows: np.ndarray) -> Paths:
-        return Paths(*(self.read(f"paths/{field}", rows) for field in Paths._fields))
+        """Delays are there if the cache has a bandwidth, and arrival angles if it has pairs."""
+        names = [name for name in Paths._fields if name in BASIC_FIELDS or f"paths/{name}" in self]
+        return Paths(**{name: self.read(f"paths/{name}", rows) for name in names})
 
     @cached_property
     def codebook(self) -> Codebook | None:
-        if "codebook" not in self:
+        """The station's beams, turned as the first station is."""
+        return self._codebook("codebook")
+
+    @cached_property
+    def user_codebook(self) -> Codebook | None:
+        """The user's beams, if the arms are pairs."""
+        return self._codebook("user_codebook")
+
+    def _codebook(self, group_name: str) -> Codebook | None:
+        if group_name not in self:
             return None
         with _reading(self.path):
-            group = self._file["codebook"]
+            group = self._file[group_name]
             array: dict[str, Any] = {
                 name: tuple(value) if isinstance(value, list) else value
                 for name, value in json.loads(group.attrs["array"]).items()

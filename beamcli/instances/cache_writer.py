@@ -18,20 +18,34 @@ from beamcli.instances.cache import (
 from beamcli.limits import MAX_LINKS, check_limit
 from beamcli.radio.codebook import Codebook
 
+_CHUNK_BYTES = 2**20
+
 
 class CacheWriter:
-    def __init__(self, file: h5py.File, stations: list[str], codebook: Codebook | None) -> None:
+    def __init__(
+        self,
+        file: h5py.File,
+        stations: list[str],
+        codebook: Codebook | None,
+        user_codebook: Codebook | None,
+        beam_ids: np.ndarray | None,
+    ) -> None:
         self.links = 0
         self._file = file
         self._names = np.array([name.encode() for name in stations])
         self._hash = hashlib.sha256(self._names.tobytes())
-        if codebook is not None:
-            group = file.create_group("codebook")
-            group.attrs["array"] = json.dumps(asdict(codebook.array))
-            for name in CODEBOOK_ARRAYS:
-                if (values := getattr(codebook, name)) is not None:
-                    group.create_dataset(name, data=values, fletcher32=True)
-            self._hash.update(codebook.digest.encode())
+        for name, beams in {"codebook": codebook, "user_codebook": user_codebook}.items():
+            if beams is not None:
+                self._write_codebook(file.create_group(name), beams)
+        if beam_ids is not None:
+            file.create_dataset("beam_ids", data=beam_ids, fletcher32=True)
+
+    def _write_codebook(self, group: h5py.Group, codebook: Codebook) -> None:
+        group.attrs["array"] = json.dumps(asdict(codebook.array))
+        for name in CODEBOOK_ARRAYS:
+            if (values := getattr(codebook, name)) is not None:
+                group.create_dataset(name, data=values, fletcher32=True)
+        self._hash.update(codebook.digest.encode())
 
     def append(self, station: int, columns: Mapping[str, np.ndarray]) -> None:
         """Add links of one station. A path table widens as needed, with NaN in unused slots."""
@@ -52,11 +66,12 @@ class CacheWriter:
         self.links += count
 
     def _create(self, name: str, values: np.ndarray) -> None:
+        chunk_rows = np.clip(_CHUNK_BYTES // max(1, values[0].nbytes), 1, SLAB_ROWS)
         self._file.create_dataset(
             name,
             shape=(0, *values.shape[1:]),
             maxshape=(None,) * values.ndim,
-            chunks=(SLAB_ROWS, *values.shape[1:]),
+            chunks=(chunk_rows, *values.shape[1:]),
             dtype=values.dtype,
             fillvalue=np.nan if values.dtype.kind == "f" else None,
             fletcher32=True,

@@ -1,4 +1,4 @@
-"""The codebook that the settings of `prepare` ask for."""
+"""The codebooks that the settings of `prepare` ask for."""
 
 import math
 import re
@@ -16,19 +16,49 @@ from beamcli.settings.preparing import DEFAULT_BEAMS, PrepareSettings
 
 
 def make_codebook(settings: PrepareSettings, default_beams: int = DEFAULT_BEAMS) -> Codebook:
-    across, up = (*_sizes("antennas", settings.antennas, MAX_ANTENNAS), 1)[:2]
-    array = AntennaArray((across, up), settings.spacing, settings.rotation, settings.fov)
+    """The station's codebook, with the rotation of the stations that are not given their own."""
+    shape = array_shape("antennas", settings.antennas)
+    array = AntennaArray(shape, settings.spacing, settings.rotation_of(None), settings.fov)
     if settings.patterns:
         angles_deg, gains_db = read_patterns(Path(settings.patterns).expanduser())
         return Codebook(array, pattern_angles_deg=angles_deg, pattern_gains_db=gains_db)
     if settings.weights:
         codebook = _own_weights(Path(settings.weights).expanduser(), array)
     else:
-        beams = _sizes("beams", settings.beams or str(default_beams), MAX_BEAMS)
-        if len(beams) == 2 and beams[1] > 1 and not array.planar:
-            raise BeamcliError("--beams with several elevations needs planar --antennas, like 8x4.")
-        design = dft_codebook if settings.codebook == "dft" else paper_codebook
-        codebook = design(array, (beams[0], beams[1]) if len(beams) == 2 else beams[0])
+        codebook = _designed(array, "", settings.beams or str(default_beams), settings)
+    return _phase_shifted(codebook, settings)
+
+
+def make_user_codebook(
+    settings: PrepareSettings, default_beams: int | None = None
+) -> Codebook | None:
+    """The user's codebook, of the station's design. None if the user does not steer."""
+    array = AntennaArray(array_shape("user-antennas", settings.user_antennas), settings.spacing)
+    if array.elements == 1:
+        steering = ("user_beams", "user_bearing_deg")
+        settings.refuse(steering, "needs an array at the user, such as --user-antennas 4")
+        return None
+    beams = settings.user_beams or str(default_beams or 2 * array.elements)
+    return _phase_shifted(_designed(array, "user-", beams, settings), settings)
+
+
+def array_shape(flag: str, text: str) -> tuple[int, int]:
+    across, up = (*_sizes(flag, text, MAX_ANTENNAS), 1)[:2]
+    return across, up
+
+
+def _designed(array: AntennaArray, end: str, text: str, settings: PrepareSettings) -> Codebook:
+    """`end` starts the names of the flags: empty for the station's, or "user-"."""
+    beams = _sizes(f"{end}beams", text, MAX_BEAMS)
+    if len(beams) == 2 and beams[1] > 1 and not array.planar:
+        raise BeamcliError(
+            f"--{end}beams with several elevations needs planar --{end}antennas, like 8x4."
+        )
+    design = dft_codebook if settings.codebook == "dft" else paper_codebook
+    return design(array, (beams[0], beams[1]) if len(beams) == 2 else beams[0])
+
+
+def _phase_shifted(codebook: Codebook, settings: PrepareSettings) -> Codebook:
     return quantised(codebook, settings.phase_bits) if settings.phase_bits else codebook
 
 

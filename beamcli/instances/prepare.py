@@ -1,28 +1,34 @@
 """From a source to a cache of bandit instances."""
 
-import re
+import logging
+import shutil
 from collections import Counter
 from dataclasses import asdict, dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
+from rich.filesize import decimal
 from tqdm import tqdm
 
 from beamcli.errors import BeamcliError
 from beamcli.files import digest_of, replacing
 from beamcli.instances.cache import CacheSummary, open_cache
 from beamcli.instances.cache_writer import CacheWriter
-from beamcli.instances.latest import CACHE_FOLDER, remember_latest
-from beamcli.instances.sources import Columns, Source, open_source
+from beamcli.instances.latest import remember_latest
+from beamcli.instances.naming import default_home, study_path
+from beamcli.instances.opening import open_source
+from beamcli.instances.selection import Selection
+from beamcli.instances.sources import Source
 from beamcli.provenance import source_digest
-from beamcli.readers.locate import locate
 from beamcli.settings.preparing import PrepareSettings
 
-# Rewards that differ by less are equal up to float32 rounding.
-_FLAT_DB = 1e-4
 _PREVIEW_USERS = 50_000
+_LARGE_BYTES = 10**9
+_NARROW_COLUMN_BYTES = 40
+
+_logger = logging.getLogger("beamcli")
 
 
 @dataclass(frozen=True)
@@ -50,69 +56,98 @@ def ensure_cache(
     location: Path | str | None, settings: PrepareSettings, out: Path | None, tagged: bool = False
 ) -> Prepared:
     """If `tagged`, the default file name carries a digest, so that a study's caches coexist."""
-    with open_source(locate(location), settings) as source:
-        path = out or _default_path(source, settings, tagged)
-        return _reusable(path, source, settings) or _written(path, source, settings)
+    with open_source(location, settings) as source:
+        if out is None and tagged:
+            out = study_path(source)
+        elif out is None:
+            source, out = default_home(source)
+        return _reusable(out, source) or _written(out, Selection.of(source))
 
 
 def preview_cache(
     location: Path | str | None, settings: PrepareSettings, scratch: Path
 ) -> tuple[Prepared, float]:
     """A study's cache if it exists, else a part of it in `scratch`; and whole size over part."""
-    with open_source(locate(location), settings) as source:
-        if existing := _reusable(_default_path(source, settings, True), source, settings):
+    with open_source(location, settings) as source:
+        if existing := _reusable(study_path(source), source):
             return existing, 1.0
         stride = 1 + source.users // _PREVIEW_USERS
-        part = replace(source, blocks=lambda station: source.blocks(station, stride))
-        return _written(scratch / "preview.h5", part, settings), float(stride)
+        sample = replace(
+            source,
+            users=source.users // stride,
+            blocks=lambda station: islice(source.blocks(station), 0, None, stride),
+        )
+        selection = Selection.of(source)._replace(source=sample)
+        return _written(scratch / "preview.h5", selection), float(stride)
 
 
-def _default_path(source: Source, settings: PrepareSettings, tagged: bool) -> Path:
-    tag = f"-{digest_of([source.digest, settings.changed()])[:8]}" if tagged else ""
-    return CACHE_FOLDER / (re.sub(r"[^\w.-]+", "_", source.name) + f"{tag}.h5")
-
-
-def _reusable(path: Path, source: Source, settings: PrepareSettings) -> Prepared | None:
+def _reusable(path: Path, source: Source) -> Prepared | None:
     if path.exists() and path.stat().st_size:
         # This also refuses to overwrite anything that is not a cache.
         with open_cache(path) as old:
-            if old.summary.recipe == _recipe(source, settings) and old.is_intact():
+            if old.summary.recipe == _recipe(source) and old.is_intact():
                 return Prepared(path, old.summary, reused=True)
     return None
 
 
-def _written(path: Path, source: Source, settings: PrepareSettings) -> Prepared:
-    # HDF5's own driver reports a full disk badly; a Python file raises a plain OSError.
-    with (
-        replacing(path) as temporary,
-        temporary.open("w+b") as stream,
-        h5py.File(stream, "w", rdcc_nbytes=0) as file,
-    ):
-        summary = _write(file, source, settings)
+def _recipe(source: Source) -> str:
+    beams = source.codebook.digest if source.codebook else None
+    code = source_digest([__name__])
+    identity = [source.name, source.location, source.digest]
+    return digest_of([*identity, source.settings.changed(), beams, code])
+
+
+def _written(path: Path, selection: Selection) -> Prepared:
+    with replacing(path) as temporary:
+        _check_room(path, selection)
+        # HDF5's own driver reports a full disk badly; a Python file raises a plain OSError.
+        with temporary.open("w+b") as stream, h5py.File(stream, "w", rdcc_nbytes=0) as file:
+            summary = _write(file, selection)
     return Prepared(path, summary, reused=False)
 
 
-def _recipe(source: Source, settings: PrepareSettings) -> str:
-    beams = source.codebook.digest if source.codebook else None
-    code = source_digest([__name__])
-    return digest_of([source.name, source.digest, settings.changed(), beams, code])
+def _check_room(path: Path, selection: Selection) -> None:
+    """State a large cache's size, and refuse one that will not fit."""
+    source = selection.source
+    link_bytes = 4 * source.arms + source.channel_bytes + _NARROW_COLUMN_BYTES
+    most_bytes = source.users * len(source.wanted_stations) * link_bytes
+    free_bytes = shutil.disk_usage(path.parent).free
+    if most_bytes > free_bytes:
+        # Many users may have no link, so only a count can tell.
+        links = 0
+        for station in source.wanted_stations:
+            for places in selection.places(station):
+                links += len(places["user"])
+                if links * link_bytes > free_bytes:
+                    raise BeamcliError(
+                        f"{path} would take up to {decimal(most_bytes)}, and its disk has "
+                        f"{decimal(free_bytes)} free. Keep less with --bs, --region or --beams, "
+                        "or give --out on another disk."
+                    )
+        most_bytes = links * link_bytes
+    if most_bytes >= _LARGE_BYTES:
+        _logger.warning("%s will take up to %s.", path, decimal(most_bytes))
 
 
-def _write(file: h5py.File, source: Source, settings: PrepareSettings) -> CacheSummary:
-    names = [station.name for station in source.stations]
-    writer = CacheWriter(file, names, source.codebook)
-    left_out = Counter({"with bad readings": source.bad_sweeps})
-    pairs = source.users * len(names)
-    with tqdm(total=pairs, desc=source.name, unit=" pairs", leave=False, disable=None) as progress:
-        for index, station in enumerate(source.stations):
-            for columns in source.blocks(station):
-                kept = _links_among(columns, settings, left_out)
-                if kept.any():
-                    writer.append(index, {name: values[kept] for name, values in columns.items()})
-                progress.update(len(kept))
+def _write(file: h5py.File, selection: Selection) -> CacheSummary:
+    source = selection.source
+    settings, stations = source.settings, source.wanted_stations
+    names = [station.name for station in stations]
+    rotations_deg = [settings.rotation_of(name) for name in names]
+    codebook = source.codebook and source.codebook.turned(rotations_deg[0])
+    writer = CacheWriter(file, names, codebook, source.user_codebook, source.beam_ids)
+    left_out: Counter[str] = Counter()
+    users = source.users * len(names)
+    with tqdm(total=users, desc=source.name, unit=" users", leave=False, disable=None) as progress:
+        for index, station in enumerate(stations):
+            for block in source.blocks(station):
+                for columns in selection.links(block, left_out):
+                    writer.append(index, columns)
+                progress.update(len(block.places["user"]))
     if not writer.links:
         causes = ", ".join(f"{count:,} {cause}" for cause, count in (+left_out).items())
         raise BeamcliError(f"{source.name} has no link to keep ({causes or 'it is empty'}).")
+    division = selection.parts and selection.parts.digest
     summary = CacheSummary(
         scenario=source.name,
         source_format=source.format,
@@ -122,34 +157,19 @@ def _write(file: h5py.File, source: Source, settings: PrepareSettings) -> CacheS
         stations=names,
         station_positions_m=[
             None if station.position_m is None else station.position_m.tolist()
-            for station in source.stations
+            for station in stations
         ],
         links=writer.links,
-        beams=source.beams,
+        beams=source.arms,
         left_out=dict(+left_out),
-        recipe=_recipe(source, settings),
+        recipe=_recipe(source),
         digest=writer.digest,
+        user_beams=source.user_beams,
+        station_rotations_deg=[list(rotation_deg) for rotation_deg in rotations_deg],
+        location=source.location,
+        lineage=digest_of([source.location, settings.experiment()]),
+        detect_dbm=source.detect_dbm,
+        division=digest_of([source.digest, division]) if division else None,
     )
     writer.finish(summary)
     return summary
-
-
-def _links_among(columns: Columns, settings: PrepareSettings, left_out: Counter[str]) -> np.ndarray:
-    """Which pairs are links. The others are counted in `left_out`, each under its first cause."""
-    rewards_dbm = columns["rewards_dbm"]
-    best_dbm, worst_dbm = rewards_dbm.max(axis=1), rewards_dbm.min(axis=1)
-    causes = {}
-    if settings.region:
-        if "position_m" not in columns:
-            raise BeamcliError("--region needs positions, and this source has none.")
-        low_m, high_m = np.sort(np.reshape(settings.region, (2, 2)), axis=0)
-        place_m = columns["position_m"][:, :2]
-        causes["outside the region"] = ~((low_m <= place_m) & (place_m <= high_m)).all(axis=1)
-    causes["without a path"] = np.isneginf(best_dbm)
-    # A lone beam is trivially equal to itself, and still makes a valid problem.
-    causes["with all beams equal"] = (best_dbm <= worst_dbm + _FLAT_DB) & (rewards_dbm.shape[1] > 1)
-    kept = np.ones(len(best_dbm), bool)
-    for cause, applies in causes.items():
-        left_out[cause] += int((kept & applies).sum())
-        kept &= ~applies
-    return kept

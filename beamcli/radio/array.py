@@ -1,12 +1,15 @@
-"""The station's antenna array, and directions as it sees them.
+"""An antenna array, and directions as it sees them.
 
 A direction is the pair of cosines (u, v) = (sin zenith sin azimuth, cos zenith), along the
 array's y and z axes.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
+
+_SHORTEST_ROW = 16
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,23 @@ class AntennaArray:
         along_z = _powers(step[..., 1], self.shape[1])
         grid = along_z[..., :, None] * along_y[..., None, :]
         return grid.reshape(*directions.shape[:-1], self.elements)
+
+    def responses(self, weights: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """w^H steering: weights (beams, elements) and directions (..., 2) to (..., beams)."""
+        flat = directions.reshape(-1, 2)
+        starts = np.flatnonzero(np.diff(flat[:, 1], prepend=np.nan))
+        if not self.planar or len(starts) * _SHORTEST_ROW >= len(flat):
+            return (self.steering(flat) @ weights.conj().T).reshape(
+                *directions.shape[:-1], len(weights)
+            )
+        # Along a row of a grid v is constant, so the sum over z is taken once for the whole row.
+        step = np.exp(2j * np.pi * self.spacing_wavelengths * flat)
+        panels = weights.conj().reshape(len(weights), self.shape[1], self.shape[0])
+        responses = np.empty((len(flat), len(weights)), complex)
+        for start, end in pairwise([*starts, len(flat)]):
+            lines = _powers(step[start, 1], self.shape[1]) @ panels
+            responses[start:end] = _powers(step[start:end, 0], self.shape[0]) @ lines.T
+        return responses.reshape(*directions.shape[:-1], len(weights))
 
     def channels(self, amplitudes: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """The sum over paths of amplitude times steering: (links, paths) to (links, elements)."""

@@ -1,9 +1,17 @@
-"""From paths to channels and expected rewards."""
+"""From paths or channels to expected rewards.
+
+With c_p = 10^(gain_p / 20) exp(j phase_p) (w^H a(departure_p)) (f^H a(arrival_p)) for a station
+beam w and a user beam f, the mean power over a band B centred on the carrier is
+
+    sum over p, q of c_p conj(c_q) sinc(B (delay_p - delay_q)).
+
+B = 0 gives |sum of c_p|^2. With one antenna at the user, f^H a = 1.
+"""
 
 import numpy as np
 
 from beamcli.radio.array import AntennaArray
-from beamcli.radio.codebook import Codebook
+from beamcli.radio.codebook import VALUES_PER_BATCH, Codebook, batches, squared
 from beamcli.radio.paths import Paths
 
 TRANSMIT_DBM = 30.0
@@ -11,44 +19,140 @@ REWARD_DEPTH_DB = 100.0
 
 # Paths that cancel leave rounding error, which must not pass for a signal.
 _CANCELLED = 1e-12
-_VALUES_PER_BATCH = 2**21
 
 
 def channels(paths: Paths, array: AntennaArray) -> np.ndarray:
     """h[n] = sum over paths of 10^(gain_db / 20) exp(j phase) steering[n]: (links, elements)."""
-    return array.channels(*_seen_paths(paths, array))
+    summed = np.empty((len(paths.gain_db), array.elements), complex)
+    for rows in batches(len(summed), paths.gain_db.shape[1] * array.elements):
+        summed[rows] = array.channels(*_seen_paths(paths.at(rows), array))
+    return summed
 
 
-def rewards_dbm(paths: Paths, codebook: Codebook, blockage_db: float = 0.0) -> np.ndarray:
-    """30 + 10 log10 |w^H h|^2, floored 100 dB under each link's best: float32 (links, beams).
+def in_view(paths: Paths, array: AntennaArray) -> np.ndarray:
+    """Which slots (links, paths) hold a path inside the station's field of view."""
+    seen = np.isfinite(paths.gain_db)
+    if array.field_of_view_deg != AntennaArray.field_of_view_deg:
+        seen[seen.copy()] = array.view(paths.azimuth_deg[seen], paths.zenith_deg[seen])[1]
+    return seen
 
-    A link that receives nothing gets a row of -inf. With measured patterns, paths add in power.
-    `blockage_db` is taken off each link's strongest path in view.
+
+def rewards_dbm(
+    paths: Paths,
+    codebook: Codebook,
+    blockage_db: float = 0.0,
+    *,
+    bandwidth_hz: float = 0.0,
+    user_codebook: Codebook | None = None,
+    user_bearing_deg: np.ndarray | None = None,
+) -> np.ndarray:
+    """30 dBm plus the power gain, floored 100 dB under each link's best: float32 (links, arms).
+
+    An arm is a beam, or with a `user_codebook` the pair station beam x user beams + user beam.
+    `user_bearing_deg` (links,) turns each user's array about z. `blockage_db` is taken off each
+    link's strongest path in view. A link that receives nothing gets a row of -inf. With measured
+    patterns, paths add in power.
     """
     links, slots = paths.gain_db.shape
-    width = codebook.array.elements if codebook.coherent else codebook.beams
-    batch = max(1, _VALUES_PER_BATCH // max(slots * width, codebook.beams))
-    rewards = np.full((links, codebook.beams), -np.inf, np.float32)
-    for start in range(0, links if slots else 0, batch):
-        rows = slice(start, start + batch)
-        amplitudes, directions = _seen_paths(
-            Paths(*(field[rows] for field in paths)), codebook.array
-        )
-        strongest = np.arange(len(amplitudes)), abs(amplitudes).argmax(axis=1)
+    arms = codebook.beams * (user_codebook.beams if user_codebook else 1)
+    width = codebook.array.elements
+    if bandwidth_hz or user_codebook or not codebook.coherent:
+        width = max(width, arms + slots if bandwidth_hz else codebook.beams)
+    rewards = np.full((links, arms), -np.inf, np.float32)
+
+    # Links of like length share a batch, so that little work goes into unused slots.
+    lengths = (np.isfinite(paths.gain_db) * np.arange(1, slots + 1)).max(axis=1, initial=0)
+    waiting = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+    while len(waiting):
+        longest = lengths[waiting[0]]
+        rows, waiting = np.split(waiting, [1 + VALUES_PER_BATCH // max(longest * width, arms)])
+        batch = paths.at(rows, slice(longest))
+        amplitudes, directions = _seen_paths(batch, codebook.array)
+        strongest = np.arange(len(rows)), abs(amplitudes).argmax(axis=1)
         amplitudes[strongest] *= 10 ** (-blockage_db / 20)
-        power = codebook.power(amplitudes, directions)
-        best = power.max(axis=1, keepdims=True)
-        heard = best[:, 0] > _CANCELLED * abs(amplitudes[strongest]) ** 2
-        floored = np.maximum(power[heard], best[heard] * 10 ** (-REWARD_DEPTH_DB / 10))
-        rewards[rows][heard] = TRANSMIT_DBM + 10 * np.log10(floored)
+        at_user = amplitudes[..., None]
+        if user_codebook:
+            bearing_deg = 0.0 if user_bearing_deg is None else user_bearing_deg[rows, None]
+            at_user = at_user * _user_responses(batch, user_codebook, bearing_deg)
+
+        if bandwidth_hz and codebook.coherent:
+            power = _band_power(codebook.responses(directions), at_user, batch, bandwidth_hz)
+        elif user_codebook:
+            power = _pair_power(codebook, directions, at_user)
+        else:
+            power = codebook.power(amplitudes, directions)
+        rewards[rows] = _floored_dbm(power, _CANCELLED * squared(amplitudes[strongest]))
+    return rewards
+
+
+def matrix_rewards_dbm(
+    matrices: np.ndarray, codebook: Codebook, user_codebook: Codebook | None = None
+) -> np.ndarray:
+    """The rewards (links, arms) of channels (links, subcarriers, antennas, user antennas).
+
+    A pair's power is |sum over n, m of conj(w[n]) conj(f[m]) H[n, m]|^2, averaged over subcarriers.
+    """
+    assert codebook.weights is not None
+    user_weights = user_codebook.weights if user_codebook else np.ones((1, 1))
+    assert user_weights is not None
+    links, subcarriers, antennas, _ = matrices.shape
+    user_beams = len(user_weights)
+    rewards = np.empty((links, codebook.beams * user_beams), np.float32)
+    for rows in batches(links, subcarriers * user_beams * max(antennas, codebook.beams)):
+        per_user_beam = np.tensordot(matrices[rows], user_weights.conj(), (3, 1))
+        received = np.tensordot(per_user_beam, codebook.weights.conj(), (2, 1))
+        power = squared(received).mean(axis=1).swapaxes(1, 2)
+        rewards[rows] = _floored_dbm(power.reshape(len(power), -1), 0.0)
     return rewards
 
 
 def _seen_paths(paths: Paths, array: AntennaArray) -> tuple[np.ndarray, np.ndarray]:
     """Complex amplitudes (links, paths), zero if unused or out of view, and their directions."""
     used = np.isfinite(paths.gain_db)
-    gain_db, phase_deg, azimuth_deg, zenith_deg = (field[used].astype(float) for field in paths)
+    gain_db, phase_deg = paths.gain_db[used].astype(float), paths.phase_deg[used].astype(float)
     amplitudes, directions = np.zeros(used.shape, complex), np.zeros((*used.shape, 2))
-    directions[used], seen = array.view(azimuth_deg, zenith_deg)
+    directions[used], seen = array.view(paths.azimuth_deg[used], paths.zenith_deg[used])
     amplitudes[used] = seen * 10 ** (gain_db / 20) * np.exp(1j * np.radians(phase_deg))
     return amplitudes, directions
+
+
+def _user_responses(
+    paths: Paths, user_codebook: Codebook, bearing_deg: np.ndarray | float
+) -> np.ndarray:
+    """f^H a(arrival): (links, paths, user beams)."""
+    assert paths.arrival_azimuth_deg is not None
+    assert paths.arrival_zenith_deg is not None
+    azimuth_deg = np.nan_to_num(paths.arrival_azimuth_deg).astype(float) - bearing_deg
+    directions, _ = user_codebook.array.view(azimuth_deg, np.nan_to_num(paths.arrival_zenith_deg))
+    return user_codebook.responses(directions)
+
+
+def _pair_power(codebook: Codebook, directions: np.ndarray, at_user: np.ndarray) -> np.ndarray:
+    """Narrowband power (links, pairs), from the paths as each user beam receives them."""
+    at_station = codebook.responses(directions).swapaxes(1, 2)
+    power = squared(at_station @ at_user) if codebook.coherent else at_station**2 @ squared(at_user)
+    return power.reshape(len(power), -1)
+
+
+def _band_power(
+    at_station: np.ndarray, at_user: np.ndarray, paths: Paths, bandwidth_hz: float
+) -> np.ndarray:
+    """The double sum above, (links, arms), from the factors (links, paths, beams) of each end."""
+    assert paths.delay_s is not None
+    cycles = bandwidth_hz * np.nan_to_num(paths.delay_s).astype(float)
+    coherence = np.sinc(cycles[:, :, None] - cycles[:, None, :])
+    terms = (at_station[..., None] * at_user[..., None, :]).reshape(*cycles.shape, -1)
+    # The coherence is real and symmetric, so real and imaginary parts add their powers apart.
+    parts = np.ascontiguousarray(terms).view(float)
+    power = np.einsum("lpa,lpa->la", parts, coherence @ parts)
+    return power[:, ::2] + power[:, 1::2]
+
+
+def _floored_dbm(power: np.ndarray, silence: np.ndarray | float) -> np.ndarray:
+    """Linear gains (links, arms) as rewards. A link whose best is not above `silence` gets -inf."""
+    best = power.max(axis=1)
+    heard = best > silence
+    floored = np.maximum(power[heard], best[heard, None] * 10 ** (-REWARD_DEPTH_DB / 10))
+    rewards = np.full(power.shape, -np.inf, np.float32)
+    rewards[heard] = TRANSMIT_DBM + 10 * np.log10(floored)
+    return rewards

@@ -1,13 +1,16 @@
 """A codebook: what each beam does to a path from any direction, and where the beams point."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from beamcli.limits import MAX_TABLE_VALUES, check_limit
 from beamcli.radio.array import AntennaArray
+
+VALUES_PER_BATCH = 2**20
 
 # A uniform array's half-power width is this share of its peak-to-null width, 1 / (N d).
 _HALF_POWER_SHARE = 0.886
@@ -22,7 +25,8 @@ class Codebook:
     pattern_gains_db: (angles, beams).
     aims: (beams, 2), the directions that the beams were designed for, if known.
 
-    Directions are the cosines (u, v) of `AntennaArray`.
+    Directions are the cosines (u, v) of `AntennaArray`. Every array here is read-only, because
+    all policies and threads share one codebook.
     """
 
     array: AntennaArray
@@ -30,6 +34,20 @@ class Codebook:
     pattern_angles_deg: np.ndarray | None = None
     pattern_gains_db: np.ndarray | None = None
     aims: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        for name, values in vars(self).items():
+            if isinstance(values, np.ndarray):
+                object.__setattr__(self, name, _read_only(values.view()))
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """A pickle leaves out the cached tables, and its arrays come back read-only."""
+        patterns = self.pattern_angles_deg, self.pattern_gains_db
+        return Codebook, (self.array, self.weights, *patterns, self.aims)
+
+    def turned(self, rotation_deg: tuple[float, float, float]) -> "Codebook":
+        """The same beams on an array with another rotation."""
+        return replace(self, array=replace(self.array, rotation_deg=rotation_deg))
 
     @property
     def coherent(self) -> bool:
@@ -61,7 +79,7 @@ class Codebook:
         That is w^H steering for weights. Patterns are interpolated in dB and held past their ends.
         """
         if self.weights is not None:
-            return self.array.steering(directions) @ self.weights.conj().T
+            return self.array.responses(self.weights, directions)
         angles_deg, gains_db = self._patterns
         angle_deg = np.degrees(np.arccos(directions[..., 0].clip(-1, 1)))
         place = np.interp(angle_deg, angles_deg, np.arange(len(angles_deg)))
@@ -73,8 +91,14 @@ class Codebook:
         """Linear power (links, beams), from amplitudes (links, paths) and their directions."""
         if self.weights is None:
             return np.einsum("lp,lpb->lb", abs(amplitudes) ** 2, self.responses(directions) ** 2)
-        received = self.array.channels(amplitudes, directions) @ self.weights.conj().T
-        return received.real**2 + received.imag**2
+        return squared(self.array.channels(amplitudes, directions) @ self.weights.conj().T)
+
+    def gains(self, directions: np.ndarray) -> np.ndarray:
+        """|responses|^2 of directions (count, 2) as float32 (count, beams), in little memory."""
+        gains = np.empty((len(directions), self.beams), np.float32)
+        for rows in batches(len(directions), max(self.beams, self.array.elements)):
+            gains[rows] = squared(self.responses(directions[rows]))
+        return gains
 
     def direction_grid(self, density: float = 1.0) -> np.ndarray:
         """Directions (count, 2) that cover what the beams see, at the middles of equal angles.
@@ -101,8 +125,14 @@ class Codebook:
         """Where each beam points, (beams, 2): its aim if known, else its peak."""
         if self.aims is not None:
             return self.aims
-        grid = self.direction_grid(2)
-        return grid[abs(self.responses(grid)).argmax(axis=0)]
+        grid = self.direction_grid(1 if self.array.planar else 2)
+        peaks, highest = np.zeros((self.beams, 2)), np.full(self.beams, -1.0)
+        for rows in batches(len(grid), self.beams):
+            gains = squared(self.responses(grid[rows]))
+            higher = gains.max(axis=0) > highest
+            peaks[higher] = grid[rows][gains.argmax(axis=0)[higher]]
+            highest = np.maximum(highest, gains.max(axis=0))
+        return _read_only(peaks)
 
     @cached_property
     def widths(self) -> np.ndarray:
@@ -113,22 +143,39 @@ class Codebook:
         steered = 1 / (np.array(self.array.shape) * self.array.spacing_wavelengths)
         widths = np.tile(steered, (self.beams, 1))
         if self.aims is not None:
-            return widths
-        grid = self.direction_grid(2)
-        power = abs(self.responses(grid)) ** 2
-        for beam, peak in enumerate(self.directions):
-            offsets, weak = self._wrapped(grid - peak), power[:, beam] < power[:, beam].max() / 2
-            for axis in range(1 + self.array.planar):
-                in_cut = abs(offsets[:, 1 - axis]) <= steered[1 - axis] / 8
-                lobe = _lobe_width(offsets[in_cut, axis], weak[in_cut])
+            return _read_only(widths)
+        for axis in range(1 + self.array.planar):
+            cosines, gains = self._cuts(axis)
+            for beam, peak in enumerate(self.directions[:, axis]):
+                weak = gains[:, beam] < gains[:, beam].max() / 2
+                lobe = _lobe_width(self._wrapped(cosines - peak), weak)
                 widths[beam, axis] = lobe / _HALF_POWER_SHARE
-        return widths
+        return _read_only(widths)
+
+    def _cuts(self, axis: int) -> tuple[np.ndarray, np.ndarray]:
+        """Cosines along one axis, and each beam's gains (cosines, beams) through its peak."""
+        line = self
+        if self.array.planar:
+            # Steered to its peak along the other axis, a beam of a panel is a beam of a line.
+            assert self.weights is not None
+            spacing, shape = self.array.spacing_wavelengths, self.array.shape
+            other = AntennaArray((shape[1 - axis], 1), spacing)
+            steering = other.steering(self.directions[:, [1 - axis, axis]]).conj()
+            panels = self.weights.reshape(self.beams, shape[1], shape[0])
+            weights = np.einsum(("bzy,bz->by", "bzy,by->bz")[axis], panels, steering)
+            line = Codebook(AntennaArray((shape[axis], 1), spacing), weights)
+        grid = line.direction_grid(2)
+        return grid[:, 0], line.gains(grid)
 
     @cached_property
     def separation(self) -> np.ndarray:
         """The distance between beams in units of their mean width, (beams, beams)."""
-        offsets = self._wrapped(self.directions[:, None] - self.directions)
-        return np.linalg.norm(offsets / ((self.widths[:, None] + self.widths) / 2), axis=-1)
+        separation = np.empty((self.beams, self.beams))
+        for rows in batches(self.beams, 2 * self.beams):
+            offsets = self._wrapped(self.directions[rows, None] - self.directions)
+            offsets /= (self.widths[rows, None] + self.widths) / 2
+            separation[rows] = np.sqrt(offsets[..., 0] ** 2 + offsets[..., 1] ** 2)
+        return _read_only(separation)
 
     @property
     def in_line(self) -> bool:
@@ -152,6 +199,22 @@ def directions_at(axis_angles_deg: np.ndarray, zeniths_deg: np.ndarray) -> np.nd
     """(sin zenith cos angle, cos zenith) for every pair, the angle running fastest: (count, 2)."""
     angle, zenith = np.meshgrid(np.radians(axis_angles_deg), np.radians(zeniths_deg))
     return np.column_stack([(np.sin(zenith) * np.cos(angle)).ravel(), np.cos(zenith).ravel()])
+
+
+def batches(rows: int, values_per_row: int) -> Iterator[slice]:
+    """Slices of `rows` that each hold about a million values, or one row."""
+    size = max(1, VALUES_PER_BATCH // max(1, values_per_row))
+    return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
+
+
+def squared(amplitudes: np.ndarray) -> np.ndarray:
+    """|amplitudes|^2, without taking a root."""
+    return amplitudes.real**2 + amplitudes.imag**2
+
+
+def _read_only(values: np.ndarray) -> np.ndarray:
+    values.flags.writeable = False
+    return values
 
 
 def _middles(first: float, last: float, count: float) -> np.ndarray:

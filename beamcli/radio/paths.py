@@ -1,5 +1,6 @@
-"""Propagation paths as they leave a station."""
+"""Propagation paths between a station and its users."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,30 @@ import numpy as np
 class Paths(NamedTuple):
     """Each field is float32, (links, paths), in any order of strength. Unused slots hold NaN.
 
-    Zenith 0 is +z and 90 the horizon. Azimuth runs from +x towards +y.
+    Zenith 0 is +z and 90 the horizon. Azimuth runs from +x towards +y. The first two angles are
+    those at the station. A bandwidth needs the delays, and an array at the user the arrival angles.
     """
 
     gain_db: np.ndarray
     phase_deg: np.ndarray
     azimuth_deg: np.ndarray
     zenith_deg: np.ndarray
+    delay_s: np.ndarray | None = None
+    arrival_azimuth_deg: np.ndarray | None = None
+    arrival_zenith_deg: np.ndarray | None = None
+
+    def given(self) -> dict[str, np.ndarray]:
+        """The fields that are not None, by name."""
+        return {name: values for name, values in self._asdict().items() if values is not None}
+
+    def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Paths":
+        return Paths(**{name: change(values) for name, values in self.given().items()})
+
+    def at(self, *index: slice | np.ndarray) -> "Paths":
+        """The same index into every field."""
+        return self.map(lambda values: values[index])
+
+
+BASIC_FIELDS = Paths._fields[:4]
+DELAY_FIELDS = ("delay_s",)
+ARRIVAL_FIELDS = ("arrival_azimuth_deg", "arrival_zenith_deg")

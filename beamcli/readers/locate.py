@@ -3,7 +3,7 @@
 import os
 import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from beamcli.readers.deepmimo.v2 import DeepMimoV2
 from beamcli.readers.deepmimo.v3 import DeepMimoV3
 from beamcli.readers.deepmimo.v4 import DeepMimoV4
 from beamcli.readers.formats.folders import (
+    File,
     Folder,
     folders_in_zip,
     folders_on_disk,
@@ -22,7 +23,7 @@ from beamcli.readers.formats.folders import (
 
 BUNDLED_CITY = Path(__file__).parent / "bundled" / "munich_28ghz"
 # Where DeepMIMO's own tools put their downloads.
-_SHELVES = (Path("deepmimo_scenarios"), Path("scenarios"))
+_SHELVES = (Path("deepmimo_scenarios"), Path("scenarios"), Path("Raytracing_scenarios"))
 _PARAMETER_FILE = re.compile(r"params\.json|params\.mat|(?P<prefix>.+)(?<!\.BSBS)\.params\.mat")
 _SNAPSHOT = re.compile(r"scene_?\d+", re.IGNORECASE)
 
@@ -49,17 +50,27 @@ def locate(source: str | Path | None) -> Path:
 
 
 @contextmanager
-def open_scenario(path: Path) -> Iterator[Scenario]:
-    """The one DeepMIMO scenario in or under a folder or zip. Read its blocks inside the `with`."""
+def open_scenario(path: Path, wanted: Sequence[str] = ()) -> Iterator[Scenario]:
+    """The one DeepMIMO scenario in or under a folder or zip. Read its blocks inside the `with`.
+
+    If some stations are `wanted`, the files of the others may be missing.
+    """
     with ExitStack() as stack:
-        folder, parameters = _only_scenario(path, _folders(path, stack))
+        folders = _folders(path, stack)
+        above = path.resolve().parent
+        snapshot = _SNAPSHOT.fullmatch(_scenario_name(path)) and not _parameter_files(folders[0])
+        if snapshot and (shared := above / "params.mat").is_file():
+            name = f"{above.name}_{_scenario_name(path)}"
+            yield DeepMimoV3(name, folders[0], wanted, File.on_disk(shared))
+            return
+        folder, parameters = _only_scenario(path, folders)
         name = _scenario_name(folder.path)
         if parameters["prefix"]:
-            yield DeepMimoV2(name, folder, parameters["prefix"])
+            yield DeepMimoV2(name, folder, parameters["prefix"], wanted)
         elif parameters[0] == "params.mat":
-            yield DeepMimoV3(name, folder)
+            yield DeepMimoV3(name, folder, wanted)
         else:
-            yield DeepMimoV4(name, folder)
+            yield DeepMimoV4(name, folder, wanted)
 
 
 def _folders(path: Path, stack: ExitStack) -> list[Folder]:
@@ -94,8 +105,8 @@ def _only_scenario(path: Path, folders: list[Folder]) -> tuple[Folder, re.Match[
     snapshots = [place for place in inner if _SNAPSHOT.fullmatch(place.name)]
     if len(snapshots) > 1 or any(place.parent in homes for place in snapshots):
         raise BeamcliError(
-            f"{path} holds time snapshots, and beamcli reads one scene. Give one of these folders, "
-            f"with the params file in it: {_listed(snapshots, path)}."
+            f"{path} holds time snapshots, and beamcli reads one scene. Give one of these "
+            f"folders, unzipped: {_listed(snapshots, path)}."
         )
     if not found:
         raise BeamcliError(

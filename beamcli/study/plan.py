@@ -80,9 +80,8 @@ class Plan:
 def plan_run(arena: Arena, choice: PolicyChoice) -> Plan:
     """Refuses a policy that cannot serve the arena."""
     settings, cache = arena.settings, arena.cache
-    prior_dbm, prior_digest = (
-        load_prior(choice.prior_path, cache) if choice.prior_path else (None, None)
-    )
+    prior = load_prior(choice.prior_path, cache) if choice.prior_path else None
+    prior_dbm, prior_digest = (prior.rewards_dbm, prior.digest) if prior else (None, None)
     problem = Problem(
         arms=arena.task.arms,
         horizon=arena.horizon,

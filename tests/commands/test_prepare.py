@@ -41,7 +41,7 @@ def test_the_cache_holds_what_users_script_against(city, cli):
         assert file["stations/position_m"][1].tolist() == [-10, 5, 6]
         assert file["codebook/weights"].shape == (180, 16)
         assert file["paths/gain_db"].shape == (22, 4)
-        assert file.attrs["format_version"] == 1
+        assert file.attrs["format_version"] == 2
 
 
 def test_every_format_gives_the_same_rewards_and_delay_changes_none():
@@ -63,7 +63,7 @@ def test_pairs_without_a_usable_signal_are_left_out_and_counted():
     paths = gains, unused + np.array([0, 180]), unused + 30, unused + 90
     scene = scene_of(BS1=paths, BS2=np.zeros((4, 3, 0)))
     prepared = prepare(write_v4(Path("city"), scene))
-    assert prepared.summary.left_out == {"without a path": 5}
+    assert prepared.summary.left_out == {"without a path": 4, "whose paths cancel": 1}
     assert column(prepared, "user").tolist() == [2]
     assert np.isfinite(column(prepared)).all()
 
@@ -130,7 +130,7 @@ def test_rotation_field_of_view_and_region(cli):
     cli("prepare", city, "--rotation", "0,0,40", "--fov", "120,180", "--region", "-1,-1,1,3")
     with open_cache("cache/city.h5") as cache:
         assert cache.column("rewards_dbm").argmax(axis=1).tolist() == [60]
-        assert cache.summary.left_out == {"outside the region": 2, "without a path": 1}
+        assert cache.summary.left_out == {"outside the region": 2, "outside the field of view": 1}
 
 
 def test_own_weights_are_normalised(city):

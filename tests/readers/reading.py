@@ -9,10 +9,12 @@ from beamcli.readers.deepmimo.scenario import UserBlock
 from beamcli.readers.locate import open_scenario
 
 
-def read_all(path):
+def read_all(path, fields=Paths._fields):
     """The scenario, and for each station's name all its users as one block."""
     with open_scenario(path) as scenario:
-        users = {each.name: _joined(list(scenario.blocks(each))) for each in scenario.stations}
+        users = {
+            each.name: _joined(list(scenario.blocks(each, fields))) for each in scenario.stations
+        }
     return scenario, users
 
 
@@ -27,10 +29,10 @@ def assert_holds(path, scene):
         np.testing.assert_array_equal(station.position_m, scene.stations_m[station.name])
         np.testing.assert_array_equal(block.user, np.arange(scenario.users), strict=True)
         np.testing.assert_array_equal(block.position_m, scene.users_m, strict=True)
-        np.testing.assert_array_equal(block.line_of_sight, scene.line_of_sight(station.name))
-        np.testing.assert_allclose(
-            _widened(block.paths, slots), scene.paths[station.name], atol=1e-4, strict=True
-        )
+        np.testing.assert_array_equal(block.direct.any(axis=1), scene.line_of_sight(station.name))
+        for name, expected in scene.paths[station.name].given().items():
+            found = _widened(getattr(block.paths, name), slots, np.nan)
+            np.testing.assert_allclose(found, expected, rtol=1e-6, strict=True)
     return scenario
 
 
@@ -43,11 +45,14 @@ def refusal(read, *arguments):
 
 def _joined(blocks):
     slots = max(block.paths.gain_db.shape[1] for block in blocks)
-    paths = np.concatenate([_widened(block.paths, slots) for block in blocks], axis=1)
-    columns = list(zip(*blocks, strict=True))[:-1]
-    return UserBlock(*map(np.concatenate, columns), Paths(*paths))
+    users, positions_m, direct, paths = zip(*blocks, strict=True)
+    fields = {
+        name: np.vstack([_widened(getattr(each, name), slots, np.nan) for each in paths])
+        for name in paths[0].given()
+    }
+    direct = np.vstack([_widened(each, slots, False) for each in direct])
+    return UserBlock(np.concatenate(users), np.vstack(positions_m), direct, Paths(**fields))
 
 
-def _widened(paths, slots):
-    missing = slots - paths.gain_db.shape[1]
-    return np.pad(paths, [(0, 0), (0, 0), (0, missing)], constant_values=np.nan)
+def _widened(values, slots, filler):
+    return np.pad(values, [(0, 0), (0, slots - values.shape[1])], constant_values=filler)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import struct
 import tracemalloc
 import zipfile
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
+from beamcli.radio.paths import BASIC_FIELDS
 from beamcli.readers.deepmimo.scenario import BLOCK_USERS
 from beamcli.readers.locate import open_scenario
 from tests.readers.reading import assert_holds, read_all, refusal
@@ -36,7 +38,7 @@ def edit_sets(folder, edit):
 
 
 def files_read(folder):
-    return [file for file in sorted(folder.iterdir()) if not file.name.startswith("delay")]
+    return sorted(folder.iterdir())
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -76,7 +78,7 @@ def test_v4_needs_little_more_memory_than_its_four_path_arrays(tmp_path):
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert users == len(scene.users_m)
-    assert peak_bytes < 1.6 * np.array(scene.paths["BS1"]).nbytes
+    assert peak_bytes < 1.6 * np.array(scene.paths["BS1"][:4]).nbytes
 
 
 def test_v4_users_run_on_across_sets_in_numeric_order(tmp_path):
@@ -115,7 +117,7 @@ def test_v4_direct_path_counts_in_any_slot(tmp_path):
     inter = np.tile([1.0, 0, 1, 1], (12, 1))
     write_array(tmp_path / "inter_t001_tx000_r000.npz", "inter", inter)
     has_second_path = np.isfinite(SCENE.paths["BS1"].gain_db[:, 1])
-    np.testing.assert_array_equal(read_all(tmp_path)[1]["BS1"].line_of_sight, has_second_path)
+    np.testing.assert_array_equal(read_all(tmp_path)[1]["BS1"].direct.any(axis=1), has_second_path)
 
 
 def test_v3_dual_polarisation_reads_vertical_to_vertical(tmp_path):
@@ -133,7 +135,7 @@ def test_v3_station_position_falls_back_on_the_station_file(tmp_path):
 def test_v1_has_paths_but_no_station_positions_or_line_of_sight(tmp_path):
     scenario, users = read_all(write_v2(tmp_path, SCENE, version=1))
     assert (scenario.format, scenario.stations[0].position_m) == ("DeepMIMO v1", None)
-    assert not users["BS1"].line_of_sight.any()
+    assert not users["BS1"].direct.any()
     np.testing.assert_array_equal(users["BS1"].paths, SCENE.paths["BS1"])
 
 
@@ -168,7 +170,12 @@ def test_any_missing_file_is_named(tmp_path, write):
     for file in files_read(write(tmp_path, SCENE)):
         if "params" not in file.name and "TX_Loc" not in file.name:
             hidden = file.rename(tmp_path / "hidden")
-            assert file.name in refusal(read_all, tmp_path)
+            optional = re.search("delay|aoa_az|aoa_el|DoA", file.name)
+            assert (f"the {optional[0]} file" if optional else file.name) in refusal(
+                read_all, tmp_path
+            )
+            if optional:
+                read_all(tmp_path, BASIC_FIELDS)
             hidden.rename(file)
 
 

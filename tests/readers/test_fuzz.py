@@ -85,7 +85,7 @@ SOURCES = {
 def test_damaged_bytes(tmp_path, write, check):
     source = write(tmp_path)
     check(source)
-    files = [file for file in sorted(tmp_path.rglob("*.*")) if "delay" not in file.name]
+    files = sorted(tmp_path.rglob("*.*"))
 
     @fuzz
     @given(st.sampled_from(files), st.integers(0, 2**32), st.binary(min_size=1, max_size=4))

@@ -1,20 +1,23 @@
 """DeepMIMO v3: `params.mat`, and each station's users in chunks, `BS<b>_UE_<start>-<end>.mat`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from beamcli.errors import BeamcliError
 from beamcli.limits import MAX_PATHS, check_limit
-from beamcli.radio.paths import Paths
+from beamcli.radio.paths import BASIC_FIELDS, Paths
 from beamcli.readers.deepmimo.parameters import read_parameters
 from beamcli.readers.deepmimo.scenario import (
     Scenario,
     Station,
     UserBlock,
     block_rows,
+    check_parameters,
+    files_by_station,
     padded,
     station_at,
     user_block,
@@ -23,8 +26,10 @@ from beamcli.readers.formats.arrays import check_shape, read_array, real
 from beamcli.readers.formats.folders import File, Folder, digest_of, reading
 from beamcli.readers.formats.matlab import read_variables
 
-# The rows of a user's matrix that hold power, phase, departure azimuth and zenith, and directness.
-_ROWS = [2, 0, 5, 6, 7]
+# The rows of a user's matrix.
+_ROW_OF_FIELD = dict(zip(Paths._fields, (2, 0, 5, 6, 1, 3, 4), strict=True))
+_DIRECT_ROW = 7
+_CHUNK = re.compile(r"(?P<station>BS\d+)_UE_(?P<start>\d+)-(?P<end>\d+)\.mat")
 
 
 class _Chunk(NamedTuple):
@@ -38,15 +43,23 @@ class DeepMimoV3(Scenario):
 
     format = "DeepMIMO v3"
 
-    def __init__(self, name: str, folder: Folder) -> None:
+    def __init__(
+        self, name: str, folder: Folder, wanted: Sequence[str], shared: File | None = None
+    ) -> None:
+        """`shared` is the params.mat that a time snapshot shares with the others."""
         self.name = name
-        files = [folder.need("params.mat")]
+        files = [shared or folder.need("params.mat")]
         self.frequency_hz, self._transmit_dbm, stations, self.users = read_parameters(files[0])
-        self._chunks = {}
+        if shared:
+            # Users come and go between snapshots, so only the files' names tell how many there are.
+            ends = [int(match["end"]) for match in map(_CHUNK.fullmatch, folder.files) if match]
+            self.users = max(ends, default=self.users)
+            check_parameters(folder.path, self.frequency_hz, stations, self.users)
+        names = [f"BS{index + 1}" for index in range(stations)]
+        self._chunks = files_by_station(names, partial(_find_chunks, folder, self.users), wanted)
         self.stations = []
-        for index in range(stations):
-            station = f"BS{index + 1}"
-            chunks = self._chunks[station] = _find_chunks(folder, station, self.users)
+        for station, chunks in self._chunks.items():
+            index = names.index(station)
             files += [chunk.file for chunk in chunks]
             source = chunks[0].file
             position_m = read_variables(source, ["tx_loc"]).get("tx_loc")
@@ -58,7 +71,8 @@ class DeepMimoV3(Scenario):
             self.stations.append(station_at(station, position_m, source))
         self.digest = digest_of(files)
 
-    def blocks(self, station: Station) -> Iterator[UserBlock]:
+    def blocks(self, station: Station, fields: Sequence[str] = BASIC_FIELDS) -> Iterator[UserBlock]:
+        wanted_rows = [*(_ROW_OF_FIELD[field] for field in fields), _DIRECT_ROW]
         for start, end, file in self._chunks[station.name]:
             variables = read_variables(file, ["channels", "channels_VV", "rx_locs"])
             cells = variables.get("channels", variables.get("channels_VV"))
@@ -68,17 +82,19 @@ class DeepMimoV3(Scenario):
             check_shape(cells, (end - start,), file, "its name")
             check_shape(position_m, (end - start, 3), file, "its name")
             for rows in block_rows(end - start):
-                power_dbm, *others, direct = _path_table(cells[rows], file)
-                paths = Paths(power_dbm - np.float32(self._transmit_dbm), *others)
-                direct = (direct == 1).any(axis=1)
-                yield user_block(start + rows.start, position_m[rows], direct, paths, file)
+                *values, direct = _path_table(cells[rows], wanted_rows, file)
+                values[0] -= np.float32(self._transmit_dbm)
+                paths = Paths(**dict(zip(fields, values, strict=True)))
+                yield user_block(start + rows.start, position_m[rows], direct == 1, paths, file)
 
 
-def _find_chunks(folder: Folder, station: str, users: int) -> list[_Chunk]:
+def _find_chunks(folder: Folder, users: int, station: str) -> list[_Chunk]:
     """The station's files in order. They must hold every user exactly once."""
-    pattern = re.compile(rf"{station}_UE_(\d+)-(\d+)\.mat")
-    matches = filter(None, map(pattern.fullmatch, folder.files))
-    chunks = [_Chunk(int(match[1]), int(match[2]), folder.files[match[0]]) for match in matches]
+    chunks = [
+        _Chunk(int(match["start"]), int(match["end"]), folder.files[match[0]])
+        for match in map(_CHUNK.fullmatch, folder.files)
+        if match and match["station"] == station
+    ]
     chunks.sort(key=lambda chunk: (chunk.start, chunk.end))
     ends = [0, *(chunk.end for chunk in chunks)]
     starts = [*(chunk.start for chunk in chunks), users]
@@ -93,11 +109,11 @@ def _find_chunks(folder: Folder, station: str, users: int) -> list[_Chunk]:
     return chunks
 
 
-def _path_table(cells: np.ndarray, file: File) -> np.ndarray:
-    """Cells, each a struct whose field `p` has a column per path, as (5, users, slots)."""
+def _path_table(cells: np.ndarray, rows: list[int], file: File) -> np.ndarray:
+    """Cells, each a struct whose field `p` has a column per path, as (rows, users, slots)."""
     with reading(file):
         matrices = [np.ravel(cell["p"])[0] if cell.size else cell for cell in cells]
         counts = np.array([matrix.shape[1] if matrix.size else 0 for matrix in matrices])
         check_limit(f"Paths per user in {file}", counts.max(), MAX_PATHS)
-        columns = [matrix[_ROWS] for matrix in matrices if matrix.size]
-        return padded(real(np.hstack([np.empty((len(_ROWS), 0)), *columns]), file), counts)
+        columns = [matrix[rows] for matrix in matrices if matrix.size]
+        return padded(real(np.hstack([np.empty((len(rows), 0)), *columns]), file), counts)

@@ -2,28 +2,31 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from beamcli.errors import BeamcliError
 from beamcli.limits import MAX_PATHS, MAX_TEXT_BYTES, check_limit
-from beamcli.radio.paths import Paths
+from beamcli.radio.paths import BASIC_FIELDS, Paths
 from beamcli.readers.deepmimo.scenario import (
     Scenario,
     Station,
     UserBlock,
     block_rows,
     check_parameters,
+    files_by_station,
+    lacking,
     station_at,
     user_block,
 )
 from beamcli.readers.formats.arrays import check_shape, read_array, real
 from beamcli.readers.formats.folders import File, Folder, digest_of, natural_order
 
-_PATH_KEYS = ("power", "phase", "aod_az", "aod_el")
-_KEYS = (*_PATH_KEYS, "inter", "rx_pos", "tx_pos")
+_REQUIRED_KEYS = ("power", "phase", "aod_az", "aod_el", "inter", "rx_pos", "tx_pos")
+_OPTIONAL_KEYS = ("delay", "aoa_az", "aoa_el")
+_KEY_OF_FIELD = dict(zip(Paths._fields, _REQUIRED_KEYS[:4] + _OPTIONAL_KEYS, strict=True))
 _EXTENSIONS = ("mat", "npz", "npy")
 
 
@@ -40,7 +43,7 @@ class DeepMimoV4(Scenario):
 
     format = "DeepMIMO v4"
 
-    def __init__(self, name: str, folder: Folder) -> None:
+    def __init__(self, name: str, folder: Folder, wanted: Sequence[str]) -> None:
         self.name = name
         self._parameters = folder.need("params.json")
         self.frequency_hz, sets = _read_parameters(self._parameters)
@@ -50,41 +53,52 @@ class DeepMimoV4(Scenario):
         stations = sum(points.points for points in station_sets)
         check_parameters(self._parameters, self.frequency_hz, stations, self.users)
 
-        self._files = {
-            station: [_pair_files(folder, stem, users) for users in self._user_sets]
-            for station, stem in _station_stems(station_sets, self._parameters).items()
-        }
+        stems = _station_stems(station_sets, self._parameters)
+        self._files = files_by_station(
+            stems,
+            lambda name: [_pair_files(folder, stems[name], users) for users in self._user_sets],
+            wanted,
+        )
         self.stations = []
         for station in sorted(self._files, key=natural_order):
             file = self._files[station][0]["tx_pos"]
             self.stations.append(station_at(station, real(read_array(file, "tx_pos"), file), file))
         pairs = (pair for pairs in self._files.values() for pair in pairs)
-        self.digest = digest_of([self._parameters, *(pair[key] for pair in pairs for key in _KEYS)])
+        self.digest = digest_of(
+            [self._parameters, *(file for pair in pairs for file in pair.values())]
+        )
 
-    def blocks(self, station: Station) -> Iterator[UserBlock]:
+    def blocks(self, station: Station, fields: Sequence[str] = BASIC_FIELDS) -> Iterator[UserBlock]:
         first_user = 0
         for users, files in zip(self._user_sets, self._files[station.name], strict=True):
-            yield from self._pair_blocks(files, first_user, users.points)
+            yield from self._pair_blocks(files, fields, first_user, users.points)
             first_user += users.points
 
-    def _pair_blocks(self, files: dict[str, File], first: int, users: int) -> Iterator[UserBlock]:
+    def _pair_blocks(
+        self, files: dict[str, File], fields: Sequence[str], first: int, users: int
+    ) -> Iterator[UserBlock]:
         def read(key: str, shape: tuple[int, ...], source: File) -> np.ndarray:
             values = real(read_array(files[key], key), files[key])
             check_shape(values, shape, files[key], source)
             return values
 
+        for field in fields:
+            if (key := _KEY_OF_FIELD[field]) not in files:
+                raise lacking(f"the {key} file beside {files['power']}", field)
         position_m = read("rx_pos", (users, 3), self._parameters)
         power = files["power"]
         gain_db = real(read_array(power, "power"), power)
         slots = gain_db.shape[1] if gain_db.ndim > 1 else 1
         check_shape(gain_db, (users, slots), power, self._parameters)
         check_limit(f"Paths per user in {power}", slots, MAX_PATHS)
-        direct = ((read("inter", gain_db.shape, power) == 0) & (gain_db > -np.inf)).any(axis=1)
-        fields = [gain_db, *(read(key, gain_db.shape, power) for key in _PATH_KEYS[1:])]
+        direct = read("inter", gain_db.shape, power) == 0
+        others = {field: read(_KEY_OF_FIELD[field], gain_db.shape, power) for field in fields[1:]}
+        paths = Paths(gain_db, **others)
         source = f"{power} and its sibling arrays"
         for rows in block_rows(users):
-            paths = Paths(*(values[rows] for values in fields))
-            yield user_block(first + rows.start, position_m[rows], direct[rows], paths, source)
+            yield user_block(
+                first + rows.start, position_m[rows], direct[rows], paths.at(rows), source
+            )
 
 
 def _read_parameters(file: File) -> tuple[float, list[_PointSet]]:
@@ -128,7 +142,9 @@ def _station_stems(sets: list[_PointSet], source: File) -> dict[str, str]:
 
 
 def _pair_files(folder: Folder, stem: str, users: _PointSet) -> dict[str, File]:
-    return {
-        key: folder.need(*(f"{key}_{stem}_r{users.id:03}.{ending}" for ending in _EXTENSIONS))
-        for key in _KEYS
-    }
+    files = {}
+    for key in _REQUIRED_KEYS + _OPTIONAL_KEYS:
+        names = [f"{key}_{stem}_r{users.id:03}.{ending}" for ending in _EXTENSIONS]
+        if key in _REQUIRED_KEYS or folder.files.keys() & names:
+            files[key] = folder.need(*names)
+    return files
