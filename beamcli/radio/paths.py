@@ -33,6 +33,6 @@ class Paths(NamedTuple):
         return self.map(lambda values: values[index])
 
 
-BASIC_FIELDS = Paths._fields[:4]
+BASIC_FIELDS: tuple[str, ...] = Paths._fields[:4]
 DELAY_FIELDS = ("delay_s",)
 ARRIVAL_FIELDS = ("arrival_azimuth_deg", "arrival_zenith_deg")
