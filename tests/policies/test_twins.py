@@ -1,4 +1,7 @@
-"""Fed a kernel's own history and random stream, each twin finds the kernel's arm best."""
+"""Fed a kernel's own history and random stream, each twin finds the kernel's arm best.
+
+So it does the arm that the kernel recommends.
+"""
 
 import numpy as np
 import pytest
@@ -12,7 +15,16 @@ from tests.policies import twins
 HORIZON = 240
 ON_BEAMS = [
     *("pr-greedy", "pr-greedy:grid=paper", "pr-greedy:forget=0.9", "pr-greedy:paths=2"),
-    *("pr-etc", "pr-etc:grid=paper", "gp-ucb", "two-stage", "sweep", "compressive", "hba"),
+    *(
+        "pr-etc",
+        "pr-etc:grid=paper",
+        "gp-ucb",
+        "two-stage",
+        "two-stage:budget=0.03",
+        "sweep",
+        "compressive",
+        "hba",
+    ),
     *(
         "lse",
         "lse:pulls=2",
@@ -32,6 +44,11 @@ ON_STATIONS = [
 ]
 
 
+def best_means(seen, settings):
+    mapping = [settings[name] for name in ("below_db", "above_db") if name in settings]
+    return seen.best_means(seen.unit_rewards(*mapping) if mapping else None)
+
+
 def follow(algo, live, world, steps=HORIZON):
     """`world(step)` gives rewards, availability and position."""
     choice, seen, noise = choose_policy(algo), twins.Seen(live.problem), np.random.default_rng(1)
@@ -43,6 +60,9 @@ def follow(algo, live, world, steps=HORIZON):
         seen.random = Stream(live.random.state.copy())
         with np.errstate(over="ignore"):
             scores = np.where(seen.available, next(twin), -np.inf)
+        if step:
+            advice = best_means(seen, own) if seen.advice is None else seen.advice
+            assert advice[live.best()] == pytest.approx(advice.max(), rel=2e-5, abs=2e-3), step
         arm = live.choose(seen.available, seen.context)
         assert scores[arm] == pytest.approx(scores.max(), rel=2e-5, abs=2e-3), step
         seen.arms.append(arm)

@@ -1,7 +1,8 @@
 """Slow, obvious NumPy versions of the policies.
 
 Each is a generator. At every step it yields a score per arm, which the kernel's choice must
-maximise, and then finds that choice and its reading at the end of `seen`.
+maximise, and then finds that choice and its reading at the end of `seen`. A twin that recommends
+anything but its best mean also leaves a score per arm in `seen.advice`. No twin borrows a table.
 """
 
 import itertools
@@ -22,6 +23,7 @@ class Seen:
     random: object = None
     available: np.ndarray = None
     context: np.ndarray = None
+    advice: np.ndarray = None
 
     def only(self, *positions):
         scores = np.zeros(self.problem.arms)
@@ -38,6 +40,9 @@ class Seen:
         pulls = np.bincount(arms, minlength=self.problem.arms)
         sums = np.bincount(arms, (self.readings if values is None else values)[last], len(pulls))
         return pulls, np.where(pulls, sums / pulls.clip(1), np.nan)
+
+    def best_means(self, values=None, window=None):
+        return np.nan_to_num(self.tally(values, window)[1], nan=-np.inf)
 
     def unit_rewards(self, below_db, above_db):
         relative_db = np.array(self.readings) - self.readings[:1]
@@ -82,6 +87,7 @@ def fitted_beams(seen, grid, paths, forget=1.0):
         losses = equation_3(gains_db, seen.arms, seen.readings, levels_db, forget)
         scores = np.full(seen.problem.arms, -np.inf)
         np.maximum.at(scores, gains_db.argmax(axis=1), -losses)
+        seen.advice = scores
         yield scores
 
 
@@ -155,18 +161,34 @@ def sweep(seen, pulls):
     yield from seen.forever(means.argmax())
 
 
-def two_stage(seen, spacing, reach, fine_spacing, fine_pulls):
-    distances = seen.problem.separation
+def line_distances(beams, elements=16):
+    """In beam widths, between the default codebook's beams. Its two endfires coincide."""
+    cosines = np.cos(np.pi * np.arange(beams) / beams)
+    return abs((cosines[:, None] - cosines + 1) % 2 - 1) * elements / 2
 
-    def spread_around(centre, radius, least):
-        chosen = []
-        for beam in sorted(range(len(distances)), key=lambda beam: distances[centre, beam]):
-            if distances[centre, beam] <= radius and all(distances[beam, chosen] > least - 1e-9):
-                chosen.append(beam)
+
+def two_stage(seen, spacing, reach, fine_spacing, fine_pulls, budget):
+    beams = seen.problem.arms
+    distances = line_distances(beams)
+
+    def spread_around(centre, radius, least, chosen):
+        for beam in sorted(range(beams), key=lambda beam: round(distances[centre, beam], 4)):
+            if distances[centre, beam] <= radius and all(distances[beam, chosen] > least(beam)):
+                chosen = [*chosen, beam]
         return sorted(chosen)
 
-    coarse = spread_around(len(distances) // 2, np.inf, spacing)
-    fine = spread_around(coarse[(yield from seen.round(coarse, 1)).argmax()], reach, fine_spacing)
+    def sweep_at(wanted):
+        def rounded(beam):
+            return wanted - min(np.sort(distances[beam])[1] / 2, wanted / 4)
+
+        even = spread_around(beams // 2, np.inf, rounded, [])
+        return spread_around(beams // 2, np.inf, lambda _: 0.7 * wanted, even)
+
+    widening = 1
+    while len(coarse := sweep_at(widening * spacing)) > budget * seen.problem.horizon:
+        widening *= 1.05
+    winner = coarse[(yield from seen.round(coarse, 1)).argmax()]
+    fine = spread_around(winner, widening * reach, lambda _: widening * fine_spacing, [])
     yield from seen.forever(fine[(yield from seen.round(fine, fine_pulls)).argmax()])
 
 
@@ -254,36 +276,38 @@ def mamba(seen, forget, boost, levels, below_db, above_db):
 
 
 def compressive(seen, probes):
+    beams = seen.problem.arms
+    aims, paths = np.arange(beams) / beams, (np.arange(256) + 0.5) / 256
+    offsets = np.cos(np.pi * paths)[:, None] - np.cos(np.pi * aims)
+    gains = abs(np.exp(1j * np.pi * offsets[..., None] * np.arange(16)).sum(axis=-1)) ** 2
     for _ in range(probes):
         yield 1.0 * (seen.tally()[0] == 0)
-    codebook = seen.problem.codebook
-    gains = abs(codebook.responses(codebook.direction_grid())) ** 2
-    probed, powers = gains[:, seen.arms], 10 ** (np.array(seen.readings) / 10)
-    cosines = probed @ powers / np.linalg.norm(probed, axis=1) / np.linalg.norm(powers)
-    yield from seen.forever(gains[cosines.argmax()].argmax())
+        probed, powers = gains[:, seen.arms], 10 ** (np.array(seen.readings) / 10)
+        cosines = probed @ powers / np.linalg.norm(probed, axis=1) / np.linalg.norm(powers)
+        seen.advice = np.zeros(beams)
+        np.maximum.at(seen.advice, gains.argmax(axis=1), 100 * cosines)
+    yield from seen.forever(seen.advice.argmax())
 
 
 def gp_ucb(seen, optimism, deviation_db, length, misfit_db):
-    beams = seen.problem.arms
-    cosines = np.cos(np.pi * np.arange(beams) / beams)
-    distances = (cosines[:, None] - cosines + 1) % 2 - 1
-    prior = deviation_db**2 * np.exp(-(distances**2) / (2 * (length * 2 / 16) ** 2)) + 20**2
+    optimism, length = optimism or 2, length or 0.7
+    distances = line_distances(seen.problem.arms)
+    prior = deviation_db**2 * np.exp(-(distances**2) / (2 * length**2)) + 20**2
+    prior += 0.01 * np.eye(len(prior))
     yield seen.anything_at_random()
     while True:
         arms, first_dbm = seen.arms, seen.readings[0]
         noise = (seen.problem.noise_db**2 + misfit_db**2) * np.eye(len(arms))
         weights = np.linalg.solve(prior[np.ix_(arms, arms)] + noise, prior[arms])
         variances = np.diag(prior) - (weights * prior[arms]).sum(axis=0)
-        yield (
-            first_dbm
-            + (np.array(seen.readings) - first_dbm) @ weights
-            + optimism * np.sqrt(variances)
-        )
+        seen.advice = first_dbm + (np.array(seen.readings) - first_dbm) @ weights
+        yield seen.advice + optimism * np.sqrt(variances)
 
 
 def sliding_ucb(seen, window, scale_db):
     while True:
         numerator = scale_db**2 * np.log(min(len(seen.arms) + 1, window))
+        seen.advice = seen.best_means(window=window)
         yield upper_bounds(*seen.tally(window=window), numerator)
 
 
@@ -344,7 +368,10 @@ def linucb(seen, alpha, ridge, below_db, above_db):
     while True:
         features = np.array([1, *seen.context]) / np.sqrt(2)
         solved = np.linalg.inv(grams) @ features
-        yield (solved * targets).sum(axis=1) + alpha * np.sqrt(solved @ features)
+        means = (solved * targets).sum(axis=1)
+        advice = np.where(seen.available, means, -np.inf)
+        yield means + alpha * np.sqrt(solved @ features)
+        seen.advice = advice
         grams[seen.arms[-1]] += np.outer(features, features)
         targets[seen.arms[-1]] += seen.unit_rewards(below_db, above_db)[-1] * features
 
@@ -354,7 +381,9 @@ def myopic(seen, depth_db, smoothing, hope_db):
     levels_dbm, beliefs, idle = np.full(arms, np.inf), np.full(arms, 0.5), np.zeros(arms)
     counts, states = np.ones((arms, 2, 2)), []
     while True:
-        yield levels_dbm - (1 - beliefs) * depth_db + hope_db * idle
+        expected_dbm = levels_dbm - (1 - beliefs) * depth_db
+        seen.advice = np.where(np.isinf(levels_dbm), -np.inf, expected_dbm)
+        yield expected_dbm + hope_db * idle
         arm, reading_dbm = seen.arms[-1], seen.readings[-1]
         idle = np.where(np.arange(arms) == arm, 0, idle + 1)
         if np.isinf(levels_dbm[arm]) or reading_dbm > levels_dbm[arm] + depth_db / 2:
@@ -374,10 +403,11 @@ def myopic(seen, depth_db, smoothing, hope_db):
 def strongest(seen, period, hysteresis_db, smoothing):
     serving, levels_dbm, next_probe = 0, {}, 0
 
-    def read(station):
+    def read(station, probing):
         yield seen.only(station)
         old_dbm = levels_dbm.get(station, seen.readings[-1])
         levels_dbm[station] = old_dbm + smoothing * (seen.readings[-1] - old_dbm)
+        seen.advice = seen.only(max(levels_dbm, key=levels_dbm.get) if probing else serving)
         if not seen.available[serving]:
             levels_dbm.pop(serving, None)
 
@@ -388,8 +418,8 @@ def strongest(seen, period, hysteresis_db, smoothing):
             waiting = [station for station in range(seen.problem.arms) if station not in levels_dbm]
             while awake := [station for station in waiting if seen.available[station]]:
                 waiting.remove(awake[0])
-                yield from read(awake[0])
+                yield from read(awake[0], probing=True)
             handicaps = {station: hysteresis_db * (station != serving) for station in levels_dbm}
             candidates = [station for station in levels_dbm if seen.available[station]]
             serving = max(candidates, key=lambda station: levels_dbm[station] - handicaps[station])
-        yield from read(serving)
+        yield from read(serving, probing=False)

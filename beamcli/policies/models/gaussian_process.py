@@ -1,68 +1,104 @@
-"""A Gaussian process over the beams' rewards, at a cost per reading that never grows.
+"""A Gaussian process over the beams' rewards, whose cost grows with the distinct beams read.
 
-The prior covariance is written as F^T F, with `features` F of (rank, beams). A reading is then a
-Kalman update of rank-many weights, whose prior covariance is the identity.
+With C the prior covariance, S the beams read and N the noise variances of their mean readings,
+the posterior covariance is C - C[:, S] P C[S, :], where P = (C[S, S] + N)^-1. A reading changes P
+by a matrix of rank one.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from beamcli.kernels.state import aligned
+from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import add_scaled
+
+# Added to the prior's diagonal, so that it is still a covariance when rounded to float32.
+_JITTER = 1e-2
 
 
 class GaussianProcess(NamedTuple):
     """`means_db` and `variances` are the posterior of each beam's reward, (beams,).
 
-    `covariance` is that of the weights, (rank, rank).
+    prior: C, (beams, beams), in dB^2.
+    read: S, in the order of their first readings. `places` is each beam's index in it, or -1.
+    precisions: 1 / N.
+    inverse: P.
+    covariances: the posterior covariance of the beam being read with every beam. It is the sum
+        of C's rows S, each times its entry of `weights`.
     """
 
-    noise_variance: float
-    features: np.ndarray
-    prior_variances: np.ndarray
-    covariance: np.ndarray
-    weight_gains: np.ndarray
-    beam_gains: np.ndarray
+    prior: np.ndarray
+    read: np.ndarray
+    places: np.ndarray
+    precisions: np.ndarray
+    inverse: np.ndarray
+    weights: np.ndarray
+    covariances: np.ndarray
     means_db: np.ndarray
     variances: np.ndarray
+    now: Scalars
 
     @staticmethod
-    def new(features: np.ndarray, noise_variance: float, dtype: DTypeLike) -> "GaussianProcess":
-        rank, beams = features.shape
-        beam_gains, means_db, variances = (aligned(np.zeros(beams), dtype) for _ in range(3))
+    def new(prior: np.ndarray, most_readings: int) -> "GaussianProcess":
+        beams = len(prior)
+        room = min(beams, most_readings)
+        np.fill_diagonal(prior, prior.diagonal() + _JITTER)
         return GaussianProcess(
-            noise_variance,
-            aligned(features, dtype),
-            aligned((features**2).sum(axis=0), dtype),
-            aligned(np.eye(rank), dtype),
-            aligned(np.zeros(rank), dtype),
-            beam_gains,
-            means_db,
-            variances,
+            constant(prior),
+            np.zeros(room, np.int64),
+            np.full(beams, -1),
+            np.zeros(room),
+            np.zeros((room, room)),
+            np.zeros(room),
+            *(aligned(np.zeros(beams)) for _ in range(3)),
+            now=scalars(count=0, last_beam=-1, left=0.0),
         )
 
     def reset(self) -> None:
+        self.now.count, self.now.last_beam = 0, -1
+        self.places.fill(-1)
         self.means_db.fill(0)
-        self.covariance.fill(0)
-        for weight in range(len(self.covariance)):
-            self.covariance[weight, weight] = 1
         for beam in range(len(self.variances)):
-            self.variances[beam] = self.prior_variances[beam]
+            self.variances[beam] = self.prior[beam, beam]
 
-    def add(self, beam: int, reading_db: float | np.float32) -> None:
-        rank, weight_gains, beam_gains = len(self.features), self.weight_gains, self.beam_gains
-        weight_gains.fill(0)
-        beam_gains.fill(0)
-        for weight in range(rank):
-            add_scaled(weight_gains, self.features[weight, beam], self.covariance[weight])
-        for weight in range(rank):
-            add_scaled(beam_gains, weight_gains[weight], self.features[weight])
-        precision = beam_gains.dtype.type(1 / (beam_gains[beam] + self.noise_variance))
-        for weight in range(rank):
-            add_scaled(self.covariance[weight], -precision * weight_gains[weight], weight_gains)
-        step = precision * (reading_db - self.means_db[beam])
-        for other in range(len(beam_gains)):
-            self.means_db[other] += step * beam_gains[other]
-            self.variances[other] -= precision * beam_gains[other] * beam_gains[other]
+    def add(self, beam: int, reading_db: float, noise_variance: float) -> None:
+        self.find_covariances(beam)
+        weights, covariances = self.weights[: self.now.count], self.covariances
+        precision = 1 / (covariances[beam] + noise_variance)
+        for place in range(len(weights)):
+            add_scaled(self.inverse[place, : len(weights)], precision * weights[place], weights)
+        self.precisions[self.places[beam]] += 1 / noise_variance
+        step = np.float32(precision * (reading_db - self.means_db[beam]))
+        for other in range(len(covariances)):
+            self.means_db[other] += step * covariances[other]
+            self.variances[other] -= np.float32(precision) * covariances[other] * covariances[other]
+        self.now.last_beam, self.now.left = beam, precision * noise_variance
+
+    def find_covariances(self, beam: int) -> None:
+        if self.places[beam] < 0:
+            self.enter(beam)
+        else:
+            row, precision = self.inverse[self.places[beam]], self.precisions[self.places[beam]]
+            for place in range(self.now.count):
+                self.weights[place] = row[place] / precision
+        if beam == self.now.last_beam:
+            # A reading only scales its own beam's covariances.
+            for other in range(len(self.covariances)):
+                self.covariances[other] *= np.float32(self.now.left)
+            return
+        self.covariances.fill(0)
+        for place in range(self.now.count):
+            add_scaled(self.covariances, self.weights[place], self.prior[self.read[place]])
+
+    def enter(self, beam: int) -> None:
+        """Give a beam that was never read its place, and find its `weights`."""
+        count = self.now.count
+        weights = self.weights[:count]
+        weights.fill(0)
+        for place in range(count):
+            add_scaled(weights, -self.prior[beam, self.read[place]], self.inverse[place])
+        for place in range(count + 1):
+            self.inverse[place, count] = self.inverse[count, place] = 0
+        self.read[count], self.places[beam] = beam, count
+        self.weights[count], self.precisions[count] = 1, 0
+        self.now.count += 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from beamcli.kernels.compiler import kernel
 from beamcli.kernels.vector import largest
-from beamcli.policies.models.gaussian_process import GaussianProcess
+from beamcli.policies.pr_track.process import GaussianProcess
 
 DEVIATION_DB = 5.3
 LEVEL_DEVIATION_DB = 6.0

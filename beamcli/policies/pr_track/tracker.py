@@ -9,9 +9,9 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.models.gaussian_process import GaussianProcess
 from beamcli.policies.pr_track.beam_map import fade, new_beam_map
 from beamcli.policies.pr_track.path_filter import PathFilter
+from beamcli.policies.pr_track.process import GaussianProcess
 
 # For each of the filter's motions: its say against the map's 1, and the map's rate of fading.
 TRUST = (0.35, 1.2, 1.2, 1.2)

@@ -92,6 +92,9 @@ class Exp3(NamedTuple):
     def recommend(self) -> int:
         return self.tally.best()
 
+    def beam_scores(self) -> np.ndarray:
+        return self.tally.means
+
 
 @declare("Shen, Tekin and van der Schaar 2016; our reading", tasks=ALL_TASKS)
 class Brew:

@@ -73,3 +73,6 @@ class ImedMb(NamedTuple):
 
     def recommend(self) -> int:
         return self.tally.best()
+
+    def beam_scores(self) -> np.ndarray:
+        return self.tally.means

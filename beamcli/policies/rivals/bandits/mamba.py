@@ -73,6 +73,9 @@ class Mamba(NamedTuple):
     def recommend(self) -> int:
         return self.tally.best()
 
+    def beam_scores(self) -> np.ndarray:
+        return self.tally.means
+
 
 @kernel
 def draw_gammas(shapes: np.ndarray, random: Stream, draws: np.ndarray) -> None:

@@ -67,3 +67,6 @@ class SlidingUcb(NamedTuple):
 
     def recommend(self) -> int:
         return argmax(self.means_dbm)
+
+    def beam_scores(self) -> np.ndarray:
+        return self.means_dbm

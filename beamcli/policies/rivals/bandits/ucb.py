@@ -46,3 +46,6 @@ class Ucb(NamedTuple):
 
     def recommend(self) -> int:
         return self.tally.best()
+
+    def beam_scores(self) -> np.ndarray:
+        return self.tally.means

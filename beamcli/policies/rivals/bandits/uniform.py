@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from beamcli.kernels.random import Stream
 from beamcli.policies.contract import ALL_TASKS, Problem, Turn, declare
 from beamcli.policies.models.tally import Tally
@@ -31,3 +33,6 @@ class Uniform(NamedTuple):
 
     def recommend(self) -> int:
         return self.tally.best()
+
+    def beam_scores(self) -> np.ndarray:
+        return self.tally.means

@@ -58,6 +58,9 @@ class UnitUcb(NamedTuple):
     def recommend(self) -> int:
         return self.tally.best()
 
+    def beam_scores(self) -> np.ndarray:
+        return self.tally.means
+
 
 @declare("Auer et al. 2002, as in the survey", tasks=ALL_TASKS)
 class SurveyUcb:

@@ -6,7 +6,7 @@ import numpy as np
 from annotated_types import Ge
 
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import Scalars, scalars
+from beamcli.kernels.state import Scalars, constant, scalars
 from beamcli.policies.contract import Needs, Problem, Turn, declare
 
 
@@ -24,21 +24,24 @@ class Compressive(NamedTuple):
     order: np.ndarray
     products: np.ndarray
     norms: np.ndarray
+    scores: np.ndarray
     now: Scalars
 
     @staticmethod
     def build(
         problem: Problem, probes: Annotated[int, Ge(1), "Beams read before committing."] = 20
     ) -> "Compressive":
-        assert problem.codebook is not None
-        gains = abs(problem.codebook.responses(problem.codebook.direction_grid())) ** 2
+        codebook = problem.codebook
+        assert codebook is not None
+        gains = codebook.gains(codebook.direction_grid(0.5 if codebook.array.planar else 1))
         return Compressive(
             min(probes, problem.arms),
-            np.ascontiguousarray(gains.T),
-            gains.argmax(axis=1),
+            constant(gains.T),
+            constant(gains.argmax(axis=1), np.int64),
             np.arange(problem.arms),
             np.zeros(len(gains)),
             np.zeros(len(gains)),
+            np.zeros(problem.arms),
             scalars(answer=-1),
         )
 
@@ -56,18 +59,19 @@ class Compressive(NamedTuple):
             return
         power_mw, gains = 10 ** (reading_dbm / 10), self.gains[arm]
         for direction in range(len(gains)):
-            self.products[direction] += power_mw * gains[direction]
-            self.norms[direction] += gains[direction] ** 2
+            self.products[direction] += power_mw * np.float64(gains[direction])
+            self.norms[direction] += np.float64(gains[direction]) ** 2
         if turn.step + 1 == self.probes:
             self.now.answer = self.recommend()
 
     def recommend(self) -> int:
-        if self.now.answer >= 0:
-            return self.now.answer
-        best, best_match = 0, -1.0
-        for direction in range(len(self.norms)):
+        return int(np.argmax(self.beam_scores()))
+
+    def beam_scores(self) -> np.ndarray:
+        """The best correlation among the directions that each beam serves best."""
+        self.scores.fill(0)
+        for direction, beam in enumerate(self.best_beams):
             if self.norms[direction] > 0:
                 match = self.products[direction] ** 2 / self.norms[direction]
-                if match > best_match:
-                    best, best_match = direction, match
-        return self.best_beams[best]
+                self.scores[beam] = max(self.scores[beam], match)
+        return self.scores

@@ -7,7 +7,7 @@ import numpy as np
 from annotated_types import Ge, Interval
 
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import Scalars, scalars
+from beamcli.kernels.state import Scalars, constant, scalars
 from beamcli.policies.contract import Needs, Problem, Turn, declare
 from beamcli.policies.rivals.searches.rounds import Rounds
 
@@ -54,6 +54,9 @@ class Lse(NamedTuple):
 
     def recommend(self) -> int:
         return self.rounds.tally.best()
+
+    def beam_scores(self) -> np.ndarray:
+        return self.rounds.tally.means
 
 
 @declare("Lattimore 2024, chapter 4; our reading", Needs.LINE)
@@ -112,6 +115,9 @@ class Bisection(NamedTuple):
     def recommend(self) -> int:
         return self.rounds.tally.best()
 
+    def beam_scores(self) -> np.ndarray:
+        return self.rounds.tally.means
+
 
 @declare("Ghosh et al. 2024; our reading", Needs.LINE)
 class Ub3(NamedTuple):
@@ -132,7 +138,7 @@ class Ub3(NamedTuple):
         phases = max(0, math.ceil(math.log(problem.arms / 3) / math.log(1.5)))
         # Phase l of P gets (2/3)^(P - l + 1) / 3 of the budget; the first two as much as the third.
         shares = (2 / 3) ** (phases + 1 - np.arange(1, phases + 1).clip(3)) / 3
-        phase_pulls = np.maximum(1, shares * steps // 4).astype(np.int64)
+        phase_pulls = constant(np.maximum(1, shares * steps // 4), np.int64)
         now = scalars(phase=0, final=False)
         return Ub3(problem.arms, phase_pulls, steps / 3, Rounds.new(problem.arms), now)
 
@@ -169,3 +175,6 @@ class Ub3(NamedTuple):
 
     def recommend(self) -> int:
         return self.rounds.tally.best()
+
+    def beam_scores(self) -> np.ndarray:
+        return self.rounds.tally.means

@@ -7,7 +7,7 @@ import numpy as np
 from annotated_types import Ge, Interval
 
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import Scalars, scalars
+from beamcli.kernels.state import Scalars, constant, scalars
 from beamcli.policies.contract import Needs, Problem, Turn, declare
 from beamcli.policies.models.tally import Tally
 
@@ -42,9 +42,9 @@ class Hba(NamedTuple):
         size = 2 ** (deepest + 1)
         return Hba(
             scale * problem.noise_db,
-            rho_db * gamma ** np.arange(deepest + 1),
+            constant(rho_db * gamma ** np.arange(deepest + 1), np.float64),
             np.ones(size, np.int64),
-            np.log2(np.arange(size).clip(1)).astype(np.int64),
+            constant(np.log2(np.arange(size).clip(1)), np.int64),
             np.full(2 * size, np.inf),
             Tally.new(size),
             Tally.new(problem.arms),
@@ -53,7 +53,7 @@ class Hba(NamedTuple):
 
     def reset(self, random: Stream) -> None:
         for node in self.members[: self.now.grown]:
-            self.nodes.pulls[node] = 0
+            self.nodes.pulls[node] = self.nodes.sums[node] = 0
             self.bounds_dbm[node] = np.inf
         self.tally.clear()
         self.now.grown = 1
@@ -90,3 +90,6 @@ class Hba(NamedTuple):
 
     def recommend(self) -> int:
         return self.tally.best()
+
+    def beam_scores(self) -> np.ndarray:
+        return self.tally.means

@@ -7,8 +7,8 @@ import numpy as np
 from annotated_types import Ge, Interval
 
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import Scalars, aligned, scalars
-from beamcli.kernels.vector import argmax, random_argmax
+from beamcli.kernels.state import Scalars, scalars
+from beamcli.kernels.vector import random_argmax
 from beamcli.policies.contract import Needs, Problem, Turn, declare
 from beamcli.policies.models.tally import Tally
 
@@ -30,26 +30,23 @@ class Osub(NamedTuple):
     scale_db: float
     stride: int
     leads: np.ndarray
-    means_dbm: np.ndarray
     bounds_dbm: np.ndarray
     tally: Tally
 
     @staticmethod
     def build(problem: Problem, scale: ScaleSetting = 1.0, hop: HopSetting = 0.14) -> "Osub":
         arms, stride = problem.arms, max(1, round(hop * problem.arms))
-        leads, means_dbm = np.zeros(arms, np.int64), aligned(np.zeros(arms))
-        bounds_dbm = np.zeros(3, np.float32)
-        return Osub(scale * problem.noise_db, stride, leads, means_dbm, bounds_dbm, Tally.new(arms))
+        leads, bounds_dbm = np.zeros(arms, np.int64), np.zeros(3, np.float32)
+        return Osub(scale * problem.noise_db, stride, leads, bounds_dbm, Tally.new(arms))
 
     def reset(self, random: Stream) -> None:
         self.tally.clear()
         self.leads[:] = 0
-        self.means_dbm[:] = -np.inf
 
     def choose(self, turn: Turn) -> int:
         if turn.step == 0:
             return turn.random.below(len(self.leads))
-        leader = argmax(self.means_dbm)
+        leader = self.tally.best()
         self.leads[leader] += 1
         if self.leads[leader] % 3 == 1:
             return leader
@@ -62,16 +59,18 @@ class Osub(NamedTuple):
                 self.bounds_dbm[slot] = np.inf
             else:
                 self.bounds_dbm[slot] = (
-                    self.means_dbm[beam] + bonus_db / self.tally.pulls[beam] ** 0.5
+                    self.tally.means[beam] + bonus_db / self.tally.pulls[beam] ** 0.5
                 )
         return leader + (random_argmax(self.bounds_dbm, turn.random) - 1) * self.stride
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         self.tally.add(arm, reading_dbm)
-        self.means_dbm[arm] = self.tally.means[arm]
 
     def recommend(self) -> int:
         return self.tally.best()
+
+    def beam_scores(self) -> np.ndarray:
+        return self.tally.means
 
 
 @declare("Hashemi et al. 2018; our reading", Needs.LINE)
@@ -109,3 +108,6 @@ class Uba(NamedTuple):
 
     def recommend(self) -> int:
         return self.search.recommend()
+
+    def beam_scores(self) -> np.ndarray:
+        return self.search.beam_scores()

@@ -3,12 +3,13 @@
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from annotated_types import Ge, Gt
+from annotated_types import Ge, Gt, Interval
 
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import Scalars, scalars
+from beamcli.kernels.state import Scalars, constant, scalars
 from beamcli.policies.contract import Problem, Turn, declare
 from beamcli.policies.rivals.searches.rounds import Rounds
+from beamcli.policies.rivals.searches.spreading import beams_around, coarse_beams
 
 
 @declare("exhaustive search, as in IEEE 802.11ad's sector sweep")
@@ -39,12 +40,17 @@ class Sweep(NamedTuple):
     def recommend(self) -> int:
         return self.rounds.tally.best()
 
+    def beam_scores(self) -> np.ndarray:
+        return self.rounds.tally.means
+
 
 @declare("after 5G NR's P1 and P2 procedures")
 class TwoStage(NamedTuple):
     """Sweep a coarse set of beams, then the winner's neighbours, and commit to the best of those.
 
-    `neighbours[slot]` marks the beams of the second stage if that slot of `coarse` wins.
+    If the coarse sweep would take more than `budget` of the horizon, both spacings and the reach
+    grow together until it fits. `neighbours[slot]` marks the beams of the second stage if that
+    slot of `coarse` wins.
     """
 
     coarse: np.ndarray
@@ -56,22 +62,27 @@ class TwoStage(NamedTuple):
     @staticmethod
     def build(
         problem: Problem,
-        spacing: Annotated[float, Gt(0), "Beam widths between coarse beams."] = 1.5,
-        reach: Annotated[float, Ge(0), "Beam widths searched around the winner."] = 0.6,
-        fine_spacing: Annotated[float, Gt(0), "Beam widths between fine beams."] = 0.5,
+        spacing: Annotated[float, Gt(0), "Beam widths between coarse beams."] = 1.3,
+        reach: Annotated[float, Ge(0), "Beam widths searched around the winner."] = 0.8,
+        fine_spacing: Annotated[float, Gt(0), "Beam widths between fine beams."] = 0.4,
         fine_pulls: Annotated[int, Ge(1), "Readings per fine beam."] = 2,
+        budget: Annotated[
+            float, Interval(gt=0, le=1), "Most of the horizon that the coarse sweep may take."
+        ] = 0.33,
     ) -> "TwoStage":
         separation = problem.separation
-        # Growing the set from the most central beam keeps it symmetric.
-        from_centre = np.argsort(separation[problem.arms // 2], kind="stable")
-        coarse = np.sort(_thinned(from_centre, separation, spacing))
+        coarse, widening = coarse_beams(separation, spacing, budget * problem.horizon)
         neighbours = np.zeros((len(coarse), problem.arms), bool)
         for slot, beam in enumerate(coarse):
-            nearest = np.argsort(separation[beam], kind="stable")
-            near = nearest[separation[beam, nearest] <= reach]
-            neighbours[slot, _thinned(near, separation, fine_spacing)] = True
-        rounds = Rounds.new(problem.arms)
-        return TwoStage(coarse, neighbours, fine_pulls, rounds, scalars(refining=False))
+            fine = beams_around(beam, separation, widening * reach, widening * fine_spacing)
+            neighbours[slot, fine] = True
+        return TwoStage(
+            constant(coarse, np.int64),
+            constant(neighbours, bool),
+            fine_pulls,
+            Rounds.new(problem.arms),
+            scalars(refining=False),
+        )
 
     def reset(self, random: Stream) -> None:
         self.now.refining = False
@@ -99,11 +110,5 @@ class TwoStage(NamedTuple):
     def recommend(self) -> int:
         return self.rounds.tally.best()
 
-
-def _thinned(beams: np.ndarray, separation: np.ndarray, spacing: float) -> list[int]:
-    """`beams`, less each that lies nearer than `spacing` to one kept before it."""
-    kept: list[int] = []
-    for beam in beams:
-        if (separation[beam, kept] >= spacing - 1e-9).all():
-            kept.append(beam)
-    return kept
+    def beam_scores(self) -> np.ndarray:
+        return self.rounds.tally.means
