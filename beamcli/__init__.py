@@ -4,6 +4,7 @@ The names in `__all__` are the public API. Each is imported on first use, so tha
 line starts without NumPy or Numba.
 """
 
+import time
 from importlib import import_module
 from typing import Any
 
@@ -17,7 +18,8 @@ _HOMES = {
     "write_report": "beamcli.report.writer",
 }
 __all__ = sorted(_HOMES)
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+IMPORTED_AT_NS = time.time_ns()
 
 
 def __getattr__(name: str) -> Any:

@@ -4,6 +4,7 @@ from beamcli.declarations import shown
 from beamcli.policies.contract import Needs
 from beamcli.policies.loading.choice import PERIOD, choose_policy
 from beamcli.policies.registry import POLICIES
+from beamcli.tasks.serving import tasks_served
 
 NEEDS = {
     Needs.NOTHING: "",
@@ -20,7 +21,7 @@ def policy_table() -> str:
         own = [each for each in choice.settings.values() if each != PERIOD and each.name != "prior"]
         settings = " ".join(f"`{each.name}={shown(each.default)}`" for each in own)
         traits = choice.traits
-        tasks = "all" if len(traits.tasks) == 3 else ", ".join(traits.tasks)
+        tasks = ", ".join(tasks_served(choice))
         rows.append(
             [
                 f"`{choice.name}`",

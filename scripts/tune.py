@@ -11,9 +11,9 @@ import math
 from typing import Any
 
 import numpy as np
+from beamcli.engine.scores import METRICS
 
 from beamcli.engine.job import Chunk
-from beamcli.engine.scores import METRICS
 from beamcli.instances.cache import open_cache
 from beamcli.policies.loading.choice import choose_policy
 from beamcli.results.summary import ranking_metric

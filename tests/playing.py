@@ -7,32 +7,42 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.engine.episode import Rules, Streams
-from beamcli.engine.job import Chunk, Job
-from beamcli.engine.scores import METRICS
+from beamcli.engine.job import Chunk, Job, Setup
+from beamcli.engine.stage import Schedule
 from beamcli.instances.cache import open_cache
 from beamcli.policies.contract import Problem
+from beamcli.policies.loading.building import build_policy
 from beamcli.policies.loading.choice import choose_policy
+from beamcli.receiver import told_of_receiver
 from beamcli.settings.running import RunSettings
-from beamcli.study.plan import Arena, plan_run
+from beamcli.study.arena import Arena
+from beamcli.study.plan import Plan
+from beamcli.study.replay import Steps
+from beamcli.tasks.catalogue import task_class
 
 BEAMCLI = [sys.executable, "-m", "beamcli"]
 
 
 class Played(NamedTuple):
-    """`trace` is of the last episode, and `means` holds each metric per link at the horizon."""
+    """`trace` is of the last episode, and `means` holds each score per link at the horizon."""
 
-    trace: object
+    trace: Steps
     means: dict
+    outcome: object
+    job: Job
     chunk: Chunk
-    scores: object
 
 
 def play(job, chunk):
-    stage = job.stage(chunk)
-    job.perform(job.choice.build(job.problem), chunk, stage)
-    means = stage.scores.totals[:, -1].T / job.rules.repeats
-    return Played(stage.trace, dict(zip(METRICS, means, strict=False)), chunk, stage.scores)
+    outcome, setup = job.play(chunk), job.setup
+    if not setup.task.lifelong:
+        chunk = chunk._replace(schedule=chunk.schedule.part(slice(-1, None)))
+    with job.player(chunk) as player:
+        *_, last = job.batches(player)
+    trace = Steps(last.trace.arms[-1], last.trace.readings_dbm[-1], last.gaps_db[-1])
+    names = [score.name for score in setup.task.scores(setup.settings)]
+    means = dict(zip(names, outcome.means[:, -1].T.astype(float), strict=True))
+    return Played(trace, means, outcome, job, chunk)
 
 
 def play_cache(path, algo, links=slice(1), **settings):
@@ -40,24 +50,29 @@ def play_cache(path, algo, links=slice(1), **settings):
     with open_cache(path) as cache:
         arena = Arena(cache, RunSettings.of({"repeats": 1} | settings))
         rows = arena.rows[links] if isinstance(links, slice) else np.array(links)
-        return play(plan_run(arena, choose_policy(algo)).job, arena.chunk(rows))
+        plan = Plan(arena, choose_policy(algo))
+        return play(plan.job, plan.chunk_of(rows))
 
 
-def play_environment(environment, algo, horizon, links=1, noise_db=0.0, switch_cost_db=0.0):
-    arms, context_size = len(environment.available), len(environment.context)
-    problem = Problem(arms, horizon, max(noise_db, 0.1), None, None, switch_cost_db, context_size)
-    rules = Rules(horizon, 1, noise_db, 0.0, switch_cost_db)
-    job = Job("test", choose_policy(algo), "", problem, rules, (horizon,), 20.0, len(METRICS))
-    return play(job, Chunk(np.arange(links, dtype=np.uint64), environment))
+def play_environment(environment, algo, horizon, links=1, task="handover", **settings):
+    """Play an environment made by hand, by default with no noise."""
+    settings = RunSettings(task=task, horizon=horizon, repeats=1, **{"noise_db": 0.0} | settings)
+    sizes = {"arms": len(environment.available), "context_size": len(environment.context)}
+    problem = Problem(horizon=horizon, **sizes, **told_of_receiver(settings))
+    job = Job(
+        Setup(task_class(task), settings, (horizon,)), build_policy(choose_policy(algo), problem)
+    )
+    zeros = np.zeros(links, int)
+    schedule = Schedule(np.arange(links), zeros, np.arange(links, dtype=np.uint64), zeros)
+    return play(job, Chunk(links, schedule, environment))
 
 
-def walk(chunk, horizon):
-    """Step the last link's environment in plain Python, and yield each step's `Moment`."""
-    streams = Streams.new()
+def walk(played):
+    """Step the last episode's environment in plain Python, and yield each step's `Moment`."""
+    stage = played.job.setup.stage(played.chunk)
     with np.errstate(over="ignore"):
-        streams.restart(chunk.keys[-1], 0)
-        for step in range(chunk.environment.start(len(chunk.keys) - 1, 0, horizon, streams.world)):
-            yield chunk.environment.advance(step, streams.world)
+        for step in range(stage.begin(len(stage.schedule.links) - 1)):
+            yield stage.environment.advance(step, stage.world)
 
 
 def read_csv(path):

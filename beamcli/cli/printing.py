@@ -71,10 +71,12 @@ def print_forecasts(forecasts: Sequence[Forecast]) -> None:
 
 
 def print_policies(choices: Iterable[PolicyChoice]) -> None:
+    from beamcli.tasks.serving import tasks_served
+
     console = Console(markup=False, emoji=False, highlight=False)
     for choice in choices:
         console.print(choice.title, style="bold", end=" ")
-        console.print(f"({', '.join(choice.traits.tasks)})", style="dim")
+        console.print(f"({', '.join(tasks_served(choice))})", style="dim")
         grid = Table.grid(padding=(0, 2))
         for setting in choice.settings.values():
             grid.add_row(f"  {setting.name}={shown(setting.default)}", setting.description)

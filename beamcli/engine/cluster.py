@@ -1,12 +1,14 @@
 """The same chunks on an existing Dask cluster. Workers need beamcli, and no shared disk."""
 
 import logging
-import pickle
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future
+from functools import partial
 
-from beamcli.engine.job import Chunk, Job, Outcome, code_digest
-from beamcli.engine.workers import Workers
+from beamcli.engine.job import Chunk, Job
+from beamcli.engine.totals import Outcome
+from beamcli.engine.workers import Workers, packed_job, submit_packed
 from beamcli.errors import BeamcliError
 
 _CONNECT_SECONDS = 4
@@ -27,6 +29,7 @@ class Cluster(Workers):
             ) from None
         # It logs a traceback for a lost connection, which `play` reports in a sentence.
         logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
+        super().__init__()
         self._address = address
         try:
             get_address_host_port(address)  # A Client made from a bad address never closes.
@@ -37,24 +40,36 @@ class Cluster(Workers):
         if not self._client.nthreads():
             _logger.warning("The scheduler at %s has no workers yet. Waiting for one.", address)
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *ending: object) -> None:
         self._client.close()
+        super().__exit__(*ending)
 
     @property
     def count(self) -> int:
         """Asked anew each time, since workers come and go."""
         return max(1, sum(self._client.nthreads().values()))
 
-    def submit(self, job: Job, chunk: Chunk) -> Future[Outcome]:
-        # As plain bytes, the arrays arrive writable and a retry starts from a fresh copy.
-        parcel = pickle.dumps((job, chunk, code_digest(job.choice, job.task_module)))
-        return self._executor.submit(_play_parcel, parcel)
+    def compile(self, samples: list[tuple[Job, Chunk]]) -> None:
+        """Each worker compiles for its own processor."""
 
-    def play(self, job: Job, chunks: Iterable[tuple[int, Chunk]]) -> Iterator[tuple[int, Outcome]]:
+    def submitter(self, job: Job, chunks: int) -> Callable[[Chunk], Future[Outcome]]:
+        if not job.policy.can_travel:
+            raise BeamcliError(
+                f"{job.policy.choice.title} cannot be pickled, so it cannot be sent to a cluster. "
+                "Keep no open file, lock or connection in it, or run it without --scheduler."
+            )
+        # As a task's result, the job is sent once, and made again if its worker is lost.
+        with warnings.catch_warnings(action="ignore"):  # Dask finds any table large.
+            parcel = self._client.submit(tuple, packed_job(job), pure=False)
+        return partial(submit_packed, self._executor, parcel)
+
+    def play(
+        self, job: Job, chunks: Iterable[tuple[int, Chunk]], total: int
+    ) -> Iterator[tuple[int, Outcome]]:
         from distributed import KilledWorker
 
         try:
-            yield from super().play(job, chunks)
+            yield from super().play(job, chunks, total)
         except BeamcliError:
             raise
         except Exception as error:
@@ -66,10 +81,3 @@ class Cluster(Workers):
                 f"The Dask cluster at {self._address} stopped the run. {cause}. "
                 "Finished chunks are kept: repeat the command to carry on."
             ) from error
-
-
-def _play_parcel(parcel: bytes) -> Outcome:
-    job, chunk, expected_digest = pickle.loads(parcel)
-    if code_digest(job.choice, job.task_module) != expected_digest:
-        raise BeamcliError("A Dask worker has other beamcli code: install the same version on all.")
-    return job.play(chunk)

@@ -1,117 +1,115 @@
 """A job plays chunks of links with one policy. It is all that a thread or a remote worker gets."""
 
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.engine.episode import BAD_CHOICE, FINISHED, STOPPED, Rules, Stage, Streams, play_links
-from beamcli.engine.scores import Scores, Trace
-from beamcli.errors import BeamcliError
-from beamcli.files import digest_of
-from beamcli.instances.links import link_keys
-from beamcli.kernels.compiler import compile_for
-from beamcli.policies.contract import Policy, Problem
-from beamcli.policies.loading.choice import PolicyChoice
-from beamcli.provenance import source_digest
-from beamcli.tasks.task import Environment
+from beamcli.engine.episode import play_episodes
+from beamcli.engine.player import Player
+from beamcli.engine.stage import Rules, Schedule, Stage
+from beamcli.engine.totals import Outcome, Totals
+from beamcli.kernels.compiler import needs_compiling
+from beamcli.kernels.random import Stream
+from beamcli.kernels.state import read_only, scalars
+from beamcli.policies.contract import Turn
+from beamcli.policies.loading.building import BuiltPolicy
+from beamcli.receiver import Receiver
+from beamcli.settings.running import RunSettings
+from beamcli.tasks.task import Environment, Task
+from beamcli.tasks.trace import Episodes, Trace
+
+# Long enough to dwarf the scoring's overhead, and short enough to stay in the processor's cache.
+_STEPS_PER_BATCH = 2**16
 
 
 class Chunk(NamedTuple):
-    """Some links of a run: their random keys and their environment."""
+    """Some links of a run, and their episodes."""
 
-    keys: np.ndarray
+    links: int
+    schedule: Schedule
     environment: Environment
 
 
-class Outcome(NamedTuple):
-    """`means` is float32 (links, checkpoints, metrics); for the next two see `Scores`."""
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """How a run's episodes are played and scored, whatever the policy."""
 
-    means: np.ndarray
-    curves: np.ndarray
-    gap_counts: np.ndarray
-    cpu_seconds: float
+    task: type[Task]
+    settings: RunSettings
+    checkpoints: tuple[int, ...]
+
+    def stage(self, chunk: Chunk, own_beams: int = 0, stop: np.ndarray | None = None) -> Stage:
+        task, environment, horizon = self.task, chunk.environment, self.checkpoints[-1]
+        arms = len(environment.available)
+        receiver = Receiver.new(self.settings, max(horizon, arms * task.probing))
+        reported_m = np.zeros(len(receiver.position_errors_m))
+        seen = map(read_only, (environment.available, environment.context, reported_m))
+        batch = max(1, min(_STEPS_PER_BATCH // horizon, len(chunk.schedule.links)))
+        return Stage(
+            Rules(arms + own_beams, task.moving, task.probing, task.lifelong),
+            np.array(self.checkpoints),
+            chunk.schedule,
+            environment,
+            receiver,
+            Stream.new(),
+            Turn(0, Stream.new(), *seen, 0, task.arm_noun != "beam", True),  # type: ignore[call-arg]
+            reported_m,
+            Trace.new(batch, self.checkpoints, len(task.notes), task.moving),
+            np.zeros(1, bool) if stop is None else stop,
+            scalars(episode=0, settled=False),
+        )
+
+    def episodes(self, stage: Stage, first: int, count: int) -> Episodes:
+        """The first `count` rows of the trace, which hold the episodes from `first` on."""
+        trace = Trace(*(values[:count] for values in stage.trace))
+        numbers = np.arange(first, first + count)
+        return Episodes(trace, numbers, stage.checkpoints, self.task.notes, self.settings)
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """`digest` names the run, and `metrics` is how many of `METRICS` it keeps."""
-
-    digest: str
-    choice: PolicyChoice
-    task_module: str
-    problem: Problem
-    rules: Rules
-    checkpoints: tuple[int, ...]
-    step_ms: float
-    metrics: int
-
-    def with_repeats(self, repeats: int) -> "Job":
-        """The job cut to its first `repeats`."""
-        return replace(self, rules=self.rules._replace(repeats=repeats))
+    setup: Setup
+    policy: BuiltPolicy
 
     def play(self, chunk: Chunk, stop: np.ndarray | None = None) -> Outcome:
-        """Play a chunk, on any thread. Setting `stop[0]` from another interrupts it."""
-        stage = self.stage(chunk, stop)
-        with _lend_policy(self) as policy:
-            cpu_seconds = self.perform(policy, chunk, stage)
-        means = stage.scores.totals / self.rules.repeats
-        return Outcome(
-            means.astype(np.float32), stage.scores.curves, stage.scores.gap_counts, cpu_seconds
+        """Play and score a chunk, on any thread. Setting `stop[0]` from another interrupts it."""
+        setup = self.setup
+        totals = Totals(setup.task, setup.settings, chunk.links, setup.checkpoints)
+        with self.player(chunk, stop) as player:
+            started, opening = time.thread_time(), None
+            for episodes in self.batches(player):
+                totals.add(episodes, chunk.schedule.links[episodes.numbers])
+                opening = opening or player.first_episode()
+            cpu_seconds = time.thread_time() - started
+            if self.policy.code:
+                player.check_forgets(opening)
+        return totals.outcome(cpu_seconds, player.opened())
+
+    def player(
+        self, chunk: Chunk, stop: np.ndarray | None = None
+    ) -> AbstractContextManager[Player]:
+        return self._new_player(chunk, stop).ready()
+
+    def code_to_compile(self, chunk: Chunk) -> str | None:
+        """The name of this job's loop, if the JIT cache lacks it."""
+        arguments = self._new_player(chunk, None).arguments
+        return needs_compiling(play_episodes, *arguments, checked=self.policy.checked)
+
+    def _new_player(self, chunk: Chunk, stop: np.ndarray | None) -> Player:
+        beams = self.policy.probing_beams
+        return Player(
+            self.policy, self.setup.stage(chunk, 0 if beams is None else len(beams), stop)
         )
 
-    def stage(self, chunk: Chunk, stop: np.ndarray | None = None) -> Stage:
-        return Stage(
-            self.rules,
-            chunk.keys.copy(),
-            Streams.new(),
-            Trace.new(self.rules.horizon, len(self.checkpoints)),
-            Scores.new(len(chunk.keys), self.checkpoints, self.metrics, self.step_ms),
-            np.zeros(1, bool) if stop is None else stop,
-        )
-
-    def perform(self, policy: Policy, chunk: Chunk, stage: Stage) -> float:
-        """Run the loop and give its CPU time, compilation apart."""
-        try:
-            loop = compile_for(play_links, policy, chunk.environment, stage)
-            started = time.thread_time()
-            with np.errstate(over="ignore"):  # Random streams wrap around, also with the JIT off.
-                ending, arm = loop(policy, chunk.environment, stage)
-        except Exception as error:
-            raise self.choice.explained(error) from error
-        if ending == STOPPED:
-            raise InterruptedError
-        if ending != FINISHED:
-            place = self.choice.place("choose" if ending == BAD_CHOICE else "recommend")
-            arms = self.problem.arms
-            fault = "is not available" if 0 <= arm < arms else f"is outside 0 to {arms - 1}"
-            raise BeamcliError(f"{place} returned {arm}, which {fault}.")
-        return time.thread_time() - started
-
-
-def code_digest(choice: PolicyChoice, task_module: str) -> str:
-    """A hash of all the code that a run's numbers depend on."""
-    shared = source_digest([play_links.__module__, link_keys.__module__, task_module])
-    return digest_of([shared, choice.code_digest])
-
-
-_idle_policies: dict[str, list[Policy]] = {}
-_lending = threading.Lock()
-
-
-@contextmanager
-def _lend_policy(job: Job) -> Iterator[Policy]:
-    """Tables are slow to build, so the latest job's policies are passed from chunk to chunk."""
-    with _lending:
-        if job.digest not in _idle_policies:
-            _idle_policies.clear()
-        idle = _idle_policies.setdefault(job.digest, [])
-        policy = idle.pop() if idle else None
-    if policy is None:
-        policy = job.choice.build(job.problem)
-    yield policy
-    idle.append(policy)
+    def batches(self, player: Player) -> Iterator[Episodes]:
+        """Each is valid until the next is asked for."""
+        stage = player.stage
+        episodes, batch = len(stage.schedule.links), len(stage.trace.steps)
+        for first in range(0, episodes, batch):
+            count = min(batch, episodes - first)
+            player.play(first, count)
+            yield self.setup.episodes(stage, first, count)

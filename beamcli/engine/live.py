@@ -1,103 +1,137 @@
-"""Any policy, driven one reading at a time by someone with a radio."""
+"""Any policy, driven a report at a time by someone with a radio."""
 
+import pickle
+from collections.abc import Mapping
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from beamcli.engine.driver import (
+    CHOOSE,
+    FINISHED,
+    NEXT_USER,
+    RECOMMEND,
+    RESET,
+    UPDATE,
+    Driver,
+)
+from beamcli.engine.live_problem import live_problem
 from beamcli.errors import BeamcliError
-from beamcli.instances.cache import open_cache
-from beamcli.instances.codebooks import make_codebook
 from beamcli.instances.links import link_keys
-from beamcli.instances.prior import read_prior
-from beamcli.kernels.compiler import compile_for
-from beamcli.kernels.extensions import borrow
+from beamcli.kernels.copying import packed
 from beamcli.kernels.random import POLICY, Stream
-from beamcli.policies.contract import Policy, Problem, Turn
+from beamcli.policies.contract import Can
+from beamcli.policies.loading.building import build_policy
 from beamcli.policies.loading.choice import choose_policy
-from beamcli.settings.preparing import PrepareSettings
-from beamcli.settings.running import RunSettings
+from beamcli.policies.registry import built_in
+from beamcli.provenance.fingerprint import fingerprint
+from beamcli.provenance.own_code import source_digest
 
-_RESET, _CHOOSE, _UPDATE, _RECOMMEND = range(4)
 _LARGEST_READING_DB = 1000.0
+# Beams of one burst lie at least this many beam widths apart, or they would tell the same.
+_BURST_SEPARATION = 0.45
 
 
 class LivePolicy:
-    """The compiled policy of `beamcli run`, with you in place of the simulated link.
+    """The policy of `beamcli run`, with you in place of the simulated link. It can be pickled.
 
-    `algo` is as for --algo. The other keywords describe the radio as they do for `prepare`
-    (antennas, beams, weights, patterns, ...). For a handover, give `stations` instead.
+    `algo` is as for --algo, and a `horizon` of None means no end. The other keywords describe the
+    radio as they do for `prepare` (antennas, beams, weights, ...) and the receiver as they do for
+    `run` (thermal_dbm, report_step_db, detect_dbm, position_error_m). Give `probing=True` if only
+    the final beam counts, `station_position_m` if it is known, and `stations` for a handover.
     """
 
     def __init__(
         self,
         algo: str,
-        horizon: int = 200,
-        noise_db: float = 3.6,
+        horizon: int | None = 200,
+        noise_db: float | None = None,
         seed: int = 0,
         stations: int | None = None,
         switch_cost_db: float = 0.0,
         **radio: Any,
     ) -> None:
-        settings = RunSettings.of({"horizon": horizon, "noise_db": noise_db, "seed": seed})
-        self._choice, self._seed = choose_policy(algo), settings.seed
-        codebook, prior_dbm = None, None
-        if self._choice.prior_path:
-            with open_cache(self._choice.prior_path) as prior:
-                prior_dbm, codebook = read_prior(prior).rewards_dbm, prior.codebook
-        if not stations and (radio or prior_dbm is None):
-            codebook = make_codebook(PrepareSettings.of(radio))
-        prior_beams = 0 if prior_dbm is None else prior_dbm.shape[1]
-        arms = stations or (codebook.beams if codebook else prior_beams)
-        if prior_beams not in (0, arms):
-            raise BeamcliError(f"The prior has {prior_beams} beams, and the radio {arms}.")
-        context_size = 2 if stations else 0
-        self.problem = Problem(
-            arms, horizon, settings.told_noise_db, codebook, prior_dbm, switch_cost_db, context_size
-        )
-        on_beams = "track" if "track" in self._choice.traits.tasks else "static"
-        self._choice.check(self.problem, "handover" if stations else on_beams)
-        self._policy = self._choice.build(self.problem)
-        self.random = Stream.new()
-        self._turn = Turn(0, self.random, np.ones(arms, bool), np.zeros(context_size))
-        try:
-            self._act = compile_for(_act, self._policy, self._turn, 0, 0, 0, 0.0)
-        except Exception as error:
-            raise self._choice.explained(error) from error
+        choice = choose_policy(algo)
+        given = {"horizon": horizon, "seed": seed, "switch_cost_db": switch_cost_db, **radio}
+        if noise_db is not None:
+            given["noise_db"] = noise_db
+        self.problem, no_own_beams, self._seed = live_problem(choice, stations, given)
+        self._driver = Driver(build_policy(choice, self.problem, no_own_beams), self.problem)
         self.reset()
 
-    def reset(self, bs: str = "BS1", user: int = 0, repeat: int = 0) -> None:
-        """Start a new episode, with the random stream that a run gives that link and repeat."""
-        key = link_keys(self._seed, [bs], np.array([0]), np.array([user]))[0]
-        with np.errstate(over="ignore"):
-            self.random.restart(key, repeat, POLICY)
-        self.step = 0
-        self._waiting: int | None = None
-        self._ask(_RESET)
+    @property
+    def random(self) -> Stream:
+        return self._driver.turn.random
 
-    def choose(self, available: Any = True, position: Any = 0.0) -> int:
+    @property
+    def probing_beams(self) -> np.ndarray | None:
+        """The policy's own weights (probes, antennas). It asks for probe i as beam `arms + i`."""
+        return self._driver.built.probing_beams
+
+    def reset(self, bs: str = "BS1", user: int = 0, repeat: int = 0) -> None:
+        """Forget everything, and take the random stream that a run gives that link and repeat."""
+        self._has_position, self._users = False, 0
+        self._begin(RESET, bs, user, repeat)
+
+    def new_user(self, position_m: Any = None) -> None:
+        """Begin with another user. A policy that learns its site keeps what it has learned."""
+        self._has_position = False
+        self._locate(position_m)
+        self._users += 1
+        self._begin(NEXT_USER if self.step or self._users > 1 else RESET, "BS1", self._users, 0)
+
+    def choose(self, available: Any = True, position: Any = None) -> int:
         """The beam to read next; the same one until its power is reported.
 
-        In a handover, `available` marks the stations, and `position` lies in the unit disc.
+        `available` marks the beams or stations that may be read. `position` is the user's: x, y
+        and z in metres or, in a handover, a point of the unit disc.
         """
+        allowed = self._allowed(available)
         if self._waiting is not None:
-            return self._waiting
-        if self.step >= self.problem.horizon:
-            raise BeamcliError(f"All {self.step} steps are used: reset, or give a longer horizon.")
-        if self.problem.context_size:
-            if not np.any(available) or not np.isfinite(position).all():
-                raise BeamcliError("A step needs an available station and a finite position.")
-            self._turn.available[:], self._turn.context[:] = available, position
-        self._waiting = self._checked(self._ask(_CHOOSE), "choose")
+            if self._waiting >= len(allowed) or allowed[self._waiting]:
+                return self._waiting
+            self._require(Can.TAKE_ANY_READING, "take back a choice that waits for its reading")
+        self._locate(position)
+        self._waiting = self._chosen(allowed)
         return self._waiting
 
-    def report(self, reading_dbm: float) -> None:
-        """Give the power read on the chosen beam. A refused reading changes nothing."""
-        if self._waiting is None:
-            raise BeamcliError("No beam is waiting for a reading: call choose first.")
-        if not abs(reading_dbm) <= _LARGEST_READING_DB:
-            raise BeamcliError(f"A reading must be a finite power in dBm, not {reading_dbm}.")
-        self._ask(_UPDATE, self._waiting, float(reading_dbm))
-        self.step += 1
+    def candidates(self, count: int, available: Any = True, position: Any = None) -> list[int]:
+        """Different beams for one burst, best first. `report` takes any of their readings."""
+        self._require(Can.TAKE_ANY_READING | Can.OBEY_MASK, "choose a burst of beams")
+        allowed, beams = self._allowed(available).copy(), []
+        if not (isinstance(count, Integral) and 1 <= count <= allowed.sum()):
+            raise BeamcliError(f"A burst holds 1 to {allowed.sum()} beams, not {count}.")
+        self._locate(position)
+        apart = allowed.copy()
+        for _ in range(count):
+            beam = self._chosen(apart if apart.any() else allowed)
+            if beam >= len(allowed):
+                raise BeamcliError("A burst takes data beams only: use choose for probing beams.")
+            beams.append(beam)
+            allowed[beam] = False
+            apart &= self.problem.separation[beam] >= _BURST_SEPARATION
+        return beams
+
+    def report(
+        self, reading_dbm: float | Mapping[int, float | None] | None, under_dbm: float | None = None
+    ) -> None:
+        """Give the power read on the chosen beam, or several as {beam: power}. Each is a step.
+
+        A power of None was not detected: it is under `under_dbm`, by default the receiver's
+        `detect_dbm`. A refused report changes nothing.
+        """
+        if not isinstance(reading_dbm, Mapping):
+            if self._waiting is None:
+                raise BeamcliError("No beam is waiting for a reading: call choose first.")
+            reading_dbm = {self._waiting: reading_dbm}
+        if list(reading_dbm) != [self._waiting]:
+            self._require(Can.TAKE_ANY_READING, "learn from beams other than the one it chose")
+        readings = [self._checked(*entry, under_dbm) for entry in reading_dbm.items()]
+        self._check_steps(len(readings))
+        for beam, power_dbm, detected in readings:
+            self._driver.ask(UPDATE, self.step, beam, power_dbm, detected)
+            self.step += 1
         self._waiting = None
 
     def skip(self) -> None:
@@ -108,27 +142,95 @@ class LivePolicy:
         """The beam that the policy recommends so far."""
         if self.step == 0:
             raise BeamcliError("There is no best beam before the first reading.")
-        return self._checked(self._ask(_RECOMMEND), "recommend")
+        return self._driver.ask(RECOMMEND)
 
-    def _ask(self, action: int, arm: int = 0, reading_dbm: float = 0.0) -> int:
-        return self._act(self._policy, self._turn, action, self.step, arm, reading_dbm)
+    def finished(self) -> bool:
+        """Whether a probing policy is sure enough to stop."""
+        return self.step > 0 and bool(self._driver.ask(FINISHED))
 
-    def _checked(self, arm: int, method: str) -> int:
-        if not 0 <= arm < self.problem.arms:
-            last = self.problem.arms - 1
-            raise BeamcliError(f"{self._choice.place(method)} returned {arm}, outside 0 to {last}.")
-        return int(arm)
+    def __reduce__(self) -> tuple[Any, ...]:
+        choice = self._driver.built.choice
+        name = None if choice.file else choice.name
+        return _restored, (name, _code_digest(name), packed(vars(self)))
+
+    def _begin(self, action: int, bs: str, user: int, repeat: int) -> None:
+        key = link_keys(self._seed, [bs], np.array([0]), np.array([user]))[0]
+        with np.errstate(over="ignore"):
+            self.random.restart(key, repeat, POLICY)
+        self.step = 0
+        self._waiting: int | None = None
+        self._driver.ask(action)
+
+    def _require(self, abilities: Can, doing: str) -> None:
+        choice = self._driver.built.choice
+        if abilities not in choice.traits.abilities:
+            raise BeamcliError(f"{choice.title} cannot {doing}.")
+
+    def _check_steps(self, count: int) -> None:
+        if self.step + count > self.problem.horizon:
+            raise BeamcliError(
+                f"The {self.problem.horizon} steps are used: reset, or give a longer horizon."
+            )
+
+    def _allowed(self, available: Any) -> np.ndarray:
+        if available is True:
+            return self._driver.all_arms
+        mask, arms = np.asarray(available), self.problem.arms
+        if mask.shape not in ((), (arms,)) or not np.isin(mask, (0, 1)).all() or not mask.any():
+            raise BeamcliError(
+                f"`available` must be {arms} yes-or-no values, one or more of them yes."
+            )
+        if not mask.all() and not self.problem.context_size:
+            self._require(Can.OBEY_MASK, "keep to a mask of allowed beams")
+        return np.broadcast_to(mask.astype(bool), arms)
+
+    def _locate(self, position: Any) -> None:
+        if position is None:
+            return
+        place = self._driver.context if self.problem.context_size else self._driver.position_m
+        if not len(place):
+            raise BeamcliError("To give positions, make the LivePolicy with position_error_m.")
+        shapes = [place.shape, ()] if self.problem.context_size else [place.shape]
+        if np.shape(position) not in shapes or not np.isfinite(position).all():
+            raise BeamcliError(f"A position must be {len(place)} finite numbers, not {position}.")
+        place[:], self._has_position = position, True
+
+    def _chosen(self, allowed: np.ndarray) -> int:
+        self._check_steps(1)
+        if len(self._driver.position_m) and not self._has_position:
+            raise BeamcliError("This user has no position yet: give one to new_user or to choose.")
+        self._driver.allow(allowed)
+        return self._driver.ask(CHOOSE, self.step)
+
+    def _checked(self, beam: Any, dbm: Any, under_dbm: float | None) -> tuple[int, float, bool]:
+        if not (isinstance(beam, Integral) and 0 <= int(beam) < self._driver.readable):
+            raise BeamcliError(
+                f"A beam is a number from 0 to {self._driver.readable - 1}, not {beam}."
+            )
+        threshold_dbm = self.problem.detect_dbm
+        power_dbm = next(
+            (each for each in (dbm, under_dbm, threshold_dbm) if each is not None), None
+        )
+        if power_dbm is None:
+            raise BeamcliError("A beam that was not detected needs under_dbm, or detect_dbm.")
+        if not (isinstance(power_dbm, Real) and abs(float(power_dbm)) <= _LARGEST_READING_DB):
+            raise BeamcliError(f"A reading must be a finite power in dBm, not {power_dbm}.")
+        if threshold_dbm is not None and power_dbm < threshold_dbm:
+            return int(beam), float(threshold_dbm), False
+        return int(beam), float(power_dbm), dbm is not None
 
 
-def _act(policy: Policy, first: Turn, action: int, step: int, arm: int, reading_dbm: float) -> int:
-    policy, first = borrow((policy, first))
-    turn = Turn(step, first.random, first.available, first.context)
-    if action == _CHOOSE:
-        return policy.choose(turn)
-    if action == _RECOMMEND:
-        return policy.recommend()
-    if action == _UPDATE:
-        policy.update(turn, arm, reading_dbm)
-    else:
-        policy.reset(turn.random)
-    return 0
+def _code_digest(name: str | None) -> str:
+    """Of the code that gives a saved state its meaning. A user's own code is saved with it."""
+    return source_digest("engine", "kernels") + (fingerprint(built_in(name)) if name else "")
+
+
+def _restored(name: str | None, code_digest: str, state: bytes) -> LivePolicy:
+    if code_digest != _code_digest(name):
+        raise BeamcliError(
+            "This LivePolicy was saved by other code: load it with the beamcli and the Python "
+            "that saved it, or start a new one."
+        )
+    live = object.__new__(LivePolicy)
+    vars(live).update(pickle.loads(state))
+    return live

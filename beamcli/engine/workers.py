@@ -1,21 +1,45 @@
-"""Carrying chunks to threads, or to a Dask cluster, and their outcomes back."""
+"""Carrying chunks to threads or to other processes, and their outcomes back."""
 
+import logging
 import os
-from collections.abc import Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import Self
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    Executor,
+    Future,
+    ThreadPoolExecutor,
+    wait,
+)
+from contextlib import contextmanager
+from functools import cached_property, lru_cache, partial
+from typing import Any, Self
 
 import numpy as np
+from tqdm import tqdm
 
-from beamcli.engine.job import Chunk, Job, Outcome
+from beamcli.engine.job import Chunk, Job
+from beamcli.engine.totals import Outcome
+from beamcli.errors import BeamcliError
+from beamcli.kernels.copying import packed
+from beamcli.provenance.own_code import source_digest
+
+# Each process has one core to itself.
+_ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
+
+_logger = logging.getLogger(__name__)
 
 
 class Workers:
-    """Threads of this process. The loop releases the GIL, so they run in parallel."""
+    """This machine's cores. Compiled policies release the GIL, so they share it as threads.
+
+    Plain policies and Numba's compiler need the GIL, and so get a process each.
+    """
 
     def __init__(self, count: int | None = None) -> None:
         self._count = count or usable_cores()
-        self._pool = ThreadPoolExecutor(self._count)
+        self._threads = ThreadPoolExecutor(self._count)
         self._stop = np.zeros(1, bool)
 
     def __enter__(self) -> Self:
@@ -23,28 +47,101 @@ class Workers:
 
     def __exit__(self, *_: object) -> None:
         self._stop[0] = True
-        self._pool.shutdown(cancel_futures=True)
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        if "_processes" in vars(self):
+            self._processes.shutdown(kill_workers=True)
 
     @property
     def count(self) -> int:
         return self._count
 
-    def submit(self, job: Job, chunk: Chunk) -> Future[Outcome]:
-        return self._pool.submit(job.play, chunk, self._stop)
+    @cached_property
+    def _processes(self) -> Any:
+        from loky import ProcessPoolExecutor
 
-    def play(self, job: Job, chunks: Iterable[tuple[int, Chunk]]) -> Iterator[tuple[int, Outcome]]:
+        return ProcessPoolExecutor(self._count, timeout=30, env=_ONE_THREAD)
+
+    def compile(self, samples: list[tuple[Job, Chunk]]) -> None:
+        """Put these jobs' loops into the JIT cache, several at a time."""
+        if min(len(samples), self._count, usable_cores()) > 1:
+            work = [self._processes.submit(_compile_packed, packed(each)) for each in samples]
+        else:
+            work = [self._threads.submit(_compile, *each) for each in samples]
+        with _lost_processes():
+            bar = tqdm(work, "Compiling, once", unit=" policies", leave=False, disable=None)
+            for future in bar if work else ():
+                future.result()
+
+    def aside(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `function` on another thread, so that Ctrl-C is heard even in machine code."""
+        return self._threads.submit(function, *arguments, self._stop).result()
+
+    def play(
+        self, job: Job, chunks: Iterable[tuple[int, Chunk]], total: int
+    ) -> Iterator[tuple[int, Outcome]]:
         """Outcomes by chunk number, as they finish. Few chunks are in memory at any time."""
-        running: dict[Future[Outcome], int] = {}
-        for number, chunk in chunks:
-            running[self.submit(job, chunk)] = number
-            if len(running) > 2 * self.count:
-                yield from self._collect(running)
-        while running:
-            yield from self._collect(running)
+        submit, running = self.submitter(job, total), dict[Future[Outcome], int]()
+        with _lost_processes():
+            for number, chunk in chunks:
+                running[submit(chunk)] = number
+                if len(running) > self.count + 2:
+                    yield from _collect(running)
+            while running:
+                yield from _collect(running)
 
-    def _collect(self, running: dict[Future[Outcome], int]) -> Iterator[tuple[int, Outcome]]:
-        for future in wait(running, return_when=FIRST_COMPLETED).done:
-            yield running.pop(future), future.result()
+    def submitter(self, job: Job, chunks: int) -> Callable[[Chunk], Future[Outcome]]:
+        if job.policy.plain and min(chunks, self._count) > 1:
+            if job.policy.can_travel:
+                return partial(submit_packed, self._processes, packed_job(job))
+            _logger.warning(
+                "%s cannot be pickled, so it plays on one core.", job.policy.choice.title
+            )
+        return lambda chunk: self._threads.submit(job.play, chunk, self._stop)
+
+
+def _collect(running: dict[Future[Outcome], int]) -> Iterator[tuple[int, Outcome]]:
+    for future in wait(running, return_when=FIRST_COMPLETED).done:
+        yield running.pop(future), future.result()
+
+
+@contextmanager
+def _lost_processes() -> Iterator[None]:
+    try:
+        yield
+    except BrokenExecutor as error:
+        raise BeamcliError(
+            "A worker process died, perhaps for lack of memory. Finished chunks are kept: repeat "
+            "the command, with fewer --workers if it happens again."
+        ) from error
+
+
+def packed_job(job: Job) -> tuple[str, bytes]:
+    """A job for another process, with the digest of the code that it needs there."""
+    return source_digest("."), packed(job)
+
+
+def submit_packed(executor: Executor, parcel: Any, chunk: Chunk) -> Future[Outcome]:
+    return executor.submit(_play_packed, parcel, packed(chunk))
+
+
+def _play_packed(parcel: tuple[str, bytes], chunk: bytes) -> Outcome:
+    return _unpacked_job(*parcel).play(pickle.loads(chunk))
+
+
+@lru_cache(maxsize=1)
+def _unpacked_job(code_digest: str, job: bytes) -> Job:
+    if code_digest != source_digest("."):
+        raise BeamcliError("A worker has other beamcli code: install the same version on all.")
+    return pickle.loads(job)
+
+
+def _compile(job: Job, chunk: Chunk) -> None:
+    with job.player(chunk):
+        pass
+
+
+def _compile_packed(sample: bytes) -> None:
+    _compile(*pickle.loads(sample))
 
 
 def usable_cores() -> int:

@@ -17,9 +17,13 @@ def remember_latest(cache: Path) -> None:
         write_text(_POINTER, str(cache))
 
 
+def has_latest() -> bool:
+    return _POINTER.is_file()
+
+
 def latest_cache() -> Path:
     """The cache most recently prepared from this folder."""
-    if not _POINTER.is_file():
+    if not has_latest():
         raise BeamcliError(
             "Nothing is prepared here: run `beamcli prepare`, or give --data FILE.h5."
         )

@@ -21,7 +21,7 @@ from beamcli.instances.naming import default_home, study_path
 from beamcli.instances.opening import open_source
 from beamcli.instances.selection import Selection
 from beamcli.instances.sources import Source
-from beamcli.provenance import source_digest
+from beamcli.provenance.own_code import source_digest
 from beamcli.settings.preparing import PrepareSettings
 
 _PREVIEW_USERS = 50_000
@@ -92,7 +92,7 @@ def _reusable(path: Path, source: Source) -> Prepared | None:
 
 def _recipe(source: Source) -> str:
     beams = source.codebook.digest if source.codebook else None
-    code = source_digest([__name__])
+    code = source_digest("readers", "radio", "instances")
     identity = [source.name, source.location, source.digest]
     return digest_of([*identity, source.settings.changed(), beams, code])
 

@@ -4,55 +4,59 @@ Kernels stay ordinary Python until an entry point that calls them is compiled by
 With NUMBA_DISABLE_JIT=1 the same code runs under the debugger.
 """
 
-import hashlib
-import threading
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache
-from inspect import isfunction
 from types import FunctionType
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numba
-from numba.extending import register_jitable
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+from numba.extending import typeof_impl
 
-from beamcli.kernels.extensions import bind_method
-from beamcli.provenance import source_digest
+from beamcli.kernels.extensions import compile_methods_with, optional_method_type
+from beamcli.kernels.linking import DiskCache, callee
+from beamcli.provenance.fingerprint import fingerprint
+from beamcli.provenance.own_code import is_beamcli, is_library, source_digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No blanket fast-math: unplayed arms rely on infinity.
-_OPTIONS = {
-    "forceinline": True,
-    "error_model": "numpy",
-    "fastmath": False,
-    "no_cpython_wrapper": True,
-    "no_cfunc_wrapper": True,
-}
-_compiling = threading.Lock()
+_OPTIONS = {"nopython": True, "error_model": "numpy", "fastmath": False}
+_checking: ContextVar[bool] = ContextVar("checking", default=False)
 
 
 def kernel(function: Function) -> Function:
     """Let compiled code call `function`."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    function.kernel_options = {}  # type: ignore[attr-defined]
+    return function
 
 
 def summing_kernel(function: Function) -> Function:
     """A kernel whose float sums may be reordered, which is what lets them vectorise."""
-    options = _OPTIONS | {"fastmath": {"reassoc", "nsz"}}
-    return cast(Function, register_jitable(**options)(function))
+    function.kernel_options = {"fastmath": {"reassoc", "nsz"}}  # type: ignore[attr-defined]
+    return function
 
 
-def compile_for(entry_point: Function, *arguments: Any) -> Function:
+def compile_for(entry_point: Function, *arguments: Any, checked: bool = False) -> Function:
     """`entry_point`, cached on disk, for arguments of exactly the types of `arguments`.
 
-    Numba checks a cache against one file only. So the cache is named after a digest of every
-    module involved: after an edit to any of them it is not found, rather than stale.
+    If `checked`, an index past the end of an array raises IndexError, however deep the call.
     """
     if numba.config.DISABLE_JIT:
         return entry_point
-    with _compiling:
-        signature = tuple(numba.typeof(argument) for argument in arguments)
-        return _compile(entry_point, signature, tuple(named_tuple_classes(arguments)))
+    return _program(entry_point, arguments, checked).compiled()
+
+
+def needs_compiling(entry_point: Callable[..., Any], *arguments: Any, checked: bool) -> str | None:
+    """The name of the machine code, if it is not on disk and another process could put it there."""
+    if numba.config.DISABLE_JIT:
+        return None
+    program = _program(entry_point, arguments, checked)
+    missing = program.disk and not program.dispatcher.overloads and not program.disk.holds_code()
+    return program.name if missing else None
 
 
 def named_tuple_classes(value: Any) -> Iterator[type]:
@@ -64,23 +68,74 @@ def named_tuple_classes(value: Any) -> Iterator[type]:
             yield from named_tuple_classes(member)
 
 
-@cache
-def _compile(entry_point: Any, signature: tuple[Any, ...], classes: tuple[type, ...]) -> Any:
-    for cls in classes:
-        _expose_methods(cls)
-    code = source_digest(owner.__module__ for owner in (entry_point, *classes))
-    digest = hashlib.sha256(f"{code}{signature}".encode()).hexdigest()[:20]
-    named = FunctionType(entry_point.__code__, entry_point.__globals__)
-    named.__qualname__ = f"{entry_point.__name__}_{digest}"
-    try:
-        compiled = numba.njit(named, nogil=True, error_model="numpy", cache=True)
-    except RuntimeError:  # Numba found no folder that it may write to.
-        compiled = numba.njit(named, nogil=True, error_model="numpy")
-    return compiled.compile(signature)
+def _program(entry_point: Any, arguments: tuple[Any, ...], checked: bool) -> "_Program":
+    signature = tuple(numba.typeof(argument) for argument in arguments)
+    with global_compiler_lock:
+        return _known(entry_point, signature, tuple(named_tuple_classes(arguments)), checked)
+
+
+class _Program:
+    """Numba checks a cache against one file only. So a program is named after a fingerprint of
+    all the code and constants that it reaches: after any change it is not found, never stale."""
+
+    def __init__(
+        self, entry_point: Any, signature: tuple[Any, ...], classes: tuple[type, ...], checked: bool
+    ) -> None:
+        self._signature, self._checked = signature, checked
+        made_of = entry_point, classes, str(signature), checked, source_digest("kernels")
+        switches = numba.config.BOUNDSCHECK, int(numba.config.OPT)
+        named = FunctionType(entry_point.__code__, entry_point.__globals__)
+        digest = fingerprint((made_of, switches))
+        self.name = named.__qualname__ = f"{entry_point.__name__}_{digest[:20]}"
+        self.dispatcher = numba.jit(
+            named, nogil=True, boundscheck=checked, no_cfunc_wrapper=True, **_OPTIONS
+        )
+        self.disk: DiskCache | None = None
+        with suppress(RuntimeError):  # Numba found no folder that it may write to.
+            self.disk = self.dispatcher._cache = DiskCache(named)
+        self._code: Any = None
+
+    def compiled(self) -> Any:
+        with global_compiler_lock:
+            if self._code is None:
+                token = _checking.set(self._checked)
+                try:
+                    self._code = self.dispatcher.compile(self._signature)
+                finally:
+                    _checking.reset(token)
+        return self._code
+
+
+_known = cache(_Program)
 
 
 @cache
-def _expose_methods(cls: type) -> None:
-    for name, member in vars(cls).items():
-        if isfunction(member) and member.__module__ == cls.__module__:
-            bind_method(cls, name, kernel(member))
+def _callee(function: Any, checked: bool) -> Any:
+    options = _OPTIONS | getattr(function, "kernel_options", {}) | {"boundscheck": checked}
+    return callee(function, options, inlined_only=is_beamcli(function.__code__.co_filename))
+
+
+def _callee_type(function: Any) -> Any:
+    return numba.types.Dispatcher(_callee(function, _checking.get()))
+
+
+def _is_users(function: Any) -> bool:
+    """A user's helpers need no mark, and are checked even if Numba's own decorators marked them."""
+    file = function.__code__.co_filename
+    return _checking.get() and not is_library(file) and not is_beamcli(file)
+
+
+@typeof_impl.register(FunctionType)
+def _type_of_function(function: Any, _context: Any) -> Any:
+    if hasattr(function, "default_method"):
+        return optional_method_type(function.default_method, _callee_type)
+    is_kernel = hasattr(function, "kernel_options") or _is_users(function)
+    return _callee_type(function) if is_kernel else None
+
+
+@typeof_impl.register(CPUDispatcher)
+def _type_of_jitted(jitted: Any, _context: Any) -> Any:
+    return _callee_type(jitted.py_func) if _is_users(jitted.py_func) else jitted._numba_type_
+
+
+compile_methods_with(_callee_type)

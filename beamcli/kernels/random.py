@@ -13,7 +13,7 @@ from beamcli.kernels.compiler import kernel
 from beamcli.kernels.state import aligned
 
 # What a stream is for. Each purpose has a stream of its own in every episode.
-NOISE, POLICY, WORLD, ROUTE = range(4)
+NOISE, POLICY, WORLD, ROUTE, THERMAL, POSITION, ARRIVALS = range(7)
 
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 _LAYERS = 256
@@ -47,6 +47,13 @@ def combine(key: np.uint64, number: int) -> np.uint64:
     return _mix(_mix(key + _INCREMENT) ^ np.uint64(number))
 
 
+@kernel
+def _ziggurat_draw(word: np.uint64) -> tuple[np.uint64, float]:
+    """A layer, and a point that is uniform across it."""
+    layer = word & np.uint64(_LAYERS - 1)
+    return layer, (float(np.int64(word >> np.uint64(11))) * 2.0**-52 - 1) * _EDGES[layer]
+
+
 class Stream(NamedTuple):
     """A sequence of random numbers that depends on its key alone."""
 
@@ -74,10 +81,8 @@ class Stream(NamedTuple):
     def normal(self) -> float:
         """Gaussian with mean 0 and deviation 1."""
         while True:
-            word = self.bits()
-            layer = word & np.uint64(_LAYERS - 1)
+            layer, value = _ziggurat_draw(self.bits())
             above = layer + np.uint64(1)
-            value = (float(np.int64(word >> np.uint64(11))) * 2.0**-52 - 1) * _EDGES[layer]
             if abs(value) < _EDGES[above]:
                 return value
             if layer == 0:
@@ -85,6 +90,19 @@ class Stream(NamedTuple):
             height = _HEIGHTS[layer] + self.uniform() * (_HEIGHTS[above] - _HEIGHTS[layer])
             if height < math.exp(-value * value / 2):
                 return value
+
+    def fill_normal(self, values: np.ndarray, deviation: float) -> None:
+        """As `deviation * normal()` for each value, but with the state in a register."""
+        state = self.state[0]
+        for place in range(len(values)):
+            layer, value = _ziggurat_draw(_mix(state + _INCREMENT))
+            if abs(value) < _EDGES[layer + np.uint64(1)]:
+                state += _INCREMENT
+            else:
+                self.state[0] = state
+                value, state = self.normal(), self.state[0]
+            values[place] = deviation * value
+        self.state[0] = state
 
     def normal_tail(self) -> float:
         while True:

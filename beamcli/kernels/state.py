@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 Scalars: TypeAlias = Any
 
-_CACHE_LINE_BYTES = 64
+CACHE_LINE_BYTES = 64
 
 
 def scalars(**initial: float | np.number) -> Scalars:
@@ -23,15 +23,20 @@ def aligned(values: np.ndarray, dtype: DTypeLike = np.float32) -> np.ndarray:
     So no vector load straddles two lines, and threads do not fight over each other's counters.
     """
     size_bytes = values.size * np.dtype(dtype).itemsize
-    room = np.empty(size_bytes + 2 * _CACHE_LINE_BYTES, np.uint8)
-    start = -room.ctypes.data % _CACHE_LINE_BYTES
+    room = np.zeros(size_bytes + 2 * CACHE_LINE_BYTES, np.uint8)
+    start = -room.ctypes.data % CACHE_LINE_BYTES
     copy = room[start : start + size_bytes].view(dtype).reshape(values.shape)
     copy[...] = values
     return copy
 
 
+def read_only(values: np.ndarray) -> np.ndarray:
+    """A view that follows `values` and cannot change them."""
+    view = values.view()
+    view.flags.writeable = False
+    return view
+
+
 def constant(values: np.ndarray, dtype: DTypeLike = np.float32) -> np.ndarray:
     """An aligned, read-only copy. All threads share such a table, and copy every other array."""
-    table = aligned(values, dtype)
-    table.flags.writeable = False
-    return table
+    return read_only(aligned(values, dtype))

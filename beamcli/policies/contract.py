@@ -1,32 +1,55 @@
 """What a policy is told, and what it must provide.
 
-A policy is a NamedTuple of constants and arrays. Its `build` and `fitted_dbm` run in Python; its
-other methods are compiled into the episode loop.
+A compiled policy is a NamedTuple of constants and arrays, which its static `build` makes in Python.
+A plain policy is an ordinary class with the same methods.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from enum import Flag, auto
-from typing import NamedTuple, Protocol, TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from beamcli.kernels.compiler import kernel
+from beamcli.kernels.extensions import unless_defined
 from beamcli.kernels.random import Stream
 from beamcli.kernels.vector import random_argmax
 from beamcli.radio.codebook import Codebook
 
-ALL_TASKS = ("static", "track", "handover")
+_NO_SCORES = np.zeros(0, np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Station:
+    """`position_m` is (3,), or None if unknown. The array is turned by Rz Ry Rx."""
+
+    name: str
+    position_m: np.ndarray | None = None
+    rotation_deg: tuple[float, float, float] = (0.0, 0.0, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
     """All that a policy knows before its first reading. No true reward is in here.
 
-    arms: the number of beams or, in a handover, of stations.
-    noise_db: the deviation of a reading that the policy should assume.
-    prior_dbm: (links, beams) rewards of other links, if the policy was given `prior=`.
+    arms: the number of beams, of beam pairs or of stations.
+    noise_db: one deviation of a reading, for a policy that knows only Gaussian noise in dB.
+    added_noise_db, thermal_dbm, report_step_db, detect_dbm: the receiver, part by part.
+    user_beams: over 1 if the arms are pairs. Then arm = station beam * user_beams + user beam.
+    user_codebook: the user's beams of those pairs, if known; `codebook` is the station's.
     context_size: the length of `Turn.context`.
+    probing: whether readings cost no regret, so that only the last recommendation counts.
+    own_beams_allowed: whether the policy may bring `probing_beams`.
+    position_error_m: the deviation of `Turn.position_m` on each axis; None if there is none.
+    stations: those that `Turn.station` counts through.
+
+    With `prior=`, each of these has a row per link of that cache, at the run's transmit power:
+    prior_dbm: (links, arms), the rewards.
+    prior_positions_m: (links, 3), or None.
+    prior_stations: (links,), an index into `stations`, or -1 for a station of another site.
+    prior_channels: complex (links, antennas), so that beam w pays |w^H h|^2 mW; or None.
     """
 
     arms: int
@@ -36,38 +59,94 @@ class Problem:
     prior_dbm: np.ndarray | None = None
     switch_cost_db: float = 0.0
     context_size: int = 0
+    added_noise_db: float = 3.6
+    thermal_dbm: float | None = None
+    report_step_db: float = 0.0
+    detect_dbm: float | None = None
+    user_beams: int = 1
+    user_codebook: Codebook | None = None
+    probing: bool = False
+    own_beams_allowed: bool = False
+    position_error_m: float | None = None
+    stations: tuple[Station, ...] = (Station("BS1"),)
+    prior_positions_m: np.ndarray | None = None
+    prior_stations: np.ndarray | None = None
+    prior_channels: np.ndarray | None = None
 
-    @property
+    def __post_init__(self) -> None:
+        _lock_arrays(self)
+
+    @cached_property
     def separation(self) -> np.ndarray:
-        """Distances between beams in beam widths, (beams, beams).
+        """Distances between arms in beam widths, (arms, arms). For pairs, over both ends.
 
-        With no codebook the beams are taken to sweep 16 widths evenly, in index order.
+        With no codebook the beams are taken to sweep 16 widths evenly (4 at the user's end).
         """
-        if self.codebook is not None:
-            return self.codebook.separation
-        places = np.arange(self.arms) * 16 / self.arms
-        return abs(places[:, None] - places)
+        widths = _separation(self.codebook, self.arms // self.user_beams, 16)
+        if self.user_beams > 1:
+            user_widths = _separation(self.user_codebook, self.user_beams, 4)
+            widths = np.hypot(widths[:, None, :, None], user_widths[:, None])
+            widths = widths.reshape(self.arms, self.arms)
+        widths.flags.writeable = False
+        return widths
+
+
+def _separation(codebook: Codebook | None, beams: int, assumed_widths: int) -> np.ndarray:
+    if codebook is not None:
+        return codebook.separation
+    places = np.arange(beams) * assumed_widths / beams
+    return abs(places[:, None] - places)
+
+
+def _lock_arrays(value: Any) -> None:
+    if isinstance(value, np.ndarray):
+        value.flags.writeable = False
+    elif isinstance(value, tuple):
+        for member in value:
+            _lock_arrays(member)
+    elif is_dataclass(value):
+        _lock_arrays(tuple(getattr(value, field.name) for field in fields(value)))
 
 
 class Turn(NamedTuple):
-    """One step, as the policy sees it.
+    """One step, as the policy sees it. Its arrays are read-only.
 
     step: counts from 0.
     random: the policy's own stream.
-    available: (arms,) bool; at least one is true, and all are unless the arms are stations.
-    context: in a handover, the user's position scaled into the unit disc.
+    available: (arms,) bool. At least one is true, and all are unless `masked`.
+    context: if the arms are stations, the user's position scaled into the unit disc.
+    position_m: (3,), the user's reported position; empty if none is given.
+    station: the serving station, as an index into `Problem.stations`.
+    detected: if False in `update`, the reading is only a bound that the power fell under.
     """
 
     step: int
     random: Stream
     available: np.ndarray
     context: np.ndarray
+    position_m: np.ndarray
+    station: int
+    masked: bool
+    detected: bool
+
+    def at(self, step: int, detected: bool) -> "Turn":
+        return Turn(
+            step,
+            self.random,
+            self.available,
+            self.context,
+            self.position_m,
+            self.station,
+            self.masked,
+            detected,
+        )
 
 
 class Policy(Protocol):
-    """A class also has a static `build(problem, **settings)`, whose keywords are its settings.
+    """The four methods that every policy has. The functions below are its optional ones.
 
-    It may have `fitted_dbm(self)`, its estimate of every beam's reward, for `beamcli inspect`.
+    It may also have, in Python: `fitted_dbm()`, its estimate of every arm's reward, and
+    `probing_beams()`, complex weights (probes, antennas) that it reads as arm `arms + probe`.
     """
 
     def reset(self, random: Stream) -> None:
@@ -83,37 +162,83 @@ class Policy(Protocol):
         """The best arm so far. Asking must not change a later choice."""
 
 
+@unless_defined
+def beam_scores(policy: Policy) -> np.ndarray:
+    """A score per arm, higher being better, which ranks the arms after the recommended one."""
+    return _NO_SCORES
+
+
+@unless_defined
+def finished(policy: Policy) -> bool:
+    """Whether to stop probing."""
+    return False
+
+
+@unless_defined
+def next_user(policy: Policy, random: Stream) -> None:
+    """Another user of the same station arrives: keep what was learned of the site."""
+    policy.reset(random)
+
+
 class Needs(Flag):
     NOTHING = 0
     CODEBOOK = auto()
     """The beams' responses to a path."""
     CODEBOOK_OR_PRIOR = auto()
-    """The policy gains the setting `prior`, which fills `Problem.prior_dbm`."""
+    PRIOR = auto()
     LINE = auto()
     """Beam a + 1 lies next to beam a."""
     CONTEXT = auto()
+    STATIONS = auto()
+    """The arms are stations."""
+    PAIRS = auto()
+    POSITION = auto()
+    PROBING = auto()
+    OWN_BEAMS = auto()
+    HORIZON = auto()
+    """It plans or allocates by the horizon, so a live one cannot run without end."""
+
+
+class Can(Flag):
+    NOTHING = 0
+    USE_PRIOR = auto()
+    """It takes `prior=`, and does without one too."""
+    PAIRS = auto()
+    """It models both ends. Without this, a policy that needs the codebook is refused on pairs."""
+    STATIONS = auto()
+    """The arms may be stations, among which it obeys `Turn.available`."""
+    OBEY_MASK = auto()
+    """It obeys `Turn.available` among beams."""
+    TAKE_ANY_READING = auto()
+    """`update` takes a reading of any arm, chosen or not, and several in a row."""
+    SET_AMPLITUDES = auto()
+    """Its probing beams need more than phase shifters."""
 
 
 @dataclass(frozen=True)
 class Traits:
     source: str = ""
     needs: Needs = Needs.NOTHING
-    tasks: tuple[str, ...] = ("static", "track")
+    tasks: tuple[str, ...] = ()
+    abilities: Can = Can.NOTHING
 
 
 PolicyClass = TypeVar("PolicyClass", bound=type)
 
 
 def declare(
-    source: str = "", needs: Needs = Needs.NOTHING, tasks: tuple[str, ...] = Traits.tasks
+    source: str = "",
+    needs: Needs = Needs.NOTHING,
+    tasks: tuple[str, ...] = (),
+    abilities: Can = Can.NOTHING,
 ) -> Callable[[PolicyClass], PolicyClass]:
-    """State where a policy comes from, what it needs and which tasks it serves.
+    """State where a policy comes from, what it needs and what it can do.
 
-    A policy that serves "handover" must choose among `Turn.available`.
+    It serves every task that meets its needs, or else only the `tasks` named and their variants.
     """
 
     def attach(cls: PolicyClass) -> PolicyClass:
-        cls.traits = Traits(source, needs, tasks)  # type: ignore[attr-defined]
+        cls.traits = Traits(source, needs, tuple(tasks), abilities)  # type: ignore[attr-defined]
         return cls
 
     return attach

@@ -2,11 +2,12 @@
 
 from typing import Annotated, NamedTuple
 
+import numpy as np
 from annotated_types import Gt
 
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, scalars
-from beamcli.policies.contract import Policy, Turn
+from beamcli.policies.contract import Policy, Turn, beam_scores, finished
 
 BelowSetting = Annotated[float, Gt(0), "A reading this far under the first maps to 0."]
 AboveSetting = Annotated[float, Gt(0), "A reading this far over the first maps to 1."]
@@ -24,7 +25,7 @@ class Restarting(NamedTuple):
         return Restarting(inner, period, scalars(restarts=0))
 
     def inner_turn(self, turn: Turn) -> Turn:
-        return Turn(turn.step % self.period, turn.random, turn.available, turn.context)
+        return turn.at(turn.step % self.period, turn.detected)
 
     def reset(self, random: Stream) -> None:
         self.now.restarts = 0
@@ -42,6 +43,12 @@ class Restarting(NamedTuple):
 
     def recommend(self) -> int:
         return self.inner.recommend()
+
+    def beam_scores(self) -> np.ndarray:
+        return beam_scores(self.inner)
+
+    def finished(self) -> bool:
+        return finished(self.inner)
 
 
 class UnitRewards(NamedTuple):
@@ -77,3 +84,6 @@ class UnitRewards(NamedTuple):
 
     def recommend(self) -> int:
         return self.inner.recommend()
+
+    def beam_scores(self) -> np.ndarray:
+        return beam_scores(self.inner)

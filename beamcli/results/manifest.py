@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from beamcli.instances.cache import CacheSummary
 from beamcli.settings.running import RunSettings
 
 RUN_FORMAT = "beamcli run"
-RUN_VERSION = 1
+RUN_VERSION = 2
 MANIFEST_NAME = "run.json"
 
 
@@ -28,21 +29,32 @@ class PolicyRecord:
     class_name: str
     file: str | None
     prior_digest: str | None
+    prior_lineage: str | None = None
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """The links are stored in `groups`, each of them in `pieces` chunks: one, or one a repeat.
+
+    code_digest: of the policy. simulator_digest: of all other code that can change a number.
+    versions: of the software that made the numbers.
+    """
+
     policy: PolicyRecord
     settings: RunSettings
     data: CacheSummary
     cache_path: str
     links: int
-    links_per_chunk: int
+    groups: int
+    pieces: int
     checkpoints: tuple[int, ...]
     metrics: tuple[str, ...]
     code_digest: str
+    simulator_digest: str
+    compiled: bool
     versions: dict[str, str]
     requested_at: str
+    played_at: str
 
     @property
     def horizon(self) -> int:
@@ -50,7 +62,7 @@ class Manifest:
 
     @property
     def chunks(self) -> int:
-        return -(-self.links // self.links_per_chunk)
+        return self.groups * self.pieces
 
     @property
     def setting_digest(self) -> str:
@@ -67,11 +79,14 @@ class Manifest:
     def digest(self) -> str:
         """A hash of all that affects the stored numbers."""
         policy = [self.policy.label, self.policy.prior_digest, self.code_digest]
-        return digest_of([self.setting_digest, policy, self.checkpoints, self.links_per_chunk])
+        # Defaults too, since one may change between releases.
+        settings = asdict(self.settings), self.policy.values | {"prior": self.policy.label}
+        simulator = [self.simulator_digest, self.compiled, self.groups]
+        return digest_of([self.setting_digest, policy, settings, self.checkpoints, simulator])
 
     @property
     def folder_stem(self) -> str:
-        task = [] if self.settings.task == "static" else [self.settings.task]
+        task = [self.settings.task] if "task" in self.settings.changed() else []
         parts = [self.data.scenario[:40], *task, self.policy.label[:60], f"T{self.horizon}"]
         return "_".join(re.sub(r"[^\w.]+", "-", part, flags=re.ASCII).strip("-.") for part in parts)
 
@@ -84,14 +99,27 @@ class Manifest:
         write_text(folder / MANIFEST_NAME, json.dumps(stamp | asdict(self), indent=1) + "\n")
 
 
+@cache
+def _reader() -> TypeAdapter[Manifest]:
+    return TypeAdapter(Manifest)
+
+
 def read_manifest(folder: Path) -> tuple[Manifest, str]:
     """The manifest, and the digest that it was stored with."""
     path = folder / MANIFEST_NAME
     try:
         stored = json.loads(path.read_bytes())
         check_format(path, stored, RUN_FORMAT, RUN_VERSION)
-        return TypeAdapter(Manifest).validate_python(stored), stored["digest"]
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        if stored["format_version"] == 1:
+            stored |= {
+                "groups": -(-stored["links"] // stored["links_per_chunk"]),
+                "pieces": 1,
+                "simulator_digest": "format 1",
+                "compiled": True,
+                "played_at": stored["requested_at"],
+            }
+        return _reader().validate_python(stored), stored["digest"]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
         raise BeamcliError(
             f"{path} is damaged or is not a beamcli run. Delete that file and repeat its "
             "`beamcli run`, or move the folder away."

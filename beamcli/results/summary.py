@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from beamcli.declarations import shown
-from beamcli.engine.scores import GAP_BIN_DB, GAP_BINS, curve_stride
+from beamcli.engine.totals import GAP_BIN_DB, GAP_BINS, curve_stride
 from beamcli.results.bootstrap import Blocks, Estimate, estimate, make_blocks
 from beamcli.results.manifest import Manifest
 from beamcli.results.store import Run

@@ -1,8 +1,9 @@
-"""The settings of `run`."""
+"""The settings of `run`, by topic."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from annotated_types import Ge, Interval
 
@@ -11,32 +12,68 @@ from beamcli.limits import MAX_HORIZON, MAX_REPEATS
 from beamcli.settings.base import Settings
 
 DEFAULT_HORIZON = 200
+# 100 MHz with a noise figure of 7 dB.
+USUAL_THERMAL_DBM = -87.0
+# Stands in for thermal noise, for policies that know only Gaussian noise in dB.
+THERMAL_AS_GAUSSIAN_DB = 2.0
 
 _DECIBELS = Interval(ge=0, le=200)
+_POWER = Interval(ge=-300, le=100)
 _POSITIVE = Interval(gt=0, le=1e6)
 
 
 @dataclass(frozen=True)
-class RunSettings(Settings):
-    task: Annotated[
-        Literal["static", "track", "handover"], "static, track (a moving user) or handover."
-    ] = "static"
+class EpisodeSettings:
+    topic: ClassVar[str] = "Episodes"
+
+    task: Annotated[str, "What the policy is asked to do."] = "static"
     horizon: Annotated[
         int | None,
         Interval(ge=1, le=MAX_HORIZON),
-        "Steps per episode: 200, or the whole of a measured pass.",
+        "Steps, or probes, per episode. Each task has its own default.",
     ] = None
     repeats: Annotated[int, Interval(ge=1, le=MAX_REPEATS), "Episodes per link."] = 10
-    noise_db: Annotated[float, _DECIBELS, "Deviation of a reading."] = 3.6
-    assumed_noise_db: Annotated[
-        float | None, _DECIBELS, "The deviation told to policies: --noise-db, at least 0.1."
-    ] = None
-    noise_floor_dbm: Annotated[
-        float | None, Interval(ge=-300, le=100), "Power added to readings, not to regret."
-    ] = None
     seed: Annotated[int, Interval(ge=0, lt=2**63), "Seed of every random stream."] = 0
     limit: Annotated[int | None, Ge(1), "Run a seeded sample of this many links."] = None
     checkpoint: Annotated[tuple[int, ...], "Also keep statistics at this step."] = ()
+
+
+@dataclass(frozen=True)
+class ReceiverSettings:
+    topic: ClassVar[str] = "Receiver"
+
+    noise_db: Annotated[
+        float, _DECIBELS, "Deviation of Gaussian noise in dB. With thermal noise the default is 0."
+    ] = 3.6
+    assumed_noise_db: Annotated[
+        float | None, _DECIBELS, "The deviation told to policies: --noise-db, at least 0.1."
+    ] = None
+    noise_floor_dbm: Annotated[float | None, _POWER, "Power added to readings, not to regret."] = (
+        None
+    )
+    transmit_dbm: Annotated[float, _POWER, "Transmit power. It shifts every reward."] = 30.0
+    thermal_dbm: Annotated[float | None, _POWER, "Power of complex thermal noise."] = None
+    snr_db: Annotated[
+        float | None,
+        Interval(ge=-100, le=200),
+        "Add thermal noise, and scale each link so that its best beam has this SNR.",
+    ] = None
+    report_step_db: Annotated[float, _DECIBELS, "Round readings to this step; 0 is off."] = 0.0
+    detect_dbm: Annotated[float | None, _POWER, "A reading under this is not detected."] = None
+
+
+@dataclass(frozen=True)
+class TaskSettings:
+    """Each task names those of these that it takes, and refuses the others."""
+
+    topic: ClassVar[str] = "For some tasks"
+
+    position_error_m: Annotated[
+        float | None,
+        Interval(ge=0, le=1e6),
+        "Tell policies the user's position, with this Gaussian error on each axis.",
+    ] = None
+    coherence_steps: Annotated[int, Ge(1), "Steps that probes and data share."] = 1000
     speed_mps: Annotated[float, Interval(ge=0, le=1000), "Speed along a route."] = 1.5
     step_ms: Annotated[float, _POSITIVE, "Time between readings."] = 20.0
     readings_per_sweep: Annotated[
@@ -49,14 +86,21 @@ class RunSettings(Settings):
     sleep_share: Annotated[float, Interval(ge=0, lt=1), "Share of time a station sleeps."] = 0.0
     sleep_ms: Annotated[float, _POSITIVE, "Mean length of a sleep."] = 1000.0
 
+
+@dataclass(frozen=True)
+class RunSettings(TaskSettings, ReceiverSettings, EpisodeSettings, Settings):
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        settings = cls(**resolve(declared(cls), given, "run"))
-        if settings.task == "static":
-            moving = ("speed_mps", "step_ms", "readings_per_sweep", "blockage_db")
-            settings.refuse(moving, "needs --task track or --task handover")
-        if settings.task != "handover":
-            settings.refuse(("switch_cost_db", "sleep_share"), "needs --task handover")
+        values = resolve(declared(cls), given, "run")
+        if values["snr_db"] is not None and values["thermal_dbm"] is None:
+            values["thermal_dbm"] = USUAL_THERMAL_DBM
+        if values["thermal_dbm"] is not None and "noise_db" not in given:
+            values["noise_db"] = 0.0
+        settings = cls(**values)
+        if settings.snr_db is not None:
+            settings.refuse(("transmit_dbm",), "cannot go with --snr-db, which sets the level")
+        if settings.thermal_dbm is None:
+            settings.refuse(("coherence_steps",), "scores a rate: give --thermal-dbm or --snr-db")
         if not settings.blockage_db:
             settings.refuse(("block_rate_hz", "clear_rate_hz"), "needs --blockage-db")
         if not settings.sleep_share:
@@ -64,14 +108,25 @@ class RunSettings(Settings):
         return settings
 
     @property
+    def told_added_noise_db(self) -> float:
+        """The deviation of the Gaussian noise in dB, as policies are told it."""
+        return self.noise_db if self.assumed_noise_db is None else self.assumed_noise_db
+
+    @property
     def told_noise_db(self) -> float:
-        return max(self.noise_db if self.assumed_noise_db is None else self.assumed_noise_db, 0.1)
+        """One deviation for all of the receiver's noise and rounding."""
+        thermal_db = 0.0 if self.thermal_dbm is None else THERMAL_AS_GAUSSIAN_DB
+        rounding_db = self.report_step_db / math.sqrt(12)
+        return max(math.hypot(self.told_added_noise_db, thermal_db, rounding_db), 0.1)
 
 
 @dataclass(frozen=True)
 class ExecutionSettings:
     """Where runs are played and stored. None of these changes a number."""
 
+    topic: ClassVar[str] = "Execution"
+
     out: Annotated[str, "The folder of results."] = "results"
-    workers: Annotated[int | None, Interval(ge=1, le=1024), "Threads. Default: all cores."] = None
+    workers: Annotated[int | None, Interval(ge=1, le=1024), "Cores to use. Default: all."] = None
     scheduler: Annotated[str | None, "Play on the Dask cluster at this address instead."] = None
+    force: Annotated[bool, "Play stored runs again."] = False

@@ -10,6 +10,8 @@ from typing import Any
 
 from beamcli.declarations import Setting, declared, resolve
 from beamcli.errors import BeamcliError, unknown
+from beamcli.instances.cache import open_cache
+from beamcli.instances.latest import has_latest, latest_cache
 from beamcli.limits import MAX_CONFIG_BYTES, MAX_RUNS, check_limit
 from beamcli.policies.loading.choice import PolicyChoice, choose_policy
 from beamcli.settings.preparing import PrepareSettings
@@ -42,7 +44,7 @@ def make_study(config: Path | str | None, overrides: Mapping[str, Any]) -> Study
         values = {key: value for key, value in values.items() if key not in _PATH}
     values |= overrides
     preparing, running, executing = map(declared, (PrepareSettings, RunSettings, ExecutionSettings))
-    valid = ["algo", *_PATH, *running, *executing, *preparing]
+    valid = ["algo", "report", *_PATH, *running, *executing, *preparing]
     for key in values:
         if key not in valid:
             raise unknown("key", key, valid)
@@ -57,13 +59,7 @@ def make_study(config: Path | str | None, overrides: Mapping[str, Any]) -> Study
             Path(resolve(_PATH, path, "run")["data"]) for path in paths
         ]
     else:
-        datasets = [
-            Recipe(
-                _PATH["source"].checked(given.pop("source", None), "run"), PrepareSettings.of(given)
-            )
-            for given in _combinations(values, _PATH | preparing)
-            if given
-        ]
+        datasets = [_recipe(given) for given in _combinations(values, _PATH | preparing) if given]
     settings = [RunSettings.of(given) for given in _combinations(values, running)]
     if not values.get("algo"):
         raise BeamcliError("Name a policy with --algo, as in --algo pr-greedy. See `beamcli list`.")
@@ -75,6 +71,24 @@ def make_study(config: Path | str | None, overrides: Mapping[str, Any]) -> Study
     return Study(
         datasets, settings, policies, ExecutionSettings(**resolve(executing, execution, "run"))
     )
+
+
+def _recipe(given: dict[str, Any]) -> Recipe:
+    """With no source, the cache prepared last is varied; before any, the bundled city."""
+    source = _PATH["source"].checked(given.pop("source", None), "run")
+    if source is None and has_latest():
+        with open_cache(latest_cache()) as latest:
+            source, changed = (
+                latest.summary.location,
+                PrepareSettings.of(latest.summary.settings).changed(),
+            )
+            if source is None:
+                raise BeamcliError(
+                    f"'{next(iter(given))}' prepares a cache anew, but {latest.path} does not say "
+                    "where its source is. Name it with the key `source`."
+                )
+            given = changed | given
+    return Recipe(source, PrepareSettings.of(given))
 
 
 def read_config(path: Path) -> dict[str, Any]:

@@ -1,22 +1,33 @@
-"""Playing a study's runs and storing them. Whatever is already stored is kept."""
+"""Playing a study's runs and storing them. Whatever is already stored, and still right, is kept."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from beamcli.engine.job import Chunk, Job
 from beamcli.engine.workers import Workers
 from beamcli.instances.cache import open_cache
 from beamcli.instances.latest import latest_cache
 from beamcli.instances.links import describe
-from beamcli.results.manifest import MANIFEST_NAME
+from beamcli.policies.loading.choice import PolicyChoice
+from beamcli.policies.loading.user_files import file_digest
+from beamcli.provenance.own_code import check_not_edited
+from beamcli.results.manifest import MANIFEST_NAME, Manifest
 from beamcli.results.store import Run, StoredChunk
 from beamcli.settings.running import ExecutionSettings
+from beamcli.study.arena import Arena
 from beamcli.study.config import Recipe, Study, make_study
-from beamcli.study.plan import Arena, Plan, plan_run
+from beamcli.study.plan import Plan
+
+# The plans of a larger study are made twice, so as not to hold every policy's tables at once.
+_MOST_PLANS_KEPT = 64
+_MOST_BYTES_KEPT = 2**28
 
 _logger = logging.getLogger(__name__)
 
@@ -26,27 +37,52 @@ def run(config: Path | str | None = None, **settings: Any) -> list[Run]:
 
     The keywords are the config's keys, and override it: `run(algo="pr-greedy", horizon=[50, 200])`.
     """
+    check_not_edited()
     study = make_study(config, settings)
-    results = Path(study.execution.out).expanduser()
-    with _workers(study.execution) as workers:
+    results, force = Path(study.execution.out).expanduser(), study.execution.force
+    with start_workers(study.execution) as workers:
         caches = cache_paths(study)
-        # Plan everything first, so that a refusal does not come after hours of work.
-        for _ in plans(study, caches):
-            pass
-        runs = [_finish(plan, results, workers) for plan in plans(study, caches)]
+        kept = _rehearse(study, caches, workers)
+        runs = []
+        for number, (arena, choice) in enumerate(pairings(study, caches)):
+            plan = kept.pop(number, None) or workers.aside(Plan, arena, choice)
+            plan.arena = arena
+            runs.append(_finish(plan, plan.run_in(results), workers, force))
     return list({finished.folder: finished for finished in runs}.values())
 
 
-def plans(study: Study, caches: list[Path]) -> Iterator[Plan]:
-    """Each plan can be used until the next one is asked for."""
+def pairings(study: Study, caches: list[Path]) -> Iterator[tuple[Arena, PolicyChoice]]:
+    """Each arena can be used until one on the next cache is asked for."""
     for path in caches:
         with open_cache(path) as cache:
             for settings in study.settings:
                 arena = Arena(cache, settings)
-                yield from (plan_run(arena, choice) for choice in study.policies)
+                yield from ((arena, choice) for choice in study.policies)
 
 
-def _workers(execution: ExecutionSettings) -> AbstractContextManager[Workers]:
+def _rehearse(study: Study, caches: list[Path], workers: Workers) -> dict[int, Plan]:
+    """Plan, build and compile every run first, so that no refusal comes after hours of work."""
+    kept: dict[int, Plan] = {}
+    to_compile: dict[str, tuple[Job, Chunk]] = {}
+    results, kept_bytes = Path(study.execution.out).expanduser(), 0
+    for number, (arena, choice) in enumerate(pairings(study, caches)):
+        plan = workers.aside(Plan, arena, choice)
+        stored, size_bytes = plan.run_in(results), 0
+        if (stored.folder / MANIFEST_NAME).exists():
+            Run.open(stored.folder)  # Refuses what a later release wrote.
+        if study.execution.force or choice.file or stored.stored_chunks() < plan.manifest.chunks:
+            size_bytes, sample = plan.job.policy.size_bytes, plan.chunk_of(arena.rows[:1])
+            if name := plan.job.code_to_compile(sample):
+                to_compile.setdefault(name, (plan.job, sample))
+        if len(kept) < _MOST_PLANS_KEPT and (
+            not kept or kept_bytes + size_bytes < _MOST_BYTES_KEPT
+        ):
+            kept[number], kept_bytes = plan, kept_bytes + size_bytes
+    workers.compile(list(to_compile.values()))
+    return kept
+
+
+def start_workers(execution: ExecutionSettings) -> AbstractContextManager[Workers]:
     if execution.scheduler is None:
         return Workers(execution.workers)
     from beamcli.engine.cluster import Cluster  # Dask is an optional extra.
@@ -68,41 +104,55 @@ def _cache_path(dataset: Path | Recipe) -> Path:
     return dataset
 
 
-def _finish(plan: Plan, results: Path, workers: Workers) -> Run:
-    stored, arena = plan.run_in(results), plan.arena
-    if (stored.folder / MANIFEST_NAME).exists():
-        Run.open(stored.folder)  # Refuses what a later release wrote.
-    waiting, total = stored.chunks_to_play(), plan.manifest.chunks
+def _finish(plan: Plan, stored: Run, workers: Workers, force: bool) -> Run:
+    total, code = plan.manifest.chunks, plan.job.policy.code if plan.choice.file else None
+    tried = set(code.opened_digests().values()) if code else set()
+
+    def unchanged(file: str, digest: str) -> bool:
+        return digest in tried or file_digest(file) == digest
+
+    waiting = list(range(total)) if force else stored.chunks_to_play(unchanged)
     if len(waiting) < total:
         _logger.info("%s: reusing %d of %d chunks", stored.folder, total - len(waiting), total)
+    stored = replace(stored, manifest=_with_history(stored, len(waiting)))
 
-    chunks = ((number, arena.chunk(arena.chunk_rows(number))) for number in waiting)
+    all_links = plan.manifest.links * plan.manifest.pieces
     with tqdm(
         desc=stored.label,
-        total=plan.manifest.links,
-        initial=plan.manifest.links - sum(len(arena.chunk_rows(number)) for number in waiting),
+        total=all_links,
+        initial=all_links - sum(len(plan.rows(number)) for number in waiting),
         unit=" links",
         leave=False,
         disable=None,
     ) as progress:
-        for number, outcome in workers.play(plan.job, chunks):
-            # Not sooner, so that a policy that fails leaves no folder behind.
-            if not (stored.folder / MANIFEST_NAME).exists():
-                plan.manifest.save(stored.folder)
-            rows = arena.chunk_rows(number)
-            stored.write_chunk(number, StoredChunk(describe(arena.cache, rows), outcome))
+        chunks = ((number, plan.chunk(number)) for number in waiting)
+        outcomes = workers.play(plan.job, chunks, len(waiting)) if waiting else ()
+        for count, (number, outcome) in enumerate(outcomes):
+            # Not sooner, so that a policy that fails at once leaves no folder behind.
+            if count == 0:
+                stored.begin(code.sources() if code else {}, waiting)
+            rows = plan.rows(number)
+            stored.write_chunk(number, StoredChunk(describe(plan.arena.cache, rows), outcome))
             progress.update(len(rows))
     if waiting or not stored.has_whole_table():
         stored.write_table()
-    if _needs_fresh_manifest(stored):
-        plan.manifest.save(stored.folder)
+    if not waiting:
+        # Reports go by what was last asked for, and `inspect` by where the cache last was.
+        stored.manifest.save(stored.folder)
     return stored
 
 
-def _needs_fresh_manifest(stored: Run) -> bool:
-    """Reports show the twin last asked for, and `inspect` looks for the cache where it last was."""
-    if not (stored.folder / MANIFEST_NAME).exists():
-        return True
-    saved = Run.open(stored.folder).manifest
-    twins = list(stored.folder.parent.glob(f"{stored.manifest.folder_stem}_*"))
-    return len(twins) > 1 or saved.cache_path != stored.manifest.cache_path
+def _with_history(stored: Run, waiting: int) -> Manifest:
+    """The run's manifest, keeping the date and the versions of whatever is reused."""
+    now = datetime.now(UTC).isoformat(timespec="microseconds")
+    manifest = replace(stored.manifest, requested_at=now)
+    if waiting == manifest.chunks or not (stored.folder / MANIFEST_NAME).exists():
+        return manifest
+    before = Run.open(stored.folder).manifest
+    if not waiting:
+        return replace(manifest, versions=before.versions, played_at=before.played_at)
+    versions = {
+        name: ", ".join(dict.fromkeys([*before.versions.get(name, version).split(", "), version]))
+        for name, version in manifest.versions.items()
+    }
+    return replace(manifest, versions=versions)

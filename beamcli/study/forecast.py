@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from beamcli.engine.scores import MOST_CURVE_POINTS
+from beamcli.engine.totals import MOST_CURVE_POINTS
 from beamcli.engine.workers import usable_cores
 from beamcli.instances.latest import latest_cache
 from beamcli.instances.prepare import preview_cache
 from beamcli.study.config import Recipe, Study, make_study
-from beamcli.study.execution import plans
+from beamcli.study.execution import pairings
 from beamcli.study.plan import Plan
 
 _TRIAL_STEPS = 20_000
@@ -49,7 +49,9 @@ def forecast(config: Path | str | None = None, **settings: Any) -> Iterator[Fore
                         summary.scenario, "prepare", changed, links, seconds, size_bytes, 0
                     )
             assert isinstance(path, Path)
-            yield from (_forecast_run(plan, study, scale) for plan in plans(study, [path]))
+            yield from (
+                _forecast_run(Plan(*pair), study, scale) for pair in pairings(study, [path])
+            )
 
 
 def _forecast_run(plan: Plan, study: Study, scale: float) -> Forecast:
@@ -58,17 +60,18 @@ def _forecast_run(plan: Plan, study: Study, scale: float) -> Forecast:
     links = round(len(arena.task.rows) * scale)
     links = min(links, arena.settings.limit or links)
     done = plan.run_in(Path(study.execution.out).expanduser()).stored_chunks() / manifest.chunks
-    seconds = 0.0
+    seconds, done = 0.0, 0.0 if study.execution.force else done
     if done < 1:
-        repeats = min(manifest.settings.repeats, max(1, _TRIAL_STEPS // manifest.horizon))
-        trial_links = max(
-            1, min(_TRIAL_STEPS // (manifest.horizon * repeats), arena.links_per_chunk)
-        )
-        rows = arena.rows[:: max(1, len(arena.rows) // trial_links)][:trial_links]
-        trial = plan.job.with_repeats(repeats).play(arena.chunk(rows))
-        seconds = trial.cpu_seconds * links / len(rows) * manifest.settings.repeats / repeats
-    chunks = -(-links // manifest.links_per_chunk)
-    per_link = len(manifest.metrics) * (4 * len(manifest.checkpoints) + _TABLE_BYTES_PER_VALUE)
+        episodes = max(1, _TRIAL_STEPS // manifest.horizon // (8 if arena.task.probing else 1))
+        count = min(-(-episodes * arena.pieces // manifest.settings.repeats), len(plan.groups[0]))
+        among = plan.groups[0] if arena.task.lifelong else arena.rows
+        chunk = plan.chunk_of(among[:: max(1, len(among) // count)][:count])
+        schedule = chunk.schedule.part(slice(episodes))
+        trial = plan.job.play(chunk._replace(schedule=schedule))
+        seconds = trial.cpu_seconds * links * manifest.settings.repeats / len(schedule.links)
+    chunks = -(-links * manifest.chunks // manifest.links)
+    stored_bytes = 4 * len(manifest.checkpoints) * manifest.pieces
+    per_link = len(manifest.metrics) * (stored_bytes + _TABLE_BYTES_PER_VALUE)
     per_chunk = _CHUNK_BYTES + 24 * min(manifest.horizon, MOST_CURVE_POINTS)
     return Forecast(
         manifest.data.scenario,

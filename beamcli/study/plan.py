@@ -1,132 +1,101 @@
 """One run, worked out down to its chunks before anything is played."""
 
 import platform
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cache, cached_property
 from pathlib import Path
 
 import numba
 import numpy as np
 
 from beamcli import __version__
-from beamcli.engine.episode import Rules
-from beamcli.engine.job import Chunk, Job, code_digest
-from beamcli.engine.scores import METRICS, STATIC_METRICS, checkpoint_steps
+from beamcli.engine.job import Chunk, Job
 from beamcli.errors import BeamcliError
-from beamcli.instances.cache import Cache
-from beamcli.instances.links import keys_of, sample
 from beamcli.instances.prior import load_prior
-from beamcli.limits import MAX_CHECKPOINTS, check_limit
-from beamcli.policies.contract import Problem
+from beamcli.policies.loading.building import BuiltPolicy, build_policy
 from beamcli.policies.loading.choice import PolicyChoice
+from beamcli.policies.loading.needs import check_needs
+from beamcli.provenance.fingerprint import fingerprint
+from beamcli.provenance.own_code import simulator_digest
 from beamcli.results.manifest import Manifest, PolicyRecord
 from beamcli.results.store import Run
-from beamcli.settings.running import RunSettings
-from beamcli.tasks.catalogue import TASKS
+from beamcli.study.arena import Arena
+from beamcli.study.trial import pass_trial
+from beamcli.tasks.serving import task_refusal
 
-# A chunk is long enough to dwarf its overhead, and short enough to share out and to lose.
-_LEAST_STEPS_PER_CHUNK, _MOST_STEPS_PER_CHUNK, _WANTED_CHUNKS = 2**19, 2**24, 64
-_REWARDS_PER_CHUNK = 2**22
-_MOST_LINKS_PER_CHUNK = 4096
+_built_in_digest = cache(fingerprint)
 
 
-class Arena:
-    """A cache with a task and its settings: what every policy of a comparison meets."""
+class Plan:
+    """Making one refuses a policy that cannot serve the arena.
 
-    def __init__(self, cache: Cache, settings: RunSettings) -> None:
-        self.cache = cache
-        self.task = TASKS[settings.task](cache, settings)
-        self.horizon = settings.horizon or self.task.natural_horizon
-        self.rows = sample(cache, self.task.rows, settings.limit, settings.seed)
-        for step in settings.checkpoint:
-            if not 1 <= step <= self.horizon:
-                raise BeamcliError(f"--checkpoint {step} is not a step from 1 to {self.horizon}.")
-        check_limit("Checkpoints", len(settings.checkpoint), MAX_CHECKPOINTS)
-        # Settings that mean the same are written the same, so that their runs are reused.
-        as_told = replace(settings, assumed_noise_db=None).told_noise_db == settings.told_noise_db
-        self.settings = replace(
-            settings,
-            horizon=self.horizon,
-            limit=settings.limit if len(self.rows) < len(self.task.rows) else None,
-            assumed_noise_db=None if as_told else settings.assumed_noise_db,
+    A built-in policy is known by its code, and is built only when there is something to play. A
+    user's is known only by watching it, so it is built and put through its trial at once.
+    """
+
+    def __init__(self, arena: Arena, choice: PolicyChoice, stop: np.ndarray | None = None) -> None:
+        self.arena, self.choice = arena, choice
+        prior = load_prior(choice.prior_path, arena.cache) if choice.prior_path else None
+        self._problem = arena.problem(prior)
+        if cause := task_refusal(choice, arena.settings.task):
+            raise BeamcliError(
+                f"{choice.title} cannot serve --task {arena.settings.task}; {cause}."
+            )
+        check_needs(choice, self._problem, arena.no_own_beams)
+        if choice.file:
+            built, code_digest = pass_trial(arena, self._build, stop)
+            self.job = Job(arena.setup, built)
+        else:
+            code_digest = _built_in_digest(choice.policy_class)
+        self.groups = arena.groups(plain=bool(choice.file) and self.job.policy.plain)
+        now = datetime.now(UTC).isoformat(timespec="microseconds")
+        self.manifest = Manifest(
+            policy=PolicyRecord(
+                choice.title,
+                choice.label,
+                dict(choice.values),
+                choice.name,
+                str(choice.file) if choice.file else None,
+                prior and prior.digest,
+                prior and prior.lineage,
+            ),
+            settings=arena.settings,
+            data=arena.cache.summary,
+            cache_path=str(arena.cache.path.resolve()),
+            links=len(arena.rows),
+            groups=len(self.groups),
+            pieces=arena.pieces,
+            checkpoints=arena.setup.checkpoints,
+            metrics=tuple(score.name for score in arena.task.scores(arena.settings)),
+            code_digest=code_digest,
+            simulator_digest=simulator_digest(),
+            compiled=not numba.config.DISABLE_JIT,
+            versions={
+                "beamcli": __version__,
+                "python": platform.python_version(),
+                "numpy": np.__version__,
+                "numba": numba.__version__,
+            },
+            requested_at=now,
+            played_at=now,
         )
 
-    @property
-    def links_per_chunk(self) -> int:
-        per_link = self.horizon * self.settings.repeats
-        steps = max(len(self.rows) * per_link // _WANTED_CHUNKS, _LEAST_STEPS_PER_CHUNK)
-        by_time = min(steps, _MOST_STEPS_PER_CHUNK) // per_link
-        by_memory = _REWARDS_PER_CHUNK // self.task.rewards_per_link(self.horizon)
-        return max(1, min(by_time, by_memory, _MOST_LINKS_PER_CHUNK))
+    @cached_property
+    def job(self) -> Job:
+        return Job(self.arena.setup, self._build())
 
-    def chunk_rows(self, number: int) -> np.ndarray:
-        return self.rows[number * self.links_per_chunk :][: self.links_per_chunk]
+    def _build(self) -> BuiltPolicy:
+        return build_policy(self.choice, self._problem, self.arena.no_own_beams)
 
-    def chunk(self, rows: np.ndarray) -> Chunk:
-        keys = keys_of(self.cache, rows, self.settings.seed)
-        return Chunk(keys, self.task.environment(rows, keys, self.horizon))
+    def rows(self, number: int) -> np.ndarray:
+        """The cache's rows in that chunk."""
+        return self.groups[number // self.arena.pieces]
 
+    def chunk(self, number: int) -> Chunk:
+        return self.chunk_of(self.rows(number), number % self.arena.pieces)
 
-@dataclass(frozen=True)
-class Plan:
-    arena: Arena
-    job: Job
-    manifest: Manifest
+    def chunk_of(self, rows: np.ndarray, piece: int = 0) -> Chunk:
+        return self.arena.chunk(rows, self.job.policy.probing_beams, piece)
 
     def run_in(self, results: Path) -> Run:
         return Run(results / self.manifest.folder_name, self.manifest, self.manifest.digest)
-
-
-def plan_run(arena: Arena, choice: PolicyChoice) -> Plan:
-    """Refuses a policy that cannot serve the arena."""
-    settings, cache = arena.settings, arena.cache
-    prior = load_prior(choice.prior_path, cache) if choice.prior_path else None
-    prior_dbm, prior_digest = (prior.rewards_dbm, prior.digest) if prior else (None, None)
-    problem = Problem(
-        arms=arena.task.arms,
-        horizon=arena.horizon,
-        noise_db=settings.told_noise_db,
-        codebook=None if settings.task == "handover" else cache.codebook,
-        prior_dbm=prior_dbm,
-        switch_cost_db=settings.switch_cost_db,
-        context_size=arena.task.context_size,
-    )
-    choice.check(problem, settings.task)
-    task_module = type(arena.task).__module__
-    metrics = {"static": STATIC_METRICS, "track": METRICS, "handover": METRICS[:-1]}[settings.task]
-    file = str(choice.file.path) if choice.file else None
-    manifest = Manifest(
-        policy=PolicyRecord(
-            choice.title, choice.label, dict(choice.values), choice.name, file, prior_digest
-        ),
-        settings=settings,
-        data=cache.summary,
-        cache_path=str(cache.path.resolve()),
-        links=len(arena.rows),
-        links_per_chunk=arena.links_per_chunk,
-        checkpoints=checkpoint_steps(arena.horizon, settings.checkpoint),
-        metrics=metrics,
-        code_digest=code_digest(choice, task_module),
-        versions={
-            "beamcli": __version__,
-            "python": platform.python_version(),
-            "numpy": np.__version__,
-            "numba": numba.__version__,
-        },
-        requested_at=datetime.now(UTC).isoformat(timespec="microseconds"),
-    )
-    floor_mw = 0.0 if settings.noise_floor_dbm is None else 10 ** (settings.noise_floor_dbm / 10)
-    rules = Rules(
-        arena.horizon, settings.repeats, settings.noise_db, floor_mw, settings.switch_cost_db
-    )
-    job = Job(
-        manifest.digest,
-        choice,
-        task_module,
-        problem,
-        rules,
-        manifest.checkpoints,
-        settings.step_ms,
-        len(metrics),
-    )
-    return Plan(arena, job, manifest)

@@ -1,35 +1,55 @@
 """One link of a stored run, played again exactly. Episodes are replayed, never stored."""
 
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from beamcli.engine.episode import Streams
-from beamcli.engine.scores import Trace
+from beamcli.engine.job import Chunk, Job
+from beamcli.engine.player import Player
+from beamcli.engine.stage import Stage
 from beamcli.errors import BeamcliError
 from beamcli.instances.cache import Cache
 from beamcli.kernels.compiler import compile_for
+from beamcli.kernels.extensions import borrow
 from beamcli.policies.loading.choice import choose_policy
 from beamcli.results.store import Run
-from beamcli.study.plan import Arena, plan_run
-from beamcli.tasks.task import Environment
+from beamcli.study.arena import Arena
+from beamcli.study.plan import Plan
 
 _MOST_COLUMNS = 2000
+_MOST_BELIEFS = 128
+
+
+class Steps(NamedTuple):
+    """One episode, step by step. An arm of -1 is none, and `arms + i` is probing beam i."""
+
+    arms: np.ndarray
+    readings_dbm: np.ndarray
+    gaps_db: np.ndarray
 
 
 @dataclass(frozen=True)
 class Replay:
     """`row` is the link's row of regret.csv; the other fields are of one episode.
 
-    rewards_dbm: (up to 2,000 evenly spaced steps, arms), NaN where an arm is unavailable.
+    rewards_dbm: (up to 2,000 evenly spaced steps, arms) as received; NaN where unavailable.
+    advice_gap_db: the gap of the last recommendation.
     fitted_dbm: the policy's final estimate of every arm, if it has a model.
+    probing_beams: the policy's own, (probes, antennas), or None.
+    beliefs: if readings are probes, (up to 128 steps, arms): after each, the policy's `belief()`,
+    which are chances, or else its `beam_scores()`. None if it has neither.
     """
 
     row: dict[str, float]
     steps: int
-    trace: Trace
+    trace: Steps
     rewards_dbm: np.ndarray
+    advice_gap_db: float
     fitted_dbm: np.ndarray | None
+    probing_beams: np.ndarray | None
+    beliefs: np.ndarray | None
+    beliefs_are_chances: bool
 
 
 def replay(run: Run, cache: Cache, row: int, repeat: int) -> Replay:
@@ -40,53 +60,84 @@ def replay(run: Run, cache: Cache, row: int, repeat: int) -> Replay:
             f"{run.folder.name} has repeats 0 to {manifest.settings.repeats - 1} only."
         )
     name = f"{record.file}:{record.class_name}" if record.file else record.class_name
-    arena = Arena(cache, replace(manifest.settings, limit=None))
-    plan = plan_run(arena, choose_policy(name, record.values))
-    if (plan.manifest.code_digest, plan.manifest.policy.prior_digest) != (
-        manifest.code_digest,
-        record.prior_digest,
-    ):
+    plan = Plan(Arena(cache, manifest.settings), choose_policy(name, record.values))
+    if plan.manifest.digest != run.digest:
         raise BeamcliError(
-            f"{run.folder.name} cannot be replayed, since its code or prior has changed. "
-            "Repeat its `beamcli run` first."
+            f"{run.folder.name} cannot be replayed, since its code, its prior or a file that it "
+            "reads has changed. Repeat its `beamcli run` first."
         )
-    chunk = arena.chunk(np.array([row]))
-    means = plan.job.play(chunk).means[0, -1]
+    job, lifelong = plan.job, plan.arena.task.lifelong
+    rows = next(group for group in plan.groups if row in group) if lifelong else np.array([row])
+    link = int(np.searchsorted(rows, row))
+    chunks = [_up_to(plan.chunk_of(rows, piece), link) for piece in range(plan.arena.pieces)]
+    means = np.mean([job.play(chunk).means[link, -1] for chunk in chunks], axis=0, dtype=float)
+    scores = zip(plan.arena.task.scores(manifest.settings), means.astype(np.float32), strict=True)
 
-    job = plan.job.with_repeats(repeat + 1)
-    policy, stage = job.choice.build(job.problem), job.stage(chunk)
-    job.perform(policy, chunk, stage)
-    history_dbm = np.full((min(arena.horizon, _MOST_COLUMNS), arena.task.arms), np.nan)
-    arguments = chunk.environment, Streams.new(), chunk.keys[0], repeat, arena.horizon, history_dbm
+    chunk = chunks[repeat if lifelong else 0]
+    if not lifelong:
+        chunk = chunk._replace(schedule=chunk.schedule.part(slice(repeat, repeat + 1)))
+    with job.player(chunk) as player:
+        *_, episodes = job.batches(player)
+        steps, trace = int(episodes.trace.steps[-1]), episodes.trace
+        fitted_dbm = _asked(player, "fitted_dbm")
+    history_dbm = np.full((min(steps, _MOST_COLUMNS), plan.arena.task.arms), np.nan)
+    arguments = job.setup.stage(chunk), len(chunk.schedule.links) - 1, steps, history_dbm
     with np.errstate(over="ignore"):
-        steps = compile_for(_record_rewards, *arguments)(*arguments)
-    model = policy
-    while not hasattr(model, "fitted_dbm") and hasattr(model, "inner"):
-        model = model.inner
+        compile_for(_record_rewards, *arguments)(*arguments)
     return Replay(
-        dict(zip(manifest.metrics, means.tolist(), strict=True)),
+        {score.name: float(mean) for score, mean in scores if score.in_table},
         steps,
-        stage.trace,
-        history_dbm[:steps],
-        model.fitted_dbm() if hasattr(model, "fitted_dbm") else None,
+        Steps(trace.arms[-1, :steps], trace.readings_dbm[-1, :steps], episodes.gaps_db[-1, :steps]),
+        history_dbm + trace.shifts_db[-1],
+        float(episodes.advised_gaps_db[-1, -1]),
+        fitted_dbm,
+        job.policy.probing_beams,
+        _beliefs(job, chunk, steps) if plan.arena.task.probing else None,
+        hasattr(_model(job.policy.state, "belief"), "belief"),
     )
 
 
-def _record_rewards(
-    environment: Environment,
-    streams: Streams,
-    key: np.uint64,
-    repeat: int,
-    horizon: int,
-    history_dbm: np.ndarray,
-) -> int:
-    streams.restart(key, repeat)
-    steps = environment.start(0, repeat, horizon, streams.world)
+def _up_to(chunk: Chunk, link: int) -> Chunk:
+    """Without the episodes that come after the link's last."""
+    last = np.flatnonzero(chunk.schedule.links == link)[-1]
+    return chunk._replace(schedule=chunk.schedule.part(slice(last + 1)))
+
+
+def _model(state: Any, method: str) -> Any:
+    while not hasattr(state, method) and hasattr(state, "inner"):
+        state = state.inner
+    return state
+
+
+def _asked(player: Player, method: str) -> np.ndarray | None:
+    """What a method of the policy gives, called in Python; None if it has no such method."""
+    model = _model(player.state, method)
+    with player.built.running():
+        return np.array(getattr(model, method)(), float) if hasattr(model, method) else None
+
+
+def _beliefs(job: Job, chunk: Chunk, steps: int) -> np.ndarray | None:
+    """The episode is cut short after each step in turn, which changes none of its choices."""
+    beliefs = []
+    for step in range(1, min(steps, _MOST_BELIEFS) + 1):
+        with Job(replace(job.setup, checkpoints=(step,)), job.policy).player(chunk) as player:
+            player.play(0, 1)
+            belief = _asked(player, "belief")
+            belief = _asked(player, "beam_scores") if belief is None else belief
+        if belief is None or not len(belief):
+            return None
+        beliefs.append(belief)
+    return np.array(beliefs)
+
+
+def _record_rewards(stage: Stage, episode: int, steps: int, history_dbm: np.ndarray) -> None:
+    stage = borrow(stage)
+    environment = stage.environment
+    stage.begin(episode)
     for step in range(steps):
-        environment.advance(step, streams.world)
-        column = step * min(steps, len(history_dbm)) // steps
+        environment.advance(step, stage.world)
+        column = step * len(history_dbm) // steps
         for arm in range(len(environment.available)):
             history_dbm[column, arm] = (
                 environment.reward_dbm(arm) if environment.available[arm] else np.nan
             )
-    return steps

@@ -1,1 +1,1 @@
-"""A file per environment: what each arm pays at each step."""
+"""A file per task: what each arm pays at each step, and how episodes are scored."""

@@ -1,16 +1,25 @@
-"""The tasks by name."""
+"""The tasks by name. A task's file is imported when it is first asked for."""
 
-from collections.abc import Callable
+from __future__ import annotations
 
-from beamcli.instances.cache import Cache
-from beamcli.settings.running import RunSettings
-from beamcli.tasks.handover import HandoverTask
-from beamcli.tasks.static import StaticTask
-from beamcli.tasks.task import Task
-from beamcli.tasks.track import track_task
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
-TASKS: dict[str, Callable[[Cache, RunSettings], Task]] = {
-    "static": StaticTask,
-    "track": track_task,
-    "handover": HandoverTask,
+from beamcli.errors import unknown
+
+if TYPE_CHECKING:
+    from beamcli.tasks.task import Task
+
+TASKS = {
+    "static": "beamcli.tasks.static:StaticTask",
+    "probe": "beamcli.tasks.probe:ProbeTask",
+    "site": "beamcli.tasks.site:SiteTask",
+    "track": "beamcli.tasks.track:TrackTask",
+    "handover": "beamcli.tasks.handover:HandoverTask",
 }
+
+
+def task_class(name: str) -> type[Task]:
+    if name not in TASKS:
+        raise unknown("task", name, TASKS)
+    return resolve_name(TASKS[name])

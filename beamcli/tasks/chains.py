@@ -7,8 +7,8 @@ import numpy as np
 
 from beamcli.errors import BeamcliError
 from beamcli.instances.cache import Cache
+from beamcli.instances.rewards import blocked_rewards_dbm
 from beamcli.kernels.random import Stream
-from beamcli.radio.channel import REWARD_DEPTH_DB, rewards_dbm
 from beamcli.settings.running import RunSettings
 
 
@@ -59,8 +59,4 @@ def clear_and_blocked_dbm(cache: Cache, rows: np.ndarray, blockage_db: float) ->
     clear_dbm = cache.read("rewards_dbm", rows)
     if not blockage_db:
         return clear_dbm[None]
-    assert cache.codebook is not None
-    blocked_dbm = rewards_dbm(cache.paths(rows), cache.codebook, blockage_db)
-    # The weakened path could cancel another exactly.
-    floor_dbm = clear_dbm.max(axis=1, keepdims=True) - blockage_db - REWARD_DEPTH_DB
-    return np.stack([clear_dbm, np.where(np.isfinite(blocked_dbm), blocked_dbm, floor_dbm)])
+    return np.stack([clear_dbm, blocked_rewards_dbm(cache, rows, blockage_db)])

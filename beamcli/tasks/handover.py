@@ -8,11 +8,18 @@ import numpy as np
 from beamcli.errors import BeamcliError
 from beamcli.instances.cache import Cache
 from beamcli.kernels.random import Stream
-from beamcli.settings.running import DEFAULT_HORIZON, RunSettings
-from beamcli.tasks.chains import Chains, blockage_chains, clear_and_blocked_dbm, sleep_chains
-from beamcli.tasks.routes import Routes
-from beamcli.tasks.streets import Streets
-from beamcli.tasks.task import Moment
+from beamcli.settings.running import RunSettings
+from beamcli.tasks.chains import (
+    Chains,
+    blockage_chains,
+    check_blockage,
+    clear_and_blocked_dbm,
+    sleep_chains,
+)
+from beamcli.tasks.routes import Routes, place_between
+from beamcli.tasks.scores import EVENT_SCORES, REGRET_SCORES, Score
+from beamcli.tasks.task import Moment, Task, Yardstick
+from beamcli.tasks.ways import MOVING_SETTINGS, NO_FADING, ways_through
 
 _ROWS_PER_READ = 8192
 
@@ -29,26 +36,40 @@ class Stations(NamedTuple):
     routes: Routes
     blockage: Chains
     sleep: Chains
+    switch_cost_db: float
     row_dbm: np.ndarray
     available: np.ndarray
+    were_available: np.ndarray
     context: np.ndarray
+    position_m: np.ndarray
 
     @staticmethod
     def new(
-        table_mw: np.ndarray, places: np.ndarray, routes: Routes, blockage: Chains, sleep: Chains
+        table_mw: np.ndarray, places: np.ndarray, routes: Routes, settings: RunSettings
     ) -> "Stations":
-        row_dbm, available = np.zeros(table_mw.shape[2]), np.ones(table_mw.shape[2], bool)
-        return Stations(table_mw, places, routes, blockage, sleep, row_dbm, available, np.zeros(2))
+        count = table_mw.shape[2]
+        return Stations(
+            table_mw,
+            places,
+            routes,
+            blockage_chains(count, settings),
+            sleep_chains(count, settings),
+            float(settings.switch_cost_db),
+            row_dbm=np.zeros(count),
+            available=np.ones(count, bool),
+            were_available=np.zeros(count, bool),
+            context=np.zeros(2),
+            position_m=np.zeros(3),
+        )
 
     def start(self, link: int, repeat: int, horizon: int, random: Stream) -> int:
+        self.were_available.fill(False)
         return self.routes.start(link, repeat, horizon)
 
     def advance(self, step: int, random: Stream) -> Moment:
         changed = self.blockage.advance(step, random) | self.sleep.advance(step, random)
         last, following, share = self.routes.advance(step)
-        for axis in range(2):
-            start, end = self.places[last, axis], self.places[following, axis]
-            self.context[axis] = start + share * (end - start)
+        place_between(self.context, self.places, last, following, share)
         best_dbm = clear_best_dbm = -np.inf
         total_db, count = 0.0, 0
         for station in range(len(self.available)):
@@ -62,7 +83,18 @@ class Stations(NamedTuple):
                 best_dbm, clear_best_dbm = max(best_dbm, reward_dbm), max(clear_best_dbm, clear_dbm)
                 total_db, count = total_db + reward_dbm, count + 1
         spread_db = best_dbm - total_db / count if count else 0.0
+        if count and self.switch_cost_db:
+            spread_db += self.switch_cost_db * self.chance_of_switching(count)
         return Moment(best_dbm, spread_db, clear_best_dbm, changed)
+
+    def chance_of_switching(self, count: int) -> float:
+        """For random play among the `count` available stations, since its last choice."""
+        before = both = 0
+        for station in range(len(self.available)):
+            before += self.were_available[station]
+            both += self.were_available[station] & self.available[station]
+            self.were_available[station] = self.available[station]
+        return 1 - both / (before * count) if before else 0.0
 
     def between(self, state: int, station: int, last: int, following: int, share: float) -> float:
         start_mw, end_mw = (
@@ -74,59 +106,81 @@ class Stations(NamedTuple):
     def reward_dbm(self, arm: int) -> float:
         return self.row_dbm[arm]
 
-    def fixed_regret_db(self) -> float:
-        """No station is always available, so reports leave this out."""
-        return 0.0
 
-
-class HandoverTask:
+class HandoverTask(Task):
     """Routes run through the users whom two or more stations reach.
 
     A route is filed under its first user and the first station, in name order, that reaches them.
     """
 
+    summary = "choose the station for a moving user"
+    takes = (*MOVING_SETTINGS, "switch_cost_db", "sleep_share", "sleep_ms")
+    arm_noun = "station"
+    moving = True
     context_size = 2
-    natural_horizon = DEFAULT_HORIZON
+
+    headline = ("outage_share", "switches", "ping_pongs")
+    figures = ("ranking", "time", "gap_over_time", "histograms", "cdf", "events", "maps")
+    episode_figure = "history"
+    caveats = (NO_FADING,)
+    yardsticks = (Yardstick("rate_bps_hz", "best_rate_bps_hz", "best station"),)
 
     def __init__(self, cache: Cache, settings: RunSettings) -> None:
-        settings.refuse(("readings_per_sweep",), "is for --task track on measured passes")
-        self._cache, self._settings = cache, settings
+        super().__init__(cache, settings)
         self.arms = len(cache.summary.stations)
         _, firsts, users, reach = np.unique(
             cache.column("user"), return_index=True, return_inverse=True, return_counts=True
         )
-        shared = np.flatnonzero(reach >= 2)
-        if not len(shared):
+        if reach.max() < 2:
             raise BeamcliError(
                 f"--task handover needs users whom two stations reach; {cache.path} has none."
             )
-        shared = shared[np.argsort(firsts[shared])]
+        check_blockage(cache, settings)
         link_rows = np.full((len(reach), self.arms), -1, np.int32)
         link_rows[users, cache.column("station")] = np.arange(len(users))
-        self._link_rows, self._first_rows = link_rows[shared], firsts[shared]
+        # A measured route stays whole and in order, even where only one station is heard.
+        shared = np.flatnonzero(reach >= 2)
+        points = (
+            np.arange(len(reach)) if cache.summary.measured else shared[firsts[shared].argsort()]
+        )
+        self._link_rows, self._first_rows = link_rows[points], firsts[points]
+        self._ways = ways_through(cache, self._first_rows, np.zeros(len(points)), settings)
+        self.rows = np.sort(self._first_rows[self._ways.origins])
+        self.natural_horizon = self._ways.natural_horizon
+        self._places = np.zeros((len(points), 2))
+        if "position_m" in cache:
+            self._places = _in_unit_disc(cache.column("position_m")[self._first_rows, :2])
 
-        positions_m = cache.read("position_m", self._first_rows)
-        self._streets = Streets.new(positions_m, layers=np.zeros(len(shared)))
-        low_m, high_m = positions_m[:, :2].min(axis=0), positions_m[:, :2].max(axis=0)
-        radius_m = np.linalg.norm(high_m - low_m) / 2
-        self._places = (positions_m[:, :2] - (low_m + high_m) / 2).astype(float) / radius_m
-        self.rows = self._first_rows[self._streets.walkable]
+    @classmethod
+    def own_scores(cls) -> tuple[Score, ...]:
+        return (*REGRET_SCORES, *EVENT_SCORES)
 
     def rewards_per_link(self, horizon: int) -> int:
-        points = self._streets.most_points(self._settings, horizon) * self._settings.repeats
-        return points * (4 + self.arms)
+        return self._ways.most_points(horizon) * (4 + self.arms)
 
-    def environment(self, rows: np.ndarray, keys: np.ndarray, horizon: int) -> Stations:
-        settings, origins = self._settings, np.searchsorted(self._first_rows, rows)
-        routes, visited = self._streets.routes(origins, keys, settings, horizon)
+    def environment(
+        self, rows: np.ndarray, keys: np.ndarray, horizon: int, probing_beams: np.ndarray | None
+    ) -> Stations:
+        settings, by_row = self.settings, self._first_rows.argsort()
+        origins = by_row[np.searchsorted(self._first_rows, rows, sorter=by_row)]
+        routes, visited = self._ways.routes(origins, keys, horizon)
         link_rows = self._link_rows[visited]
         wanted = np.sort(link_rows[link_rows >= 0])
         best_dbm = np.hstack(
             [
-                clear_and_blocked_dbm(self._cache, block, settings.blockage_db).max(axis=2)
+                clear_and_blocked_dbm(self.cache, block, settings.blockage_db).max(axis=2)
                 for block in np.array_split(wanted, 1 + len(wanted) // _ROWS_PER_READ)
             ]
         ).astype(float)
         table_mw = 10 ** (best_dbm[:, np.searchsorted(wanted, link_rows)] / 10) * (link_rows >= 0)
-        chains = blockage_chains(self.arms, settings), sleep_chains(self.arms, settings)
-        return Stations.new(np.ascontiguousarray(table_mw), self._places[visited], routes, *chains)
+        return Stations.new(np.ascontiguousarray(table_mw), self._places[visited], routes, settings)
+
+
+def _in_unit_disc(positions_m: np.ndarray) -> np.ndarray:
+    """An unknown position is put at the centre."""
+    known_m = positions_m[np.isfinite(positions_m).all(axis=1)]
+    if not len(known_m):
+        return np.zeros(positions_m.shape)
+    low_m, high_m = known_m.min(axis=0), known_m.max(axis=0)
+    radius_m = np.linalg.norm(high_m - low_m) / 2 or 1
+    return np.nan_to_num((positions_m - (low_m + high_m) / 2).astype(float) / radius_m)

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.kernels.state import Scalars, scalars
+from beamcli.kernels.compiler import kernel
+from beamcli.kernels.state import Scalars, read_only, scalars
 
 
 class Routes(NamedTuple):
@@ -32,7 +33,8 @@ class Routes(NamedTuple):
         distinct, local = np.unique(np.concatenate(closed), return_inverse=True)
         times = np.concatenate([np.append(route, np.inf) for route in arrivals])
         starts = np.cumsum([0, *map(len, closed)])
-        return Routes(local, times, starts, np.array(steps), repeats, scalars(place=0)), distinct
+        tables = map(read_only, (local, times, starts, np.array(steps)))
+        return Routes._make([*tables, repeats, scalars(place=0)]), distinct
 
     def start(self, link: int, repeat: int, horizon: int) -> int:
         episode = link * self.repeats + repeat
@@ -46,3 +48,12 @@ class Routes(NamedTuple):
         place = self.now.place
         share = (step - self.arrivals[place]) / (self.arrivals[place + 1] - self.arrivals[place])
         return self.points[place], self.points[place + 1], share
+
+
+@kernel
+def place_between(
+    place: np.ndarray, places: np.ndarray, last: int, following: int, share: float
+) -> None:
+    """Set `place` to `share` of the way from one row of `places` to another."""
+    for axis in range(len(place)):
+        place[axis] = places[last, axis] + share * (places[following, axis] - places[last, axis])

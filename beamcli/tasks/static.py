@@ -1,37 +1,49 @@
-"""The static link: each beam pays the same at every step."""
+"""The static link: each beam pays the same at every step, and every reading costs its gap."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.instances.cache import Cache
+from beamcli.instances.cache import CacheSummary
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import Scalars, scalars
-from beamcli.settings.running import DEFAULT_HORIZON, RunSettings
-from beamcli.tasks.task import Moment
+from beamcli.kernels.state import Scalars, read_only, scalars
+from beamcli.policies.contract import Policy
+from beamcli.receiver import Receiver
+from beamcli.tasks.task import Environment, Moment, Task
 
 
 class StaticLinks(NamedTuple):
-    """`rewards_dbm` is (links, beams)."""
+    """`rewards_dbm` is (links, beams), and `positions_m` (links, 3)."""
 
     rewards_dbm: np.ndarray
+    positions_m: np.ndarray
+    best_beams: np.ndarray
     best_dbm: np.ndarray
     spread_db: np.ndarray
     available: np.ndarray
     context: np.ndarray
+    position_m: np.ndarray
     now: Scalars
 
     @staticmethod
-    def new(rewards_dbm: np.ndarray) -> "StaticLinks":
+    def new(rewards_dbm: np.ndarray, positions_m: np.ndarray) -> "StaticLinks":
         best_dbm = rewards_dbm.max(axis=1).astype(float)
-        spread_db = best_dbm - rewards_dbm.mean(axis=1, dtype=float)
-        available = np.ones(rewards_dbm.shape[1], bool)
         return StaticLinks(
-            rewards_dbm, best_dbm, spread_db, available, np.zeros(0), scalars(link=0)
+            read_only(rewards_dbm),
+            read_only(positions_m),
+            rewards_dbm.argmax(axis=1),
+            best_dbm,
+            best_dbm - rewards_dbm.mean(axis=1, dtype=float),
+            np.ones(rewards_dbm.shape[1], bool),
+            np.zeros(0),
+            np.zeros(3),
+            scalars(link=0),
         )
 
     def start(self, link: int, repeat: int, horizon: int, random: Stream) -> int:
         self.now.link = link
+        for axis in range(3):
+            self.position_m[axis] = self.positions_m[link, axis]
         return horizon
 
     def advance(self, step: int, random: Stream) -> Moment:
@@ -41,21 +53,27 @@ class StaticLinks(NamedTuple):
     def reward_dbm(self, arm: int) -> float:
         return np.float64(self.rewards_dbm[self.now.link, arm])
 
-    def fixed_regret_db(self) -> float:
-        return 0.0
+    def take_notes(
+        self, notes: np.ndarray, policy: Policy, advice: int, receiver: Receiver
+    ) -> None:
+        if len(notes):
+            notes[0] = self.best_beams[self.now.link]
 
 
-class StaticTask:
-    context_size = 0
-    natural_horizon = DEFAULT_HORIZON
+class StaticTask(Task):
+    summary = "find the best beam of a link while using it"
+    takes = ("position_error_m",)
+    figures = (
+        *("ranking", "time", "regret_over_time", "cumulative_regret", "gap_over_time"),
+        *("histograms", "cdf", "gap_cdf", "maps"),
+    )
 
-    def __init__(self, cache: Cache, settings: RunSettings) -> None:
-        self._cache = cache
-        self.rows = np.arange(cache.summary.links)
-        self.arms = cache.summary.beams
+    @classmethod
+    def ranking(cls, data: CacheSummary) -> str:
+        """A few dB separate a measured sweep's beams, so normalising would magnify its noise."""
+        return "mean_gap_db" if data.measured else "n_regret"
 
-    def rewards_per_link(self, horizon: int) -> int:
-        return self.arms
-
-    def environment(self, rows: np.ndarray, keys: np.ndarray, horizon: int) -> StaticLinks:
-        return StaticLinks.new(self._cache.read("rewards_dbm", rows))
+    def environment(
+        self, rows: np.ndarray, keys: np.ndarray, horizon: int, probing_beams: np.ndarray | None
+    ) -> Environment:
+        return StaticLinks.new(self.cache.read("rewards_dbm", rows), self.positions_m(rows))

@@ -4,18 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.errors import BeamcliError
 from beamcli.instances.cache import Cache
 from beamcli.kernels.compiler import summing_kernel
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import Scalars, aligned, scalars
+from beamcli.kernels.state import Scalars, aligned, read_only, scalars
 from beamcli.kernels.vector import DB_PER_LOG, LOG_PER_DB, fast_exp, fast_log, largest
-from beamcli.limits import MAX_HORIZON
-from beamcli.settings.running import DEFAULT_HORIZON, RunSettings
+from beamcli.policies.contract import Policy
+from beamcli.receiver import Receiver
+from beamcli.settings.running import RunSettings
 from beamcli.tasks.chains import Chains, blockage_chains, check_blockage, clear_and_blocked_dbm
-from beamcli.tasks.routes import Routes
-from beamcli.tasks.streets import Streets
-from beamcli.tasks.task import Moment
+from beamcli.tasks.routes import Routes, place_between
+from beamcli.tasks.scores import EVENT_SCORES, REGRET_SCORES, Score
+from beamcli.tasks.task import Moment, Task, Yardstick
+from beamcli.tasks.ways import MOVING_SETTINGS, NO_FADING, ways_through
 
 
 class MovingLinks(NamedTuple):
@@ -25,6 +26,7 @@ class MovingLinks(NamedTuple):
     """
 
     table_dbm: np.ndarray
+    positions_m: np.ndarray
     routes: Routes
     blockage: Chains
     rows_dbm: np.ndarray
@@ -32,15 +34,26 @@ class MovingLinks(NamedTuple):
     regrets_db: np.ndarray
     available: np.ndarray
     context: np.ndarray
+    position_m: np.ndarray
     now: Scalars
 
     @staticmethod
-    def new(table_dbm: np.ndarray, routes: Routes, blockage: Chains) -> "MovingLinks":
+    def new(
+        table_dbm: np.ndarray, positions_m: np.ndarray, routes: Routes, blockage: Chains
+    ) -> "MovingLinks":
         states, _, beams = table_dbm.shape
-        rows_dbm, ratios = (aligned(np.zeros((states, beams))) for _ in range(2))
-        regrets_db, available, now = np.zeros(beams), np.ones(beams, bool), scalars(leg=-1, state=0)
         return MovingLinks(
-            table_dbm, routes, blockage, rows_dbm, ratios, regrets_db, available, np.zeros(0), now
+            read_only(table_dbm),
+            read_only(positions_m),
+            routes,
+            blockage,
+            rows_dbm=aligned(np.zeros((states, beams))),
+            ratios=aligned(np.zeros((states, beams))),
+            regrets_db=np.zeros(beams),
+            available=np.ones(beams, bool),
+            context=np.zeros(0),
+            position_m=np.zeros(3),
+            now=scalars(leg=-1, state=0),
         )
 
     def start(self, link: int, repeat: int, horizon: int, random: Stream) -> int:
@@ -51,6 +64,7 @@ class MovingLinks(NamedTuple):
         changed = self.blockage.advance(step, random)
         self.now.state = state = int(self.blockage.on[0])
         last, following, share = self.routes.advance(step)
+        place_between(self.position_m, self.positions_m, last, following, share)
         if self.now.leg != self.routes.now.place:
             self.now.leg = self.routes.now.place
             self.enter_leg(last, following)
@@ -82,8 +96,10 @@ class MovingLinks(NamedTuple):
     def reward_dbm(self, arm: int) -> float:
         return np.float64(self.rows_dbm[self.now.state, arm])
 
-    def fixed_regret_db(self) -> float:
-        return self.regrets_db.min()
+    def take_notes(
+        self, notes: np.ndarray, policy: Policy, advice: int, receiver: Receiver
+    ) -> None:
+        notes[0] = self.regrets_db.min()
 
 
 @summing_kernel
@@ -97,68 +113,43 @@ def _add_gaps(regrets_db: np.ndarray, row_dbm: np.ndarray, best_dbm: np.float32)
     return total_db / len(row_dbm)
 
 
-class RouteTask:
-    """Each link in a large enough patch of its station's points starts a route."""
+class TrackTask(Task):
+    """An episode starts at a link, and follows a route through its station's points."""
 
-    context_size = 0
-    natural_horizon = DEFAULT_HORIZON
+    summary = "follow a moving user"
+    takes = (*MOVING_SETTINGS, "position_error_m")
+    moving = True
+    notes = ("fixed_regret_db",)
+
+    headline = ("outage_share",)
+    figures = ("ranking", "time", "gap_over_time", "histograms", "cdf", "events", "maps")
+    episode_figure = "history"
+    caveats = (NO_FADING,)
+    yardsticks = (
+        *Task.yardsticks,
+        Yardstick("mean_gap_db", "fixed_gap_db", "best fixed beam in hindsight"),
+    )
 
     def __init__(self, cache: Cache, settings: RunSettings) -> None:
-        settings.refuse(("readings_per_sweep",), "is for measured passes, and this cache has none")
-        self._cache, self._settings = cache, settings
-        self._streets = Streets.new(cache.column("position_m"), layers=cache.column("station"))
-        self.rows = self._streets.walkable
-        self.arms = cache.summary.beams
+        super().__init__(cache, settings)
+        check_blockage(cache, settings)
+        self._ways = ways_through(cache, self.rows, cache.column("station"), settings)
+        self.rows, self.natural_horizon = self._ways.origins, self._ways.natural_horizon
+
+    @classmethod
+    def own_scores(cls) -> tuple[Score, ...]:
+        fixed = Score("fixed_gap_db", "Fixed gap (dB)", lambda e: e.note(cls.notes[0]) / e.ends)
+        return (*REGRET_SCORES, *EVENT_SCORES, fixed)
 
     def rewards_per_link(self, horizon: int) -> int:
-        points = self._streets.most_points(self._settings, horizon) * self._settings.repeats
         # On a small grid the routes of a chunk share their points.
-        return points * (self.arms if self._cache.summary.links * self.arms > 2**23 else 4)
+        shared = self.cache.summary.links * self.arms <= 2**23
+        return self._ways.most_points(horizon) * (4 if shared else self.arms)
 
-    def environment(self, rows: np.ndarray, keys: np.ndarray, horizon: int) -> MovingLinks:
-        routes, visited = self._streets.routes(rows, keys, self._settings, horizon)
-        return _moving_links(self._cache, routes, visited, self._settings)
-
-
-class PassTask:
-    """Each measured pass is replayed from its first sweep, and ends when it ends."""
-
-    context_size = 0
-
-    def __init__(self, cache: Cache, settings: RunSettings) -> None:
-        if "pass_index" not in cache:
-            raise BeamcliError(
-                f"--task track replays passes, and {cache.path} has no pass numbers."
-            )
-        settings.refuse(("speed_mps",), "cannot change a measured pass: use --readings-per-sweep")
-        self._cache, self._settings = cache, settings
-        self._passes = cache.column("pass_index")
-        _, firsts, sweeps = np.unique(self._passes, return_index=True, return_counts=True)
-        self._longest = int(sweeps.max())
-        self.rows = np.sort(firsts)
-        self.arms = cache.summary.beams
-        self.natural_horizon = min(self._longest * settings.readings_per_sweep, MAX_HORIZON)
-
-    def rewards_per_link(self, horizon: int) -> int:
-        return self._longest * (self.arms + self._settings.repeats)
-
-    def environment(self, rows: np.ndarray, keys: np.ndarray, horizon: int) -> MovingLinks:
-        pace, repeats = self._settings.readings_per_sweep, self._settings.repeats
-        passes = [np.flatnonzero(self._passes == self._passes[row]) for row in rows]
-        points = [sweeps for sweeps in passes for _ in range(repeats)]
-        arrivals = [pace * np.arange(len(sweeps), dtype=float) for sweeps in points]
-        steps = [pace * len(sweeps) for sweeps in points]
-        routes, visited = Routes.join(points, arrivals, steps, repeats)
-        return _moving_links(self._cache, routes, visited, self._settings)
-
-
-def track_task(cache: Cache, settings: RunSettings) -> RouteTask | PassTask:
-    check_blockage(cache, settings)
-    return PassTask(cache, settings) if cache.summary.measured else RouteTask(cache, settings)
-
-
-def _moving_links(
-    cache: Cache, routes: Routes, visited: np.ndarray, settings: RunSettings
-) -> MovingLinks:
-    table_dbm = clear_and_blocked_dbm(cache, visited, settings.blockage_db)
-    return MovingLinks.new(table_dbm, routes, blockage_chains(1, settings))
+    def environment(
+        self, rows: np.ndarray, keys: np.ndarray, horizon: int, probing_beams: np.ndarray | None
+    ) -> MovingLinks:
+        routes, visited = self._ways.routes(rows, keys, horizon)
+        table_dbm = clear_and_blocked_dbm(self.cache, visited, self.settings.blockage_db)
+        blockage = blockage_chains(1, self.settings)
+        return MovingLinks.new(table_dbm, self.positions_m(visited), routes, blockage)

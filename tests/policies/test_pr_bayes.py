@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from beamcli.engine.scores import METRICS
 
 from beamcli.engine.episode import Rules
 from beamcli.engine.job import Chunk, Job
-from beamcli.engine.scores import METRICS
 from beamcli.policies.contract import Problem
 from beamcli.policies.loading.choice import choose_policy
 from beamcli.policies.pr_bayes.mixture import GROUPS

@@ -1,111 +1,148 @@
-"""Policies in users' own files: loading them, shipping them, and blaming the right line."""
+"""A user's policy file, loaded afresh and watched.
+
+One rule keeps old code and old files from giving numbers: every load imports the user's own
+modules anew from their source, and every file that their code opens is noted.
+"""
 
 import hashlib
-import re
+import os
 import sys
 import tempfile
 import threading
-import traceback
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib import invalidate_caches
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-
-from numba.core.errors import NumbaError
+from typing import Any
 
 from beamcli.errors import BeamcliError, unknown
-from beamcli.provenance import source_files
+from beamcli.policies.loading.blame import blame
+from beamcli.provenance.own_code import is_beamcli, is_library
 
-_loaded: dict[str, ModuleType] = {}
-_loading = threading.RLock()
+MODULE_NAME = "beamcli_user_policy"
+
+_NOT_DATA = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/")
+_one_at_a_time = threading.RLock()
+_watching = threading.local()
 
 
-@dataclass(frozen=True)
-class PolicyFile:
-    """A file and the user's modules that it imports, as `sources` by relative path."""
+class UserCode:
+    """One load of a file. `opened` holds each file that it has read, its modules among them."""
 
-    path: Path
-    sources: dict[str, bytes]
-    digest: str
+    def __init__(self, path: Path) -> None:
+        self.path, self.opened = path, set[str]()
+        self._folder = str(path.parent)
+        self._modules: dict[str, ModuleType] = {}
+        if not path.is_file():
+            raise BeamcliError(f"The policy file {path} does not exist.")
+        module = self._modules[MODULE_NAME] = ModuleType(MODULE_NAME)
+        module.__file__ = str(path)
+        invalidate_caches()
+        with self.running():
+            exec(compile(path.read_bytes(), path, "exec"), vars(module))
 
     def policy_class(self, name: str) -> type:
-        """The class `name`. On a machine without the file, it comes from `sources`."""
-        with _loading:
-            if self.digest not in _loaded:
-                with tempfile.TemporaryDirectory() as folder:
-                    for relative, source in self.sources.items():
-                        (Path(folder) / relative).parent.mkdir(parents=True, exist_ok=True)
-                        (Path(folder) / relative).write_bytes(source)
-                    load_policy_file(Path(folder) / self.path.name)
         classes = {
-            key: cls for key, cls in vars(_loaded[self.digest]).items() if hasattr(cls, "build")
+            key: cls
+            for key, cls in vars(self._modules[MODULE_NAME]).items()
+            if isinstance(cls, type) and (hasattr(cls, "build") or hasattr(cls, "choose"))
         }
         if name not in classes:
-            raise unknown(f"policy (a class with a `build` method) in {self.path}:", name, classes)
+            raise unknown(f"policy (a class with a `choose` method) in {self.path}:", name, classes)
         return classes[name]
 
+    @contextmanager
+    def running(self, watched: bool = True) -> Iterator[None]:
+        """Meanwhile `import` finds this load's modules, and a failure is traced to its line."""
+        with _one_at_a_time:
+            others, was_watching = _take_own_modules(), getattr(_watching, "opened", None)
+            sys.modules.update(self._modules)
+            sys.path.insert(0, self._folder)
+            _watching.opened = self.opened if watched else set()
+            try:
+                yield
+            except (BeamcliError, InterruptedError, MemoryError):
+                raise
+            except (Exception, SystemExit) as error:
+                raise blame(error, self.path) from error
+            finally:
+                _watching.opened = was_watching
+                with suppress(ValueError):
+                    sys.path.remove(self._folder)
+                self._modules = _take_own_modules()
+                sys.modules.update(others)
 
-def load_policy_file(path: Path) -> PolicyFile:
-    """Run the file as a module. It may import modules that lie beside it."""
-    path = path.resolve()
-    if not path.is_file():
-        raise BeamcliError(f"The policy file {path} does not exist.")
-    with _loading:
-        source = path.read_bytes()
-        module = ModuleType(f"user_policy_{hashlib.sha256(source).hexdigest()[:16]}")
-        module.__file__ = str(path)
-        imported_before = set(sys.modules)
-        sys.modules[module.__name__] = module
-        sys.path.insert(0, str(path.parent))
-        try:
-            exec(compile(source, path, "exec"), vars(module))
-        except Exception as error:
-            raise blame(error, path, source) or BeamcliError(f"{path}: {error}") from None
-        finally:
-            sys.path.remove(str(path.parent))
+    def sources(self) -> dict[str, bytes]:
+        """The file and the user's modules that it imported, by the path that imports them."""
+        files = {self.path.name: self.path}
+        for name, module in self._modules.items():
+            if name != MODULE_NAME and (file := vars(module).get("__file__")):
+                ending = "/__init__.py" if hasattr(module, "__path__") else ".py"
+                files[name.replace(".", "/") + ending] = Path(file)
+        return {relative: file.read_bytes() for relative, file in files.items()}
 
-        own = {
-            name: file
-            for name, file in source_files([module.__name__]).items()
-            if name.split(".")[0] != "beamcli"
-        }
-        sources = {
-            _relative_path(name, file, path): file.read_bytes() for name, file in own.items()
-        }
-        digest = hashlib.sha256(repr(sorted(sources.values())).encode()).hexdigest()
-        for name in own:
-            _rename_tuples(sys.modules[name], digest)
-        # Another policy may have a helper of the same name, or this one may be edited.
-        for name in own.keys() - imported_before:
-            del sys.modules[name]
-        sys.modules[module.__name__] = _loaded.setdefault(digest, module)
-        return PolicyFile(path, sources, digest)
+    def opened_digests(self) -> dict[str, str]:
+        return {file: digest for file in sorted(self.opened) if (digest := file_digest(file))}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"path": self.path, "sources": getattr(self, "_shipped", None) or self.sources()}
 
-def blame(error: Exception, path: Path, source: bytes) -> BeamcliError | None:
-    """`error` as one message that names a line of the file, if it can be traced to one."""
-    text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
-    # Numba nests an error per call; the innermost is the last.
-    innermost = re.split(r"Failed in nopython mode pipeline.*", text)[-1]
-    cause = innermost.strip().partition("\n")[0].removesuffix(" found for signature:")
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = re.findall(rf'{re.escape(path.name)}"?(?:, line | \()(\d+)', text)
-    lines += [frame.lineno for frame in frames[::-1] if Path(frame.filename).name == path.name]
-    # For a name that does not exist, Numba gives no place.
-    if missing := re.search(r"(?:name|attribute) '(\w+)'", cause):
-        word = re.compile(rb"\b%b\b" % missing[1].encode())
-        lines += [number for number, row in enumerate(source.splitlines(), 1) if word.search(row)]
-    kind = "cannot be compiled" if isinstance(error, NumbaError) else type(error).__name__
-    return BeamcliError(f"{path}, line {lines[0]}: {kind}: {cause}") if lines else None
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The policy itself travels by value. Its sources serve the imports that it makes later."""
+        self.path, self.opened, self._modules = state["path"], set(), {}
+        self._shipped, self._folder = state["sources"], str(self.path.parent)
+        if not self.path.is_file():
+            self._scratch = tempfile.TemporaryDirectory()
+            self._folder = self._scratch.name
+            for relative, source in self._shipped.items():
+                Path(self._folder, relative).parent.mkdir(parents=True, exist_ok=True)
+                Path(self._folder, relative).write_bytes(source)
 
 
-def _relative_path(module_name: str, file: Path, policy_path: Path) -> str:
-    if file == policy_path:
-        return file.name
-    return module_name.replace(".", "/") + ("/__init__.py" if file.stem == "__init__" else ".py")
+def file_digest(file: str) -> str | None:
+    with suppress(OSError), Path(file).open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+    return None
 
 
-def _rename_tuples(module: ModuleType, digest: str) -> None:
-    """Numba tells named tuples apart by name and fields alone, and would run a namesake's code."""
-    for value in vars(module).values():
-        if hasattr(value, "_fields") and getattr(value, "__module__", "") == module.__name__:
-            value.__name__ = f"{value.__qualname__}_{digest[:16]}"
+@cache
+def _is_own(file: str) -> bool:
+    return os.path.isabs(file) and not is_library(file) and not is_beamcli(file)  # noqa: PTH117
+
+
+def _take_own_modules() -> dict[str, ModuleType]:
+    """Remove the modules that are neither installed nor ours from `sys.modules`."""
+    own = []
+    for name, module in list(sys.modules.items()):
+        namespace = vars(module) if type(module) is ModuleType else {}
+        file = namespace.get("__file__")
+        # A package without an __init__.py has only folders.
+        places = [file] if file else list(namespace.get("__path__", ()))
+        is_source = not file or file.endswith(".py")
+        if places and is_source and all(map(_is_own, places)) and name != "__main__":
+            own.append(name)
+    return {name: sys.modules.pop(name) for name in own}
+
+
+def _note_opened(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open" and (opened := getattr(_watching, "opened", None)) is not None:
+        name, _, flags = arguments
+        if not isinstance(name, int) and not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+            file = os.path.abspath(os.fsdecode(name))  # noqa: PTH100
+            if _is_own(file) and not file.startswith(_NOT_DATA) and os.path.isfile(file):  # noqa: PTH113
+                opened.add(file)
+
+
+def _path_stats(loader: SourceFileLoader, path: str) -> Any:
+    """Python trusts a .pyc file if the source has the same size and second. This prevents it."""
+    if getattr(_watching, "opened", None) is not None and _is_own(path):
+        raise OSError
+    return _usual_path_stats(loader, path)
+
+
+_usual_path_stats = SourceFileLoader.path_stats
+SourceFileLoader.path_stats = _path_stats  # type: ignore[method-assign, assignment]
+sys.addaudithook(_note_opened)

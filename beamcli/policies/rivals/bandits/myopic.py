@@ -8,10 +8,10 @@ from annotated_types import Ge, Gt, Interval
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import aligned
 from beamcli.kernels.vector import argmax
-from beamcli.policies.contract import ALL_TASKS, Problem, Turn, best_available, declare
+from beamcli.policies.contract import Can, Problem, Turn, best_available, declare
 
 
-@declare("Zhao, Krishnamachari and Liu 2008; learning the chains is ours", tasks=ALL_TASKS)
+@declare("Zhao, Krishnamachari and Liu 2008; learning the chains is ours", abilities=Can.STATIONS)
 class Myopic(NamedTuple):
     """Play the arm with the highest expected reward now, given the belief that it is good.
 

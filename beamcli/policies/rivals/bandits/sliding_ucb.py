@@ -9,10 +9,10 @@ from annotated_types import Ge
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import argmax
-from beamcli.policies.contract import ALL_TASKS, Problem, Turn, best_available, declare
+from beamcli.policies.contract import Can, Problem, Turn, best_available, declare
 
 
-@declare("Garivier and Moulines 2011", tasks=ALL_TASKS)
+@declare("Garivier and Moulines 2011", abilities=Can.STATIONS)
 class SlidingUcb(NamedTuple):
     """Maximise mean + scale_db sqrt(ln min(t, window) / pulls), over the last `window` readings."""
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from beamcli.kernels.random import Stream
-from beamcli.policies.contract import ALL_TASKS, Problem, Turn, declare
+from beamcli.policies.contract import Can, Problem, Turn, declare
 from beamcli.policies.models.tally import Tally
 
 
-@declare("baseline", tasks=ALL_TASKS)
+@declare("baseline", abilities=Can.STATIONS)
 class Uniform(NamedTuple):
     """Read an available arm uniformly at random."""
 

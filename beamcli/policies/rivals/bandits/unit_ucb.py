@@ -8,7 +8,7 @@ from annotated_types import Ge
 
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
-from beamcli.policies.contract import ALL_TASKS, Policy, Problem, Turn, best_available, declare
+from beamcli.policies.contract import Can, Policy, Problem, Turn, best_available, declare
 from beamcli.policies.models.tally import Tally
 from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
 
@@ -62,7 +62,7 @@ class UnitUcb(NamedTuple):
         return self.tally.means
 
 
-@declare("Auer et al. 2002, as in the survey", tasks=ALL_TASKS)
+@declare("Auer et al. 2002, as in the survey", abilities=Can.STATIONS)
 class SurveyUcb:
     """Read each arm once, then maximise mean + sqrt(ln t / pulls) on rewards mapped to [0, 1]."""
 
@@ -76,7 +76,7 @@ class SurveyUcb:
         return UnitRewards.around(UnitUcb.new(problem.arms, width), below_db, above_db)
 
 
-@declare("Kleinberg et al. 2010", tasks=ALL_TASKS)
+@declare("Kleinberg et al. 2010", abilities=Can.STATIONS)
 class Auer:
     """UCB for sleeping arms: among those awake, maximise mean + sqrt(8 ln t / pulls)."""
 
@@ -90,7 +90,7 @@ class Auer:
         return SurveyUcb.build(problem, width, below_db, above_db)
 
 
-@declare("after Shen and van der Schaar 2017", tasks=ALL_TASKS)
+@declare("after Shen and van der Schaar 2017", abilities=Can.STATIONS)
 class BatchUcb:
     """Read each arm once, then hold the j-th UCB decision for j steps, or until its arm sleeps."""
 

@@ -19,7 +19,7 @@ from beamcli.policies.contract import (
 from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
 
 
-@declare("Li et al. 2010, one model per arm", Needs.CONTEXT, ("handover",))
+@declare("Li et al. 2010, one model per arm", Needs.CONTEXT)
 class LinUcb(NamedTuple):
     """Per arm, ridge regression on x = (1, position) / sqrt(2); add alpha sqrt(x^T A^-1 x).
 

@@ -7,10 +7,10 @@ from annotated_types import Ge, Interval
 
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, scalars
-from beamcli.policies.contract import Problem, Turn, declare
+from beamcli.policies.contract import Needs, Problem, Turn, declare
 
 
-@declare("after the A3 event of LTE and NR", tasks=("handover",))
+@declare("after the A3 event of LTE and NR", Needs.STATIONS)
 class Strongest(NamedTuple):
     """Every `period` steps read each other station once; move if one is `hysteresis_db` better.
 

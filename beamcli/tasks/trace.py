@@ -1,0 +1,142 @@
+"""What the loop writes down of a batch of episodes, and the quantities that scores are made of."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from beamcli.settings.running import RunSettings
+
+
+class Trace(NamedTuple):
+    """Each array has a row per episode. Past an episode's `steps`, a row holds old values.
+
+    arms, readings_dbm, rewards_dbm: a column per step. With no arm available the arm is -1.
+    best_dbm, spreads_db, clear_best_dbm, changes: each step's `Moment`; one column if none moves.
+    advised_dbm: the reward of the recommended arm, at each checkpoint.
+    notes: (episodes, checkpoints, notes), the task's own.
+    shifts_db: what turns the rewards into received powers.
+    """
+
+    steps: np.ndarray
+    arms: np.ndarray
+    readings_dbm: np.ndarray
+    rewards_dbm: np.ndarray
+    best_dbm: np.ndarray
+    spreads_db: np.ndarray
+    clear_best_dbm: np.ndarray
+    changes: np.ndarray
+    advised_dbm: np.ndarray
+    notes: np.ndarray
+    shifts_db: np.ndarray
+
+    @staticmethod
+    def new(episodes: int, checkpoints: tuple[int, ...], notes: int, moving: bool) -> "Trace":
+        per_step = episodes, checkpoints[-1]
+        per_moment = per_step if moving else (episodes, 1)
+        return Trace(
+            np.zeros(episodes, np.int64),
+            np.zeros(per_step, np.int32),
+            np.zeros(per_step),
+            np.zeros(per_step),
+            np.zeros(per_moment),
+            np.zeros(per_moment),
+            np.zeros(per_moment),
+            np.zeros(per_moment, bool),
+            np.zeros((episodes, len(checkpoints))),
+            np.zeros((episodes, len(checkpoints), notes)),
+            np.zeros(episodes),
+        )
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """A filled trace. `numbers` counts its episodes from the start of their chunk.
+
+    Values per step are (episodes, steps). The methods reduce them to (episodes, checkpoints); an
+    episode that ended before a checkpoint counts there as at its end.
+    """
+
+    trace: Trace
+    numbers: np.ndarray
+    checkpoints: np.ndarray
+    note_names: tuple[str, ...]
+    settings: RunSettings
+
+    @cached_property
+    def ends(self) -> np.ndarray:
+        """The steps played up to each checkpoint."""
+        return np.minimum(self.checkpoints, self.trace.steps[:, None])
+
+    @cached_property
+    def played(self) -> np.ndarray | None:
+        """Which steps took place, or None if all did."""
+        steps, horizon = self.trace.steps, self.checkpoints[-1]
+        return None if (steps == horizon).all() else np.arange(horizon) < steps[:, None]
+
+    def only_played(self, per_step: np.ndarray) -> np.ndarray:
+        return per_step if self.played is None else np.where(self.played, per_step, 0)
+
+    def total(self, per_step: np.ndarray) -> np.ndarray:
+        if per_step.shape[1] == 1:
+            return per_step * self.ends
+        starts = [0, *self.checkpoints[:-1]]
+        return np.add.reduceat(self.only_played(per_step), starts, 1, float).cumsum(axis=1)
+
+    def mean(self, per_step: np.ndarray) -> np.ndarray:
+        return self.total(per_step) / self.ends
+
+    def last(self, per_step: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(per_step, np.minimum(self.ends, per_step.shape[1]) - 1, 1)
+
+    def note(self, name: str) -> np.ndarray:
+        return self.trace.notes[:, :, self.note_names.index(name)]
+
+    def rates_bps_hz(self, rewards_dbm: np.ndarray) -> np.ndarray:
+        """log2(1 + SNR) of these rewards, and NaN if there is no thermal noise."""
+        thermal_dbm = np.nan if self.settings.thermal_dbm is None else self.settings.thermal_dbm
+        snr_db = rewards_dbm + (self.trace.shifts_db[:, None] - thermal_dbm)
+        return np.log1p(np.exp(snr_db * (np.log(10) / 10))) / np.log(2)
+
+    @cached_property
+    def gaps_db(self) -> np.ndarray:
+        """The best reward less the chosen one, plus any cost of switching."""
+        gaps_db = self.trace.best_dbm - self.trace.rewards_dbm
+        if self.settings.switch_cost_db:
+            gaps_db += self.settings.switch_cost_db * self.switches
+        return gaps_db
+
+    @cached_property
+    def regrets_db(self) -> np.ndarray:
+        return self.total(self.gaps_db)
+
+    @cached_property
+    def final_gaps_db(self) -> np.ndarray:
+        return self.last(self.gaps_db)
+
+    @cached_property
+    def advised_gaps_db(self) -> np.ndarray:
+        return self.last(self.trace.best_dbm) - self.trace.advised_dbm
+
+    @cached_property
+    def per_spread(self) -> np.ndarray:
+        """1 over random play's regret in dB, and 0 where that is 0."""
+        spreads_db = self.total(self.trace.spreads_db)
+        return (spreads_db > 0) / np.where(spreads_db > 0, spreads_db, 1)
+
+    @cached_property
+    def switches(self) -> np.ndarray:
+        """The steps that read another arm than the last step that read any."""
+        serving = self.trace.arms
+        if serving.min() < 0:
+            serving = np.take_along_axis(serving, np.maximum(latest(serving >= 0), 0), 1)
+        switches = np.zeros(serving.shape, bool)
+        switches[:, 1:] = (serving[:, 1:] != serving[:, :-1]) & (serving[:, :-1] >= 0)
+        return switches
+
+
+def latest(happens: np.ndarray) -> np.ndarray:
+    """For each step, the last step up to it at which something happened, or -1."""
+    from_one = np.arange(1, happens.shape[1] + 1, dtype=np.int32)
+    return np.maximum.accumulate(happens * from_one, axis=1) - 1
