@@ -11,7 +11,9 @@ from typing import Any
 _HOMES = {
     "BeamcliError": "beamcli.errors",
     "LivePolicy": "beamcli.engine.live",
+    "Paths": "beamcli.radio.paths",
     "inspect_link": "beamcli.report.inspection",
+    "load_results": "beamcli.results.frames",
     "open_cache": "beamcli.instances.cache",
     "prepare": "beamcli.instances.prepare",
     "run": "beamcli.study.execution",

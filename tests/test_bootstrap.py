@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
-from beamcli.results.bootstrap import estimate, make_blocks
+from beamcli.results.bootstrap import Estimate, estimate, make_blocks, widened
 
 SPACING_M = 2.5
 CORRELATION_LENGTH_M = 10.0
@@ -51,3 +51,22 @@ def test_passes_are_blocks_and_few_blocks_are_owned_up_to():
 
 def test_one_block_gives_no_interval():
     assert estimate(np.array([6.0, 0]), np.array([3, 0])) == (2, None, None)
+
+
+@pytest.mark.parametrize(("stations", "repeats"), [(1, 4), (3, 2), (5, 1)])
+def test_widened_intervals_cover_where_users_share_their_stations_luck(stations, repeats):
+    random, covered = np.random.default_rng(0), []
+    counts = np.full((stations, repeats), 25.0)
+    for _ in range(600):
+        luck = random.normal(size=(stations, repeats, 1))
+        values = luck + random.normal(size=25) + random.normal(size=(stations, repeats, 25))
+        by_place = estimate(values.sum(axis=(0, 1)), np.full(25, stations * repeats))
+        both = widened(by_place, values.sum(axis=2), counts)
+        covered.append([each.low <= 0 <= each.high for each in (by_place, both)])
+    by_place_alone, with_histories = np.mean(covered, axis=0)
+    assert by_place_alone < 0.7
+    assert 0.92 <= with_histories <= 0.99
+
+
+def test_one_history_gives_no_interval():
+    assert widened(Estimate(2, 1, 3), np.full((1, 1), 6.0), np.full((1, 1), 3)) == (2, None, None)

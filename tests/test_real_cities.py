@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from beamcli import open_cache, prepare, run
-from beamcli.results.summary import compare
+from beamcli.results.comparison import compare
 from tests.playing import read_csv
 from tests.scenario_files import write_deepsense
 

@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that --help is quick."""
 
 import logging
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,9 +11,12 @@ import beamcli
 from beamcli.cli.options import Application, given, with_flags
 from beamcli.cli.process import as_own_process, with_messages
 from beamcli.settings.preparing import PrepareSettings
+from beamcli.settings.reporting import ChoiceSettings, ReportSettings
 from beamcli.settings.running import ExecutionSettings, RunSettings
 
 DEMO_POLICIES = [
+    "pr-bayes",
+    "gp-ucb",
     "pr-greedy:grid=paper",
     "pr-etc:grid=paper",
     "ucb",
@@ -31,8 +35,18 @@ app = Application(
 )
 _logger = logging.getLogger("beamcli")
 
-Results = Annotated[Path, typer.Argument(help="A folder of runs, or one run.")]
-ReportFolder = Annotated[Path, typer.Option(help="The folder to write to.")]
+Results = Annotated[
+    list[Path] | None, typer.Argument(help="Folders of runs, or single runs. Default: results.")
+]
+ReportConfig = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.toml", help="A study whose report table sets these flags."),
+]
+
+
+class _Unwanted(StrEnum):
+    SUPERSEDED = "superseded"
+    UNFINISHED = "unfinished"
 
 
 def _print_version(asked: bool) -> None:
@@ -55,7 +69,10 @@ def _common(
 def prepare(
     source: Annotated[
         str | None,
-        typer.Argument(help="A DeepMIMO folder, zip or name, or measured sweeps. Default: Munich."),
+        typer.Argument(
+            help="A DeepMIMO folder, zip or name; channel matrices; measured sweeps, or a folder "
+            "of them with a file per station; or `synthetic`. Default: the bundled Munich."
+        ),
     ] = None,
     out: Annotated[
         Path | None,
@@ -63,7 +80,7 @@ def prepare(
     ] = None,
     **flags: Any,
 ) -> None:
-    """Turn a scenario or measured sweeps into a cache of links."""
+    """Turn ray tracing, channels or measured sweeps into a cache of links."""
     from beamcli.cli import printing
 
     printing.print_prepared(beamcli.prepare(source, out, **given(flags)))
@@ -103,45 +120,66 @@ def run(
 
         printing.print_forecasts(list(forecast(config, **settings)))
         return
-    from beamcli.results.summary import compare
+    from beamcli.results.comparison import compare
 
-    runs = beamcli.run(config, **settings)
-    printing.print_rankings(compare(runs))
-    _logger.info("Results are in %s", runs[0].folder if len(runs) == 1 else runs[0].folder.parent)
+    stored = beamcli.run(config, **settings)
+    printing.print_rankings(compare(stored))
+    folder = stored[0].folder
+    _logger.info("Results are in %s", folder if len(stored) == 1 else folder.parent)
 
 
 @app.command()
-def report(
-    results: Results = Path("results"),
-    out: ReportFolder = Path("report"),
-    step: Annotated[
-        list[int] | None,
-        typer.Option(help="Draw distributions at this checkpoint. Default: 50 and the horizon."),
-    ] = None,
-) -> None:
-    """Write tables, figures and one page for a folder of runs."""
+@with_flags(ReportSettings)
+def report(results: Results = None, config: ReportConfig = None, **flags: Any) -> None:
+    """Write tables, figures and one page for folders of runs."""
     from beamcli.cli import printing
 
-    written = beamcli.write_report(results, out, step or ())
+    written = beamcli.write_report(results, config=config, **given(flags))
     printing.print_rankings(written.comparisons)
     _logger.info("The report is at %s", written.page)
 
 
 @app.command()
+@with_flags(ChoiceSettings)
 def inspect(
-    bs: Annotated[str, typer.Option(help="The station, as in regret.csv.")],
-    user: Annotated[int, typer.Option(help="The user, as in regret.csv.")],
-    results: Results = Path("results"),
-    repeat: Annotated[int, typer.Option(min=0, help="The episode to draw.")] = 0,
-    data: Annotated[Path | None, typer.Option(help="The cache, if it has moved.")] = None,
-    out: ReportFolder = Path("report"),
+    bs: Annotated[str, typer.Option(metavar="NAME", help="The station, as in regret.csv.")],
+    user: Annotated[int, typer.Option(metavar="N", help="The user, as in regret.csv.")],
+    results: Results = None,
+    repeat: Annotated[int, typer.Option(metavar="N", min=0, help="The episode to draw.")] = 0,
+    data: Annotated[
+        Path | None, typer.Option(metavar="FILE.h5", help="The cache, if it has moved.")
+    ] = None,
+    config: ReportConfig = None,
+    **flags: Any,
 ) -> None:
     """Replay one link for every run that has it, and draw what each policy did."""
     from beamcli.cli import printing
 
-    for inspection in beamcli.inspect_link(bs, user, results, out, repeat, data):
+    settings = given({"repeat": repeat, "data": data, "config": config, **flags})
+    for inspection in beamcli.inspect_link(bs, user, results, **settings):
         printing.print_inspection(inspection)
         _logger.info("The figure is at %s", inspection.figure)
+
+
+@app.command()
+def runs(
+    results: Annotated[Path, typer.Argument(help="A folder of runs.")] = Path("results"),
+    delete: Annotated[
+        list[_Unwanted] | None,
+        typer.Option(
+            metavar="superseded|unfinished", help="Delete the runs so marked. May be repeated."
+        ),
+    ] = None,
+) -> None:
+    """List stored runs with their settings, score, date, size and state."""
+    from beamcli.cli import printing
+    from beamcli.results.listing import delete_runs, list_runs
+
+    listed = list_runs(results)
+    deleted = delete_runs(listed, delete or ())
+    printing.print_runs([each for each in listed if each not in deleted])
+    if delete:
+        printing.print_deleted(deleted)
 
 
 @app.command(name="list")
@@ -158,7 +196,7 @@ def list_policies(
 
 @app.command()
 def demo() -> None:
-    """Run the paper's comparison on the bundled city, and report it."""
+    """Compare the paper's policies and the best two on the bundled city, and report it."""
     prepare()
     beamcli.run(algo=DEMO_POLICIES)
     report()

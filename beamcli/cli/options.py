@@ -98,14 +98,13 @@ def _flags_of(command: Any) -> set[str]:
 
 
 def _by_topic(owner: type) -> list[tuple[str | None, Setting]]:
-    """Each setting with the `topic` of the class that declares it, in the order of the bases."""
-    settings = declared(owner)
-    return [
-        (getattr(part, "topic", None), settings.pop(name))
+    """Each setting with the `topic` of the class that declares it."""
+    topics = {
+        name: getattr(part, "topic", None)
         for part in owner.__mro__
         for name in inspect.get_annotations(part)
-        if name in settings
-    ]
+    }
+    return [(topics[name], setting) for name, setting in declared(owner).items()]
 
 
 def _flag(setting: Setting, topic: str | None, swept: bool) -> inspect.Parameter:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
     from beamcli.instances.prepare import Prepared
     from beamcli.policies.loading.choice import PolicyChoice
     from beamcli.report.inspection import Inspection
-    from beamcli.results.summary import Comparison
+    from beamcli.results.comparison import Comparison
+    from beamcli.results.listing import Listed
     from beamcli.study.forecast import Forecast
 
 _LEAST_TEXT_WIDTH = 14
@@ -28,10 +30,15 @@ def print_prepared(prepared: Prepared) -> None:
     summary = prepared.summary
     frequency = f", {summary.frequency_hz / 1e9:g} GHz" if summary.frequency_hz else ""
     left_out = ", ".join(f"{count:,} {cause}" for cause, count in summary.left_out.items())
+    arms = f"{summary.beams:,} beams"
+    if summary.user_beams > 1:
+        arms = f"{summary.beams // summary.user_beams:,} x {summary.user_beams:,} beam pairs"
+    if summary.detect_dbm is not None:
+        arms += f", of which those under {summary.detect_dbm:g} dBm were not detected"
     print(
         f"{summary.scenario}: {summary.source_format}{frequency}",
         f"Stations: {', '.join(summary.stations)}",
-        f"Kept {summary.links:,} links of {summary.beams} beams; left out {left_out or 'none'}",
+        f"Kept {summary.links:,} links of {arms}; left out {left_out or 'none'}",
         f"{prepared.path} is up to date" if prepared.reused else f"Wrote {prepared.path}",
         sep="\n",
         file=sys.stderr,
@@ -49,6 +56,33 @@ def print_rankings(comparisons: Iterable[Comparison]) -> None:
 
 def print_inspection(inspection: Inspection) -> None:
     _print_table(inspection.title, inspection.table.headers, inspection.table.rows)
+
+
+def print_runs(listed: Sequence[Listed]) -> None:
+    groups = defaultdict(list)
+    for each in listed:
+        groups[each.title, each.score_title].append(each)
+    for (title, score_title), group in groups.items():
+        rows = [
+            [
+                each.run.label,
+                each.run.folder.name,
+                each.score,
+                f"{each.played_at:%Y-%m-%d %H:%M}",
+                decimal(each.size_bytes),
+                each.state,
+            ]
+            for each in group
+        ]
+        _print_table(title, ["Policy", "Folder", score_title, "Played", "Size", "State"], rows, 2)
+        print()
+    print(f"{_count_and_size(listed)} in all.")
+
+
+def print_deleted(deleted: Sequence[Listed]) -> None:
+    for each in deleted:
+        print(f"Deleted {each.run.folder}, which was {each.state}.", file=sys.stderr)
+    print(f"Deleted {_count_and_size(deleted)}.", file=sys.stderr)
 
 
 def print_forecasts(forecasts: Sequence[Forecast]) -> None:
@@ -81,6 +115,11 @@ def print_policies(choices: Iterable[PolicyChoice]) -> None:
         for setting in choice.settings.values():
             grid.add_row(f"  {setting.name}={shown(setting.default)}", setting.description)
         console.print(f"  {choice.summary}", grid, "")
+
+
+def _count_and_size(listed: Sequence[Listed]) -> str:
+    size = decimal(sum(each.size_bytes for each in listed))
+    return f"{len(listed):,} run{'s' * (len(listed) != 1)} of {size}"
 
 
 def _duration(seconds: float) -> str:

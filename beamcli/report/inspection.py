@@ -1,87 +1,89 @@
 """`beamcli inspect`: one link, replayed for every run that has it."""
 
+import csv
 import logging
-import re
-from collections import defaultdict
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import matplotlib
 import numpy as np
 
 from beamcli.errors import BeamcliError, unknown
-from beamcli.instances.cache import open_cache
-from beamcli.report.episodes import episode_chart
-from beamcli.report.style import STYLE, line_styles, save
+from beamcli.files import spreadsheet_text
+from beamcli.instances.cache import Cache, open_cache
+from beamcli.radio.codebook import Codebook
+from beamcli.report.figures.episodes import episode_picture
+from beamcli.report.figures.file_names import file_stem, telling_settings
+from beamcli.report.figures.subject import report_style
+from beamcli.report.folder import ReportFolder
+from beamcli.report.request import read_request
 from beamcli.report.tables import Table
-from beamcli.results.store import Run, find_runs
-from beamcli.results.summary import distinct_labels, link_columns, setting_title
+from beamcli.results.comparison import Comparison, compare
+from beamcli.results.finding import Folders
+from beamcli.results.store import Run
+from beamcli.results.summary import link_columns
 from beamcli.study.replay import Replay, replay
 
 _logger = logging.getLogger(__name__)
 
 
 class Inspection(NamedTuple):
-    """`table` holds each policy's row of regret.csv, as the replay found it."""
+    """`table` holds each policy's row of regret.csv, as the replay found it.
+
+    `differences` has a sentence for each run whose stored row is another.
+    """
 
     title: str
     replays: dict[str, Replay]
     table: Table
     figure: Path
+    differences: list[str]
 
 
 def inspect_link(
     bs: str,
     user: int,
-    results: Path | str = "results",
-    out: Path | str = "report",
+    results: Folders | None = None,
+    out: Path | str | None = None,
     repeat: int = 0,
     data: Path | str | None = None,
+    config: Path | str | None = None,
+    **settings: Any,
 ) -> list[Inspection]:
-    """An inspection per set of comparable runs. With `data`, only of the runs on that cache."""
-    runs, _ = find_runs(Path(results).expanduser())
-    styles = line_styles(distinct_labels(runs))
+    """An inspection per set of comparable runs. With `data`, only of the runs on that cache.
+
+    The keywords `algo`, `label` and `style` are as for `write_report`.
+    """
+    request = read_request(results, config, {"out": out} | settings)
+    runs = request.runs
     if data is not None:
         with open_cache(data) as cache:
             runs = [run for run in runs if run.manifest.data.digest == cache.summary.digest]
         if not runs:
-            raise BeamcliError(f"No run in {results} was made on {data}.")
-    groups = defaultdict(list)
-    for run in _runs_with_link(runs, bs, user):
-        groups[run.manifest.setting_digest].append(run)
-
-    inspections, refusals = [], []
-    for digest, group in groups.items():
-        replays = {}
-        for run, label in zip(group, distinct_labels(group), strict=True):
-            try:
-                replays[label] = _replay_link(
-                    run, Path(data or run.manifest.cache_path), bs, user, repeat
-                )
-            except BeamcliError as refusal:
-                refusals.append(str(refusal))
-        if replays:
-            replays = dict(sorted(replays.items(), key=lambda item: item[1].row["regret_db"]))
-            manifest = group[0].manifest
-            stem = re.sub(
-                r"\W+", "-", f"inspect_{bs[:40]}_{user}_repeat{repeat}_{digest[:6]}", flags=re.ASCII
-            )
-            with matplotlib.rc_context(STYLE):
-                figure = save(
-                    episode_chart(manifest, replays, styles), Path(out).expanduser() / stem
-                )
-            rows = [
-                [label, *(f"{value:.7g}" for value in each.row.values())]
-                for label, each in replays.items()
-            ]
-            title = f"{bs}, user {user} of {setting_title(manifest)}"
-            inspections.append(
-                Inspection(title, replays, Table(["Policy", *manifest.metrics], rows), figure)
-            )
+            raise BeamcliError(f"None of these runs was made on {data}.")
+    comparisons = compare(_runs_with_link(runs, bs, user), request.names)
+    folder, stems = ReportFolder(request.settings.out), set[str]()
+    inspections, refusals = [], list[str]()
+    with report_style(comparisons, request.settings.style) as looks:
+        for comparison in comparisons:
+            codebook, replays = _replays(comparison, data, bs, user, repeat, refusals)
+            if not replays:
+                continue
+            subject = f"inspect_{bs[:16]}_user{user}_repeat{repeat}"
+            stem = file_stem(telling_settings(comparison, comparisons), subject, stems)
+            stems.add(stem.lower())
+            files = episode_picture(stem, comparison, codebook, replays, looks).files()
+            folder.write({stem + suffix: content for suffix, content in files.items()})
+            figure = folder.path / f"{stem}.png"
+            inspections.append(_inspection(comparison, replays, bs, user, figure))
     if not inspections:
         raise BeamcliError(refusals[0])
-    for message in dict.fromkeys(refusals):
-        _logger.warning("Left out: %s", message)
+    left_out = [f"Left out: {refusal}" for refusal in dict.fromkeys(refusals)]
+    differences = [sentence for each in inspections for sentence in each.differences]
+    for message in (*request.notes, *left_out, *differences):
+        _logger.warning("%s", message)
     return inspections
 
 
@@ -97,24 +99,89 @@ def _runs_with_link(runs: list[Run], bs: str, user: int) -> list[Run]:
         if user in users:
             found.append(run)
     if not found:
-        hint = (
-            f" The nearest is user {min(nearby, key=lambda other: abs(other - user))}."
-            if nearby
-            else ""
-        )
+        nearest = min(nearby, key=lambda other: abs(other - user), default=None)
+        hint = f" The nearest is user {nearest}." * bool(nearby)
         raise BeamcliError(f"No run has a link of {bs} and user {user}.{hint}")
     return found
 
 
-def _replay_link(run: Run, path: Path, bs: str, user: int, repeat: int) -> Replay:
+def _replays(
+    comparison: Comparison,
+    data: Path | str | None,
+    bs: str,
+    user: int,
+    repeat: int,
+    refusals: list[str],
+) -> tuple[Codebook | None, dict[str, Replay]]:
+    """The station's beams, and each policy's replay. Why one has none is added to `refusals`."""
+    codebook, replays = None, {}
+    for summary in comparison.summaries:
+        try:
+            with _cache_of(summary.run, data) as cache:
+                on_station = cache.column("station") == cache.summary.stations.index(bs)
+                (row,) = np.flatnonzero(on_station & (cache.column("user") == user))
+                replays[summary.name] = replay(summary.run, cache, int(row), repeat)
+                codebook = cache.codebook
+        except BeamcliError as refusal:
+            refusals.append(str(refusal))
+    return codebook, replays
+
+
+@contextmanager
+def _cache_of(run: Run, data: Path | str | None) -> Iterator[Cache]:
+    path = Path(data or run.manifest.cache_path).expanduser()
     advice = "give --data with a cache prepared as that one was"
     if not path.is_file():
         raise BeamcliError(f"Replaying needs the cache {path}, which is gone: {advice}.")
     with open_cache(path) as cache:
         if cache.summary.digest != run.manifest.data.digest:
             raise BeamcliError(f"{path} has been prepared anew since the run: {advice}.")
-        station = cache.summary.stations.index(bs)
-        (row,) = np.flatnonzero(
-            (cache.column("station") == station) & (cache.column("user") == user)
-        )
-        return replay(run, cache, int(row), repeat)
+        yield cache
+
+
+def _inspection(
+    comparison: Comparison, replays: dict[str, Replay], bs: str, user: int, figure: Path
+) -> Inspection:
+    cells = {
+        name: {
+            score: "" if math.isnan(value) else f"{value:.7g}" for score, value in each.row.items()
+        }
+        for name, each in replays.items()
+    }
+    differences = [
+        sentence
+        for summary in comparison.summaries
+        if summary.name in cells
+        and (sentence := _difference(summary.run, cells[summary.name], bs, user))
+    ]
+    rows = [[name, *row.values()] for name, row in cells.items()]
+    table = Table(["Policy", *next(iter(cells.values()))], rows)
+    return Inspection(
+        f"{bs}, user {user} of {comparison.title}", replays, table, figure, differences
+    )
+
+
+def _difference(run: Run, replayed: dict[str, str], bs: str, user: int) -> str | None:
+    """How the replay differs from the link's row of regret.csv, if it does."""
+    if not run.table_path.is_file():
+        return None
+    with run.table_path.open(encoding="utf-8", errors="replace", newline="") as table:
+        link = spreadsheet_text(bs), str(user)
+        rows = (row for row in csv.DictReader(table) if (row.get("bs"), row.get("user")) == link)
+        stored = next(rows, {})
+    for score, text in replayed.items():
+        if not _same_number(text, stored.get(score) or ""):
+            return (
+                f"The replay of {run.label} differs from its stored row: {score} is {text} now, "
+                f"and {stored.get(score) or 'missing'} in {run.table_path}. Something that it "
+                "depends on has changed, so trust neither until you repeat its `beamcli run` with "
+                "--force."
+            )
+    return None
+
+
+def _same_number(one: str, other: str) -> bool:
+    try:
+        return one == other or math.isclose(float(one), float(other), rel_tol=1e-5, abs_tol=1e-7)
+    except ValueError:
+        return False

@@ -1,29 +1,25 @@
 """A report: summary.csv, LaTeX tables, figures, and one page that needs nothing else."""
 
-import base64
 import logging
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import jinja2
-import matplotlib
-import numpy as np
-from tqdm import tqdm
 
 from beamcli import __version__
 from beamcli.declarations import shown
-from beamcli.errors import BeamcliError
-from beamcli.files import write_text
+from beamcli.errors import BeamcliError, unknown
 from beamcli.readers.locate import BUNDLED_CITY
-from beamcli.report import charts, tables
-from beamcli.report.maps import map_charts
-from beamcli.report.style import STYLE, Picture, line_styles, save
-from beamcli.report.trends import trend_charts
-from beamcli.results.store import find_runs
-from beamcli.results.summary import Comparison, compare, link_columns
+from beamcli.report import latex, tables
+from beamcli.report.figures.gallery import FIGURES_FOLDER, Gallery
+from beamcli.report.figures.subject import Subject, report_style
+from beamcli.report.folder import ReportFolder
+from beamcli.report.request import Request, read_request
+from beamcli.report.summary_sheet import summary_csv
+from beamcli.results.comparison import Comparison, compare
+from beamcli.results.finding import Folders
 
 _PAPER_STEP = 50
 
@@ -36,125 +32,95 @@ class Report:
     comparisons: list[Comparison]
 
 
-class _Shown(NamedTuple):
-    """A saved figure, as the page embeds it."""
-
-    name: str
-    caption: str
-    wide: bool
-    png_base64: str
-
-
 def write_report(
-    results: Path | str = "results", out: Path | str = "report", steps: Sequence[int] = ()
+    results: Folders | None = None,
+    out: Path | str | None = None,
+    steps: Sequence[int] = (),
+    config: Path | str | None = None,
+    **settings: Any,
 ) -> Report:
-    """Report the runs in `results`. Distributions are drawn at `steps`, or 50 and the horizon."""
-    out = Path(out).expanduser()
-    runs, notes = find_runs(Path(results).expanduser())
+    """Report the runs in one folder or several, by default `results`, into `out` or `report`.
+
+    The keywords are the flags of `beamcli report`, and `steps` is its --step:
+    `write_report(algo=["pr-bayes", "ucb"], label={"pr-bayes": "Ours"}, pool=True)`.
+    """
+    request = read_request(results, config, {"out": out, "step": list(steps) or None} | settings)
+    folder = ReportFolder(request.settings.out)
+    folder.check(["index.html", "summary.csv", "summary.tex"])
+    comparisons = compare(request.runs, request.names, request.settings.pool)
+    notes = [*request.notes, *(note for each in comparisons for note in each.notes)]
+    if request.settings.pool:
+        notes += [
+            f"Not pooled, since no other site was run with the same settings: {each.title}."
+            for each in comparisons
+            if len(each.manifests) == 1
+        ]
     for note in notes:
         _logger.warning("%s", note)
-    comparisons = compare(runs)
-    chosen_steps = [_steps_of(comparison, steps) for comparison in comparisons]
-    if missing := set(steps).difference(*chosen_steps):
-        raise BeamcliError(f"No run reaches step {min(missing)}.")
-    styles = line_styles(each.label for comparison in comparisons for each in comparison.summaries)
 
-    sections = []
-    with (
-        matplotlib.rc_context(STYLE),
-        tqdm(desc="Drawing", unit=" figures", leave=False, disable=None) as progress,
-    ):
-
-        def saved(picture: Picture, prefix: str) -> _Shown:
-            png = save(picture.figure, out / "figures" / f"{prefix}_{picture.name}")
-            progress.update()
-            wide = picture.figure.get_figwidth() > 4
-            return _Shown(
-                png.stem, picture.caption, wide, base64.b64encode(png.read_bytes()).decode()
-            )
-
-        for comparison, drawn_steps in zip(comparisons, chosen_steps, strict=True):
-            prefix, ranking = _prefix(comparison), tables.ranking(comparison)
-            sections.append(
-                {
-                    "comparison": comparison,
-                    "ranking": ranking,
-                    "details": tables.details(comparison),
-                    "latex": tables.latex(ranking, f"{comparison.title}. {comparison.blocks_note}"),
-                    "caveats": list(_caveats(comparison)),
-                    "figures": [
-                        saved(each, prefix) for each in _pictures(comparison, drawn_steps, styles)
-                    ],
-                }
-            )
-        trends = [
-            saved(each, f"study{number}")
-            for number, each in enumerate(trend_charts(comparisons, styles), 1)
-        ]
-
-    write_text(out / "summary.csv", tables.summary_csv(comparisons))
-    write_text(out / "summary.tex", "\n".join(str(section["latex"]) for section in sections))
+    gallery = _gallery(comparisons, request)
+    rankings = [tables.ranking(comparison) for comparison in comparisons]
+    sections = [
+        {
+            "comparison": comparison,
+            "ranking": ranking,
+            "details": tables.details(comparison),
+            "latex": latex.tabular(*ranking, f"{comparison.title}. {comparison.blocks_note}"),
+            "caveats": _caveats(comparison),
+            "figures": figures,
+        }
+        for comparison, ranking, figures in zip(comparisons, rankings, gallery.details, strict=True)
+    ]
     loader = jinja2.PackageLoader("beamcli.report", ".")
     template = jinja2.Environment(loader=loader, autoescape=True).get_template("page.html")
-    bundled_city = any(run.manifest.data.scenario == BUNDLED_CITY.name for run in runs)
-    page = template.render(
-        sections=sections,
-        trends=trends,
-        notes=notes,
-        version=__version__,
-        bundled_city=bundled_city,
-    )
-    write_text(out / "index.html", page)
-    return Report(out / "index.html", comparisons)
+    texts = {
+        "summary.csv": summary_csv(comparisons),
+        "summary.tex": latex.document(str(section["latex"]) for section in sections),
+        "index.html": template.render(
+            sections=sections,
+            trends=gallery.trends,
+            notes=notes,
+            scores={name for comparison in comparisons for name in comparison.scores},
+            version=__version__,
+            bundled_city=any(
+                run.manifest.data.scenario == BUNDLED_CITY.name for run in request.runs
+            ),
+        ),
+    }
+    files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+    folder.write(gallery.files | files, clearing=FIGURES_FOLDER)
+    return Report(folder.path / "index.html", comparisons)
+
+
+def _gallery(comparisons: list[Comparison], request: Request) -> Gallery:
+    settings = request.settings
+    steps = [_steps_of(comparison, settings.step) for comparison in comparisons]
+    if missing := set(settings.step).difference(*steps):
+        raise BeamcliError(f"No run reaches step {min(missing)}.")
+    known = dict.fromkeys(name for comparison in comparisons for name in comparison.scores)
+    for name in settings.score:
+        if name not in known:
+            raise unknown("score of these runs", name, known)
+    with report_style(comparisons, settings.style) as looks:
+        subjects = [
+            Subject(comparison, looks, request.names, own_steps, settings.score)
+            for comparison, own_steps in zip(comparisons, steps, strict=True)
+        ]
+        return Gallery(subjects, settings.all_figures)
 
 
 def _steps_of(comparison: Comparison, asked: Sequence[int]) -> list[int]:
     horizon = comparison.manifest.horizon
-    kept = set.intersection(*(set(each.manifest.checkpoints) for each in comparison.summaries))
-    steps = sorted({step for step in asked or (_PAPER_STEP, horizon) if step <= horizon})
-    for step in steps:
-        if step not in kept:
+    kept = set.intersection(*(set(each.checkpoints) for each in comparison.summaries))
+    for step in asked:
+        if step <= horizon and step not in kept:
             raise BeamcliError(
                 f"Step {step} was not kept for {comparison.title}. Choose among "
                 f"{shown(sorted(kept))}, or run again with --checkpoint {step}."
             )
-    return steps
+    return sorted(kept.intersection(asked or (_PAPER_STEP, horizon)))
 
 
-def _pictures(comparison: Comparison, steps: list[int], styles: charts.Styles) -> Iterator[Picture]:
-    static, measured = (
-        comparison.manifest.settings.task == "static",
-        comparison.manifest.data.measured,
-    )
-    metrics = [comparison.metric]
-    if static:
-        metrics.append("final_gap_db" if measured else "simple_regret")
-    yield charts.ranking_chart(comparison, styles)
-    yield charts.time_chart(comparison, styles)
-    if comparison.metric == "n_regret":
-        yield charts.regret_over_time(comparison, styles)
-    yield charts.gap_over_time(comparison, styles)
-    for metric in metrics:
-        yield from (charts.distribution_chart(comparison, metric, step, styles) for step in steps)
-    if not static:
-        yield charts.event_chart(comparison, styles)
-    links = link_columns(comparison.summaries[0].run)
-    # Measured passes all start at the same kerb.
-    if np.isfinite(links.get("position_m", np.array([[np.nan]]))).all(axis=1).any() and (
-        static or not measured
-    ):
-        for metric in metrics:
-            yield from map_charts(comparison, links, metric)
-
-
-def _caveats(comparison: Comparison) -> Iterator[str]:
-    if comparison.manifest.data.measured:
-        yield "One noisy sweep stands for the truth. Compare each gap with that of random play."
-    if comparison.manifest.settings.task != "static":
-        yield "Power is interpolated between points; fast fading is not modelled."
-
-
-def _prefix(comparison: Comparison) -> str:
-    manifest = comparison.manifest
-    scenario = re.sub(r"[^\w]+", "-", manifest.data.scenario[:40], flags=re.ASCII).strip("-")
-    return f"{scenario}_{manifest.settings.task}_T{manifest.horizon}_{manifest.setting_digest[:6]}"
+def _caveats(comparison: Comparison) -> list[str]:
+    noisy = "One noisy sweep stands for the truth. Compare each gap with that of random play."
+    return [noisy] * comparison.manifest.data.measured + list(comparison.task.caveats)

@@ -1,6 +1,7 @@
 """95% intervals that resample blocks of links, since neighbouring links are correlated."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,14 @@ class Blocks(NamedTuple):
         few = f" That is under {FEW_BLOCKS} blocks, so treat them as rough."
         return note + few if self.total < FEW_BLOCKS else note
 
+    @staticmethod
+    def joined(parts: Sequence["Blocks"]) -> "Blocks":
+        """The blocks of several sites, whose links follow one another."""
+        starts = np.cumsum([0, *(part.total for part in parts)])
+        numbers = [part.numbers + start for part, start in zip(parts, starts, strict=False)]
+        kinds = " and ".join(dict.fromkeys(part.kind for part in parts))
+        return Blocks(np.concatenate(numbers), int(starts[-1]), kinds)
+
 
 def make_blocks(links: Mapping[str, np.ndarray]) -> Blocks:
     """Measured passes if there are any, else squares of the map, else stretches of the list."""
@@ -48,7 +57,7 @@ def make_blocks(links: Mapping[str, np.ndarray]) -> Blocks:
         cells, kind = _squares(places_m, side_m), f"squares of {side_m:g} m"
     else:
         count = len(links["user"])
-        cells, kind = np.arange(count) * TARGET_BLOCKS // count, "stretches of consecutive sweeps"
+        cells, kind = np.arange(count) * TARGET_BLOCKS // count, "stretches of consecutive links"
     occupied, numbers = np.unique(cells, return_inverse=True)
     return Blocks(numbers, len(occupied), kind)
 
@@ -75,11 +84,45 @@ def estimate(sums: np.ndarray, counts: np.ndarray) -> Estimate:
     Student's t widens a normal interval (Hesterberg 2015), at the effective number of blocks.
     """
     sums, counts = sums[counts > 0], counts[counts > 0]
-    if len(counts) < 2:
-        return Estimate(float(sums.sum() / counts.sum()) if len(counts) else 0.0, None, None)
-    draws = np.random.default_rng(0).integers(len(counts), size=(RESAMPLES, len(counts)))
-    means = sums[draws].sum(axis=1) / counts[draws].sum(axis=1)
+    mean = float(sums.sum() / counts.sum()) if len(counts) else 0.0
+    if len(counts) < 2 or np.isnan(mean):
+        return Estimate(mean, None, None)
+    draws = _draws(len(counts))
     blocks = max(2.0, counts.sum() ** 2 / (counts**2).sum())
     tail = ndtr(-np.sqrt(blocks / (blocks - 1)) * stdtrit(blocks - 1, 0.975))
-    low, high = np.quantile(means, [tail, 1 - tail])
-    return Estimate(float(sums.sum() / counts.sum()), float(low), float(high))
+    low, high = np.quantile((draws @ sums) / (draws @ counts), [tail, 1 - tail])
+    return Estimate(mean, float(low), float(high))
+
+
+def widened(value: Estimate, sums: np.ndarray, counts: np.ndarray) -> Estimate:
+    """`value`, with the doubt added that comes of a station learning from its users.
+
+    A history is one station's one repeat. `sums` and `counts` are (stations, repeats). All users
+    of a history share its luck, which resampling places cannot see. Histories are independent, so
+    their spread about their station's mean gives a Student's t interval; with one repeat, the
+    spread of the stations stands in for it. The two half-widths add as squares.
+    """
+    stations, repeats = sums.shape
+    if value.low is None or value.high is None or sums.size == 1:
+        return Estimate(value.mean, None, None)
+    if repeats > 1:
+        variances, freedom = repeats * sums.var(axis=1, ddof=1), repeats - 1
+        weights = counts.sum(axis=1) ** 2
+        # Satterthwaite's degrees of freedom, were every station's mean equally variable.
+        freedom *= weights.sum() ** 2 / (weights**2).sum()
+    else:
+        variances = (sums - value.mean * counts) ** 2 * stations / (stations - 1)
+        freedom = max(1.0, counts.sum() ** 2 / (counts**2).sum() - 1)
+    half_width = stdtrit(freedom, 0.975) * np.sqrt(variances.sum()) / counts.sum()
+    return Estimate(
+        value.mean,
+        value.mean - float(np.hypot(value.mean - value.low, half_width)),
+        value.mean + float(np.hypot(value.high - value.mean, half_width)),
+    )
+
+
+@lru_cache(maxsize=4)
+def _draws(blocks: int) -> np.ndarray:
+    """(resamples, blocks): how often each resample takes each block."""
+    chances = np.full(blocks, 1 / blocks)
+    return np.random.default_rng(0).multinomial(blocks, chances, RESAMPLES).astype(float)

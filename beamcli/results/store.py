@@ -16,7 +16,7 @@ import numpy as np
 from beamcli.engine.totals import GAP_BINS, Outcome
 from beamcli.errors import BeamcliError
 from beamcli.files import replacing, spreadsheet_text
-from beamcli.results.manifest import MANIFEST_NAME, Manifest, read_manifest
+from beamcli.results.manifest import Manifest, read_manifest
 from beamcli.tasks.catalogue import task_class
 
 TABLE_NAME = "regret.csv"
@@ -168,30 +168,3 @@ class Run:
 def _numbers(values: np.ndarray, style: str) -> list[str]:
     """An unknown value is an empty cell."""
     return [format(value, style) if value == value else "" for value in values.tolist()]
-
-
-def find_runs(results: Path) -> tuple[list[Run], list[str]]:
-    """The whole runs in `results` (or the one that it is), and a note on each that is left out."""
-    folders = [path.parent for path in sorted(results.glob(f"*/{MANIFEST_NAME}"))]
-    if (results / MANIFEST_NAME).exists():
-        folders = [results]
-    newest: dict[tuple[str | None, ...], Run] = {}
-    notes = []
-    for run in sorted(map(Run.open, folders), key=lambda run: run.manifest.requested_at):
-        name, stored, needed = run.folder.name, run.stored_chunks(), run.manifest.chunks
-        if stored < needed:
-            notes.append(
-                f"{name} is unfinished ({stored} of {needed} chunks) and is left out. "
-                "Repeat its `beamcli run` to carry on."
-            )
-            continue
-        if older := newest.get(run.manifest.identity):
-            notes.append(
-                f"{older.folder.name} is left out: the newer {name} differs from it only in code "
-                "or checkpoints."
-            )
-        newest[run.manifest.identity] = run
-    if not newest:
-        advice = " ".join(notes) or "Make one with `beamcli run`."
-        raise BeamcliError(f"There is no finished run in {results}. {advice}")
-    return list(newest.values()), notes

@@ -146,6 +146,9 @@ class ProbeTask(Task):
     natural_horizon = 16
 
     headline = ("top1", "top3", "recommended_gap_db", "probes", "effective_rate_bps_hz")
+    details = ("top5", "recommended_miss_rate", "gap_p95_db", "rate_bps_hz")
+    plotted = ("recommended_gap_db", "effective_rate_bps_hz")
+    horizon_title = "Probes"
     tail_score = "recommended_gap_db"
     tail_yardstick = Yardstick(tail_score, f"swept_{tail_score}", "exhaustive sweep")
     figures = ("ranking", "time", "scores_over_probes", "gap_cdf", "maps")

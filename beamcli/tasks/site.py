@@ -23,7 +23,9 @@ class SiteTask(StaticTask):
     notes = ("best_beam",)
     natural_horizon = 50
 
-    headline = ("first_gap_db", "recommended_miss_rate", "recommended_gap_db")
+    headline = ("first_gap_db", "recommended_miss_rate", "rate_bps_hz")
+    details = ("recommended_gap_db", *StaticTask.details)
+    plotted = ("first_gap_db", "rate_bps_hz")
     figures = (
         "ranking",
         "time",

@@ -87,8 +87,13 @@ class Task(ABC):
     """Whether the policy lives on through a group's links. A chunk is then one repeat of them."""
     notes: ClassVar[tuple[str, ...]] = ()
 
-    headline: ClassVar[tuple[str, ...]] = ("recommended_miss_rate", "recommended_gap_db")
+    headline: ClassVar[tuple[str, ...]] = ("recommended_miss_rate", "recommended_gap_db", "rate_bps_hz")
     """The scores that stand beside the ranking score in the closing table."""
+    details: ClassVar[tuple[str, ...]] = ("mean_gap_db", "final_gap_db", "gap_p95_db")
+    """Those of the report's second table."""
+    plotted: ClassVar[tuple[str, ...]] = ("rate_bps_hz",)
+    """Those that are drawn, besides the ranking score, against a setting that is swept."""
+    horizon_title: ClassVar[str] = "Horizon (steps)"
     tail_score: ClassVar[str] = "final_gap_db"
     """The gap whose histogram over single episodes is kept."""
     tail_yardstick: ClassVar[Yardstick | None] = None

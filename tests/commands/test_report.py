@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from beamcli import inspect_link, prepare, run, write_report
-from beamcli.results.summary import compare
+from beamcli.results.comparison import compare
 from tests.playing import read_csv
 from tests.scenario_files import random_scene, scene_of, write_v4
 

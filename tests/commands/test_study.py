@@ -10,7 +10,7 @@ from beamcli import BeamcliError, run, write_report
 from beamcli.declarations import declared
 from beamcli.report.style import line_styles
 from beamcli.report.trends import trend_charts
-from beamcli.results.summary import compare
+from beamcli.results.comparison import compare
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import RunSettings
 from beamcli.study.config import make_study

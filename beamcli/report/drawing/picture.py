@@ -1,0 +1,89 @@
+"""A figure together with the numbers that it draws, and the files that the two become."""
+
+import io
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.figure import Figure
+
+from beamcli.report.drawing.lettering import lettered
+from beamcli.report.drawing.style import letters_in, text_inches
+from beamcli.report.sheets import csv_text
+
+_HANDLE_LETTERS = 7
+
+
+class Quantity(NamedTuple):
+    """What an axis shows: its column in the CSV, its title, and whether it is a share of 1."""
+
+    column: str
+    title: str
+    is_share: bool = False
+
+
+class Picture:
+    """`axes` is (rows, columns). No window or global state is involved."""
+
+    def __init__(
+        self,
+        name: str,
+        caption: str,
+        size_inches: tuple[float, float],
+        shape: tuple[int, int] = (1, 1),
+        **sharing: Any,
+    ) -> None:
+        self.name, self.caption = name, caption
+        self.figure = Figure(figsize=size_inches, layout="constrained")
+        self.axes: np.ndarray = self.figure.subplots(*shape, squeeze=False, **sharing)
+        self._drawn: list[dict[str, Any]] = []
+
+    def keep(self, series: str, **columns: Any) -> None:
+        """Add what was just drawn to the CSV. Each column is an array, or one value for all."""
+        self._drawn.append({"series": series, **columns})
+
+    def add_legend(self, handles: Sequence[Artist], names: Sequence[str]) -> None:
+        """A legend under the axes, for which the figure grows."""
+        room = letters_in(self.figure.get_figwidth())
+        texts = [lettered(name, room - _HANDLE_LETTERS) for name in names]
+        columns = next(
+            count
+            for count in range(min(len(texts), 6), 0, -1)
+            if count == 1 or _legend_letters(texts, count) <= room
+        )
+        lines = max(
+            sum(1.15 + text.count("\n") for text in column) for column in _columns(texts, columns)
+        )
+        self.figure.set_figheight(self.figure.get_figheight() + text_inches(lines))
+        self.figure.legend(
+            handles,
+            texts,
+            loc="outside lower center",
+            ncols=columns,
+            handlelength=3,
+            handletextpad=0.5,
+            columnspacing=1.2,
+            labelspacing=0.3,
+            borderpad=0,
+        )
+
+    def files(self) -> dict[str, bytes]:
+        """The contents of the PNG, the PDF and the CSV, by suffix."""
+        contents = {".csv": csv_text(self._drawn).encode()}
+        self.figure.get_layout_engine().execute(self.figure)  # type: ignore[union-attr]
+        # With a layout engine, each save would draw twice.
+        self.figure.set_layout_engine(None)
+        for kind, metadata in (("png", None), ("pdf", {"CreationDate": None})):
+            stream = io.BytesIO()
+            self.figure.savefig(stream, format=kind, metadata=metadata)
+            contents[f".{kind}"] = stream.getvalue()
+        return contents
+
+
+def _columns(texts: list[str], count: int) -> list[list[str]]:
+    return [column.tolist() for column in np.array_split(np.array(texts), count)]
+
+
+def _legend_letters(texts: list[str], count: int) -> int:
+    return sum(max(map(len, column)) + _HANDLE_LETTERS for column in _columns(texts, count))

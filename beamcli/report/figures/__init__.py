@@ -1,0 +1,1 @@
+"""What figures show. Each kind turns runs into the numbers that `drawing` draws."""

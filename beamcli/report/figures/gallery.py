@@ -1,0 +1,95 @@
+"""Which figures a report draws: the trends of its sweeps first, and then each comparison's."""
+
+import base64
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from tqdm import tqdm
+
+from beamcli.declarations import shown
+from beamcli.report.drawing.picture import Picture
+from beamcli.report.figures.file_names import file_stem, telling_settings
+from beamcli.report.figures.kinds import pictures_of
+from beamcli.report.figures.subject import Subject
+from beamcli.report.figures.trends import Sweep, find_sweeps, sweep_pictures
+from beamcli.results.comparison import Comparison
+from beamcli.results.descriptions import experiment_of
+
+FIGURES_FOLDER = "figures"
+
+# A sweep of more points than this has the figures of only one of them drawn.
+_MOST_POINTS_IN_FULL = 2
+
+
+class Shown(NamedTuple):
+    """A figure as the page embeds it."""
+
+    name: str
+    caption: str
+    wide: bool
+    png_base64: str
+
+
+class Gallery:
+    """`trends` are the figures of sweeps, `details` those of each subject, and `files` both."""
+
+    def __init__(self, subjects: Sequence[Subject], all_figures: bool) -> None:
+        self.files: dict[str, bytes] = {}
+        self._stems: set[str] = set()
+        self._comparisons = [subject.comparison for subject in subjects]
+        sweeps = find_sweeps(subjects)
+        skipped = [] if all_figures else _lesser_points(sweeps)
+        with tqdm(desc="Drawing", unit=" figures", leave=False, disable=None) as self._progress:
+            self.trends = [each for sweep in sweeps for each in self._of_sweep(sweep)]
+            self.details = [
+                []
+                if any(subject is other for other in skipped)
+                else self._add(pictures_of(subject), self._telling(subject.comparison))
+                for subject in subjects
+            ]
+
+    def _of_sweep(self, sweep: Sweep) -> list[Shown]:
+        held = self._telling(next(iter(sweep.subjects.values())).comparison)
+        held.pop(sweep.setting, None)
+        words = [
+            value if name in ("site", "task") else f"{name} {shown(value)}"
+            for name, value in held.items()
+        ]
+        return self._add(sweep_pictures(sweep, ", ".join(words)), held)
+
+    def _telling(self, comparison: Comparison) -> dict[str, Any]:
+        return telling_settings(comparison, self._comparisons)
+
+    def _add(self, pictures: Iterable[Picture], settings: dict[str, Any]) -> list[Shown]:
+        added = []
+        for picture in pictures:
+            stem, contents = file_stem(settings, picture.name, self._stems), picture.files()
+            self._stems.add(stem.lower())
+            self.files |= {f"{FIGURES_FOLDER}/{stem}{end}": each for end, each in contents.items()}
+            png_base64 = base64.b64encode(contents[".png"]).decode()
+            added.append(
+                Shown(stem, picture.caption, picture.figure.get_figwidth() > 4, png_base64)
+            )
+            self._progress.update()
+        return added
+
+
+def _lesser_points(sweeps: Sequence[Sweep]) -> list[Subject]:
+    """Of a large sweep on one site, all but the point of longest horizon and fewest changes."""
+    families: dict[tuple, dict[int, Subject]] = defaultdict(dict)
+    for sweep in (sweep for sweep in sweeps if sweep.setting != "site"):
+        for subject in sweep.subjects.values():
+            comparison = subject.comparison
+            families[comparison.site, comparison.task][id(subject)] = subject
+    return [
+        subject
+        for family in families.values()
+        if len(family) > _MOST_POINTS_IN_FULL
+        for subject in sorted(family.values(), key=_plainness)[1:]
+    ]
+
+
+def _plainness(subject: Subject) -> tuple[int, int]:
+    manifest = subject.comparison.manifest
+    return -manifest.horizon, len(experiment_of(manifest).keys() - {"horizon"})

@@ -1,0 +1,156 @@
+"""Picking stored policies by their specs, as in `gp-ucb:optimism=2`, and giving them names.
+
+A spec is matched against what a run recorded, so a user's policy file need not be there.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from beamcli.declarations import shown
+from beamcli.errors import BeamcliError, unknown
+from beamcli.results.manifest import PolicyRecord
+from beamcli.results.store import Run
+
+_TITLE = r"(?:[^=]+\.py:)?[^:=]+"
+_PAIR = r"[^=,]+=[^=,]*"
+_SETTINGS = rf"\*|{_PAIR}(?:,{_PAIR})*"
+
+
+class Spec(NamedTuple):
+    """`pairs` are the settings as typed. `every_variant` is set by `NAME:*`."""
+
+    title: str
+    pairs: dict[str, str]
+    every_variant: bool
+
+    @staticmethod
+    def read(text: str) -> "Spec":
+        parts = re.fullmatch(rf"({_TITLE})(?::({_SETTINGS}))?", text.strip())
+        if not parts:
+            raise BeamcliError(f"Write '{text}' as NAME or NAME:key=value,... as for `run --algo`.")
+        pairs = re.findall(r"([^=,]+)=([^=,]*)", parts[2] or "")
+        values = {key.strip().replace("-", "_"): value.strip() for key, value in pairs}
+        return Spec(parts[1].strip(), values, parts[2] == "*")
+
+    def covers(self, policy: PolicyRecord) -> bool:
+        """Whether the policy has this title and these settings, whatever its others are."""
+        if policy.file:
+            titled = Path(self.title).name in (policy.title, policy.class_name)
+            # Two files of one name are told apart by their folders.
+            folders = [part for part in Path(self.title).parent.parts if part not in ("..", "~")]
+            titled &= (
+                not folders or list(Path(policy.file).parent.parts[-len(folders) :]) == folders
+            )
+        else:
+            titled = self.title.lower() == policy.title
+        return titled and all(
+            key in policy.values and _is_value(text, policy.values[key])
+            for key, text in self.pairs.items()
+        )
+
+    def is_exactly(self, policy: PolicyRecord) -> bool:
+        return self.covers(policy) and set(changed_values(policy)) <= set(self.pairs)
+
+
+class Names:
+    """The names that `--label SPEC=Name` gives. A policy without one keeps its spec."""
+
+    def __init__(self, labels: Mapping[str, str] | Sequence[str] = ()) -> None:
+        texts = labels if isinstance(labels, list | tuple) else [labels]
+        pairs = labels.items() if isinstance(labels, Mapping) else map(_split_label, texts)
+        self._labels: dict[str, tuple[Spec, str]] = {}
+        for text, name in pairs:
+            if not isinstance(name, str) or not name.strip():
+                raise BeamcliError(f"The label of {text} must be some text, and not {name!r}.")
+            spec = Spec.read(text)
+            if any(spec == other for other, _ in self._labels.values()):
+                raise BeamcliError(f"{text} is given two labels.")
+            self._labels[text] = spec, name.strip()
+
+    def __or__(self, other: "Names") -> "Names":
+        """The labels of both; `other` wins where they name the same spec."""
+        both = Names()
+        both._labels = self._labels | other._labels
+        return both
+
+    def unused(self, runs: Sequence[Run]) -> list[str]:
+        """The specs that cover none of the runs."""
+        return [
+            text
+            for text, (spec, _) in self._labels.items()
+            if not any(spec.covers(run.manifest.policy) for run in runs)
+        ]
+
+    def of(self, policy: PolicyRecord, without: str = "", any_prior: bool = False) -> str:
+        """The name of the fullest spec that covers the policy, and its further settings.
+
+        The setting `without` is not mentioned. With `any_prior`, nor is the prior's file.
+        """
+        values = {key: value for key, value in changed_values(policy).items() if key != without}
+        if policy.prior_digest and "prior" in values:
+            values["prior"] = "*" if any_prior else Path(values["prior"]).name
+        covering = [
+            (spec, name)
+            for spec, name in reversed(self._labels.values())
+            if spec.covers(policy) and without not in spec.pairs
+        ]
+        if not covering:
+            return spec_of(policy.title, values)
+        spec, name = max(covering, key=lambda label: len(label[0].pairs))
+        further = [f"{key}={shown(each)}" for key, each in values.items() if key not in spec.pairs]
+        return f"{name} ({', '.join(further)})" if further else name
+
+
+def pick(runs: Sequence[Run], specs: Iterable[str]) -> list[Run]:
+    """The runs with exactly a spec's settings; or, if there are none, all that it covers."""
+    picked = set()
+    for text in specs:
+        spec = Spec.read(text)
+        covered = [run for run in runs if spec.covers(run.manifest.policy)]
+        if not covered:
+            raise unknown_policy(text, runs)
+        exact = [run for run in covered if spec.is_exactly(run.manifest.policy)]
+        picked |= {run.folder for run in (covered if spec.every_variant else exact or covered)}
+    return [run for run in runs if not picked or run.folder in picked]
+
+
+def unknown_policy(text: str, runs: Iterable[Run]) -> BeamcliError:
+    return unknown("policy among these runs", text, sorted({run.label for run in runs}))
+
+
+def changed_values(policy: PolicyRecord) -> dict[str, Any]:
+    """The settings that were not at their defaults when the run was made."""
+    settings = policy.label.removeprefix(policy.title)
+    return {
+        key: value
+        for key, value in policy.values.items()
+        if f":{key}=" in settings or f",{key}=" in settings
+    }
+
+
+def spec_of(title: str, values: Mapping[str, Any]) -> str:
+    pairs = ",".join(f"{key}={shown(value)}" for key, value in values.items())
+    return f"{title}:{pairs}" if pairs else title
+
+
+def _split_label(text: Any) -> tuple[str, str]:
+    parts = re.fullmatch(rf"({_TITLE}(?::(?:{_SETTINGS}))?)=(.+)", str(text), re.DOTALL)
+    if not parts:
+        raise BeamcliError(f"Write --label '{text}' as SPEC=Name, as in gp-ucb:optimism=2=GP-UCB.")
+    return parts[1], parts[2]
+
+
+def _is_value(text: str, value: Any) -> bool:
+    """A number may be spelt in any way, a file may go by its name, and * stands for any text."""
+    if isinstance(value, bool):
+        return text.lower() in (("true", "1", "yes") if value else ("false", "0", "no"))
+    try:
+        return float(text) == float(value)
+    except (TypeError, ValueError):
+        stored = shown(value)
+        return text == stored or (
+            bool(stored) and any(fnmatchcase(each, text) for each in (stored, Path(stored).name))
+        )

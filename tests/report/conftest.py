@@ -1,0 +1,37 @@
+import pytest
+
+from beamcli import run
+from beamcli.report.drawing.picture import Picture
+from beamcli.tasks.catalogue import TASKS, task_class
+
+
+@pytest.fixture
+def one_figure(monkeypatch):
+    """Reports draw only their ranking and trends, which saves seconds."""
+    for name in TASKS:
+        monkeypatch.setattr(task_class(name), "figures", ("ranking",))
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """Gives the Matplotlib figure that a PNG file was made from."""
+    figures, files = {}, Picture.files
+
+    def watched(picture):
+        contents = files(picture)
+        figures[contents[".png"]] = picture.figure
+        return contents
+
+    monkeypatch.setattr(Picture, "files", watched)
+    return lambda path: figures[path.read_bytes()]
+
+
+@pytest.fixture
+def play(village):
+    """A short run, by default of two policies on the village."""
+
+    def short_run(**settings):
+        defaults = {"data": village, "algo": ["ucb", "random"], "horizon": 20, "repeats": 2}
+        return run(**defaults | settings)
+
+    return short_run

@@ -1,0 +1,35 @@
+"""Reading a report's files, and changing what a stored run says of itself."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+
+
+def figure(ending, folder="report"):
+    (path,) = Path(folder, "figures").glob(f"*{ending}.png")
+    return path
+
+
+def numbers(png):
+    return pd.read_csv(png.with_suffix(".csv"))
+
+
+def summary(folder="report"):
+    """summary.csv at each run's horizon."""
+    rows = pd.read_csv(Path(folder, "summary.csv"))
+    return rows[rows.step == rows.horizon]
+
+
+def legend(drawing):
+    (box,) = drawing.legends
+    texts = [text.get_text() for text in box.get_texts()]
+    return dict(zip(texts, box.legend_handles, strict=True))
+
+
+def rewrite(run, change):
+    """Apply `change` to the contents of run.json."""
+    path = run.folder / "run.json"
+    stored = json.loads(path.read_text())
+    change(stored)
+    path.write_text(json.dumps(stored))

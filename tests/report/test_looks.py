@@ -1,0 +1,126 @@
+"""Figures that a reviewer accepts."""
+
+import logging
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib.colors import LogNorm
+from matplotlib.image import imread
+
+from beamcli import prepare, write_report
+from beamcli.policies.registry import POLICIES
+from beamcli.report.drawing import rasters
+from beamcli.report.drawing.lines import Chart, Line, curves, points
+from beamcli.report.drawing.looks import looks_of
+from beamcli.report.drawing.picture import Quantity
+from beamcli.report.drawing.style import figure_style
+from tests.report.reading import figure, legend, numbers
+from tests.scenario_files import random_scene, write_v4
+
+X, Y = Quantity("x", "X"), Quantity("y", "Y")
+
+
+def chart(levels, x=(1, 2, 3)):
+    lines = [Line(name, list(x), np.full(len(x), level)) for name, level in levels.items()]
+    return Chart(X, Y, lines), looks_of({name: name for name in levels})
+
+
+def test_a_built_in_policy_has_one_colour_in_every_report():
+    together = looks_of({name: name for name in POLICIES})
+    for name in POLICIES:
+        renamed = looks_of({"A": "mine.py:A", "Renamed": name})
+        assert renamed["Renamed"]["color"] == together[name]["color"] != renamed["A"]["color"]
+
+
+def test_policies_differ_without_their_colours():
+    titles = {name: name for name in POLICIES} | {f"ucb:scale={n}": "ucb" for n in range(9)}
+    looks = looks_of(titles).values()
+    assert len({(look["marker"], look["linestyle"]) for look in looks}) == len(titles)
+    few = looks_of(dict(list(titles.items())[-16:])).values()
+    assert len({look["marker"] for look in few}) == 16
+
+
+@pytest.mark.parametrize(
+    ("levels", "scale"),
+    [
+        ({"a": 0.3, "b": 1.0}, "linear"),
+        ({"a": 0.03, "b": 1.0}, "log"),
+        ({"a": 0, "b": 0.1, "c": 9}, "symlog"),
+    ],
+)
+def test_a_poor_policy_does_not_squash_the_rest(levels, scale):
+    axes = curves("", "", *chart(levels)).axes[0, 0]
+    assert axes.get_yscale() == scale
+    assert ("log scale" in axes.get_ylabel()) == (scale != "linear")
+    low, high = axes.get_ylim()
+    assert low <= min(levels.values()) <= max(levels.values()) < high
+
+
+def test_a_poor_policy_does_not_squash_a_map():
+    places_m, stations = np.indices((6, 6)).reshape(2, -1).T * 1.0, np.zeros(36, int)
+    area, good = rasters.Area("BS1", stations == 0, []), np.linspace(0, 0.1, 36)
+    for factor, is_log in ((2, False), (20, True)):
+        values = {"good": good, "poor": factor * good}
+        (picture,) = rasters.maps(
+            "", "", Y, rasters.Raster.over(places_m, stations), [area], values
+        )
+        (image,) = picture.axes[0, 0].images
+        assert isinstance(image.norm, LogNorm) == is_log
+        assert image.to_rgba(image.get_array())[..., 3].all()
+
+
+def test_only_numbers_are_joined_by_a_line():
+    lines = points("", "", *chart({"a": 1}, x=(1, 5, "none"))).axes[0, 0].lines
+    assert sorted((len(line.get_xdata()), line.get_linestyle()) for line in lines) == [
+        (1, "None"),
+        (2, "-"),
+    ]
+
+
+def test_no_line_joins_two_cities(play, village, drawn, one_figure):
+    town = prepare(write_v4(Path("town"), random_scene(seed=1))).path
+    play(data=[village, town])
+    write_report()
+    png = figure("against_site")
+    assert set(numbers(png).site) == {"town", "village"}
+    assert {line.get_linestyle() for line in drawn(png).axes[0].lines} == {"None"}
+
+
+def test_a_sweep_leads_with_its_trend_and_files_say_what_they_show(play, one_figure):
+    play(noise_db=[1, 3.6, 6])
+    page = write_report().page.read_text()
+    assert page.index("<img") < page.index("<table")
+    assert sorted(path.stem for path in Path("report/figures").glob("*.pdf")) == [
+        "village_static_T20_n_regret_against_noise_db",
+        "village_static_T20_noise_db_3.6_ranking",
+    ]
+    assert imread(figure("against_noise_db")).shape[1] == 3.5 * 200
+    write_report(all_figures=True)
+    assert len(list(Path("report/figures").glob("*ranking.pdf"))) == 3
+
+
+def test_a_users_style_applies(play, cli, drawn, one_figure):
+    play(noise_db=[1, 2])
+    Path("mine.mplstyle").write_text("font.size: 9\naxes.prop_cycle: cycler(color=['red', 'blue'])")
+    with matplotlib.rc_context({"font.family": "serif", "lines.linewidth": 2.5}):
+        cli("report", "--style", "mine.mplstyle")
+    drawing = drawn(figure("against_noise_db"))
+    label = drawing.axes[0].xaxis.label
+    assert (label.get_fontfamily(), label.get_fontsize()) == (["serif"], 9)
+    assert {line.get_linewidth() for line in drawing.axes[0].lines} == {2.5}
+    assert {line.get_color() for line in drawing.axes[0].lines} <= {"red", "blue"}
+    assert matplotlib.rcParams["font.size"] == matplotlib.rcParamsDefault["font.size"]
+    assert "ggplot" in cli.refusal("report", "--style", "absent")
+
+
+@pytest.mark.filterwarnings("error")
+def test_odd_names_are_in_the_legend_as_they_are(caplog):
+    names = ["_draft.py:Mine", "[v2]α.py:Mine", r"$\bad$", "北京"]  # noqa: RUF001
+    with figure_style(names), caplog.at_level(logging.WARNING):
+        picture = curves("", "", *chart(dict.fromkeys(names, 1.0)))
+        picture.files()
+    *plain, chinese = legend(picture.figure)
+    assert plain == [*names[:2], r"\$\bad\$"]
+    assert chinese == ("<U+5317><U+4EAC>" if "No installed font" in caplog.text else "北京")
