@@ -65,7 +65,9 @@ def _mean_rate(episodes: Episodes, rewards_dbm: np.ndarray) -> np.ndarray:
 
 ADVICE_SCORES = (
     Score("recommended_gap_db", "Recommended gap (dB)", lambda e: e.advised_gaps_db),
-    Score("recommended_miss_rate", "Recommended misses", lambda e: e.advised_gaps_db > MISS_DB, ".1%"),
+    Score(
+        "recommended_miss_rate", "Recommended misses", lambda e: e.advised_gaps_db > MISS_DB, ".1%"
+    ),
 )
 REGRET_SCORES = (
     Score("n_regret", "Normalised regret", lambda e: e.regrets_db * e.per_spread, ".3f"),

@@ -87,7 +87,11 @@ class Task(ABC):
     """Whether the policy lives on through a group's links. A chunk is then one repeat of them."""
     notes: ClassVar[tuple[str, ...]] = ()
 
-    headline: ClassVar[tuple[str, ...]] = ("recommended_miss_rate", "recommended_gap_db", "rate_bps_hz")
+    headline: ClassVar[tuple[str, ...]] = (
+        "recommended_miss_rate",
+        "recommended_gap_db",
+        "rate_bps_hz",
+    )
     """The scores that stand beside the ranking score in the closing table."""
     details: ClassVar[tuple[str, ...]] = ("mean_gap_db", "final_gap_db", "gap_p95_db")
     """Those of the report's second table."""

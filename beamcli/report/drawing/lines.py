@@ -38,11 +38,9 @@ class Chart(NamedTuple):
     yardsticks: Sequence[Line] = ()
 
 
-def curves(
-    name: str, caption: str, chart: Chart, looks: Looks, log_x: bool = False, **style: Any
-) -> Picture:
+def curves(name: str, caption: str, chart: Chart, looks: Looks, log_x: bool = False) -> Picture:
     """Lines over numbers, such as steps."""
-    picture, axes = _draw(name, caption, chart, looks, None, style)
+    picture, axes = _draw(name, caption, chart, looks, None)
     places = np.concatenate([line.x for line in chart.lines]).astype(float)
     set_scale(axes, "x", chart.x, places, log_x, letters_in(3))
     if not log_x and (places == places.round()).all():
@@ -57,7 +55,7 @@ def points(name: str, caption: str, chart: Chart, looks: Looks) -> Picture:
     names = sorted(values.difference(numbers))
     ordered = [*numbers, *names]
     places = dict(zip(ordered, range(len(ordered)) if names else numbers, strict=True))
-    picture, axes = _draw(name, caption, chart, looks, places, {})
+    picture, axes = _draw(name, caption, chart, looks, places)
     if names:
         axes.set_xlim(-0.5, len(ordered) - 0.5)
         axes.grid(False, axis="x")
@@ -83,7 +81,6 @@ def _draw(
     chart: Chart,
     looks: Looks,
     places: dict[Any, float] | None,
-    style: dict[str, Any],
 ) -> tuple[Picture, Axes]:
     picture = Picture(name, caption, (COLUMN_INCHES, 1.8 + text_inches(3.5)))
     axes, handles, every = picture.axes[0, 0], [], [*chart.lines, *chart.yardsticks]
@@ -97,7 +94,7 @@ def _draw(
             look = {"color": "black", "linestyle": dashes, "linewidth": 0.9, "marker": "none"}
         turn = (number + 0.5) / len(every)
         if places is None:
-            handles.append(_draw_curve(axes, line, look | style, turn))
+            handles.append(_draw_curve(axes, line, look, turn))
         else:
             handles.append(_draw_points(axes, line, look, turn, places))
         y = chart.y.column

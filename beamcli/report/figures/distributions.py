@@ -51,7 +51,7 @@ def cdf(subject: Subject) -> Iterator[Picture]:
     chart = Chart(quantity_of(score), Quantity("share_of_links", "Links (CDF)", True), lines)
     caption = f"{score.title}: its cumulative distribution over links, averaged over repeats."
     log = is_squashed(np.median(line.x) for line in lines)
-    yield curves(f"{score.name}_cdf", caption, chart, subject.looks, log, drawstyle="steps-post")
+    yield curves(f"{score.name}_cdf", caption, chart, subject.looks, log)
 
 
 def gap_cdf(subject: Subject) -> Iterator[Picture]:

@@ -25,8 +25,8 @@ def regret_over_time(subject: Subject) -> Iterator[Picture]:
     for summary in subject.comparison.summaries:
         steps, counts, normalised, _ = summary.curve()
         lines.append(_banded(summary, "n_regret", steps, normalised.cumsum() / counts.cumsum()))
-    chart = Chart(_STEP, Quantity("n_regret", "Normalised regret so far (random = 1)"), lines)
-    caption = f"Normalised regret, averaged up to each step. {_BANDS}"
+    chart = Chart(_STEP, Quantity("n_regret", "Normalised regret so far"), lines)
+    caption = f"Normalised regret, averaged up to each step; random play scores 1. {_BANDS}"
     yield curves("regret_over_time", caption, chart, subject.looks)
 
 
