@@ -6,20 +6,23 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from annotated_types import Ge, Gt
 
+from beamcli.errors import BeamcliError
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import Scalars, aligned, scalars
+from beamcli.kernels.state import Scalars, aligned, constant, read_only, scalars
 from beamcli.policies.contract import (
-    Needs,
+    Can,
     Policy,
     Problem,
     Turn,
     best_available,
     declare,
 )
+from beamcli.policies.models.sightlines import Sightlines
+from beamcli.policies.rivals.searches.spreading import coarse_beams
 from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
 
 
-@declare("Li et al. 2010, one model per arm", Needs.CONTEXT)
+@declare("Li et al. 2010, one model per arm", tasks=("handover", "site"), abilities=Can.STATIONS)
 class LinUcb(NamedTuple):
     """Per arm, ridge regression on x = (1, position) / sqrt(2); add alpha sqrt(x^T A^-1 x).
 
@@ -42,8 +45,15 @@ class LinUcb(NamedTuple):
         ridge: Annotated[float, Gt(0), "A starts as this multiple of the identity."] = 1.0,
         below_db: BelowSetting = 20.0,
         above_db: AboveSetting = 20.0,
+        spacing: Annotated[float, Gt(0), "On a site: beam widths between the beams played."] = 0.7,
+        radius_m: Annotated[float, Gt(0), "On a site: metres from the station to the rim."] = 30.0,
     ) -> Policy:
-        arms, size = problem.arms, 1 + problem.context_size
+        arms, size = problem.arms, 1 + (problem.context_size or 2)
+        if not problem.context_size:
+            if problem.position_error_m is None:
+                raise BeamcliError("linucb needs the user's position: give --position-error-m.")
+            beams, _ = coarse_beams(problem.separation, spacing, problem.arms)
+            arms = len(beams)
         policy = LinUcb(
             alpha,
             ridge,
@@ -54,7 +64,8 @@ class LinUcb(NamedTuple):
             aligned(np.zeros(arms)),
             scalars(likeliest=0),
         )
-        return UnitRewards.around(policy, below_db, above_db)
+        scaled = UnitRewards.around(policy, below_db, above_db)
+        return scaled if problem.context_size else OnSite.around(scaled, problem, beams, radius_m)
 
     def reset(self, random: Stream) -> None:
         self.slopes[:] = 0
@@ -95,3 +106,63 @@ class LinUcb(NamedTuple):
 
     def recommend(self) -> int:
         return self.now.likeliest
+
+
+class OnSite(NamedTuple):
+    """Shows `inner` all of a station's users as one episode, and `beams` as its arms.
+
+    The context is the user's offset from the station over `radius_m`, pulled into the unit disc.
+    If the station's place is not known, the first user's stands in for it.
+    """
+
+    inner: Policy
+    radius_m: float
+    beams: np.ndarray
+    available: np.ndarray
+    sightlines: Sightlines
+    centre_m: np.ndarray
+    context: np.ndarray
+    now: Scalars
+
+    @staticmethod
+    def around(inner: Policy, problem: Problem, beams: np.ndarray, radius_m: float) -> "OnSite":
+        return OnSite(
+            inner,
+            float(radius_m),
+            constant(beams, np.int64),
+            read_only(np.ones(len(beams), bool)),
+            Sightlines.new(problem),
+            np.zeros(2),
+            np.zeros(2),
+            scalars(centred=False, choice=0),
+        )
+
+    def inner_turn(self, turn: Turn) -> Turn:
+        shown = self.available, self.context, turn.position_m
+        return Turn(turn.step, turn.random, *shown, turn.station, False, turn.detected)
+
+    def reset(self, random: Stream) -> None:
+        self.now.centred = False
+        self.inner.reset(random)
+
+    def next_user(self, random: Stream) -> None:
+        """Users differ only in their contexts."""
+
+    def choose(self, turn: Turn) -> int:
+        for axis in range(2):
+            if self.sightlines.known[turn.station]:
+                self.centre_m[axis] = self.sightlines.places_m[turn.station, axis]
+            elif not self.now.centred:
+                self.centre_m[axis] = turn.position_m[axis]
+        self.now.centred = True
+        x_m, y_m = turn.position_m[0] - self.centre_m[0], turn.position_m[1] - self.centre_m[1]
+        scale_m = max(self.radius_m, math.hypot(x_m, y_m))
+        self.context[0], self.context[1] = x_m / scale_m, y_m / scale_m
+        self.now.choice = self.inner.choose(self.inner_turn(turn))
+        return self.beams[self.now.choice]
+
+    def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
+        self.inner.update(self.inner_turn(turn), self.now.choice, reading_dbm)
+
+    def recommend(self) -> int:
+        return self.beams[self.inner.recommend()]

@@ -1,0 +1,1 @@
+"""pr-site, our policy for a station that learns its site."""

@@ -1,0 +1,81 @@
+"""Inverse fingerprinting: try the beams that served the nearest past users."""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from annotated_types import Interval
+
+from beamcli.kernels.random import Stream
+from beamcli.kernels.state import Scalars, scalars
+from beamcli.kernels.vector import argmax
+from beamcli.policies.contract import Problem, Turn, declare
+from beamcli.policies.models.visitors import Visitors
+from beamcli.policies.rivals.contextual.guided import (
+    DeviationSetting,
+    GuidedSearch,
+    LiftSetting,
+    OptimismSetting,
+    ReachSetting,
+)
+
+_USERS_KEPT = 4096
+
+
+@declare("after Va, Shimizu, Bansal and Heath 2019", tasks=("site",))
+class Fingerprint(NamedTuple):
+    """Each of the nearest past users votes for the beam that it ended on, as a guess of
+    lift_db / neighbours. With no positions, the latest users vote.
+    """
+
+    lift_db: float
+    reach: float
+    visitors: Visitors
+    last_beams: np.ndarray
+    search: GuidedSearch
+    now: Scalars
+
+    @staticmethod
+    def build(
+        problem: Problem,
+        neighbours: Annotated[int, Interval(ge=1, le=_USERS_KEPT), "Past users who vote."] = 8,
+        lift_db: LiftSetting = 20.0,
+        reach: ReachSetting = 0.7,
+        optimism: OptimismSetting = 1.5,
+        deviation_db: DeviationSetting = 8.0,
+    ) -> "Fingerprint":
+        return Fingerprint(
+            float(lift_db),
+            float(reach),
+            Visitors.new(_USERS_KEPT, neighbours),
+            np.zeros(_USERS_KEPT, np.int64),
+            GuidedSearch.new(problem, optimism, deviation_db),
+            scalars(served=False),
+        )
+
+    def reset(self, random: Stream) -> None:
+        self.visitors.clear()
+        self.now.served = False
+        self.search.reset()
+
+    def next_user(self, random: Stream) -> None:
+        if self.now.served:
+            self.last_beams[self.visitors.admit()] = self.recommend()
+        self.now.served = False
+        self.search.reset()
+
+    def choose(self, turn: Turn) -> int:
+        if turn.step == 0:
+            lift_db = self.lift_db / len(self.visitors.nearest)
+            for slot in self.visitors.meet(turn.position_m):
+                self.search.guess(self.last_beams[slot], lift_db, self.reach)
+        return self.search.choose(turn)
+
+    def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
+        self.search.update(turn, arm, reading_dbm)
+        self.now.served = True
+
+    def recommend(self) -> int:
+        return argmax(self.beam_scores())
+
+    def beam_scores(self) -> np.ndarray:
+        return self.search.expected_dbm()

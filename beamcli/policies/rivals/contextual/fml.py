@@ -1,0 +1,87 @@
+"""Fast machine learning (FML): a bandit of its own for each square of the map."""
+
+import math
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from annotated_types import Ge, Gt, Interval
+
+from beamcli.kernels.random import Stream
+from beamcli.kernels.state import Scalars, aligned, constant, scalars
+from beamcli.kernels.vector import argmax, random_argmax
+from beamcli.policies.contract import Problem, Turn, declare
+from beamcli.policies.rivals.searches.spreading import coarse_beams
+
+# The map repeats after this many cells along each axis, which bounds the memory.
+_CELLS_ACROSS = 64
+
+
+@declare("after Asadi et al. 2018", tasks=("site",))
+class Fml(NamedTuple):
+    """In the user's cell, play at random a beam that was read at most explore t^exponent ln t
+    times there, t counting the station's readings. If there is none, play the best mean.
+
+    With no positions there is one cell.
+
+    beams: those that it plays. `pulls` and `means_dbm` are (cells, those beams).
+    """
+
+    cell_m: float
+    explore: float
+    exponent: float
+    beams: np.ndarray
+    pulls: np.ndarray
+    means_dbm: np.ndarray
+    scores: np.ndarray
+    now: Scalars
+
+    @staticmethod
+    def build(
+        problem: Problem,
+        cell_m: Annotated[float, Gt(0), "Side of a cell."] = 20.0,
+        spacing: Annotated[float, Gt(0), "Beam widths between the beams that it plays."] = 0.7,
+        explore: Annotated[float, Ge(0), "Factor on the readings that each beam is due."] = 0.01,
+        exponent: Annotated[float, Interval(ge=0, le=1), "How that number grows with time."] = 0.4,
+    ) -> "Fml":
+        beams, _ = coarse_beams(problem.separation, spacing, problem.arms)
+        shape = _CELLS_ACROSS**2, len(beams)
+        return Fml(
+            float(cell_m),
+            float(explore),
+            float(exponent),
+            constant(beams, np.int64),
+            np.zeros(shape, np.int64),
+            aligned(np.zeros(shape)),
+            aligned(np.zeros(len(beams))),
+            scalars(readings=0, cell=0, choice=0),
+        )
+
+    def reset(self, random: Stream) -> None:
+        self.pulls.fill(0)
+        self.means_dbm.fill(-np.inf)
+        self.now.readings = 0
+
+    def next_user(self, random: Stream) -> None:
+        """Users differ only in their cells."""
+
+    def choose(self, turn: Turn) -> int:
+        now, time = self.now, self.now.readings + 1
+        now.cell = 0
+        for place_m in turn.position_m[:2]:
+            now.cell = now.cell * _CELLS_ACROSS + math.floor(place_m / self.cell_m) % _CELLS_ACROSS
+        due = self.explore * time**self.exponent * math.log(time)
+        for choice in range(len(self.beams)):
+            neglected = self.pulls[now.cell, choice] <= due
+            self.scores[choice] = np.inf if neglected else self.means_dbm[now.cell, choice]
+        now.choice = random_argmax(self.scores, turn.random)
+        return self.beams[now.choice]
+
+    def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
+        place = self.now.cell, self.now.choice
+        self.now.readings += 1
+        self.pulls[place] += 1
+        mean_dbm = self.means_dbm[place] if self.pulls[place] > 1 else reading_dbm
+        self.means_dbm[place] = mean_dbm + (reading_dbm - mean_dbm) / self.pulls[place]
+
+    def recommend(self) -> int:
+        return self.beams[argmax(self.means_dbm[self.now.cell])]

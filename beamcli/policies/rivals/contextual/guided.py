@@ -1,0 +1,54 @@
+"""The search that `point` and `fingerprint` share: GP-UCB that starts from a guess."""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from annotated_types import Ge, Gt
+
+from beamcli.kernels.state import aligned, constant
+from beamcli.kernels.vector import fast_exp, random_argmax
+from beamcli.policies.contract import Problem, Turn
+from beamcli.policies.rivals.bandits.gp_ucb import GpUcb
+
+LiftSetting = Annotated[float, Gt(0), "How far a guessed beam is expected to stand over the rest."]
+ReachSetting = Annotated[float, Gt(0), "Beam widths over which a guess fades."]
+OptimismSetting = Annotated[float, Ge(0), "Deviations added to a beam's expected reward."]
+DeviationSetting = Annotated[float, Gt(0), "Deviation of a beam's reward from the guess."]
+
+
+class GuidedSearch(NamedTuple):
+    """Play the beam of highest `guesses_db`, and then GP-UCB with that curve as its prior mean."""
+
+    search: GpUcb
+    separation: np.ndarray
+    guesses_db: np.ndarray
+
+    @staticmethod
+    def new(problem: Problem, optimism: float, deviation_db: float) -> "GuidedSearch":
+        search = GpUcb.build(problem, optimism=optimism, deviation_db=deviation_db)
+        return GuidedSearch(search, constant(problem.separation), aligned(np.zeros(problem.arms)))
+
+    def reset(self) -> None:
+        self.search.process.reset()
+        self.guesses_db.fill(0)
+
+    def guess(self, beam: int, lift_db: float, reach: float) -> None:
+        """Add lift_db exp(-d^2 / (2 reach^2)) to each beam that lies d widths from `beam`."""
+        widths, fading = self.separation[beam], np.float32(-0.5 / reach**2)
+        for other in range(len(widths)):
+            self.guesses_db[other] += np.float32(lift_db) * fast_exp(fading * widths[other] ** 2)
+
+    def choose(self, turn: Turn) -> int:
+        if turn.step == 0:
+            return random_argmax(self.guesses_db, turn.random)
+        return self.search.choose(turn)
+
+    def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
+        process = self.search.process
+        if turn.step == 0:
+            for beam in range(len(self.guesses_db)):
+                process.means_db[beam] = reading_dbm + self.guesses_db[beam] - self.guesses_db[arm]
+        process.add(arm, reading_dbm, self.search.noise_variance)
+
+    def expected_dbm(self) -> np.ndarray:
+        return self.search.process.means_db

@@ -1,0 +1,84 @@
+"""Point at the user's reported position, and search around there."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from beamcli.errors import BeamcliError
+from beamcli.kernels.random import Stream
+from beamcli.kernels.state import constant
+from beamcli.kernels.vector import argmax
+from beamcli.policies.contract import Needs, Problem, Turn, declare
+from beamcli.policies.models.sightlines import Sightlines
+from beamcli.policies.rivals.contextual.guided import (
+    DeviationSetting,
+    GuidedSearch,
+    LiftSetting,
+    OptimismSetting,
+    ReachSetting,
+)
+
+
+@declare("ours", Needs.CODEBOOK | Needs.POSITION)
+class Point(NamedTuple):
+    """Guess the beam whose direction is nearest to the sightline. It learns nothing across users.
+
+    The guess fades over hypot(reach, e) beam widths, e being the angle that the position's error
+    subtends at the station.
+
+    directions: (beams, 2), as the array sees them.
+    error_width_m: the distance at which that error subtends one beam width.
+    """
+
+    lift_db: float
+    reach: float
+    error_width_m: float
+    directions: np.ndarray
+    sightlines: Sightlines
+    search: GuidedSearch
+
+    @staticmethod
+    def build(
+        problem: Problem,
+        lift_db: LiftSetting = 15.0,
+        reach: ReachSetting = 0.7,
+        optimism: OptimismSetting = 1.5,
+        deviation_db: DeviationSetting = 8.0,
+    ) -> "Point":
+        codebook, sightlines = problem.codebook, Sightlines.new(problem)
+        assert codebook is not None
+        if not sightlines.known.all():
+            raise BeamcliError("point needs to know where the station stands, and is not told.")
+        return Point(
+            float(lift_db),
+            float(reach),
+            float((problem.position_error_m or 0) / np.median(codebook.widths[:, 0])),
+            constant(codebook.directions * [1, codebook.array.planar]),
+            sightlines,
+            GuidedSearch.new(problem, optimism, deviation_db),
+        )
+
+    def reset(self, random: Stream) -> None:
+        self.search.reset()
+
+    def choose(self, turn: Turn) -> int:
+        if turn.step == 0:
+            u, v, distance_m = self.sightlines.towards(turn.station, turn.position_m)
+            nearest, least = 0, np.inf
+            for beam in range(len(self.directions)):
+                square = (self.directions[beam, 0] - u) ** 2 + (self.directions[beam, 1] - v) ** 2
+                if square < least:
+                    nearest, least = beam, square
+            reach = math.hypot(self.reach, self.error_width_m / distance_m)
+            self.search.guess(nearest, self.lift_db, reach)
+        return self.search.choose(turn)
+
+    def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
+        self.search.update(turn, arm, reading_dbm)
+
+    def recommend(self) -> int:
+        return argmax(self.beam_scores())
+
+    def beam_scores(self) -> np.ndarray:
+        return self.search.expected_dbm()
