@@ -17,6 +17,7 @@ _HOMES = {
     "open_cache": "beamcli.instances.cache",
     "prepare": "beamcli.instances.prepare",
     "run": "beamcli.study.execution",
+    "tune": "beamcli.study.tuning",
     "write_report": "beamcli.report.writer",
 }
 __all__ = sorted(_HOMES)

@@ -10,6 +10,7 @@ import typer
 import beamcli
 from beamcli.cli.options import Application, given, with_flags
 from beamcli.cli.process import as_own_process, with_messages
+from beamcli.cli.tuning import tune
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.reporting import ChoiceSettings, ReportSettings
 from beamcli.settings.running import ExecutionSettings, RunSettings
@@ -180,6 +181,9 @@ def runs(
     printing.print_runs([each for each in listed if each not in deleted])
     if delete:
         printing.print_deleted(deleted)
+
+
+app.command()(tune)
 
 
 @app.command(name="list")

@@ -121,12 +121,16 @@ class RunSettings(TaskSettings, ReceiverSettings, EpisodeSettings, Settings):
 
 
 @dataclass(frozen=True)
-class ExecutionSettings:
-    """Where runs are played and stored. None of these changes a number."""
-
+class WorkerSettings:
     topic: ClassVar[str] = "Execution"
 
-    out: Annotated[str, "The folder of results."] = "results"
     workers: Annotated[int | None, Interval(ge=1, le=1024), "Cores to use. Default: all."] = None
     scheduler: Annotated[str | None, "Play on the Dask cluster at this address instead."] = None
+
+
+@dataclass(frozen=True)
+class ExecutionSettings(WorkerSettings):
+    """Where runs are played and stored. None of these changes a number."""
+
+    out: Annotated[str, "The folder of results."] = "results"
     force: Annotated[bool, "Play stored runs again."] = False

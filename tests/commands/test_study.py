@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import pytest
+from beamcli.report.style import line_styles
+from beamcli.report.trends import trend_charts
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from beamcli import BeamcliError, run, write_report
 from beamcli.declarations import declared
-from beamcli.report.style import line_styles
-from beamcli.report.trends import trend_charts
 from beamcli.results.comparison import compare
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import RunSettings

@@ -21,12 +21,13 @@ PRIOR = Setting("prior", Annotated[str, "A cache of other links, to learn from."
 
 @dataclass(frozen=True)
 class PolicyChoice:
-    """`name` is a built-in policy's, or that of a class in `file`."""
+    """`name` is a built-in policy's, or that of a class in `file`. `typed` were given."""
 
     name: str
     values: Mapping[str, Any]
     policy_class: Any
     file: Path | None = None
+    typed: tuple[str, ...] = ()
 
     @property
     def traits(self) -> Traits:
@@ -107,4 +108,5 @@ def choose_policy(text: str, given: Mapping[str, Any] | None = None) -> PolicyCh
         if key in values:
             raise BeamcliError(f"'{text}' sets {key} twice.")
         values[key] = value
-    return replace(choice, values=resolve(choice.settings, values, choice.title))
+    resolved = resolve(choice.settings, values, choice.title)
+    return replace(choice, values=resolved, typed=tuple(values))

@@ -1,0 +1,52 @@
+"""`beamcli tune`."""
+
+import logging
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import beamcli
+from beamcli.cli.options import given, with_flags
+from beamcli.settings.running import RunSettings, WorkerSettings
+
+_logger = logging.getLogger(__name__)
+
+
+@with_flags(WorkerSettings, swept=[RunSettings])
+def tune(
+    algo: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SPEC", help="A policy, with settings to hold. May be repeated."),
+    ] = None,
+    data: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE.h5", help="A cache to tune on. Default: the one prepared last."),
+    ] = None,
+    search: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME[=A,B,...]",
+            help="Vary only this setting, perhaps over these values. May be repeated.",
+        ),
+    ] = None,
+    trials: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The most settings to try for each policy.")
+    ] = 120,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml", help="A study; flags override it.")
+    ] = None,
+    **flags: Any,
+) -> None:
+    """Search policies' settings, and print the --algo to use. It plays one repeat by default.
+
+    Tune on other links than those that you report.
+    """
+    settings = given({"algo": algo, "data": data, **flags})
+    for tuned in beamcli.tune(config, search or (), trials, **settings):
+        before, after = (format(each, tuned.score.format) for each in (tuned.before, tuned.after))
+        _logger.info(
+            "%s went from %s to %s in %d trials:", tuned.score.title, before, after, tuned.trials
+        )
+        print(f"--algo {shlex.quote(tuned.algo)}")
