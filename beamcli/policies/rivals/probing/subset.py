@@ -1,0 +1,55 @@
+"""The baseline of 3GPP's beam-management studies: read a fixed subset, and keep its best."""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from annotated_types import Ge
+
+from beamcli.kernels.random import Stream
+from beamcli.kernels.state import constant
+from beamcli.policies.contract import Needs, Problem, Turn, declare
+from beamcli.policies.models.tally import Tally
+
+
+@declare("the baseline of 3GPP's beam-management studies; our reading", Needs.PROBING)
+class Subset(NamedTuple):
+    """Read evenly spaced data beams, as many as there are probes, and rank them by the readings."""
+
+    beams: np.ndarray
+    tally: Tally
+
+    @staticmethod
+    def build(
+        problem: Problem,
+        size: Annotated[int, Ge(0), "Beams, read in turn; 0 is one for each probe."] = 0,
+    ) -> "Subset":
+        beams = even_subset(problem, size or problem.horizon)
+        return Subset(constant(beams, np.int64), Tally.new(problem.arms))
+
+    def reset(self, random: Stream) -> None:
+        self.tally.clear()
+
+    def choose(self, turn: Turn) -> int:
+        return self.beams[turn.step % len(self.beams)]
+
+    def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
+        self.tally.add(arm, reading_dbm)
+
+    def recommend(self) -> int:
+        return self.tally.best()
+
+    def beam_scores(self) -> np.ndarray:
+        return self.tally.means
+
+
+def even_subset(problem: Problem, count: int) -> np.ndarray:
+    """Up to `count` beams: evenly by index on a line, else each farthest from those before it."""
+    count = min(count, problem.arms)
+    if problem.user_beams == 1 and (problem.codebook is None or problem.codebook.in_line):
+        return (2 * np.arange(count) + 1) * problem.arms // (2 * count)
+    beams = [problem.arms // 2]
+    while len(beams) < count:
+        distances = problem.separation[beams].min(axis=0).round(4)
+        distances[beams] = -1
+        beams.append(int(distances.argmax()))
+    return np.array(beams)
