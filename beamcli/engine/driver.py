@@ -8,7 +8,6 @@ import numpy as np
 from beamcli.errors import BeamcliError
 from beamcli.kernels.compiler import compile_for, kernel
 from beamcli.kernels.extensions import borrow
-from beamcli.kernels.random import Stream
 from beamcli.kernels.state import read_only
 from beamcli.policies.contract import Policy, Problem, Turn, finished, next_user
 from beamcli.policies.loading.building import BuiltPolicy
@@ -26,8 +25,9 @@ class Driver:
         )
         self._available, self.context = self.all_arms.copy(), np.zeros(problem.context_size)
         self.position_m = np.zeros(0 if problem.position_error_m is None else 3)
-        seen = map(read_only, (self._available, self.context, self.position_m))
-        self.turn = Turn(0, Stream.new(), *seen, 0, bool(problem.context_size), True)  # type: ignore[call-arg]
+        self.turn = Turn.showing(
+            self._available, self.context, self.position_m, len(self.context) > 0
+        )
         self._restarts = None
         self._connect()
 

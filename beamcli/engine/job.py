@@ -14,7 +14,7 @@ from beamcli.engine.stage import Rules, Schedule, Stage
 from beamcli.engine.totals import Outcome, Totals
 from beamcli.kernels.compiler import needs_compiling
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import read_only, scalars
+from beamcli.kernels.state import scalars
 from beamcli.policies.contract import Turn
 from beamcli.policies.loading.building import BuiltPolicy
 from beamcli.receiver import Receiver
@@ -47,7 +47,7 @@ class Setup:
         arms = len(environment.available)
         receiver = Receiver.new(self.settings, max(horizon, arms * task.probing))
         reported_m = np.zeros(len(receiver.position_errors_m))
-        seen = map(read_only, (environment.available, environment.context, reported_m))
+        masked = task.arm_noun != "beam"
         batch = max(1, min(_STEPS_PER_BATCH // horizon, len(chunk.schedule.links)))
         return Stage(
             Rules(arms + own_beams, task.moving, task.probing, task.lifelong),
@@ -56,7 +56,7 @@ class Setup:
             environment,
             receiver,
             Stream.new(),
-            Turn(0, Stream.new(), *seen, 0, task.arm_noun != "beam", True),  # type: ignore[call-arg]
+            Turn.showing(environment.available, environment.context, reported_m, masked),
             reported_m,
             Trace.new(batch, self.checkpoints, len(task.notes), task.moving),
             np.zeros(1, bool) if stop is None else stop,

@@ -58,6 +58,7 @@ class LivePolicy:
             given["noise_db"] = noise_db
         self.problem, no_own_beams, self._seed = live_problem(choice, stations, given)
         self._driver = Driver(build_policy(choice, self.problem, no_own_beams), self.problem)
+        self._waiting: int | None = None
         self.reset()
 
     @property
@@ -99,7 +100,7 @@ class LivePolicy:
     def candidates(self, count: int, available: Any = True, position: Any = None) -> list[int]:
         """Different beams for one burst, best first. `report` takes any of their readings."""
         self._require(Can.TAKE_ANY_READING | Can.OBEY_MASK, "choose a burst of beams")
-        allowed, beams = self._allowed(available).copy(), []
+        allowed, beams = self._allowed(available).copy(), list[int]()
         if not (isinstance(count, Integral) and 1 <= count <= allowed.sum()):
             raise BeamcliError(f"A burst holds 1 to {allowed.sum()} beams, not {count}.")
         self._locate(position)
@@ -158,7 +159,7 @@ class LivePolicy:
         with np.errstate(over="ignore"):
             self.random.restart(key, repeat, POLICY)
         self.step = 0
-        self._waiting: int | None = None
+        self._waiting = None
         self._driver.ask(action)
 
     def _require(self, abilities: Can, doing: str) -> None:

@@ -84,7 +84,7 @@ class BeamAlignmentVector(VectorEnv):
             raise BeamcliError("No episode is in progress: call reset.")
         playing = results[:, STEPS] < results[:, LAST_STEP]
         self._stages.step(actions)
-        for slot in np.flatnonzero(~playing):
+        for slot in np.flatnonzero(~playing).tolist():
             self._stages.begin(slot, self.np_random, None)
         return (
             _observed(self._stages),

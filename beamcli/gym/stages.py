@@ -88,7 +88,7 @@ class Stages:
         if numba.config.DISABLE_JIT:
             with np.errstate(over="ignore"):
                 for stage, beam, result in zip(self._stages, beams, self.results, strict=True):
-                    _step(stage, beam, result)
+                    _step(stage, int(beam), result)
         else:
             self._step_all(self._stages[0], self._pins, beams, self.results)
 

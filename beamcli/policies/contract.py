@@ -15,6 +15,7 @@ import numpy as np
 from beamcli.kernels.compiler import kernel
 from beamcli.kernels.extensions import unless_defined
 from beamcli.kernels.random import Stream
+from beamcli.kernels.state import read_only
 from beamcli.kernels.vector import random_argmax
 from beamcli.radio.codebook import Codebook
 
@@ -128,6 +129,14 @@ class Turn(NamedTuple):
     station: int
     masked: bool
     detected: bool
+
+    @staticmethod
+    def showing(
+        available: np.ndarray, context: np.ndarray, position_m: np.ndarray, masked: bool
+    ) -> "Turn":
+        """A first turn with a stream of its own, which follows these arrays as they change."""
+        views = read_only(available), read_only(context), read_only(position_m)
+        return Turn(0, Stream.new(), *views, 0, masked, True)
 
     def at(self, step: int, detected: bool) -> "Turn":
         return Turn(

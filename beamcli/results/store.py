@@ -5,7 +5,7 @@ import io
 import json
 import logging
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import compress, islice, starmap
 from pathlib import Path
@@ -55,8 +55,8 @@ class Run:
     def stored_chunks(self) -> int:
         return sum(self.chunk_path(number).exists() for number in range(self.manifest.chunks))
 
-    def begin(self, sources: Mapping[str, bytes], playing: Iterable[int]) -> None:
-        """Save the manifest and a user's source, and drop the chunks that are played again.
+    def begin(self, sources: Mapping[str, bytes], outdated: list[int]) -> None:
+        """Save the manifest and a user's source, and drop stored chunks that are played again.
 
         So a run that is interrupted from here on is unfinished, and never half old and half new.
         """
@@ -64,7 +64,7 @@ class Run:
         for relative, source in sources.items():
             with replacing(self.folder / "source" / relative) as temporary:
                 temporary.write_bytes(source)
-        for path in (self.table_path, *map(self.chunk_path, playing)):
+        for path in (self.table_path, *map(self.chunk_path, outdated)) if outdated else ():
             path.unlink(missing_ok=True)
 
     def write_chunk(self, number: int, chunk: StoredChunk) -> None:
@@ -111,12 +111,16 @@ class Run:
     def chunks(self) -> Iterator[StoredChunk]:
         """Each group of links once, over all its repeats."""
         pieces, count = self.pieces(), self.manifest.pieces
-        for links, outcome in pieces:
-            means, *sums = outcome[:4]
+        for links, total in pieces:
             for _, piece in islice(pieces, count - 1):
-                means = means + piece.means.astype(float)
-                sums = [total + part for total, part in zip(sums, piece[1:4], strict=True)]
-            yield StoredChunk(links, Outcome((means / count).astype(np.float32), *sums, {}))  # type: ignore[call-arg]
+                total = Outcome(
+                    total.means.astype(float) + piece.means,
+                    total.curves + piece.curves,
+                    total.gap_counts + piece.gap_counts,
+                    total.cpu_seconds + piece.cpu_seconds,
+                    total.opened | piece.opened,
+                )
+            yield StoredChunk(links, total._replace(means=(total.means / count).astype(np.float32)))
 
     def chunks_to_play(self, unchanged: Callable[[str, str], bool]) -> list[int]:
         """The chunks that are missing or damaged, or that read a file which has changed since.

@@ -111,7 +111,9 @@ def _finish(plan: Plan, stored: Run, workers: Workers, force: bool) -> Run:
     def unchanged(file: str, digest: str) -> bool:
         return digest in tried or file_digest(file) == digest
 
+    present = {number for number in range(total) if stored.chunk_path(number).exists()}
     waiting = list(range(total)) if force else stored.chunks_to_play(unchanged)
+    outdated = [number for number in waiting if number in present]
     if len(waiting) < total:
         _logger.info("%s: reusing %d of %d chunks", stored.folder, total - len(waiting), total)
     stored = replace(stored, manifest=_with_history(stored, len(waiting)))
@@ -130,7 +132,7 @@ def _finish(plan: Plan, stored: Run, workers: Workers, force: bool) -> Run:
         for count, (number, outcome) in enumerate(outcomes):
             # Not sooner, so that a policy that fails at once leaves no folder behind.
             if count == 0:
-                stored.begin(code.sources() if code else {}, waiting)
+                stored.begin(code.sources() if code else {}, outdated)
             rows = plan.rows(number)
             stored.write_chunk(number, StoredChunk(describe(plan.arena.cache, rows), outcome))
             progress.update(len(rows))

@@ -1,6 +1,6 @@
 """The static link: each beam pays the same at every step, and every reading costs its gap."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -63,7 +63,7 @@ class StaticLinks(NamedTuple):
 class StaticTask(Task):
     summary = "find the best beam of a link while using it"
     takes = ("position_error_m",)
-    figures = (
+    figures: ClassVar[tuple[str, ...]] = (
         *("ranking", "time", "regret_over_time", "cumulative_regret", "gap_over_time"),
         *("histograms", "cdf", "gap_cdf", "maps"),
     )
