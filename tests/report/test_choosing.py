@@ -8,7 +8,7 @@ from beamcli import load_results, prepare, write_report
 from beamcli.results.comparison import compare
 from beamcli.results.manifest import PolicyRecord
 from beamcli.results.naming import Names, pick
-from tests.report.reading import figure, numbers, summary
+from tests.report.helpers import figure, numbers, summary, sweeps
 from tests.scenario_files import random_scene, write_v4
 
 pytestmark = pytest.mark.usefixtures("one_figure")
@@ -138,11 +138,8 @@ def test_a_pool_weighs_links_equally_and_pairs_its_intervals(play, village, cli)
 
 def test_a_pool_matches_each_sites_own_prior(play):
     for name, seed in (("east", 1), ("west", 2)):
-        scored, prior = (
-            prepare(write_v4(Path(name + end), random_scene(seed=seed + 10 * len(end)))).path
-            for end in ("", "-prior")
-        )
-        play(data=scored, algo=f"pr-greedy:prior={prior}")
+        prior = sweeps(f"{name}-prior.npy", 10 + seed)
+        play(data=sweeps(f"{name}.npy", seed), algo=f"pr-greedy:prior={prior}")
     (pool,) = write_report(pool=True).comparisons
     assert [(each.name, len(each.runs)) for each in pool.summaries] == [("pr-greedy:prior=*", 2)]
 

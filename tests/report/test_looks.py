@@ -16,7 +16,7 @@ from beamcli.report.drawing.lines import Chart, Line, curves, points
 from beamcli.report.drawing.looks import looks_of
 from beamcli.report.drawing.picture import Quantity
 from beamcli.report.drawing.style import figure_style
-from tests.report.reading import figure, legend, numbers
+from tests.report.helpers import figure, legend, numbers
 from tests.scenario_files import random_scene, write_v4
 
 X, Y = Quantity("x", "X"), Quantity("y", "Y")

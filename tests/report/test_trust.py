@@ -5,7 +5,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -14,18 +13,12 @@ from beamcli.declarations import declared
 from beamcli.report import latex
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import RunSettings
-from tests.report.reading import figure, numbers, rewrite, summary
+from tests.report.helpers import figure, numbers, rewrite, summary, sweeps
 from tests.scenario_files import random_scene, write_v4
 
 pytestmark = pytest.mark.usefixtures("one_figure")
 
 FORMAT_1 = Path(__file__).parents[1] / "formats/v1"
-
-
-def sweeps(path, seed=0, **settings):
-    Path(path).parent.mkdir(exist_ok=True)
-    np.save(path, np.random.default_rng(seed).uniform(1, 30, (40, 8)))
-    return prepare(path, **{"unit": "dbm"} | settings).path
 
 
 def files_in(folder):
@@ -60,11 +53,11 @@ def test_runs_on_corrected_data_are_left_out(play, cli, correction):
 
 
 def test_runs_on_a_corrected_prior_are_left_out(play, cli):
-    for seed, algo in ((1, ["pr-greedy", "pr-greedy:forget=0.9"]), (2, ["pr-greedy"])):
-        prepare(write_v4(Path("town"), random_scene(seed=seed)), "prior.h5")
-        fresh, *_ = play(
-            algo=[f"{each}{',' if ':' in each else ':'}prior=prior.h5" for each in algo]
-        )
+    scored = sweeps("scored.npy")
+    spec = f"pr-greedy:prior={sweeps('prior.npy', 1)}"
+    play(data=scored, algo=[spec, f"{spec},forget=0.9"])
+    sweeps("prior.npy", 2)
+    (fresh,) = play(data=scored, algo=spec)
     assert cli("report").err.count("its prior has been corrected") == 2
     assert summary().run.tolist() == [fresh.folder.name]
 

@@ -1,9 +1,18 @@
-"""Reading a report's files, and changing what a stored run says of itself."""
+"""Making small runs' data, reading a report's files, and changing a stored run."""
 
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+
+from beamcli import prepare
+
+
+def sweeps(path, seed=0, **settings):
+    Path(path).parent.mkdir(exist_ok=True)
+    np.save(path, np.random.default_rng(seed).uniform(1, 30, (40, 8)))
+    return prepare(path, **{"unit": "dbm"} | settings).path
 
 
 def figure(ending, folder="report"):
