@@ -19,6 +19,8 @@ MAX_TEXT_BYTES = 2**28
 MAX_ARRAY_BYTES = 2**31  # The most that a MATLAB 5 variable can hold.
 MAX_FILE_BYTES = 2**32
 MAX_UNZIPPED_BYTES = 2**38
+MAX_MATRIX_BYTES = 2**38
+MAX_CHANNEL_VALUES = 2**23
 
 
 def check_limit(what: str, amount: int, limit: int) -> None:

@@ -9,6 +9,7 @@ import zipfile
 from itertools import pairwise
 from typing import NamedTuple
 
+import h5py
 import numpy as np
 from scipy.io import savemat
 
@@ -79,7 +80,7 @@ def write_v4(folder, scene, extension="npz", station_ids=None, splits=(), delay_
             pair = {key: values[start:end] for key, values in arrays.items()}
             for key, values in (pair | {"tx_pos": scene.stations_m[name]}).items():
                 stem = f"{key}_t{set_id:03}_tx000_r{users_id:03}"
-                write_array(folder / f"{stem}.{extension}", key, values)
+                write_matrices(folder / f"{stem}.{extension}", **{key: values})
     parameters = {
         "version": "4.0.5",
         "rt_params": {"frequency": scene.frequency_hz},
@@ -153,14 +154,27 @@ def write_deepsense(folder, power, pass_index=None, degrees=None, name="scenario
     return folder
 
 
-def write_array(path, key, values):
-    """One array in the type of file that the suffix names."""
-    if path.suffix == ".mat":
-        savemat(path, {key: values})
+def write_matrices(path, **arrays):
+    """Arrays in the type of file that the name ends in. `.7.3.mat` is laid out as MATLAB does."""
+    if path.name.endswith(".7.3.mat"):
+        with h5py.File(path, "w", userblock_size=512) as file:
+            for name, values in arrays.items():
+                stored = np.ascontiguousarray(values.T)
+                record = [("real", float), ("imag", float)]
+                file[name] = stored.view(record) if np.iscomplexobj(stored) else stored
+                file[name].attrs["MATLAB_class"] = np.bytes_("double")
+        with path.open("r+b") as stream:
+            stream.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+    elif path.suffix == ".h5":
+        with h5py.File(path, "w") as file:
+            file.update(arrays)
+    elif path.suffix == ".mat":
+        savemat(path, arrays)
     elif path.suffix == ".npz":
-        np.savez_compressed(path, **{key: values})
+        np.savez_compressed(path, **arrays)
     else:
-        np.save(path, values)
+        np.save(path, *arrays.values())
+    return path
 
 
 def write_zip(path, folder, inside=""):

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from beamcli import open_cache, prepare, run
+from beamcli.radio.channel import channels
 from beamcli.results.comparison import compare
 from tests.playing import read_csv
+from tests.readers.reading import prepared
 from tests.scenario_files import write_deepsense
 
 
@@ -37,6 +39,29 @@ def test_rewards_match_the_reference(real_data, folder, reference, links):
         (positions_m[:, 0], known["x_m"]),
     ]:
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=0.01)
+
+
+@pytest.mark.parametrize(("bandwidth_mhz", "prefix"), [(0, ""), (100, "wide_")])
+def test_pairs_match_the_reference(real_data, bandwidth_mhz, prefix):
+    rows = read_csv(real_data.parent / "reference" / "denver_28ghz_pairs.csv")
+    ends = {"codebook": "dft", "beams": 32, "user_antennas": 4, "user_bearing_deg": 30}
+    links = prepared(real_data / "deepmimo" / "denver_28ghz", bandwidth_mhz=bandwidth_mhz, **ends)
+    assert rows
+    for row in rows:
+        own = (links.bs == row["bs"].encode()) & (links.user == int(row["user"]))
+        (rewards_dbm,) = links.rewards_dbm[own]
+        ours = [rewards_dbm[int(row[f"{prefix}best_pair"])], *np.sort(rewards_dbm)[[-1, -20]]]
+        theirs = [float(row[f"{prefix}{name}_dbm"]) for name in ("best", "best", "twentieth")]
+        assert ours == pytest.approx(theirs, abs=0.01)
+
+
+def test_a_city_saved_as_a_matrix_has_its_own_rewards(real_data):
+    with open_cache(prepare(real_data / "deepmimo" / "denver_28ghz").path) as cache:
+        np.save("denver.npy", channels(cache.paths(np.arange(3975)), cache.codebook.array))
+        again = prepared("denver.npy", axes="users,antennas")
+        np.testing.assert_allclose(
+            again.rewards_dbm, cache.column("rewards_dbm"), atol=0.001, rtol=0
+        )
 
 
 def test_the_version_2_scenario(real_data):

@@ -11,8 +11,9 @@ from beamcli.limits import MAX_ANTENNAS, MAX_BEAMS, check_limit
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.codebook import Codebook
 from beamcli.radio.designs import dft_codebook, paper_codebook, quantised
-from beamcli.readers.measured.beam_files import read_patterns, read_weights
-from beamcli.settings.preparing import DEFAULT_BEAMS, PrepareSettings
+from beamcli.readers.measured.patterns import read_patterns
+from beamcli.readers.measured.weights import read_weights
+from beamcli.settings.preparing import DEFAULT_BEAMS, PrepareSettings, Unset
 
 
 def make_codebook(settings: PrepareSettings, default_beams: int = DEFAULT_BEAMS) -> Codebook:
@@ -20,10 +21,12 @@ def make_codebook(settings: PrepareSettings, default_beams: int = DEFAULT_BEAMS)
     shape = array_shape("antennas", settings.antennas)
     array = AntennaArray(shape, settings.spacing, settings.rotation_of(None), settings.fov)
     if settings.patterns:
-        angles_deg, gains_db = read_patterns(Path(settings.patterns).expanduser())
+        angles_deg, gains_db, _ = read_patterns(Path(settings.patterns).expanduser())
         return Codebook(array, pattern_angles_deg=angles_deg, pattern_gains_db=gains_db)
     if settings.weights:
-        codebook = _own_weights(Path(settings.weights).expanduser(), array)
+        path, stated = Path(settings.weights).expanduser(), not isinstance(settings.antennas, Unset)
+        weights = read_weights(path, array, settings.weights_axes, stated)
+        codebook = Codebook(array, weights / np.linalg.norm(weights, axis=1, keepdims=True))
     else:
         codebook = _designed(array, "", settings.beams or str(default_beams), settings)
     return _phase_shifted(codebook, settings)
@@ -60,16 +63,6 @@ def _designed(array: AntennaArray, end: str, text: str, settings: PrepareSetting
 
 def _phase_shifted(codebook: Codebook, settings: PrepareSettings) -> Codebook:
     return quantised(codebook, settings.phase_bits) if settings.phase_bits else codebook
-
-
-def _own_weights(path: Path, array: AntennaArray) -> Codebook:
-    weights = read_weights(path)
-    if weights.shape[1] != array.elements:
-        raise BeamcliError(
-            f"{path} has {weights.shape[0]} beams (rows) of {weights.shape[1]} antennas (columns), "
-            f"but the array has {array.elements} antennas: set --antennas."
-        )
-    return Codebook(array, weights / np.linalg.norm(weights, axis=1, keepdims=True))
 
 
 def _sizes(name: str, text: str, limit: int) -> list[int]:

@@ -18,6 +18,7 @@ TEST_SHARE = 0.3
 SQUARE_M = 25.0
 
 _FEWEST_PASSES = 3
+_FEWEST_SQUARES_ACROSS = 3
 _STRETCHES = 20
 _TRIALS = 64
 _TRIAL_LINKS = 5_000
@@ -57,7 +58,8 @@ def split_users(name: str, places: Iterable[Iterable[Columns]]) -> Parts:
         groups = links["pass_index"][first]
     elif "position_m" in links:
         ground_m = links["position_m"][first, :2].astype(float)
-        column, row = ((ground_m - ground_m.min(axis=0)) // SQUARE_M).astype(np.int64).T
+        side_m = min(SQUARE_M, (np.ptp(ground_m, axis=0).max() + 0.01) / _FEWEST_SQUARES_ACROSS)
+        column, row = ((ground_m - ground_m.min(axis=0)) // side_m).astype(np.int64).T
         groups = column * (row.max() + 1) + row
     else:
         groups = np.arange(len(users)) * _STRETCHES // len(users)
@@ -67,8 +69,8 @@ def split_users(name: str, places: Iterable[Iterable[Columns]]) -> Parts:
     strip = _near(ground_m, test)
     if not test.any() or (test | strip).all():
         raise BeamcliError(
-            f"{name} covers too little ground for --part, which divides the map into squares of "
-            f"{SQUARE_M:g} m and keeps the parts {LEAK_DISTANCE_M:g} m apart. Cut it with --region."
+            f"{name} covers too little ground for --part, which keeps the two parts "
+            f"{LEAK_DISTANCE_M:g} m apart. Take a prior from another site."
         )
     digest = hashlib.sha256(users[test].tobytes()).hexdigest() if ground_m is None else None
     return Parts(users, test, strip, digest)
@@ -96,7 +98,9 @@ def _best_division(
         lost = np.bincount(stations, strip, len(counts)) / counts
         return float((2 * abs(shares[chosen].sum(axis=0) - TEST_SHARE) + lost).max())
 
-    divisions = (_draw_test_groups(shares, random) for _ in range(_TRIALS))
+    # With very many groups, any division is as good as another.
+    trials = _TRIALS if len(shares) < _TRIAL_LINKS else 1
+    divisions = (_draw_test_groups(shares, random) for _ in range(trials))
     return min(divisions, key=cost)[groups]
 
 

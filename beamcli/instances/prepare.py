@@ -5,6 +5,7 @@ import shutil
 from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from beamcli.instances.cache import CacheSummary, open_cache
 from beamcli.instances.cache_writer import CacheWriter
 from beamcli.instances.latest import remember_latest
 from beamcli.instances.naming import default_home, study_path
-from beamcli.instances.opening import open_source
+from beamcli.instances.opening import Arrays, open_source
 from beamcli.instances.selection import Selection
 from beamcli.instances.sources import Source
 from beamcli.provenance.own_code import source_digest
@@ -39,12 +40,20 @@ class Prepared:
 
 
 def prepare(
-    source: Path | str | None = None, out: Path | str | None = None, **settings: Any
+    source: Any = None, out: Path | str | None = None, *, name: str | None = None, **settings: Any
 ) -> Prepared:
     """Write the cache of `source` (by default the bundled city), unless `out` is up to date.
 
-    The keywords are those of `PrepareSettings`.
+    `source` is a file, a folder or a scenario's name. It may also be an array of channels or
+    sweeps, or `Paths`, or a mapping from stations' names to such; then `positions` may be an array
+    too, and `name` names the scenario. The other keywords are those of `PrepareSettings`.
     """
+    if isinstance(source, str | PathLike | None):
+        if name is not None:
+            raise BeamcliError("`name` is for a source of arrays. Name a file's cache with `out`.")
+        source = Path(source) if isinstance(source, PathLike) else source
+    else:
+        source = Arrays(source, settings.pop("positions", None), name)
     prepared = ensure_cache(
         source, PrepareSettings.of(settings), Path(out).expanduser() if out else None
     )
@@ -53,7 +62,10 @@ def prepare(
 
 
 def ensure_cache(
-    location: Path | str | None, settings: PrepareSettings, out: Path | None, tagged: bool = False
+    location: Path | str | Arrays | None,
+    settings: PrepareSettings,
+    out: Path | None,
+    tagged: bool = False,
 ) -> Prepared:
     """If `tagged`, the default file name carries a digest, so that a study's caches coexist."""
     with open_source(location, settings) as source:

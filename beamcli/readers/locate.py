@@ -20,6 +20,10 @@ from beamcli.readers.formats.folders import (
     natural_order,
     reading,
 )
+from beamcli.readers.formats.text import TEXT_SUFFIXES
+from beamcli.readers.formats.variables import ARRAY_SUFFIXES
+from beamcli.readers.measured.layouts import find_index
+from beamcli.readers.synthetic import SYNTHETIC
 
 BUNDLED_CITY = Path(__file__).parent / "bundled" / "munich_28ghz"
 # Where DeepMIMO's own tools put their downloads.
@@ -44,9 +48,10 @@ def locate(source: str | Path | None) -> Path:
         shelved = [entry for shelf in _SHELVES for entry in sorted(shelf.glob("[!.]*"))]
         known = [*filter(Path.is_dir, shelved), *filter(_is_zip, shelved), BUNDLED_CITY]
     for entry in sorted(known, key=lambda entry: entry.name != path.name):
-        if path.name.casefold() in (entry.name.casefold(), _scenario_name(entry).casefold()):
+        if path.name.casefold() in (entry.name.casefold(), scenario_name(entry).casefold()):
             return entry
-    raise unknown("file, folder or scenario", path.name, dict.fromkeys(map(_scenario_name, known)))
+    names = dict.fromkeys([*map(scenario_name, known), SYNTHETIC])
+    raise unknown("file, folder or scenario", path.name, names)
 
 
 @contextmanager
@@ -56,45 +61,59 @@ def open_scenario(path: Path, wanted: Sequence[str] = ()) -> Iterator[Scenario]:
     If some stations are `wanted`, the files of the others may be missing.
     """
     with ExitStack() as stack:
-        folders = _folders(path, stack)
-        above = path.resolve().parent
-        snapshot = _SNAPSHOT.fullmatch(_scenario_name(path)) and not _parameter_files(folders[0])
-        if snapshot and (shared := above / "params.mat").is_file():
-            name = f"{above.name}_{_scenario_name(path)}"
-            yield DeepMimoV3(name, folders[0], wanted, File.on_disk(shared))
-            return
-        folder, parameters = _only_scenario(path, folders)
-        name = _scenario_name(folder.path)
-        if parameters["prefix"]:
-            yield DeepMimoV2(name, folder, parameters["prefix"], wanted)
-        elif parameters[0] == "params.mat":
-            yield DeepMimoV3(name, folder, wanted)
-        else:
-            yield DeepMimoV4(name, folder, wanted)
+        yield scenario_in(path, searched_folders(path, stack), wanted)
 
 
-def _folders(path: Path, stack: ExitStack) -> list[Folder]:
+def holds_scenario(path: Path, folders: list[Folder]) -> bool:
+    return any(map(_parameter_files, folders)) or bool(_shared_parameters(path))
+
+
+def scenario_in(path: Path, folders: list[Folder], wanted: Sequence[str]) -> Scenario:
+    """The one scenario in the `folders` of `path`."""
+    if not any(map(_parameter_files, folders)) and (shared := _shared_parameters(path)):
+        name = f"{shared.parent.name}_{scenario_name(path)}"
+        return DeepMimoV3(name, folders[0], wanted, File.on_disk(shared))
+    folder, parameters = _only_scenario(path, folders)
+    name = scenario_name(folder.path)
+    if parameters["prefix"]:
+        return DeepMimoV2(name, folder, parameters["prefix"], wanted)
+    return (DeepMimoV3 if parameters[0] == "params.mat" else DeepMimoV4)(name, folder, wanted)
+
+
+def is_parameter_file(path: Path) -> bool:
+    return bool(_PARAMETER_FILE.fullmatch(path.name))
+
+
+def _shared_parameters(path: Path) -> Path | None:
+    """The params.mat above `path`, if that is one time snapshot of a v3 scenario."""
+    shared = path.resolve().parent / "params.mat"
+    return shared if _SNAPSHOT.fullmatch(path.resolve().name) and shared.is_file() else None
+
+
+def searched_folders(path: Path, stack: ExitStack) -> list[Folder]:
     """The folders to search. A lone zip is looked into when nothing is unpacked beside it."""
     with reading(path):
         if _is_zip(path):
             return folders_in_zip(path, stack.enter_context(zipfile.ZipFile(path)))
         if path.is_file():
-            if _PARAMETER_FILE.fullmatch(path.name):
+            if is_parameter_file(path):
                 (folder,) = folders_on_disk(path.parent, depth=0)
                 for match in _parameter_files(folder):
                     if match[0] != path.name:
                         del folder.files[match[0]]
                 return [folder]
-            raise BeamcliError(
-                f"{path} is neither a DeepMIMO folder or zip, nor sweeps as .npy or .csv."
-            )
+            with File.on_disk(path).open():  # This names the kinds of file that it knows.
+                raise BeamcliError(
+                    f"{path} is neither a DeepMIMO folder or zip, nor a table "
+                    f"({', '.join(TEXT_SUFFIXES)}), nor an array ({', '.join(ARRAY_SUFFIXES)})."
+                )
     folders = list(folders_on_disk(path))
     zips = sorted(filter(_is_zip, (path / name for name in folders[0].files)))
-    if any(map(_parameter_files, folders)) or not zips:
+    if not zips or any(map(_parameter_files, folders)) or find_index(path, folders):
         return folders
     if len(zips) > 1:
         raise BeamcliError(f"{path} holds several zips. Give one of: {_listed(zips, path)}.")
-    return _folders(zips[0], stack)
+    return searched_folders(zips[0], stack)
 
 
 def _only_scenario(path: Path, folders: list[Folder]) -> tuple[Folder, re.Match[str]]:
@@ -111,7 +130,8 @@ def _only_scenario(path: Path, folders: list[Folder]) -> tuple[Folder, re.Match[
     if not found:
         raise BeamcliError(
             f"{path} holds no DeepMIMO scenario: there is no params.json, params.mat or "
-            "<name>.params.mat in or under it."
+            "<name>.params.mat in or under it. Nor does it hold a DeepSense index, or a file "
+            "for each station, named like BS1_rsrp.csv. Give any other file by its own name."
         )
     if len(found) > 1:
         files = [folder.path / match[0] for folder, match in found]
@@ -128,7 +148,7 @@ def _is_zip(path: Path) -> bool:
     return path.suffix.lower() == ".zip" and path.is_file()
 
 
-def _scenario_name(path: Path) -> str:
+def scenario_name(path: Path) -> str:
     """The folder's name, or the zip's without what DeepMIMO's downloader adds."""
     name = Path(os.path.abspath(path)).name  # noqa: PTH100 (a link keeps its own name)
     return re.sub(r"(_downloaded)?\.zip$", "", name, flags=re.IGNORECASE) or "scenario"

@@ -5,22 +5,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from annotated_types import Interval
+from annotated_types import Ge, Interval
 
 from beamcli.declarations import declared, resolve
 from beamcli.errors import BeamcliError
+from beamcli.limits import MAX_LINKS, MAX_PATHS
 from beamcli.settings.base import Settings
 from beamcli.settings.rotations import Rotation, parse_rotations, rotation_texts
 
 DEFAULT_BEAMS = 180
-FILE_SETTINGS = ("weights", "patterns")
+FILE_SETTINGS = ("weights", "patterns", "imag", "positions")
+
+
+class Unset(str):
+    """A default size, which yields to the size of a matrix as the same size typed would not."""
 
 
 @dataclass(frozen=True)
 class StationSettings(Settings):
     topic: ClassVar[str] = "The station's array and beams"
 
-    antennas: Annotated[str, "Elements in a line (16), or across x up (8x4)."] = "16"
+    antennas: Annotated[str, "Elements in a line (16), or across x up (8x4)."] = Unset("16")
     spacing: Annotated[float, Interval(gt=0, le=8), "Element spacing in wavelengths."] = 0.5
     beams: Annotated[str | None, "Beams (180), or azimuths x elevations (32x8)."] = None
     codebook: Annotated[
@@ -28,6 +33,9 @@ class StationSettings(Settings):
         "paper (even in angle; the default for ray tracing) or dft (oversampled).",
     ] = None
     weights: Annotated[str | None, "Your own codebook: complex weights, beams by antennas."] = None
+    weights_axes: Annotated[
+        Literal["beams,antennas", "antennas,beams"] | None, "The rows and columns of --weights."
+    ] = None
     patterns: Annotated[str | None, "Measured beam patterns: a CSV of angles by beams."] = None
     phase_bits: Annotated[int | None, Interval(ge=1, le=16), "Bits per phase shifter."] = None
     rotation: Annotated[
@@ -45,7 +53,9 @@ class StationSettings(Settings):
 class UserSettings(Settings):
     topic: ClassVar[str] = "The user's array and the band"
 
-    user_antennas: Annotated[str, "The user's elements. With several, arms are beam pairs."] = "1"
+    user_antennas: Annotated[str, "The user's elements. With several, arms are beam pairs."] = (
+        Unset("1")
+    )
     user_beams: Annotated[str | None, "The user's beams. Default: two per antenna."] = None
     user_bearing_deg: Annotated[
         float | None, "Turns the user's array about z. Default: at random, fixed per user."
@@ -73,14 +83,53 @@ class ReadingSettings(Settings):
     topic: ClassVar[str] = "How to read sweeps and matrices"
 
     unit: Annotated[Literal["linear", "dbm"] | None, "Unit of measured sweeps."] = None
+    axes: Annotated[
+        str | None, "The array's axes, such as users,antennas or user_beams,beams,users."
+    ] = None
+    variable: Annotated[str | None, "Which array of the file, or which column of a log."] = None
+    imag: Annotated[str | None, "The channels' imaginary part: a file, or a variable."] = None
+    positions: Annotated[str | None, "The users' x, y, z in metres: a file, or a variable."] = None
+    conjugate: Annotated[bool, "Conjugate the channels, so that a beam receives w^T h."] = False
+    reverse_beams: Annotated[bool, "Take the beams of each sweep in the opposite order."] = False
 
 
 @dataclass(frozen=True)
-class PrepareSettings(ReadingSettings, SelectionSettings, UserSettings, StationSettings):
+class SyntheticSettings(Settings):
+    topic: ClassVar[str] = "Synthetic channels"
+
+    links: Annotated[int, Interval(ge=1, le=MAX_LINKS), "How many links to draw."] = 1000
+    paths: Annotated[int, Interval(ge=1, le=MAX_PATHS), "Paths per link."] = 3
+    spread_db: Annotated[
+        float, Interval(ge=0, le=100), "The other paths are up to this much weaker than the first."
+    ] = 20.0
+    angles_deg: Annotated[
+        tuple[float, float], "Paths leave between these azimuths from broadside: FIRST,LAST."
+    ] = (-90, 90)
+    angle_spread_deg: Annotated[
+        float | None,
+        Interval(ge=0, le=180),
+        "The other paths leave within this angle of the first. Default: independently.",
+    ] = None
+    zeniths_deg: Annotated[
+        tuple[float, float], "Paths leave between these zeniths, 90 being level: FIRST,LAST."
+    ] = (90, 90)
+    delay_spread_ns: Annotated[
+        float, Interval(ge=0, le=1e6), "The other paths arrive up to this much later."
+    ] = 100.0
+    channel_seed: Annotated[int, Ge(0), "The seed of the channels."] = 0
+
+
+@dataclass(frozen=True)
+class PrepareSettings(
+    SyntheticSettings, ReadingSettings, SelectionSettings, UserSettings, StationSettings
+):
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
+        given = dict(given)
         if "rotation" in given:
-            given = {**given, "rotation": rotation_texts(given["rotation"])}
+            given["rotation"] = rotation_texts(given["rotation"])
+        if isinstance(given.get("axes"), list | tuple):
+            given["axes"] = ",".join(map(str, given["axes"]))
         settings = cls(**resolve(declared(cls), given, "prepare"))
         if settings.patterns:
             ignored = ("weights", "codebook", "beams", "antennas", "spacing", "phase_bits")
@@ -88,6 +137,12 @@ class PrepareSettings(ReadingSettings, SelectionSettings, UserSettings, StationS
             settings.refuse(("bandwidth_mhz",), "cannot go with --patterns, which have no phase")
         if settings.weights:
             settings.refuse(("codebook", "beams"), "cannot go with --weights, which fix the beams")
+        else:
+            settings.refuse(("weights_axes",), "needs --weights")
+        if not all(abs(angle_deg) <= 180 for angle_deg in settings.angles_deg):
+            raise BeamcliError("--angles-deg must lie between -180 and 180.")
+        if not all(0 <= zenith_deg <= 180 for zenith_deg in settings.zeniths_deg):
+            raise BeamcliError("--zeniths-deg must lie between 0 and 180.")
         if not (0 < settings.fov[0] <= 360 and 0 < settings.fov[1] <= 180):
             raise BeamcliError("--fov must be H,V with 0 < H <= 360 and 0 < V <= 180 degrees.")
         return settings
@@ -99,7 +154,7 @@ class PrepareSettings(ReadingSettings, SelectionSettings, UserSettings, StationS
 
     def experiment(self) -> dict[str, Any]:
         """The changed settings that say what is studied, and not how to read the source."""
-        reading = declared(ReadingSettings)
+        reading = [*declared(ReadingSettings), "weights_axes"]
         return {
             name: str(Path(value).expanduser().resolve()) if name in FILE_SETTINGS else value
             for name, value in self.changed().items()

@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -55,6 +56,27 @@ def test_every_format_gives_the_same_rewards_and_delay_changes_none():
     first, *others = (column(prepare(source)) for source in sources)
     for other in others:
         np.testing.assert_allclose(other, first, atol=0.01)
+
+
+def test_every_format_gives_the_same_pairs_over_a_band():
+    scene, settings = random_scene(), {"user_antennas": 4, "beams": 20, "bandwidth_mhz": 100}
+    first, *others = (
+        column(prepare(write(Path(write.__name__), scene), **settings))
+        for write in (write_v4, write_v3, write_v2)
+    )
+    assert first.shape == (22, 20 * 8)
+    for other in others:
+        np.testing.assert_allclose(other, first, atol=0.01)
+
+
+def test_a_user_keeps_one_bearing_for_all_stations_and_caches():
+    city = write_v4(Path("city"), random_scene(users=400, unreached=()))
+    settings = {"user_antennas": 2, "beams": 4}
+    first, second = column(prepare(city, **settings), "user_bearing_deg").reshape(2, -1)
+    np.testing.assert_array_equal(first, second)
+    assert np.histogram(first, 4, (0, 360))[0].min() > 75
+    corner = prepare(city, bs="BS2", region=(9, 9, 20, 20), **settings)
+    np.testing.assert_array_equal(column(corner, "user_bearing_deg"), first[column(corner, "user")])
 
 
 def test_pairs_without_a_usable_signal_are_left_out_and_counted():
@@ -133,6 +155,42 @@ def test_rotation_field_of_view_and_region(cli):
         assert cache.summary.left_out == {"outside the region": 2, "outside the field of view": 1}
 
 
+def test_each_station_may_have_its_own_rotation(city, cli):
+    cli("prepare", city, "--rotation", "BS2=0,10,90", "--rotation", "0,0,30")
+    with open_cache("cache/city.h5") as cache:
+        assert cache.summary.station_rotations_deg == [[0, 0, 30], [0, 10, 90]]
+        both_dbm = cache.column("rewards_dbm")
+    first = column(prepare(city, bs="BS1", rotation=(0, 0, 30)))
+    second = column(prepare(city, bs="BS2", rotation={"BS2": [0, 10, 90]}))
+    np.testing.assert_array_equal(both_dbm, np.vstack([first, second]))
+    assert not np.allclose(second, column(prepare(city, bs="BS2", rotation="0,0,30")))
+
+
+@pytest.mark.parametrize("write", [write_v4, write_v3, write_v2])
+def test_a_direct_path_outside_the_field_of_view_is_no_line_of_sight(write):
+    azimuths_deg = np.array([[170, 20], [170, 20], [20, 170]])
+    paths = 0 * azimuths_deg - 100, 0 * azimuths_deg, azimuths_deg, 0 * azimuths_deg + 90
+    city = write(Path("city"), scene_of(BS1=paths))
+    assert column(prepare(city), "line_of_sight").tolist() == [True, False, True]
+    assert column(prepare(city, fov=(120, 60)), "line_of_sight").tolist() == [False, False, True]
+
+
+def test_a_cache_that_cannot_fit_is_refused_and_a_large_one_is_announced(cli, monkeypatch):
+    def free(size_bytes):
+        monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=size_bytes))
+
+    free(10**7)
+    message = cli.refusal("prepare", "synthetic", "--links", 50_000_000)
+    assert "up to 58.0 GB, and its disk has 10.0 MB free" in message
+    assert not list(Path("cache").iterdir())
+
+    # Counted by its users this would not fit, but few of them have a link.
+    free(30_000)
+    monkeypatch.setattr("beamcli.instances.prepare._LARGE_BYTES", 10_000)
+    city = write_v4(Path("city"), random_scene(users=100, unreached=range(90)))
+    assert "will take up to 23.2 kB" in cli("prepare", city).err
+
+
 def test_own_weights_are_normalised(city):
     np.save("weights.npy", 5 * paper_codebook(AntennaArray((8, 1)), 20).weights)
     own = column(prepare(city, "own.h5", weights="weights.npy", antennas=8))
@@ -141,7 +199,7 @@ def test_own_weights_are_normalised(city):
 
 def test_sweeps_give_the_same_rewards_in_every_layout(cli):
     power = np.random.default_rng(0).uniform(0.01, 1, (9, 6))
-    power[3, 2] = 0
+    power[3, 2] = -1
     np.save("sweeps.npy", power)
     np.savetxt("table.csv", power, delimiter=",")
     assert "--unit" in cli.refusal("prepare", "sweeps.npy")
@@ -163,6 +221,13 @@ def test_sweeps_give_the_same_rewards_in_every_layout(cli):
         (["--beams", "8x4"], "needs planar"),
         (["--spacing", "nan"], "spacing cannot be"),
         (["--rotation", "90"], "RX,RY,RZ"),
+        (["--rotation", "0,0,90", "--rotation", "0,0,45"], "given twice"),
+        (["--rotation", "BS1=0,0,9", "--rotation", "BS1=0,0,4"], "given twice for BS1"),
+        (["--rotation", "BS7=0,0,90"], "Unknown station 'BS7'"),
+        (["--user-beams", "8"], "needs an array at the user"),
+        (["--user-antennas", "16"], "--user-beams 32): 5,760 is past the limit"),
+        (["--bandwidth-mhz", "-1"], "cannot be"),
+        (["--paths", "2"], "is for `prepare synthetic`"),
         (["--unit", "dbm"], "for measured sweeps"),
         (["--region", "500,500,600,600"], "24 outside the region"),
         (["--weights", "w.npy", "--beams", "9"], "cannot go with --weights"),

@@ -1,8 +1,12 @@
 """What the readers' tests share."""
 
+from types import SimpleNamespace
+
+import h5py
 import numpy as np
 import pytest
 
+from beamcli import prepare
 from beamcli.errors import BeamcliError
 from beamcli.radio.paths import Paths
 from beamcli.readers.deepmimo.scenario import UserBlock
@@ -36,10 +40,18 @@ def assert_holds(path, scene):
     return scenario
 
 
-def refusal(read, *arguments):
+def prepared(source, **settings):
+    """The summary of the source's cache, and its datasets by name."""
+    result = prepare(source, "prepared.h5", **settings)
+    with h5py.File(result.path) as file:
+        columns = {name: node[()] for name, node in file.items() if isinstance(node, h5py.Dataset)}
+    return SimpleNamespace(summary=result.summary, **columns)
+
+
+def refusal(read, *arguments, **settings):
     """The message with which `read` refuses."""
     with pytest.raises(BeamcliError) as caught:
-        read(*arguments)
+        read(*arguments, **settings)
     return str(caught.value)
 
 

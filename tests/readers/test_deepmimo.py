@@ -16,8 +16,8 @@ from scipy.io import savemat
 from beamcli.radio.paths import BASIC_FIELDS
 from beamcli.readers.deepmimo.scenario import BLOCK_USERS
 from beamcli.readers.locate import open_scenario
-from tests.readers.reading import assert_holds, read_all, refusal
-from tests.scenario_files import random_scene, write_array, write_v2, write_v3, write_v4
+from tests.readers.reading import assert_holds, prepared, read_all, refusal
+from tests.scenario_files import random_scene, write_matrices, write_v2, write_v3, write_v4
 
 SCENE = random_scene()
 POWER = "power_t001_tx000_r000"
@@ -115,7 +115,7 @@ def test_v4_sets_of_one_name_are_told_apart(tmp_path):
 def test_v4_direct_path_counts_in_any_slot(tmp_path):
     write_v4(tmp_path, SCENE)
     inter = np.tile([1.0, 0, 1, 1], (12, 1))
-    write_array(tmp_path / "inter_t001_tx000_r000.npz", "inter", inter)
+    write_matrices(tmp_path / "inter_t001_tx000_r000.npz", inter=inter)
     has_second_path = np.isfinite(SCENE.paths["BS1"].gain_db[:, 1])
     np.testing.assert_array_equal(read_all(tmp_path)[1]["BS1"].direct.any(axis=1), has_second_path)
 
@@ -206,7 +206,7 @@ def test_v3_chunks_that_overlap_are_refused(tmp_path):
 @pytest.mark.parametrize(("key", "value"), [("phase", np.nan), ("power", np.inf), ("power", 1e9)])
 def test_a_path_that_is_not_whole_is_refused(tmp_path, key, value):
     write_v4(tmp_path, SCENE)
-    write_array(tmp_path / f"{key}_t001_tx000_r000.npz", key, np.full((12, 4), value))
+    write_matrices(tmp_path / f"{key}_t001_tx000_r000.npz", **{key: np.full((12, 4), value)})
     assert "user 0 has a path" in refusal(read_all, tmp_path)
 
 
@@ -215,7 +215,7 @@ def test_a_pickle_is_refused_and_never_run(tmp_path):
         def __reduce__(self):
             return (tmp_path / "ran").touch, ()
 
-    write_array(write_v4(tmp_path, SCENE) / f"{POWER}.npz", "power", np.array([Touches()]))
+    write_matrices(write_v4(tmp_path, SCENE) / f"{POWER}.npz", power=np.array([Touches()]))
     assert f"{POWER}.npz holds a pickle" in refusal(read_all, tmp_path)
     assert not (tmp_path / "ran").exists()
 
@@ -237,7 +237,7 @@ def test_a_matlab_cell_array_that_claims_a_huge_shape_is_refused(tmp_path):
     assert "(32768, 32768) does not match" in refusal(read_all, tmp_path)
 
 
-@pytest.mark.parametrize(("size", "cause"), [(2**32 - 8, "past the limit"), (64, "inflates past")])
+@pytest.mark.parametrize(("size", "cause"), [(2**32 - 8, "past the limit"), (64, "holds no array")])
 def test_a_matlab_array_that_inflates_too_far_is_refused(tmp_path, size, cause):
     file = write_v4(tmp_path, SCENE, "mat") / f"{POWER}.mat"
     packed = zlib.compress(struct.pack("<II", 14, size) + bytes(2**20))
@@ -260,3 +260,43 @@ def test_parameters_without_arrays_are_refused(tmp_path):
     for file in write_v4(tmp_path, SCENE).glob("*.npz"):
         file.unlink()
     assert f"lacks {POWER}" in refusal(read_all, tmp_path)
+
+
+@each_layout
+def test_one_downloaded_station_is_read_if_it_is_the_one_wanted(tmp_path, write):
+    whole = prepared(write(tmp_path, SCENE), bs="BS1")
+    for file in tmp_path.iterdir():
+        if re.search(r"BS2_|_t002_|city\.2\.", file.name):
+            file.unlink()
+    np.testing.assert_array_equal(prepared(tmp_path, bs="BS1").rewards_dbm, whole.rewards_dbm)
+    assert "To do without BS2, name the others with --bs" in refusal(prepared, tmp_path)
+    assert "Is the download complete?" in refusal(prepared, tmp_path, bs="BS2")
+
+
+def test_an_elevation_from_the_horizon_is_refused(tmp_path):
+    elevation_deg = 90 - SCENE.paths["BS1"].zenith_deg
+    write_matrices(write_v4(tmp_path, SCENE) / "aod_el_t001_tx000_r000.npz", aod_el=elevation_deg)
+    assert "An elevation e from the horizon becomes 90 - e" in refusal(read_all, tmp_path)
+
+
+def test_v2_stations_that_are_a_copy_of_the_users_are_unknown(tmp_path):
+    write_v2(tmp_path, SCENE)
+    (tmp_path / "city.TX_Loc.mat").write_bytes((tmp_path / "city.Loc.mat").read_bytes())
+    assert prepared(tmp_path).summary.station_positions_m == [None, None]
+
+
+def test_a_git_lfs_pointer_is_named(tmp_path):
+    pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 2840\n"
+    (write_v3(tmp_path, SCENE) / "BS1_UE_0-12.mat").write_text(pointer)
+    assert "Git LFS pointer, not the data. Fetch it" in refusal(read_all, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("key", "setting"), [("delay", {"bandwidth_mhz": 100}), ("aoa_el", {"user_antennas": 4})]
+)
+def test_a_setting_names_the_array_that_it_lacks(tmp_path, key, setting):
+    (write_v4(tmp_path, SCENE) / f"{key}_t001_tx000_r000.npz").unlink()
+    assert prepared(tmp_path).summary.links == 22
+    message = refusal(prepared, tmp_path, **setting)
+    assert message.startswith(f"--{next(iter(setting)).replace('_', '-')} needs")
+    assert f"the {key} file" in message

@@ -1,5 +1,6 @@
 """Whatever a file holds, a reader gives sound values or a BeamcliError."""
 
+from collections import Counter
 from contextlib import suppress
 from functools import partial
 
@@ -7,14 +8,20 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
 
 from beamcli.errors import BeamcliError
-from beamcli.readers.measured.beam_files import read_patterns, read_weights
-from beamcli.readers.measured.sweeps import read_sweeps
+from beamcli.instances.opening import Arrays, open_source
+from beamcli.instances.selection import Selection
+from beamcli.radio.array import AntennaArray
+from beamcli.readers.measured.patterns import read_patterns
+from beamcli.readers.measured.weights import read_weights
+from beamcli.settings.preparing import PrepareSettings
 from tests.readers.reading import read_all
 from tests.scenario_files import (
     random_scene,
     write_deepsense,
+    write_matrices,
     write_v2,
     write_v3,
     write_v4,
@@ -25,6 +32,7 @@ fuzz = settings(derandomize=True, database=None, deadline=None, max_examples=100
 SCENE = random_scene(users=4, stations=1)
 POWER = np.random.default_rng(0).uniform(0.01, 0.5, (4, 3))
 NAMES = ["beam_0", "beam_1", "beam_0_db", "angle", "x", "y", "z", "lat", "lon", "pass", "0", "1"]
+NAMES += ["bs", "sweep", "beam", "rx_beam", "rssi", "time"]
 CELLS = st.one_of(
     st.floats().map(str),
     st.integers(-90, 180).map(str),
@@ -41,21 +49,25 @@ def check_scenario(path):
         assert (np.isfinite(block.paths) == ~np.isnan(block.paths.gain_db)).all()
 
 
-def check_sweeps(path, unit="linear"):
-    sweeps = read_sweeps(path, unit)
-    assert sweeps.rewards_dbm.size
-    assert np.isfinite(sweeps.rewards_dbm).all()
-    assert sweeps.position_m is None or np.isfinite(sweeps.position_m).all()
+def check_links(path, **settings):
+    with open_source(path, PrepareSettings.of(settings)) as source:
+        for block in (block for station in source.stations for block in source.blocks(station)):
+            for columns in Selection(source).links(block, Counter()):
+                assert all(np.isfinite(values).all() for values in columns.values())
+
+
+check_sweeps = partial(check_links, unit="linear")
+check_channels = partial(check_links, axes="users,antennas", beams=4)
 
 
 def check_patterns(path):
-    angles_deg, gains_db = read_patterns(path, "db")
+    angles_deg, gains_db, _ = read_patterns(path, "db")
     assert (np.diff(angles_deg) > 0).all()
     assert np.isfinite(gains_db).all()
 
 
 def check_weights(path):
-    assert np.isfinite(read_weights(path)).all()
+    assert np.isfinite(read_weights(path, AntennaArray((3, 1)))).all()
 
 
 def write_zipped(folder):
@@ -65,6 +77,10 @@ def write_zipped(folder):
 def write_npy(folder):
     np.save(folder / "values.npy", POWER)
     return folder / "values.npy"
+
+
+def write_channels(folder, kind):
+    return write_matrices(folder / f"channels.{kind}", H=POWER + 1j * POWER[::-1])
 
 
 SOURCES = {
@@ -77,6 +93,10 @@ SOURCES = {
     "deepsense": (partial(write_deepsense, power=POWER, degrees=POWER[:, :2]), check_sweeps),
     "sweeps": (write_npy, check_sweeps),
     "weights": (write_npy, check_weights),
+    **{
+        f"channels {kind}": (partial(write_channels, kind=kind), check_channels)
+        for kind in ("npy", "npz", "mat", "7.3.mat", "h5")
+    },
 }
 
 
@@ -127,3 +147,48 @@ def test_arbitrary_tables(tmp_path):
                 check(path)
 
     read()
+
+
+@st.composite
+def logs(draw):
+    """Tables near enough to a radio's log that many are read."""
+    extra = st.lists(st.sampled_from(["bs", "pass", "time", "rx_beam", "x,y"]), unique=True)
+    layout = draw(st.sampled_from(["sweep,beam,rssi", "point,beam_0,beam_1", "beam_0,beam_2"]))
+    header = ",".join([layout, *draw(extra)]).split(",")
+    cell = st.sampled_from(["0", "1", "2", "0", "1", "2", "3", "-60", "", "-inf", "1e300"])
+    rows = st.lists(st.lists(cell, min_size=len(header), max_size=len(header)), max_size=8)
+    return "\n".join(map(",".join, [header, *draw(rows)]))
+
+
+def test_arbitrary_logs(tmp_path):
+    outcomes = Counter()
+
+    @settings(fuzz, max_examples=3 * fuzz.max_examples)
+    @given(logs())
+    def read(text):
+        (path := tmp_path / "log.csv").write_text(text)
+        with suppress(BeamcliError):
+            check_links(path, unit="dbm")
+            outcomes["read"] += 1
+
+    read()
+    assert outcomes["read"] > 10
+
+
+def test_arbitrary_arrays():
+    outcomes = Counter()
+    kinds = st.sampled_from(["f2", "f8", ">f4", "i1", "u8", "c8", "c16", "?", "U1"])
+    axes = ["users,antennas", "beams,users", "users,subcarriers,antennas", "stations,users,beams"]
+    axes += ["users,antennas,real_imag", "user_antennas,antennas,users", "users,beams,user_beams"]
+
+    @settings(fuzz, max_examples=150)
+    @given(arrays(kinds, array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)))
+    def read(values):
+        for names in [None, *axes]:
+            with suppress(BeamcliError):
+                unit = None if "antennas" in str(names) else "linear"
+                check_links(Arrays(values), axes=names, unit=unit)
+                outcomes["read"] += 1
+
+    read()
+    assert outcomes["read"] > 10

@@ -82,9 +82,13 @@ def test_time_snapshots_are_refused_by_name(tmp_path, write):
     assert_holds(tmp_path / "drive" / "scene_2", SCENE)
 
 
-def test_v3_snapshots_under_one_parameter_file_are_refused(tmp_path):
+def test_v3_snapshots_under_one_parameter_file_are_read_one_by_one(tmp_path):
+    fewer = random_scene(users=9, stations=1)
+    (write_v3(tmp_path / "scene_1", fewer) / "params.mat").unlink()
     (write_v3(tmp_path / "scene_0", SCENE) / "params.mat").rename(tmp_path / "params.mat")
     assert "time snapshots" in refusal(read_all, tmp_path)
+    assert assert_holds(tmp_path / "scene_0", SCENE).name == f"{tmp_path.name}_scene_0"
+    assert_holds(tmp_path / "scene_1", fewer)
 
 
 @pytest.mark.parametrize("entry", ["../outside", "a/../../outside", "/outside", "..\\outside"])
@@ -114,9 +118,11 @@ def test_what_is_no_scenario_is_refused(tmp_path):
     assert "no DeepMIMO scenario" in refusal(read_all, tmp_path)
     (tmp_path / "notes.pdf").touch()
     assert "notes.pdf is neither" in refusal(read_all, tmp_path / "notes.pdf")
+    (tmp_path / "qd.json").write_text('{"TX": 0, "RX": 1, "PAA_TX": 0, "PAA_RX": 0, "Delay": []}')
+    assert "output of a Q-D channel model" in refusal(read_all, tmp_path / "qd.json")
 
 
-@pytest.mark.parametrize("shelf", ["deepmimo_scenarios", "scenarios"])
+@pytest.mark.parametrize("shelf", ["deepmimo_scenarios", "scenarios", "Raytracing_scenarios"])
 def test_a_bare_name_is_sought_among_downloads(tmp_path, monkeypatch, shelf):
     monkeypatch.chdir(tmp_path)
     folder = write_v4(Path(shelf, "o1_60"), SCENE)

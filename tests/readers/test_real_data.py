@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.io import loadmat
 
-from beamcli.readers.measured.beam_files import read_patterns
-from beamcli.readers.measured.sweeps import read_sweeps
-from tests.readers.reading import read_all, refusal
+from tests.readers.reading import prepared, read_all, refusal
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 
@@ -36,15 +35,33 @@ def test_o1_without_its_arrays_is_refused(real_data):
     assert "lacks power_t003" in refusal(read_all, real_data / "deepmimo" / "o1_60_params_only")
 
 
-def test_deepsense_patterns_fit_the_sweeps_in_their_own_order(real_data, tmp_path):
+def test_deepsense_sweeps_are_refused_only_in_the_wrong_order(real_data):
     convert = runpy.run_path(SCRIPTS / "deepsense_patterns.py")["convert"]
-    convert(real_data / "deepsense" / "codebook", tmp_path / "patterns.csv")
-    _, gains_db = read_patterns(tmp_path / "patterns.csv")
-    sweeps = read_sweeps(real_data / "deepsense" / "scenario1_unit1_pwr_60ghz_1-2422.npy", "linear")
-    assert (sweeps.rewards_dbm.shape, sweeps.pass_index.max()) == ((2422, 64), 29)
+    convert(real_data / "deepsense" / "codebook", Path("patterns.csv"))
+    settings = {"unit": "linear", "patterns": "patterns.csv"}
+    for path in (real_data / "deepsense").glob("*_pwr_*"):
+        assert prepared(path, **settings).summary.beams == 64
+    opposite = real_data / "matrices" / "real_beam_pwr.mat"
+    assert "Give --reverse-beams" in refusal(prepared, opposite, **settings)
+    assert prepared(opposite, reverse_beams=True, **settings).summary.links == 2411
 
-    def fit(table):
-        correlations = np.corrcoef(table, sweeps.rewards_dbm)[: len(table), len(table) :]
-        return np.median(correlations.max(axis=0))
 
-    assert fit(gains_db) > 0.9 > fit(gains_db[:, ::-1])
+def test_measured_pairs_agree_with_their_own_labels(real_data):
+    path = real_data / "matrices" / "nnBS_TestData.mat"
+    pairs = prepared(path, axes="user_beams,beams,users", unit="dbm", positions="dataTest.PosUE")
+    labels = loadmat(path)["optBeamPairIdxTest"].ravel() - 1
+    assert (pairs.summary.links, pairs.summary.user_beams) == (498, 7)
+    np.testing.assert_array_equal(pairs.rewards_dbm.argmax(axis=1), labels[pairs.user])
+
+
+def test_channels_in_two_files(real_data):
+    real, imaginary = (real_data / "matrices" / f"H_{part}_O1.npy" for part in ("real", "imag"))
+    links = prepared(real, imag=imaginary, axes="antennas,users")
+    expected = (np.load(real) + 1j * np.load(imaginary)).T
+    np.testing.assert_allclose(links.channels[:, 0], expected, rtol=1e-6)
+
+
+def test_a_route_with_a_file_for_each_station(real_data):
+    route = prepared(real_data / "insite_route", unit="dbm")
+    assert (route.summary.stations, route.summary.beams) == (["BS1", "BS2", "BS3"], 256)
+    assert route.user.tolist() == 3 * list(range(824))

@@ -14,13 +14,13 @@ from beamcli.readers.formats.matlab import read_variables
 
 def read_array(file: File, key: str | None = None) -> np.ndarray:
     """The array called `key`, or else the first one, whatever the file's type."""
-    if file.label.lower().endswith(".mat"):
+    if file.suffix == ".mat":
         variables = read_variables(file, [key] if key else None)
         if not variables:
             raise BeamcliError(f"{file} holds no array{f' called {key}' if key else 's'}.")
         return next(iter(variables.values()))
     with file.open() as stream:
-        if not file.label.lower().endswith(".npz"):
+        if file.suffix != ".npz":
             return _read_npy(stream, file.size_bytes(), file)
         with zipfile.ZipFile(stream) as archive:
             if f"{key}.npy" not in archive.namelist():
@@ -30,7 +30,7 @@ def read_array(file: File, key: str | None = None) -> np.ndarray:
                 return _read_npy(member, entry.file_size, file)
 
 
-def real(values: np.ndarray, file: File, dtype: type = np.float32) -> np.ndarray:
+def real(values: np.ndarray, file: object, dtype: type = np.float32) -> np.ndarray:
     """`values` as floats. One that is too large for `dtype` becomes infinite."""
     if values.dtype.kind not in "iuf":
         raise BeamcliError(f"{file} holds {values.dtype.name} values where real numbers belong.")
@@ -44,7 +44,10 @@ def check_shape(values: np.ndarray, expected: tuple[int, ...], file: File, sourc
         raise BeamcliError(f"{file} has shape {values.shape}, but {source} implies {expected}.")
 
 
-def _read_npy(stream: IO[bytes], size_bytes: int, file: File) -> np.ndarray:
+def npy_header(
+    stream: IO[bytes], size_bytes: int, file: File, limit_bytes: int
+) -> tuple[tuple[int, ...], np.dtype]:
+    """The shape and type of an array that is no pickle, and fits both its file and the limit."""
     npy = np.lib.format
     first_version = npy.read_magic(stream) == (1, 0)
     read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
@@ -52,8 +55,13 @@ def _read_npy(stream: IO[bytes], size_bytes: int, file: File) -> np.ndarray:
     if dtype.hasobject:
         raise BeamcliError(f"{file} holds a pickle, which could run code. Save plain numbers.")
     claimed_bytes = math.prod(max(1, length) for length in shape) * dtype.itemsize
-    check_limit(f"Bytes of the array in {file}", claimed_bytes, MAX_ARRAY_BYTES)
+    check_limit(f"Bytes of the array in {file}", claimed_bytes, limit_bytes)
     if all(shape) and claimed_bytes > size_bytes - stream.tell():
         raise EOFError(f"it ends before its array of shape {shape} does.")
+    return shape, dtype
+
+
+def _read_npy(stream: IO[bytes], size_bytes: int, file: File) -> np.ndarray:
+    npy_header(stream, size_bytes, file, MAX_ARRAY_BYTES)
     stream.seek(0)
-    return npy.read_array(stream, allow_pickle=False)
+    return np.lib.format.read_array(stream, allow_pickle=False)

@@ -15,6 +15,12 @@ from beamcli.errors import BeamcliError
 from beamcli.limits import MAX_FILE_BYTES, MAX_UNZIPPED_BYTES, check_limit
 
 SEARCH_DEPTH = 4
+# Files that people bring and that beamcli does not read, by a mark in their first bytes.
+_FOREIGN = {
+    b"version https://git-lfs": "a Git LFS pointer, not the data. Fetch it with `git lfs pull`",
+    b"ns3::": "an ns-3 codebook. Save its complex weights as a CSV with a row per beam",
+    b'"PAA_TX"': "the output of a Q-D channel model. Give its paths to beamcli.prepare in Python",
+}
 
 
 @contextmanager
@@ -32,19 +38,28 @@ def reading(label: object) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class File:
-    """A file that is read where it lies. Nothing is ever unzipped to disk."""
+    """A file that is read where it lies, on disk or in a zip.
+
+    `beside(parts)` is the file at that path from this one's folder.
+    """
 
     label: str
     size_bytes: Callable[[], int]
     opener: Callable[[], IO[bytes]]
+    beside: Callable[[tuple[str, ...]], "File"]
 
     @classmethod
     def on_disk(cls, path: Path) -> "File":
-        return cls(str(path), lambda: path.stat().st_size, lambda: path.open("rb"))
+        return cls(
+            str(path),
+            lambda: path.stat().st_size,
+            lambda: path.open("rb"),
+            lambda parts: cls.on_disk(path.parent.joinpath(*parts)),
+        )
 
-    @classmethod
-    def in_zip(cls, label: str, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> "File":
-        return cls(label, lambda: entry.file_size, partial(archive.open, entry))
+    @property
+    def suffix(self) -> str:
+        return Path(self.label).suffix.lower()
 
     def __str__(self) -> str:
         return self.label
@@ -55,6 +70,11 @@ class File:
         with reading(self):
             check_limit(f"Bytes in {self}", self.size_bytes(), limit_bytes)
             with self.opener() as stream:
+                start = stream.read(128)
+                for mark, what in _FOREIGN.items():
+                    if mark in start:
+                        raise BeamcliError(f"{self} is {what}.")
+                stream.seek(0)
                 yield stream
 
 
@@ -90,12 +110,22 @@ def folders_in_zip(path: Path, archive: zipfile.ZipFile) -> list[Folder]:
     unzipped_bytes = sum(entry.file_size for entry in archive.infolist())
     check_limit(f"Unzipped bytes in {path}", unzipped_bytes, MAX_UNZIPPED_BYTES)
     folders: dict[Path, Folder] = {}
+
+    def beside(home: Path, parts: tuple[str, ...]) -> File:
+        place = home.joinpath(*parts)
+        return folders.get(place.parent, Folder(place.parent)).need(place.name)
+
     for entry in archive.infolist():
         parts = inner_parts(entry.filename, path)
         if parts and not entry.filename.endswith(("/", "\\")) and not any(map(_is_litter, parts)):
             place = path.joinpath(*parts)
             folder = folders.setdefault(place.parent, Folder(place.parent))
-            folder.files[place.name] = File.in_zip(str(place), archive, entry)
+            folder.files[place.name] = File(
+                str(place),
+                partial(int, entry.file_size),
+                partial(archive.open, entry),
+                partial(beside, place.parent),
+            )
     return list(folders.values())
 
 
@@ -107,11 +137,11 @@ def inner_parts(relative: str, listed_in: object) -> tuple[str, ...]:
     return path.parts
 
 
-def digest_of(files: Iterable[File]) -> str:
+def digest_of(files: Iterable[File], limit_bytes: int = MAX_FILE_BYTES) -> str:
     """A SHA-256 of the files' contents, in order. Their names and places do not count."""
     digest = hashlib.sha256()
     for file in files:
-        with file.open() as stream:
+        with file.open(limit_bytes) as stream:
             digest.update(hashlib.file_digest(stream, "sha256").digest())  # type: ignore[call-overload]
     return digest.hexdigest()
 

@@ -1,4 +1,8 @@
-"""Text tables of numbers, as scripts and spreadsheets save them."""
+"""Text tables of numbers, as scripts and spreadsheets save them.
+
+The `csv` module parses. Unlike pandas, it tells a row that was cut short from one whose last
+cells are empty, and an empty cell is a beam that was not detected.
+"""
 
 import csv
 import io
@@ -6,7 +10,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import dropwhile
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,28 +19,41 @@ from beamcli.errors import BeamcliError
 from beamcli.limits import MAX_TEXT_BYTES
 from beamcli.readers.formats.folders import File, reading
 
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+
+_SAMPLE_ROWS = 30
 _MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-"}
-_BLANK = re.compile(r"[\s\",;]*|```.*")
 # "#N/A" is a spreadsheet's cell, and a lone "#" is the name of an index column.
-_COMMENT = re.compile(r"\s*#(?![A-Z,;\t])")
-# A label, and then no letter but the e of an exponent.
-_SUMMARY_ROW = re.compile(r"[\s\",;]*(totals?|sum|mean|average)\b[^a-df-z]*$", re.IGNORECASE)
+_COMMENT = re.compile(r"^[ \t]*#(?![A-Z,;\t]) *(.*)", re.MULTILINE)
+_LINE = re.compile(r".*\n|.+")
+_TOTAL = re.compile(r"(totals?|sum|mean|average):?", re.IGNORECASE)
 _NUMBERED_NAME = re.compile(r"(\D*)(\d{1,9})(\D*)")
-_SWAP_COMMA_AND_POINT = str.maketrans(",.", ".,")
+
+Row = tuple[int, list[str]]
+
+
+class Series(NamedTuple):
+    """Columns named like `beam_0_db`, `beam_1_db`, in the order of their numbers."""
+
+    noun: str
+    suffix: str
+    numbers: list[int]
+    columns: list[int]
 
 
 @dataclass(frozen=True)
 class Table:
-    """The data lines of a file, by line number, and its column names if it has a header.
+    """The rows of `text` from `first_line` on, and the columns' names if there is a header.
 
     Names are in lower case, with `_` between words: "Beam 3 (dBm)" is `beam_3_dbm`.
     """
 
     file: File
-    names: list[str] | None
-    width: int
-    lines: dict[int, str]
+    text: str
     separator: str
+    first_line: int
+    width: int
+    names: list[str] | None
 
     def column(self, *aliases: str) -> int | None:
         """The column that has the first of `aliases` found as its name."""
@@ -47,59 +65,67 @@ class Table:
                 return names.index(alias)
         return None
 
-    def numbered_columns(self, noun: str) -> tuple[list[int], str]:
-        """The columns of a series such as `beam_0_db`, `beam_1_db`, by number, and their suffix.
-
-        Only such columns count, so an index or a time is never taken for a beam or an antenna.
-        A series under another name is taken if it is the only one.
-        """
-        assert self.names is not None
-        series: dict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
-        for column, name in enumerate(self.names):
+    def series(self, noun: str) -> Series | None:
+        """The series called `noun`, else the only one. No index or time can be part of it."""
+        found: dict[tuple[str, str], dict[int, int]] = defaultdict(dict)
+        for column, name in enumerate(self.names or []):
             if match := _NUMBERED_NAME.fullmatch(name):
-                series[match[1].strip("_"), match[3].strip("_")].append((int(match[2]), column))
-        named = [key for key in series if key[0] == noun]
-        keys = named or [key for key in series if len(series[key]) > 1]
-        if len(keys) != 1:
-            raise BeamcliError(
-                f"{self.file} has {'several' if keys else 'no'} series of numbered columns in its "
-                f"header ({', '.join(self.names[:6])}...). Name one series {noun}_0, {noun}_1, ..."
-            )
-        numbers, columns = zip(*sorted(series[keys[0]]), strict=True)
-        steps = set(np.diff(numbers))
-        if len(steps) > 1 or 0 in steps:
-            raise BeamcliError(f"{self.file} skips or repeats a number in its {noun} columns.")
-        return list(columns), keys[0][1]
+                found[match[1].strip("_"), match[3].strip("_")][column] = int(match[2])
+        keys = [key for key in found if key[0] == noun]
+        keys = keys or [key for key in found if len(found[key]) > 1]
+        if len(keys) > 1:
+            raise self.lacks(f"one series, and not several series, such as {noun}_0, {noun}_1, ...")
+        if not keys:
+            return None
+        own = found.pop(keys[0])
+        numbers, columns = sorted(own.values()), sorted(own, key=own.__getitem__)
+        # Numbers may skip, but a column that stands in a gap is one of the series, misspelt.
+        between = {
+            number
+            for other in found.values()
+            for column, number in other.items()
+            if len(other) == 1 and min(columns) - 1 <= column <= max(columns) + 1
+        }
+        misspelt = any(numbers[0] < number < numbers[-1] for number in between - set(numbers))
+        if misspelt or len(set(numbers)) < len(numbers):
+            raise BeamcliError(f"{self.file} repeats or misspells one of its {noun} columns.")
+        return Series(*keys[0], numbers, columns)
 
-    def cells(self, columns: Sequence[int]) -> Iterator[tuple[int, list[str]]]:
+    def lacks(self, wanted: str) -> BeamcliError:
+        """The refusal of a header that does not have what is `wanted`."""
+        names = ", ".join((self.names or [])[:6]) + ", ..." * (self.width > 6)
+        return BeamcliError(f"{self.file} has the columns {names}. It needs {wanted}")
+
+    def rows(self, columns: Sequence[int]) -> Iterator[Row]:
         """Each row's line number, and its text in `columns`."""
-        for number, line in self.lines.items():
-            cells = _split(line, self.separator)
+        for line, cells in _records(self.file, self.text, self.separator):
+            if line < self.first_line or (line > self.first_line and _is_total(cells)):
+                continue
             if len(cells) < self.width or any(cells[self.width :]):
                 raise BeamcliError(
-                    f"{self.file}, line {number}: {len(cells)} values, where the table has "
+                    f"{self.file}, line {line}: {len(cells)} values, where the table has "
                     f"{self.width} columns. Is the line cut short, or a separator out of place?"
                 )
-            yield number, [cells[column] for column in columns]
+            yield line, [cells[column] for column in columns]
+
+    def labels(self, columns: Sequence[int]) -> np.ndarray:
+        """The text in `columns`, (rows, columns)."""
+        return np.array([cells for _, cells in self.rows(columns)], object)
 
     def numbers(self, columns: Sequence[int], kind: type = float) -> np.ndarray:
         """The values in `columns`, (rows, columns), as float or complex. Missing ones are NaN."""
         # Spreadsheets separate with semicolons where the comma is the decimal mark.
         decimal_comma = self.separator == ";" and any(
-            "," in cell for _, cells in self.cells(columns) for cell in cells
+            "," in cell for _, cells in self.rows(columns) for cell in cells
         )
+        marks = str.maketrans(",.", ".,") if decimal_comma else {}
         rows: list[np.ndarray] = []
-        for number, cells in self.cells(columns):
-            plain = (
-                [cell.translate(_SWAP_COMMA_AND_POINT) for cell in cells]
-                if decimal_comma
-                else cells
-            )
-            values = [_number(cell, kind) for cell in plain]
+        for line, cells in self.rows(columns):
+            values = [number(cell.translate(marks), kind) for cell in cells]
             if None in values:
                 place = values.index(None)
                 raise BeamcliError(
-                    f"{self.file}, line {number}, column {columns[place] + 1}: "
+                    f"{self.file}, line {line}, column {columns[place] + 1}: "
                     f"'{cells[place][:40]}' is not a plain number such as -61.5."
                 )
             rows.append(np.array(values, kind))
@@ -109,90 +135,91 @@ class Table:
 def read_text(file: File) -> str:
     """The file as UTF-8, with any kind of line end as a newline."""
     with file.open(MAX_TEXT_BYTES) as stream:
-        return io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace").read()
+        text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace").read()
+    if "\0" in text:
+        raise BeamcliError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.")
+    return text
 
 
 def read_table(file: File) -> Table:
     """Split at tabs, semicolons, commas or spaces, and skip titles, comments and totals."""
-    lines, comment = _table_lines(file)
-    last_line = re.sub(r'"[^"]*"', "", lines[max(lines)])
-    separator = next((mark for mark in "\t;," if mark in last_line), " ")
-    with reading(file):
-        width = max(_filled_width(_split(line, separator)) for line in lines.values())
-        commented = _split(comment, separator)
-    lines = dict(dropwhile(lambda row: _is_title(_split(row[1], separator), width), lines.items()))
-
-    top = min(lines)
-    header = _split(lines[top], separator)[:width]
-    if _is_header(header):
-        del lines[top]
-    elif len(commented) == width and any(map(_NUMBERED_NAME.fullmatch, commented)):
-        header = commented  # NumPy writes its header as a comment.
-    else:
-        return Table(file, None, width, lines, separator)
-    if not lines:
-        raise BeamcliError(f"{file} holds a header but no rows.")
-    if _filled_width(header) < width:
-        raise BeamcliError(f"{file} has rows with more values than its header has names.")
-    names = [re.sub(r"[\W_]+", "_", name.casefold()).strip("_") for name in header]
-    return Table(file, names, width, lines, separator)
-
-
-def check_no_counter(values: np.ndarray, file: File, first_column: int = 1) -> None:
-    """Refuse supposed beams whose first or last column looks like an index or a time."""
-    rows, width = values.shape
-    if rows < 2 or width < 2:
-        return
-    with np.errstate(invalid="ignore", over="ignore"):
-        steps = np.diff(values, axis=0)
-        varies = (abs(steps) > 0).any(axis=0)
-        rises = varies & ~(steps < 0).any(axis=0)
-        typical = np.median(np.nan_to_num(values), axis=1, keepdims=True)
-        signs = [
-            varies & ~(values % 1 > 0).any(axis=0),
-            (steps == 1).all(axis=0) & (rows > 2),
-            rises & (rows >= 8),
-            rises & (values >= 0).all(axis=0) & (typical < 0).all(),
-        ]
-    for column in (0, width - 1):
-        # A sign that most columns share is a trait of the data, such as whole dBm.
-        if any(sign[column] and sign.mean() <= 0.5 for sign in signs):
-            raise BeamcliError(
-                f"{file}: column {first_column + column} looks like an index or a time. "
-                "Remove it, or give a CSV whose header names the columns beam_0, beam_1, ..."
-            )
-
-
-def _table_lines(file: File) -> tuple[dict[int, str], str]:
-    """The lines with content, by number, and the text of the last comment above them."""
     text = read_text(file)
-    if "\0" in text:
-        raise BeamcliError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.")
-    lines: dict[int, str] = {}
-    comment = ""
-    for number, line in enumerate(text.split("\n"), 1):
-        if _COMMENT.match(line):
-            comment = comment if lines else line.lstrip("# ")
-        elif not _BLANK.fullmatch(line) and not (lines and _SUMMARY_ROW.match(line)):
-            lines[number] = line
-    if not lines:
+    separator = max("\t;, ", key=lambda mark: _digits_found(file, text, mark))
+    top = list(islice(_records(file, text, separator), _SAMPLE_ROWS))
+    if not top:
         raise BeamcliError(f"{file} holds no rows.")
-    return lines, comment
+    width = max(_filled_width(cells) for _, cells in top)
+    while _filled_width(top[0][1]) < min(3, width) and number(top[0][1][0], complex) is None:
+        del top[0]  # A title, or a label and its value, above a wider table.
+
+    line, header = top[0][0], top[0][1][:width]
+    if _is_header(header):
+        if len(top) == 1:
+            raise BeamcliError(f"{file} holds a header but no rows.")
+        if _filled_width(header) < width:
+            raise BeamcliError(f"{file} has rows with more values than its header has names.")
+        line = top[1][0]
+    else:
+        # NumPy writes its header as a comment.
+        comments = _COMMENT.findall("".join(each[0] for each in islice(_LINE.finditer(text), line)))
+        header = next(_records(file, "".join(comments[-1:]), separator), (0, []))[1]
+        if len(header) != width or not any(map(_is_column_name, header)):
+            return Table(file, text, separator, line, width, None)
+    return Table(file, text, separator, line, width, [_plain(name) for name in header])
 
 
-def _split(line: str, separator: str) -> list[str]:
-    line = line.strip() if separator == " " else line
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
+def number(cell: str, kind: type = float) -> complex | None:
+    """The cell's value, NaN if it is marked as missing, or None if it is not a number."""
+    text = cell.replace("\N{MINUS SIGN}", "-").lower()
+    if text in _MISSING:
+        return np.nan
+    if kind is complex:
+        text = re.sub(r"\s*([+-])\s*", r"\1", re.sub(r"i(?=\)?$)", "j", text))  # MATLAB's i.
+    try:
+        return None if "_" in text else kind(text)
+    except ValueError:
+        return None
+
+
+def _records(file: File, text: str, separator: str) -> Iterator[Row]:
+    """The rows that hold anything, each with the number of its last line."""
+    row_ended = True
+
+    def lines() -> Iterator[str]:
+        nonlocal row_ended
+        for match in _LINE.finditer(text):
+            line = match[0].strip() if separator == " " else match[0]
+            comment, row_ended = row_ended and _COMMENT.match(line), False
+            yield "" if comment else line
+
+    with reading(file):
+        reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
+        for record in reader:
+            row_ended, cells = True, [cell.strip() for cell in record]
+            if any(cells):
+                yield reader.line_num, cells
+
+
+def _digits_found(file: File, text: str, separator: str) -> tuple[int, int]:
+    """How well `separator` splits the first rows: their characters in numbers, then rows split."""
+    lines = islice(_LINE.finditer(text), 2 * _SAMPLE_ROWS)
+    try:
+        rows = [cells for _, cells in _records(file, "".join(line[0] for line in lines), separator)]
+    except BeamcliError:
+        return -1, 0  # Unsplit, a long line is too large a cell.
+    rows = [cells for cells in rows if len(cells) > 1]
+    cells = (cell.replace(",", ".") if separator in ";\t" else cell for row in rows for cell in row)
+    return sum(len(cell) for cell in cells if number(cell, complex) is not None), len(rows)
 
 
 def _filled_width(cells: list[str]) -> int:
     return next((place for place in range(len(cells), 0, -1) if cells[place - 1]), 0)
 
 
-def _is_title(cells: list[str], width: int) -> bool:
-    """Whether a leading row is a title, or a label and its value, above a wider table."""
-    return _filled_width(cells) < min(3, width) and _number(cells[0], complex) is None
+def _is_total(cells: list[str]) -> bool:
+    """Whether a row is a label such as "Total", and then only numbers."""
+    label, *others = filter(None, cells)
+    return bool(_TOTAL.fullmatch(label)) and not any(map(_is_word, others))
 
 
 def _is_header(cells: list[str]) -> bool:
@@ -202,22 +229,18 @@ def _is_header(cells: list[str]) -> bool:
     """
     labels = cells[1:] if cells[:1] == [""] else cells
     counts = [[str(first + place) for place in range(len(labels))] for first in (0, 1)]
-    words = {cell for cell in cells if _number(cell.replace(",", "."), complex) is None}
+    words = set(filter(_is_word, cells))
     rest_are_labels = all(cell.isdigit() or cell.lower() in _MISSING for cell in set(cells) - words)
     return rest_are_labels if words else len(labels) > 1 and labels in counts
 
 
-def _number(cell: str, kind: type) -> complex | None:
-    """The cell's value, NaN if it is marked as missing, or None if it is not a number."""
-    text = cell.replace("\N{MINUS SIGN}", "-").lower()
-    if text in _MISSING:
-        return np.nan
-    if kind is complex:
-        # MATLAB writes i for j. Brackets without either are an accountant's minus sign.
-        text = re.sub(r"\s*([+-])\s*", r"\1", re.sub(r"i(?=\)?$)", "j", text))
-        if "(" in text and "j" not in text:
-            return None
-    try:
-        return None if "_" in text else kind(text)
-    except ValueError:
-        return None
+def _is_word(cell: str) -> bool:
+    return number(cell.replace(",", "."), complex) is None
+
+
+def _is_column_name(cell: str) -> bool:
+    return bool(_NUMBERED_NAME.fullmatch(cell)) or _plain(cell) == "beam"
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
