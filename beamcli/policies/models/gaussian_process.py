@@ -54,10 +54,10 @@ class GaussianProcess(NamedTuple):
             now=scalars(count=0, last_beam=-1, left=0.0),
         )
 
-    def reset(self) -> None:
+    def reset(self, mean_db: float) -> None:
         self.now.count, self.now.last_beam = 0, -1
         self.places.fill(-1)
-        self.means_db.fill(0)
+        self.means_db.fill(mean_db)
         for beam in range(len(self.variances)):
             self.variances[beam] = self.prior[beam, beam]
 

@@ -9,7 +9,7 @@ from annotated_types import Gt
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import fast_exp, largest
-from beamcli.policies.contract import Can, Policy, Problem, Turn, declare
+from beamcli.policies.contract import Can, Needs, Policy, Problem, Turn, declare
 from beamcli.policies.models.tally import Tally
 from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
 
@@ -96,7 +96,7 @@ class Exp3(NamedTuple):
         return self.tally.means
 
 
-@declare("Shen, Tekin and van der Schaar 2016; our reading", abilities=Can.STATIONS)
+@declare("Shen, Tekin and van der Schaar 2016; our reading", Needs.HORIZON, abilities=Can.STATIONS)
 class Brew:
     """Exp3 on batches of (T / (4.5 K ln K))^(1/3) steps, with the cost of a switch in its loss."""
 

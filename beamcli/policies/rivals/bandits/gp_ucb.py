@@ -6,21 +6,27 @@ import numpy as np
 from annotated_types import Ge, Gt
 
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import aligned
+from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import argmax, random_argmax
-from beamcli.policies.contract import Problem, Turn, declare
+from beamcli.policies.contract import Can, Problem, Turn, best_available, declare
+from beamcli.policies.models.choosing import random_available
 from beamcli.policies.models.gaussian_process import GaussianProcess
+from beamcli.policies.models.pairs import end_separations
+from beamcli.policies.models.undetected import FAR_OVER_BOUND_DB, LOST_SHARE, under_bound
 
 # A constant in the covariance absorbs the link's unknown level.
 _LEVEL_DEVIATION_DB = 20.0
 
 
-@declare("Srinivas et al. 2010; the kernel is ours")
+@declare(
+    "Srinivas et al. 2010; the kernel is ours",
+    abilities=Can.PAIRS | Can.OBEY_MASK | Can.TAKE_ANY_READING,
+)
 class GpUcb(NamedTuple):
     """Read a random beam, then maximise the Gaussian-process mean plus `optimism` deviations.
 
-    The prior mean is the first reading, and the covariance of beams d widths apart is
-    deviation^2 exp(-d^2 / (2 length^2)) + 20^2.
+    The prior mean is the first reading, and the covariance of arms d beam widths apart is
+    deviation^2 exp(-d^2 / (2 length^2)) + 20^2. For pairs, d spans both ends.
 
     A larger array's peak is narrower, and stands higher over its side lobes. So by default each
     doubling of the aperture past 16 elements adds 0.5 to `optimism` and a fifth to `length`.
@@ -30,6 +36,7 @@ class GpUcb(NamedTuple):
     noise_variance: float
     process: GaussianProcess
     scores: np.ndarray
+    now: Scalars
 
     @staticmethod
     def build(
@@ -44,42 +51,69 @@ class GpUcb(NamedTuple):
         misfit_db: Annotated[float, Ge(0), "Model error, added to the noise in power."] = 2.0,
     ) -> "GpUcb":
         doublings = _doublings(problem)
-        optimism = max(2 + doublings / 2, 1.75) if optimism is None else optimism
         length = length or 0.7 * 1.2 ** max(doublings, 0)
-        prior = deviation_db**2 * _correlations(problem.separation, length) + _LEVEL_DEVIATION_DB**2
-        process = GaussianProcess.new(prior, problem.horizon)
-        noise_variance = problem.noise_db**2 + misfit_db**2
-        return GpUcb(optimism, noise_variance, process, aligned(np.zeros(problem.arms)))
+        prior = np.kron(*(_correlations(end, length) for end in end_separations(problem)))
+        prior *= deviation_db**2
+        prior += _LEVEL_DEVIATION_DB**2
+        return GpUcb(
+            max(2 + doublings / 2, 1.75) if optimism is None else optimism,
+            problem.noise_db**2 + misfit_db**2,
+            GaussianProcess.new(prior, problem.horizon),
+            aligned(np.zeros(problem.arms)),
+            scalars(started=False, heard=False, first_dbm=0.0),
+        )
 
     def reset(self, random: Stream) -> None:
-        self.process.reset()
+        self.now.started = self.now.heard = False
+        self.process.reset(0.0)
 
     def choose(self, turn: Turn) -> int:
-        if turn.step == 0:
-            return turn.random.below(len(self.scores))
+        if not self.now.started:
+            return random_available(turn)
         means_db, variances = self.process.means_db, self.process.variances
         for beam in range(len(self.scores)):
             deviation_db = np.sqrt(abs(variances[beam]))
             self.scores[beam] = means_db[beam] + np.float32(self.optimism) * deviation_db
+        if turn.masked:
+            return best_available(self.scores, turn)
         return random_argmax(self.scores, turn.random)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        if turn.step == 0:
-            self.process.means_db[:] = reading_dbm
-        self.process.add(arm, reading_dbm, self.noise_variance)
+        now, noise_variance = self.now, self.noise_variance
+        if not now.heard:
+            if not now.started or reading_dbm > now.first_dbm + FAR_OVER_BOUND_DB:
+                self.process.reset(reading_dbm)
+                now.first_dbm = reading_dbm
+            now.started, now.heard = True, turn.detected
+        if not turn.detected:
+            reading_dbm, noise_variance = self.reading_like(arm, reading_dbm)
+        self.process.add(arm, reading_dbm, noise_variance)
+
+    def reading_like(self, arm: int, bound_dbm: float) -> tuple[float, float]:
+        """The reading, and its noise variance, that move the arm's belief as a bound does."""
+        mean_dbm, variance = self.process.means_db[arm], abs(self.process.variances[arm])
+        chance, pull, bend = under_bound(
+            np.float32(mean_dbm - bound_dbm), np.float32(variance + self.noise_variance)
+        )
+        not_lost = chance / (chance + LOST_SHARE / (1 - LOST_SHARE))
+        precision = not_lost * bend + 1e-9
+        return mean_dbm - not_lost * pull / precision, 1 / precision - variance
 
     def recommend(self) -> int:
         return argmax(self.process.means_db)
 
+    def beam_scores(self) -> np.ndarray:
+        return self.process.means_db
+
     def fitted_dbm(self) -> np.ndarray:
-        return self.process.means_db.copy()
+        return self.process.means_db.astype(float)
 
 
 def _doublings(problem: Problem) -> float:
     """Of the aperture past 16 elements half a wavelength apart, whose beams are 2 / 16 wide."""
-    if problem.codebook is None:
-        return 0.0
-    return float(np.log2(np.prod(2 / np.median(problem.codebook.widths, axis=0)) / 16))
+    ends = [end for end in (problem.codebook, problem.user_codebook) if end is not None]
+    elements = np.prod([2 / np.median(end.widths, axis=0) for end in ends])
+    return float(np.log2(elements / 16)) if problem.codebook else 0.0
 
 
 def _correlations(separation: np.ndarray, length: float) -> np.ndarray:

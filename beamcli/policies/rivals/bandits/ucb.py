@@ -9,11 +9,11 @@ from annotated_types import Ge
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import aligned
 from beamcli.kernels.vector import random_argmax
-from beamcli.policies.contract import Problem, Turn, declare
+from beamcli.policies.contract import Needs, Problem, Turn, declare
 from beamcli.policies.models.tally import Tally
 
 
-@declare("Auer et al. 2002, as in Qin et al. 2025")
+@declare("Auer et al. 2002, as in Qin et al. 2025", Needs.HORIZON)
 class Ucb(NamedTuple):
     """Read every beam once in random order, then maximise mean + scale_db sqrt(2 ln T / pulls)."""
 

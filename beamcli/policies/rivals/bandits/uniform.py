@@ -6,10 +6,11 @@ import numpy as np
 
 from beamcli.kernels.random import Stream
 from beamcli.policies.contract import Can, Problem, Turn, declare
+from beamcli.policies.models.choosing import random_available
 from beamcli.policies.models.tally import Tally
 
 
-@declare("baseline", abilities=Can.STATIONS)
+@declare("baseline", abilities=Can.STATIONS | Can.OBEY_MASK)
 class Uniform(NamedTuple):
     """Read an available arm uniformly at random."""
 
@@ -23,10 +24,7 @@ class Uniform(NamedTuple):
         self.tally.clear()
 
     def choose(self, turn: Turn) -> int:
-        while True:
-            arm = turn.random.below(len(turn.available))
-            if turn.available[arm]:
-                return arm
+        return random_available(turn)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         self.tally.add(arm, reading_dbm)

@@ -59,7 +59,7 @@ class Lse(NamedTuple):
         return self.rounds.tally.means
 
 
-@declare("Lattimore 2024, chapter 4; our reading", Needs.LINE)
+@declare("Lattimore 2024, chapter 4; our reading", Needs.LINE | Needs.HORIZON)
 class Bisection(NamedTuple):
     """Cycle over the quartiles, and cut an outer quarter once the middle beats it with confidence.
 
@@ -119,7 +119,7 @@ class Bisection(NamedTuple):
         return self.rounds.tally.means
 
 
-@declare("Ghosh et al. 2024; our reading", Needs.LINE)
+@declare("Ghosh et al. 2024; our reading", Needs.LINE | Needs.HORIZON)
 class Ub3(NamedTuple):
     """Read four points of a window and drop a third of it, in phases of growing budget."""
 

@@ -3,13 +3,19 @@
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from annotated_types import Ge, Gt, Interval
+from annotated_types import Ge
 
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import Scalars, constant, scalars
+from beamcli.kernels.state import Scalars, scalars
 from beamcli.policies.contract import Problem, Turn, declare
 from beamcli.policies.rivals.searches.rounds import Rounds
-from beamcli.policies.rivals.searches.spreading import beams_around, coarse_beams
+from beamcli.policies.rivals.searches.spreading import (
+    BudgetSetting,
+    FineSpacingSetting,
+    ReachSetting,
+    SpacingSetting,
+    Spread,
+)
 
 
 @declare("exhaustive search, as in IEEE 802.11ad's sector sweep")
@@ -49,12 +55,10 @@ class TwoStage(NamedTuple):
     """Sweep a coarse set of beams, then the winner's neighbours, and commit to the best of those.
 
     If the coarse sweep would take more than `budget` of the horizon, both spacings and the reach
-    grow together until it fits. `neighbours[slot]` marks the beams of the second stage if that
-    slot of `coarse` wins.
+    grow together until it fits.
     """
 
-    coarse: np.ndarray
-    neighbours: np.ndarray
+    spread: Spread
     fine_pulls: int
     rounds: Rounds
     now: Scalars
@@ -62,33 +66,21 @@ class TwoStage(NamedTuple):
     @staticmethod
     def build(
         problem: Problem,
-        spacing: Annotated[float, Gt(0), "Beam widths between coarse beams."] = 1.3,
-        reach: Annotated[float, Ge(0), "Beam widths searched around the winner."] = 0.8,
-        fine_spacing: Annotated[float, Gt(0), "Beam widths between fine beams."] = 0.4,
+        spacing: SpacingSetting = 1.3,
+        reach: ReachSetting = 0.8,
+        fine_spacing: FineSpacingSetting = 0.4,
         fine_pulls: Annotated[int, Ge(1), "Readings per fine beam."] = 2,
-        budget: Annotated[
-            float, Interval(gt=0, le=1), "Most of the horizon that the coarse sweep may take."
-        ] = 0.33,
+        budget: BudgetSetting = 0.33,
     ) -> "TwoStage":
-        separation = problem.separation
-        coarse, widening = coarse_beams(separation, spacing, budget * problem.horizon)
-        neighbours = np.zeros((len(coarse), problem.arms), bool)
-        for slot, beam in enumerate(coarse):
-            fine = beams_around(beam, separation, widening * reach, widening * fine_spacing)
-            neighbours[slot, fine] = True
-        return TwoStage(
-            constant(coarse, np.int64),
-            constant(neighbours, bool),
-            fine_pulls,
-            Rounds.new(problem.arms),
-            scalars(refining=False),
-        )
+        most = budget * problem.horizon
+        spread = Spread.new(problem.separation, spacing, reach, fine_spacing, most)
+        return TwoStage(spread, fine_pulls, Rounds.new(problem.arms), scalars(refining=False))
 
     def reset(self, random: Stream) -> None:
         self.now.refining = False
         self.rounds.tally.clear()
         self.rounds.start(1)
-        for beam in self.coarse:
+        for beam in self.spread.coarse:
             self.rounds.enter(beam)
 
     def choose(self, turn: Turn) -> int:
@@ -103,9 +95,8 @@ class TwoStage(NamedTuple):
             return
         self.now.refining = True
         self.rounds.start(self.fine_pulls)
-        for beam in range(self.neighbours.shape[1]):
-            if self.neighbours[winner, beam]:
-                self.rounds.enter(beam)
+        for beam in self.spread.around(self.spread.coarse[winner]):
+            self.rounds.enter(beam)
 
     def recommend(self) -> int:
         return self.rounds.tally.best()
