@@ -10,6 +10,7 @@ from typer.core import TyperCommand
 
 from beamcli.declarations import Setting, declared, flag_of, shown, unit_of
 from beamcli.errors import BeamcliError
+from beamcli.tasks.catalogue import TASKS
 
 Function = TypeVar("Function", bound=Callable[..., None])
 
@@ -32,6 +33,7 @@ _PLACEHOLDERS = {
     "sleep_share": "0..1",
     "spacing": "WAVELENGTHS",
     "style": "NAME|FILE",
+    "task": "|".join(TASKS),
 }
 
 

@@ -66,6 +66,7 @@ def setting_title(manifests: Sequence[Manifest], site: str) -> str:
     first = manifests[0]
     settings = first.settings
     task = f", {settings.task}" * ("task" in settings.changed())
+    thermal = settings.thermal_dbm is not None
     extras = [
         f"{name} {shown(value)}"
         for name, value in experiment_of(first).items()
@@ -76,7 +77,7 @@ def setting_title(manifests: Sequence[Manifest], site: str) -> str:
             f"{site}{task}: {sum(manifest.links for manifest in manifests):,} links",
             f"{settings.repeats} repeat{'s' * (settings.repeats > 1)}",
             f"T = {first.horizon:,}",
-            f"noise {settings.noise_db:g} dB",
+            *[f"noise {settings.noise_db:g} dB"] * (settings.noise_db > 0 or not thermal),
             *extras,
         ]
     )

@@ -155,6 +155,7 @@ class ProbeTask(Task):
     episode_figure = "probes"
     yardsticks = (
         *Task.yardsticks,
+        Yardstick("effective_rate_bps_hz", "best_rate_bps_hz", "best beam"),
         *(Yardstick(name, f"swept_{name}", "exhaustive sweep") for name in _SWEPT),
     )
 

@@ -15,8 +15,8 @@ from tests.scenario_files import random_scene, write_v4
 
 STUDIES = {
     "static": {"algo": ["pr-greedy", "random"], "horizon": 60},
-    "probe": {"algo": ["pr-greedy", "random"], "snr_db": [0, 20], "horizon": 6},
-    "site": {"algo": "random", "position_error_m": [1, 5], "horizon": 10},
+    "probe": {"algo": ["binary-search", "random"], "snr_db": [0, 10, 20], "horizon": 10},
+    "site": {"algo": "random", "horizon": 10},
     "track": {"algo": "pr-greedy", "speed_mps": 9, "blockage_db": 20, "limit": 40, "horizon": 200},
     "handover": {"algo": "strongest", "limit": 40},
 }
@@ -25,8 +25,7 @@ KEYS = ["series", "policy", "bs", "score"]
 
 def marks(axes):
     """Each line, bar, band, histogram and image, as the arrays of numbers that it shows."""
-    names = not any(label.get_text()[:1].isdigit() for label in axes.get_yticklabels())
-    rows = names and len(axes.get_yticks()) and not axes.images
+    rows = not axes.get_ylabel() and axes.yaxis_inverted()
     for line in axes.lines:
         x, y = (np.atleast_1d(each).astype(float) for each in line.get_data())
         if axes.get_aspect() == "auto":  # A map's only lines are its stations' stars.
@@ -47,12 +46,10 @@ def marks(axes):
 def assert_csv_is_drawing(png, drawing):
     table = numbers(png)
     keys = [key for key in KEYS if key in table] + ["step"] * ("links" in table)
-    # A series may stand in two panels, each time with other columns.
-    table["filled"] = (
-        table.drop(columns=table.filter(regex="low|high"))
-        .notna()
-        .dot(table.drop(columns=table.filter(regex="low|high")).columns)
-    )
+    # The best beam may be marked in two panels, and other series with other columns in each.
+    table = table[~(table.duplicated() & table.series.str.startswith("Best "))].copy()
+    values = table.drop(columns=table.filter(regex="low|high"))
+    table["filled"] = values.notna().dot(values.columns)
     blocks = [
         {
             name: column.dropna().to_numpy(float)
@@ -101,9 +98,9 @@ def test_every_task_is_studied_and_every_kind_is_declared():
 @pytest.mark.parametrize("task", STUDIES)
 def test_each_figures_csv_holds_the_values_that_are_drawn(task, play, drawn):
     first, *_ = play(task=task, **STUDIES[task])
-    write_report(first.folder if task == "site" else "results")
+    write_report()
     link = pd.read_csv(first.table_path).iloc[7]
-    inspections = inspect_link(link.bs, int(link.user))
+    inspections = inspect_link(link.bs, int(link.user), first.folder)
     assert not any(each.differences for each in inspections)
     pictures = list(Path("report").rglob("*.png"))
     assert len(pictures) > len(task_class(task).figures)
@@ -113,7 +110,7 @@ def test_each_figures_csv_holds_the_values_that_are_drawn(task, play, drawn):
 
 
 def test_pairs_are_drawn_by_their_two_ends(play, drawn):
-    cache = prepare(None, "pairs.h5", beams=12, user_antennas=2, user_beams=4, bs="BS3").path
+    cache = prepare(write_v4(Path("town"), random_scene()), beams=12, user_antennas=2).path
     (stored,) = play(data=cache, algo="random", limit=5)
     link = pd.read_csv(stored.table_path).iloc[0]
     (inspection,) = inspect_link(link.bs, int(link.user))

@@ -16,7 +16,7 @@ _logger = logging.getLogger(__name__)
 def lettered(text: str, width: int = 1000) -> str:
     """`text` as Matplotlib must be given it, in lines that break at spaces, colons and commas."""
     text = "".join(
-        letter if letter.isascii() or _family_with(letter) else f"<U+{ord(letter):04X}>"
+        letter if _can_show(letter) else f"<U+{ord(letter):04X}>"
         for letter in " ".join(text.split())
     )
     # Text wraps at tabs too, and those are then taken out.
@@ -40,6 +40,10 @@ def fonts_for(names: Iterable[str]) -> list[str]:
         )
     families = filter(None, map(_family_with, letters))
     return list(dict.fromkeys([*matplotlib.rcParams["font.family"], *families]))
+
+
+def _can_show(letter: str) -> bool:
+    return letter.isprintable() and (letter.isascii() or _family_with(letter) is not None)
 
 
 @cache

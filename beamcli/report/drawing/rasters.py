@@ -8,12 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap, ListedColormap, LogNorm, Normalize
 from matplotlib.image import AxesImage
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from scipy.spatial import KDTree
 
 from beamcli.report.drawing.lettering import lettered
 from beamcli.report.drawing.picture import Picture, Quantity
-from beamcli.report.drawing.scales import PLAIN_NUMBERS, is_squashed
+from beamcli.report.drawing.scales import is_squashed, tick_format
 from beamcli.report.drawing.style import (
     COLUMN_INCHES,
     PAGE_INCHES,
@@ -148,10 +148,9 @@ def _colours(
     images: np.ndarray, quantity: Quantity, whole_range: bool
 ) -> tuple[Normalize, dict[str, Any]]:
     """The scale of the colours, and the keywords of its bar."""
-    plain = FuncFormatter(lambda value, _: PLAIN_NUMBERS(value))
-    bar = {"label": lettered(quantity.title), "format": plain}
+    bar = {"label": lettered(quantity.title), "format": tick_format(quantity)}
     if quantity.is_share:
-        return Normalize(0, 1), bar | {"format": PercentFormatter(1)}
+        return Normalize(0, 1), bar
     if whole_range:
         return Normalize(np.nanmin(images), np.nanmax(images)), bar
     low, high = np.nanquantile(images, [0.02, 0.98])

@@ -9,7 +9,6 @@ from matplotlib.ticker import (
     LogLocator,
     MaxNLocator,
     NullFormatter,
-    PercentFormatter,
 )
 
 from beamcli.report.drawing.lettering import lettered
@@ -18,13 +17,17 @@ from beamcli.report.drawing.picture import Quantity
 _SQUASHING_RATIO = 6
 _MOST_DECADES = 3
 
-PLAIN_NUMBERS = "{:,.10g}".format
-
 
 def is_squashed(levels: Iterable[float]) -> bool:
     """Whether, on a linear axis up to the largest of `levels`, the least would lie on its floor."""
     positive = [level for level in levels if level > 0]
     return bool(positive) and max(positive) > _SQUASHING_RATIO * min(positive)
+
+
+def tick_format(quantity: Quantity) -> FuncFormatter:
+    """Plain numbers or percentages, and never powers of ten."""
+    factor, sign = (100, "%") if quantity.is_share else (1, "")
+    return FuncFormatter(lambda value, _: lettered(f"{factor * value:,.10g}{sign}"))
 
 
 def set_scale(
@@ -54,6 +57,5 @@ def set_scale(
         if len(values) and values.min() >= 0:
             top = min(1.02, 1.08 * values.max()) if quantity.is_share else 1.06 * values.max()
             axes.set(**{f"{side}lim": (0, top or 1)})
-    plain = FuncFormatter(lambda value, _: PLAIN_NUMBERS(value))
-    axis.set_major_formatter(PercentFormatter(1) if quantity.is_share else plain)
+    axis.set_major_formatter(tick_format(quantity))
     axis.set_label_text(lettered(title, letters))

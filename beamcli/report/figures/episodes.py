@@ -172,6 +172,7 @@ def _probes(row: Row) -> None:
     else:
         values, shade, limits = _shaded_beliefs(row.by_ends(replay.beliefs), replay)
         beliefs.image("Belief", values.T, beam, _PROBE, shade, limits, y_span=(1, len(values)))
+        beliefs.axes.set_title("Posterior" if replay.beliefs_are_chances else "Score", loc="right")
 
     true_dbm, foot = row.by_ends(replay.rewards_dbm[0]).max(axis=-1), 1.06 * len(gains) + 0.8
     for panel in (shapes, beliefs):
@@ -205,12 +206,12 @@ def _probe_gains(row: Row) -> np.ndarray:
 def _shaded_beliefs(beliefs: np.ndarray, replay: Replay) -> tuple[np.ndarray, Quantity, Span]:
     """Chances are shaded on a log scale. Scores have no unit, so each probe's span the shades."""
     if replay.beliefs_are_chances:
-        chance = Quantity("log10_chance", "Chance of being the best beam (log10)")
+        chance = Quantity("log10_chance", "Posterior (log10 of each beam's chance)")
         return np.log10(beliefs.sum(axis=-1).clip(1e-30)), chance, (np.log10(_LEAST_CHANCE), 0)
     scores = np.ma.masked_invalid(beliefs).max(axis=-1)
     scores -= scores.min(axis=1, keepdims=True)
     shares = scores / np.maximum(scores.max(axis=1, keepdims=True), 1e-30)
-    return shares.filled(np.nan), Quantity("relative_score", "Beam's score, least to most"), (0, 1)
+    return shares.filled(np.nan), Quantity("relative_score", "Score, from least to most"), (0, 1)
 
 
 # Each kind's drawing, and the widths of its panels on beams and on pairs.

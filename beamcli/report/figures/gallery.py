@@ -44,7 +44,7 @@ class Gallery:
             self.trends = [each for sweep in sweeps for each in self._of_sweep(sweep)]
             self.details = [
                 []
-                if any(subject is other for other in skipped)
+                if subject in skipped
                 else self._add(pictures_of(subject), self._telling(subject.comparison))
                 for subject in subjects
             ]
@@ -76,20 +76,21 @@ class Gallery:
 
 
 def _lesser_points(sweeps: Sequence[Sweep]) -> list[Subject]:
-    """Of a large sweep on one site, all but the point of longest horizon and fewest changes."""
-    families: dict[tuple, dict[int, Subject]] = defaultdict(dict)
+    """Of each large sweep on one site, all points but one."""
+    families: dict[tuple, dict[Subject, None]] = defaultdict(dict)
     for sweep in (sweep for sweep in sweeps if sweep.setting != "site"):
         for subject in sweep.subjects.values():
             comparison = subject.comparison
-            families[comparison.site, comparison.task][id(subject)] = subject
-    return [
-        subject
-        for family in families.values()
-        if len(family) > _MOST_POINTS_IN_FULL
-        for subject in sorted(family.values(), key=_plainness)[1:]
-    ]
+            families[comparison.site, comparison.task][subject] = None
+    lesser = []
+    for family in families.values():
+        if len(family) > _MOST_POINTS_IN_FULL:
+            plainest = [each for each in family if _oddness(each) == min(map(_oddness, family))]
+            lesser += [each for each in family if each is not plainest[len(plainest) // 2]]
+    return lesser
 
 
-def _plainness(subject: Subject) -> tuple[int, int]:
+def _oddness(subject: Subject) -> tuple[int, int]:
+    """Least for the longest horizon, and then for the fewest changed settings."""
     manifest = subject.comparison.manifest
     return -manifest.horizon, len(experiment_of(manifest).keys() - {"horizon"})

@@ -17,7 +17,7 @@ from beamcli.results.naming import Names
 from beamcli.tasks.scores import Score
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Subject:
     """A comparison to draw. `steps` are those of its histograms; `scores` were asked for."""
 
