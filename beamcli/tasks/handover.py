@@ -119,8 +119,8 @@ class HandoverTask(Task):
     moving = True
     context_size = 2
 
-    headline = ("outage_share", "recovery_steps", "switches", "ping_pongs", "rate_bps_hz")
-    details = ("final_gap_db", "gap_p95_db", "recommended_gap_db", "recommended_miss_rate")
+    headline = ("outage_share", "switches", "ping_pongs", "rate_bps_hz")
+    details = ("final_gap_db", "gap_p95_db", "recommended_gap_db", "recovery_steps")
     figures = ("ranking", "time", "gap_over_time", "histograms", "cdf", "events", "maps")
     episode_figure = "history"
     caveats = (NO_FADING,)

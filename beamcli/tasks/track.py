@@ -121,8 +121,8 @@ class TrackTask(Task):
     moving = True
     notes = ("fixed_regret_db",)
 
-    headline = ("outage_share", "recovery_steps", "rate_bps_hz")
-    details = ("final_gap_db", "gap_p95_db", "recommended_gap_db", "recommended_miss_rate")
+    headline = ("outage_share", "rate_bps_hz")
+    details = ("final_gap_db", "gap_p95_db", "recommended_gap_db", "recovery_steps")
     figures = ("ranking", "time", "gap_over_time", "histograms", "cdf", "events", "maps")
     episode_figure = "history"
     caveats = (NO_FADING,)

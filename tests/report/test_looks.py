@@ -30,12 +30,12 @@ def chart(levels, x=(1, 2, 3)):
 def test_a_built_in_policy_has_one_colour_in_every_report():
     together = looks_of({name: name for name in POLICIES})
     for name in POLICIES:
-        renamed = looks_of({"A": "mine.py:A", "Renamed": name})
+        renamed = looks_of({"A": "mine.py:A", "B": f"{name}:period=9", "Renamed": name})
         assert renamed["Renamed"]["color"] == together[name]["color"] != renamed["A"]["color"]
 
 
 def test_policies_differ_without_their_colours():
-    titles = {name: name for name in POLICIES} | {f"ucb:scale={n}": "ucb" for n in range(9)}
+    titles = {name: name for name in POLICIES} | {f"UCB {n}": f"ucb:scale={n}" for n in range(9)}
     looks = looks_of(titles).values()
     assert len({(look["marker"], look["linestyle"]) for look in looks}) == len(titles)
     few = looks_of(dict(list(titles.items())[-16:])).values()

@@ -46,8 +46,7 @@ def marks(axes):
 def assert_csv_is_drawing(png, drawing):
     table = numbers(png)
     keys = [key for key in KEYS if key in table] + ["step"] * ("links" in table)
-    # The best beam may be marked in two panels, and other series with other columns in each.
-    table = table[~(table.duplicated() & table.series.str.startswith("Best "))].copy()
+    # A series may stand in two panels, with other columns in each.
     values = table.drop(columns=table.filter(regex="low|high"))
     table["filled"] = values.notna().dot(values.columns)
     blocks = [

@@ -110,8 +110,8 @@ def _draw(
 
 def _draw_curve(axes: Axes, line: Line, look: dict[str, Any], turn: float) -> Line2D:
     """Lines take turns with their markers, which would otherwise hide each other."""
-    if len(line.x) > 2 * _MARKERS_PER_LINE:
-        look = look | {"markevery": (turn / _MARKERS_PER_LINE, 1 / _MARKERS_PER_LINE)}
+    stride = max(1, len(line.x) // _MARKERS_PER_LINE)
+    look = look | {"markevery": (int(turn * stride), stride)}
     if line.low is not None and line.high is not None:
         known = np.isfinite(line.low)
         band = np.asarray(line.x)[known], line.low[known], line.high[known]

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
+import numpy as np
+from matplotlib.colors import to_hex, to_rgb
 
 from beamcli.policies.registry import POLICIES
 from beamcli.report.drawing.style import is_chosen
@@ -43,40 +45,49 @@ _SHARING = (
 _PLACES = {title: place for place, titles in enumerate(_SHARING) for title in titles}
 
 
-def looks_of(titles: Mapping[str, str]) -> Looks:
-    """Plot keywords for each name, given the title of the policy that bears it.
+def looks_of(specs: Mapping[str, str]) -> Looks:
+    """Plot keywords for each name, given the spec of the policy that bears it.
 
-    A built-in policy has one colour in every report, whatever its settings and its name. A
-    user's policy takes the colour that is least used. So does every marker, if its own is taken.
+    A built-in policy has one colour in every report, whatever its name; its further variants
+    have shades of that. A user's policy takes the colour that is least used. So does every
+    marker, if its own is taken.
     """
     colours: Sequence[Any] = _COLOURS
     if is_chosen("axes.prop_cycle"):
         colours = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", _COLOURS)
-    used_colours: Counter[int] = Counter()
-    used_markers: Counter[int] = Counter()
+    used_colours, used_markers, variants = Counter[int](), Counter[int](), Counter[str]()
     looks = {}
-    for name in sorted(titles, key=lambda name: _precedence(name, titles[name])):
-        title = titles[name]
+    for name in sorted(specs, key=lambda name: _precedence(specs[name])):
+        title = specs[name].partition(":")[0]
         if title in POLICIES:
-            place = _PLACES.get(title, zlib.crc32(title.encode()))
-            colour = place % len(colours)
+            place = _PLACES.get(title, zlib.crc32(title.encode())) % len(_COLOURS)
+            colour = _shade(colours[place % len(colours)], variants[title])
         else:
-            place = colour = _least_used(used_colours, len(colours), 0)
+            place = _least_used(used_colours, len(colours), 0)
+            colour = colours[place]
         marker = _least_used(used_markers, len(_MARKERS), place)
         looks[name] = {
-            "color": colours[colour],
+            "color": colour,
             "marker": _MARKERS[marker],
             "linestyle": _DASHES[(marker + used_markers[marker]) % len(_DASHES)],
             # A second policy of one colour has hollow markers.
-            "markerfacecolor": "white" if used_colours[colour] % 2 else colours[colour],
+            "markerfacecolor": "white" if used_colours[place % len(colours)] % 2 else colour,
         }
-        used_colours[colour] += 1
+        used_colours[place % len(colours)] += 1
         used_markers[marker] += 1
+        variants[title] += 1
     return looks
 
 
-def _precedence(name: str, title: str) -> tuple[Any, ...]:
-    return title not in POLICIES, ":" in name, _PLACES.get(title, len(_SHARING)), len(name), name
+def _precedence(spec: str) -> tuple[Any, ...]:
+    title = spec.partition(":")[0]
+    return title not in POLICIES, spec != title, _PLACES.get(title, len(_SHARING)), spec
+
+
+def _shade(colour: Any, variant: int) -> Any:
+    """The colour itself, then darker, then lighter, and so on in turn."""
+    rgb = np.array(to_rgb(colour))
+    return [colour, to_hex(tuple(0.5 * rgb)), to_hex(tuple(0.4 + 0.6 * rgb))][variant % 3]
 
 
 def _least_used(uses: Counter[int], count: int, wanted: int) -> int:

@@ -1,6 +1,6 @@
 """One policy's panel in a grid, which draws lines and images and keeps their numbers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,16 +15,20 @@ Span = tuple[float, float]
 
 
 class Panel:
-    def __init__(self, picture: Picture, axes: Axes, policy: str, colour: Any) -> None:
+    """The series named in `truths` are the same for every policy, so the CSV has them once."""
+
+    def __init__(
+        self, picture: Picture, axes: Axes, policy: str, colour: Any, truths: Container[str]
+    ) -> None:
         self.axes, self._picture, self._policy, self._colour = axes, picture, policy, colour
-        self._x_title = ""
+        self._truths, self._x_title = truths, ""
         self._shades: dict[str, Any] = {}
 
     def plot(self, series: str, values: Mapping[Quantity, Any], **style: Any) -> None:
         """`values` has the x and then the y. The colour is the policy's, unless given."""
         self.axes.plot(*values.values(), label=series, **{"color": self._colour} | style)
         columns = {quantity.column: np.asarray(each) for quantity, each in values.items()}
-        self._picture.keep(series, policy=self._policy, **columns)
+        self._keep(series, columns)
         self._title(*values)
 
     def image(
@@ -61,9 +65,7 @@ class Panel:
                 (x, y), spans, values.shape, (across, up), strict=True
             )
         }
-        self._picture.keep(
-            series, policy=self._policy, **places, **{shade.column: values[across, up]}
-        )
+        self._keep(series, places | {shade.column: values[across, up]})
         self._title(x, y)
 
     def say(self, text: str) -> None:
@@ -88,6 +90,12 @@ class Panel:
                 pad=0.04 / len(panels),
                 extend="min",
             )
+
+    def _keep(self, series: str, columns: dict[str, np.ndarray]) -> None:
+        if series not in self._truths:
+            self._picture.keep(series, policy=self._policy, **columns)
+        elif not self._picture.has_kept(series, columns):
+            self._picture.keep(series, policy=None, **columns)
 
     def _title(self, x: Quantity, y: Quantity) -> None:
         self._x_title = x.title

@@ -1,7 +1,7 @@
 """A figure together with the numbers that it draws, and the files that the two become."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +42,9 @@ class Picture:
     def keep(self, series: str, **columns: Any) -> None:
         """Add what was just drawn to the CSV. Each column is an array, or one value for all."""
         self._drawn.append({"series": series, **columns})
+
+    def has_kept(self, series: str, columns: Iterable[str]) -> bool:
+        return any(each["series"] == series and each.keys() >= {*columns} for each in self._drawn)
 
     def add_legend(self, handles: Sequence[Artist], names: Sequence[str]) -> None:
         """A legend under the axes, for which the figure grows."""

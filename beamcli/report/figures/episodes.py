@@ -25,6 +25,8 @@ _USER_BEAM = Quantity("user_beam", "User's beam")
 _POWER = Quantity("power_dbm", "Power (dBm)")
 _REWARD = Quantity("reward_dbm", "Expected reward (dBm)")
 
+_TRUTHS = ("True reward", "Best beam", "Best pair")
+
 # White with a black edge is seen on every colour of an image, and in greyscale.
 _ON_IMAGE = {"linestyle": "", "color": "white", "markeredgecolor": "black"}
 
@@ -62,7 +64,9 @@ def episode_picture(
     rows = []
     for axes, (policy, replay) in zip(picture.axes, replays.items(), strict=True):
         axes[0].set_title(lettered(policy, 45), loc="left", fontweight="bold")
-        rows.append([Panel(picture, each, policy, looks[policy]["color"]) for each in axes])
+        rows.append(
+            [Panel(picture, each, policy, looks[policy]["color"], _TRUTHS) for each in axes]
+        )
         draw(Row(comparison, codebook, replay, rows[-1]))
     for column in zip(*rows, strict=True):
         Panel.finish_column(column)
@@ -132,9 +136,9 @@ def _history(row: Row) -> None:
     for panel, end, other_end, arms in zip(row.panels, ends, (2, 1), chosen, strict=False):
         best_dbm = np.fmax.reduce(rewards_dbm, axis=other_end)
         panel.image("True reward", best_dbm, _STEP, end, _REWARD, limits_dbm, (1, len(row.steps)))
-        dots = {"marker": "o", "markersize": 3 if stations else 1.3, "markeredgewidth": 0}
-        style = dots | {"linestyle": "", "color": "#c00020", "rasterized": True}
-        panel.plot("Chosen", {_STEP: row.steps[played], end: arms}, **style)
+        dots = {"marker": "o", "markersize": 3 if stations else 1.8, "markeredgewidth": 0.25}
+        places = {_STEP: row.steps[played], end: arms}
+        panel.plot("Chosen", places, rasterized=True, **dots, **_ON_IMAGE)
     if stations:
         names = [lettered(name, 16) for name in row.data.stations]
         row.panels[0].axes.set_yticks(range(len(names)), names)

@@ -45,5 +45,8 @@ def events(subject: Subject) -> Iterator[Picture]:
             each.name: Estimate(each.recovery_steps() or 0.0, None, None)
             for each in comparison.summaries
         }
-    caption = "What happens along a route. Bars are 95% intervals; recovery has none."
+    caption = (
+        "What happens along a route, with 95% intervals. Recovery has none, and ends at the first "
+        "good step, which random play also finds soon."
+    )
     yield dots("events", caption, panels, subject.looks)

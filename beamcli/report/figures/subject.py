@@ -49,10 +49,10 @@ class Subject:
 def report_style(comparisons: Sequence[Comparison], styles: Sequence[str]) -> Iterator[Looks]:
     """Matplotlib's settings for the figures of these comparisons, and each policy's look."""
     summaries = [summary for comparison in comparisons for summary in comparison.summaries]
-    titles = {summary.name: summary.manifest.policy.title for summary in summaries}
+    specs = {summary.name: summary.label for summary in summaries}
     stations = [name for summary in summaries for name in summary.manifest.data.stations]
-    with figure_style([*titles, *stations, *(each.title for each in comparisons)], styles):
-        yield looks_of(titles)
+    with figure_style([*specs, *stations, *(each.title for each in comparisons)], styles):
+        yield looks_of(specs)
 
 
 def quantity_of(score: Score) -> Quantity:
