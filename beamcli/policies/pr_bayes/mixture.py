@@ -1,146 +1,121 @@
 """A posterior over a table of hypotheses, none of which has to be right.
 
-The model is reading = G[j, beam] + level + residual[beam] + noise, with G[j, a] the gain in dB of
-beam a under hypothesis j. Given j that is a Gaussian process, which predicts each reading before
-it is made. With q[j] the sum of those predictions' squared errors, each over its variance,
-hypothesis j weighs (12 + q[j])^-8. This is a Student t in place of the Gaussian exp(-q[j] / 2):
-when even the best hypothesis fits badly, as it does if the noise is worse than assumed, the
-weights flatten.
+The model is reward = G[j, beam] + level + residual[beam], with G[j, a] the gain in dB of beam a
+under hypothesis j, 0 at its best beam. Given j the rest is a Gaussian process, which predicts each
+reading before it is made. Hypotheses are weighed by those predictions.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.kernels.state import aligned
-from beamcli.kernels.vector import add_scaled, largest
+from beamcli.kernels.state import aligned, constant
+from beamcli.kernels.vector import add_scaled
+from beamcli.policies.pr_bayes.candidates import Candidates
+from beamcli.policies.pr_bayes.delegates import Delegates, grouped
+from beamcli.policies.pr_bayes.evidence import Evidence, as_value
 from beamcli.policies.pr_bayes.residual import Residual
 
-GROUPS = 256
-
-_TOLERANCE = 12.0
-_LEAST_GROUP_WEIGHT = 3e-4
-# Its eighth power is still a normal float32; smaller ones are slow.
-_LEAST_FIT_RATIO = np.float32(1e-3)
-_NOBODY = -1
+_DEEPEST = 255
+# Loops over a multiple of this many beams have no slow remainder.
+_LANES = 64
+# Leaving out the beams of less influence on a prediction saves most passes over the table.
+_LEAST_INFLUENCE = 0.03
+_MOST_NOISE_VARIANCE = 50.0
 
 
 class Mixture(NamedTuple):
-    """Every hypothesis is weighed after every reading, but only a few have their curve worked out.
+    """G is stored in bytes, as G = -step_db * depth, so that it stays in the processor's cache.
 
-    Hypotheses with about the same best beam form a group. Each group draws one delegate by weight,
-    who carries the weight of them all. So an unlikely direction is heard as faintly as it
-    deserves, where a plain sample would miss it.
+    depths_by_beam: (beams, hypotheses), so that one reading runs along one row.
+    best_beams: (hypotheses,).
+    table_means_dbm: the delegates' weighted mean of G + level.
+    means_dbm: the expected rewards, which add the residual to that.
 
-    gains_db: G, (hypotheses, beams). Hypothesis j is in group j % GROUPS.
-    gains_by_beam_db: its transpose, so that one reading runs along one row.
-    lots: (hypotheses,), uniform numbers for the draws. They are fixed, so delegates seldom change.
-    fits: (hypotheses,), -(12 + q).
-    surprises_db: (hypotheses,), the last reading less its prediction.
-    weights: (groups,), summing to 1, and 0 where negligible.
-    curves_dbm: (groups, beams), the expected rewards under the hypotheses `curve_owners`.
-    means_dbm: (beams,), the curves' weighted mean.
+    Both are padded past the last beam, as are the residual and the delegates' depths.
     """
 
-    gains_db: np.ndarray
-    gains_by_beam_db: np.ndarray
-    lots: np.ndarray
+    step_db: float
+    depths_by_beam: np.ndarray
+    best_beams: np.ndarray
+    candidates: Candidates
+    delegates: Delegates
     residual: Residual
-    fits: np.ndarray
-    surprises_db: np.ndarray
-    weights: np.ndarray
-    delegate_offsets: np.ndarray
-    curve_owners: np.ndarray
-    curves_dbm: np.ndarray
+    table_means_dbm: np.ndarray
     means_dbm: np.ndarray
 
     @staticmethod
-    def new(gains_db: np.ndarray, residual: Residual, random: np.random.Generator) -> "Mixture":
-        """Some rows of `gains_db` are repeated if that is needed to fill the groups evenly."""
-        given, beams = gains_db.shape
-        count = given + -given % GROUPS
-        by_best_beam = np.argsort(gains_db.argmax(axis=1), kind="stable")
-        groups = by_best_beam[np.arange(count) * given // count].reshape(GROUPS, -1)
-        table_db = gains_db[groups.T.ravel()]
+    def new(gains_db: np.ndarray, covariance: np.ndarray, random: np.random.Generator) -> "Mixture":
+        """From G, (hypotheses, beams), which is overwritten, and the residual's covariance."""
+        best_beams, beams = gains_db.argmax(axis=1), gains_db.shape[1]
+        order, padding = grouped(best_beams, random), (0, -beams % _LANES)
+        step_db = max(-float(gains_db.min()), 1.0) / _DEEPEST
+        gains_db /= -step_db
+        depths = np.rint(gains_db, out=gains_db).astype(np.uint8)[order]
         return Mixture(
-            gains_db=aligned(table_db),
-            gains_by_beam_db=aligned(table_db.T),
-            lots=aligned(random.random(count)),
-            residual=residual,
-            fits=aligned(np.zeros(count)),
-            surprises_db=aligned(np.zeros(count)),
-            weights=aligned(np.zeros(GROUPS)),
-            delegate_offsets=aligned(np.zeros(GROUPS), np.int32),
-            curve_owners=np.full(GROUPS, _NOBODY),
-            curves_dbm=aligned(np.zeros((GROUPS, beams))),
-            means_dbm=aligned(np.zeros(beams)),
+            step_db=step_db,
+            depths_by_beam=constant(depths.T, np.uint8),
+            best_beams=constant(best_beams[order], np.int32),
+            candidates=Candidates.new(len(order)),
+            delegates=Delegates.new(np.pad(depths, ((0, 0), padding), "edge"), random),
+            residual=Residual.new(np.pad(covariance, padding)),
+            table_means_dbm=aligned(np.zeros(beams + padding[1])),
+            means_dbm=aligned(np.zeros(beams + padding[1])),
         )
 
     def reset(self) -> None:
+        """Forget the readings. The candidates' priors and levels are for the owner to set."""
         self.residual.reset()
-        self.fits[:] = -_TOLERANCE
-        self.curve_owners[:] = _NOBODY
-        self.means_dbm[:] = 0
+        self.candidates.reset()
+        self.means_dbm.fill(0)
 
-    def add(self, beam: int, reading_dbm: float, noise_variance: float) -> None:
-        self.test_predictions(beam, reading_dbm, noise_variance)
-        self.residual.add(beam, reading_dbm, noise_variance)
-        self.draw_delegates()
-        self.normalise_weights()
-        self.update_curves()
+    def weigh(self, beam: int, evidence: Evidence) -> None:
+        """Take in a reading. It shows in the delegates and the means only after `summarise`."""
+        residual, candidates = self.residual, self.candidates
+        lean, variance = self.predict(beam), residual.variances[beam]
+        value_dbm, noise_variance = float(evidence.value_dbm), float(evidence.variance)
+        if evidence.heard == 1:
+            candidates.test_value(evidence.value_dbm, lean, variance + evidence.variance)
+        else:
+            candidates.test_evidence(evidence, lean, variance)
+            self.delegates.draw(candidates)
+            # The one filter that all hypotheses share can only take the same value from each.
+            agreed_dbm = self.delegates.mean_of(candidates.shapes_dbm)
+            agreed_dbm += lean * self.delegates.mean_of(candidates.levels_dbm)
+            value_dbm, noise_variance = as_value(evidence, agreed_dbm, variance)
+        if evidence.heard == 1 or noise_variance < _MOST_NOISE_VARIANCE:
+            residual.add(beam, value_dbm, noise_variance)
 
-    def test_predictions(self, beam: int, reading_dbm: float, noise_variance: float) -> None:
-        residual, surprises_db = self.residual, self.surprises_db
-        surprises_db[:] = reading_dbm - residual.smoothed_dbm[beam]
-        add_scaled(surprises_db, -1.0, self.gains_by_beam_db[beam])
-        for read in residual.beams_read():
-            add_scaled(surprises_db, residual.influence[read, beam], self.gains_by_beam_db[read])
-        precision = np.float32(1 / (residual.variances[beam] + noise_variance))
-        for hypothesis in range(len(surprises_db)):
-            self.fits[hypothesis] -= precision * surprises_db[hypothesis] * surprises_db[hypothesis]
+    def predict(self, beam: int) -> np.float32:
+        """Fill the candidates' `shapes_dbm` for `beam`, and give their `lean`."""
+        residual, shapes_dbm = self.residual, self.candidates.shapes_dbm
+        lean, shared_dbm = 1.0, 0.0
+        for slot in range(residual.now.slots):
+            if abs(residual.influence[slot, beam]) > _LEAST_INFLUENCE:
+                lean -= residual.influence[slot, beam]
+                shared_dbm += residual.influence[slot, beam] * residual.readings_dbm[slot]
+        depths, step_db = self.depths_by_beam[beam], np.float32(self.step_db)
+        for index in range(len(shapes_dbm)):
+            shapes_dbm[index] = np.float32(shared_dbm) - step_db * np.float32(depths[index])
+        for slot in range(residual.now.slots):
+            if abs(residual.influence[slot, beam]) > _LEAST_INFLUENCE:
+                depths = self.depths_by_beam[residual.beams[slot]]
+                add_scaled(shapes_dbm, step_db * residual.influence[slot, beam], depths)
+        return np.float32(lean)
 
-    def draw_delegates(self) -> None:
-        """In each group, a member takes over with probability its weight / the total so far."""
-        best_fit, totals, offsets = largest(self.fits), self.weights, self.delegate_offsets
-        totals[:] = 0
-        offsets[:] = 0
-        for offset in range(0, len(self.fits), GROUPS):
-            fits, lots = self.fits[offset:], self.lots[offset:]
-            for group in range(len(totals)):
-                weight = max(best_fit / fits[group], _LEAST_FIT_RATIO)
-                for _ in range(3):
-                    weight *= weight
-                totals[group] += weight
-                takes_over = weight > lots[group] * totals[group]
-                # Offsets only grow, and a maximum is far faster than a conditional store.
-                offsets[group] = max(offsets[group], np.int32(offset if takes_over else 0))
+    def summarise(self) -> None:
+        """Draw the delegates, and work out the means from them."""
+        residual, table_dbm, means_dbm = self.residual, self.table_means_dbm, self.means_dbm
+        self.delegates.draw(self.candidates)
+        table_dbm.fill(self.delegates.mean_of(self.candidates.levels_dbm))
+        self.delegates.add_mean_depths(table_dbm, np.float32(-self.step_db))
+        for beam in range(len(means_dbm)):
+            means_dbm[beam] = table_dbm[beam]
+        for slot in range(residual.now.slots):
+            error_db = residual.readings_dbm[slot] - table_dbm[residual.beams[slot]]
+            add_scaled(means_dbm, error_db, residual.influence[slot])
 
-    def normalise_weights(self) -> None:
-        total = kept = 0.0
-        for weight in self.weights:
-            total += weight
-        for group in range(GROUPS):
-            self.weights[group] *= self.weights[group] >= _LEAST_GROUP_WEIGHT * total
-            kept += self.weights[group]
-        for group in range(GROUPS):
-            self.weights[group] /= kept
-
-    def update_curves(self) -> None:
-        """A delegate who stays takes one Kalman step; a new one's curve is worked out in full."""
-        residual = self.residual
-        self.means_dbm[:] = 0
-        for group in range(GROUPS):
-            if self.weights[group] == 0:
-                self.curve_owners[group] = _NOBODY
-                continue
-            delegate, curve_dbm = group + self.delegate_offsets[group], self.curves_dbm[group]
-            if delegate == self.curve_owners[group]:
-                add_scaled(curve_dbm, self.surprises_db[delegate], residual.kalman_gains)
-            else:
-                gains_db = self.gains_db[delegate]
-                for beam in range(len(curve_dbm)):
-                    curve_dbm[beam] = gains_db[beam] + np.float32(residual.smoothed_dbm[beam])
-                for read in residual.beams_read():
-                    add_scaled(curve_dbm, -gains_db[read], residual.influence[read])
-                self.curve_owners[group] = delegate
-            add_scaled(self.means_dbm, self.weights[group], curve_dbm)
+    def variance(self, beam: int) -> float:
+        """Of a beam's reward given the hypothesis, in dB^2."""
+        level_variance = self.delegates.mean_of(self.candidates.level_variances)
+        return self.residual.variances[beam] + self.residual.unexplained(beam) ** 2 * level_variance

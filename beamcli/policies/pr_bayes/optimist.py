@@ -8,110 +8,173 @@ from annotated_types import Ge, Interval
 
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
-from beamcli.kernels.vector import argmax, largest
-from beamcli.policies.contract import Needs, Problem, Turn, declare
+from beamcli.kernels.vector import add_scaled, argmax
+from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
+from beamcli.policies.models.choosing import highest_available, random_available
+from beamcli.policies.models.undetected import FAR_OVER_BOUND_DB
+from beamcli.policies.pr_bayes.evidence import Hearing
 from beamcli.policies.pr_bayes.mixture import Mixture
-from beamcli.policies.pr_bayes.multipath import borrowed_gains_db, simulated_gains_db
-from beamcli.policies.pr_bayes.residual import Residual
+from beamcli.policies.pr_bayes.multipath import table_of_gains_db
+from beamcli.policies.pr_bayes.residual import prior_covariance
+from beamcli.policies.pr_bayes.upside import Upside
+
+# The best beam is expected this far over the first reading or the floor. That counts only if the
+# reading is weak; after a clear one the level is as good as unknown beforehand.
+_LEVEL_OVER_FIRST_DB = 16.0
+_VARIANCE_IF_WEAK = 15.0**2
+_VARIANCE_IF_CLEAR = 300.0**2
+# However far off the horizon is, plan for at most this many steps and four times those played.
+_FIRST_PLAN_STEPS = 1000
+_PLAN_GROWTH = 4
+_PROBING_STEPS = 1000
+_LOST_MARGIN_DB = 30.0
+_MOST_LOST_IN_A_ROW = 3
 
 
-@declare("ours", Needs.CODEBOOK_OR_PRIOR)
+@declare(
+    "ours", Needs.CODEBOOK_OR_PRIOR, abilities=Can.PAIRS | Can.OBEY_MASK | Can.TAKE_ANY_READING
+)
 class PrBayes(NamedTuple):
     """Weigh thousands of multipath channels, and play the beam of highest mean plus upside.
 
-    `Mixture` gives weighted curves c[a] of what each beam a may pay, their mean m[a], and the
-    deviation s[a] of what the table gets wrong. After one random beam, play the largest
-
-        m[a] + optimism * steps left * mean over curves of max(c[a] + s[a] - max(m), 0)^2.
-
+    After one random beam, play the best score of `Upside`, with worth = optimism * steps left.
     A better beam pays at every step that is left, so a small chance of one is worth a reading
-    early on and none at the end. The square favours gains that one noisy reading can reveal.
+    early on and none at the end.
 
     A beam known as well as after n readings is held for 1 + patience * n steps, whose mean is one
-    reading to the posterior. So a long episode takes few decisions.
+    reading to the posterior. So a long episode takes few decisions. `hold` is the beam, the steps
+    planned for it (0 if a decision is due), and the readings that the posterior has yet to see.
     """
 
     horizon: int
-    noise_variance: float
+    probing: bool
     optimism: float
     patience: float
+    hearing: Hearing
     posterior: Mixture
-    bars_dbm: np.ndarray
-    scores: np.ndarray
+    upside: Upside
+    forecasts_dbm: np.ndarray
     hold: Scalars
+    now: Scalars
 
     @staticmethod
     def build(
         problem: Problem,
-        hypotheses: Annotated[int, Interval(ge=1, le=2**16), "Channels in the table."] = 8192,
+        hypotheses: Annotated[
+            int | None,
+            Interval(ge=1, le=2**16),
+            "Channels in the table; by default 4,096 to 16,384, as the arrays grow.",
+        ] = None,
         optimism: Annotated[
             float, Interval(ge=0, le=1000), "Worth of a squared dB of upside, per step left."
-        ] = 0.1,
+        ] = 0.09,
         residual_db: Annotated[
             float, Interval(ge=0, le=100), "Deviation of a link from its nearest hypothesis."
-        ] = 2.5,
+        ] = 2.7,
         patience: Annotated[
             float, Interval(ge=0, le=1000), "Steps a beam is held per reading known of it."
-        ] = 0.25,
+        ] = 0.2,
         table_seed: Annotated[int, Ge(0), "Seed of the table of hypotheses."] = 0,
     ) -> "PrBayes":
         random = np.random.default_rng(table_seed)
-        if problem.prior_dbm is None:
-            assert problem.codebook is not None
-            gains_db = simulated_gains_db(problem.codebook, hypotheses, random)
-        else:
-            gains_db = borrowed_gains_db(problem.prior_dbm, hypotheses, random)
+        posterior = Mixture.new(
+            table_of_gains_db(problem, hypotheses, random),
+            prior_covariance(problem, residual_db),
+            random,
+        )
         return PrBayes(
             horizon=problem.horizon,
-            noise_variance=float(problem.noise_db) ** 2,
+            probing=problem.probing,
             optimism=float(optimism),
-            patience=float(patience),
-            posterior=Mixture.new(gains_db, Residual.new(problem.separation, residual_db), random),
-            bars_dbm=aligned(np.zeros(problem.arms)),
-            scores=aligned(np.zeros(problem.arms)),
-            hold=scalars(beam=0, steps=1, readings=0, sum_dbm=0.0),
+            patience=0.0 if problem.probing else float(patience),
+            hearing=Hearing.of(problem),
+            posterior=posterior,
+            upside=Upside.new(posterior),
+            forecasts_dbm=aligned(np.zeros(problem.arms)),
+            hold=scalars(beam=0, steps=0, readings=0, sum_dbm=0.0),
+            now=scalars(has_levels=False, restart_dbm=0.0, lost=0),
         )
 
     def reset(self, random: Stream) -> None:
         self.posterior.reset()
-        self.start_hold(random.below(len(self.scores)), 1)
+        self.hold.steps, self.hold.readings, self.hold.sum_dbm = 0, 0, 0.0
+        self.now.has_levels, self.now.restart_dbm, self.now.lost = False, -math.inf, 0
+
+    def assume(self) -> None:
+        """After `reset`, start from the priors and levels that the owner gave the candidates."""
+        self.now.has_levels, self.now.restart_dbm = True, math.inf
+        self.posterior.candidates.now.alike = False
+        self.posterior.summarise()
 
     def choose(self, turn: Turn) -> int:
-        return self.hold.beam
+        hold, posterior = self.hold, self.posterior
+        if hold.steps > 0 and (not turn.masked or turn.available[hold.beam]):
+            return hold.beam
+        if not self.now.has_levels:
+            return random_available(turn)
+        steps_left = min(self.horizon - turn.step, _FIRST_PLAN_STEPS + _PLAN_GROWTH * turn.step)
+        worth = self.optimism * (_PROBING_STEPS if self.probing else steps_left)
+        best_dbm = posterior.means_dbm[highest_available(posterior.means_dbm, turn)]
+        self.upside.score(posterior, best_dbm, max(self.hearing.floor_dbm - best_dbm, 0.0), worth)
+        beam = highest_available(self.upside.scores, turn)
+        if hold.steps == 0:
+            known = self.hearing.variance(posterior.means_dbm[beam]) / posterior.variance(beam)
+            hold.beam, hold.steps = beam, int(min(1 + self.patience * known, steps_left))
+        return beam
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        hold, posterior = self.hold, self.posterior
-        hold.readings += 1
-        hold.sum_dbm += reading_dbm
-        if hold.readings < hold.steps:
+        hold, now = self.hold, self.now
+        is_value = turn.detected and self.hearing.is_clear(reading_dbm)
+        now.lost = now.lost + 1 if not turn.detected and self.seems_lost(arm, reading_dbm) else 0
+        if 0 < now.lost <= _MOST_LOST_IN_A_ROW:
             return
-        posterior.add(arm, hold.sum_dbm / hold.readings, self.noise_variance / hold.readings)
-        steps_left = self.horizon - turn.step - 1
-        beam = self.most_promising(steps_left)
-        readings_known = self.noise_variance / posterior.residual.variances[beam]
-        self.start_hold(beam, int(min(1 + self.patience * readings_known, steps_left)))
+        if reading_dbm > now.restart_dbm:
+            self.start_from(reading_dbm, is_value)
+        if is_value:
+            now.restart_dbm = math.inf
+        is_held = is_value and arm == hold.beam
+        if is_held:
+            hold.readings += 1
+            hold.sum_dbm += reading_dbm
+        if not is_held or hold.readings >= hold.steps:
+            self.end_hold(arm, math.nan if is_held else reading_dbm, turn.detected)
 
-    def start_hold(self, beam: int, steps: int) -> None:
-        self.hold.beam, self.hold.steps = beam, steps
-        self.hold.readings, self.hold.sum_dbm = 0, 0.0
+    def seems_lost(self, arm: int, bound_dbm: float) -> bool:
+        """Whether a beam is too strong to go undetected, so that its report must have failed."""
+        return self.now.has_levels and self.posterior.means_dbm[arm] > bound_dbm + _LOST_MARGIN_DB
 
-    def most_promising(self, steps_left: int) -> int:
-        posterior, bars_dbm, scores = self.posterior, self.bars_dbm, self.scores
-        best_dbm = largest(posterior.means_dbm)
-        for beam in range(len(scores)):
-            bars_dbm[beam] = best_dbm - math.sqrt(posterior.residual.variances[beam])
-            scores[beam] = posterior.means_dbm[beam] - best_dbm
-        for group in range(len(posterior.weights)):
-            worth = np.float32(self.optimism * steps_left * posterior.weights[group])
-            if worth > 0:
-                curve_dbm = posterior.curves_dbm[group]
-                for beam in range(len(scores)):
-                    upside_db = max(curve_dbm[beam] - bars_dbm[beam], np.float32(0))
-                    scores[beam] += worth * upside_db * upside_db
-        return argmax(scores)
+    def start_from(self, reading_dbm: float, is_value: bool) -> None:
+        """Guess the level from the first reading, and again if that proves to be a lost report."""
+        candidates, anchor_dbm = self.posterior.candidates, max(reading_dbm, self.hearing.floor_dbm)
+        self.posterior.reset()
+        candidates.levels_dbm.fill(anchor_dbm + _LEVEL_OVER_FIRST_DB)
+        candidates.level_variances.fill(_VARIANCE_IF_CLEAR if is_value else _VARIANCE_IF_WEAK)
+        self.now.has_levels, self.now.restart_dbm = True, anchor_dbm + FAR_OVER_BOUND_DB
+
+    def end_hold(self, arm: int, reading_dbm: float, detected: bool) -> None:
+        """Tell the posterior of the held readings, and then of one more unless it is NaN."""
+        hold = self.hold
+        held = hold.beam, hold.sum_dbm / max(hold.readings, 1), hold.readings, True
+        further = arm, reading_dbm, 0 if math.isnan(reading_dbm) else 1, detected
+        for beam, mean_dbm, readings, heard in (held, further):
+            if readings > 0:
+                self.posterior.weigh(beam, self.hearing.evidence(mean_dbm, readings, heard))
+        self.posterior.summarise()
+        hold.steps, hold.readings, hold.sum_dbm = 0, 0, 0.0
+
+    def beam_scores(self) -> np.ndarray:
+        """The expected rewards in dBm. A hold's readings so far move them as a residual."""
+        hold, posterior, forecasts_dbm = self.hold, self.posterior, self.forecasts_dbm
+        for beam in range(len(forecasts_dbm)):
+            forecasts_dbm[beam] = posterior.means_dbm[beam]
+        if hold.readings > 0:
+            mean_dbm, residual = hold.sum_dbm / hold.readings, posterior.residual
+            residual.find_gains(hold.beam, self.hearing.variance(mean_dbm) / hold.readings)
+            add_scaled(forecasts_dbm, mean_dbm - forecasts_dbm[hold.beam], residual.kalman_gains)
+        return forecasts_dbm
 
     def recommend(self) -> int:
-        return argmax(self.posterior.means_dbm)
+        return argmax(self.beam_scores())
 
     def fitted_dbm(self) -> np.ndarray:
-        return self.posterior.means_dbm.astype(float)
+        return self.beam_scores().astype(float)

@@ -1,87 +1,141 @@
-"""A Gaussian process for what a hypothesis gets wrong: the link's level and a smooth residual."""
+"""A Gaussian process for what a hypothesis gets wrong: a residual that is smooth over the beams."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.kernels.state import Scalars, scalars
+from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import add_scaled
+from beamcli.policies.contract import Problem
+from beamcli.policies.models.pairs import end_separations
 
-# So wide that the link's level is as good as unknown.
-_LEVEL_VARIANCE = 1000.0**2
 _CORRELATION_WIDTHS = 0.8
-# Rounding against the level's variance must not leave a negative one.
-_LEAST_VARIANCE = 1e-8
+_REACH_WIDTHS = 1.8
+_MOST_SLOTS = 256
+_LEAST_DEVIATION_DB = 0.03
+# Rounding must not leave a negative variance.
+_LEAST_VARIANCE = np.float32(1e-5)
+_LEAST_INFLUENCE = 1e-6
+
+
+def prior_covariance(problem: Problem, deviation_db: float) -> np.ndarray:
+    """(arms, arms), in dB^2. For pairs, the correlations at the two ends multiply."""
+    variance = np.float32(max(deviation_db, _LEAST_DEVIATION_DB) ** 2)
+    return reduce(np.kron, map(_correlation, end_separations(problem)), variance)
+
+
+def _correlation(separation: np.ndarray) -> np.ndarray:
+    """About exp(-d^2 / (2 * 0.8^2)) for beams d widths apart, and exactly 0 for distant ones.
+
+    Taken as the overlap of two bumps, that is a valid correlation for any layout of beams.
+    """
+    near = np.minimum(separation, _REACH_WIDTHS, dtype=np.float32)
+    bumps = np.exp(-((near / _CORRELATION_WIDTHS) ** 2)) * (separation < _REACH_WIDTHS)
+    bumps /= np.linalg.norm(bumps, axis=1, keepdims=True)
+    return bumps @ bumps.T
 
 
 class Residual(NamedTuple):
     """A Kalman filter over the beams, in a form that serves every hypothesis at once.
 
     A Gaussian process's estimate is linear in its data, with weights that depend only on which
-    beams were read. `influence[b, a]` is the weight of the readings of beam b in the estimate at
-    beam a, and `smoothed_dbm` is the estimate from the readings themselves. So for any gains G,
-    the estimate from reading - G is
+    beams were read. Each such beam has a slot. For any curve d of rewards, the estimate of the
+    residual at beam a is
 
-        smoothed_dbm[a] - sum over the beams b that were read of influence[b, a] G[b].
+        sum over slots s of influence[s, a] (readings_dbm[s] - d[beams[s]]).
+
+    There are at most 256 slots, which keeps a thread's memory small on any codebook.
 
     covariance: (beams, beams), of the prior, in dB^2.
     variances: (beams,), of the estimate, in dB^2.
-    kalman_gains: (beams,), how far the last reading moved the estimate per dB of surprise.
+    readings_dbm, precisions: (slots,), a beam's weighted mean reading and its weight.
+    kalman_gains: (beams,), as left by `find_gains`.
     """
 
     covariance: np.ndarray
     variances: np.ndarray
-    smoothed_dbm: np.ndarray
     influence: np.ndarray
+    beams: np.ndarray
+    readings_dbm: np.ndarray
+    precisions: np.ndarray
     kalman_gains: np.ndarray
-    reading_order: np.ndarray
     now: Scalars
 
     @staticmethod
-    def new(separation: np.ndarray, deviation_db: float) -> "Residual":
-        """Beams d widths apart correlate by about exp(-d^2 / (2 * 0.8^2)).
-
-        Taken as the overlap of two bumps, that is a valid covariance for any layout of beams.
-        """
-        bumps = np.exp(-np.minimum((separation / _CORRELATION_WIDTHS) ** 2, 50))
-        bumps /= np.linalg.norm(bumps, axis=1, keepdims=True)
-        beams = len(bumps)
+    def new(covariance: np.ndarray) -> "Residual":
+        beams = len(covariance)
+        slots = min(beams + 1, _MOST_SLOTS)
         return Residual(
-            covariance=_LEVEL_VARIANCE + deviation_db**2 * (bumps @ bumps.T),
-            variances=np.zeros(beams),
-            smoothed_dbm=np.zeros(beams),
-            influence=np.zeros((beams, beams)),
-            kalman_gains=np.zeros(beams),
-            reading_order=np.zeros(beams, np.int64),
-            now=scalars(beams_read=0),
+            covariance=constant(covariance),
+            variances=aligned(np.zeros(beams)),
+            influence=aligned(np.zeros((slots, beams))),
+            beams=np.zeros(slots, np.int64),
+            readings_dbm=np.zeros(slots),
+            precisions=np.zeros(slots),
+            kalman_gains=aligned(np.zeros(beams)),
+            now=scalars(slots=0),
         )
 
     def reset(self) -> None:
-        for beam in range(len(self.variances)):
-            self.variances[beam] = self.covariance[beam, beam]
-            self.smoothed_dbm[beam] = 0
-        self.now.beams_read = 0
+        self.variances.fill(self.covariance[0, 0])
+        self.now.slots = 0
 
-    def beams_read(self) -> np.ndarray:
-        """Each beam once. Only their rows of `influence` mean anything."""
-        return self.reading_order[: self.now.beams_read]
+    def unexplained(self, beam: int) -> float:
+        """The share of an error common to all beams that the estimate at `beam` does not follow."""
+        share = 1.0
+        for slot in range(self.now.slots):
+            share -= self.influence[slot, beam]
+        return share
+
+    def find_gains(self, beam: int, noise_variance: float) -> None:
+        """How far a reading of `beam` would move the estimate, per dB of surprise."""
+        precision = 1 / (self.variances[beam] + noise_variance)
+        self.kalman_gains.fill(0)
+        add_scaled(self.kalman_gains, precision, self.covariance[beam])
+        for slot in range(self.now.slots):
+            shared = self.covariance[beam, self.beams[slot]]
+            if shared != 0:
+                add_scaled(self.kalman_gains, -precision * shared, self.influence[slot])
 
     def add(self, beam: int, reading_dbm: float, noise_variance: float) -> None:
-        gains, is_new = self.kalman_gains, True
-        precision = 1 / (self.variances[beam] + noise_variance)
-        gains[:] = 0
-        add_scaled(gains, precision, self.covariance[beam])
-        for read in self.beams_read():
-            add_scaled(gains, -precision * self.covariance[beam, read], self.influence[read])
-        for read in self.beams_read():
-            add_scaled(self.influence[read], -self.influence[read, beam], gains)
-            is_new &= read != beam
-        if is_new:
-            self.influence[beam][:] = 0
-            self.reading_order[self.now.beams_read] = beam
-            self.now.beams_read += 1
-        add_scaled(self.influence[beam], 1.0, gains)
-        add_scaled(self.smoothed_dbm, reading_dbm - self.smoothed_dbm[beam], gains)
+        self.find_gains(beam, noise_variance)
+        gains, own = self.kalman_gains, self.now.slots
+        for slot in range(self.now.slots):
+            if abs(self.influence[slot, beam]) > _LEAST_INFLUENCE:
+                add_scaled(self.influence[slot], -self.influence[slot, beam], gains)
+            if self.beams[slot] == beam:
+                own = slot
+        if own == self.now.slots:
+            self.influence[own].fill(0)
+            self.beams[own], self.readings_dbm[own], self.precisions[own] = beam, 0.0, 0.0
+            self.now.slots += 1
+        add_scaled(self.influence[own], 1.0, gains)
+        self.precisions[own] += 1 / noise_variance
+        share = 1 / (noise_variance * self.precisions[own])
+        self.readings_dbm[own] += share * (reading_dbm - self.readings_dbm[own])
+        spread = np.float32(self.variances[beam] + noise_variance)
         for other in range(len(gains)):
-            variance = self.variances[other] - gains[other] * gains[other] / precision
+            variance = self.variances[other] - spread * gains[other] * gains[other]
             self.variances[other] = max(variance, _LEAST_VARIANCE)
+        if self.now.slots == len(self.beams):
+            self.forget_weakest()
+
+    def forget_weakest(self) -> None:
+        """Free the slot of the lowest reading, as if that beam had never been read."""
+        weakest, last = 0, self.now.slots - 1
+        for slot in range(self.now.slots):
+            if self.readings_dbm[slot] < self.readings_dbm[weakest]:
+                weakest = slot
+        beam, row = self.beams[weakest], self.influence[weakest]
+        doubt = max(1 - row[beam], _LEAST_INFLUENCE)
+        for slot in range(self.now.slots):
+            if slot != weakest:
+                add_scaled(self.influence[slot], self.influence[slot, beam] / doubt, row)
+        spread = 1 / (self.precisions[weakest] * doubt)
+        for other in range(len(row)):
+            self.variances[other] += spread * row[other] * row[other]
+            row[other] = self.influence[last, other]
+        self.beams[weakest], self.precisions[weakest] = self.beams[last], self.precisions[last]
+        self.readings_dbm[weakest] = self.readings_dbm[last]
+        self.now.slots = last

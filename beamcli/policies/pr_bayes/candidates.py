@@ -1,0 +1,93 @@
+"""How well each hypothesis has predicted the readings, and the level at which it does so."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beamcli.kernels.state import Scalars, aligned, scalars
+from beamcli.kernels.vector import LARGEST_KEY, bits_of, fast_log
+from beamcli.policies.pr_bayes.evidence import Evidence, judge
+
+_LEAST_TOLERANCE = 16.0
+_TOLERANCE_PER_MISFIT = 0.5
+_MOST_READINGS_TOLERATED = 40
+
+
+class Candidates(NamedTuple):
+    """Each hypothesis is a Kalman filter over the link's level. Arrays are (hypotheses,).
+
+    A hypothesis expects the reward `shapes_dbm + lean * level` of the beam that was read, give or
+    take a variance. `lean` and that variance are the same for all.
+
+    priors: weights before any reading. They are all 1 unless the owner sets them.
+    levels_dbm, level_variances: the belief about the best beam's reward.
+    misfits: -2 log of the chance of the readings, less a constant. `now.least` is the smallest.
+
+    `now.alike` holds while all level variances are equal, and `now.misfit` is the least misfit
+    that `now.values` plain readings have left.
+    """
+
+    priors: np.ndarray
+    levels_dbm: np.ndarray
+    level_variances: np.ndarray
+    misfits: np.ndarray
+    shapes_dbm: np.ndarray
+    now: Scalars
+
+    @staticmethod
+    def new(count: int) -> "Candidates":
+        return Candidates(
+            priors=aligned(np.ones(count)),
+            levels_dbm=aligned(np.zeros(count)),
+            level_variances=aligned(np.zeros(count)),
+            misfits=aligned(np.zeros(count)),
+            shapes_dbm=aligned(np.zeros(count)),
+            now=scalars(alike=True, least=np.float32(0), misfit=0.0, values=0),
+        )
+
+    def reset(self) -> None:
+        self.misfits.fill(0)
+        self.now.alike, self.now.least, self.now.misfit, self.now.values = True, 0.0, 0.0, 0
+
+    def tolerance(self) -> np.float32:
+        """t, where a misfit q over the least weighs prior * (1 + q / t)^-8.
+
+        This is a Student t in place of the Gaussian exp(-q / 2). When even the best hypothesis
+        fits badly, as it does if the noise is worse than assumed, the weights flatten.
+        """
+        share = _MOST_READINGS_TOLERATED / max(self.now.values, _MOST_READINGS_TOLERATED)
+        return np.float32(_LEAST_TOLERANCE + _TOLERANCE_PER_MISFIT * share * self.now.misfit)
+
+    def test_value(self, value_dbm: np.float32, lean: np.float32, variance: np.float32) -> None:
+        """Take in a Gaussian reading, whose noise is part of `variance`."""
+        now, misfits, level_variances = self.now, self.misfits, self.level_variances
+        if not now.alike:
+            # A hypothesis pays for being vague.
+            scale, one = lean * lean / variance, np.float32(1)
+            for index in range(len(misfits)):
+                misfits[index] += fast_log(one + scale * level_variances[index])
+        least, least_bits = now.least, LARGEST_KEY
+        for index in range(len(misfits)):
+            shared = lean * level_variances[index]
+            precision = np.float32(1) / (variance + lean * shared)
+            surprise_db = value_dbm - self.shapes_dbm[index] - lean * self.levels_dbm[index]
+            pull = precision * surprise_db
+            misfit = misfits[index] - least + pull * surprise_db
+            self.levels_dbm[index] += shared * pull
+            level_variances[index] *= variance * precision
+            misfits[index], least_bits = misfit, min(least_bits, bits_of(misfit))
+        now.least = np.int32(least_bits).view(np.float32)
+        now.misfit, now.values = now.misfit + now.least, now.values + 1
+
+    def test_evidence(self, evidence: Evidence, lean: np.float32, variance: np.float32) -> None:
+        """Take in a bound or a weak reading. Each level's belief keeps its mean and variance."""
+        least, least_bits, zero = self.now.least, LARGEST_KEY, np.float32(0)
+        for index in range(len(self.misfits)):
+            shared = lean * self.level_variances[index]
+            expected_dbm = self.shapes_dbm[index] + lean * self.levels_dbm[index]
+            verdict = judge(evidence, expected_dbm, variance + lean * shared)
+            self.levels_dbm[index] += shared * verdict.slope
+            self.level_variances[index] -= shared * shared * max(verdict.curvature, zero)
+            misfit = self.misfits[index] - least + abs(verdict.misfit)
+            self.misfits[index], least_bits = misfit, min(least_bits, bits_of(misfit))
+        self.now.alike, self.now.least = False, np.int32(least_bits).view(np.float32)
