@@ -11,7 +11,7 @@ from beamcli.engine.job import Chunk, Job, Setup
 from beamcli.engine.stage import Schedule
 from beamcli.instances.cache import open_cache
 from beamcli.policies.contract import Problem
-from beamcli.policies.loading.building import build_policy
+from beamcli.policies.loading.building import BuiltPolicy, build_policy
 from beamcli.policies.loading.choice import choose_policy
 from beamcli.receiver import told_of_receiver
 from beamcli.settings.running import RunSettings
@@ -20,6 +20,7 @@ from beamcli.study.plan import Plan
 from beamcli.study.replay import Steps
 from beamcli.tasks.catalogue import task_class
 
+_BUILT_FIELDS = ("choice", "state", "period", "code", "probing_beams")
 BEAMCLI = [sys.executable, "-m", "beamcli"]
 
 
@@ -45,13 +46,20 @@ def play(job, chunk):
     return Played(trace, means, outcome, job, chunk)
 
 
-def play_cache(path, algo, links=slice(1), **settings):
+class _BoundsChecked(BuiltPolicy):
+    checked = True
+
+
+def play_cache(path, algo, links=slice(1), checked=False, **settings):
     """Play the given slice of a task's links, or the given rows of the cache."""
     with open_cache(path) as cache:
         arena = Arena(cache, RunSettings.of({"repeats": 1} | settings))
         rows = arena.rows[links] if isinstance(links, slice) else np.array(links)
         plan = Plan(arena, choose_policy(algo))
-        return play(plan.job, plan.chunk_of(rows))
+        job = plan.job
+        if checked:
+            job = Job(job.setup, _BoundsChecked(*map(vars(job.policy).get, _BUILT_FIELDS)))
+        return play(job, plan.chunk_of(rows))
 
 
 def play_environment(environment, algo, horizon, links=1, task="handover", **settings):

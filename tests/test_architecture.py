@@ -1,52 +1,88 @@
 """Imports point against the flow of data, and the command line starts light."""
 
-import re
+import ast
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import beamcli
+from beamcli.tasks.catalogue import TASKS
 
 FLOW = [
-    *(
-        "errors",
-        "limits",
-        "files",
-        "declarations",
-        "settings",
-        "provenance",
-        "kernels",
-        "radio",
-        "readers",
-    ),
-    *("instances", "policies", "tasks", "engine", "results", "study", "report", "cli", "__main__"),
+    *("errors", "limits", "files", "declarations", "settings", "provenance", "kernels", "radio"),
+    *("readers", "instances", "policies", "receiver", "tasks", "engine", "results", "study"),
+    *("gym", "report", "cli", "__main__"),
 ]
 PACKAGE = Path(beamcli.__file__).parent
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+}
 
 
-def imports_of(layer):
-    files = [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]
-    return {name for file in files for name in re.findall(r"from beamcli\.(\w+)", file.read_text())}
+@cache
+def nodes_of(module):
+    return list(ast.walk(ast.parse(MODULES[module].read_bytes())))
+
+
+def imports_of(module):
+    """Our modules that it imports, wherever in the file and however spelt."""
+    names = set()
+    for node in nodes_of(module):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{module} has a relative import"
+            names |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+            if node.module == "beamcli":
+                names |= {beamcli._HOMES.get(alias.name) for alias in node.names}
+    return names & MODULES.keys() - {"beamcli"}
+
+
+def layer_of(module):
+    return module.split(".")[1]
 
 
 def test_each_layer_imports_only_earlier_ones():
-    layers = {
-        path.stem
-        for path in PACKAGE.iterdir()
-        if path.suffix == ".py" or (path / "__init__.py").exists()
-    }
-    assert layers - {"__init__"} == set(FLOW)
-    for place, layer in enumerate(FLOW):
-        assert imports_of(layer) <= set(FLOW[: place + 1]), layer
+    modules = MODULES.keys() - {"beamcli"}
+    assert set(map(layer_of, modules)) == set(FLOW)
+    for module in modules:
+        earlier = FLOW[: FLOW.index(layer_of(module)) + 1]
+        assert set(map(layer_of, imports_of(module))) <= set(earlier), module
+
+
+def modules_loaded_by(code):
+    command = [sys.executable, "-c", f"import sys; {code}; print(*sys.modules)"]
+    return set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
 
 
 def test_policies_cannot_reach_the_true_rewards():
-    assert not imports_of("policies") & {"readers", "instances", "tasks"}
+    """Neither through any chain of import statements, nor among the modules that really load."""
+    policies = [module for module in MODULES if module.startswith("beamcli.policies")]
+    reached = list(policies)
+    for module in reached:
+        reached += imports_of(module) - set(reached)
+    loaded = modules_loaded_by(
+        "from beamcli.policies.registry import POLICIES, built_in; list(map(built_in, POLICIES))"
+    )
+    layers = {layer_of(module) for module in {*reached, *loaded} if module.startswith("beamcli.")}
+    assert {"policies", "radio"} <= layers
+    assert not layers & {"readers", "instances", "receiver", "tasks", "engine", "results", "study"}
+    assert not loaded & {"h5py", "torch"}
+
+
+def test_no_other_package_names_a_task():
+    naming = {
+        module
+        for module in MODULES
+        for node in nodes_of(module)
+        if isinstance(node, ast.Constant) and node.value in TASKS
+    }
+    # The settings name the default.
+    assert {each for each in naming if layer_of(each) != "tasks"} == {"beamcli.settings.running"}
 
 
 def test_the_command_line_imports_nothing_heavy():
-    code = "import sys, beamcli.cli.app; print(*sys.modules)"
-    loaded = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
-    ).stdout.split()
-    assert not {"numpy", "numba", "h5py", "pydantic", "matplotlib"} & set(loaded)
+    heavy = {"numpy", "numba", "h5py", "pydantic", "matplotlib", "pandas"}
+    assert not heavy & modules_loaded_by("import beamcli.cli.app")

@@ -1,12 +1,17 @@
 """Random streams and vector arithmetic, against NumPy and SciPy."""
 
+import pickle
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from beamcli.kernels import vector
 from beamcli.kernels.compiler import compile_for
+from beamcli.kernels.copying import packed, private_copy
 from beamcli.kernels.random import NOISE, POLICY, Stream
+from beamcli.kernels.state import aligned, constant, scalars
 from beamcli.policies.rivals.bandits.mamba import draw_gammas
 
 
@@ -46,6 +51,38 @@ def test_streams_are_unrelated_across_steps_keys_and_purposes():
     noise, policy = draws(NOISE)[0], draws(POLICY)[0]
     for first, second in [(noise[1:], noise[:-1]), (noise[:, 1:], noise[:, :-1]), (noise, policy)]:
         assert abs((first * second).mean()) < 4 / np.sqrt(first.size)
+
+
+def filled(random, one_by_one, at_once):
+    random.restart(np.uint64(3), 0, NOISE)
+    for place in range(len(one_by_one)):
+        one_by_one[place] = 2 * random.normal()
+    random.restart(np.uint64(3), 0, NOISE)
+    random.fill_normal(at_once, 2.0)
+
+
+def test_filling_an_array_draws_the_same_normals():
+    compiled(filled, Stream.new(), *(both := np.zeros((2, 50_000))))
+    np.testing.assert_array_equal(*both)
+
+
+class State(NamedTuple):
+    table: np.ndarray
+    square: np.ndarray
+    column: np.ndarray
+    now: object
+
+
+@pytest.mark.parametrize("copy", [private_copy, lambda state: pickle.loads(packed(state))])
+def test_a_copy_keeps_views_alignment_and_constants(copy):
+    square = aligned(np.arange(9).reshape(3, 3))
+    state = State(constant(np.ones(5)), square, square[::-1, 1], scalars(count=4))
+    twin = copy(state)
+    twin.column[0], twin.now.count = -1, twin.now.count + 1
+    assert (twin.square[2, 1], state.square[2, 1], twin.now.count, state.now.count) == (-1, 7, 5, 4)
+    assert twin.square.ctypes.data % 64 == twin.table.ctypes.data % 64 == 0
+    assert not twin.table.flags.writeable
+    assert (twin.table is state.table) == (copy is private_copy)
 
 
 def shuffles(random, orders):

@@ -13,7 +13,7 @@ import pytest
 from distributed import Client
 
 from beamcli import run
-from tests.policies.test_user_files import write_fixed
+from tests.user_policies import write_policy
 
 
 class Cluster(NamedTuple):
@@ -76,9 +76,18 @@ def kill_midway(process, results):
 
 def test_a_cluster_gives_the_same_numbers_even_when_a_worker_dies(cluster, munich, village):
     Path("constants.py").write_text("BEAM = 33")
-    own = write_fixed("fixed.py", "(BEAM + turn.step) % 180", "from constants import BEAM")
+    Path("beam.txt").write_text("44")
+    own = write_policy("(BEAM + turn.step) % 180", top="from constants import BEAM")
+    plain = write_policy(
+        "self.state + __import__('constants').BEAM",
+        "plain.py",
+        True,
+        state="int(open('beam.txt').read())",
+    )
     studies = [
         {"data": village, "algo": own},
+        {"data": village, "algo": plain, "horizon": 5},
+        {"data": village, "algo": "pr-site", "task": "site", "horizon": 5, "repeats": 2},
         {"data": village, "algo": "pr-greedy", "task": "track", "speed_mps": 9, "blockage_db": 20},
         {"data": munich, "algo": "pr-greedy", "repeats": 30},
     ]

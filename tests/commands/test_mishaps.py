@@ -1,6 +1,7 @@
 """Kills, full disks, damaged files and rival writers lose nothing."""
 
 import json
+import os
 import random
 import resource
 import shutil
@@ -13,6 +14,7 @@ import h5py
 import pytest
 
 from beamcli import run
+from beamcli.provenance.fingerprint import fingerprint
 from tests.playing import BEAMCLI, in_new_process, read_csv
 
 LONG_RUN = {"algo": "pr-greedy", "repeats": 100}
@@ -89,7 +91,7 @@ def test_a_damaged_foreign_or_newer_cache_is_named(village, cli):
     with h5py.File("foreign.h5", "w") as file:
         file["rewards_dbm"] = [[1.0]]
     with h5py.File(shutil.copy(village, "newer.h5"), "r+") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 99
     causes = {
         "cut": "damaged",
         "text": "damaged",
@@ -115,6 +117,29 @@ def test_a_damaged_chunk_is_named_by_report_and_mended_by_run(village, cli, dama
     assert run(data=village, algo="random")[0].table_path.read_bytes() == table
 
 
+def test_any_flipped_bit_in_a_chunk_is_harmless_or_noticed(village):
+    (stored,) = run(data=village, algo="random", limit=3)
+    path, places = stored.chunk_path(0), random.Random(0)
+    whole, sound = path.read_bytes(), fingerprint(stored.read_chunk(0))
+    for _ in range(600):
+        # Half of the flips fall in the zip's directory, at its end.
+        damaged = bytearray(whole)
+        damaged[-places.randrange(places.choice([800, len(whole)]))] ^= 1 << places.randrange(8)
+        path.write_bytes(damaged)
+        assert stored.chunks_to_play(None) or fingerprint(stored.read_chunk(0)) == sound
+
+
+def test_a_jit_cache_that_cannot_be_saved_does_no_harm(village, tmp_path):
+    def quota():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+
+    flags = "--algo", "random", "--limit", 5
+    variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+    done = in_new_process("run", "--data", village, *flags, env=variables, preexec_fn=quota)
+    assert done.returncode == 0, done.stderr
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
 def test_a_truncated_table_is_written_again(village):
     path = run(data=village, algo="random")[0].table_path
     whole = path.read_bytes()
@@ -127,7 +152,7 @@ def test_a_damaged_or_newer_manifest_is_named_and_left_alone(village, cli):
     (stored,) = run(data=village, algo="random")
     path = stored.folder / "run.json"
     whole = path.read_text()
-    newer = json.dumps(json.loads(whole) | {"format_version": 2})
+    newer = json.dumps(json.loads(whole) | {"format_version": 99})
     for content, cause in [
         (whole[:100], "damaged"),
         ('{"mine": 1}', "not a beamcli run"),

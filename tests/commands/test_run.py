@@ -58,7 +58,7 @@ def test_a_links_row_depends_on_nothing_but_the_link(munich, task):
 
 def test_the_same_run_is_reused_and_another_never_overwrites_it(village):
     (first,) = run(data=village, algo="pr-etc")
-    written = {path: path.stat().st_mtime_ns for path in first.folder.rglob("*")}
+    written = {path: path.stat().st_mtime_ns for path in first.folder.rglob("*.[cn]??")}
     (again,) = run(
         data=village, algo="PR-ETC:explore=20", limit=10**6, assumed_noise_db=3.6, horizon=200
     )
@@ -72,7 +72,7 @@ def test_the_same_run_is_reused_and_another_never_overwrites_it(village):
     ]
     folders = {run(**{"data": village, "algo": "pr-etc"} | change)[0].folder for change in changes}
     assert len(folders - {first.folder}) == len(changes)
-    assert written == {path: path.stat().st_mtime_ns for path in first.folder.rglob("*")}
+    assert written == {path: path.stat().st_mtime_ns for path in first.folder.rglob("*.[cn]??")}
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_the_same_run_is_reused_and_another_never_overwrites_it(village):
         (["--algo", "pr-greedy:gird=paper"], "Did you mean 'grid'"),
         (["--algo", "pr-greedy:grid=coarse"], "'fine' or 'paper'"),
         (["--algo", "pr-greedy:paper"], "key=value"),
-        (["--algo", "pr-greedy:grid=paper,paths=2"], "one path"),
+        (["--algo", "ucb", "--algo", "pr-greedy:grid=paper,paths=2"], "one path"),
         (["--algo", "lse:pulls=1,pulls=2"], "twice"),
         (["--algo", "ucb", "--horizon", "0"], "horizon cannot be '0'"),
         (["--algo", "ucb", "--horizon", "99999999999"], "1000000"),

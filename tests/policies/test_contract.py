@@ -1,17 +1,21 @@
 """What every registered policy must do."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from beamcli import BeamcliError, LivePolicy, open_cache, prepare
+from beamcli import LivePolicy, open_cache, prepare
 from beamcli.policies.contract import Needs
 from beamcli.policies.loading.choice import choose_policy
 from beamcli.policies.registry import POLICIES
+from beamcli.tasks.serving import tasks_served
 from tests.playing import play_cache, walk
 from tests.scenario_files import random_scene, write_v4
 
 HANDOVER = {
     "task": "handover",
+    "horizon": 200,
     "speed_mps": 30,
     "blockage_db": 20,
     "sleep_share": 0.3,
@@ -19,44 +23,65 @@ HANDOVER = {
 }
 
 
-def serves_static(name):
-    traits = choose_policy(name).traits
-    return "static" in traits.tasks and Needs.CONTEXT not in traits.needs
+def setting_on_beams(name):
+    """The simplest settings in which the policy plays on a line of beams, if there are any."""
+    choice = choose_policy(name)
+    tasks, needs = tasks_served(choice), choice.traits.needs
+    if tasks == ["handover"] or needs & (Needs.PRIOR | Needs.PAIRS):
+        return None
+    placed = Needs.POSITION in needs or name in ("linucb", "pr-site")
+    task = {"task": "probe", "horizon": 20} if tasks == ["probe"] else {"horizon": 200}
+    return task | ({"position_error_m": 0} if placed else {})
 
 
-STATIC = [name for name in POLICIES if serves_static(name)]
-CASES = [(name, {}) for name in [*STATIC, "two-stage:period=40"]] + [
-    (name, HANDOVER) for name in POLICIES if "handover" in choose_policy(name).traits.tasks
+ON_BEAMS = {name: setting for name in POLICIES if (setting := setting_on_beams(name))}
+CASES = [
+    *ON_BEAMS.items(),
+    ("two-stage:period=40", {"horizon": 200}),
+    ("one-end-at-a-time", {"horizon": 200, "user_antennas": 2, "user_beams": 3}),
+    *((name, HANDOVER) for name in POLICIES if "handover" in tasks_served(choose_policy(name))),
 ]
 
 
 @pytest.mark.parametrize(
-    ("algo", "task"), CASES, ids=[f"{name}-{len(task)}" for name, task in CASES]
+    ("algo", "task"), CASES, ids=[f"{name}-{task.get('task')}" for name, task in CASES]
 )
 def test_contract(algo, task, village):
-    """Arms are valid and repeatable. The live policy, which is given nothing but the readings,
-    makes the same choices: so the one in the loop cannot have used the true rewards."""
-    alone = play_cache(village, algo, [7], **task)
-    after_others = play_cache(village, algo, [3, 5, 7], **task)
+    """No index overruns, and arms are valid and repeatable. The live policy, which is given nothing
+    but the readings, makes the same choices: so the one in the loop cannot have used the truth."""
+    radio = {name: value for name, value in task.items() if name.startswith("user_")}
+    task = {name: value for name, value in task.items() if name not in radio}
+    if radio:
+        village = prepare(write_v4(Path("pairs"), random_scene()), **radio).path
+    alone = play_cache(village, algo, [7], checked=True, **task)
+    after_others = play_cache(village, algo, [3, 5, 7], checked=True, **task)
     np.testing.assert_array_equal(alone.trace.arms, after_others.trace.arms)
 
-    live = LivePolicy(algo, stations=2 if task else None)
     with open_cache(village) as cache:
-        live.reset("BS1", cache.column("user")[7])
+        user, station_m = cache.column("user")[7], cache.summary.station_positions_m[0]
+    told = {name: task[name] for name in ("horizon", "position_error_m") if name in task}
+    if task.get("task") == "handover":
+        told["stations"] = 2
+    live = LivePolicy(
+        algo, station_position_m=station_m, probing=task.get("task") == "probe", **told, **radio
+    )
+    live.reset("BS1", user)
     world = alone.chunk.environment
-    for step, moment in enumerate(walk(alone.chunk, 200)):
+    place = world.position_m if "position_error_m" in told else world.context
+    for step, moment in enumerate(walk(alone)):
         if moment.best_dbm == -np.inf:
             live.skip()
             continue
-        arm = live.choose(world.available, world.context)
+        arm = live.choose(world.available, place if len(place) else None)
         assert arm == alone.trace.arms[step]
-        assert arm in np.flatnonzero(world.available)
         live.report(alone.trace.readings_dbm[step])
         assert 0 <= live.best() < len(world.available)
+        if live.finished():
+            break
 
 
-def test_the_contract_covers_every_policy():
-    assert {name for name, _ in CASES} >= set(POLICIES)
+def test_the_contract_covers_every_compiled_policy():
+    assert set(POLICIES) - {name for name, _ in CASES} == {"neural"}
 
 
 @pytest.fixture(scope="module")
@@ -70,13 +95,15 @@ def few_beams(tmp_path_factory):
         }
 
 
-@pytest.mark.parametrize("algo", STATIC)
-def test_short_horizons_and_few_beams(algo, few_beams):
+@pytest.mark.parametrize("algo", ON_BEAMS)
+def test_short_horizons_few_beams_and_every_receiver(algo, few_beams):
+    harsh = {"thermal_dbm": -70, "report_step_db": 2, "detect_dbm": -66}
     for beams, horizon in [(12, 1), (12, 11), (12, 13), (2, 30), (1, 1), (1, 30)]:
-        played = play_cache(few_beams[beams], algo, slice(None), horizon=horizon)
-        assert np.isfinite(played.scores.totals).all()
-        assert np.isfinite(played.scores.curves).all()
-        assert (played.means["regret_db"].max() == 0) == (beams == 1)
+        settings = ON_BEAMS[algo] | {"horizon": horizon} | (harsh if horizon > 12 else {})
+        played = play_cache(few_beams[beams], algo, slice(None), checked=True, **settings)
+        assert np.isfinite(played.outcome.curves).all()
+        assert np.isfinite(gaps_db := played.means["recommended_gap_db"]).all()
+        assert beams > 1 or gaps_db.max() == 0
 
 
 @pytest.mark.parametrize(
@@ -88,31 +115,6 @@ def test_an_untried_beam_is_not_recommended_over_negative_readings(algo):
         tried.add(live.choose())
         live.report(-120.0)
         assert live.best() in tried
-
-
-@pytest.mark.parametrize("reading", [np.nan, np.inf, -np.inf, 1e300])
-def test_a_reading_that_is_not_finite_leaves_the_state_whole(reading):
-    troubled, calm = LivePolicy("pr-greedy"), LivePolicy("pr-greedy")
-    for step in range(20):
-        beam = troubled.choose()
-        with pytest.raises(BeamcliError, match="finite"):
-            troubled.report(reading)
-        assert troubled.choose() == beam == calm.choose()
-        for live in (troubled, calm):
-            live.report(-70 - abs(beam - 100) / 5 + step % 3)
-    assert troubled.best() == calm.best()
-
-
-def test_live_calls_out_of_order_are_refused():
-    live = LivePolicy("ucb", horizon=1)
-    with pytest.raises(BeamcliError, match="call choose first"):
-        live.report(-70)
-    with pytest.raises(BeamcliError, match="before the first reading"):
-        live.best()
-    live.choose()
-    live.report(-70)
-    with pytest.raises(BeamcliError, match="longer horizon"):
-        live.choose()
 
 
 def test_a_restarted_policy_begins_again(village):

@@ -41,7 +41,7 @@ class Tree(NamedTuple):
                 beams[first : first + len(group)] = group
                 leaves.append((first, first + len(group)))
                 depths.append(depth + 1)
-                first += len(group)  # noqa: PLW2901
+                first += len(group)
         firsts, ends = np.transpose(leaves)
         wide = ends - firsts > 1
         arms = np.where(wide, len(beams) + np.cumsum(wide) - 1, beams[firsts])
