@@ -1,7 +1,7 @@
 """Reading the HDF5 cache: a row per link, with its expected reward for every beam."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -33,7 +33,7 @@ class CacheSummary:
     digest: a hash of the links and the codebook. recipe: a hash of how they were made.
     beams: the number of arms, which for pairs is the station's beams times `user_beams`.
     left_out: counts by cause.
-    location: where the source lay, if it was a file or a folder.
+    location: what `prepare` was given, as an absolute path if it was one. Format 1 has None.
     lineage: shared by two caches if the later corrects the earlier. They have the same location and
     settings, apart from those that say how to read the files.
     detect_dbm: for sweeps with beams that were not detected, a level under every real reading and
@@ -76,6 +76,10 @@ class CacheSummary:
         return changed | {key: Path(changed[key]).name for key in FILE_SETTINGS if key in changed}
 
     @property
+    def origin(self) -> str | None:
+        return self.location and origin_of(self.location, self.settings)
+
+    @property
     def bandwidth_hz(self) -> float:
         return 1e6 * self.settings.get("bandwidth_mhz", 0.0)
 
@@ -83,6 +87,12 @@ class CacheSummary:
     def measured(self) -> bool:
         """Whether the rewards are sweeps as a radio read them, and not computed from channels."""
         return self.source_format.endswith("sweeps") or self.source_format == "DeepSense 6G"
+
+
+def origin_of(location: str, settings: Mapping[str, Any]) -> str:
+    """What tells a source from others: its location, and which variable or seed of it."""
+    seed = settings.get("channel_seed")
+    return "/".join(filter(None, [location, settings.get("variable"), seed and f"seed {seed}"]))
 
 
 class Cache:

@@ -10,7 +10,7 @@ import numpy as np
 from beamcli.errors import BeamcliError
 from beamcli.files import digest_of
 from beamcli.instances.codebooks import array_shape, make_codebook, make_user_codebook
-from beamcli.instances.sources import Block, Columns, Source
+from beamcli.instances.sources import Block, Columns, Source, unnamed_location
 from beamcli.radio.channel import matrix_rewards_dbm
 from beamcli.readers.deepmimo.scenario import Station
 from beamcli.readers.matrices import Matrix
@@ -70,7 +70,7 @@ def channel_source(
         name=name,
         format="Channel matrix",
         digest=digest,
-        location=location or digest[:16],
+        location=location or unnamed_location(digest),
         settings=settings,
         stations=[Station(station, None) for station in stations],
         users=first.size("users"),

@@ -8,7 +8,7 @@ import numpy as np
 
 from beamcli.errors import BeamcliError
 from beamcli.instances.codebooks import make_codebook, make_user_codebook
-from beamcli.instances.sources import Block, Columns, Source
+from beamcli.instances.sources import Block, Columns, Source, unnamed_location
 from beamcli.radio.codebook import Codebook
 from beamcli.readers.deepmimo.scenario import Station, block_rows
 from beamcli.readers.measured.mistakes import share_fitting_reversed
@@ -43,7 +43,7 @@ def sweep_source(readings: Readings, location: str | None, settings: PrepareSett
         name=readings.name,
         format=readings.format,
         digest=sweeps.digest,
-        location=location or sweeps.digest[:16],
+        location=location or unnamed_location(sweeps.digest),
         settings=settings,
         stations=[Station(name, None) for name in sweeps.stations],
         users=-(-count // len(sweeps.stations)),

@@ -20,15 +20,15 @@ def default_home(source: Source) -> tuple[Source, Path]:
     part = source.settings.part
     while True:
         path = _path(source.name, f"-{part}" if part else "")
-        other = _other_location(path, source)
+        other = _other_origin(path, source)
         if other is None:
             return source, path
-        source = replace(source, name=f"{source.name} ({_difference(source.location, other)})")
+        source = replace(source, name=f"{source.name} ({_difference(source.origin, other)})")
 
 
 def study_path(source: Source) -> Path:
     """A name with a digest, so that all the caches of a study coexist."""
-    tag = digest_of([source.location, source.digest, source.settings.changed()])[:8]
+    tag = digest_of([source.origin, source.digest, source.settings.changed()])[:8]
     return _path(source.name, f"-{tag}")
 
 
@@ -37,17 +37,17 @@ def _path(name: str, tag: str) -> Path:
     return CACHE_FOLDER / f"{stem}{tag}.h5"
 
 
-def _other_location(path: Path, source: Source) -> str | None:
-    """Where the source of the cache at `path` lay, unless it is this one or a copy of it."""
+def _other_origin(path: Path, source: Source) -> str | None:
+    """The origin of the cache at `path`, unless its source is this one or a copy of it."""
     if not (path.exists() and path.stat().st_size):
         return None
     with open_cache(path) as cache:
         held = cache.summary
-    same = held.location == source.location or held.source_digest == source.digest
-    return None if same else held.location
+    same = held.origin == source.origin or held.source_digest == source.digest
+    return None if same else held.origin
 
 
-def _difference(location: str, other: str) -> str:
-    """The last part of `location` that is not the same in `other`."""
-    ours, theirs = (PurePath(each).parts[::-1] for each in (location, other))
+def _difference(origin: str, other: str) -> str:
+    """The last part of `origin` that is not the same in `other`."""
+    ours, theirs = (PurePath(each).parts[::-1] for each in (origin, other))
     return next((our for our, their in zip_longest(ours, theirs) if our and our != their), ours[-1])

@@ -13,7 +13,7 @@ from beamcli.errors import BeamcliError, unknown
 from beamcli.instances.from_channels import channel_source
 from beamcli.instances.from_paths import traced_source
 from beamcli.instances.from_sweeps import sweep_source
-from beamcli.instances.sources import Source
+from beamcli.instances.sources import IN_MEMORY, Source, unnamed_location
 from beamcli.radio.paths import Paths
 from beamcli.readers.formats.folders import File
 from beamcli.readers.formats.text import TEXT_SUFFIXES, read_table
@@ -50,8 +50,7 @@ def open_source(given: Path | str | Arrays | None, settings: PrepareSettings) ->
     with ExitStack() as stack:
         if isinstance(given, Path | str) and str(given) == SYNTHETIC and not Path(given).exists():
             settings.refuse(_READING, "is for reading a file")
-            location = f"{SYNTHETIC}/seed {settings.channel_seed}"
-            source = traced_source(SyntheticScenario(settings), location, settings)
+            source = traced_source(SyntheticScenario(settings), SYNTHETIC, settings)
         else:
             settings.refuse(tuple(declared(SyntheticSettings)), f"is for `prepare {SYNTHETIC}`")
             if isinstance(given, Arrays):
@@ -67,8 +66,6 @@ def open_source(given: Path | str | Arrays | None, settings: PrepareSettings) ->
 
 def _on_disk(path: Path, settings: PrepareSettings, stack: ExitStack) -> Source:
     location = path.name if path == BUNDLED_CITY else str(path.resolve())
-    if settings.variable:
-        location = f"{location}/{settings.variable}"
     suffix = path.suffix.lower()
     if path.is_file() and suffix in TEXT_SUFFIXES + ARRAY_SUFFIXES and not is_parameter_file(path):
         return _of_files({"": File.on_disk(path)}, path, location, settings, stack)
@@ -110,12 +107,12 @@ def _in_memory(arrays: Arrays, settings: PrepareSettings) -> Source:
     )
     if not by_station or (isinstance(given, Mapping) and "" in by_station):
         raise BeamcliError("A mapping of stations needs at least one, and a name for each.")
-    location = arrays.name and f"arrays/{arrays.name}"
+    location = arrays.name and f"{IN_MEMORY}/{arrays.name}"
     if all(isinstance(each, Paths) for each in by_station.values()):
         settings.refuse(_READING, "has no meaning for paths")
         named = {station or "BS1": paths for station, paths in by_station.items()}
         scenario = PathArrays(name, named, arrays.positions)
-        return traced_source(scenario, location or scenario.digest[:16], settings)
+        return traced_source(scenario, location or unnamed_location(scenario.digest), settings)
     settings.refuse(("variable", "imag", "positions"), "names a file, and the source is an array")
     matrices = {}
     for station, each in by_station.items():

@@ -179,7 +179,7 @@ def _write(file: h5py.File, selection: Selection) -> CacheSummary:
         user_beams=source.user_beams,
         station_rotations_deg=[list(rotation_deg) for rotation_deg in rotations_deg],
         location=source.location,
-        lineage=digest_of([source.location, settings.experiment()]),
+        lineage=digest_of([source.origin, settings.experiment()]),
         detect_dbm=source.detect_dbm,
         division=digest_of([source.digest, division]) if division else None,
     )

@@ -79,8 +79,8 @@ def _matching_stations(prior: CacheSummary, scored: CacheSummary) -> np.ndarray:
     """Which of the prior's stations are which of the scored ones: bool (prior's, scored)."""
     # Format 1 does not say where its source lay, which leaves only the name to go by.
     same_source = prior.source_digest == scored.source_digest or (
-        prior.location == scored.location
-        if prior.location and scored.location
+        prior.origin == scored.origin
+        if prior.origin and scored.origin
         else prior.scenario == scored.scenario
     )
     named_alike = np.array(prior.stations)[:, None] == np.array(scored.stations)

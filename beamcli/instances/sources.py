@@ -6,12 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from beamcli.instances.cache import origin_of
 from beamcli.limits import MAX_BEAMS, check_limit
 from beamcli.radio.codebook import Codebook
 from beamcli.readers.deepmimo.scenario import Station
 from beamcli.settings.preparing import PrepareSettings
 
 Columns = dict[str, np.ndarray]
+
+IN_MEMORY = "<arrays>"
+
+
+def unnamed_location(digest: str) -> str:
+    """Arrays without a name are known only by their contents."""
+    return f"{IN_MEMORY}/{digest[:8]}"
 
 
 class Block(NamedTuple):
@@ -63,6 +71,10 @@ class Source:
     @property
     def arms(self) -> int:
         return self.station_beams * self.user_beams
+
+    @property
+    def origin(self) -> str:
+        return origin_of(self.location, vars(self.settings))
 
     @property
     def wanted_stations(self) -> list[Station]:

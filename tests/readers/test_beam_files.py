@@ -95,6 +95,7 @@ def test_weights_as_numpy_saves_them(tmp_path):
     [
         ("1,1j\n0,0\n1,1", "beam 1"),
         ("1,1j\n1,nan", "row 2"),
+        ("1,1j\n1,(0.5)", "'(0.5)'"),
         ("1,1j\n1,half", "'half'"),
         ("ns3::UniformPlanarArray\nNumRows,1\nNumColumns,2\n2", "an ns-3 codebook"),
         ("antenna_0,antenna_1,antenna_3\n1,1j,1", "a column for each antenna"),

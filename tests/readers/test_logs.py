@@ -74,6 +74,7 @@ def test_a_power_is_preferred_to_a_ratio_and_two_powers_need_a_choice():
         ("sweep,beam,rssi_dbm", [(0, 0, -60), (0, 1, -61), (0, 0, -62)], "no beam twice"),
         ("time,beam,rssi_dbm", [(0.1, 0, -60), (0.2, 1, -61)], "each of several readings"),
         ("sweep,beam,rssi_dbm", [(0, 0, -60), (0, "left", -61)], "line 3: 'left'"),
+        ("bs,beam_0_dbm,beam_1_dbm", [("Roof", -1, -2), ("ROOF", -1, -2)], "Spell each one way"),
         ("bs,beam_0_dbm,beam_1_dbm", [("A", -1, -2), ("", -1, -2)], "sweep 2 names no station"),
         ("bs,beam_0_dbm,beam_1_dbm", [(bs, -1, -2) for bs in "AAB"], "Add a column `point`"),
     ],
@@ -95,6 +96,11 @@ def test_places_follow_the_route_though_the_first_station_joins_late(header):
         wide(header, *[("A", x, 0) for x in (7, 5)], *[("B", x, 0) for x in (9, 8, 7)])
     )
     assert route.user.tolist() == [2, 3, 0, 1, 2]
+
+
+def test_points_match_though_each_station_has_its_own_times():
+    route = prepared(wide("bs,point,time", ("A", 1, 0.1), ("A", 2, 0.3), ("B", 2, 0.4)))
+    assert route.user.tolist() == [0, 1, 1]
 
 
 def test_stations_that_were_measured_apart_share_no_place():

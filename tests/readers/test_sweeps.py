@@ -163,6 +163,7 @@ SAVED_AS = {
     "decimal comma": "sep=;\n" + TABLE.replace(",", ";").replace(".", ","),
     "quoted": "\n".join('"' + line.replace(",", '","') + '"' for line in TABLE.split()),
     "title": "Roof sweeps,,,,\nExported:,Monday\n\n" + TABLE,
+    "long preamble": "Gain (dB); 1 2,12\n" * 99 + TABLE,
     "comments": "# roof\n" + TABLE + "# done\n",
     "empty cells around": TABLE.replace("\n", ",\n\n") + ",,,,,\n",
     "totals": TABLE + "Total,2,5,-122,-135.5\n",

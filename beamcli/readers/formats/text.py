@@ -10,7 +10,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import dropwhile, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -121,7 +122,8 @@ class Table:
         marks = str.maketrans(",.", ".,") if decimal_comma else {}
         rows: list[np.ndarray] = []
         for line, cells in self.rows(columns):
-            values = [number(cell.translate(marks), kind) for cell in cells]
+            plain = [cell.translate(marks) for cell in cells] if marks else cells
+            values = [number(cell, kind) for cell in plain]
             if None in values:
                 place = values.index(None)
                 raise BeamcliError(
@@ -144,13 +146,14 @@ def read_text(file: File) -> str:
 def read_table(file: File) -> Table:
     """Split at tabs, semicolons, commas or spaces, and skip titles, comments and totals."""
     text = read_text(file)
-    separator = max("\t;, ", key=lambda mark: _digits_found(file, text, mark))
-    top = list(islice(_records(file, text, separator), _SAMPLE_ROWS))
-    if not top:
+    # Titles come first, so the last lines are the surest to be rows of the table.
+    sample = "\n".join(text.rstrip('\n\t;," ').rsplit("\n", _SAMPLE_ROWS)[-_SAMPLE_ROWS:])
+    separator = max("\t;, ", key=lambda mark: _digits_found(file, sample, mark))
+    records = partial(_records, file, text, separator)
+    width = max((_filled_width(cells) for _, cells in records()), default=0)
+    if not width:
         raise BeamcliError(f"{file} holds no rows.")
-    width = max(_filled_width(cells) for _, cells in top)
-    while _filled_width(top[0][1]) < min(3, width) and number(top[0][1][0], complex) is None:
-        del top[0]  # A title, or a label and its value, above a wider table.
+    top = list(islice(dropwhile(lambda row: _is_title(row[1], width), records()), 2))
 
     line, header = top[0][0], top[0][1][:width]
     if _is_header(header):
@@ -175,6 +178,8 @@ def number(cell: str, kind: type = float) -> complex | None:
         return np.nan
     if kind is complex:
         text = re.sub(r"\s*([+-])\s*", r"\1", re.sub(r"i(?=\)?$)", "j", text))  # MATLAB's i.
+        if "(" in text and "j" not in text:
+            return None  # Python would read (0.5) as 0.5, where a spreadsheet means -0.5.
     try:
         return None if "_" in text else kind(text)
     except ValueError:
@@ -200,11 +205,10 @@ def _records(file: File, text: str, separator: str) -> Iterator[Row]:
                 yield reader.line_num, cells
 
 
-def _digits_found(file: File, text: str, separator: str) -> tuple[int, int]:
-    """How well `separator` splits the first rows: their characters in numbers, then rows split."""
-    lines = islice(_LINE.finditer(text), 2 * _SAMPLE_ROWS)
+def _digits_found(file: File, sample: str, separator: str) -> tuple[int, int]:
+    """How well `separator` splits some rows: their characters in numbers, then the rows split."""
     try:
-        rows = [cells for _, cells in _records(file, "".join(line[0] for line in lines), separator)]
+        rows = [cells for _, cells in _records(file, sample, separator)]
     except BeamcliError:
         return -1, 0  # Unsplit, a long line is too large a cell.
     rows = [cells for cells in rows if len(cells) > 1]
@@ -214,6 +218,11 @@ def _digits_found(file: File, text: str, separator: str) -> tuple[int, int]:
 
 def _filled_width(cells: list[str]) -> int:
     return next((place for place in range(len(cells), 0, -1) if cells[place - 1]), 0)
+
+
+def _is_title(cells: list[str], width: int) -> bool:
+    """Whether a leading row is a title, or a label and its value, above a wider table."""
+    return _filled_width(cells) < min(3, width) and _is_word(cells[0])
 
 
 def _is_total(cells: list[str]) -> bool:

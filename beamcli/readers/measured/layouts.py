@@ -114,6 +114,10 @@ def joined_stations(name: str, label: str, by_station: dict[str, Readings]) -> R
 
 def _outline(readings: Readings) -> list[object]:
     """What the files of one source must share."""
-    optional = readings.position_m, readings.pass_index, readings.place
+    arrays = readings.values, readings.position_m, readings.pass_index, readings.place
     ids = None if readings.beam_ids is None else readings.beam_ids.tolist()
-    return [readings.values.shape[1:], readings.stated_unit, ids, [x is None for x in optional]]
+    return [
+        readings.stated_unit,
+        ids,
+        *(None if each is None else each.shape[1:] for each in arrays),
+    ]

@@ -62,6 +62,9 @@ def read_named_table(
 def described(table: Table, values: np.ndarray, first: Table | None = None) -> Readings:
     """`values`, with what the table's other columns say of each row."""
     pass_column, station_column = table.column(*_PASS_NAMES), table.column(*_STATION_NAMES)
+    # Stations may number their sweeps alike and yet differ in time, or the other way round.
+    choices = (*_SWEEP_NAMES, *_TIME_NAMES), _SWEEP_NAMES, _TIME_NAMES, ("",)
+    clues = [clue for names in choices if (clue := _joined(table, names)) is not None]
     return Readings(
         label=str(table.file),
         name=Path(table.file.label).stem,
@@ -70,7 +73,7 @@ def described(table: Table, values: np.ndarray, first: Table | None = None) -> R
         position_m=table_positions_m(table, first),
         pass_index=None if pass_column is None else table.numbers([pass_column])[:, 0],
         station=None if station_column is None else table.labels([station_column])[:, 0],
-        place=_joined(table, (*_SWEEP_NAMES, *_TIME_NAMES, "")),
+        place=np.column_stack(clues) if clues else None,
     )
 
 
@@ -93,7 +96,7 @@ def _pivoted(table: Table, variable: str | None, first: Table | None) -> Reading
     user_beams = int(user_beam.max()) + 1
     check_limit(f"Beams in {table.file}", len(beam_ids) * user_beams, MAX_BEAMS)
 
-    sweep, place = _sweep_numbers(table, rows, beam * user_beams + user_beam)
+    sweep = _sweep_numbers(table, rows, beam * user_beams + user_beam)
     _, starts = np.unique(sweep, return_index=True)
     shape = len(starts), len(beam_ids), user_beams
     check_limit(f"Bytes of the sweeps in {table.file}", 8 * int(np.prod(shape)), MAX_ARRAY_BYTES)
@@ -107,15 +110,15 @@ def _pivoted(table: Table, variable: str | None, first: Table | None) -> Reading
         position_m=None if rows.position_m is None else rows.position_m[starts],
         pass_index=None if rows.pass_index is None else rows.pass_index[starts],
         station=None if rows.station is None else rows.station[starts],
-        place=place[starts],
+        place=None if rows.place is None else rows.place[starts],
     )
 
 
-def _sweep_numbers(table: Table, rows: Readings, arm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each reading's sweep, in order of appearance, and the text that tells the sweeps apart.
+def _sweep_numbers(table: Table, rows: Readings, arm: np.ndarray) -> np.ndarray:
+    """Each reading's sweep, in order of appearance.
 
-    That is the fewest columns under which no sweep reads a beam twice, since each reading of one
-    sweep may have a time and a position of its own.
+    Sweeps are told apart by the fewest columns under which none reads a beam twice, since each
+    reading of one sweep may have a time and a position of its own.
     """
     import pandas as pd  # Slow to import, and only logs need it.
 
@@ -131,7 +134,7 @@ def _sweep_numbers(table: Table, rows: Readings, arm: np.ndarray) -> tuple[np.nd
             sweep = frame.groupby(list(frame.columns[1:]), sort=False, dropna=False).ngroup()
             if sweep.is_unique:
                 break
-            return sweep.to_numpy(), frame["place"].to_numpy(object)
+            return sweep.to_numpy()
     raise table.lacks(
         "a column `sweep` that numbers the sweeps, each of several readings and with no beam twice."
     )

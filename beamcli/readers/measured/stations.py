@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
+from unicodedata import normalize
 
 import numpy as np
 
@@ -24,6 +25,12 @@ def number_stations(
     called = {name: f"BS{name}" if name.isdecimal() else name for name in set(names)}
     stations = sorted(set(called.values()), key=lambda name: (natural_order(name), name))
     check_limit(f"Stations in {label}", len(stations), MAX_STATIONS)
+    spelt: dict[str, str] = {}
+    for name in stations:
+        if (other := spelt.setdefault(normalize("NFKC", name).casefold().strip("."), name)) != name:
+            raise BeamcliError(
+                f"{label} has stations called {other} and {name}. Spell each one way."
+            )
     index = {name: place for place, name in enumerate(stations)}
     return stations, np.array([index[called[name]] for name in names])
 
@@ -33,13 +40,13 @@ def number_users(
 ) -> np.ndarray:
     """A number for each sweep's place, shared between stations and rising along the route.
 
-    Places are matched by the names in `place`, else by position, else by their order in a pass.
+    Places are matched by a column of `place`, else by position, else by their order in a pass.
     """
     count = len(station)
     if not station.any():
         return np.arange(count)
     passes = known.get("pass_index", np.zeros(count, int)).tolist()
-    clues: list[Iterable[Hashable]] = [] if place is None else [place]
+    clues: list[Iterable[Hashable]] = [] if place is None else list(place.T)
     if "position_m" in known:
         clues.append(row.tobytes() for row in known["position_m"])
     for clue in clues:

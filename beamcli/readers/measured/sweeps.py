@@ -27,7 +27,8 @@ class Readings:
     values: float64 (sweeps, beams, user beams).
     beam_ids: (beams,), the source's own numbers for the beams, ascending.
     position_m: (sweeps, 3). pass_index: (sweeps,).
-    station: text (sweeps,). place: text (sweeps,), which may be equal across stations.
+    station: text (sweeps,).
+    place: text (sweeps, clues), each column a way to tell which sweeps share a place, best first.
     """
 
     label: str
