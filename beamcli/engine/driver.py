@@ -66,7 +66,7 @@ class Driver:
                 answer = self._act(*arguments)
             except Exception:
                 # Machine code cannot say where it failed, and Python can.
-                with self.built.running(), np.errstate(all="ignore"):
+                with self.built.debugging():
                     _act(*arguments)
                     raise
         if action in (CHOOSE, RECOMMEND):

@@ -19,11 +19,11 @@ from beamcli.engine.driver import (
 from beamcli.engine.live_problem import live_problem
 from beamcli.errors import BeamcliError
 from beamcli.instances.links import link_keys
-from beamcli.kernels.copying import packed
 from beamcli.kernels.random import POLICY, Stream
 from beamcli.policies.contract import Can
 from beamcli.policies.loading.building import build_policy
 from beamcli.policies.loading.choice import choose_policy
+from beamcli.policies.loading.user_files import packed_by_value
 from beamcli.policies.registry import built_in
 from beamcli.provenance.fingerprint import fingerprint
 from beamcli.provenance.own_code import source_digest
@@ -152,7 +152,7 @@ class LivePolicy:
     def __reduce__(self) -> tuple[Any, ...]:
         choice = self._driver.built.choice
         name = None if choice.file else choice.name
-        return _restored, (name, _code_digest(name), packed(vars(self)))
+        return _restored, (name, _code_digest(name), packed_by_value(vars(self)))
 
     def _begin(self, action: int, bs: str, user: int, repeat: int) -> None:
         key = link_keys(self._seed, [bs], np.array([0]), np.array([user]))[0]

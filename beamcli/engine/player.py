@@ -80,7 +80,7 @@ class Player:
         if self.stage.rules.lifelong and episode:
             for earlier in range(episode):
                 self._loop(again.policy, self.stage, earlier, 1)
-        with self.built.running(), np.errstate(all="ignore"):
+        with self.built.debugging():
             play_episodes(again.policy, self.stage, episode, 1)
             # It fails only after other episodes.
             play_episodes(self.policy, self.stage, episode, 1)

@@ -23,6 +23,7 @@ from beamcli.engine.job import Chunk, Job
 from beamcli.engine.totals import Outcome
 from beamcli.errors import BeamcliError
 from beamcli.kernels.copying import packed
+from beamcli.policies.loading.user_files import packed_by_value
 from beamcli.provenance.own_code import source_digest
 
 # Each process has one core to itself.
@@ -64,7 +65,9 @@ class Workers:
     def compile(self, samples: list[tuple[Job, Chunk]]) -> None:
         """Put these jobs' loops into the JIT cache, several at a time."""
         if min(len(samples), self._count, usable_cores()) > 1:
-            work = [self._processes.submit(_compile_packed, packed(each)) for each in samples]
+            work = [
+                self._processes.submit(_compile_packed, packed_by_value(each)) for each in samples
+            ]
         else:
             work = [self._threads.submit(_compile, *each) for each in samples]
         with _lost_processes():
@@ -117,7 +120,7 @@ def _lost_processes() -> Iterator[None]:
 
 def packed_job(job: Job) -> tuple[str, bytes]:
     """A job for another process, with the digest of the code that it needs there."""
-    return source_digest("."), packed(job)
+    return source_digest("."), packed_by_value(job)
 
 
 def submit_packed(executor: Executor, parcel: Any, chunk: Chunk) -> Future[Outcome]:

@@ -5,6 +5,9 @@ constants writable.
 """
 
 import io
+import marshal
+import pickle
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -23,20 +26,10 @@ def packed(value: object) -> bytes:
 
 
 def private_copy(state: State) -> State:
-    """A copy of nested tuples and their writable arrays. Read-only arrays are shared."""
-    memories: dict[int, np.ndarray] = {}
-
-    def copied(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return getattr(value, "_make", tuple)(map(copied, value))
-        if not (place := _place_in_memory(value)) or not value.flags.writeable:
-            return value
-        memory, layout = place
-        if id(memory) not in memories:
-            memories[id(memory)] = _placed(*_Memory(memory).contents())
-        return _view(memories[id(memory)], *layout)
-
-    return copied(state)
+    """A deep copy within this process. Read-only arrays, classes and functions are shared."""
+    stream, shared = io.BytesIO(), list[Any]()
+    _Copier(stream, shared).dump(state)
+    return _CopyReader(io.BytesIO(stream.getvalue()), shared).load()
 
 
 class _Memory:
@@ -45,11 +38,8 @@ class _Memory:
     def __init__(self, owner: np.ndarray) -> None:
         self.owner = owner
 
-    def contents(self) -> tuple[bytes, int]:
-        return self.owner.tobytes("A"), self.owner.ctypes.data % CACHE_LINE_BYTES
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return _placed, self.contents()
+        return _placed, (self.owner.tobytes("A"), self.owner.ctypes.data % CACHE_LINE_BYTES)
 
 
 class _Packer(cloudpickle.Pickler):
@@ -58,10 +48,36 @@ class _Packer(cloudpickle.Pickler):
         self._memories: dict[int, _Memory] = {}
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle would drop the file, which messages name.
+            return marshal.loads, (marshal.dumps(value),)
         if not (place := _place_in_memory(value)):
             return super().reducer_override(value)
         memory, layout = place
         return _view, (self._memories.setdefault(id(memory), _Memory(memory)), *layout)
+
+
+class _Copier(_Packer):
+    def __init__(self, stream: io.BytesIO, shared: list[Any]) -> None:
+        super().__init__(stream)
+        self._shared = shared
+
+    def persistent_id(self, value: Any) -> int | None:
+        constant = isinstance(value, np.ndarray) and not value.flags.writeable
+        # A closure may hold state, or the very object that is being copied.
+        function = isinstance(value, FunctionType) and not value.__closure__
+        if not (constant or function or isinstance(value, type | ModuleType)):
+            return None
+        self._shared.append(value)
+        return len(self._shared) - 1
+
+
+class _CopyReader(pickle.Unpickler):
+    def __init__(self, stream: io.BytesIO, shared: list[Any]) -> None:
+        super().__init__(stream)
+        self._shared = shared
+
+    def persistent_load(self, place: int) -> Any:
+        return self._shared[place]
 
 
 def _place_in_memory(value: Any) -> tuple[np.ndarray, tuple[Any, ...]] | None:

@@ -198,6 +198,9 @@ class Needs(Flag):
     LINE = auto()
     """Beam a + 1 lies next to beam a."""
     CONTEXT = auto()
+    """Where the user is: `Turn.context` among stations, and else `Turn.position_m`."""
+    MANY_USERS = auto()
+    """It learns from one user for the next."""
     STATIONS = auto()
     """The arms are stations."""
     PAIRS = auto()

@@ -7,6 +7,7 @@ came from an import, a file or the environment.
 import hashlib
 import sys
 from collections.abc import Iterator
+from enum import Enum
 from functools import cached_property
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -95,6 +96,9 @@ def _class_parts(cls: type) -> Iterator[object]:
     if module and _is_opaque(vars(module)) and not hasattr(cls, "_fields"):
         return
     yield cls.__bases__
+    if issubclass(cls, Enum):  # Its other attributes remember which flags have been combined.
+        yield [(name, member.value) for name, member in cls.__members__.items()]
+        return
     for name, member in sorted(vars(cls).items()):
         if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_")):
             yield name, member

@@ -17,8 +17,10 @@ def task_refusal(choice: PolicyChoice, name: str) -> str:
         return f"it serves {' and '.join(named)}"
     if task.arm_noun != "beam" and not serves_stations(choice):
         return "it chooses among beams, and here the arms are stations"
-    if task.arm_noun == "beam" and needs & (Needs.STATIONS | Needs.CONTEXT):
+    if task.arm_noun == "beam" and Needs.STATIONS in needs:
         return "it chooses among stations, and here the arms are beams"
+    if not task.lifelong and Needs.MANY_USERS in needs:
+        return "it learns from one user for the next, and here each link is played alone"
     if not task.probing and needs & (Needs.PROBING | Needs.OWN_BEAMS):
         return "it only probes, and here every reading costs regret"
     return ""

@@ -40,7 +40,8 @@ def test_a_mask_is_obeyed(algo):
     live, random = LivePolicy(algo), np.random.default_rng(0)
     for _ in range(60):
         allowed = random.random(180) < 0.1
-        assert allowed[beam := live.choose(allowed)]
+        beam = live.choose(allowed)
+        assert allowed[beam]
         burst = live.candidates(3, allowed)
         assert allowed[burst].all()
         assert len(set(burst)) == 3

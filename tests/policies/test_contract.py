@@ -29,8 +29,8 @@ def setting_on_beams(name):
     tasks, needs = tasks_served(choice), choice.traits.needs
     if tasks == ["handover"] or needs & (Needs.PRIOR | Needs.PAIRS):
         return None
-    placed = Needs.POSITION in needs or name in ("linucb", "pr-site")
-    task = {"task": "probe", "horizon": 20} if tasks == ["probe"] else {"horizon": 200}
+    placed = needs & (Needs.POSITION | Needs.CONTEXT | Needs.MANY_USERS)
+    task = {"task": tasks[0], "horizon": 20 if tasks[0] == "probe" else 200}
     return task | ({"position_error_m": 0} if placed else {})
 
 
@@ -54,8 +54,13 @@ def test_contract(algo, task, village):
     if radio:
         village = prepare(write_v4(Path("pairs"), random_scene()), **radio).path
     alone = play_cache(village, algo, [7], checked=True, **task)
-    after_others = play_cache(village, algo, [3, 5, 7], checked=True, **task)
-    np.testing.assert_array_equal(alone.trace.arms, after_others.trace.arms)
+    others = play_cache(village, algo, [3, 5, 7], checked=True, **task)
+    if others.job.setup.task.lifelong:
+        with others.job.player(others.chunk) as player:
+            player.play(0, 3)
+            player.check_forgets(player.first_episode())
+    else:
+        np.testing.assert_array_equal(alone.trace.arms, others.trace.arms)
 
     with open_cache(village) as cache:
         user, station_m = cache.column("user")[7], cache.summary.station_positions_m[0]

@@ -47,7 +47,8 @@ def test_one_policy_written_both_ways_gives_the_same_table(village, task):
     start, end = COMPILED.index("    epsilon: float"), COMPILED.index("    def reset")
     constructor = (
         "    def __init__(self, problem, epsilon=0.1):\n"
-        "        self.epsilon, (self.pulls, self.means_dbm) = epsilon, np.zeros((2, problem.arms))\n"
+        "        self.pulls, self.means_dbm = np.zeros((2, problem.arms))\n"
+        "        self.epsilon = epsilon\n"
     )
     Path("compiled.py").write_text(COMPILED)
     Path("plain.py").write_text(

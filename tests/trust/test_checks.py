@@ -50,6 +50,7 @@ BROKEN = {
 ONLY_COMPILED = {
     "np.random": ({"choice": "np.random.randint(180)"}, "np.random", "global random"),
     "an assignment": ({"choice": "0", "update": "self.beams = arm"}, "self.beams =", "scalars"),
+    "a new attribute": ({"choice": "0", "reset": "self.best = 3"}, "self.best", "best"),
     "a dict": ({"choice": "0", "state": "{}"}, "state:", "field state holds a dict"),
     "a list": ({"choice": "0", "state": "[0]"}, "state:", "field state holds a list"),
     "SciPy": (
@@ -63,7 +64,7 @@ ONLY_COMPILED = {
             "top": f"import numba\n@numba.njit\n{HELPER}",
             "update": "put(self.state, 999)",
         },
-        "put(self",
+        "def put",
         "IndexError",
     ),
 }

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,7 +12,9 @@ import numpy as np
 import pytest
 
 import beamcli
+from beamcli.policies.registry import POLICIES, built_in
 from beamcli.provenance import own_code
+from beamcli.provenance.fingerprint import fingerprint
 from tests.playing import in_new_process, read_csv
 from tests.scenario_files import random_scene, write_v4
 from tests.user_policies import regrets_db, regrets_of_beam_db, write_policy
@@ -177,7 +180,8 @@ def test_code_counts_towards_the_simulator_and_help_does_not(file, old, new, cou
     before = own_code.simulator_digest()
     ignored = shutil.ignore_patterns("__pycache__", "bundled")
     package = shutil.copytree(own_code.PACKAGE, Path("copy"), ignore=ignored)
-    assert old in (text := (package / file).read_text())
+    text = (package / file).read_text()
+    assert old in text
     (package / file).write_text(text.replace(old, new))
     monkeypatch.setattr(own_code, "PACKAGE", package)
     monkeypatch.setattr(own_code, "source_digest", own_code.source_digest.__wrapped__)
@@ -207,3 +211,15 @@ def test_a_config_without_a_source_varies_the_cache_prepared_last():
         for run in beamcli.run("study.toml")
     ]
     assert found == [("town", ["BS2"])] * 2
+
+
+def test_a_built_in_policys_digest_does_not_depend_on_what_the_process_has_done(village):
+    beamcli.run(data=village, algo=["random", "pr-greedy"], horizon=5)
+    code = (
+        "from beamcli.policies.registry import POLICIES, built_in\n"
+        "from beamcli.provenance.fingerprint import fingerprint\n"
+        "print(*[fingerprint(built_in(name)) for name in reversed(POLICIES)])"
+    )
+    fresh = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert fresh[::-1] == [fingerprint(built_in(name)) for name in POLICIES]
+    assert len(set(fresh)) == len(POLICIES)

@@ -12,12 +12,11 @@ from beamcli.provenance.own_code import is_beamcli, is_library
 
 WRITE_IT_PLAIN = "write the policy as an ordinary class, which may use any library"
 
+_KEEP_IT = f"Keep a changing number in an array or in `scalars`, or {WRITE_IT_PLAIN}."
 _ADVICE = {
     "read-only|readonly": "What a policy is given is read-only: change a copy of it.",
     "out of bounds|out of range": "Check the index, and the size that the array was given.",
-    "setattr|resolve setattr|can't set attribute": (
-        "A NamedTuple's fields cannot be assigned: keep the number in an array or in `scalars`."
-    ),
+    "can't set attribute": _KEEP_IT,
 }
 
 
@@ -26,6 +25,10 @@ def blame(error: BaseException, policy_file: Path) -> BeamcliError:
     # Numba nests an error per call; the innermost is the last.
     innermost = re.split(r"Failed in nopython mode pipeline.*", text)[-1]
     cause = innermost.strip().partition("\n")[0].removesuffix(" found for signature:").rstrip(".")
+    if assigned := re.search(r"lowering .*\.(\w+) = |resolve setattr: .*\.(\w+) = ", text):
+        field = assigned[assigned.lastindex or 0]
+        where = line_with(rf"\.{field}\b[\w., ]*[-+*/|&%]?=(?!=)", policy_file)
+        return BeamcliError(f"{where}: a tuple's field {field} cannot be assigned. {_KEEP_IT}")
     compiling = isinstance(error, NumbaError)
     advice = next((said for sign, said in _ADVICE.items() if re.search(sign, innermost)), "")
     if compiling and not advice:

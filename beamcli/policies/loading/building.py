@@ -1,7 +1,6 @@
 """A policy, built once for a problem. Threads and other processes play copies of it."""
 
 import copy
-import pickle
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -13,12 +12,12 @@ import numpy as np
 
 from beamcli.errors import BeamcliError
 from beamcli.kernels.compiler import named_tuple_classes
-from beamcli.kernels.copying import packed, private_copy
+from beamcli.kernels.copying import private_copy
 from beamcli.policies.contract import Can, Policy, Problem, Turn
 from beamcli.policies.loading.blame import WRITE_IT_PLAIN, blame, line_with
 from beamcli.policies.loading.choice import PolicyChoice, constructor
 from beamcli.policies.loading.plain import BadReturnError, Bridge, seeded_globally
-from beamcli.policies.loading.user_files import UserCode
+from beamcli.policies.loading.user_files import UserCode, packed_by_value
 from beamcli.policies.wrappers import Restarting
 
 _METHODS = ("reset", "choose", "update", "recommend")
@@ -50,7 +49,7 @@ class BuiltPolicy:
 
     @property
     def size_bytes(self) -> int:
-        return len(self._packed or b"") if self.plain else _size_bytes(self.state)
+        return self._packed_bytes if self.plain else _size_bytes(self.state)
 
     def running(self) -> AbstractContextManager[None]:
         """The context for any call into the policy's own Python."""
@@ -71,21 +70,30 @@ class BuiltPolicy:
                     ) from error
                 raise
 
+    @contextmanager
+    def debugging(self) -> Iterator[None]:
+        """The context for running compiled methods in Python, to find the line that failed."""
+        if self.code:
+            self.code.uncompile()
+        with self.running(), np.errstate(all="ignore"):
+            yield
+
     def unused(self) -> Any:
         """A copy of the state as it was built. A plain policy that resists copying is shared."""
-        if not self.plain:
+        if not self.can_travel:
+            return self.state
+        with self.running() if self.plain else nullcontext():
             return private_copy(self.state)
-        return pickle.loads(self._packed) if self._packed else self.state
 
     @property
     def can_travel(self) -> bool:
-        return not self.plain or self._packed is not None
+        return not self.plain or self._packed_bytes > 0
 
     @cached_property
-    def _packed(self) -> bytes | None:
+    def _packed_bytes(self) -> int:
         with suppress(Exception):
-            return packed(self.state)
-        return None
+            return len(packed_by_value(self.state))
+        return 0
 
     def for_loop(self, turn: Turn, state: Any = None) -> tuple[Any, Policy, Bridge | None]:
         """A state (by default an unused one), the tuple for compiled code, and any bridge."""

@@ -11,15 +11,15 @@ def check_needs(choice: PolicyChoice, problem: Problem, no_own_beams: str = "") 
     pairs, stations = problem.user_beams > 1, bool(problem.context_size)
     beams = "needs to know the beams: prepare the cache with --patterns, --weights or --codebook"
     give_prior = f"give {choice.title}:prior=OTHER.h5"
+    position = "needs the user's position: give --position-error-m"
     lacking = {
         Needs.STATIONS: not stations and "chooses among stations, and here the arms are beams",
-        Needs.CONTEXT: not stations and "needs the context that comes with a choice of stations",
+        Needs.CONTEXT: not stations and problem.position_error_m is None and position,
         Needs.PROBING: not problem.probing and "only probes, and here every reading costs regret",
         Needs.OWN_BEAMS: not problem.own_beams_allowed
         and f"needs probing beams of its own, and {no_own_beams}",
         Needs.PAIRS: not pairs and "needs beam pairs: prepare the cache with --user-antennas",
-        Needs.POSITION: problem.position_error_m is None
-        and "needs the user's position: give --position-error-m",
+        Needs.POSITION: problem.position_error_m is None and position,
         Needs.LINE: (pairs or (codebook and not codebook.in_line))
         and "needs beams that lie in one line, in order, and this codebook's do not",
         Needs.CODEBOOK: not codebook and beams,

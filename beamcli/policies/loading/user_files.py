@@ -18,7 +18,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from numba.extending import is_jitted
+
 from beamcli.errors import BeamcliError, unknown
+from beamcli.kernels.copying import packed
 from beamcli.policies.loading.blame import blame
 from beamcli.provenance.own_code import is_beamcli, is_library
 
@@ -75,6 +78,12 @@ class UserCode:
                 self._modules = _take_own_modules()
                 sys.modules.update(others)
 
+    def uncompile(self) -> None:
+        """Turn the user's own Numba functions back into Python, which checks its indices."""
+        for namespace in map(vars, self._modules.values()):
+            for name, value in namespace.items():
+                namespace[name] = value.py_func if is_jitted(value) else value
+
     def sources(self) -> dict[str, bytes]:
         """The file and the user's modules that it imported, by the path that imports them."""
         files = {self.path.name: self.path}
@@ -100,6 +109,16 @@ class UserCode:
             for relative, source in self._shipped.items():
                 Path(self._folder, relative).parent.mkdir(parents=True, exist_ok=True)
                 Path(self._folder, relative).write_bytes(source)
+
+
+def packed_by_value(value: object) -> bytes:
+    """`value` for another process, with users' code as it is here rather than by name."""
+    with _one_at_a_time:
+        others = _take_own_modules()
+        try:
+            return packed(value)
+        finally:
+            sys.modules.update(others)
 
 
 def file_digest(file: str) -> str | None:
