@@ -6,16 +6,20 @@ import numpy as np
 from annotated_types import Ge, Interval
 
 from beamcli.errors import BeamcliError
+from beamcli.kernels.compiler import kernel
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, scalars
-from beamcli.policies.contract import Needs, Problem, Turn, declare
+from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
 from beamcli.policies.models import hypotheses
+from beamcli.policies.models.choosing import highest_available, random_available
 from beamcli.policies.models.estimator import Estimator
+from beamcli.policies.models.pairs import end_codebooks
 
 GridSetting = Annotated[
     Literal["fine", "paper"], "fine: exact level, fine angles. paper: 180 angles, 50 levels."
 ]
 PathsSetting = Annotated[int, Interval(ge=1, le=4), "Paths in the fitted channel."]
+_ABILITIES = Can.PAIRS | Can.OBEY_MASK | Can.TAKE_ANY_READING
 
 
 def _model(problem: Problem, grid: str, paths: int, forget: float = 1.0) -> Estimator:
@@ -23,15 +27,23 @@ def _model(problem: Problem, grid: str, paths: int, forget: float = 1.0) -> Esti
         if grid == "paper" or paths > 1:
             raise BeamcliError("A prior is the whole table of hypotheses: drop grid and paths.")
         return Estimator.new(hypotheses.prior_table(problem.prior_dbm), forget=forget)
-    assert problem.codebook is not None
+    ends = end_codebooks(problem)
     if grid == "fine":
-        return Estimator.new(hypotheses.fine_table(problem.codebook, paths), forget=forget)
-    if paths > 1 or problem.codebook.array.planar:
-        raise BeamcliError("grid=paper fits one path on a line of antennas: use grid=fine.")
-    return Estimator.new(hypotheses.paper_table(problem.codebook), level_grid=True, forget=forget)
+        return Estimator.new(hypotheses.fine_table(*ends, paths=paths), forget=forget)
+    if paths > 1 or len(ends) > 1 or ends[0].array.planar:
+        raise BeamcliError("grid=paper fits one path on one line of antennas: use grid=fine.")
+    return Estimator.new(hypotheses.paper_table(ends[0]), level_grid=True, forget=forget)
 
 
-@declare("Qin et al. 2025, algorithm 2", Needs.CODEBOOK_OR_PRIOR)
+@kernel
+def _or_next_best(beam: int, model: Estimator, turn: Turn) -> int:
+    """`beam` if it is available, and otherwise the available one that the fit ranks highest."""
+    if turn.masked and not turn.available[beam]:
+        return highest_available(model.fitted_dbm(), turn)
+    return beam
+
+
+@declare("Qin et al. 2025, algorithm 2", Needs.CODEBOOK_OR_PRIOR, abilities=_ABILITIES)
 class PrGreedy(NamedTuple):
     """Read a random beam, then always the best beam of the least-squares channel."""
 
@@ -51,12 +63,14 @@ class PrGreedy(NamedTuple):
         self.model.reset()
 
     def choose(self, turn: Turn) -> int:
-        if turn.step == 0:
-            return turn.random.below(self.beams)
-        beam = self.model.best_beam()
-        if turn.step == 1 and beam == self.model.now.beam and not self.model.level_grid:
+        model = self.model
+        if model.now.beam < 0:
+            return random_available(turn)
+        beam = _or_next_best(model.best_beam(), model, turn)
+        if model.now.merges == 0 and beam == model.now.beam and not model.level_grid:
             # One beam's readings fit every hypothesis alike: it would stay there for good.
-            return (beam + self.beams // 2) % self.beams
+            beam = (beam + self.beams // 2) % self.beams
+            return beam if turn.available[beam] else random_available(turn)
         return beam
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
@@ -65,15 +79,17 @@ class PrGreedy(NamedTuple):
     def recommend(self) -> int:
         return self.model.best_beam()
 
-    def fitted_dbm(self) -> np.ndarray:
+    def beam_scores(self) -> np.ndarray:
         return self.model.fitted_dbm()
 
+    def fitted_dbm(self) -> np.ndarray:
+        return self.beam_scores().astype(float)
 
-@declare("Qin et al. 2025, algorithm 1", Needs.CODEBOOK_OR_PRIOR)
+
+@declare("Qin et al. 2025, algorithm 1", Needs.CODEBOOK_OR_PRIOR, abilities=_ABILITIES)
 class PrEtc(NamedTuple):
     """Read `explore` random beams, fit the channel once, and commit to its best beam."""
 
-    beams: int
     explore: int
     model: Estimator
     now: Scalars
@@ -85,14 +101,16 @@ class PrEtc(NamedTuple):
         paths: PathsSetting = 1,
         explore: Annotated[int, Ge(1), "Random readings before the fit (M)."] = 20,
     ) -> "PrEtc":
-        return PrEtc(problem.arms, explore, _model(problem, grid, paths), scalars(answer=-1))
+        return PrEtc(explore, _model(problem, grid, paths), scalars(answer=-1))
 
     def reset(self, random: Stream) -> None:
         self.model.reset()
         self.now.answer = -1
 
     def choose(self, turn: Turn) -> int:
-        return turn.random.below(self.beams) if self.now.answer < 0 else self.now.answer
+        if self.now.answer < 0:
+            return random_available(turn)
+        return _or_next_best(self.now.answer, self.model, turn)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         if self.now.answer < 0:
@@ -103,5 +121,8 @@ class PrEtc(NamedTuple):
     def recommend(self) -> int:
         return self.model.best_beam() if self.now.answer < 0 else self.now.answer
 
-    def fitted_dbm(self) -> np.ndarray:
+    def beam_scores(self) -> np.ndarray:
         return self.model.fitted_dbm()
+
+    def fitted_dbm(self) -> np.ndarray:
+        return self.beam_scores().astype(float)

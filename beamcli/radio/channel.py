@@ -78,7 +78,7 @@ def rewards_dbm(
         if bandwidth_hz and codebook.coherent:
             power = _band_power(codebook.responses(directions), at_user, batch, bandwidth_hz)
         elif user_codebook:
-            power = _pair_power(codebook, directions, at_user)
+            power = pair_power(codebook, directions, at_user)
         else:
             power = codebook.power(amplitudes, directions)
         rewards[rows] = _floored_dbm(power, _CANCELLED * squared(amplitudes[strongest]))
@@ -127,7 +127,7 @@ def _user_responses(
     return user_codebook.responses(directions)
 
 
-def _pair_power(codebook: Codebook, directions: np.ndarray, at_user: np.ndarray) -> np.ndarray:
+def pair_power(codebook: Codebook, directions: np.ndarray, at_user: np.ndarray) -> np.ndarray:
     """Narrowband power (links, pairs), from the paths as each user beam receives them."""
     at_station = codebook.responses(directions).swapaxes(1, 2)
     power = squared(at_station @ at_user) if codebook.coherent else at_station**2 @ squared(at_user)

@@ -8,13 +8,17 @@ reading - G[j, beam], by Welford's update. After n readings the loss of Qin et a
 Most steps read the last beam again, so such a streak is kept aside as its count k and its mean r.
 With the surprise s = r - G[j, beam] - m[j], it adds s k / (n + k) to m[j], and s^2 n k / (n + k) to
 q[j] besides a term that all hypotheses share. It is merged in only when another beam is read.
+
+Within a streak the leader seldom changes. With w = n k / (n + k), s the leader's surprise and d[j]
+how much more j forecasts, j trails by a constant + w d[j]^2 - 2 d[j] w s. Since w only grows, the
+leader is safe while its pull w s stays in a range, and most steps check only that.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.kernels.state import Scalars, aligned, scalars
+from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import LARGEST_KEY, bits_of, first_with_bits
 from beamcli.radio.channel import TRANSMIT_DBM
 
@@ -22,6 +26,7 @@ from beamcli.radio.channel import TRANSMIT_DBM
 _PAPER_LEVELS = 50
 _PAPER_LEVEL_STEP_DB = 1000 / (_PAPER_LEVELS - 1)
 _MERGES_PER_REFRESH = 2048
+_TINY = np.float32(1e-12)
 
 
 class Streak(NamedTuple):
@@ -37,6 +42,7 @@ class Estimator(NamedTuple):
 
     `forecasts_dbm` is G[j, beam] + m[j] for the streak's beam. In `now`, `merged` is n and `pulls`
     is k, and `discount` is what forgetting has done to n and q since the streak began.
+    `leader` is safe for pulls between `least_pull` and `most_pull`.
     """
 
     gains_db: np.ndarray
@@ -49,6 +55,7 @@ class Estimator(NamedTuple):
     losses: np.ndarray
     beam_pulls: np.ndarray
     beam_sums_db: np.ndarray
+    fit_dbm: np.ndarray
     now: Scalars
 
     @staticmethod
@@ -57,8 +64,8 @@ class Estimator(NamedTuple):
         hypotheses, beams = gains_db.shape
         means_db, squares, forecasts_dbm, losses = (aligned(np.zeros(hypotheses)) for _ in range(4))
         return Estimator(
-            aligned(gains_db.T),
-            gains_db.argmax(axis=1),
+            constant(gains_db.T),
+            constant(gains_db.argmax(axis=1), np.int64),
             level_grid,
             forget,
             means_db,
@@ -67,7 +74,18 @@ class Estimator(NamedTuple):
             losses,
             np.zeros(beams),
             np.zeros(beams),
-            scalars(merges=0, merged=0.0, discount=1.0, beam=-1, pulls=0.0, sum_db=0.0, leader=0),
+            aligned(np.zeros(beams)),
+            scalars(
+                merges=0,
+                merged=0.0,
+                discount=1.0,
+                beam=-1,
+                pulls=0.0,
+                sum_db=0.0,
+                leader=0,
+                least_pull=0.0,
+                most_pull=0.0,
+            ),
         )
 
     def reset(self) -> None:
@@ -84,6 +102,7 @@ class Estimator(NamedTuple):
             if now.beam >= 0:
                 self.merge()
             now.beam, now.discount, now.pulls, now.sum_db = beam, 1.0, 0.0, 0.0
+            now.least_pull = now.most_pull = 0.0
             gains_db = self.gains_db[beam]
             for hypothesis in range(len(gains_db)):
                 self.forecasts_dbm[hypothesis] = gains_db[hypothesis] + self.means_db[hypothesis]
@@ -145,22 +164,21 @@ class Estimator(NamedTuple):
         return top_db - step_db * min(max(steps, np.float32(0)), np.float32(_PAPER_LEVELS - 1))
 
     def best_hypothesis(self) -> int:
-        """The hypothesis of least loss; ties go to the lowest index."""
-        if self.now.beam < 0:
-            return 0
-        streak = self.streak()
-        if self.level_grid or not self.still_leads(streak):
-            self.now.leader = self.search(streak)
-        return self.now.leader
+        """The hypothesis of least loss. Ties go to the leader so far, or else the lowest index."""
+        now = self.now
+        if now.beam >= 0 and not now.least_pull < self.pull() < now.most_pull:
+            self.search(self.streak())
+            # Most streaks that end do so after one reading.
+            if now.pulls > 1 and not self.level_grid:
+                self.find_safe_pulls()
+        return now.leader
 
-    def still_leads(self, streak: Streak) -> bool:
-        """The leader seldom changes, and checking it is cheaper than a search."""
-        least_bits = LARGEST_KEY
-        for hypothesis in range(len(self.squares)):
-            least_bits = min(least_bits, bits_of(self.moments(streak, hypothesis)[1]))
-        return bits_of(self.moments(streak, self.now.leader)[1]) == least_bits
+    def pull(self) -> float:
+        now = self.now
+        surprises_db = now.sum_db - now.pulls * self.forecasts_dbm[now.leader]
+        return surprises_db * now.merged / self.readings()
 
-    def search(self, streak: Streak) -> int:
+    def search(self, streak: Streak) -> None:
         discount, readings = np.float32(self.now.discount), np.float32(self.readings())
         least_bits = LARGEST_KEY
         for hypothesis in range(len(self.losses)):
@@ -170,12 +188,28 @@ class Estimator(NamedTuple):
                 loss = discount * loss + readings * miss_db * miss_db
             self.losses[hypothesis] = loss
             least_bits = min(least_bits, bits_of(loss))
-        return first_with_bits(self.losses, least_bits)
+        if self.level_grid or bits_of(self.losses[self.now.leader]) != least_bits:
+            self.now.leader = first_with_bits(self.losses, least_bits)
+
+    def find_safe_pulls(self) -> None:
+        """After a search: j catches up once the pull has moved by its lag / (2 d[j])."""
+        now, upward, downward = self.now, bits_of(_TINY), bits_of(_TINY)
+        least, forecast_dbm = self.losses[now.leader], self.forecasts_dbm[now.leader]
+        for hypothesis in range(len(self.losses)):
+            lag = self.losses[hypothesis] - least + _TINY
+            threat = (self.forecasts_dbm[hypothesis] - forecast_dbm) / lag
+            upward, downward = max(upward, bits_of(threat)), max(downward, bits_of(-threat))
+        now.most_pull = self.pull() + 0.5 / np.int32(upward).view(np.float32)
+        now.least_pull = self.pull() - 0.5 / np.int32(downward).view(np.float32)
 
     def best_beam(self) -> int:
         return self.best_beams[self.best_hypothesis()]
 
     def fitted_dbm(self) -> np.ndarray:
-        hypothesis = self.best_hypothesis()
-        mean_db, _ = self.moments(self.streak(), hypothesis)
-        return self.level_db(mean_db) + self.gains_db[:, hypothesis]
+        """Every beam's reward under the best hypothesis and level."""
+        hypothesis, level_db = self.best_hypothesis(), np.float32(0)
+        if self.now.beam >= 0:
+            level_db = self.level_db(self.moments(self.streak(), hypothesis)[0])
+        for beam in range(len(self.fit_dbm)):
+            self.fit_dbm[beam] = level_db + self.gains_db[beam, hypothesis]
+        return self.fit_dbm

@@ -3,6 +3,12 @@
 import numpy as np
 
 from beamcli.policies.contract import Problem
+from beamcli.radio.codebook import Codebook
+
+
+def end_codebooks(problem: Problem) -> list[Codebook]:
+    """The station's codebook and then the user's, as far as they are known."""
+    return [codebook for codebook in (problem.codebook, problem.user_codebook) if codebook]
 
 
 def end_separations(problem: Problem) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,6 @@
 """A small weighted sample of the hypotheses, which stands for them all in every sum over beams."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -125,5 +125,5 @@ class Delegates(NamedTuple):
 
 
 @kernel
-def _four(values: np.ndarray, place: int) -> tuple[np.float32, ...]:
+def _four(values: np.ndarray, place: int) -> tuple[Any, ...]:
     return values[place], values[place + 1], values[place + 2], values[place + 3]

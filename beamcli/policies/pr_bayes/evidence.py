@@ -15,11 +15,12 @@ from typing import NamedTuple
 import numpy as np
 
 from beamcli.kernels.compiler import kernel
-from beamcli.kernels.vector import DB_PER_LOG, fast_exp, fast_log
+from beamcli.kernels.vector import fast_exp, fast_log
 from beamcli.policies.contract import Problem
 
+_DB_PER_LOG = 10 / math.log(10)
 # A thermal reading at a high signal-to-noise ratio has this variance in dB^2, over that ratio.
-_THERMAL_VARIANCE = 2 * float(DB_PER_LOG) ** 2
+_THERMAL_VARIANCE = 2 * _DB_PER_LOG**2
 # Noise alone is this strong in one reading of 7 million.
 _CLEAR_SNR_DB = 12.0
 # No reading counts as more exact than this, since no hypothesis is.
@@ -87,9 +88,10 @@ def as_value(evidence: Evidence, mean_dbm: float, variance: float) -> tuple[floa
     Where the evidence would widen the belief, the reading is a faint one a little way off.
     """
     verdict = judge(evidence, np.float32(mean_dbm), np.float32(variance))
-    curvature = max(verdict.curvature, abs(verdict.slope) / _FURTHEST_PULL_DB, 1e-6)
-    noise_variance = max(1 / curvature - variance, evidence.bound_variance)
-    return mean_dbm + verdict.slope / curvature, noise_variance
+    slope = float(verdict.slope)
+    curvature = max(float(verdict.curvature), abs(slope) / _FURTHEST_PULL_DB, 1e-6)
+    noise_variance = max(1 / curvature - variance, float(evidence.bound_variance))
+    return mean_dbm + slope / curvature, noise_variance
 
 
 class Hearing(NamedTuple):
@@ -120,7 +122,7 @@ class Hearing(NamedTuple):
 
     def variance(self, reward_dbm: float) -> float:
         """Of one reading of that reward, in dB^2."""
-        noise_share = float(fast_exp(np.float32(self.thermal_dbm - reward_dbm) / DB_PER_LOG))
+        noise_share = float(fast_exp(np.float32((self.thermal_dbm - reward_dbm) / _DB_PER_LOG)))
         return self.added_variance + _THERMAL_VARIANCE * noise_share / (1 + noise_share)
 
     def evidence(self, reading_dbm: float, readings: int, detected: bool) -> Evidence:
@@ -133,14 +135,14 @@ class Hearing(NamedTuple):
         heard, value_dbm, bound_dbm = 1.0 * detected, reading_dbm, reading_dbm
         if not self.is_clear(reading_dbm):
             snr_db = reading_dbm - self.thermal_dbm
-            power = math.exp(snr_db / DB_PER_LOG)
-            bound_dbm = self.thermal_dbm + DB_PER_LOG * math.log(0.7 + (1 + heard / 2) * power)
+            power = math.exp(snr_db / _DB_PER_LOG)
+            bound_dbm = self.thermal_dbm + _DB_PER_LOG * math.log(0.7 + (1 + heard / 2) * power)
             if detected and power > 1.01:
                 log_peak = power - 1 - math.log(2 * power - 1) / 2
                 # Noise in dB on top makes a high reading of nothing less rare.
                 log_peak /= 1 + 2 * log_peak * self.added_variance / (snr_db + 5) ** 2
                 heard = 1 - math.exp(-log_peak)
-                value_dbm = self.thermal_dbm + DB_PER_LOG * math.log(power - 0.9)
+                value_dbm = self.thermal_dbm + _DB_PER_LOG * math.log(power - 0.9)
             else:
                 heard = 0.0
         return Evidence(

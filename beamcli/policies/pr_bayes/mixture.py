@@ -81,7 +81,7 @@ class Mixture(NamedTuple):
             self.delegates.draw(candidates)
             # The one filter that all hypotheses share can only take the same value from each.
             agreed_dbm = self.delegates.mean_of(candidates.shapes_dbm)
-            agreed_dbm += lean * self.delegates.mean_of(candidates.levels_dbm)
+            agreed_dbm += float(lean) * self.delegates.mean_of(candidates.levels_dbm)
             value_dbm, noise_variance = as_value(evidence, agreed_dbm, variance)
         if evidence.heard == 1 or noise_variance < _MOST_NOISE_VARIANCE:
             residual.add(beam, value_dbm, noise_variance)

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from beamcli.policies.contract import Problem
-from beamcli.radio.codebook import Codebook, batches, squared
+from beamcli.policies.models.hypotheses import arm_power
+from beamcli.policies.models.pairs import end_codebooks
+from beamcli.radio.codebook import Codebook, batches
 
 _MOST_PATHS = 4
 _LEAST_LOSS_DB = 1.5
@@ -35,7 +37,7 @@ def table_of_gains_db(
     problem: Problem, count: int | None, random: np.random.Generator
 ) -> np.ndarray:
     """G for a problem, (count, arms). By default the count grows with the directions to tell."""
-    ends = [codebook for codebook in (problem.codebook, problem.user_codebook) if codebook]
+    ends = end_codebooks(problem)
     if count is None:
         fewest, most = _DEFAULT_HYPOTHESES
         wanted = _HYPOTHESES_PER_ANTENNA * math.prod(end.array.elements for end in ends)
@@ -56,7 +58,7 @@ def simulated_gains_db(
     """
     clustered = random.random((count, _MOST_PATHS, 1)) < _CLUSTERED_SHARE
     directions = [_directions(codebook, clustered, random) for codebook in ends]
-    power = _power(ends, _amplitudes(count, random), directions)
+    power = arm_power(ends, _amplitudes(count, random), directions)
     power /= power.max(axis=1, keepdims=True)
     nulls = np.median(power[:: 1 + count // 256]) * 10 ** (-_NULLS_UNDER_MEDIAN_DB / 10)
     floors = 10 ** (-random.uniform(*_FLOOR_DEPTHS_DB, (count, 1)) / 10)
@@ -138,21 +140,3 @@ def _near_horizon(
     any_deg = np.degrees(np.arccos(random.uniform(-1, 1, shape)))
     zeniths_deg = np.where(random.random(shape) < _STEEP_SHARE, any_deg, shallow_deg)
     return codebook.array.view(azimuths_deg, zeniths_deg)
-
-
-def _power(
-    ends: Sequence[Codebook], amplitudes: np.ndarray, directions: Sequence[np.ndarray]
-) -> np.ndarray:
-    """Linear power, float32 (count, arms), from amplitudes and their directions at each end."""
-    station, user = ends[0], ends[-1]
-    power = np.empty((len(amplitudes), math.prod(end.beams for end in ends)), np.float32)
-    for rows in batches(len(power), _MOST_PATHS * max(power.shape[1], station.array.elements)):
-        if len(ends) == 1:
-            power[rows] = station.power(amplitudes[rows], directions[0][rows])
-            continue
-        sent = (amplitudes[rows, :, None] * station.responses(directions[0][rows])).swapaxes(1, 2)
-        heard = user.responses(directions[1][rows])
-        coherent = station.coherent and user.coherent
-        pairs = squared(sent @ heard) if coherent else squared(sent) @ squared(heard)
-        power[rows] = pairs.reshape(len(pairs), -1)
-    return power

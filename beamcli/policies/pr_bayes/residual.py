@@ -1,6 +1,5 @@
 """A Gaussian process for what a hypothesis gets wrong: a residual that is smooth over the beams."""
 
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +20,8 @@ _LEAST_INFLUENCE = 1e-6
 
 def prior_covariance(problem: Problem, deviation_db: float) -> np.ndarray:
     """(arms, arms), in dB^2. For pairs, the correlations at the two ends multiply."""
-    variance = np.float32(max(deviation_db, _LEAST_DEVIATION_DB) ** 2)
-    return reduce(np.kron, map(_correlation, end_separations(problem)), variance)
+    at_station, at_user = map(_correlation, end_separations(problem))
+    return np.kron(at_station, max(deviation_db, _LEAST_DEVIATION_DB) ** 2 * at_user)
 
 
 def _correlation(separation: np.ndarray) -> np.ndarray:
