@@ -12,7 +12,7 @@ from beamcli.policies.pr_bayes.optimist import PrBayes
 _USERS_KEPT = 4096
 
 
-@declare("ours", Needs.CODEBOOK_OR_PRIOR, tasks=("site",))
+@declare("ours", Needs.CODEBOOK_OR_PRIOR | Needs.MANY_USERS)
 class PrSite(NamedTuple):
     """Only the first beam differs from that of `link`."""
 

@@ -8,7 +8,7 @@ from annotated_types import Interval
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, scalars
 from beamcli.kernels.vector import argmax
-from beamcli.policies.contract import Problem, Turn, declare
+from beamcli.policies.contract import Needs, Problem, Turn, declare
 from beamcli.policies.models.visitors import Visitors
 from beamcli.policies.rivals.contextual.guided import (
     DeviationSetting,
@@ -21,7 +21,7 @@ from beamcli.policies.rivals.contextual.guided import (
 _USERS_KEPT = 4096
 
 
-@declare("after Va, Shimizu, Bansal and Heath 2019", tasks=("site",))
+@declare("after Va, Shimizu, Bansal and Heath 2019", Needs.MANY_USERS)
 class Fingerprint(NamedTuple):
     """Each of the nearest past users votes for the beam that it ended on, as a guess of
     lift_db / neighbours. With no positions, the latest users vote.

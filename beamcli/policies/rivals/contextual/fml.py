@@ -9,14 +9,14 @@ from annotated_types import Ge, Gt, Interval
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import argmax, random_argmax
-from beamcli.policies.contract import Problem, Turn, declare
+from beamcli.policies.contract import Needs, Problem, Turn, declare
 from beamcli.policies.rivals.searches.spreading import coarse_beams
 
 # The map repeats after this many cells along each axis, which bounds the memory.
 _CELLS_ACROSS = 64
 
 
-@declare("after Asadi et al. 2018", tasks=("site",))
+@declare("after Asadi et al. 2018", Needs.MANY_USERS)
 class Fml(NamedTuple):
     """In the user's cell, play at random a beam that was read at most explore t^exponent ln t
     times there, t counting the station's readings. If there is none, play the best mean.

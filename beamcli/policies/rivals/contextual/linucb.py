@@ -6,11 +6,10 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from annotated_types import Ge, Gt
 
-from beamcli.errors import BeamcliError
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, constant, read_only, scalars
 from beamcli.policies.contract import (
-    Can,
+    Needs,
     Policy,
     Problem,
     Turn,
@@ -22,7 +21,7 @@ from beamcli.policies.rivals.searches.spreading import coarse_beams
 from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
 
 
-@declare("Li et al. 2010, one model per arm", tasks=("handover", "site"), abilities=Can.STATIONS)
+@declare("Li et al. 2010, one model per arm", Needs.CONTEXT)
 class LinUcb(NamedTuple):
     """Per arm, ridge regression on x = (1, position) / sqrt(2); add alpha sqrt(x^T A^-1 x).
 
@@ -50,8 +49,6 @@ class LinUcb(NamedTuple):
     ) -> Policy:
         arms, size = problem.arms, 1 + (problem.context_size or 2)
         if not problem.context_size:
-            if problem.position_error_m is None:
-                raise BeamcliError("linucb needs the user's position: give --position-error-m.")
             beams, _ = coarse_beams(problem.separation, spacing, problem.arms)
             arms = len(beams)
         policy = LinUcb(
