@@ -66,7 +66,7 @@ class Application(typer.Typer):
     """An application whose every command is a `CheckedCommand`."""
 
     def command(self, *arguments: Any, **options: Any) -> Any:
-        return super().command(*arguments, **options | {"cls": CheckedCommand})
+        return super().command(*arguments, cls=CheckedCommand, **options)
 
 
 def with_flags(*owners: type, swept: Sequence[type] = ()) -> Callable[[Function], Function]:

@@ -17,7 +17,7 @@ def csv_text(blocks: Sequence[Mapping[str, Any]]) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(spreadsheet_text, names))
     for block in blocks:
-        columns = [block.get(name) for name in names]
+        columns: list[Any] = [block.get(name) for name in names]
         rows = max((len(each) for each in columns if _is_list(each)), default=1)
         writer.writerows(zip(*(_cells(column, rows) for column in columns), strict=True))
     return text.getvalue()

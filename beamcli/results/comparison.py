@@ -1,11 +1,9 @@
 """Runs that may share a ranking: those of one simulator, on the same links and noise."""
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
-from pathlib import PurePath
 from typing import Any
 
 from beamcli.declarations import shown
@@ -16,9 +14,15 @@ from beamcli.results.descriptions import (
     experiment_of,
     setting_title,
     settings_of,
-    site_name,
 )
 from beamcli.results.finding import outdated
+from beamcli.results.grouping import (
+    comparable_groups,
+    distinct_names,
+    refuse_shared_links,
+    site_key,
+    site_names,
+)
 from beamcli.results.manifest import Manifest
 from beamcli.results.naming import Names
 from beamcli.results.store import Run
@@ -122,7 +126,7 @@ def compare(
         pools[_pool_key(group[0].manifest) if pool else number].append(group)
     comparisons = [
         _comparison(
-            sorted(parts, key=lambda part: sites[_site_key(part[0].manifest)]),
+            sorted(parts, key=lambda part: sites[site_key(part[0].manifest)]),
             names or Names(),
             sites,
             parts[0][0] in older,
@@ -130,67 +134,6 @@ def compare(
         for parts in pools.values()
     ]
     return sorted(comparisons, key=_reading_order)
-
-
-def comparable_groups(runs: Iterable[Run]) -> list[list[Run]]:
-    groups = defaultdict(list)
-    for run in runs:
-        groups[run.manifest.setting_digest, run.manifest.simulator_digest].append(run)
-    return list(groups.values())
-
-
-def distinct_names(group: Sequence[Run], names: Names, any_prior: bool = False) -> list[str]:
-    """Two files, priors or labels may give the same name; a digest tells those runs apart."""
-    given = [names.of(run.manifest.policy, any_prior=any_prior) for run in group]
-    counts = Counter(given)
-    return [
-        name if counts[name] == 1
-        else distinct_names(group, names)[place] if any_prior
-        else f"{name} [{run.digest[:6]}]"
-        for place, (run, name) in enumerate(zip(group, given, strict=True))
-    ]  # fmt: skip
-
-
-def site_names(runs: Iterable[Run]) -> dict[Hashable, str]:
-    """A name for the links of each run. Other data of the same name is told apart."""
-    manifests = [group[0].manifest for group in comparable_groups(runs)]
-    names = {}
-    for manifest in manifests:
-        data, name = manifest.data, site_name(manifest)
-        namesakes = [
-            other
-            for other in manifests
-            if other.simulator_digest == manifest.simulator_digest
-            and other.data.scenario == data.scenario
-            and other.data.digest != data.digest
-            and site_name(other) == name
-        ]
-        names[_site_key(manifest)] = name + _mark(manifest, namesakes)
-    return names
-
-
-def _mark(manifest: Manifest, namesakes: list[Manifest]) -> str:
-    """The folders in which a source differs from its namesakes, or failing that a digest."""
-    data = manifest.data
-    strangers = [
-        other.data for other in namesakes if other.data.source_digest != data.source_digest
-    ]
-    twins = [other.data for other in namesakes if experiment_of(other) == experiment_of(manifest)]
-    if not (strangers or twins):
-        return ""
-    if data.location and all(other.location != data.location for other in twins):
-        others = {
-            part for other in (*strangers, *twins) for part in PurePath(other.location or "").parts
-        }
-        if own := [part for part in PurePath(data.location).parts if part not in others]:
-            return f" [{'/'.join(own)}]"
-        if all(other.location == data.location for other in (*strangers, *twins)):
-            return ""
-    return f" [{data.digest[:6]}]"
-
-
-def _site_key(manifest: Manifest) -> Hashable:
-    return manifest.data.scenario, manifest.data.digest
 
 
 def _pool_key(manifest: Manifest) -> Hashable:
@@ -203,8 +146,8 @@ def _comparison(
 ) -> Comparison:
     """`parts` holds the runs of each site. Across sites, a policy is known by its name."""
     pooled = len(parts) > 1
-    site_texts = [sites[_site_key(part[0].manifest)] for part in parts]
-    _refuse_shared_links(parts, site_texts)
+    site_texts = [sites[site_key(part[0].manifest)] for part in parts]
+    refuse_shared_links(parts, site_texts)
     by_name = [dict(zip(distinct_names(part, names, pooled), part, strict=True)) for part in parts]
     labels = dict(zip(by_name[0], distinct_names(parts[0], Names(), pooled), strict=True))
     everywhere = [name for name in labels if all(name in runs for runs in by_name)]
@@ -230,23 +173,8 @@ def _comparison(
     )
 
 
-def _refuse_shared_links(parts: list[list[Run]], site_texts: list[str]) -> None:
-    for (one, name), (other, other_name) in combinations(zip(parts, site_texts, strict=True), 2):
-        same_scenario = one[0].manifest.data.scenario == other[0].manifest.data.scenario
-        if same_scenario and _links_of(one[0]) & _links_of(other[0]):
-            raise BeamcliError(
-                f"{name} and {other_name} share links, which a pool would count twice: "
-                f"see {one[0].folder} and {other[0].folder}. Name only the runs to pool."
-            )
-
-
-def _links_of(run: Run) -> set[tuple[str, int]]:
-    links, stations = link_columns(run), run.manifest.data.stations
-    return {(stations[at], user) for at, user in zip(links["station"], links["user"], strict=True)}
-
-
 def _history_note(summary: Summary) -> str:
-    if summary.history_counts is None:
+    if not summary.history_counts.size:
         return ""
     stations, repeats = summary.history_counts.shape
     shared = " The users of a station share what it has learned, so"

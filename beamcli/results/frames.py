@@ -1,15 +1,16 @@
 """Stored runs as one pandas table."""
 
 import logging
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from beamcli.declarations import shown
 from beamcli.errors import BeamcliError
-from beamcli.results.comparison import comparable_groups, distinct_names
 from beamcli.results.descriptions import score_columns, setting_columns, settings_of
 from beamcli.results.finding import Folders, find_runs, simulator_notes
+from beamcli.results.grouping import comparable_groups, distinct_names
 from beamcli.results.naming import Names
 from beamcli.results.store import Run
 from beamcli.results.summary import link_columns
@@ -43,7 +44,7 @@ def _frame(run: Run, label: str, step: int) -> pd.DataFrame:
     slot = manifest.checkpoints.index(step)
     scores = np.concatenate([outcome.means[:, slot].astype(float) for _, outcome in run.chunks()])
     places_m = links.get("position_m", np.full((len(scores), 2), np.nan))
-    columns = {
+    columns: dict[str, Any] = {
         "run": run.folder.name,
         "scenario": manifest.data.scenario,
         "algo": label,

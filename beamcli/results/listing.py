@@ -42,7 +42,7 @@ def delete_runs(listed: list[Listed], states: Collection[str]) -> list[Listed]:
 def _listed(found: Found, is_outdated: bool) -> Listed:
     run, manifest = found.run, found.run.manifest
     ranking, score = ranking_of(manifest), ""
-    state = "older simulator" if is_outdated else found.state
+    state: str = "older simulator" if is_outdated else found.state
     if state != "unfinished":
         column = manifest.metrics.index(ranking.name)
         try:

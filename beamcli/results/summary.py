@@ -42,15 +42,9 @@ class Summary:
                 self.curves = self.curves + outcome.curves
                 self.cpu_seconds += outcome.cpu_seconds
                 start += len(numbers)
-        self.history_sums = self.history_counts = None
+        self.history_sums = self.history_counts = np.zeros((0, 0))
         if task_class(self.manifest.settings.task).lifelong:
-            by_station = defaultdict(list)
-            for station, _, means in self.histories():
-                by_station[station].append((means.sum(axis=0, dtype=float), len(means)))
-            self.history_sums, self.history_counts = (
-                np.array([[history[part] for history in each] for each in by_station.values()])
-                for part in range(2)
-            )
+            self._sum_histories()
 
     def has(self, metric: str) -> bool:
         return metric in self.manifest.metrics and not np.isnan(self.mean(metric))
@@ -63,12 +57,14 @@ class Summary:
         self, metric: str, step: int | None = None, less: "Summary | None" = None
     ) -> Estimate:
         """With `less`, the paired difference: the same resampled blocks serve both runs."""
-        signed = [(1, self), (-1, less)] if less else [(1, self)]
-        sums = sum(sign * each.sums[each.place(metric, step)] for sign, each in signed)
+        place = self.place(metric, step)
+        sums = self.sums[place] - (less.sums[less.place(metric, step)] if less else 0)
         value = estimate(sums.sum(axis=0), self.counts.sum(axis=0))
-        if self.history_counts is None:
+        if not self.history_counts.size:
             return value
-        sums = sum(sign * each.history_sums[each.place(metric, step)] for sign, each in signed)
+        sums = self.history_sums[place] - (
+            less.history_sums[less.place(metric, step)] if less else 0
+        )
         return widened(value, sums, self.history_counts)
 
     def behind(self, other: "Summary", metric: str) -> Estimate:
@@ -78,7 +74,7 @@ class Summary:
         """Histories are not kept by sight, so where they matter there is no interval."""
         sight = int(line_of_sight)
         value = estimate(self.sums[self.place(metric)][sight], self.counts[sight])
-        return value if self.history_counts is None else Estimate(value.mean, None, None)
+        return Estimate(value.mean, None, None) if self.history_counts.size else value
 
     def gap_quantile_db(self, share: float, step: int | None = None) -> float:
         """A quantile of the gap at that step over single episodes, to 0.02 dB."""
@@ -112,12 +108,12 @@ class Summary:
             ]
         )
 
-    def histories(self) -> Iterator[tuple[tuple[int, int], dict[str, np.ndarray], np.ndarray]]:
-        """Each repeat of each station: (site, station), its links, and their scores as
+    def histories(self) -> Iterator[tuple[tuple[int, int], np.ndarray]]:
+        """Each repeat of each station: (site, station), and its links' scores as
         (links, checkpoints, metrics). Only where a station learns from its users."""
         for site, run in enumerate(self.runs):
             for links, outcome in run.pieces():
-                yield (site, int(links["station"][0])), links, outcome.means[:, self._slots(run)]
+                yield (site, int(links["station"][0])), outcome.means[:, self._slots(run)]
 
     def slot(self, step: int | None) -> int:
         return self.checkpoints.index(step or self.checkpoints[-1])
@@ -125,6 +121,14 @@ class Summary:
     def place(self, metric: str, step: int | None = None) -> tuple:
         """The index of a score in an array that ends in (checkpoints, metrics)."""
         return ..., self.slot(step), self.manifest.metrics.index(metric)
+
+    def _sum_histories(self) -> None:
+        sums, counts = defaultdict(list), defaultdict(list)
+        for station, scores in self.histories():
+            sums[station].append(scores.sum(axis=0, dtype=float))
+            counts[station].append(len(scores))
+        self.history_sums = np.array(list(sums.values()))
+        self.history_counts = np.array(list(counts.values()), float)
 
     def _slots(self, run: Run) -> list[int]:
         return [run.manifest.checkpoints.index(step) for step in self.checkpoints]

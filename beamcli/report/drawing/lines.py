@@ -130,7 +130,8 @@ def _draw_points(
     if alone.any():
         axes.vlines(x[alone], low[alone], high[alone], colors=look["color"], linewidth=0.8)
         marker = "_" if look["marker"] == "none" else look["marker"]
-        (handle,) = axes.plot(x[alone], line.y[alone], **look | {"linestyle": "", "marker": marker})
+        unjoined: dict[str, Any] = look | {"linestyle": "", "marker": marker}
+        (handle,) = axes.plot(x[alone], line.y[alone], **unjoined)
     if not alone.all():
         joined = Line(line.name, *(each[~alone] for each in (x, line.y, low, high)))
         handle = _draw_curve(axes, joined, look, turn)

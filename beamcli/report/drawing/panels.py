@@ -60,7 +60,7 @@ class Panel:
         self.axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
         across, up = np.nonzero(np.isfinite(values))
         places = {
-            quantity.column: np.linspace(*span, size)[cells]
+            quantity.column: np.linspace(span[0], span[1], size)[cells]
             for quantity, span, size, cells in zip(
                 (x, y), spans, values.shape, (across, up), strict=True
             )

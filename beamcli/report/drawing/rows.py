@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from matplotlib.lines import Line2D
 from matplotlib.transforms import Affine2D
 
 from beamcli.report.drawing.lettering import lettered
@@ -32,7 +33,7 @@ def dots(
     """A marker and an interval per policy. The `yardsticks` are lines across the first panel."""
     names, yardsticks = list(next(iter(panels.values()))), yardsticks or {}
     picture, letters = _policy_rows(name, caption, names, len(panels), 1.35)
-    handles = []
+    handles: list[Line2D] = []
     for series, value in yardsticks.items():
         dashes = (0, (1 + 3 * len(handles), 1.2))
         handles.append(picture.axes[0, 0].axvline(value, color="black", linestyle=dashes))

@@ -3,49 +3,25 @@
 from collections.abc import Callable, Mapping
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 
 from beamcli.radio.codebook import Codebook
 from beamcli.report.drawing.lettering import lettered
 from beamcli.report.drawing.looks import Looks
-from beamcli.report.drawing.panels import Panel, Span
+from beamcli.report.drawing.panels import Panel
 from beamcli.report.drawing.picture import Picture, Quantity
 from beamcli.report.drawing.style import MUTED, PAGE_INCHES, text_inches
+from beamcli.report.figures.episode_row import BEAM, ON_IMAGE, STATION_BEAM, Row
+from beamcli.report.figures.probes import draw_probes
 from beamcli.results.comparison import Comparison
 from beamcli.study.replay import Replay
 
 _SHOWN_DEPTH_DB = 45
-_SHAPE_DEPTH_DB = 25
-_LEAST_CHANCE = 1e-4
 
-_STEP, _PROBE = Quantity("step", "Step (readings)"), Quantity("probe", "Probe")
-_BEAM = Quantity("beam", "Beam (index)")
-_STATION_BEAM = Quantity("station_beam", "Station's beam")
+_STEP = Quantity("step", "Step (readings)")
 _USER_BEAM = Quantity("user_beam", "User's beam")
 _POWER = Quantity("power_dbm", "Power (dBm)")
 _REWARD = Quantity("reward_dbm", "Expected reward (dBm)")
-
 _TRUTHS = ("True reward", "Best beam", "Best pair")
-
-# White with a black edge is seen on every colour of an image, and in greyscale.
-_ON_IMAGE = {"linestyle": "", "color": "white", "markeredgecolor": "black"}
-
-
-class Row:
-    """A policy's episode, and the panels that it is drawn in."""
-
-    def __init__(
-        self, comparison: Comparison, codebook: Codebook | None, replay: Replay, panels: list[Panel]
-    ) -> None:
-        self.codebook, self.replay, self.panels = codebook, replay, panels
-        self.data, self.arm_noun = comparison.manifest.data, comparison.task.arm_noun
-        self.user_beams = 1 if self.arm_noun == "station" else self.data.user_beams
-        self.steps = np.arange(1, replay.steps + 1)
-        self.arms = replay.trace.arms
-
-    def by_ends(self, values: np.ndarray) -> np.ndarray:
-        """(..., arms) as (..., station's beams, user's beams)."""
-        return values.reshape(*values.shape[:-1], -1, self.user_beams)
 
 
 def episode_picture(
@@ -87,13 +63,13 @@ def _beams(row: Row) -> None:
         _pairs(row)
     else:
         beams = np.arange(len(true_dbm))
-        panel.plot("True reward", {_BEAM: beams, _POWER: true_dbm}, color=MUTED, linewidth=0.8)
+        panel.plot("True reward", {BEAM: beams, _POWER: true_dbm}, color=MUTED, linewidth=0.8)
         if replay.fitted_dbm is not None:
-            panel.plot("Fitted", {_BEAM: beams, _POWER: replay.fitted_dbm}, linestyle="--")
-        readings = {_BEAM: row.arms, _POWER: readings_dbm}
+            panel.plot("Fitted", {BEAM: beams, _POWER: replay.fitted_dbm}, linestyle="--")
+        readings = {BEAM: row.arms, _POWER: readings_dbm}
         panel.plot("Readings", readings, linestyle="", marker="x", markersize=2.5, rasterized=True)
-        best = {_BEAM: [true_dbm.argmax()], _POWER: [true_dbm.max()]}
-        panel.plot("Best beam", best, marker="*", markersize=7, **_ON_IMAGE)
+        best = {BEAM: [true_dbm.argmax()], _POWER: [true_dbm.max()]}
+        panel.plot("Best beam", best, marker="*", markersize=7, **ON_IMAGE)
         bottom_dbm = max(true_dbm.min(), true_dbm.max() - _SHOWN_DEPTH_DB) - 10
         panel.axes.set_ylim(bottom_dbm, max(true_dbm.max() + 12, readings_dbm.max() + 1))
     _gaps(row)
@@ -103,11 +79,11 @@ def _pairs(row: Row) -> None:
     """The pairs that were read, over the true rewards; and beside them the policy's model."""
     truth, model, _ = row.panels
     true_dbm, fitted_dbm = row.replay.rewards_dbm[0], row.replay.fitted_dbm
-    ends = _STATION_BEAM, _USER_BEAM
+    ends = STATION_BEAM, _USER_BEAM
     limits_dbm = true_dbm.max() - _SHOWN_DEPTH_DB, true_dbm.max()
     truth.image("True reward", row.by_ends(true_dbm), *ends, _REWARD, limits_dbm)
     read = dict(zip(ends, np.divmod(np.unique(row.arms), row.user_beams), strict=True))
-    truth.plot("Read", read, marker="o", markersize=2.2, markeredgewidth=0.4, **_ON_IMAGE)
+    truth.plot("Read", read, marker="o", markersize=2.2, markeredgewidth=0.4, **ON_IMAGE)
     if fitted_dbm is None:
         model.say("No model")
     else:
@@ -115,7 +91,7 @@ def _pairs(row: Row) -> None:
         model.image("Fitted", row.by_ends(fitted_dbm), *ends, fitted, limits_dbm)
     best = dict(zip(ends, np.divmod([true_dbm.argmax()], row.user_beams), strict=True))
     for panel in (truth, model) if fitted_dbm is not None else (truth,):
-        panel.plot("Best pair", best, marker="*", markersize=7, **_ON_IMAGE)
+        panel.plot("Best pair", best, marker="*", markersize=7, **ON_IMAGE)
 
 
 def _history(row: Row) -> None:
@@ -130,15 +106,15 @@ def _history(row: Row) -> None:
         top_dbm,
     )
     stations = row.arm_noun == "station"
-    ends = [Quantity("station", "Station") if stations else _BEAM]
-    ends = [_STATION_BEAM, _USER_BEAM] if row.user_beams > 1 else ends
+    ends = [Quantity("station", "Station") if stations else BEAM]
+    ends = [STATION_BEAM, _USER_BEAM] if row.user_beams > 1 else ends
     chosen = np.divmod(row.arms[played], row.user_beams)
     for panel, end, other_end, arms in zip(row.panels, ends, (2, 1), chosen, strict=False):
         best_dbm = np.fmax.reduce(rewards_dbm, axis=other_end)
         panel.image("True reward", best_dbm, _STEP, end, _REWARD, limits_dbm, (1, len(row.steps)))
         dots = {"marker": "o", "markersize": 3 if stations else 1.8, "markeredgewidth": 0.25}
         places = {_STEP: row.steps[played], end: arms}
-        panel.plot("Chosen", places, rasterized=True, **dots, **_ON_IMAGE)
+        panel.plot("Chosen", places, rasterized=True, **dots, **ON_IMAGE)
     if stations:
         names = [lettered(name, 16) for name in row.data.stations]
         row.panels[0].axes.set_yticks(range(len(names)), names)
@@ -155,72 +131,9 @@ def _gaps(row: Row) -> None:
     panel.axes.set_title(f"Regret {gaps_db.sum():,.0f} dB", loc="right")
 
 
-def _probes(row: Row) -> None:
-    """Down the page go the probes: each one's shape, its reading, and what is believed after it.
-
-    On pairs the pictures are over the station's beams.
-    """
-    (shapes, readings, beliefs), replay = row.panels, row.replay
-    beam = _STATION_BEAM if row.user_beams > 1 else _BEAM
-    gain = Quantity("gain_db", "Probe's gain, under the highest (dB)")
-    gains = _probe_gains(row)
-    gains_db = 10 * np.log10(np.maximum(gains / gains.max(), 1e-10))
-    limits_db, every_probe = (-_SHAPE_DEPTH_DB, 0), (1, len(gains))
-    shapes.image("Shape", gains_db.T, beam, _PROBE, gain, limits_db, y_span=every_probe)
-    reading = Quantity("reading_dbm", "Reading (dBm)")
-    heard = {reading: replay.trace.readings_dbm, _PROBE: row.steps}
-    readings.plot("Reading", heard, linestyle="", marker="x")
-    readings.axes.set_title(f"Chosen beam's gap: {replay.advice_gap_db:.1f} dB")
-    if replay.beliefs is None:
-        beliefs.say("No model")
-    else:
-        values, shade, limits = _shaded_beliefs(row.by_ends(replay.beliefs), replay)
-        beliefs.image("Belief", values.T, beam, _PROBE, shade, limits, y_span=(1, len(values)))
-        beliefs.axes.set_title("Posterior" if replay.beliefs_are_chances else "Score", loc="right")
-
-    true_dbm, foot = row.by_ends(replay.rewards_dbm[0]).max(axis=-1), 1.06 * len(gains) + 0.8
-    for panel in (shapes, beliefs):
-        best = {beam: [true_dbm.argmax()], _PROBE: [foot]}
-        panel.plot("Best beam", best, marker="*", markersize=7, clip_on=False, **_ON_IMAGE)
-        panel.axes.set_xlim(-0.5, len(true_dbm) - 0.5)
-    ticks = MaxNLocator(5, steps=[1, 2, 5, 10], integer=True).tick_values(1, len(gains))
-    for panel in row.panels:
-        panel.axes.set_yticks([tick for tick in ticks if 1 <= tick <= len(gains)])
-        panel.axes.set_ylim(2 * foot - len(gains) - 0.5, 0.5)
-
-
-def _probe_gains(row: Row) -> np.ndarray:
-    """(probes, station's beams): each probe's gain in the direction of each beam.
-
-    Where the beams' shapes are unknown, a probe marks only its own beam.
-    """
-    arms, codebook = row.data.beams, row.codebook
-    gains = (
-        np.eye(arms // row.user_beams)
-        if codebook is None
-        else codebook.gains(codebook.directions).T
-    )
-    if codebook is not None and row.replay.probing_beams is not None:
-        own = Codebook(codebook.array, row.replay.probing_beams)
-        gains = np.vstack([gains, own.gains(codebook.directions).T])
-    own_places = row.arms - arms + arms // row.user_beams
-    return gains[np.where(row.arms < arms, row.arms // row.user_beams, own_places)]
-
-
-def _shaded_beliefs(beliefs: np.ndarray, replay: Replay) -> tuple[np.ndarray, Quantity, Span]:
-    """Chances are shaded on a log scale. Scores have no unit, so each probe's span the shades."""
-    if replay.beliefs_are_chances:
-        chance = Quantity("log10_chance", "Posterior (log10 of each beam's chance)")
-        return np.log10(beliefs.sum(axis=-1).clip(1e-30)), chance, (np.log10(_LEAST_CHANCE), 0)
-    scores = np.ma.masked_invalid(beliefs).max(axis=-1)
-    scores -= scores.min(axis=1, keepdims=True)
-    shares = scores / np.maximum(scores.max(axis=1, keepdims=True), 1e-30)
-    return shares.filled(np.nan), Quantity("relative_score", "Score, from least to most"), (0, 1)
-
-
 # Each kind's drawing, and the widths of its panels on beams and on pairs.
 _KINDS: dict[str, tuple[Callable[[Row], None], list[int], list[int]]] = {
     "beams": (_beams, [5, 3], [4, 4, 3]),
     "history": (_history, [5, 3], [4, 4, 3]),
-    "probes": (_probes, [3, 1, 3], [3, 1, 3]),
+    "probes": (draw_probes, [3, 1, 3], [3, 1, 3]),
 }

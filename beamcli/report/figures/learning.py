@@ -51,7 +51,7 @@ def learned_map(subject: Subject) -> Iterator[Picture]:
 
 def _against_users(summary: Summary, metric: str) -> Line:
     totals = []
-    for _, _, scores in summary.histories():
+    for _, scores in summary.histories():
         served = scores[summary.place("users_before")] + 1
         bins = np.searchsorted(_BIN_ENDS, served)
         weights = None, served, scores[summary.place(metric)]
@@ -65,7 +65,7 @@ def _against_users(summary: Summary, metric: str) -> Line:
 def _when_served_last(summary: Summary, metric: str, ground: Ground) -> np.ndarray:
     """Each located link's score in the repeat in which most users came before it."""
     values, latest = np.full((2, len(ground.located)), -1.0)
-    for (_, station), _, scores in summary.histories():
+    for (_, station), scores in summary.histories():
         rows = np.flatnonzero(ground.links["station"] == station)
         before = scores[summary.place("users_before")]
         later = before > latest[rows]
