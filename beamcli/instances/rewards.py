@@ -42,14 +42,19 @@ def probe_rewards_dbm(cache: Cache, rows: np.ndarray, weights: np.ndarray) -> np
             matrices = cache.read("channels", rows[part])[..., None]
             probes_dbm[part] = matrix_rewards_dbm(matrices, probes)
     else:
-        probes_dbm = _traced_dbm(cache, rows, probes, 0.0)
+        probes_dbm = _traced_dbm(cache, rows, probes, 0.0, None)
     return np.maximum(probes_dbm, _floor_dbm(cache, rows))
 
 
-def blocked_rewards_dbm(cache: Cache, rows: np.ndarray, blockage_db: float) -> np.ndarray:
-    """The rewards with each link's strongest path weakened: float32 (links, arms). Needs paths."""
+def blocked_rewards_dbm(
+    cache: Cache, rows: np.ndarray, blockage_db: float, bearing_deg: np.ndarray | None = None
+) -> np.ndarray:
+    """The rewards with each link's strongest path weakened: float32 (links, arms). Needs paths.
+
+    `bearing_deg` (links,) turns the users' arrays otherwise than the cache does.
+    """
     assert cache.codebook is not None
-    blocked_dbm = _traced_dbm(cache, rows, cache.codebook, blockage_db)
+    blocked_dbm = _traced_dbm(cache, rows, cache.codebook, blockage_db, bearing_deg)
     # The weakened path could cancel another exactly.
     silent = np.isneginf(blocked_dbm[:, 0])
     blocked_dbm[silent] = _floor_dbm(cache, rows[silent]) - blockage_db
@@ -75,8 +80,14 @@ def link_channels(cache: Cache, rows: np.ndarray) -> np.ndarray | None:
 
 
 def _traced_dbm(
-    cache: Cache, rows: np.ndarray, codebook: Codebook, blockage_db: float
+    cache: Cache,
+    rows: np.ndarray,
+    codebook: Codebook,
+    blockage_db: float,
+    bearing_deg: np.ndarray | None,
 ) -> np.ndarray:
+    if bearing_deg is None and cache.user_codebook:
+        bearing_deg = cache.read("user_bearing_deg", rows)
     traced_dbm = np.empty((len(rows), codebook.beams * cache.summary.user_beams), np.float32)
     for own, turned in _by_rotation(cache, rows, codebook):
         traced_dbm[own] = rewards_dbm(
@@ -85,9 +96,7 @@ def _traced_dbm(
             blockage_db,
             bandwidth_hz=cache.summary.bandwidth_hz,
             user_codebook=cache.user_codebook,
-            user_bearing_deg=(
-                cache.read("user_bearing_deg", rows[own]) if cache.user_codebook else None
-            ),
+            user_bearing_deg=None if bearing_deg is None else bearing_deg[own],
         )
     return traced_dbm
 

@@ -56,6 +56,15 @@ def test_blocked_pairs_are_those_of_a_city_whose_first_path_is_weaker():
         )
 
 
+def test_a_user_may_be_turned_to_another_bearing():
+    with open_cache(prepare(SCENE.paths, user_antennas=2, user_bearing_deg=40).path) as cache:
+        expected_dbm = cache.column("rewards_dbm")
+    rows = np.array([0, 0, 5, 13])
+    with open_cache(prepare(SCENE.paths, user_antennas=2).path) as cache:
+        turned_dbm = blocked_rewards_dbm(cache, rows, 0, np.full(4, 40))
+    np.testing.assert_allclose(turned_dbm, expected_dbm[rows], atol=1e-3)
+
+
 def test_caches_that_serve_no_probes_say_why():
     Path("patterns.csv").write_text("angle_deg,beam_0_db,beam_1_db\n60,0,-9\n120,-9,1")
     for source, settings, cause in [

@@ -227,8 +227,8 @@ def _is_title(cells: list[str], width: int) -> bool:
 
 def _is_total(cells: list[str]) -> bool:
     """Whether a row is a label such as "Total", and then only numbers."""
-    label, *others = filter(None, cells)
-    return bool(_TOTAL.fullmatch(label)) and not any(map(_is_word, others))
+    filled = filter(None, cells)
+    return bool(_TOTAL.fullmatch(next(filled))) and not any(map(_is_word, filled))
 
 
 def _is_header(cells: list[str]) -> bool:

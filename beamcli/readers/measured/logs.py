@@ -63,8 +63,10 @@ def described(table: Table, values: np.ndarray, first: Table | None = None) -> R
     """`values`, with what the table's other columns say of each row."""
     pass_column, station_column = table.column(*_PASS_NAMES), table.column(*_STATION_NAMES)
     # Stations may number their sweeps alike and yet differ in time, or the other way round.
-    choices = (*_SWEEP_NAMES, *_TIME_NAMES), _SWEEP_NAMES, _TIME_NAMES, ("",)
+    choices = _SWEEP_NAMES, _TIME_NAMES, ("",)
     clues = [clue for names in choices if (clue := _joined(table, names)) is not None]
+    if len(clues) > 1:
+        clues.insert(0, clues[0] + "|" + clues[1])
     return Readings(
         label=str(table.file),
         name=Path(table.file.label).stem,
@@ -159,11 +161,13 @@ def _reading_column(table: Table, variable: str | None) -> tuple[int, str]:
 
 
 def _whole_numbers(table: Table, column: int) -> np.ndarray:
+    numbers = []
     for line, (cell,) in table.rows([column]):
         value = number(cell)
         if not (isinstance(value, float) and value.is_integer() and abs(value) < 2**53):
             raise BeamcliError(f"{table.file}, line {line}: '{cell[:40]}' is not a beam's number.")
-    return table.numbers([column])[:, 0].astype(np.int64)
+        numbers.append(int(value))
+    return np.array(numbers)
 
 
 def _joined(table: Table, names: tuple[str, ...]) -> np.ndarray | None:
