@@ -27,6 +27,8 @@ DEMO_POLICIES = [
     "pr-greedy",
     "pr-etc",
 ]
+# Links differ far more than repeats do, so more repeats would hardly narrow the intervals.
+DEMO_REPEATS = 2
 
 app = Application(
     help="Compare bandit policies for mmWave beam alignment: prepare, run, report.",
@@ -202,7 +204,7 @@ def list_policies(
 def demo() -> None:
     """Compare the paper's policies and the best two on the bundled city, and report it."""
     prepare()
-    beamcli.run(algo=DEMO_POLICIES)
+    beamcli.run(algo=DEMO_POLICIES, repeats=DEMO_REPEATS)
     report()
 
 

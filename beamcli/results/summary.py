@@ -62,10 +62,8 @@ class Summary:
         value = estimate(sums.sum(axis=0), self.counts.sum(axis=0))
         if not self.history_counts.size:
             return value
-        sums = self.history_sums[place] - (
-            less.history_sums[less.place(metric, step)] if less else 0
-        )
-        return widened(value, sums, self.history_counts)
+        theirs = less.history_sums[less.place(metric, step)] if less else 0
+        return widened(value, self.history_sums[place] - theirs, self.history_counts)
 
     def behind(self, other: "Summary", metric: str) -> Estimate:
         return self.estimate(metric, less=other)

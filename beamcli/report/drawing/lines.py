@@ -103,7 +103,8 @@ def _draw(
 
     log = not chart.y.is_share and is_squashed(np.median(line.y) for line in chart.lines)
     highs = [] if log else [line.high for line in every if line.high is not None]
-    set_scale(axes, "y", chart.y, np.concatenate([*(line.y for line in every), *highs]), log)
+    values = np.concatenate([*(line.y for line in every), *highs])
+    set_scale(axes, "y", chart.y, values, log, letters_in(2))
     picture.add_legend(handles, [line.name for line in every])
     return picture, axes
 

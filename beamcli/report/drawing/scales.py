@@ -31,7 +31,7 @@ def tick_format(quantity: Quantity) -> FuncFormatter:
 
 
 def set_scale(
-    axes: Axes, side: str, quantity: Quantity, values: np.ndarray, log: bool, letters: int = 34
+    axes: Axes, side: str, quantity: Quantity, values: np.ndarray, log: bool, letters: int
 ) -> None:
     """Give the "x" or "y" side its title, and a scale on which all of `values` are seen.
 

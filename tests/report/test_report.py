@@ -19,9 +19,7 @@ SUMMARY_COLUMNS = (
 
 
 def figures(folder="report"):
-    return {
-        re.sub(r".*_T\d+_\w{6}_", "", path.stem) for path in Path(folder, "figures").glob("*.png")
-    }
+    return {re.sub(r".*_T\d+_", "", path.stem) for path in Path(folder, "figures").glob("*.png")}
 
 
 def test_a_copied_folder_without_its_cache_reports_the_same(village):
@@ -49,17 +47,15 @@ def test_a_copied_folder_without_its_cache_reports_the_same(village):
     )
 
     assert figures("again") == {
+        *("ranking", "time", "regret_over_time", "cumulative_regret", "gap_over_time"),
+        *("n_regret_cdf", "final_gap_db_cdf"),
         *(
-            "ranking",
-            "time",
-            "regret_over_time",
-            "gap_over_time",
-            "map_n_regret",
-            "map_simple_regret",
+            f"{score}_{kind}"
+            for score in ("n_regret", "simple_regret")
+            for kind in ("histogram", "map")
         ),
-        *(f"{metric}_step{step}" for metric in ("n_regret", "simple_regret") for step in (50, 200)),
     }
-    assert len(list(Path("again/figures").glob("*.pdf"))) == page.count("<img") == 10
+    assert len(list(Path("again/figures").glob("*.pdf"))) == page.count("<img") == 11
     assert page.index("<table>") < page.index("<img")
     assert all(
         target.startswith(("data:", "#")) for target in re.findall(r'(?:src|href)="([^"]*)', page)
@@ -118,9 +114,13 @@ def test_sweeps_without_positions_get_no_map_and_rank_by_gap(cli):
     assert figures() == {
         "ranking",
         "time",
+        "cumulative_regret",
         "gap_over_time",
-        "mean_gap_db_step20",
-        "final_gap_db_step20",
+        *(
+            f"{score}_{kind}"
+            for score in ("mean_gap_db", "final_gap_db")
+            for kind in ("histogram", "cdf")
+        ),
     }
     assert "nan" not in stored.table_path.read_text() + Path("report/summary.csv").read_text()
 
@@ -144,17 +144,17 @@ def test_a_step_that_was_not_kept_is_refused(village, cli):
         (
             "pr-greedy",
             {"task": "track", "speed_mps": 9, "blockage_db": 20},
-            ["Outage", "Recovery", "hindsight"],
+            ["Outage", "hindsight"],
         ),
         (
             "strongest",
             {"task": "handover", "sleep_share": 0.2, "switch_cost_db": 3},
-            ["Handovers", "Ping-pongs"],
+            ["Switches", "Ping-pongs"],
         ),
     ],
 )
-def test_inspect_reproduces_the_links_row(village, cli, algo, task, columns):
-    (stored,) = run(data=village, algo=algo, repeats=3, limit=40, **task)
+def test_inspect_reproduces_the_links_row(village, cli, one_figure, algo, task, columns):
+    (stored,) = run(data=village, algo=algo, horizon=200, repeats=3, limit=40, **task)
     row = read_csv(stored.table_path)[25]
     out = cli("inspect", "--bs", row["bs"], "--user", row["user"]).out
     assert out.splitlines()[-1].split() == [algo, *list(row.values())[4:]]
@@ -170,8 +170,9 @@ def test_inspect_reproduces_the_links_row(village, cli, algo, task, columns):
     noise_db = (last.trace.readings_dbm - last.rewards_dbm[np.arange(200), last.trace.arms])[played]
     assert noise_db.std() == pytest.approx(3.6, rel=0.2)
     if task:
-        assert all(column in cli("report").out for column in columns)
-        assert "events" in figures()
+        out = cli("report").out
+        assert all(column in out for column in columns)
+        assert "Recovery" in Path("report/index.html").read_text()
 
 
 def test_inspect_names_what_is_missing(village, cli):
