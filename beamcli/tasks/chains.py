@@ -54,9 +54,17 @@ def check_blockage(cache: Cache, settings: RunSettings) -> None:
         raise BeamcliError(f"--blockage-db weakens a path, and {cache.path} holds no paths.")
 
 
-def clear_and_blocked_dbm(cache: Cache, rows: np.ndarray, blockage_db: float) -> np.ndarray:
-    """Rewards (state, links, beams): state 0 is clear, and state 1, if any, is blocked."""
-    clear_dbm = cache.read("rewards_dbm", rows)
+def clear_and_blocked_dbm(
+    cache: Cache, rows: np.ndarray, blockage_db: float, bearing_deg: np.ndarray | None = None
+) -> np.ndarray:
+    """Rewards (state, links, beams): state 0 is clear, and state 1, if any, is blocked.
+
+    `bearing_deg` turns the users' arrays otherwise than the cache does.
+    """
+    if bearing_deg is None:
+        clear_dbm = cache.read("rewards_dbm", rows)
+    else:
+        clear_dbm = blocked_rewards_dbm(cache, rows, 0.0, bearing_deg)
     if not blockage_db:
         return clear_dbm[None]
-    return np.stack([clear_dbm, blocked_rewards_dbm(cache, rows, blockage_db)])
+    return np.stack([clear_dbm, blocked_rewards_dbm(cache, rows, blockage_db, bearing_deg)])

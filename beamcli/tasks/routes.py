@@ -36,6 +36,13 @@ class Routes(NamedTuple):
         tables = map(read_only, (local, times, starts, np.array(steps)))
         return Routes._make([*tables, repeats, scalars(place=0)]), distinct
 
+    def apart_by_link(self) -> tuple["Routes", np.ndarray, np.ndarray]:
+        """Routes that share no point between links, and each new point's old one and its link."""
+        count = len(self.steps) // self.repeats
+        links = np.repeat(np.arange(count), np.diff(self.starts[:: self.repeats]))
+        distinct, points = np.unique(self.points * count + links, return_inverse=True)
+        return self._replace(points=read_only(points)), *np.divmod(distinct, count)
+
     def start(self, link: int, repeat: int, horizon: int) -> int:
         episode = link * self.repeats + repeat
         self.now.place = self.starts[episode]

@@ -136,6 +136,8 @@ class TrackTask(Task):
         check_blockage(cache, settings)
         self._ways = ways_through(cache, self.rows, cache.column("station"), settings)
         self.rows, self.natural_horizon = self._ways.origins, self._ways.natural_horizon
+        drawn = cache.summary.settings.get("user_bearing_deg") is None
+        self._bearings_differ = drawn and "user_bearing_deg" in cache
 
     @classmethod
     def own_scores(cls) -> tuple[Score, ...]:
@@ -144,13 +146,20 @@ class TrackTask(Task):
 
     def rewards_per_link(self, horizon: int) -> int:
         # On a small grid the routes of a chunk share their points.
-        shared = self.cache.summary.links * self.arms <= 2**23
+        shared = self.cache.summary.links * self.arms <= 2**23 and not self._bearings_differ
         return self._ways.most_points(horizon) * (4 if shared else self.arms)
 
     def environment(
         self, rows: np.ndarray, keys: np.ndarray, horizon: int, probing_beams: np.ndarray | None
     ) -> MovingLinks:
         routes, visited = self._ways.routes(rows, keys, horizon)
-        table_dbm = clear_and_blocked_dbm(self.cache, visited, self.settings.blockage_db)
+        bearing_deg = None
+        if self._bearings_differ:
+            # A user keeps the bearing of the first link, so links cannot share their points.
+            routes, points, links = routes.apart_by_link()
+            visited, bearing_deg = visited[points], self.cache.read("user_bearing_deg", rows)[links]
+        table_dbm = clear_and_blocked_dbm(
+            self.cache, visited, self.settings.blockage_db, bearing_deg
+        )
         blockage = blockage_chains(1, self.settings)
         return MovingLinks.new(table_dbm, self.positions_m(visited), routes, blockage)

@@ -5,15 +5,20 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
+from contextlib import chdir
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from beamcli import open_cache
 from beamcli.engine.workers import usable_cores
+from benchmarks.steps import IDLE_POLICY
 
 _PATHS = 10
-_ONE_WORKER_SECONDS = 45
+_ONE_WORKER_SECONDS = 20
 
 
 class Cost(NamedTuple):
@@ -42,9 +47,9 @@ def command(*arguments: object, **variables: str) -> Cost:
     return Cost(seconds, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
 
 
-def fresh_run(cache_path: Path, *flags: object, **variables: str) -> Cost:
+def fresh_run(cache_path: Path, *flags: object, algo: str = "pr-greedy", **variables: str) -> Cost:
     shutil.rmtree("results", ignore_errors=True)
-    return command("run", "--data", cache_path, "--algo", "pr-greedy", *flags, **variables)
+    return command("run", "--data", cache_path, "--algo", algo, *flags, **variables)
 
 
 def start_up(cache_path: Path) -> None:
@@ -54,26 +59,63 @@ def start_up(cache_path: Path) -> None:
         "run pr-greedy, 10 repeats, cold JIT cache": fresh_run(cache_path, **jit),
         "run pr-greedy, 10 repeats, warm": min(fresh_run(cache_path, **jit) for _ in range(5)),
     }
-    shutil.rmtree("results")
-    costs["demo, cold JIT cache"] = command("demo", NUMBA_CACHE_DIR=str(Path("cold").resolve()))
+    again = "run", "--data", cache_path, "--algo", "pr-greedy"
+    costs["the same, already stored"] = min(command(*again, **jit) for _ in range(5))
     for name, cost in costs.items():
         print(f"  {name:44}{cost}")
 
 
 def scaling_over_workers(cache_path: Path) -> None:
-    fresh_run(cache_path, "--limit", 1)
-    short, long = (
-        fresh_run(cache_path, "--workers", 1, "--repeats", count).seconds for count in (10, 110)
-    )
-    repeats = round(100 * _ONE_WORKER_SECONDS / (long - short))
+    Path("idle.py").write_text(IDLE_POLICY)
     counts = sorted({2**power for power in range(usable_cores().bit_length())} | {usable_cores()})
-    rounds = [
-        [fresh_run(cache_path, "--workers", count, "--repeats", repeats) for count in counts]
-        for _ in range(3)
-    ]
-    costs = [min(column) for column in zip(*rounds, strict=True)]
-    for count, cost in zip(counts, costs, strict=True):
-        print(f"  {count} workers, {repeats} repeats{cost}{costs[0].seconds / cost.seconds:7.2f} x")
+    for algo, more in {"pr-greedy": 100, "idle.py:Idle": 1}.items():
+        timed = partial(fresh_run, cache_path, algo=algo)
+        timed("--limit", 1)
+        short, long = (timed("--workers", 1, "--repeats", each).seconds for each in (1, 1 + more))
+        repeats = round(more * _ONE_WORKER_SECONDS / (long - short))
+        rounds = [
+            [timed("--workers", count, "--repeats", repeats) for count in counts] for _ in range(2)
+        ]
+        costs = [min(column) for column in zip(*rounds, strict=True)]
+        for count, cost in zip(counts, costs, strict=True):
+            speed = costs[0].seconds / cost.seconds
+            print(f"  {algo}, {count} workers, {repeats} repeats{cost}{speed:7.2f} x")
+
+
+def large_arrays(cache_path: Path) -> None:
+    with open_cache(cache_path) as cache:
+        source = cache.summary.location
+    radios = {
+        "32x32": ("--antennas", "32x32", "--beams", 1024),
+        "pairs": ("--beams", 64, "--user-antennas", 4, "--user-beams", 16),
+    }
+    for name, flags in radios.items():
+        command("prepare", source, "--out", f"{name}.h5", *flags)
+        for algo in ("pr-bayes", "pr-greedy"):
+            timed = partial(fresh_run, Path(f"{name}.h5"), algo=algo)
+            timed("--limit", 1)
+            sample = "--limit", 2400, "--horizon", 2000, "--repeats", 1
+            one, eight = (timed("--workers", count, *sample) for count in (1, 8))
+            ratio = eight.peak_mb / one.peak_mb
+            print(f"  {name}, {algo:10}1 worker{one};  8 workers{eight}{ratio:6.2f} x the memory")
+
+
+def probing_config(_cache_path: Path) -> None:
+    config = Path(__file__).resolve().parents[2] / "configs" / "probe-wide.toml"
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        cost = command("run", "--config", config, NUMBA_CACHE_DIR=scratch)
+    print(f"  {config.name} on the bundled city, cold JIT cache{cost}")
+
+
+def million_channels(_cache_path: Path) -> None:
+    costs, random = [], np.random.default_rng(0)
+    for users in (100_000, 1_000_000):
+        np.save("channels.npy", random.standard_normal((users, 128), np.float32).view(np.complex64))
+        axes = "--axes", "users,antennas", "--antennas", 64
+        costs.append(command("prepare", "channels.npy", *axes, "--out", f"{users}.h5"))
+        Path(f"{users}.h5").unlink()
+    small, large = costs
+    print(f"  100,000 channels{small};  1,000,000{large}{large.seconds / small.seconds:6.1f} x")
 
 
 def million_links(cache_path: Path) -> None:

@@ -7,25 +7,34 @@ import timeit
 import venv
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from beamcli import open_cache
-from beamcli.engine.live import LivePolicy
+from beamcli import open_cache, prepare
 from beamcli.policies.loading.choice import choose_policy
 from beamcli.policies.models import hypotheses
 from beamcli.settings.running import RunSettings
-from beamcli.study.plan import Arena, plan_run
+from beamcli.study.arena import Arena
+from beamcli.study.plan import Plan
 from benchmarks import baselines
 
 HORIZON = 200
 LINKS = 2048
 BATCHES = (32, 64, 128, 256, 512, 1024, 2048)
-SLOT_US = 125
 ROUNDS = 7
 TURN_SECONDS = 0.3
+
+IDLE_POLICY = """
+class Idle:
+    def __init__(self, problem): pass
+    def reset(self, random): pass
+    def choose(self, turn): return 0
+    def update(self, turn, arm, reading_dbm): pass
+    def recommend(self): return 0
+"""
 
 # Measures the cost of a step once more, in ns.
 Timer = Callable[[], float]
@@ -44,7 +53,6 @@ def timer_of(work: Callable[[], Any], steps: int) -> Timer:
     def timer() -> float:
         timings: list[float] = []
         deadline = time.perf_counter() + TURN_SECONDS
-        # A turn's first call may build a policy's tables again.
         while len(timings) < 2 or time.perf_counter() < deadline:
             timings.append(timeit.timeit(work, number=1))
         return 1e9 * min(timings) / steps
@@ -56,7 +64,8 @@ def policy_timer(cache_path: Path, algo: str, **settings: Any) -> Timer:
     """Wall time of a step through the whole loop, with its noise, scoring and resets."""
     with open_cache(cache_path) as cache:
         arena = Arena(cache, RunSettings.of({"limit": LINKS, "repeats": 1} | settings))
-        job, chunk = plan_run(arena, choose_policy(algo)).job, arena.chunk(arena.rows)
+        plan = Plan(arena, choose_policy(algo))
+        job, chunk = plan.job, plan.chunk_of(arena.rows)
     job.play(chunk)
     return timer_of(lambda: job.play(chunk), len(arena.rows) * arena.horizon)
 
@@ -112,10 +121,12 @@ def _smpybandits_timer(links_dbm: np.ndarray) -> Timer:
 
 
 def cost_of_policies(cache_path: Path) -> None:
+    Path("idle.py").write_text(IDLE_POLICY)
     moving = {"task": "track", "horizon": 2000, "limit": 50}
     cases: list[tuple[str, dict[str, Any]]] = [
         ("pr-greedy", {}),
         ("random", {}),
+        ("idle.py:Idle", {"limit": 64}),
         ("gp-ucb", {"limit": 512}),
         ("pr-bayes", {"limit": 512}),
         ("pr-bayes", {"limit": 512, "horizon": 50}),
@@ -130,22 +141,31 @@ def cost_of_policies(cache_path: Path) -> None:
     _print_costs(best_ns(timers))
 
 
-def live_latency(cache_path: Path) -> None:
-    """From a reading to the next beam, through the Python API."""
+def site_over_users(cache_path: Path) -> None:
+    """One station, whose users come round again and again on fresh noise."""
     with open_cache(cache_path) as cache:
-        links_dbm = cache.read("rewards_dbm", Arena(cache, RunSettings(limit=200)).rows)
-    random = np.random.default_rng(0)
-    for algo in ("pr-greedy", "pr-bayes"):
-        policy, timings_us = LivePolicy(algo, HORIZON), []
-        for user, rewards_dbm in enumerate(links_dbm):
-            policy.reset(user=user)
-            beam = policy.choose()
-            for noise_db in random.normal(0, 3.6, HORIZON - 1):
-                reading_dbm = float(rewards_dbm[beam] + noise_db)
-                started = time.perf_counter()
-                policy.report(reading_dbm)
-                beam = policy.choose()
-                timings_us.append(1e6 * (time.perf_counter() - started))
-        median_us, tail_us = np.quantile(timings_us, [0.5, 0.99])
-        share = np.mean(np.array(timings_us) <= SLOT_US)
-        print(f"  {algo:12}median {median_us:.1f} us, 99% {tail_us:.1f} us; {share:.2%} in a slot")
+        settings = {"task": "site", "horizon": 50, "position_error_m": 5, "repeats": 1}
+        plan = Plan(Arena(cache, RunSettings.of(settings)), choose_policy("pr-site"))
+        chunk = plan.chunk(0)
+    episodes = np.arange(50_500)
+    schedule = chunk.schedule.part(episodes % chunk.links)._replace(repeats=episodes // chunk.links)
+    timer, costs_ns = policy_timer(cache_path, "pr-bayes", horizon=50, limit=512), {}
+    with plan.job.player(chunk._replace(schedule=schedule)) as player:
+        for first in range(0, len(episodes), 500):
+            started = time.perf_counter()
+            player.play(first, 500)
+            if first in (1000, 50_000):
+                cost_ns = 1e9 * (time.perf_counter() - started) / 500 / 50
+                costs_ns[f"pr-bayes, just after user {first:,}"] = timer()
+                costs_ns[f"pr-site, 500 users from user {first:,}"] = cost_ns
+    _print_costs(costs_ns)
+
+
+def cost_on_pairs(cache_path: Path) -> None:
+    with open_cache(cache_path) as cache:
+        source = cache.summary.location
+    pairs_path = prepare(source, "pairs.h5", beams=64, user_antennas=4, user_beams=16).path
+    for horizon, receiver in product((50, 200), ({}, {"thermal_dbm": -87})):
+        print(f"  pr-bayes, T = {horizon}{', thermal noise' * bool(receiver)}")
+        timer = partial(policy_timer, algo="pr-bayes", limit=256, horizon=horizon, **receiver)
+        _print_costs(best_ns({"180 beams": timer(cache_path), "64 x 16 pairs": timer(pairs_path)}))

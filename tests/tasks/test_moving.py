@@ -164,3 +164,17 @@ def test_what_a_cache_cannot_serve_is_refused(passes, village, cli):
 def test_by_default_a_fixed_beam_does_not_win_tracking(munich):
     means = play_cache(munich, "pr-greedy:forget=0.95", slice(0, None, 200), task="track").means
     assert means["mean_gap_db"].mean() < 0.8 * means["fixed_gap_db"].mean()
+
+
+def test_a_user_who_steers_keeps_one_bearing_along_the_route():
+    source, radio = (
+        write_v4(Path("town"), random_scene(users=144)),
+        {"beams": 8, "user_antennas": 4},
+    )
+    drawn = prepare(source, "drawn.h5", **radio).path
+    with open_cache(drawn) as cache:
+        bearing_deg = float(cache.column("user_bearing_deg")[7])
+    fixed = prepare(source, "fixed.h5", user_bearing_deg=bearing_deg, **radio).path
+    task = {"task": "track", "speed_mps": 15, "horizon": 100, "blockage_db": 20, "repeats": 2}
+    gaps_db = [play_cache(path, "random", [3, 7], **task).trace.gaps_db for path in (drawn, fixed)]
+    np.testing.assert_allclose(*gaps_db, atol=0.01)
