@@ -188,7 +188,12 @@ def two_stage(seen, spacing, reach, fine_spacing, fine_pulls, budget):
     while len(coarse := sweep_at(widening * spacing)) > budget * seen.problem.horizon:
         widening *= 1.05
     winner = coarse[(yield from seen.round(coarse, 1)).argmax()]
-    fine = spread_around(winner, widening * reach, lambda _: widening * fine_spacing, [])
+    fines = {
+        beam: spread_around(beam, widening * reach, lambda _: widening * fine_spacing, [])
+        for beam in coarse
+    }
+    fitting = budget * seen.problem.horizon // np.mean([len(fine) for fine in fines.values()])
+    fine, fine_pulls = fines[winner], int(np.clip(fitting, 1, fine_pulls))
     yield from seen.forever(fine[(yield from seen.round(fine, fine_pulls)).argmax()])
 
 

@@ -55,7 +55,7 @@ class TwoStage(NamedTuple):
     """Sweep a coarse set of beams, then the winner's neighbours, and commit to the best of those.
 
     If the coarse sweep would take more than `budget` of the horizon, both spacings and the reach
-    grow together until it fits.
+    grow together until it fits. The fine beams are read fewer times if they would take more too.
     """
 
     spread: Spread
@@ -74,6 +74,7 @@ class TwoStage(NamedTuple):
     ) -> "TwoStage":
         most = budget * problem.horizon
         spread = Spread.new(problem.separation, spacing, reach, fine_spacing, most)
+        fine_pulls = max(1, min(fine_pulls, int(most * len(spread.coarse) / len(spread.fine))))
         return TwoStage(spread, fine_pulls, Rounds.new(problem.arms), scalars(refining=False))
 
     def reset(self, random: Stream) -> None:
