@@ -7,14 +7,15 @@ from annotated_types import Interval
 
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
-from beamcli.kernels.vector import argmax, fast_exp, largest
+from beamcli.kernels.vector import argmax, fast_exp, largest, total
 from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.models.rician import log_likelihood
-from beamcli.policies.rivals.probing.hierarchies import Overlap
-from beamcli.policies.rivals.probing.tree import Tree
+from beamcli.policies.models.rician import log_likelihood, relative_variance, thermal_mw
+from beamcli.policies.rivals.probing.tree import Overlap, Tree
 from beamcli.radio.codebook import Codebook
 
-_LEVELS_DB = np.arange(-20, 50, 2.0)
+# The path's power in its best beam, over the first reading.
+_LEVELS = 10 ** (np.arange(-5, 45, 2.0) / 10)
+_RANGE_DB = 90.0
 
 
 @declare(
@@ -22,14 +23,22 @@ _LEVELS_DB = np.arange(-20, 50, 2.0)
     Needs.CODEBOOK | Needs.PROBING | Needs.OWN_BEAMS,
 )
 class HiePm(NamedTuple):
-    """Keep a posterior over the data beams, and probe the tree's node that holds about half."""
+    """Keep a posterior over one path, and probe the node of a binary tree that holds about half.
+
+    gains: (arms, directions), linear, and at most 1.
+    serves: (directions,), the best data beam of each.
+    logs: (levels * directions,), the log posterior.
+    chances: (beams,), its sum over the levels and over each beam's directions.
+    """
 
     tree: Tree
-    responses: np.ndarray
-    noise_mw: float
-    relative: float
-    misfit: float
+    gains: np.ndarray
+    serves: np.ndarray
+    thermal_mw: float
+    diffuse: float
+    relative: np.float32
     logs: np.ndarray
+    sums: np.ndarray
     chances: np.ndarray
     now: Scalars
 
@@ -37,21 +46,28 @@ class HiePm(NamedTuple):
     def build(
         problem: Problem,
         overlap: Overlap = 0.5,
-        misfit: Annotated[float, Interval(gt=0, le=1), "Other paths, over the peak."] = 0.04,
+        diffuse_db: Annotated[
+            float, Interval(ge=-60, le=0), "Power of the other paths, over that of the first."
+        ] = -25.0,
+        misfit_db: Annotated[
+            float, Interval(ge=0, le=100), "Deviation of a reading from the model."
+        ] = 2.0,
     ) -> "HiePm":
         codebook = problem.codebook
         assert codebook is not None
         assert codebook.weights is not None
         tree = Tree.new(codebook, [2], overlap)
         arms = Codebook(codebook.array, np.concatenate([codebook.weights, tree.weights]))
-        gains = arms.gains(codebook.directions).T
+        gains = arms.gains(codebook.direction_grid(0.5))
         return HiePm(
             tree,
-            constant(np.sqrt(gains / gains.max())),
-            0.0 if problem.thermal_dbm is None else 10 ** (problem.thermal_dbm / 10),
-            2 * (problem.added_noise_db * np.log(10) / 20) ** 2,
-            float(misfit),
-            aligned(np.zeros(len(_LEVELS_DB) * problem.arms)),
+            constant(gains.T / gains.max()),
+            constant(gains[:, : problem.arms].argmax(axis=1), np.int64),
+            thermal_mw(problem),
+            10 ** (diffuse_db / 10),
+            np.float32(relative_variance(problem, misfit_db)),
+            aligned(np.zeros(len(_LEVELS) * len(gains))),
+            aligned(np.zeros(len(gains))),
             aligned(np.zeros(problem.arms)),
             scalars(unit_dbm=0.0),
         )
@@ -61,13 +77,13 @@ class HiePm(NamedTuple):
 
     def reset(self, random: Stream) -> None:
         self.logs[:] = 0
-        self.chances[:] = 1 / len(self.chances)
+        self.add_up()
 
     def mass(self, node: int) -> float:
-        total = 0.0
+        mass = 0.0
         for beam in self.tree.beams_under(node):
-            total += self.chances[beam]
-        return total
+            mass += self.chances[beam]
+        return mass
 
     def choose(self, turn: Turn) -> int:
         node = 0
@@ -83,22 +99,30 @@ class HiePm(NamedTuple):
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         if turn.step == 0:
             self.now.unit_dbm = reading_dbm
-        heard = np.float32(10 ** ((reading_dbm - self.now.unit_dbm) / 20))
-        noise = self.noise_mw / 10 ** (self.now.unit_dbm / 10)
-        responses, relative = self.responses[arm], np.float32(self.relative)
-        for level in range(len(_LEVELS_DB)):
-            peak = np.float32(10 ** (_LEVELS_DB[level] / 20))
-            variance = np.float32(noise + (self.misfit * peak) ** 2)
-            logs = self.logs[level * len(responses) :]
-            for beam in range(len(responses)):
-                logs[beam] += log_likelihood(heard, peak * responses[beam], variance, relative)
-        top = largest(self.logs)
+        heard_db = min(max(reading_dbm - self.now.unit_dbm, -_RANGE_DB), _RANGE_DB)
+        heard, gains = np.float32(10 ** (heard_db / 10)), self.gains[arm]
+        thermal = self.thermal_mw / 10 ** (self.now.unit_dbm / 10)
+        for level in range(len(_LEVELS)):
+            peak, logs = np.float32(_LEVELS[level]), self.logs[level * len(gains) :]
+            noise = np.float32(thermal + self.diffuse * peak)
+            for direction in range(len(gains)):
+                signal = peak * gains[direction]
+                logs[direction] += log_likelihood(
+                    heard, signal, noise, self.relative, turn.detected
+                )
+        self.add_up()
+
+    def add_up(self) -> None:
+        sums, top = self.sums, largest(self.logs)
+        sums[:] = 0
+        for level in range(len(_LEVELS)):
+            logs = self.logs[level * len(sums) :]
+            for direction in range(len(sums)):
+                sums[direction] += fast_exp(logs[direction] - top)
         self.chances[:] = 0
-        for level in range(len(_LEVELS_DB)):
-            logs = self.logs[level * len(responses) :]
-            for beam in range(len(responses)):
-                self.chances[beam] += fast_exp(logs[beam] - top)
-        np.divide(self.chances, self.chances.sum(), self.chances)
+        whole = total(sums)
+        for direction in range(len(sums)):
+            self.chances[self.serves[direction]] += sums[direction] / whole
 
     def recommend(self) -> int:
         return argmax(self.chances)

@@ -9,12 +9,9 @@ from annotated_types import Ge, Interval
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, constant, scalars
 from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.rivals.probing.tree import Tree
+from beamcli.policies.rivals.probing.tree import Overlap, Tree
 
 _NEEDS = Needs.CODEBOOK | Needs.PROBING | Needs.OWN_BEAMS
-Overlap = Annotated[
-    float, Interval(gt=0, le=100), "Widths by which a wide beam outspans its beams."
-]
 Tilt = Annotated[float, Interval(ge=-4, le=4), "Repeats go as a level's width to this power."]
 Closing = Annotated[float, Interval(ge=0, le=1), "Share of spare probes kept for the last climb."]
 

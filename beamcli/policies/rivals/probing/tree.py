@@ -1,13 +1,18 @@
 """A hierarchical codebook: data beams at the leaves, and a wide beam over each group of them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from annotated_types import Interval
 
 from beamcli.kernels.state import constant
 from beamcli.policies.models.wide_beams import box_beams, places_in_widths
 from beamcli.radio.codebook import Codebook
+
+Overlap = Annotated[
+    float, Interval(gt=0, le=100), "Widths by which a wide beam outspans its beams."
+]
 
 
 class Tree(NamedTuple):
