@@ -70,7 +70,7 @@ def two_million_readings(_cache_path: Path) -> None:
             same &= restored is None or restored[1].serve(restored[0], 100) == sent
         peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
         print(
-            f"  to {live.step:9,} readings: {1e6 * seconds / bursts:.0f} us a burst of {BURST}, gap "
+            f"  {live.step:9,} readings: {1e6 * seconds / bursts:.0f} us a burst of {BURST}, gap "
             f"{np.mean(gaps_db):.2f} dB, saved {len(pickle.dumps(live)):,} bytes, {peak_mb:.0f} MB"
         )
     print(f"  The restored copy made {'the same' if same else 'OTHER'} choices.")
