@@ -32,7 +32,8 @@ def marks(axes):
             yield [x[:1]] if rows else [x, y]
     for collection in axes.collections:
         if isinstance(collection, LineCollection):
-            yield from ([bar[:1, 0], bar[1:, 0]] for bar in collection.get_segments())
+            ends = [bar[:, 0 if rows else 1] for bar in collection.get_segments()]
+            yield from ([each[:1], each[1:]] for each in ends)
         else:
             for outline in (path.vertices[:, 1] for path in collection.get_paths()):
                 half = (len(outline) - 3) // 2

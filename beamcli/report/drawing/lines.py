@@ -116,7 +116,10 @@ def _draw_curve(axes: Axes, line: Line, look: dict[str, Any], turn: float) -> Li
     if line.low is not None and line.high is not None:
         known = np.isfinite(line.low)
         band = np.asarray(line.x)[known], line.low[known], line.high[known]
-        axes.fill_between(*band, color=look["color"], alpha=0.18, linewidth=0)
+        if known.sum() == 1:
+            axes.vlines(*band, colors=look["color"], linewidth=0.8)
+        else:
+            axes.fill_between(*band, color=look["color"], alpha=0.18, linewidth=0)
     return axes.plot(line.x, line.y, **look)[0]
 
 

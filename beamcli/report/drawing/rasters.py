@@ -25,6 +25,7 @@ from beamcli.report.drawing.style import (
 _MOST_CELLS = 150
 _MOST_COLUMNS = 5
 _MOST_ROWS = 4
+_MOST_HEIGHT_INCHES = 9
 
 
 class Area(NamedTuple):
@@ -112,7 +113,8 @@ def maps(
         for columns in _even_parts(len(images), _MOST_COLUMNS)
     ]
     for number, (rows, columns) in enumerate(parts, 1):
-        width_inches = PAGE_INCHES if len(columns) > 2 else COLUMN_INCHES
+        too_tall = len(rows) * aspect * PAGE_INCHES / len(columns) > _MOST_HEIGHT_INCHES
+        width_inches = COLUMN_INCHES if len(columns) <= 2 + too_tall else PAGE_INCHES
         panel_inches = (width_inches - text_inches(5)) / len(columns)
         titles = [lettered(series, letters_in(panel_inches)) for series in columns]
         text_lines = 7.5 + max(title.count("\n") + 1 for title in titles)

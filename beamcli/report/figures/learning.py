@@ -19,12 +19,13 @@ _MAPPED_POLICIES = 4
 
 def learning_curves(subject: Subject) -> Iterator[Picture]:
     comparison = subject.comparison
-    served = Quantity("users_served", "Users served, in bins up to 10, 20, 50, ...")
+    served = Quantity("users_served", "Users served, in bins")
     for score in (comparison.ranking, comparison.scores["first_gap_db"]):
         lines = [_against_users(summary, score.name) for summary in comparison.summaries]
         caption = (
             f"{score.title} against the users that a station has served. Each point is the mean "
-            "of a bin, over the stations that reach it. Bands are 95% intervals that resample "
+            "of a bin, which ends at 10, 20, 50, ... users, over the stations that reach it. "
+            "Bands are 95% intervals that resample "
             "whole histories, each one station's one repeat."
         )
         chart = Chart(served, quantity_of(score), lines)
