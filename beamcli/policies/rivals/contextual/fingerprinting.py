@@ -55,13 +55,13 @@ class Fingerprint(NamedTuple):
     def reset(self, random: Stream) -> None:
         self.visitors.clear()
         self.now.served = False
-        self.search.reset()
+        self.search.reset(random)
 
     def next_user(self, random: Stream) -> None:
         if self.now.served:
             self.last_beams[self.visitors.admit()] = self.recommend()
         self.now.served = False
-        self.search.reset()
+        self.search.reset(random)
 
     def choose(self, turn: Turn) -> int:
         if turn.step == 0:

@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from annotated_types import Ge, Gt
 
+from beamcli.kernels.random import Stream
 from beamcli.kernels.state import aligned, constant
 from beamcli.kernels.vector import fast_exp, random_argmax
 from beamcli.policies.contract import Problem, Turn
@@ -28,8 +29,8 @@ class GuidedSearch(NamedTuple):
         search = GpUcb.build(problem, optimism=optimism, deviation_db=deviation_db)
         return GuidedSearch(search, constant(problem.separation), aligned(np.zeros(problem.arms)))
 
-    def reset(self) -> None:
-        self.search.process.reset()
+    def reset(self, random: Stream) -> None:
+        self.search.reset(random)
         self.guesses_db.fill(0)
 
     def guess(self, beam: int, lift_db: float, reach: float) -> None:
@@ -44,11 +45,12 @@ class GuidedSearch(NamedTuple):
         return self.search.choose(turn)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        process = self.search.process
+        self.search.update(turn, arm, reading_dbm)
         if turn.step == 0:
-            for beam in range(len(self.guesses_db)):
-                process.means_db[beam] = reading_dbm + self.guesses_db[beam] - self.guesses_db[arm]
-        process.add(arm, reading_dbm, self.search.noise_variance)
+            # The first reading sets the level, so it is no surprise under either prior mean.
+            means_dbm = self.search.beam_scores()
+            for beam in range(len(means_dbm)):
+                means_dbm[beam] += self.guesses_db[beam] - self.guesses_db[arm]
 
     def expected_dbm(self) -> np.ndarray:
-        return self.search.process.means_db
+        return self.search.beam_scores()

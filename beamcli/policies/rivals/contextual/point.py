@@ -60,7 +60,7 @@ class Point(NamedTuple):
         )
 
     def reset(self, random: Stream) -> None:
-        self.search.reset()
+        self.search.reset(random)
 
     def choose(self, turn: Turn) -> int:
         if turn.step == 0:
