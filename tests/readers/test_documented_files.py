@@ -1,4 +1,4 @@
-"""The example tables of docs/guides/data.md are read as that page says."""
+"""The examples in the manual's pages on data are read as those pages say."""
 
 import re
 from pathlib import Path
@@ -8,15 +8,33 @@ from beamcli.readers.measured.patterns import read_patterns
 from beamcli.readers.measured.weights import read_weights
 from tests.readers.reading import prepared
 
-PAGE = Path(__file__).parents[2] / "docs/guides/data.md"
+DOCS = Path(__file__).parents[2] / "docs"
 
 
-def test_the_examples_are_read(tmp_path):
-    paths = [tmp_path / f"{name}.csv" for name in ("sweeps", "patterns", "weights")]
-    examples = re.findall(r"```csv\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)
-    for path, text in zip(paths, examples, strict=True):
-        path.write_text(text)
-    sweeps = prepared(paths[0], unit="dbm")
+def examples(page, language):
+    text = (DOCS / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def tables(page):
+    for index, text in enumerate(examples(page, "csv")):
+        (path := Path(f"{index}.csv")).write_text(text)
+        yield path
+
+
+def test_sweeps_and_logs():
+    sweeps, log = (prepared(path, unit="dbm") for path in tables("guides/measurements.md"))
     assert (sweeps.rewards_dbm.shape, sweeps.position_m[1, 0]) == ((2, 3), 0.5)
-    assert read_patterns(paths[1])[1].argmax(axis=0).tolist() == [0, 2]
-    assert read_weights(paths[2], AntennaArray((4, 1)))[1, 1] == 0.5j
+    assert (log.summary.detect_dbm, log.rewards_dbm[0, 2]) == (-73, -83)
+
+
+def test_patterns_and_weights():
+    patterns, weights = tables("reference/radio.md")
+    assert read_patterns(patterns).gains_db.argmax(axis=0).tolist() == [0, 2]
+    assert read_weights(weights, AntennaArray((4, 1)))[1, 1] == 0.5j
+
+
+def test_channels_from_python():
+    names = {}
+    exec(examples("guides/channels.md", "python")[0], names)
+    assert (names["prepared"].path.name, names["prepared"].summary.links) == ("rayleigh.h5", 100)
