@@ -15,11 +15,15 @@ from beamcli.policies.models import hypotheses
 
 @dataclass
 class Seen:
-    """`random` is a copy of the policy's stream as it stood before this step's choice."""
+    """`random` is a copy of the policy's stream as it stood before this step's choice.
+
+    `opening` is one from before the policy's `reset`. A reading that was not detected is the bound.
+    """
 
     problem: object
     arms: list = field(default_factory=list)
     readings: list = field(default_factory=list)
+    opening: object = None
     random: object = None
     available: np.ndarray = None
     context: np.ndarray = None
@@ -31,7 +35,9 @@ class Seen:
         return scores
 
     def anything_at_random(self):
-        return self.only(self.random.below(self.problem.arms))
+        while not self.available[arm := self.random.below(self.problem.arms)]:
+            pass
+        return self.only(arm)
 
     def tally(self, values=None, window=None):
         """Pulls and means per arm; an unread arm's mean is NaN."""
@@ -53,6 +59,9 @@ class Seen:
         for position in list(positions) * pulls:
             yield self.only(position)
         return np.reshape(self.readings[-pulls * len(positions) :], (pulls, -1)).mean(axis=0)
+
+    def winner(self, arms, pulls=1):
+        return arms[(yield from self.round(arms, pulls)).argmax()]
 
     def forever(self, position):
         return itertools.repeat(self.only(position))
@@ -104,9 +113,7 @@ def pr_etc(seen, grid, paths, explore):
 
 def random(seen):
     while True:
-        while not seen.available[arm := seen.random.below(seen.problem.arms)]:
-            pass
-        yield seen.only(arm)
+        yield seen.anything_at_random()
 
 
 def ucb(seen, scale_db):
@@ -161,15 +168,31 @@ def sweep(seen, pulls):
     yield from seen.forever(means.argmax())
 
 
-def line_distances(beams, elements=16):
-    """In beam widths, between the default codebook's beams. Its two endfires coincide."""
-    cosines = np.cos(np.pi * np.arange(beams) / beams)
-    return abs((cosines[:, None] - cosines + 1) % 2 - 1) * elements / 2
+def line_aims(beams):
+    """The cosines (u, v) at which the default codebook points a line's beams."""
+    return np.column_stack([np.cos(np.pi * np.arange(beams) / beams), np.zeros(beams)])
 
 
-def two_stage(seen, spacing, reach, fine_spacing, fine_pulls, budget):
-    beams = seen.problem.arms
-    distances = line_distances(beams)
+def distances_between(aims, shape):
+    """In beam widths, at half-wavelength spacing, where the two endfires coincide."""
+    return np.linalg.norm(((aims[:, None] - aims + 1) % 2 - 1) * shape / 2, axis=-1)
+
+
+def steered_gains(shape, aims, paths):
+    """(paths, beams), in linear power."""
+    elements = np.array(list(np.ndindex(shape)))
+    return abs(np.exp(1j * np.pi * (paths[:, None] - aims) @ elements.T).sum(axis=-1)) ** 2
+
+
+def end_distances(problem):
+    """For the 16 elements at the station, and 4 at the user, that the twins are tested on."""
+    beams, user_beams = problem.arms // problem.user_beams, problem.user_beams
+    return distances_between(line_aims(beams), (16, 1)), distances_between(line_aims(user_beams), (4, 1))
+
+
+def coarse_and_fine(distances, spacing, reach, fine_spacing, most):
+    """Each coarse beam, ascending, with its fine beams."""
+    beams = len(distances)
 
     def spread_around(centre, radius, least, chosen):
         for beam in sorted(range(beams), key=lambda beam: round(distances[centre, beam], 4)):
@@ -185,16 +208,39 @@ def two_stage(seen, spacing, reach, fine_spacing, fine_pulls, budget):
         return spread_around(beams // 2, np.inf, lambda _: 0.7 * wanted, even)
 
     widening = 1
-    while len(coarse := sweep_at(widening * spacing)) > budget * seen.problem.horizon:
+    while len(coarse := sweep_at(widening * spacing)) > most:
         widening *= 1.05
-    winner = coarse[(yield from seen.round(coarse, 1)).argmax()]
-    fines = {
+    return {
         beam: spread_around(beam, widening * reach, lambda _: widening * fine_spacing, [])
         for beam in coarse
     }
-    fitting = budget * seen.problem.horizon // np.mean([len(fine) for fine in fines.values()])
-    fine, fine_pulls = fines[winner], int(np.clip(fitting, 1, fine_pulls))
-    yield from seen.forever(fine[(yield from seen.round(fine, fine_pulls)).argmax()])
+
+
+def two_stage(seen, spacing, reach, fine_spacing, fine_pulls, budget):
+    most = budget * seen.problem.horizon
+    around = coarse_and_fine(end_distances(seen.problem)[0], spacing, reach, fine_spacing, most)
+    fitting = most // np.mean([len(fine) for fine in around.values()])
+    winner = yield from seen.winner(list(around))
+    yield from seen.forever((yield from seen.winner(around[winner], int(np.clip(fitting, 1, fine_pulls)))))
+
+
+def one_end_at_a_time(seen, spacing, reach, fine_spacing, listeners, finalists, pulls, budget):
+    station, user = (
+        coarse_and_fine(distances, spacing, reach, fine_spacing, budget * seen.problem.horizon)
+        for distances in end_distances(seen.problem)
+    )
+
+    def best_pair(beams, user_beams):
+        pairs = [beam * seen.problem.user_beams + other for other in user_beams for beam in beams]
+        return divmod((yield from seen.winner(pairs)), seen.problem.user_beams)
+
+    listening = np.roll(list(user), -seen.opening.below(len(user)))
+    beam, _ = yield from best_pair(station, listening[np.arange(listeners) * len(user) // listeners])
+    _, user_beam = yield from best_pair([beam], user)
+    beam, _ = yield from best_pair(station[beam], [user_beam])
+    yield from best_pair([beam], user[user_beam])
+    best = np.argsort(-seen.best_means())[:finalists]
+    yield from seen.forever((yield from seen.winner(best, pulls)))
 
 
 def imed_mb(seen, peaks):
@@ -282,9 +328,7 @@ def mamba(seen, forget, boost, levels, below_db, above_db):
 
 def compressive(seen, probes):
     beams = seen.problem.arms
-    aims, paths = np.arange(beams) / beams, (np.arange(256) + 0.5) / 256
-    offsets = np.cos(np.pi * paths)[:, None] - np.cos(np.pi * aims)
-    gains = abs(np.exp(1j * np.pi * offsets[..., None] * np.arange(16)).sum(axis=-1)) ** 2
+    gains = steered_gains((16, 1), line_aims(beams), line_aims(512)[1::2])
     for _ in range(probes):
         yield 1.0 * (seen.tally()[0] == 0)
         probed, powers = gains[:, seen.arms], 10 ** (np.array(seen.readings) / 10)
@@ -295,18 +339,28 @@ def compressive(seen, probes):
 
 
 def gp_ucb(seen, optimism, deviation_db, length, misfit_db):
-    optimism, length = optimism or 2, length or 0.7
-    distances = line_distances(seen.problem.arms)
-    prior = deviation_db**2 * np.exp(-(distances**2) / (2 * length**2)) + 20**2
-    prior += 0.01 * np.eye(len(prior))
+    problem = seen.problem
+    doublings = 2 if problem.user_beams > 1 else 0
+    optimism, length = optimism or 2 + doublings / 2, length or 0.7 * 1.2**doublings
+    ends = []
+    for distances in end_distances(problem):
+        strengths, shapes = np.linalg.eigh(np.exp(-(distances**2) / (2 * length**2)))
+        ends.append(shapes @ np.diag(strengths.clip(0)) @ shapes.T)
+    covariance = deviation_db**2 * np.kron(*ends) + 20**2 + 0.01 * np.eye(problem.arms)
     yield seen.anything_at_random()
+    seen.advice = np.full(problem.arms, seen.readings[0], float)
     while True:
-        arms, first_dbm = seen.arms, seen.readings[0]
-        noise = (seen.problem.noise_db**2 + misfit_db**2) * np.eye(len(arms))
-        weights = np.linalg.solve(prior[np.ix_(arms, arms)] + noise, prior[arms])
-        variances = np.diag(prior) - (weights * prior[arms]).sum(axis=0)
-        seen.advice = first_dbm + (np.array(seen.readings) - first_dbm) @ weights
-        yield seen.advice + optimism * np.sqrt(variances)
+        column, surprise_db = covariance[seen.arms[-1]], seen.readings[-1] - seen.advice[seen.arms[-1]]
+        precision = 1 / (column[seen.arms[-1]] + problem.noise_db**2 + misfit_db**2)
+        step = precision * surprise_db
+        if seen.readings[-1] == problem.detect_dbm:
+            slope = 1.7 * np.sqrt(precision)
+            under = 1 / (1 + np.exp(-slope * surprise_db))
+            step = -slope * (1 - under) * 0.95 * under / (0.95 * under + 0.05)
+            precision = -step * slope * under
+        seen.advice += step * column
+        covariance = covariance - precision * np.outer(column, column)
+        yield seen.advice + optimism * np.sqrt(covariance.diagonal())
 
 
 def sliding_ucb(seen, window, scale_db):

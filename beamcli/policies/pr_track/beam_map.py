@@ -1,43 +1,55 @@
-"""A Gaussian process over all beams' rewards, which fades back to its prior as time passes.
+"""A belief about every arm's reward, which fades back to its prior as time passes.
 
-It knows nothing of paths, so it can hold several peaks at once. The prior covariance of beams d
-widths apart is deviation^2 exp(-d^2 / (2 length^2)) + level^2.
+It knows nothing of paths, so it can hold several peaks at once. It is a Gaussian process that keeps
+only means and variances: two arms d beam widths apart are taken to covary by the lesser of their
+variances times exp(-d^2 / (2 length^2)). So a reading costs one pass over the arms.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.kernels.compiler import kernel
+from beamcli.kernels.state import aligned, constant
 from beamcli.kernels.vector import largest
-from beamcli.policies.pr_track.process import GaussianProcess
 
+LENGTH_WIDTHS = 1.35
+FIRST_DEVIATION_DB = 12.0
+# An arm long unread is expected this far under the best, give or take this deviation.
+DEPTH_DB = 5.8
 DEVIATION_DB = 5.3
-LEVEL_DEVIATION_DB = 6.0
-LENGTH_WIDTHS = 1.0
-# A beam long unread is expected this far under the best.
-DEPTH_DB = 6.0
-# Features weaker than this share of the mean variance are dropped.
-_WEAKEST_FEATURE = 0.05
 
 
-def new_beam_map(separation: np.ndarray, noise_variance: float) -> GaussianProcess:
-    """`separation` is in beam widths, (beams, beams)."""
-    strengths, shapes = np.linalg.eigh(np.exp(-((separation / LENGTH_WIDTHS) ** 2) / 2))
-    kept = strengths > _WEAKEST_FEATURE
-    bumps = DEVIATION_DB * (shapes[:, kept] * np.sqrt(strengths[kept])).T
-    features = np.vstack([np.full(len(separation), LEVEL_DEVIATION_DB), bumps])
-    return GaussianProcess.new(features, noise_variance, np.float32)
+class BeamMap(NamedTuple):
+    correlations: np.ndarray
+    means_dbm: np.ndarray
+    variances: np.ndarray
 
+    @staticmethod
+    def new(separation: np.ndarray) -> "BeamMap":
+        # Stopping at 5 lengths keeps products of correlations normal float32 numbers.
+        lengths = np.minimum(separation, 5 * LENGTH_WIDTHS, dtype=np.float32) / LENGTH_WIDTHS
+        means_dbm, variances = (aligned(np.zeros(len(separation))) for _ in range(2))
+        return BeamMap(constant(np.exp(-(lengths**2) / 2)), means_dbm, variances)
 
-@kernel
-def fade(beam_map: GaussianProcess, share: np.float32) -> None:
-    """Move the covariance `share` of the way to the prior, and the means to DEPTH_DB down."""
-    entries = beam_map.covariance.ravel()
-    means_db, variances = beam_map.means_db, beam_map.variances
-    for entry in range(len(entries)):
-        entries[entry] *= np.float32(1) - share
-    for weight in range(len(beam_map.covariance)):
-        beam_map.covariance[weight, weight] += share
-    usual_db = largest(means_db) - np.float32(DEPTH_DB)
-    for beam in range(len(means_db)):
-        means_db[beam] += share * (usual_db - means_db[beam])
-        variances[beam] += share * (beam_map.prior_variances[beam] - variances[beam])
+    def reset(self, mean_dbm: float) -> None:
+        self.means_dbm.fill(mean_dbm)
+        self.variances.fill(FIRST_DEVIATION_DB**2)
+
+    def add(self, arm: int, value_dbm: float, noise_variance: float, weight: float) -> None:
+        """A Kalman update, scaled by the chance `weight` that the value is to be believed."""
+        means_dbm, variances, correlations = self.means_dbm, self.variances, self.correlations[arm]
+        own_variance = variances[arm]
+        precision = np.float32(weight / (own_variance + noise_variance))
+        step = np.float32(precision * (value_dbm - means_dbm[arm]))
+        for other in range(len(means_dbm)):
+            covariance = correlations[other] * min(own_variance, variances[other])
+            means_dbm[other] += step * covariance
+            variances[other] -= precision * covariance * covariance
+
+    def fade(self, share: np.float32, reading_dbm: float) -> None:
+        """Move `share` of the way to the prior. Bounds alone must not sink the map for ever."""
+        means_dbm, variances = self.means_dbm, self.variances
+        usual_dbm = np.float32(max(largest(means_dbm), reading_dbm - DEPTH_DB) - DEPTH_DB)
+        for arm in range(len(means_dbm)):
+            means_dbm[arm] += share * (usual_dbm - means_dbm[arm])
+            variances[arm] += share * (np.float32(DEVIATION_DB**2) - variances[arm])

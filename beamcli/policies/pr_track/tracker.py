@@ -5,24 +5,25 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from annotated_types import Interval
 
+from beamcli.errors import BeamcliError
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import argmax
-from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.pr_track.beam_map import fade, new_beam_map
+from beamcli.policies.contract import Can, Needs, Problem, Turn, best_available, declare
+from beamcli.policies.models.choosing import random_available
+from beamcli.policies.models.undetected import FAR_OVER_BOUND_DB
+from beamcli.policies.pr_track.beam_map import BeamMap
+from beamcli.policies.pr_track.evidence import MISFIT_VARIANCE, Hearing
 from beamcli.policies.pr_track.path_filter import PathFilter
-from beamcli.policies.pr_track.process import GaussianProcess
 
 # For each of the filter's motions: its say against the map's 1, and the map's rate of fading.
-TRUST = (0.35, 1.2, 1.2, 1.2)
-FADING = (0.0035, 0.013, 0.013, 0.013)
-# What neither model describes, in dB^2. It is added to the noise and to the filter's forecasts.
-MISFIT_VARIANCE = 0.5
+TRUST = (0.7, 1.2, 1.2, 1.2)
+FADING = (0.0065, 0.025, 0.025, 0.025)
 
 _FACTOR = Interval(ge=0, le=100)
 
 
-@declare("ours", Needs.CODEBOOK)
+@declare("ours", Needs.CODEBOOK, abilities=Can.PAIRS | Can.OBEY_MASK | Can.TAKE_ANY_READING)
 class PrTrack(NamedTuple):
     """Follow the strongest path by a Bayes filter, and other peaks by a map that fades.
 
@@ -32,17 +33,16 @@ class PrTrack(NamedTuple):
 
     The `PathFilter` knows the beams' shapes, so it places a peak finely and keeps up with it; its
     deviation makes readings alternate between the peak's flanks. Alone it would stay on a weaker
-    path. The `beam_map` remembers every peak, and its deviation sends a probe to those long unread.
+    path. The `BeamMap` remembers every peak, and its deviation sends a probe to those long unread.
     The filter also infers how the path moves, which sets the trust and the rate of fading.
     """
 
     optimism: float
     dither: float
     pace: float
+    hearing: Hearing
     path: PathFilter
-    beam_map: GaussianProcess
-    path_means_db: np.ndarray
-    path_variances: np.ndarray
+    beam_map: BeamMap
     scores: np.ndarray
     now: Scalars
 
@@ -54,58 +54,81 @@ class PrTrack(NamedTuple):
         pace: Annotated[float, Interval(ge=0.01, le=50), "Scales how fast the map fades."] = 1.0,
     ) -> "PrTrack":
         assert problem.codebook is not None
-        noise_variance = problem.noise_db**2 + MISFIT_VARIANCE
-        means_db, variances, scores = (aligned(np.zeros(problem.arms)) for _ in range(3))
+        if problem.user_beams > 1 and problem.user_codebook is None:
+            raise BeamcliError("pr-track needs to know the user's beams, and these pairs do not.")
         return PrTrack(
             optimism,
             dither,
             pace,
-            PathFilter.new(problem.codebook, noise_variance),
-            new_beam_map(problem.separation, noise_variance),
-            means_db,
-            variances,
-            scores,
-            scalars(first_dbm=0.0, trust=0.0),
+            Hearing.of(problem),
+            PathFilter.new(problem.codebook, problem.user_codebook),
+            BeamMap.new(problem.separation),
+            aligned(np.zeros(problem.arms)),
+            scalars(started=False, heard=False, first_dbm=0.0, trust=np.float32(0)),
         )
 
     def reset(self, random: Stream) -> None:
-        self.path.reset()
-        self.beam_map.reset()
+        self.now.started = self.now.heard = False
+        self.now.trust = 0
+        self.beam_map.reset(0.0)
 
     def choose(self, turn: Turn) -> int:
-        if turn.step == 0:
-            return turn.random.below(len(self.scores))
-        return self.best_beam(np.float32(self.optimism), np.float32(self.dither))
+        if not self.now.started:
+            return random_available(turn)
+        self.score(np.float32(self.optimism), np.float32(self.dither))
+        return best_available(self.scores, turn) if turn.masked else argmax(self.scores)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        if turn.step == 0:
-            self.now.first_dbm = reading_dbm
-        reading_db = np.float32(reading_dbm - self.now.first_dbm)
-        self.path.move()
-        self.path.weigh(arm, reading_db)
-        self.path.normalise()
-        self.path.forecast(self.path_means_db, self.path_variances)
-        self.now.trust = fading = 0.0
+        now = self.now
+        if not now.heard:
+            if not now.started or reading_dbm > now.first_dbm + FAR_OVER_BOUND_DB:
+                self.path.reset(reading_dbm)
+                self.beam_map.reset(reading_dbm)
+                now.first_dbm = reading_dbm
+            now.started, now.heard = True, turn.detected
+        evidence = self.hearing.evidence(reading_dbm, turn.detected)
+        likelihood = self.path.add(arm, evidence)
+        trust = fading = 0.0
         for motion, share in enumerate(self.path.shares):
-            self.now.trust += share * TRUST[motion]
+            trust += share * TRUST[motion]
             fading += share * FADING[motion]
-        self.beam_map.add(arm, reading_db)
-        fade(self.beam_map, np.float32(self.pace * fading))
+        now.trust = trust
+        # A bound never raises the map, and counts as far as the filter thinks it was not lost.
+        value_dbm = evidence.value_dbm
+        if not turn.detected:
+            value_dbm = min(value_dbm, self.beam_map.means_dbm[arm])
+        self.beam_map.add(arm, value_dbm, evidence.variance, max(1 - evidence.lost / likelihood, 0))
+        self.beam_map.fade(np.float32(self.pace * fading), reading_dbm)
 
     def recommend(self) -> int:
-        return self.best_beam(np.float32(0), np.float32(0))
+        return argmax(self.beam_scores())
 
-    def best_beam(self, optimism: np.float32, dither: np.float32) -> int:
-        trust, misfit = np.float32(self.now.trust), np.float32(MISFIT_VARIANCE)
-        means_db, variances = self.beam_map.means_db, self.beam_map.variances
-        for beam in range(len(self.scores)):
-            map_db = means_db[beam] + optimism * np.sqrt(abs(variances[beam]))
-            path_db = self.path_means_db[beam] + dither * np.sqrt(
-                self.path_variances[beam] + misfit
-            )
-            self.scores[beam] = map_db + trust * path_db
-        return argmax(self.scores)
+    def beam_scores(self) -> np.ndarray:
+        self.score(np.float32(0), np.float32(0))
+        return self.scores
+
+    def score(self, optimism: np.float32, dither: np.float32) -> None:
+        station, user, scores = self.path.station, self.path.user, self.scores
+        user_beams, misfit = len(user.means_db), np.float32(MISFIT_VARIANCE)
+        if user_beams == 1:  # A loop over one user beam would not vectorise.
+            for arm in range(len(scores)):
+                deviation_db = np.sqrt(station.variances[arm] + misfit)
+                scores[arm] = station.means_db[arm] + dither * deviation_db
+        else:
+            for beam in range(len(station.means_db)):
+                row, mean_dbm = scores[beam * user_beams :], station.means_db[beam]
+                variance = station.variances[beam] + misfit
+                for other in range(user_beams):
+                    deviation_db = np.sqrt(variance + user.variances[other])
+                    row[other] = mean_dbm + user.means_db[other] + dither * deviation_db
+        trust, means_dbm, variances = (
+            self.now.trust,
+            self.beam_map.means_dbm,
+            self.beam_map.variances,
+        )
+        for arm in range(len(scores)):
+            scores[arm] = means_dbm[arm] + optimism * np.sqrt(variances[arm]) + trust * scores[arm]
 
     def fitted_dbm(self) -> np.ndarray:
-        sums_db = self.beam_map.means_db + self.now.trust * self.path_means_db
-        return self.now.first_dbm + sums_db / (1 + self.now.trust)
+        path_dbm = np.add.outer(self.path.station.means_db, self.path.user.means_db).ravel()
+        return (self.beam_map.means_dbm + self.now.trust * path_dbm) / (1 + float(self.now.trust))
