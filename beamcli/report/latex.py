@@ -22,14 +22,18 @@ _ACCENTS = str.maketrans(
 
 # Before \documentclass there is no \section, so the file can tell whether it stands alone.
 _OPENING = r"""% Tables for the booktabs package. \input this file, or compile it alone to see them.
-\ifdefined\section\def\beamcliend{}\else
+\ifdefined\section\def\beamclialone#1{}\else
 \documentclass{article}\usepackage{booktabs}\usepackage[landscape,margin=1cm]{geometry}
-\def\beamcliend{\end{document}}\begin{document}\setlength{\parskip}{2em}\fi
+\def\beamclialone#1{#1}\begin{document}\setlength{\parskip}{1em}\raggedright\fi
 """
 
 
-def document(tabulars: Iterable[str]) -> str:
-    return "\n".join([_OPENING, *tabulars, "\\beamcliend\n"])
+def document(tabulars: Iterable[tuple[str, str]]) -> str:
+    """From each table's title and code. The titles are set only if the file is compiled alone."""
+    parts = [
+        rf"\beamclialone{{{escaped(title)}\endgraf}}" + f"\n{code}" for title, code in tabulars
+    ]
+    return "\n".join([_OPENING, *parts, r"\beamclialone{\end{document}}", ""])
 
 
 def tabular(headers: Sequence[str], rows: Sequence[Sequence[str]], comment: str) -> str:

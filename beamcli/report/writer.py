@@ -60,22 +60,30 @@ def write_report(
 
     gallery = _gallery(comparisons, request)
     rankings = [tables.ranking(comparison) for comparison in comparisons]
+    tabulars = [
+        latex.tabular(*ranking, f"{comparison.title}. {comparison.blocks_note}")
+        for comparison, ranking in zip(comparisons, rankings, strict=True)
+    ]
     sections = [
         {
             "comparison": comparison,
             "ranking": ranking,
             "details": tables.details(comparison),
-            "latex": latex.tabular(*ranking, f"{comparison.title}. {comparison.blocks_note}"),
+            "latex": tabular,
             "caveats": _caveats(comparison),
             "figures": figures,
         }
-        for comparison, ranking, figures in zip(comparisons, rankings, gallery.details, strict=True)
+        for comparison, ranking, tabular, figures in zip(
+            comparisons, rankings, tabulars, gallery.details, strict=True
+        )
     ]
     loader = jinja2.PackageLoader("beamcli.report", ".")
     template = jinja2.Environment(loader=loader, autoescape=True).get_template("page.html")
     texts = {
         "summary.csv": summary_csv(comparisons),
-        "summary.tex": latex.document(str(section["latex"]) for section in sections),
+        "summary.tex": latex.document(
+            zip((each.title for each in comparisons), tabulars, strict=True)
+        ),
         "index.html": template.render(
             sections=sections,
             trends=gallery.trends,

@@ -90,7 +90,7 @@ def _draw(
             # The best policy comes first, and is drawn on top.
             look = looks[line.name] | {"zorder": 3 - number / len(every)}
         else:
-            dashes = _YARDSTICK_DASHES[(number - len(chart.lines)) % len(_YARDSTICK_DASHES)]
+            dashes = _YARDSTICK_DASHES[(len(every) - 1 - number) % len(_YARDSTICK_DASHES)]
             look = {"color": "black", "linestyle": dashes, "linewidth": 0.9, "marker": "none"}
         turn = (number + 0.5) / len(every)
         if places is None:

@@ -123,7 +123,9 @@ def _history(row: Row) -> None:
 
 def _gaps(row: Row) -> None:
     panel, gaps_db = row.panels[-1], row.replay.trace.gaps_db
-    gap = Quantity("gap_db", "Gap (dB)")
+    gap, top_right = Quantity("gap_db", "Gap (dB)"), panel.axes.figure.axes[len(row.panels) - 1]
+    if panel.axes is not top_right:
+        panel.axes.sharey(top_right)
     dots = {"linestyle": "", "marker": ".", "markersize": 1.5, "rasterized": True}
     panel.plot("Gap", {_STEP: row.steps, gap: gaps_db}, **dots)
     running = {_STEP: row.steps, gap: np.cumsum(gaps_db) / row.steps}

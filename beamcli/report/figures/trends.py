@@ -13,7 +13,7 @@ from beamcli.results.summary import Summary
 Points = dict[Any, Summary]
 
 # A sweep of one of these changes the sample, and says nothing of the policies.
-_NOT_PLOTTED = ("limit", "repeats")
+_NOT_PLOTTED = ("limit", "repeats", "seed")
 _TITLES = {
     "position_error_m": "Position error (m)",
     "site": "",
