@@ -1,46 +1,120 @@
-"""pr-bayes, started from the beam on which the nearest past user ended."""
+"""pr-bayes with a prior that the station learns, as in docs/reference/pr-site.md."""
 
-from typing import NamedTuple
+import math
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from annotated_types import Interval
 
 from beamcli.kernels.random import Stream
-from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.models.visitors import Visitors
+from beamcli.kernels.state import Scalars, scalars
+from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
 from beamcli.policies.pr_bayes.optimist import PrBayes
+from beamcli.policies.pr_site.curiosity import Curiosity
+from beamcli.policies.pr_site.experience import DRAWS, Experience
+from beamcli.policies.pr_site.forecast import LAYERS, LEAST_VARIANCE
 
-_USERS_KEPT = 4096
+_RESIDUAL_DB = 2.2
 
 
-@declare("ours", Needs.CODEBOOK_OR_PRIOR | Needs.MANY_USERS)
+@declare(
+    "ours",
+    Needs.CODEBOOK_OR_PRIOR | Needs.MANY_USERS,
+    abilities=Can.OBEY_MASK | Can.TAKE_ANY_READING,
+)
 class PrSite(NamedTuple):
-    """Only the first beam differs from that of `link`."""
+    """`experience` forecasts each user's best beam and level, and `link` starts from that forecast.
+
+    When the user leaves, the link's posterior goes back into the experience.
+    """
 
     link: PrBayes
-    visitors: Visitors
-    last_beams: np.ndarray
+    experience: Experience
+    now: Scalars
 
     @staticmethod
-    def build(problem: Problem) -> "PrSite":
-        last_beams = np.zeros(_USERS_KEPT, np.int64)
-        return PrSite(PrBayes.build(problem), Visitors.new(_USERS_KEPT, 1), last_beams)
+    def build(
+        problem: Problem,
+        curiosity: Annotated[
+            float, Interval(ge=0, le=1000), "Worth of a dB of disagreement about a beam."
+        ] = 0.7,
+        optimism: Annotated[
+            float, Interval(ge=0, le=1000), "Worth of a squared dB of upside, per step left."
+        ] = 0.02,
+        memory: Annotated[int, Interval(ge=1, le=2**20), "Users whose places are kept."] = 4096,
+    ) -> "PrSite":
+        # With an optimism of 1, the worth that the link passes on is the steps left.
+        link = PrBayes.build(problem, optimism=1, residual_db=_RESIDUAL_DB)
+        rule = Curiosity.around(link.upside, optimism, curiosity)
+        return PrSite(
+            link._replace(upside=rule),  # type: ignore[arg-type]
+            Experience.new(problem, link.posterior.best_beams, memory),
+            scalars(met=False, read=False),
+        )
 
     def reset(self, random: Stream) -> None:
-        self.visitors.clear()
-        self.link.reset(random)
+        self.experience.forget()
+        self.now.read = False
+        self.next_user(random)
 
     def next_user(self, random: Stream) -> None:
-        self.last_beams[self.visitors.admit()] = self.link.recommend()
+        if self.now.read:
+            self.remember(random)
         self.link.reset(random)
+        self.now.met = self.now.read = False
 
     def choose(self, turn: Turn) -> int:
-        if turn.step == 0:
-            for slot in self.visitors.meet(turn.position_m):
-                return self.last_beams[slot]
+        if not self.now.met:
+            self.meet(turn)
         return self.link.choose(turn)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
+        if not self.now.met:
+            self.meet(turn)
         self.link.update(turn, arm, reading_dbm)
+        self.now.read = True
+
+    def meet(self, turn: Turn) -> None:
+        """Give each hypothesis its prior and level. Each layer has its own part of the table."""
+        forecast, posterior = self.experience.forecast(turn), self.link.posterior
+        candidates, size = posterior.candidates, len(posterior.best_beams) // LAYERS
+        for layer in range(LAYERS):
+            weights, firsts, seconds = forecast[layer, 0], forecast[layer, 1], forecast[layer, 2]
+            for index in range(layer * size, (layer + 1) * size):
+                beam = np.uint32(posterior.best_beams[index])
+                level_dbm = firsts[beam] / weights[beam]
+                variance = seconds[beam] / weights[beam] - level_dbm * level_dbm
+                candidates.priors[index] = weights[beam] * np.float32(size)
+                candidates.levels_dbm[index] = level_dbm
+                candidates.level_variances[index] = max(variance, LEAST_VARIANCE)
+        self.link.assume()
+        self.now.met = True
+
+    def remember(self, random: Stream) -> None:
+        """Draw outcomes at even quantiles of the posterior, and learn from them."""
+        link, experience, posterior = self.link, self.experience, self.link.posterior
+        if link.hold.readings:
+            link.end_hold(0, math.nan, True)
+        delegates, candidates = posterior.delegates, posterior.candidates
+        slot, lot, place, passed = experience.visitors.admit(), random.uniform(), 0, 0.0
+        for draw in range(DRAWS):
+            quantile = (draw + lot) / DRAWS
+            while place < delegates.now.count - 1 and passed + delegates.weights[place] < quantile:
+                passed += delegates.weights[place]
+                place += 1
+            index = delegates.hypotheses[place]
+            beam = posterior.best_beams[index]
+            residual_db = posterior.means_dbm[beam] - posterior.table_means_dbm[beam]
+            experience.beams[slot, draw] = beam
+            experience.levels_dbm[slot, draw] = candidates.levels_dbm[index] + residual_db
+            experience.variances[slot, draw] = candidates.level_variances[index]
+        experience.learn(slot)
 
     def recommend(self) -> int:
         return self.link.recommend()
+
+    def beam_scores(self) -> np.ndarray:
+        return self.link.beam_scores()
+
+    def fitted_dbm(self) -> np.ndarray:
+        return self.link.fitted_dbm()

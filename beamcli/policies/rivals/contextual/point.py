@@ -7,7 +7,6 @@ import numpy as np
 
 from beamcli.errors import BeamcliError
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import constant
 from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Needs, Problem, Turn, declare
 from beamcli.policies.models.sightlines import Sightlines
@@ -27,14 +26,12 @@ class Point(NamedTuple):
     The guess fades over hypot(reach, e) beam widths, e being the angle that the position's error
     subtends at the station.
 
-    directions: (beams, 2), as the array sees them.
     error_width_m: the distance at which that error subtends one beam width.
     """
 
     lift_db: float
     reach: float
     error_width_m: float
-    directions: np.ndarray
     sightlines: Sightlines
     search: GuidedSearch
 
@@ -54,7 +51,6 @@ class Point(NamedTuple):
             float(lift_db),
             float(reach),
             float((problem.position_error_m or 0) / np.median(codebook.widths[:, 0])),
-            constant(codebook.directions * [1, codebook.array.planar]),
             sightlines,
             GuidedSearch.new(problem, optimism, deviation_db),
         )
@@ -64,12 +60,8 @@ class Point(NamedTuple):
 
     def choose(self, turn: Turn) -> int:
         if turn.step == 0:
-            u, v, distance_m = self.sightlines.towards(turn.station, turn.position_m)
-            nearest, least = 0, np.inf
-            for beam in range(len(self.directions)):
-                square = (self.directions[beam, 0] - u) ** 2 + (self.directions[beam, 1] - v) ** 2
-                if square < least:
-                    nearest, least = beam, square
+            x_m, y_m, z_m = turn.position_m
+            nearest, distance_m = self.sightlines.aim(turn.station, (x_m, y_m, z_m))
             reach = math.hypot(self.reach, self.error_width_m / distance_m)
             self.search.guess(nearest, self.lift_db, reach)
         return self.search.choose(turn)

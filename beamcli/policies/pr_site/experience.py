@@ -1,0 +1,161 @@
+"""What a station remembers of its users, and the forecast that it makes of the next."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beamcli.kernels.state import Scalars, aligned, constant, scalars
+from beamcli.policies.contract import Problem, Turn
+from beamcli.policies.models.visitors import Visitors
+from beamcli.policies.pr_site.forecast import add_forecast, add_outcome, add_vague, blurs
+from beamcli.policies.pr_site.panel import ANY_BEAM, ANYTHING, NEIGHBOURS, SIGHT, STATION, Panel
+from beamcli.policies.pr_site.sight import Sight
+
+DRAWS = 8
+
+_BLUR_WIDTHS = 0.18
+_BLUR_VARIANCE = 2.0**2
+_NEIGHBOURS = 24
+_REACH_M = 4.0
+_FADING = 1.7
+_LEFT_TO_SIGHT = 0.6
+_KEPT_PER_USER = 0.999
+# The station's own figures count as this many neighbours.
+_STATION_WEIGHT = 0.5
+_STATION_CLAIM, _ANY_BEAM_CLAIM, _ANYTHING_CLAIM = 0.1, 0.1, 0.03
+_ANY_BEAM_CLAIM_PER_NEIGHBOUR = 0.05
+_ANY_BEAM_VARIANCE, _ANYTHING_VARIANCE = 5.0**2, 15.0**2
+_FIRST_LEVEL_DBM, _FIRST_VARIANCE = -60.0, 40.0**2
+
+
+class Experience(NamedTuple):
+    """A user is remembered by 8 outcomes drawn from its last posterior, so doubt stays doubt.
+
+    beams, levels_dbm, variances: (slots of `visitors`, draws), those outcomes.
+    in_sight: (slots,), the chance that the user was in sight of the station.
+    station: the sum of all users' outcomes as a forecast. It fades, as do the sums in `now`.
+    evenly: (beams,), a blur that gives every hypothesis the same weight.
+    """
+
+    reach_square: float
+    blurs: np.ndarray
+    evenly: np.ndarray
+    visitors: Visitors
+    beams: np.ndarray
+    levels_dbm: np.ndarray
+    variances: np.ndarray
+    in_sight: np.ndarray
+    station: np.ndarray
+    sight: Sight
+    panel: Panel
+    now: Scalars
+
+    @staticmethod
+    def new(problem: Problem, best_beams: np.ndarray, slots: int) -> "Experience":
+        """`best_beams` are those of the table's hypotheses."""
+        blurring, panel = (
+            blurs(problem.separation, best_beams, _BLUR_WIDTHS),
+            Panel.new(problem.arms),
+        )
+        return Experience(
+            reach_square=_REACH_M**2 + 2 * float(problem.position_error_m or 0) ** 2,
+            blurs=blurring,
+            evenly=constant(np.full(problem.arms, 1 / len(best_beams))),
+            visitors=Visitors.new(slots, _NEIGHBOURS),
+            beams=np.zeros((slots, DRAWS), np.int32),
+            levels_dbm=np.zeros((slots, DRAWS), np.float32),
+            variances=np.zeros((slots, DRAWS), np.float32),
+            in_sight=np.zeros(slots),
+            station=aligned(panel.mixed),
+            sight=Sight.new(problem, blurring, len(best_beams)),
+            panel=panel,
+            now=scalars(
+                users=0.0, in_sight=0.0, mean_dbm=0.0, scatter=0.0, has_sightline=False, restarts=0
+            ),
+        )
+
+    def forget(self) -> None:
+        self.visitors.clear()
+        self.sight.forget()
+        self.panel.forget()
+        self.station.fill(0)
+        now = self.now
+        now.users, now.in_sight, now.mean_dbm, now.scatter = 0.0, 0.0, _FIRST_LEVEL_DBM, 0.0
+
+    def level_variance(self) -> float:
+        """Of the station's users, and more while they are few."""
+        return (
+            self.now.scatter / max(self.now.users, 1) + _FIRST_VARIANCE / (1 + self.now.users) ** 2
+        )
+
+    def forecast(self, turn: Turn) -> np.ndarray:
+        panel, now, variance = self.panel, self.now, self.level_variance()
+        panel.clear()
+        sighted, local_dbm, local_variance = self.ask_neighbours(turn.position_m)
+        now.has_sightline = len(turn.position_m) > 0 and self.sight.lines.known[turn.station]
+        if now.has_sightline:
+            self.sight.look(turn.station, turn.position_m)
+            self.sight.forecast(panel.forecasts[SIGHT], now.mean_dbm, variance)
+            panel.claims[SIGHT] = sighted + _STATION_WEIGHT * (now.in_sight + 1) / (now.users + 2)
+
+        if now.users:
+            add_forecast(panel.forecasts[STATION], 1 / now.users, self.station)
+            panel.claims[STATION] = _STATION_CLAIM * now.users / (now.users + 10)
+
+        local_variance += _ANY_BEAM_VARIANCE
+        add_vague(panel.forecasts[ANY_BEAM], self.evenly, local_dbm, local_variance, now.mean_dbm)
+        claim = _ANY_BEAM_CLAIM_PER_NEIGHBOUR * panel.claims[NEIGHBOURS]
+        panel.claims[ANY_BEAM] = _ANY_BEAM_CLAIM + claim
+
+        variance += _ANYTHING_VARIANCE
+        add_vague(panel.forecasts[ANYTHING], self.evenly, now.mean_dbm, variance, now.mean_dbm)
+        panel.claims[ANYTHING] = _ANYTHING_CLAIM
+        panel.mix()
+        return panel.mixed
+
+    def ask_neighbours(self, position_m: np.ndarray) -> tuple[float, float, float]:
+        """Fill their forecast. Gives their weight in sight, and their levels' mean and variance."""
+        panel, mean_dbm = self.panel, self.now.mean_dbm
+        sighted = first = 0.0
+        second = _STATION_WEIGHT * self.level_variance()
+        for slot in self.visitors.meet(position_m)[: _NEIGHBOURS if len(position_m) else 0]:
+            weight = (1 + self.visitors.squares[slot] / self.reach_square) ** -_FADING
+            sighted += weight * self.in_sight[slot]
+            # Geometry knows better than a neighbour where a user in sight is.
+            chance = weight * (1 - _LEFT_TO_SIGHT * self.in_sight[slot]) / DRAWS
+            for draw in range(DRAWS):
+                self.add_draw(panel.forecasts[NEIGHBOURS], slot, draw, chance)
+                panel.claims[NEIGHBOURS] += chance
+                first += chance * (self.levels_dbm[slot, draw] - mean_dbm)
+                second += chance * (self.levels_dbm[slot, draw] - mean_dbm) ** 2
+        panel.masses[NEIGHBOURS] = panel.claims[NEIGHBOURS] or 1.0
+        total = _STATION_WEIGHT + panel.claims[NEIGHBOURS]
+        return sighted, mean_dbm + first / total, second / total - (first / total) ** 2
+
+    def add_draw(self, forecast: np.ndarray, slot: int, draw: int, chance: float) -> None:
+        level_dbm, blur = float(self.levels_dbm[slot, draw]), self.blurs[self.beams[slot, draw]]
+        variance = self.variances[slot, draw] + _BLUR_VARIANCE
+        add_outcome(forecast[int(level_dbm < self.now.mean_dbm)], blur, chance, level_dbm, variance)
+
+    def learn(self, slot: int) -> None:
+        """Take in the present user, whose outcomes the owner has put in that slot."""
+        now, self.in_sight[slot] = self.now, 0.0
+        add_forecast(self.station, _KEPT_PER_USER - 1, self.station)
+        now.users *= _KEPT_PER_USER
+        now.scatter *= _KEPT_PER_USER
+        for draw in range(DRAWS):
+            beam, level_dbm = self.beams[slot, draw], float(self.levels_dbm[slot, draw])
+            self.panel.judge(beam, level_dbm, 1 / DRAWS)
+            if now.has_sightline:
+                self.in_sight[slot] += self.sight.learn(beam, level_dbm, 1 / DRAWS) / DRAWS
+            surprise_db = level_dbm - now.mean_dbm
+            now.users += 1 / DRAWS
+            now.mean_dbm += surprise_db / (DRAWS * now.users)
+            now.scatter += (
+                surprise_db * (level_dbm - now.mean_dbm) + self.variances[slot, draw]
+            ) / DRAWS
+            self.add_draw(self.station, slot, draw, 1 / DRAWS)
+        now.in_sight = _KEPT_PER_USER * now.in_sight + self.in_sight[slot]
+        if self.panel.settle():
+            self.forget()
+            now.restarts += 1
