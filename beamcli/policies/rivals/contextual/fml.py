@@ -7,10 +7,10 @@ import numpy as np
 from annotated_types import Ge, Gt, Interval
 
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import Scalars, aligned, constant, scalars
+from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import argmax, random_argmax
 from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.rivals.searches.spreading import coarse_beams
+from beamcli.policies.rivals.searches.spreading import Spread
 
 # The map repeats after this many cells along each axis, which bounds the memory.
 _CELLS_ACROSS = 64
@@ -43,13 +43,13 @@ class Fml(NamedTuple):
         explore: Annotated[float, Ge(0), "Factor on the readings that each beam is due."] = 0.01,
         exponent: Annotated[float, Interval(ge=0, le=1), "How that number grows with time."] = 0.4,
     ) -> "Fml":
-        beams, _ = coarse_beams(problem.separation, spacing, problem.arms)
+        beams = Spread.new(problem.separation, spacing, 0, spacing, problem.arms).coarse
         shape = _CELLS_ACROSS**2, len(beams)
         return Fml(
             float(cell_m),
             float(explore),
             float(exponent),
-            constant(beams, np.int64),
+            beams,
             np.zeros(shape, np.int64),
             aligned(np.zeros(shape)),
             aligned(np.zeros(len(beams))),

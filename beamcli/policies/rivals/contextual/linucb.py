@@ -7,7 +7,7 @@ import numpy as np
 from annotated_types import Ge, Gt
 
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import Scalars, aligned, constant, read_only, scalars
+from beamcli.kernels.state import Scalars, aligned, read_only, scalars
 from beamcli.policies.contract import (
     Needs,
     Policy,
@@ -17,7 +17,7 @@ from beamcli.policies.contract import (
     declare,
 )
 from beamcli.policies.models.sightlines import Sightlines
-from beamcli.policies.rivals.searches.spreading import coarse_beams
+from beamcli.policies.rivals.searches.spreading import Spread
 from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
 
 
@@ -49,7 +49,7 @@ class LinUcb(NamedTuple):
     ) -> Policy:
         arms, size = problem.arms, 1 + (problem.context_size or 2)
         if not problem.context_size:
-            beams, _ = coarse_beams(problem.separation, spacing, problem.arms)
+            beams = Spread.new(problem.separation, spacing, 0, spacing, problem.arms).coarse
             arms = len(beams)
         policy = LinUcb(
             alpha,
@@ -126,7 +126,7 @@ class OnSite(NamedTuple):
         return OnSite(
             inner,
             float(radius_m),
-            constant(beams, np.int64),
+            beams,
             read_only(np.ones(len(beams), bool)),
             Sightlines.new(problem),
             np.zeros(2),
