@@ -24,7 +24,9 @@ from beamcli.policies.pr_probe.repertoire import Repertoire
 
 _STEPS = 8192
 _FIRST_SNR_DB = 27.0
+# A reading this many times the strongest channel's power starts the levels afresh.
 _OUTSHONE = 30.0
+_USUAL_SURVIVING, _SURPRISE_EXPONENT, _MOST_SURPRISE = 0.3, 0.8, 6.0
 
 
 class Cloud(NamedTuple):
@@ -69,7 +71,7 @@ class Cloud(NamedTuple):
             work=aligned(np.zeros(count)),
             parents=np.zeros(count, np.uint32),
             random=Stream.new(),
-            now=scalars(station=0),
+            now=scalars(station=0, scaled=False),
         )
 
     def start(self, station: int) -> None:
@@ -81,20 +83,30 @@ class Cloud(NamedTuple):
                 self.channels[row, each] = self.prior.starts[self.now.station, row, each]
 
     def add(self, arm: int, reading_dbm: float, detected: bool) -> None:
+        """Enter a reading, which the next `stir` takes into account."""
         is_first = self.logbook.used() == 0
         heard = self.logbook.add(arm, reading_dbm, detected, self.gains[:, arm])
         loudest = largest(self.channels[PEAK]) + self.logbook.now.thermal
-        if is_first or (detected and heard > _OUTSHONE * loudest):
+        self.now.scaled = is_first or (detected and heard > _OUTSHONE * loudest)
+        if self.now.scaled:
             self.scale_to(arm, heard)
-        # Round 0 resamples. One place that weighs keeps the machine code short.
-        for round_ in range(1 + self.moves * (1 + is_first)):
-            self.propose(round_ > 0)
+
+    def stir(self, effort: float) -> None:
+        """Resample, then move: the fewer channels survive, the more moves it takes to recover."""
+        done, moves = 0, 0
+        while done <= moves:
+            self.propose(done > 0)
             self.prior.weigh(self.proposed, self.now.station, self.logbook.now.unit_dbm, self.work)
             self.logbook.weigh(self.proposed)
-            if round_ > 0:
+            if done > 0:
                 self.accept()
             else:
-                self.resample(0.0 if is_first else 1.0)
+                # Channels that were scaled to fit the reading have earned nothing by it.
+                surviving = self.resample(0.0 if self.now.scaled else 1.0)
+                surprise = min((_USUAL_SURVIVING / surviving) ** _SURPRISE_EXPONENT, _MOST_SURPRISE)
+                moves = round(effort * self.moves * (2.0 if self.now.scaled else surprise))
+            done += 1
+        self.now.scaled = False
 
     def scale_to(self, arm: int, heard: float) -> None:
         """Give each channel the level at which it foresees this reading."""
@@ -150,8 +162,11 @@ class Cloud(NamedTuple):
                 kept, taken = old[each], new[each]
                 old[each] = taken if margins[each] > 0 else kept
 
-    def resample(self, trust: float) -> None:
-        """Draw the channels from `proposed`, systematically, by the fit that each has gained."""
+    def resample(self, trust: float) -> float:
+        """Draw the channels from `proposed`, systematically, by the fit that each has gained.
+
+        Gives the share that survives, as the effective size of the sample over its size.
+        """
         channels, proposed, weights = self.channels, self.proposed, self.work
         for each in range(len(weights)):
             weights[each] = np.float32(trust) * (proposed[FIT, each] - channels[FIT, each])
@@ -159,15 +174,17 @@ class Cloud(NamedTuple):
         for each in range(len(weights)):
             weights[each] = fast_exp(weights[each] - top)
         spacing, offset = total(weights) / len(weights), self.random.uniform()
-        parent, reached = 0, np.float64(weights[0])
+        parent, reached, squares = 0, np.float64(weights[0]), 0.0
         for each in range(len(weights)):
             while reached < (each + offset) * spacing and parent < len(weights) - 1:
                 parent += 1
                 reached += weights[parent]
             self.parents[each] = parent
+            squares += np.float64(weights[each]) ** 2
         for row in range(ROWS):
             for each in range(len(weights)):
                 channels[row, each] = proposed[row, self.parents[each]]
+        return spacing * spacing * len(weights) / squares
 
     def foresee(self, each: int, lift: np.float32, amplitudes: np.ndarray) -> None:
         """The root of the mean power of every probe on one channel, with the power `lift` added."""

@@ -12,11 +12,14 @@ from beamcli.policies.pr_probe.cloud import Cloud
 
 JURORS = 128
 
-# 1 dB as a ratio of amplitudes. The verdict on a beam softens within _DOUBT of it.
-_NEAR, _DOUBT = np.float32([10 ** (-1 / 20), 0.05])
+# 1 dB as a ratio of amplitudes.
+_NEAR = np.float32(10 ** (-1 / 20))
 _PAIRS, _MOST_PAIRS, _OFFSETS = 768, 6144, 8192
-_CASES = 192
-_TUNE = dict(tau=4.0, tau2=4.0, tau3=4.0, rel_sel=0.03, near=0.1, lift=0.5)
+_DISPUTES_HEARD = 192
+# Two best beams that differ, but not by 1 dB, still make this much of a dispute.
+_QUIBBLE = 0.1
+# Amplitudes count as apart only at several deviations, and never within some 2 dB.
+_MARGIN, _LEAST_RELATIVE = 3.5, 0.025
 
 
 class Jury(NamedTuple):
@@ -24,7 +27,7 @@ class Jury(NamedTuple):
     probe is the one that leaves the least dispute: on which the disputing pairs foresee the most
     different readings, given the noise. Within a burst, what earlier probes settle counts no more.
 
-    amplitudes: (jurors, probes), what each foresees.
+    amplitudes: (jurors, probes), what each foresees, lifted by the noise as a reading is.
     noises: (jurors,), the variance within which it cannot tell two amplitudes apart.
     favourites: (jurors,), each one's best data beam.
     pairs: (many, 2), random pairs of jurors; `disputes` weighs a stretch of them.
@@ -36,11 +39,11 @@ class Jury(NamedTuple):
     favourites: np.ndarray
     disputes: np.ndarray
     merits: np.ndarray
-    tune: np.ndarray
+    relative: np.float32
 
     @staticmethod
-    def new(probes: int, burst: int, random: np.random.Generator) -> "Jury":
-        pairs = min(_PAIRS * burst, _MOST_PAIRS)
+    def new(cloud: Cloud, burst: int, random: np.random.Generator) -> "Jury":
+        pairs, probes = min(_PAIRS * burst, _MOST_PAIRS), cloud.gains.shape[1]
         return Jury(
             constant(random.integers(JURORS, size=(_OFFSETS + pairs, 2)), np.uint32),
             aligned(np.zeros((JURORS, probes))),
@@ -48,7 +51,7 @@ class Jury(NamedTuple):
             np.zeros(JURORS, np.uint32),
             aligned(np.zeros(pairs)),
             aligned(np.zeros(probes)),
-            constant(np.array([*_TUNE.values(), _CASES])),
+            np.float32(_MARGIN * (cloud.logbook.relative + _LEAST_RELATIVE)),
         )
 
     def hear(self, cloud: Cloud, panel: int, votes: np.ndarray) -> None:
@@ -56,14 +59,14 @@ class Jury(NamedTuple):
         channels, thermal = cloud.channels, cloud.logbook.now.thermal
         for juror in range(JURORS):
             each, amplitudes = juror * (channels.shape[1] // JURORS) + panel, self.amplitudes[juror]
-            diffuse = channels[DIFFUSE, each] * channels[PEAK, each]
-            self.noises[juror] = (self.tune[0] * thermal + self.tune[2] * diffuse) / 2
-            lift = self.tune[5] * (thermal + diffuse)
+            lift = np.float32(0.5) * (thermal + channels[DIFFUSE, each] * channels[PEAK, each])
+            self.noises[juror] = _MARGIN * lift
             cloud.foresee(each, lift, amplitudes)
             favourite = argmax(amplitudes[: len(votes)])
             self.favourites[juror] = favourite
-            bar = np.sqrt(_NEAR**2 * (amplitudes[favourite] ** 2 - lift) + lift)
-            slope = np.float32(0.5 * (1 - _NEAR) / _DOUBT / max(amplitudes[favourite] - bar, 1e-20))
+            # The verdict falls from 1 at 0.5 dB under the best to 0 at 1.5 dB: the model is rough.
+            bar = np.sqrt(_NEAR * _NEAR * (amplitudes[favourite] ** 2 - lift) + lift)
+            slope = np.float32(1 / max(amplitudes[favourite] - bar, 1e-20))
             hint = np.float32(1e-3) / amplitudes[favourite]
             for beam in range(len(votes)):
                 verdict = np.float32(0.5) + slope * (amplitudes[beam] - bar)
@@ -78,14 +81,13 @@ class Jury(NamedTuple):
             serious = (amplitudes[one, yours] < _NEAR * amplitudes[one, mine]) & (
                 amplitudes[other, mine] < _NEAR * amplitudes[other, yours]
             )
-            self.disputes[pair] = serious + self.tune[4] * (mine != yours) + 1e-6
+            self.disputes[pair] = serious + _QUIBBLE * (mine != yours) + 1e-6
 
-    def weigh_probes(self, offset: int, relative: np.float32) -> None:
+    def weigh_probes(self, offset: int) -> None:
         """Fill `merits`, from a systematic sample of the disputes."""
         amplitudes, merits, pairs = self.amplitudes, self.merits, self.pairs[offset % _OFFSETS :]
-        relative = self.tune[1] * (relative + self.tune[3])
         merits[:] = 0
-        spacing, reached = np.float64(total(self.disputes)) / self.tune[6], 0.0
+        spacing, reached = np.float64(total(self.disputes)) / _DISPUTES_HEARD, 0.0
         for pair in range(len(self.disputes)):
             reached += self.disputes[pair]
             if reached > spacing / 2:
@@ -95,17 +97,16 @@ class Jury(NamedTuple):
                 noise = self.noises[one] + self.noises[other]
                 for arm in range(len(merits)):
                     mine, yours = amplitudes[one, arm], amplitudes[other, arm]
-                    merits[arm] -= draws * overlap(mine, yours, noise, relative)
+                    merits[arm] -= draws * overlap(mine, yours, noise, self.relative)
 
-    def settle(self, arm: int, offset: int, relative: np.float32) -> None:
+    def settle(self, arm: int, offset: int) -> None:
         """Keep of each dispute what a reading of this probe would leave."""
         amplitudes, pairs = self.amplitudes, self.pairs[offset % _OFFSETS :]
-        relative = self.tune[1] * (relative + self.tune[3])
         scale = np.float32(1) / total(self.disputes)
         for pair in range(len(self.disputes)):
             one, other = pairs[pair, 0], pairs[pair, 1]
             noise = self.noises[one] + self.noises[other]
-            left = overlap(amplitudes[one, arm], amplitudes[other, arm], noise, relative)
+            left = overlap(amplitudes[one, arm], amplitudes[other, arm], noise, self.relative)
             self.disputes[pair] = max(scale * self.disputes[pair] * left, np.float32(1e-20))
 
 

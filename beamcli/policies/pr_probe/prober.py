@@ -14,6 +14,8 @@ from beamcli.policies.pr_probe.cloud import Cloud
 from beamcli.policies.pr_probe.jury import JURORS, Jury
 from beamcli.policies.pr_probe.repertoire import Repertoire
 
+_SECOND_LOOK = 16.0
+
 
 @declare(
     "ours", Needs.CODEBOOK_OR_PRIOR | Needs.PROBING, abilities=Can.OBEY_MASK | Can.TAKE_ANY_READING
@@ -49,17 +51,18 @@ class PrProbe(NamedTuple):
             float, Interval(gt=0, le=1), "Stop once this sure of being within 1 dB; 1 is never."
         ] = 1.0,
         panels: Annotated[int, Interval(ge=1, le=256), "Channels in the posterior, in 128s."] = 3,
-        moves: Annotated[int, Interval(ge=0, le=1000), "Steps a channel tries per reading."] = 6,
+        moves: Annotated[int, Interval(ge=0, le=1000), "Steps a channel tries per reading."] = 4,
         table_seed: Annotated[int, Ge(0), "Seed of the first channels and of their steps."] = 0,
     ) -> "PrProbe":
         random, burst = np.random.default_rng(table_seed), min(burst, problem.horizon)
         repertoire = Repertoire.new(problem, wide and problem.own_beams_allowed)
+        cloud = Cloud.new(problem, repertoire, panels * JURORS, moves, random)
         return PrProbe(
             weights=constant(repertoire.weights, complex),
             horizon=problem.horizon,
             confidence=float(confidence) if confidence < 1 else np.inf,
-            cloud=Cloud.new(problem, repertoire, panels * JURORS, moves, random),
-            jury=Jury.new(repertoire.gains.shape[1], burst, random),
+            cloud=cloud,
+            jury=Jury.new(cloud, burst, random),
             chances=aligned(np.zeros(problem.arms)),
             queue=np.zeros(burst, np.int64),
             now=scalars(readings=0, taken=0, offset=0, started=False, fresh=False),
@@ -94,17 +97,17 @@ class PrProbe(NamedTuple):
         return not turn.masked or (arm < len(turn.available) and turn.available[arm])
 
     def plan(self, turn: Turn) -> None:
-        jury, now, relative = self.jury, self.now, self.cloud.logbook.relative
+        jury, now = self.jury, self.now
         if now.fresh:
             jury.find_disputes(now.offset)
         now.fresh, now.taken = False, 0
         for place in range(len(self.queue)):
-            jury.weigh_probes(now.offset, relative)
+            jury.weigh_probes(now.offset)
             if turn.masked:
                 for arm in range(len(jury.merits)):
                     jury.merits[arm] = jury.merits[arm] if self.allowed(arm, turn) else -np.inf
             self.queue[place] = argmax(jury.merits)
-            jury.settle(self.queue[place], now.offset, relative)
+            jury.settle(self.queue[place], now.offset)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         if not self.now.started:
@@ -112,7 +115,12 @@ class PrProbe(NamedTuple):
         self.cloud.add(arm, reading_dbm, turn.detected)
         self.now.readings += 1
         self.now.offset = self.cloud.random.below(2**20)
-        self.vote()
+        # A cloud that is sure may only have lost its other channels, so it looks again.
+        for effort in (1.0, _SECOND_LOOK):
+            self.cloud.stir(effort)
+            self.vote()
+            if not self.finished():
+                break
 
     def vote(self) -> None:
         """One panel is enough to plan by. All vote on the last choice, and on stopping."""

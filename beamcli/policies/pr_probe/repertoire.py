@@ -14,7 +14,7 @@ _GRID_DENSITY = 0.5
 _COVERAGE_EXPONENT = 1.5
 _MEAN_ELEVATION_DEG = 10.0
 _STEEP_SHARE = 0.05
-_BROADSIDE_EXPONENT = 0.15
+_BROADSIDE_EXPONENT = 0.2
 _COMB_LOBES = (2, 4, 8)
 _SWEEPS = 1024
 _ROLLED_SHARE = 0.25
@@ -56,6 +56,7 @@ class Repertoire(NamedTuple):
         elevations_deg = abs(np.degrees(np.arcsin(grid[:, 1])))
         shares = np.exp(-elevations_deg / _MEAN_ELEVATION_DEG) + _STEEP_SHARE
         shares *= np.maximum(coverage, 1e-6) ** _COVERAGE_EXPONENT
+        # Directions near the array's axis all look alike, and would take too much of the prior.
         shares *= (1.001 - grid[:, 0] ** 2) ** _BROADSIDE_EXPONENT
         columns = int(np.sum(grid[:, 1] == grid[0, 1]))
         per_width = columns * np.median(codebook.widths[:, 0]) / 2
