@@ -114,7 +114,14 @@ def _gallery(comparisons: list[Comparison], request: Request) -> Gallery:
             Subject(comparison, looks, request.names, own_steps, settings.score)
             for comparison, own_steps in zip(comparisons, steps, strict=True)
         ]
-        return Gallery(subjects, settings.all_figures)
+        gallery = Gallery(subjects, settings.all_figures)
+    drawn = " ".join(gallery.files)
+    for name in settings.score:
+        if f"{name}_against_" not in drawn and f"{name}_over_probes" not in drawn:
+            raise BeamcliError(f"--score {name} is plotted against a setting, and none is swept.")
+    if settings.step and "_histogram" not in drawn:
+        raise BeamcliError("--step picks the steps of histograms, and this report has none.")
+    return gallery
 
 
 def _steps_of(comparison: Comparison, asked: Sequence[int]) -> list[int]:
@@ -131,4 +138,9 @@ def _steps_of(comparison: Comparison, asked: Sequence[int]) -> list[int]:
 
 def _caveats(comparison: Comparison) -> list[str]:
     noisy = "One noisy sweep stands for the truth. Compare each gap with that of random play."
-    return [noisy] * comparison.manifest.data.measured + list(comparison.task.caveats)
+    slow = [
+        f"{summary.name} was played with compiling turned off, so its time is the interpreter's."
+        for summary in comparison.summaries
+        if not summary.manifest.compiled
+    ]
+    return [*[noisy] * comparison.manifest.data.measured, *comparison.task.caveats, *slow]

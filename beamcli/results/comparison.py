@@ -89,7 +89,7 @@ class Comparison:
         return {
             name: value
             if all(other[name] == value for other in each)
-            else " + ".join(shown(other[name]) for other in each)
+            else " + ".join("none" if other[name] is None else shown(other[name]) for other in each)
             for name, value in each[0].items()
         }
 

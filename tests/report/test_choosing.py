@@ -82,6 +82,8 @@ def test_names_reach_every_table_and_figure_from_flags_and_from_a_config(village
         (["--label", "ucb"], "SPEC=Name"),
         (["--label", "ucb= "], "some text"),
         (["--label", "ucb=A", "--label", "ucb=B"], "two labels"),
+        (["--score", "mean_gap_db"], "none is swept"),
+        (["--step", "10"], "this report has none"),
         (["results", "absent"], "no finished run in absent"),
     ],
 )

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.style
+from matplotlib.font_manager import FontProperties
 
 from beamcli.errors import BeamcliError
 from beamcli.report.drawing.lettering import fonts_for
@@ -56,9 +57,15 @@ def is_chosen(key: Any) -> bool:
 
 def text_inches(lines: float) -> float:
     """The height of so many lines of text."""
-    return lines * 1.3 * matplotlib.rcParams["font.size"] / 72
+    return lines * 1.3 * _text_points() / 72
 
 
 def letters_in(inches: float) -> int:
     """About how many letters fit a width."""
-    return max(6, int(inches * 72 / (0.56 * matplotlib.rcParams["font.size"])))
+    return max(6, int(inches * 72 / (0.56 * _text_points())))
+
+
+def _text_points() -> float:
+    """The largest text that a style sets for axes and legends."""
+    keys: tuple[Any, ...] = ("axes.labelsize", "legend.fontsize", "ytick.labelsize")
+    return max(FontProperties(size=matplotlib.rcParams[key]).get_size_in_points() for key in keys)
