@@ -13,7 +13,7 @@ from beamcli.policies.pr_site.sight import Sight
 
 DRAWS = 8
 
-_BLUR_WIDTHS = 0.18
+_BLUR_WIDTHS = 0.15
 _BLUR_VARIANCE = 2.0**2
 _NEIGHBOURS = 24
 _REACH_M = 4.0
@@ -21,10 +21,10 @@ _FADING = 1.7
 _LEFT_TO_SIGHT = 0.6
 _KEPT_PER_USER = 0.999
 # The station's own figures count as this many neighbours.
-_STATION_WEIGHT = 0.5
-_STATION_CLAIM, _ANY_BEAM_CLAIM, _ANYTHING_CLAIM = 0.1, 0.1, 0.03
+_STATION_WEIGHT = 0.4
+_STATION_CLAIM, _ANY_BEAM_CLAIM, _ANYTHING_CLAIM = 0.1, 0.07, 0.02
 _ANY_BEAM_CLAIM_PER_NEIGHBOUR = 0.05
-_ANY_BEAM_VARIANCE, _ANYTHING_VARIANCE = 5.0**2, 15.0**2
+_ANY_BEAM_VARIANCE, _ANYTHING_VARIANCE = 4.0**2, 15.0**2
 _FIRST_LEVEL_DBM, _FIRST_VARIANCE = -60.0, 40.0**2
 
 
@@ -58,7 +58,7 @@ class Experience(NamedTuple):
             Panel.new(problem.arms),
         )
         return Experience(
-            reach_square=_REACH_M**2 + 2 * float(problem.position_error_m or 0) ** 2,
+            reach_square=_REACH_M**2 + 3 * float(problem.position_error_m or 0) ** 2,
             blurs=blurring,
             evenly=constant(np.full(problem.arms, 1 / len(best_beams))),
             visitors=Visitors.new(slots, _NEIGHBOURS),
@@ -156,6 +156,8 @@ class Experience(NamedTuple):
             ) / DRAWS
             self.add_draw(self.station, slot, draw, 1 / DRAWS)
         now.in_sight = _KEPT_PER_USER * now.in_sight + self.in_sight[slot]
+        if now.has_sightline:
+            self.sight.compass.learn(self.sight.lines, self.beams[slot, DRAWS // 2])
         if self.panel.settle():
             self.forget()
             now.restarts += 1

@@ -37,7 +37,7 @@ class PrSite(NamedTuple):
         problem: Problem,
         curiosity: Annotated[
             float, Interval(ge=0, le=1000), "Worth of a dB of disagreement about a beam."
-        ] = 0.7,
+        ] = 0.6,
         optimism: Annotated[
             float, Interval(ge=0, le=1000), "Worth of a squared dB of upside, per step left."
         ] = 0.02,

@@ -13,9 +13,10 @@ SIGHT, NEIGHBOURS, STATION, ANY_BEAM, ANYTHING = range(5)
 _SOURCES = 5
 _PRIOR_USERS = 10.0
 _KEPT_PER_USER = 0.998
-# After a change, this share of the users is taken to be served as well as before.
-_UNCHANGED_SHARE = 0.4
-_ALARM = 12.0
+# In nats: the excess over the usual surprise that counts for nothing, and the most that counts.
+_SLACK, _MOST_EXCESS = 0.7, 4.0
+_ALARM = 20.0
+_USUAL_USERS = 200
 
 
 class Panel(NamedTuple):
@@ -24,8 +25,8 @@ class Panel(NamedTuple):
     `credits` sums the parts of past outcomes that a source explained, and `dues` the parts that
     its claims promised. So the ratio is a step of expectation-maximisation.
 
-    `now.doubt` is Page's cumulative sum of the evidence that the last two sources, which know no
-    direction, explain the users better than the mixture does.
+    `now.surprise` is -log of the mixture's density at the present user's outcomes. `now.doubt` is
+    Page's cumulative sum of its excess over the usual, which grows once the site has changed.
 
     forecasts: (sources, ...), whose chances add up to `masses`.
     claims: the owner's weights for the present user, and `shares` the trusted ones. Both are
@@ -49,13 +50,13 @@ class Panel(NamedTuple):
             aligned(np.zeros((_SOURCES, LAYERS, MOMENTS, beams))),
             aligned(np.zeros((LAYERS, MOMENTS, beams))),
             *(np.zeros(_SOURCES) for _ in range(7)),
-            now=scalars(doubt=0.0),
+            now=scalars(surprise=0.0, usual=0.0, doubt=0.0, users=0),
         )
 
     def forget(self) -> None:
         self.credits.fill(0)
         self.dues.fill(0)
-        self.now.doubt = 0.0
+        self.now.usual, self.now.doubt, self.now.users = 0.0, 0.0, 0
 
     def clear(self) -> None:
         """Make room for the next user's forecasts."""
@@ -63,6 +64,7 @@ class Panel(NamedTuple):
         self.masses.fill(1)
         self.claims.fill(0)
         self.parts.fill(0)
+        self.now.surprise = 0.0
 
     def mix(self) -> None:
         total = 0.0
@@ -88,14 +90,16 @@ class Panel(NamedTuple):
             total += self.fits[source]
         for source in range(_SOURCES):
             self.parts[source] += weight * self.fits[source] / total
+        self.now.surprise -= weight * math.log(total)
 
     def settle(self) -> bool:
         """Close the present user's account. Tells whether the site seems to have changed."""
         for source in range(_SOURCES):
             self.credits[source] = _KEPT_PER_USER * self.credits[source] + self.parts[source]
             self.dues[source] = _KEPT_PER_USER * self.dues[source] + self.claims[source]
-        explained = self.parts[ANY_BEAM] + self.parts[ANYTHING]
-        odds = explained / (self.shares[ANY_BEAM] + self.shares[ANYTHING])
-        evidence = math.log(_UNCHANGED_SHARE + (1 - _UNCHANGED_SHARE) * odds)
-        self.now.doubt = max(self.now.doubt + evidence, 0.0)
-        return self.now.doubt > _ALARM
+        now = self.now
+        excess = min(now.surprise - now.usual, _MOST_EXCESS) if now.users else now.surprise
+        now.doubt = max(now.doubt + excess - _SLACK, 0.0) if now.users else 0.0
+        now.users += 1
+        now.usual += excess / min(now.users, _USUAL_USERS)
+        return now.doubt > _ALARM

@@ -9,11 +9,12 @@ from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Problem
 from beamcli.policies.models.sightlines import Sightlines
+from beamcli.policies.pr_site.compass import Compass
 from beamcli.policies.pr_site.forecast import add_outcome, bell
 
 _SPOTS = 32
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
-_LEVEL_VARIANCE = 2.5**2
+_LEVEL_VARIANCE = 2.2**2
 _FIRST_VARIANCE = 200.0
 # The votes cover this many dB about the first.
 _VOTE_BINS = 256
@@ -39,6 +40,7 @@ class Sight(NamedTuple):
     error_m: float
     hypotheses: int
     lines: Sightlines
+    compass: Compass
     offsets_m: np.ndarray
     blurs: np.ndarray
     beams: np.ndarray
@@ -55,6 +57,7 @@ class Sight(NamedTuple):
             error_m,
             hypotheses,
             Sightlines.new(problem),
+            Compass.new(problem),
             constant(radii_m[:, None] * turns, float),
             blurs,
             np.zeros(_SPOTS, np.int64),
@@ -64,17 +67,16 @@ class Sight(NamedTuple):
         )
 
     def forget(self) -> None:
+        self.compass.forget()
         self.votes.fill(0)
         self.now.voters, self.now.users, self.now.height_m, self.now.scatter = 0.0, 0, 0.0, 0.0
 
     def look(self, station: int, position_m: np.ndarray) -> None:
+        x_m, y_m = self.compass.corrected(self.lines, station, position_m)
         height_m = self.likely_height_m(position_m[2])
         for spot in range(_SPOTS):
-            x_m, y_m = (
-                position_m[0] + self.offsets_m[spot, 0],
-                position_m[1] + self.offsets_m[spot, 1],
-            )
-            self.beams[spot], distance_m = self.lines.aim(station, (x_m, y_m, height_m))
+            spot_m = x_m + self.offsets_m[spot, 0], y_m + self.offsets_m[spot, 1], height_m
+            self.beams[spot], distance_m = self.lines.aim(station, spot_m)
             self.losses_db[spot] = 20 * math.log10(distance_m)
 
     def likely_height_m(self, reported_m: float) -> float:
