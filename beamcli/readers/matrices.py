@@ -10,7 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from beamcli.errors import BeamcliError, unknown
-from beamcli.limits import MAX_CHANNEL_VALUES, MAX_LINKS, MAX_STATIONS, check_limit
+from beamcli.limits import (
+    MAX_CHANNEL_VALUES,
+    MAX_LINKS,
+    MAX_MATRIX_BYTES,
+    MAX_STATIONS,
+    check_limit,
+)
 from beamcli.radio.codebook import batches
 from beamcli.readers.formats.folders import File
 from beamcli.readers.formats.text import TEXT_SUFFIXES, read_table
@@ -42,6 +48,8 @@ class Matrix:
         check_limit(f"Users in {values}", self.size("users"), MAX_LINKS)
         check_limit(f"Stations in {values}", self.size("stations"), MAX_STATIONS)
         check_limit(f"Values for one user in {values}", self.user_values, MAX_CHANNEL_VALUES)
+        size_bytes = math.prod(values.shape) * values.dtype.itemsize
+        check_limit(f"Bytes of {values}", size_bytes, MAX_MATRIX_BYTES)
         if other and (other.shape != values.shape or other.is_complex):
             raise BeamcliError(
                 f"--imag must be real and of shape {values.shape}, and {other} is not."

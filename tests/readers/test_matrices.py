@@ -1,8 +1,10 @@
 """Channels and sweeps as arrays, in files and in memory."""
 
+import struct
 import tracemalloc
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from scipy.io import savemat
@@ -67,6 +69,13 @@ def test_a_matlab_workspace_may_hold_text_cells_and_structs():
     np.testing.assert_array_equal(links.position_m, PLACES_M)
 
 
+def test_matlab_text_without_axes_is_refused_before_it_crashes_scipy():
+    savemat(path := Path("a.mat"), {"title": "roof", "H": CHANNELS})
+    axes, none = struct.pack("<4i", 5, 8, 1, 4), struct.pack("<4i", 5, 0, 1, 0)
+    path.write_bytes(path.read_bytes().replace(axes, none, 1))
+    assert "a.mat is damaged" in refusal(prepared, path, axes="users,antennas")
+
+
 @pytest.mark.parametrize("header", ["", "x_m,y_m"])
 def test_positions_in_a_table(header):
     np.save("a.npy", CHANNELS)
@@ -126,6 +135,14 @@ def test_channels_that_are_zero_or_missing_are_left_out_and_counted():
 )
 def test_an_ambiguous_or_faulty_matrix_is_refused(values, settings, cause):
     assert cause in refusal(prepared, values, **{"axes": "users,antennas"} | settings)
+
+
+@pytest.mark.parametrize("shape", [(10**9, 4), (10**7, 1024, 64), (2, 1024, 10**6)])
+def test_a_dataset_that_claims_a_huge_shape_is_refused_unread(shape):
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("H", shape, complex, chunks=True)
+    axes = ["users", "antennas", "subcarriers"][: len(shape)]
+    assert "past the limit" in refusal(prepared, "a.h5", axes=axes)
 
 
 def test_a_cache_is_no_source():

@@ -37,7 +37,9 @@ def read_variables(file: File, names: Sequence[str] | None = None) -> dict[str, 
         raise BeamcliError(f"{file} is a MATLAB 7.3 file. Save it again with save(..., '-v7').")
     with file.open() as stream:
         if not stream.read(_HEADER_BYTES).endswith(b"\x00\x01IM"):
-            raise ValueError("it does not start as a MATLAB 5 file does.")
+            raise BeamcliError(
+                f"{file} is damaged, or is in MATLAB 4's or Octave's format. Save it with -v7."
+            )
         found = list(_readable_names(memoryview(stream.read()), names, file))
         stream.seek(0)
         variables = loadmat(stream, variable_names=found) if found else {}
@@ -86,6 +88,7 @@ def _is_readable(matrix: memoryview) -> bool:
     else:
         return False
     values = math.prod(shape.cast("i"))
-    if not (sound and len(flags) == 8 and 0 <= values <= (len(members) or len(matrix))):
+    sound = sound and len(flags) == 8 and len(shape) >= 8  # Every array has two axes or more.
+    if not (sound and 0 <= values <= (len(members) or len(matrix))):
         raise ValueError(f"an array of shape {tuple(shape.cast('i'))} does not match its content.")
     return all(_is_readable(member) for _, member in members)

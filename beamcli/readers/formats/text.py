@@ -7,12 +7,10 @@ cells are empty, and an empty cell is a beam that was not detected.
 import csv
 import io
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import dropwhile, islice
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,18 +26,9 @@ _MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-"}
 _COMMENT = re.compile(r"^[ \t]*#(?![A-Z,;\t]) *(.*)", re.MULTILINE)
 _LINE = re.compile(r".*\n|.+")
 _TOTAL = re.compile(r"(totals?|sum|mean|average):?", re.IGNORECASE)
-_NUMBERED_NAME = re.compile(r"(\D*)(\d{1,9})(\D*)")
+_BEAM_NAME = re.compile(r"\D*\d+\D*|beam")
 
 Row = tuple[int, list[str]]
-
-
-class Series(NamedTuple):
-    """Columns named like `beam_0_db`, `beam_1_db`, in the order of their numbers."""
-
-    noun: str
-    suffix: str
-    numbers: list[int]
-    columns: list[int]
 
 
 @dataclass(frozen=True)
@@ -65,32 +54,6 @@ class Table:
             if alias in names:
                 return names.index(alias)
         return None
-
-    def series(self, noun: str) -> Series | None:
-        """The series called `noun`, else the only one. No index or time can be part of it."""
-        found: dict[tuple[str, str], dict[int, int]] = defaultdict(dict)
-        for column, name in enumerate(self.names or []):
-            if match := _NUMBERED_NAME.fullmatch(name):
-                found[match[1].strip("_"), match[3].strip("_")][column] = int(match[2])
-        keys = [key for key in found if key[0] == noun]
-        keys = keys or [key for key in found if len(found[key]) > 1]
-        if len(keys) > 1:
-            raise self.lacks(f"one series, and not several series, such as {noun}_0, {noun}_1, ...")
-        if not keys:
-            return None
-        own = found.pop(keys[0])
-        numbers, columns = sorted(own.values()), sorted(own, key=own.__getitem__)
-        # Numbers may skip, but a column that stands in a gap is one of the series, misspelt.
-        between = {
-            number
-            for other in found.values()
-            for column, number in other.items()
-            if len(other) == 1 and min(columns) - 1 <= column <= max(columns) + 1
-        }
-        misspelt = any(numbers[0] < number < numbers[-1] for number in between - set(numbers))
-        if misspelt or len(set(numbers)) < len(numbers):
-            raise BeamcliError(f"{self.file} repeats or misspells one of its {noun} columns.")
-        return Series(*keys[0], numbers, columns)
 
     def lacks(self, wanted: str) -> BeamcliError:
         """The refusal of a header that does not have what is `wanted`."""
@@ -166,9 +129,9 @@ def read_table(file: File) -> Table:
         # NumPy writes its header as a comment.
         comments = _COMMENT.findall("".join(each[0] for each in islice(_LINE.finditer(text), line)))
         header = next(_records(file, "".join(comments[-1:]), separator), (0, []))[1]
-        if len(header) != width or not any(map(_is_column_name, header)):
+        if len(header) != width or not any(map(_BEAM_NAME.fullmatch, header)):
             return Table(file, text, separator, line, width, None)
-    return Table(file, text, separator, line, width, [_plain(name) for name in header])
+    return Table(file, text, separator, line, width, [plain_name(name) for name in header])
 
 
 def number(cell: str, kind: type = float) -> complex | None:
@@ -247,9 +210,5 @@ def _is_word(cell: str) -> bool:
     return number(cell.replace(",", "."), complex) is None
 
 
-def _is_column_name(cell: str) -> bool:
-    return bool(_NUMBERED_NAME.fullmatch(cell)) or _plain(cell) == "beam"
-
-
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")

@@ -150,7 +150,7 @@ def _datasets(opened: h5py.File, file: File) -> dict[str, Variable]:
         if stored_as.startswith(_MATLAB_NUMBERS):
             name = name.replace("/", ".") if matlab else name
             shape = node.shape[::-1] if matlab else node.shape
-            dtype = np.dtype(complex) if node.dtype.names == ("real", "imag") else node.dtype
+            dtype = np.dtype(complex) if _is_complex_record(node.dtype) else node.dtype
             variables[name] = Variable(f"{file} ({name})", shape, dtype, partial(fetch, node))
 
     def fetch(dataset: h5py.Dataset, index: Index) -> np.ndarray:
@@ -160,3 +160,12 @@ def _datasets(opened: h5py.File, file: File) -> dict[str, Variable]:
 
     opened.visititems(add)
     return variables
+
+
+def _is_complex_record(dtype: np.dtype) -> bool:
+    """The layout must be exact: h5py overruns its buffer on a record whose fields overlap."""
+    return (
+        bool(dtype.names)
+        and dtype == np.dtype([("real", dtype[0]), ("imag", dtype[0])])
+        and dtype[0].kind in "iuf"
+    )

@@ -8,9 +8,10 @@ import numpy as np
 
 from beamcli.errors import BeamcliError, unknown
 from beamcli.limits import MAX_ARRAY_BYTES, MAX_BEAMS, check_limit
-from beamcli.readers.formats.text import Table, number
+from beamcli.readers.formats.text import Table, number, plain_name
 from beamcli.readers.measured.mistakes import check_no_counter
 from beamcli.readers.measured.positions import table_positions_m
+from beamcli.readers.measured.series import find_series
 from beamcli.readers.measured.sweeps import Readings
 
 
@@ -42,7 +43,7 @@ def read_named_table(
     `variable` names the column of readings in a log. If `trusted`, columns that are only numbered
     are all beams. Positions in degrees are measured from the first fix in `first`.
     """
-    series = table.series("beam")
+    series = find_series(table, "beam")
     if series is None or (variable and table.column(*_BEAM_NAMES) is not None):
         return _pivoted(table, variable, first)
     if variable:
@@ -146,9 +147,7 @@ def _reading_column(table: Table, variable: str | None) -> tuple[int, str]:
     """The column of readings, and the unit in its name."""
     names = table.names or []
     if variable is not None:
-        if (
-            column := table.column(name := re.sub(r"[\W_]+", "_", variable.lower()).strip("_"))
-        ) is None:
+        if (column := table.column(name := plain_name(variable))) is None:
             raise unknown(f"column of {table.file}", variable, names)
         return column, name.rpartition("_")[2]
     for pattern in _READING_NAMES:

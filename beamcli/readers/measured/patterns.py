@@ -8,9 +8,10 @@ import numpy as np
 from beamcli.errors import BeamcliError
 from beamcli.limits import MAX_BEAMS, check_limit
 from beamcli.readers.formats.folders import File
-from beamcli.readers.formats.text import Series, Table, read_table
+from beamcli.readers.formats.text import Table, read_table
 from beamcli.readers.formats.variables import ARRAY_SUFFIXES
 from beamcli.readers.measured.mistakes import check_no_counter
+from beamcli.readers.measured.series import Series, find_series
 from beamcli.readers.measured.units import MAX_DECIBELS, is_linear
 
 _COLUMNS = "angle_deg, beam_0_db, beam_1_db, ..."
@@ -72,7 +73,7 @@ def _pattern_columns(table: Table) -> tuple[int, Series]:
         raise BeamcliError(f"{table.file} has one column. It needs angles, and a column per beam.")
     if table.names is None:
         return 0, Series("", "", list(range(table.width - 1)), list(range(1, table.width)))
-    angle_column, beams = table.column(*_ANGLE_NAMES), table.series("beam")
+    angle_column, beams = table.column(*_ANGLE_NAMES), find_series(table, "beam")
     if angle_column is None or beams is None:
         raise table.lacks(f"the columns {_COLUMNS}")
     return angle_column, beams

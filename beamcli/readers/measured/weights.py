@@ -12,6 +12,7 @@ from beamcli.radio.array import AntennaArray
 from beamcli.readers.formats.folders import File
 from beamcli.readers.formats.text import read_table
 from beamcli.readers.formats.variables import ARRAY_SUFFIXES, open_variables, pick
+from beamcli.readers.measured.series import find_series
 
 BY_ROWS, BY_COLUMNS = "beams,antennas", "antennas,beams"
 
@@ -75,7 +76,7 @@ def _stored(path: Path) -> tuple[np.ndarray, str | None]:
     if table.names == ["0", "1"]:
         raise BeamcliError(f"{path} starts with 0,1. Use the header antenna_0,antenna_1.")
     if table.names:
-        series = table.series("antenna")
+        series = find_series(table, "antenna")
         if series is None or len(set(np.diff(series.numbers))) > 1:
             raise table.lacks("a column for each antenna, named antenna_0, antenna_1, ...")
         columns, axes = series.columns, BY_COLUMNS if series.noun == "beam" else BY_ROWS
