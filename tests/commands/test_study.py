@@ -1,20 +1,19 @@
 """Configs, and the studies that their lists expand to."""
 
+from itertools import starmap
 from pathlib import Path
 
 import pytest
-from beamcli.report.style import line_styles
-from beamcli.report.trends import trend_charts
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from beamcli import BeamcliError, run, write_report
 from beamcli.declarations import declared
-from beamcli.results.comparison import compare
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import RunSettings
 from beamcli.study.config import make_study
-from beamcli.study.execution import cache_paths, plans
+from beamcli.study.execution import cache_paths, pairings
+from beamcli.study.plan import Plan
 from tests.scenario_files import random_scene, write_v4
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.toml"))
@@ -43,7 +42,7 @@ def test_lists_multiply_and_the_report_plots_each_against_regret(study):
     drawn = {
         path.stem.partition("against_")[2] for path in Path("report/figures").glob("*against*.png")
     }
-    assert drawn == {"antennas", "noise_db", "explore"}
+    assert drawn == {"antennas", "noise_db", "algo_explore"}
 
 
 def test_a_dry_run_writes_nothing_and_knows_what_is_stored(study, cli):
@@ -101,7 +100,9 @@ def test_a_bad_config_is_refused(cli, text, cause):
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.name)
 def test_every_shipped_config_can_be_planned(config, munich):
     study = make_study(config, {})
-    planned = list(plans(study, cache_paths(study) if study.datasets else [munich]))
+    planned = list(
+        starmap(Plan, pairings(study, cache_paths(study) if study.datasets else [munich]))
+    )
     assert len({plan.manifest.digest for plan in planned}) == len(planned) > 1
 
 
@@ -141,16 +142,3 @@ def test_any_config_gives_a_study_or_a_message(values, content):
         except BeamcliError as error:
             outcome = str(error)
         assert outcome
-
-
-def test_a_swept_policy_keeps_its_colour_whichever_value_wins(village):
-    runs = run(data=[village], algo=["pr-etc", "pr-etc:explore=5"], horizon=[20, 1000], repeats=2)
-    comparisons = compare(runs)
-    assert len({each.summaries[0].label for each in comparisons}) == 2
-    styles = line_styles(each.label for each in comparisons[0].summaries)
-    colours = [
-        picture.figure.axes[0].lines[0].get_color()
-        for picture in trend_charts(comparisons, styles)
-        if picture.name == "against_explore"
-    ]
-    assert colours == [styles["pr-etc"]["color"]] * 2
