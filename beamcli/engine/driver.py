@@ -32,7 +32,7 @@ class Driver:
         self._connect()
 
     def _connect(self) -> None:
-        _, self._policy, self._bridge = self.built.for_loop(self.turn, self.built.state)
+        _, self._policy, self._bridge = self.built.for_loop(self.turn, live=True)
         if self._restarts is not None:
             self._policy = self._policy._replace(now=self._restarts)
         self._restarts = self._policy.now if self.built.period else None
@@ -58,7 +58,7 @@ class Driver:
     ) -> int:
         arguments = self._policy, self.turn, action, step, arm, dbm, detected
         if self.built.plain or numba.config.DISABLE_JIT:
-            with self.built.running(), np.errstate(over="ignore"):
+            with self.built.calling(), np.errstate(over="ignore"):
                 answer = self._act(*arguments)
                 self.built.check_calls(self._bridge)
         else:

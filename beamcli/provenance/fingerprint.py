@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from beamcli.provenance.own_code import is_library
+from beamcli.provenance.own_code import is_library, module_digest
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, type(...))
 # Their tables of compiled code fill as work goes on, so `source_digest` speaks for them.
@@ -55,6 +55,8 @@ def _parts(value: Any) -> Iterator[object]:
         yield value.__name__
     elif isinstance(value, cached_property | property):
         yield value.func if isinstance(value, cached_property) else value.fget
+    elif isinstance(value, classmethod):
+        yield value.__func__
     elif isinstance(value, set | frozenset):
         yield from sorted(map(fingerprint, value))
     elif isinstance(value, tuple | list):
@@ -72,13 +74,15 @@ def _parts(value: Any) -> Iterator[object]:
 
 
 def _function_parts(function: FunctionType) -> Iterator[object]:
-    yield from (function.__qualname__, getattr(function, "default_method", None))
+    yield from (function.__qualname__, getattr(function, "__wrapped__", None))
     if _is_opaque(function.__globals__) and not hasattr(function, "kernel_options"):
         return
     code, names = function.__code__, dict.fromkeys(_names(function.__code__))
     yield from (code.co_code, code.co_names, code.co_exceptiontable)
     yield tuple(None if value is function.__doc__ else value for value in code.co_consts)
     yield from (function.__defaults__, function.__kwdefaults__, dict(vars(function)))
+    # A module of ours that is imported only when the function runs may not be in memory yet.
+    yield [module_digest(name) for name in names if name.startswith("beamcli.")]
     cells = [cell.cell_contents for cell in function.__closure__ or ()]
     used = [function.__globals__[name] for name in names if name in function.__globals__]
     values, searched = [*cells, *used], set()

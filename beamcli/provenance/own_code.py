@@ -35,6 +35,13 @@ def source_digest(*parts: str) -> str:
     return digest.hexdigest()
 
 
+def module_digest(name: str) -> str:
+    """Of the folder that holds that module of ours, or of the file if it stands alone."""
+    path = Path(*name.split(".")[1:])
+    folder = path if (PACKAGE / path).is_dir() else path.parent
+    return source_digest(str(folder if folder.name else path.with_suffix(".py")))
+
+
 def _meaning(node: object) -> object:
     """A syntax tree as nested lists, less its docstrings and annotations."""
     if isinstance(node, list):

@@ -45,7 +45,10 @@ def run(config: Path | str | None = None, **settings: Any) -> list[Run]:
         kept = _rehearse(study, caches, workers)
         runs = []
         for number, (arena, choice) in enumerate(pairings(study, caches)):
-            plan = kept.pop(number, None) or workers.aside(Plan, arena, choice)
+            plan = kept.pop(number, None)
+            # The cache is open anew, and another command may have replaced it meanwhile.
+            if plan is None or plan.manifest.data != arena.cache.summary:
+                plan = workers.aside(Plan, arena, choice)
             plan.arena = arena
             runs.append(_finish(plan, plan.run_in(results), workers, force))
     return list({finished.folder: finished for finished in runs}.values())

@@ -155,7 +155,7 @@ def test_what_a_cache_cannot_serve_is_refused(passes, village, cli):
     assert "two stations" in refusal(passes, *handover, "random")
     assert "pr-greedy cannot serve --task handover" in refusal(village, *handover, "pr-greedy")
     assert "strongest cannot serve --task track" in refusal(village, *track, "strongest")
-    assert "linucb " in refusal(village, "--algo", "linucb")
+    assert "linucb needs the user's position" in refusal(village, "--algo", "linucb")
     assert "--speed-mps needs --task" in refusal(village, "--algo", "ucb", "--speed-mps", 3)
     tiny = prepare(write_v4(Path("tiny"), random_scene(users=50))).path
     assert "patch of 100" in refusal(tiny, *track, "random")

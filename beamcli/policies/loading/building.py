@@ -1,6 +1,7 @@
 """A policy, built once for a problem. Threads and other processes play copies of it."""
 
 import copy
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -52,8 +53,12 @@ class BuiltPolicy:
         return self._packed_bytes if self.plain else _size_bytes(self.state)
 
     def running(self) -> AbstractContextManager[None]:
-        """The context for any call into the policy's own Python."""
+        """The context for any call into the policy's own Python whose result may be stored."""
         return self.code.running() if self.code else nullcontext()
+
+    def calling(self) -> AbstractContextManager[None]:
+        """A far cheaper one, which watches nothing."""
+        return self.code.calling() if self.code else nullcontext()
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
@@ -95,10 +100,10 @@ class BuiltPolicy:
             return len(packed_by_value(self.state))
         return 0
 
-    def for_loop(self, turn: Turn, state: Any = None) -> tuple[Any, Policy, Bridge | None]:
-        """A state (by default an unused one), the tuple for compiled code, and any bridge."""
-        state = self.unused() if state is None else state
-        bridge = Bridge(state, turn) if self.plain else None
+    def for_loop(self, turn: Turn, live: bool = False) -> tuple[Any, Policy, Bridge | None]:
+        """A state (an unused one, unless `live`), the tuple for compiled code, and any bridge."""
+        state = self.state if live else self.unused()
+        bridge = Bridge(state, turn, seeds_globals=not live) if self.plain else None
         policy = bridge.stand_in() if bridge else state
         return state, Restarting.around(policy, self.period) if self.period else policy, bridge
 
@@ -129,8 +134,11 @@ def build_policy(choice: PolicyChoice, problem: Problem, no_own_beams: str = "")
         choice = replace(choice, policy_class=code.policy_class(choice.name))
         told = replace(copy.deepcopy(told))
     built = BuiltPolicy(choice, None, period, code)
+    had_torch = "torch" in sys.modules
     with built.running(), seeded_globally() if code else nullcontext():
         state = constructor(choice.policy_class)(told, **own)
+        if code and not had_torch and "torch" in sys.modules:  # It came too late to be seeded.
+            return build_policy(choice, problem, no_own_beams)
         built = replace(built, state=_as_subclass(state, choice.policy_class))
         _check_shape(built)
         beams = built.state.probing_beams() if hasattr(built.state, "probing_beams") else None

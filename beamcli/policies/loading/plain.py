@@ -67,8 +67,9 @@ class Bridge:
     which the loop refuses as an arm.
     """
 
-    def __init__(self, policy: Any, turn: Turn) -> None:
-        self.policy, self.error = policy, None
+    def __init__(self, policy: Any, turn: Turn, seeds_globals: bool) -> None:
+        self.policy, self._seeds_globals = policy, seeds_globals
+        self.error: BaseException | None = None
         self._shared = turn.random, turn.available, turn.context, turn.position_m
         self._scores = np.zeros(len(turn.available) * hasattr(policy, "beam_scores"))
 
@@ -93,7 +94,7 @@ class Bridge:
                 return _whole(self.policy.choose(turn), method)
             self.policy.update(turn, arm, dbm)
         except BaseException as error:
-            self.error = error  # type: ignore[assignment]
+            self.error = error
         return -1
 
     def _ask(self, method: int) -> int:
@@ -103,7 +104,8 @@ class Bridge:
         if method == _FINISHED:
             return int(hasattr(policy, "finished") and bool(policy.finished()))
         if method != _BEAM_SCORES:
-            _seed_globally(int(random.state[0]))
+            if self._seeds_globals:
+                _seed_globally(int(random.state[0]))
             getattr(policy, METHODS[method], policy.reset)(random)
         elif len(self._scores):
             scores = np.asarray(policy.beam_scores(), float)

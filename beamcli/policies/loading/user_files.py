@@ -59,24 +59,32 @@ class UserCode:
 
     @contextmanager
     def running(self, watched: bool = True) -> Iterator[None]:
-        """Meanwhile `import` finds this load's modules, and a failure is traced to its line."""
+        """As `calling`, and meanwhile `import` finds this load's modules and no older ones."""
         with _one_at_a_time:
             others, was_watching = _take_own_modules(), getattr(_watching, "opened", None)
             sys.modules.update(self._modules)
-            sys.path.insert(0, self._folder)
             _watching.opened = self.opened if watched else set()
             try:
-                yield
-            except (BeamcliError, InterruptedError, MemoryError):
-                raise
-            except (Exception, SystemExit) as error:
-                raise blame(error, self.path) from error
+                with self.calling():
+                    yield
             finally:
                 _watching.opened = was_watching
-                with suppress(ValueError):
-                    sys.path.remove(self._folder)
                 self._modules = _take_own_modules()
                 sys.modules.update(others)
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        """Meanwhile `import` looks beside the file, and a failure is traced to its line."""
+        sys.path.insert(0, self._folder)
+        try:
+            yield
+        except (BeamcliError, InterruptedError, MemoryError):
+            raise
+        except (Exception, SystemExit) as error:
+            raise blame(error, self.path) from error
+        finally:
+            with suppress(ValueError):
+                sys.path.remove(self._folder)
 
     def uncompile(self) -> None:
         """Turn the user's own Numba functions back into Python, which checks its indices."""
