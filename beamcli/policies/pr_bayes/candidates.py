@@ -8,8 +8,8 @@ from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import LARGEST_KEY, bits_of, fast_log
 from beamcli.policies.pr_bayes.evidence import Evidence, judge
 
-_LEAST_TOLERANCE = 16.0
-_TOLERANCE_PER_MISFIT = 0.5
+_LEAST_TOLERANCE = 18.0
+_TOLERANCE_PER_MISFIT = 0.55
 _MOST_READINGS_TOLERATED = 40
 
 

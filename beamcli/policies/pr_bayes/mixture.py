@@ -12,6 +12,7 @@ import numpy as np
 from beamcli.kernels.state import aligned, constant
 from beamcli.kernels.vector import add_scaled
 from beamcli.policies.pr_bayes.candidates import Candidates
+from beamcli.policies.pr_bayes.curves import Curves
 from beamcli.policies.pr_bayes.delegates import Delegates, grouped
 from beamcli.policies.pr_bayes.evidence import Evidence, as_value
 from beamcli.policies.pr_bayes.residual import Residual
@@ -21,7 +22,7 @@ _DEEPEST = 255
 _LANES = 64
 # Leaving out the beams of less influence on a prediction saves most passes over the table.
 _LEAST_INFLUENCE = 0.03
-_MOST_NOISE_VARIANCE = 50.0
+_MOST_BOUND_VARIANCES = 1.5
 
 
 class Mixture(NamedTuple):
@@ -29,10 +30,8 @@ class Mixture(NamedTuple):
 
     depths_by_beam: (beams, hypotheses), so that one reading runs along one row.
     best_beams: (hypotheses,).
-    table_means_dbm: the delegates' weighted mean of G + level.
-    means_dbm: the expected rewards, which add the residual to that.
-
-    Both are padded past the last beam, as are the residual and the delegates' depths.
+    means_dbm: the expected rewards. They are padded past the last beam, as are the residual and
+        the curves.
     """
 
     step_db: float
@@ -41,11 +40,16 @@ class Mixture(NamedTuple):
     candidates: Candidates
     delegates: Delegates
     residual: Residual
-    table_means_dbm: np.ndarray
+    curves: Curves
     means_dbm: np.ndarray
 
     @staticmethod
-    def new(gains_db: np.ndarray, covariance: np.ndarray, random: np.random.Generator) -> "Mixture":
+    def new(
+        gains_db: np.ndarray,
+        covariance: np.ndarray,
+        least_weight: float,
+        random: np.random.Generator,
+    ) -> "Mixture":
         """From G, (hypotheses, beams), which is overwritten, and the residual's covariance."""
         best_beams, beams = gains_db.argmax(axis=1), gains_db.shape[1]
         order, padding = grouped(best_beams, random), (0, -beams % _LANES)
@@ -57,9 +61,9 @@ class Mixture(NamedTuple):
             depths_by_beam=constant(depths.T, np.uint8),
             best_beams=constant(best_beams[order], np.int32),
             candidates=Candidates.new(len(order)),
-            delegates=Delegates.new(np.pad(depths, ((0, 0), padding), "edge"), random),
+            delegates=Delegates.new(len(order), least_weight, random),
+            curves=Curves.new(np.pad(depths, ((0, 0), padding), "edge"), step_db),
             residual=Residual.new(np.pad(covariance, padding)),
-            table_means_dbm=aligned(np.zeros(beams + padding[1])),
             means_dbm=aligned(np.zeros(beams + padding[1])),
         )
 
@@ -67,24 +71,28 @@ class Mixture(NamedTuple):
         """Forget the readings. The candidates' priors and levels are for the owner to set."""
         self.residual.reset()
         self.candidates.reset()
+        self.curves.reset()
         self.means_dbm.fill(0)
 
     def weigh(self, beam: int, evidence: Evidence) -> None:
-        """Take in a reading. It shows in the delegates and the means only after `summarise`."""
+        """Take in a reading. It shows in the means only after `summarise`."""
         residual, candidates = self.residual, self.candidates
         lean, variance = self.predict(beam), residual.variances[beam]
-        value_dbm, noise_variance = float(evidence.value_dbm), float(evidence.variance)
         if evidence.heard == 1:
             candidates.test_value(evidence.value_dbm, lean, variance + evidence.variance)
         else:
             candidates.test_evidence(evidence, lean, variance)
-            self.delegates.draw(candidates)
-            # The one filter that all hypotheses share can only take the same value from each.
+        self.delegates.draw(candidates)
+
+        value_dbm, noise_variance = float(evidence.value_dbm), float(evidence.variance)
+        if evidence.heard < 1:
+            # All hypotheses share one residual, so it learns only of a bound that they all break.
             agreed_dbm = self.delegates.mean_of(candidates.shapes_dbm)
             agreed_dbm += float(lean) * self.delegates.mean_of(candidates.levels_dbm)
             value_dbm, noise_variance = as_value(evidence, agreed_dbm, variance)
-        if evidence.heard == 1 or noise_variance < _MOST_NOISE_VARIANCE:
-            residual.add(beam, value_dbm, noise_variance)
+            if noise_variance > _MOST_BOUND_VARIANCES * evidence.bound_variance:
+                return
+        residual.add(beam, value_dbm, noise_variance)
 
     def predict(self, beam: int) -> np.float32:
         """Fill the candidates' `shapes_dbm` for `beam`, and give their `lean`."""
@@ -104,18 +112,20 @@ class Mixture(NamedTuple):
         return np.float32(lean)
 
     def summarise(self) -> None:
-        """Draw the delegates, and work out the means from them."""
-        residual, table_dbm, means_dbm = self.residual, self.table_means_dbm, self.means_dbm
-        self.delegates.draw(self.candidates)
-        table_dbm.fill(self.delegates.mean_of(self.candidates.levels_dbm))
-        self.delegates.add_mean_depths(table_dbm, np.float32(-self.step_db))
+        """Work out the means from the delegates."""
+        residual, means_dbm = self.residual, self.means_dbm
+        level_dbm = np.float32(self.delegates.mean_of(self.candidates.levels_dbm))
         for beam in range(len(means_dbm)):
-            means_dbm[beam] = table_dbm[beam]
-        for slot in range(residual.now.slots):
-            error_db = residual.readings_dbm[slot] - table_dbm[residual.beams[slot]]
-            add_scaled(means_dbm, error_db, residual.influence[slot])
+            means_dbm[beam] = residual.smoothed_dbm[beam] + level_dbm * residual.unexplained[beam]
+        self.curves.follow(self.delegates, residual, means_dbm)
+
+    def residual_db(self, beam: int) -> float:
+        """What the readings add to the delegates' mean of G + level."""
+        table_dbm = self.delegates.mean_of(self.candidates.levels_dbm)
+        table_dbm -= self.step_db * self.delegates.mean_of(self.depths_by_beam[beam])
+        return self.means_dbm[beam] - table_dbm
 
     def variance(self, beam: int) -> float:
         """Of a beam's reward given the hypothesis, in dB^2."""
         level_variance = self.delegates.mean_of(self.candidates.level_variances)
-        return self.residual.variances[beam] + self.residual.unexplained(beam) ** 2 * level_variance
+        return self.residual.variances[beam] + self.residual.unexplained[beam] ** 2 * level_variance

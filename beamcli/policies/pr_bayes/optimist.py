@@ -20,13 +20,17 @@ from beamcli.policies.pr_bayes.upside import Upside
 
 # The best beam is expected this far over the first reading or the floor. That counts only if the
 # reading is weak; after a clear one the level is as good as unknown beforehand.
-_LEVEL_OVER_FIRST_DB = 16.0
-_VARIANCE_IF_WEAK = 15.0**2
+_LEVEL_OVER_FIRST_DB = 13.0
+_VARIANCE_IF_WEAK = 13.0**2
 _VARIANCE_IF_CLEAR = 300.0**2
 # However far off the horizon is, plan for at most this many steps and four times those played.
 _FIRST_PLAN_STEPS = 1000
 _PLAN_GROWTH = 4
 _PROBING_STEPS = 1000
+# A group of hypotheses is left out if it would matter for less than this many steps.
+_LEAST_STEPS_AT_STAKE = 0.3
+_LEAST_WEIGHTS = (1e-4, 1.6e-3)
+_HEARD_UNDER_FLOOR_DB = 4.0
 _LOST_MARGIN_DB = 30.0
 _MOST_LOST_IN_A_ROW = 3
 
@@ -70,16 +74,18 @@ class PrBayes(NamedTuple):
         ] = 0.09,
         residual_db: Annotated[
             float, Interval(ge=0, le=100), "Deviation of a link from its nearest hypothesis."
-        ] = 2.7,
+        ] = 2.5,
         patience: Annotated[
             float, Interval(ge=0, le=1000), "Steps a beam is held per reading known of it."
-        ] = 0.2,
+        ] = 0.28,
         table_seed: Annotated[int, Ge(0), "Seed of the table of hypotheses."] = 0,
     ) -> "PrBayes":
         random = np.random.default_rng(table_seed)
+        steps = _PROBING_STEPS if problem.probing else problem.horizon
         posterior = Mixture.new(
             table_of_gains_db(problem, hypotheses, random),
             prior_covariance(problem, residual_db),
+            float(np.clip(_LEAST_STEPS_AT_STAKE / steps, *_LEAST_WEIGHTS)),
             random,
         )
         return PrBayes(
@@ -104,6 +110,7 @@ class PrBayes(NamedTuple):
         """After `reset`, start from the priors and levels that the owner gave the candidates."""
         self.now.has_levels, self.now.restart_dbm = True, math.inf
         self.posterior.candidates.now.alike = False
+        self.posterior.delegates.draw(self.posterior.candidates)
         self.posterior.summarise()
 
     def choose(self, turn: Turn) -> int:
@@ -115,7 +122,8 @@ class PrBayes(NamedTuple):
         steps_left = min(self.horizon - turn.step, _FIRST_PLAN_STEPS + _PLAN_GROWTH * turn.step)
         worth = self.optimism * (_PROBING_STEPS if self.probing else steps_left)
         best_dbm = posterior.means_dbm[highest_available(posterior.means_dbm, turn)]
-        self.upside.score(posterior, best_dbm, max(self.hearing.floor_dbm - best_dbm, 0.0), worth)
+        gap_db = max(self.hearing.floor_dbm - _HEARD_UNDER_FLOOR_DB - best_dbm, 0.0)
+        self.upside.score(posterior, best_dbm, gap_db, worth)
         beam = highest_available(self.upside.scores, turn)
         if hold.steps == 0:
             known = self.hearing.variance(posterior.means_dbm[beam]) / posterior.variance(beam)

@@ -49,7 +49,11 @@ class Residual(NamedTuple):
     covariance: (beams, beams), of the prior, in dB^2.
     variances: (beams,), of the estimate, in dB^2.
     readings_dbm, precisions: (slots,), a beam's weighted mean reading and its weight.
+    smoothed_dbm: (beams,), the estimate for d = 0.
+    unexplained: (beams,), the share of an error common to all beams that the estimate misses.
     kalman_gains: (beams,), as left by `find_gains`.
+
+    `now.changes` counts the readings added or forgotten, of which the last was of `now.beam`.
     """
 
     covariance: np.ndarray
@@ -58,6 +62,8 @@ class Residual(NamedTuple):
     beams: np.ndarray
     readings_dbm: np.ndarray
     precisions: np.ndarray
+    smoothed_dbm: np.ndarray
+    unexplained: np.ndarray
     kalman_gains: np.ndarray
     now: Scalars
 
@@ -72,20 +78,17 @@ class Residual(NamedTuple):
             beams=np.zeros(slots, np.int64),
             readings_dbm=np.zeros(slots),
             precisions=np.zeros(slots),
+            smoothed_dbm=aligned(np.zeros(beams)),
+            unexplained=aligned(np.zeros(beams)),
             kalman_gains=aligned(np.zeros(beams)),
-            now=scalars(slots=0),
+            now=scalars(slots=0, changes=0, beam=0),
         )
 
     def reset(self) -> None:
         self.variances.fill(self.covariance[0, 0])
-        self.now.slots = 0
-
-    def unexplained(self, beam: int) -> float:
-        """The share of an error common to all beams that the estimate at `beam` does not follow."""
-        share = 1.0
-        for slot in range(self.now.slots):
-            share -= self.influence[slot, beam]
-        return share
+        self.smoothed_dbm.fill(0)
+        self.unexplained.fill(1)
+        self.now.slots = self.now.changes = 0
 
     def find_gains(self, beam: int, noise_variance: float) -> None:
         """How far a reading of `beam` would move the estimate, per dB of surprise."""
@@ -110,6 +113,7 @@ class Residual(NamedTuple):
             self.beams[own], self.readings_dbm[own], self.precisions[own] = beam, 0.0, 0.0
             self.now.slots += 1
         add_scaled(self.influence[own], 1.0, gains)
+        self.move(beam, reading_dbm, 1.0, gains)
         self.precisions[own] += 1 / noise_variance
         share = 1 / (noise_variance * self.precisions[own])
         self.readings_dbm[own] += share * (reading_dbm - self.readings_dbm[own])
@@ -119,6 +123,11 @@ class Residual(NamedTuple):
             self.variances[other] = max(variance, _LEAST_VARIANCE)
         if self.now.slots == len(self.beams):
             self.forget_weakest()
+
+    def move(self, beam: int, reading_dbm: float, factor: float, gains: np.ndarray) -> None:
+        add_scaled(self.smoothed_dbm, factor * (reading_dbm - self.smoothed_dbm[beam]), gains)
+        add_scaled(self.unexplained, -factor * self.unexplained[beam], gains)
+        self.now.changes, self.now.beam = self.now.changes + 1, beam
 
     def forget_weakest(self) -> None:
         """Free the slot of the lowest reading, as if that beam had never been read."""
@@ -131,6 +140,7 @@ class Residual(NamedTuple):
         for slot in range(self.now.slots):
             if slot != weakest:
                 add_scaled(self.influence[slot], self.influence[slot, beam] / doubt, row)
+        self.move(beam, self.readings_dbm[weakest], -1 / doubt, row)
         spread = 1 / (self.precisions[weakest] * doubt)
         for other in range(len(row)):
             self.variances[other] += spread * row[other] * row[other]

@@ -7,61 +7,40 @@ import numpy as np
 from beamcli.kernels.state import aligned
 from beamcli.policies.pr_bayes.mixture import Mixture
 
-_LEVEL_DEVIATIONS = np.float32(1.2)
-_RESIDUAL_DEVIATIONS = np.float32(1.7)
-_MARGIN_DB = np.float32(3)
-_TRUST = np.float32(3.5)
+_LEVEL_DEVIATIONS = np.float32(0.7)
 
 
 class Upside(NamedTuple):
-    """With m the expected rewards, a delegate's hope for beam a is
+    """A beam's score is its expected reward + worth * the delegates' mean of u^2.
 
-        m[a] + k[a] (its G[a] + its level + 1.2 level deviations - the table's mean) + 1.7 s[a].
+    A delegate hopes that its level is 0.7 deviations higher than it expects, and the beam's
+    residual one deviation. The upside u is what that hope exceeds the best expected reward by, or
+    else 0. The square favours gains that one noisy reading can reveal.
 
-    s is the residual's deviation. k falls from 1 to 0 as s does, since near beams that were read
-    the readings count and the table does not. The upside u is what that hope exceeds the best
-    mean by, less 3 dB, or else 0. A beam's score is m[a] + worth * the delegates' mean of u^2.
+    If the best reward is a gap too weak to be heard, a beam must first be heard, and then gains
+    that gap too. So u counts from the top of the gap, and u^2 becomes u (u + gap).
 
-    If the best mean is a gap under the receiver's floor, a beam must pass the floor to be found,
-    and then gains that gap too. So u is taken over the floor, and u^2 becomes u (u + k gap).
-
-    Arrays are (beams,), padded as the mixture's.
+    Both arrays are (beams,), padded as the mixture's means are.
     """
 
-    trusts: np.ndarray
-    bars: np.ndarray
+    bars_dbm: np.ndarray
     scores: np.ndarray
 
     @staticmethod
     def new(posterior: Mixture) -> "Upside":
-        return Upside(*(aligned(posterior.means_dbm) for _ in Upside._fields))
+        return Upside(aligned(posterior.means_dbm), aligned(posterior.means_dbm))
 
     def score(self, posterior: Mixture, best_dbm: np.float32, gap_db: float, worth: float) -> None:
-        """Fill `scores`. The passes over the delegates work in the table's steps, not in dB."""
-        candidates, delegates, residual = (
-            posterior.candidates,
-            posterior.delegates,
-            posterior.residual,
-        )
-        trusts, bars, scores, means_dbm = self.trusts, self.bars, self.scores, posterior.means_dbm
-        per_db, one = np.float32(1 / posterior.step_db), np.float32(1)
-        bar_dbm, unread_variance = (
-            best_dbm + np.float32(gap_db) + _MARGIN_DB,
-            residual.covariance[0, 0],
-        )
+        """Fill `scores`, less the best expected reward."""
+        candidates, delegates = posterior.candidates, posterior.delegates
+        residual, scores, bar_dbm = posterior.residual, self.scores, best_dbm + np.float32(gap_db)
         for beam in range(len(scores)):
-            variance = residual.variances[beam]
-            trust = np.sqrt(_TRUST * variance / (unread_variance + (_TRUST - one) * variance))
-            short_db = bar_dbm - means_dbm[beam] - _RESIDUAL_DEVIATIONS * np.sqrt(variance)
-            trusts[beam] = trust
-            bars[beam] = per_db * (posterior.table_means_dbm[beam] + short_db / trust)
+            hope_dbm = residual.smoothed_dbm[beam] + np.sqrt(residual.variances[beam])
+            self.bars_dbm[beam], scores[beam] = bar_dbm - hope_dbm, 0
         for place in range(delegates.now.count):
             index = delegates.hypotheses[place]
             hope_db = _LEVEL_DEVIATIONS * np.sqrt(candidates.level_variances[index])
-            delegates.tops[place] = per_db * (candidates.levels_dbm[index] + hope_db)
-        scores.fill(0)
-        delegates.add_upsides(scores, bars, per_db * np.float32(gap_db))
-        per_square = np.float32(worth * posterior.step_db * posterior.step_db)
+            delegates.tops_dbm[place] = candidates.levels_dbm[index] + hope_db
+        posterior.curves.add_upsides(scores, delegates, residual, self.bars_dbm, gap_db)
         for beam in range(len(scores)):
-            upside = per_square * trusts[beam] * trusts[beam] * scores[beam]
-            scores[beam] = means_dbm[beam] - best_dbm + upside
+            scores[beam] = posterior.means_dbm[beam] - best_dbm + np.float32(worth) * scores[beam]

@@ -8,17 +8,17 @@ from beamcli.kernels.state import aligned
 from beamcli.policies.pr_bayes.mixture import Mixture
 from beamcli.policies.pr_bayes.upside import Upside
 
-# In the table's steps. A bar this far under the mean turns the upside into a whole square.
-_UNDER_ALL = np.float32(200)
+# A bar this many dB under the mean turns the upside into a whole square.
+_UNDER_ALL = np.float32(50)
 
 
 class Curiosity(NamedTuple):
     """Stands in for the `Upside` of pr-bayes, and adds to its score
 
-        curiosity * (steps left after this one / 9)^(1/4) * k[a] * d[a],
+        curiosity * (steps left after this one / 9)^(1/4) * d[a],
 
-    where d is the delegates' deviation about the table's mean, and k the upside's trust in the
-    table. The first beam is just the best mean: until a reading fixes the level, the delegates
+    where d is the delegates' deviation about their mean.
+    The first beam is just the best mean: until a reading fixes the level, the delegates
     differ mostly in that.
     """
 
@@ -38,20 +38,16 @@ class Curiosity(NamedTuple):
     def score(
         self, posterior: Mixture, best_dbm: np.float32, gap_db: float, steps_left: float
     ) -> None:
-        delegates, per_db = posterior.delegates, np.float32(1 / posterior.step_db)
+        delegates, residual = posterior.delegates, posterior.residual
         has_read = posterior.candidates.now.values > 0 or posterior.candidates.now.least > 0
         self.upside.score(posterior, best_dbm, gap_db, has_read * self.optimism * steps_left)
         for place in range(delegates.now.count):
-            delegates.tops[place] = (
-                per_db * posterior.candidates.levels_dbm[delegates.hypotheses[place]]
-            )
+            delegates.tops_dbm[place] = posterior.candidates.levels_dbm[delegates.hypotheses[place]]
         for beam in range(len(self.bars)):
-            self.bars[beam] = per_db * posterior.table_means_dbm[beam] - _UNDER_ALL
+            self.bars[beam] = posterior.means_dbm[beam] - residual.smoothed_dbm[beam] - _UNDER_ALL
         self.squares.fill(0)
-        delegates.add_upsides(self.squares, self.bars, np.float32(0))
-        worth = np.float32(has_read * self.curiosity * ((steps_left - 1) / 9) ** 0.25 / per_db)
+        posterior.curves.add_upsides(self.squares, delegates, residual, self.bars, 0.0)
+        worth = np.float32(has_read * self.curiosity * ((steps_left - 1) / 9) ** 0.25)
         for beam in range(len(self.scores)):
             deviation = np.sqrt(max(self.squares[beam] - _UNDER_ALL * _UNDER_ALL, np.float32(0)))
-            self.scores[beam] = (
-                self.upside.scores[beam] + worth * self.upside.trusts[beam] * deviation
-            )
+            self.scores[beam] = self.upside.scores[beam] + worth * deviation

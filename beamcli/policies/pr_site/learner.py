@@ -104,7 +104,7 @@ class PrSite(NamedTuple):
                 place += 1
             index = delegates.hypotheses[place]
             beam = posterior.best_beams[index]
-            residual_db = posterior.means_dbm[beam] - posterior.table_means_dbm[beam]
+            residual_db = posterior.residual_db(beam)
             experience.beams[slot, draw] = beam
             experience.levels_dbm[slot, draw] = candidates.levels_dbm[index] + residual_db
             experience.variances[slot, draw] = candidates.level_variances[index]
