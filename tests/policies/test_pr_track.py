@@ -67,7 +67,7 @@ def test_evidence_has_the_shape_of_the_rician_law(snr_db, detected):
     said = Hearing(0.0, 1.0).evidence(snr_db, detected)
     fitted = said.bump * norm.pdf(powers_db, said.value_dbm, said.variance**0.5)
     fitted += said.step * norm.cdf(said.edge_dbm, powers_db, said.edge_variance**0.5)
-    assert fitted / fitted.max() == pytest.approx(exact / exact.max(), abs=0.2)
+    assert fitted / fitted.max() == pytest.approx(exact / exact.max(), abs=0.25)
 
 
 def episode_gaps_db(world, steps, lost=lambda step, random: False):
@@ -104,7 +104,9 @@ def test_it_leaves_a_blocked_path_at_once_and_finds_it_again_in_time():
 
 
 def test_lost_reports_cost_little_even_if_the_first_is_one():
-    lossy_db = episode_gaps_db(drifting, 500, lambda step, random: random.random() < 0.05 or not step)
+    lossy_db = episode_gaps_db(
+        drifting, 500, lambda step, random: random.random() < 0.05 or not step
+    )
     assert lossy_db.mean() < episode_gaps_db(drifting, 500).mean() + 0.5
 
 

@@ -69,17 +69,18 @@ def likelihood_of(problem, reading_dbm, detected):
     bump, step = [1.0 * detected, reading_dbm, variance], [1.0 - detected, reading_dbm, variance]
     if problem.thermal_dbm is not None:
 
-        def at(ratio):
-            return problem.thermal_dbm + 10 * np.log10(ratio), variance + 37.72 / (ratio + 1.3)
+        def at(ratio, sharpness=None):
+            spread = 37.72 / (sharpness or ratio + 1.3)
+            return problem.thermal_dbm + 10 * np.log10(ratio), variance + spread
 
         snr = 10 ** ((reading_dbm - problem.thermal_dbm) / 10)
-        bump = [1.0 * (detected and snr >= 1.5), *at(max(snr - 0.5, 0.3))]
+        bump = [1.0 * (detected and snr >= 1.5), *at(max(snr - 0.5, 0.3), max(snr - 0.5, 1))]
         if not detected:
             step = [1 - np.exp(-snr), *at(snr + 0.5)]
         elif snr < 1.5:
             step = [1, *at(0.7 + 1.7 * snr)]
         else:
-            step = [0.2303 * snr * np.exp(-snr) * (snr < 12), *at(0.7)]
+            step = [0.2303 * snr * np.exp(-snr) * (snr < 12), *at(1)]
     if not detected:
         step[0] *= 1 - LOST
         bump[1] -= 2
@@ -152,26 +153,27 @@ class TwinTracker:
     def __init__(self, problem, radio, first_dbm):
         *ends, distances = radio
         self.problem, self.path = problem, TwinPath(*ends, first_dbm)
-        self.correlations = np.exp(-((distances / beam_map.LENGTH_WIDTHS) ** 2) / 2)
-        self.means_dbm = np.full(problem.arms, first_dbm)
-        self.variances = np.full(problem.arms, beam_map.FIRST_DEVIATION_DB**2)
+        strengths, shapes = np.linalg.eigh(np.exp(-((distances / beam_map.LENGTH_WIDTHS) ** 2) / 2))
+        bumps = shapes @ np.diag(strengths * (strengths > beam_map.WEAKEST_FEATURE)) @ shapes.T
+        self.prior = beam_map.DEVIATION_DB**2 * bumps + beam_map.LEVEL_DEVIATION_DB**2
+        self.means_dbm, self.covariance = np.full(problem.arms, first_dbm), self.prior.copy()
 
     def add(self, arm, reading_dbm, detected):
         bump, step, lost = likelihood_of(self.problem, reading_dbm, detected)
         believed = max(1 - lost / self.path.add(arm, bump, step, lost), 0)
-        surprise_db = min(bump[1] - self.means_dbm[arm], np.inf if detected else 0)
-        covariances = self.correlations[arm] * np.minimum(self.variances, self.variances[arm])
-        gains = believed * covariances / (self.variances[arm] + bump[2])
-        self.means_dbm += gains * surprise_db
-        self.variances -= gains * covariances
+        if detected and bump[1] > self.means_dbm.max() + beam_map.STALE_DB:
+            self.means_dbm[:], self.covariance = bump[1], self.prior.copy()
+        gains = believed * self.covariance[arm] / (self.covariance[arm, arm] + bump[2])
+        self.means_dbm += gains * min(bump[1] - self.means_dbm[arm], np.inf if detected else 0)
+        self.covariance -= np.outer(gains, self.covariance[arm])
 
         fading = self.path.moments[0].sum(axis=1) @ tracker.FADING
         best_dbm = max(self.means_dbm.max(), reading_dbm - beam_map.DEPTH_DB)
         self.means_dbm += fading * (best_dbm - beam_map.DEPTH_DB - self.means_dbm)
-        self.variances += fading * (beam_map.DEVIATION_DB**2 - self.variances)
+        self.covariance += fading * (self.prior - self.covariance)
 
     def scores(self, optimism, dither):
         means_dbm, variances = self.path.forecast()
         trust = self.path.moments[0].sum(axis=1) @ tracker.TRUST
         path_dbm = means_dbm + dither * np.sqrt(variances + 0.5)
-        return self.means_dbm + optimism * np.sqrt(self.variances) + trust * path_dbm
+        return self.means_dbm + optimism * np.sqrt(self.covariance.diagonal()) + trust * path_dbm

@@ -187,7 +187,9 @@ def steered_gains(shape, aims, paths):
 def end_distances(problem):
     """For the 16 elements at the station, and 4 at the user, that the twins are tested on."""
     beams, user_beams = problem.arms // problem.user_beams, problem.user_beams
-    return distances_between(line_aims(beams), (16, 1)), distances_between(line_aims(user_beams), (4, 1))
+    return distances_between(line_aims(beams), (16, 1)), distances_between(
+        line_aims(user_beams), (4, 1)
+    )
 
 
 def coarse_and_fine(distances, spacing, reach, fine_spacing, most):
@@ -221,7 +223,9 @@ def two_stage(seen, spacing, reach, fine_spacing, fine_pulls, budget):
     around = coarse_and_fine(end_distances(seen.problem)[0], spacing, reach, fine_spacing, most)
     fitting = most // np.mean([len(fine) for fine in around.values()])
     winner = yield from seen.winner(list(around))
-    yield from seen.forever((yield from seen.winner(around[winner], int(np.clip(fitting, 1, fine_pulls)))))
+    yield from seen.forever(
+        (yield from seen.winner(around[winner], int(np.clip(fitting, 1, fine_pulls))))
+    )
 
 
 def one_end_at_a_time(seen, spacing, reach, fine_spacing, listeners, finalists, pulls, budget):
@@ -235,7 +239,9 @@ def one_end_at_a_time(seen, spacing, reach, fine_spacing, listeners, finalists, 
         return divmod((yield from seen.winner(pairs)), seen.problem.user_beams)
 
     listening = np.roll(list(user), -seen.opening.below(len(user)))
-    beam, _ = yield from best_pair(station, listening[np.arange(listeners) * len(user) // listeners])
+    beam, _ = yield from best_pair(
+        station, listening[np.arange(listeners) * len(user) // listeners]
+    )
     _, user_beam = yield from best_pair([beam], user)
     beam, _ = yield from best_pair(station[beam], [user_beam])
     yield from best_pair([beam], user[user_beam])
@@ -350,7 +356,10 @@ def gp_ucb(seen, optimism, deviation_db, length, misfit_db):
     yield seen.anything_at_random()
     seen.advice = np.full(problem.arms, seen.readings[0], float)
     while True:
-        column, surprise_db = covariance[seen.arms[-1]], seen.readings[-1] - seen.advice[seen.arms[-1]]
+        column, surprise_db = (
+            covariance[seen.arms[-1]],
+            seen.readings[-1] - seen.advice[seen.arms[-1]],
+        )
         precision = 1 / (column[seen.arms[-1]] + problem.noise_db**2 + misfit_db**2)
         step = precision * surprise_db
         if seen.readings[-1] == problem.detect_dbm:

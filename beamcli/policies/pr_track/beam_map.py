@@ -1,8 +1,8 @@
-"""A belief about every arm's reward, which fades back to its prior as time passes.
+"""A Gaussian process over all arms' rewards, which fades back to its prior as time passes.
 
-It knows nothing of paths, so it can hold several peaks at once. It is a Gaussian process that keeps
-only means and variances: two arms d beam widths apart are taken to covary by the lesser of their
-variances times exp(-d^2 / (2 length^2)). So a reading costs one pass over the arms.
+It knows nothing of paths, so it can hold several peaks at once. The prior covariance of arms d
+beam widths apart is deviation^2 exp(-d^2 / (2 length^2)) + level^2. It is written as F^T F, so that
+a reading is a Kalman update of a few weights, at a cost that never grows.
 """
 
 from typing import NamedTuple
@@ -10,46 +10,83 @@ from typing import NamedTuple
 import numpy as np
 
 from beamcli.kernels.state import aligned, constant
-from beamcli.kernels.vector import largest
+from beamcli.kernels.vector import add_scaled, largest
+from beamcli.policies.contract import Problem
+from beamcli.policies.models.correlations import end_features, length_factor
 
-LENGTH_WIDTHS = 1.35
-FIRST_DEVIATION_DB = 12.0
-# An arm long unread is expected this far under the best, give or take this deviation.
-DEPTH_DB = 5.8
 DEVIATION_DB = 5.3
+LEVEL_DEVIATION_DB = 6.0
+LENGTH_WIDTHS = 1.2
+# An arm long unread is expected this far under the best.
+DEPTH_DB = 6.0
+# A reading this far over every mean shows the map to be stale, as after an outage.
+STALE_DB = 30.0
+# Features weaker than this share of the mean variance are dropped.
+WEAKEST_FEATURE = 0.05
 
 
 class BeamMap(NamedTuple):
-    correlations: np.ndarray
+    """`means_dbm` and `variances` are the posterior of each arm's reward, (arms,).
+
+    features: F, (rank, arms).
+    covariance: that of the weights, (rank, rank). Their prior's is the identity.
+    """
+
+    features: np.ndarray
+    prior_variances: np.ndarray
+    covariance: np.ndarray
+    weight_gains: np.ndarray
+    arm_gains: np.ndarray
     means_dbm: np.ndarray
     variances: np.ndarray
 
     @staticmethod
-    def new(separation: np.ndarray) -> "BeamMap":
-        # Stopping at 5 lengths keeps products of correlations normal float32 numbers.
-        lengths = np.minimum(separation, 5 * LENGTH_WIDTHS, dtype=np.float32) / LENGTH_WIDTHS
-        means_dbm, variances = (aligned(np.zeros(len(separation))) for _ in range(2))
-        return BeamMap(constant(np.exp(-(lengths**2) / 2)), means_dbm, variances)
+    def new(problem: Problem) -> "BeamMap":
+        station, user = end_features(problem, LENGTH_WIDTHS * length_factor(problem))
+        strengths = np.outer((station**2).sum(axis=1), (user**2).sum(axis=1))
+        bumps = [
+            DEVIATION_DB * np.kron(station[first], user[second])
+            for first, second in np.argwhere(strengths > WEAKEST_FEATURE)
+        ]
+        features = np.array([np.full(problem.arms, LEVEL_DEVIATION_DB), *bumps])
+        rank, arms = features.shape
+        work = (aligned(np.zeros(shape)) for shape in ((rank, rank), rank, arms, arms, arms))
+        return BeamMap(constant(features), constant((features**2).sum(axis=0)), *work)
 
     def reset(self, mean_dbm: float) -> None:
         self.means_dbm.fill(mean_dbm)
-        self.variances.fill(FIRST_DEVIATION_DB**2)
+        self.covariance.fill(0)
+        for weight in range(len(self.covariance)):
+            self.covariance[weight, weight] = 1
+        for arm in range(len(self.variances)):
+            self.variances[arm] = self.prior_variances[arm]
 
-    def add(self, arm: int, value_dbm: float, noise_variance: float, weight: float) -> None:
-        """A Kalman update, scaled by the chance `weight` that the value is to be believed."""
-        means_dbm, variances, correlations = self.means_dbm, self.variances, self.correlations[arm]
-        own_variance = variances[arm]
-        precision = np.float32(weight / (own_variance + noise_variance))
-        step = np.float32(precision * (value_dbm - means_dbm[arm]))
-        for other in range(len(means_dbm)):
-            covariance = correlations[other] * min(own_variance, variances[other])
-            means_dbm[other] += step * covariance
-            variances[other] -= precision * covariance * covariance
+    def add(self, arm: int, value_dbm: float, noise_variance: float, belief: float) -> None:
+        """A Kalman update, scaled by the chance `belief` that the value is true."""
+        if value_dbm > largest(self.means_dbm) + STALE_DB:
+            self.reset(value_dbm)
+        rank, weight_gains, arm_gains = len(self.features), self.weight_gains, self.arm_gains
+        weight_gains.fill(0)
+        arm_gains.fill(0)
+        for weight in range(rank):
+            add_scaled(weight_gains, self.features[weight, arm], self.covariance[weight])
+        for weight in range(rank):
+            add_scaled(arm_gains, weight_gains[weight], self.features[weight])
+        precision = np.float32(belief / (arm_gains[arm] + noise_variance))
+        for weight in range(rank):
+            add_scaled(self.covariance[weight], -precision * weight_gains[weight], weight_gains)
+        add_scaled(self.means_dbm, precision * (value_dbm - self.means_dbm[arm]), arm_gains)
+        for other in range(len(arm_gains)):
+            self.variances[other] -= precision * arm_gains[other] * arm_gains[other]
 
     def fade(self, share: np.float32, reading_dbm: float) -> None:
         """Move `share` of the way to the prior. Bounds alone must not sink the map for ever."""
-        means_dbm, variances = self.means_dbm, self.variances
+        entries, means_dbm, variances = self.covariance.ravel(), self.means_dbm, self.variances
+        for entry in range(len(entries)):
+            entries[entry] *= np.float32(1) - share
+        for weight in range(len(self.covariance)):
+            self.covariance[weight, weight] += share
         usual_dbm = np.float32(max(largest(means_dbm), reading_dbm - DEPTH_DB) - DEPTH_DB)
         for arm in range(len(means_dbm)):
             means_dbm[arm] += share * (usual_dbm - means_dbm[arm])
-            variances[arm] += share * (np.float32(DEVIATION_DB**2) - variances[arm])
+            variances[arm] += share * (self.prior_variances[arm] - variances[arm])

@@ -55,8 +55,8 @@ class Hearing(NamedTuple):
         variance = edge_variance = self.variance
         if self.thermal_mw:
             bump, step, value, edge = self.over_thermal(reading_dbm, detected)
-            value_dbm, variance = self.in_decibels(value)
-            edge_dbm, edge_variance = self.in_decibels(edge)
+            value_dbm, variance = self.in_decibels(value, max(value, 1.0))
+            edge_dbm, edge_variance = self.in_decibels(edge, edge + 1.3)
         elif not detected:
             bump, step = 0.0, 1.0
         if not detected:
@@ -80,9 +80,9 @@ class Hearing(NamedTuple):
         if ratio < FAINT:
             return 0.0, 1.0, value, 0.7 + 1.7 * ratio
         # The step is the density, per dB, with which noise alone reads so high.
-        return 1.0, _LOG_PER_DB * ratio * math.exp(-ratio) if ratio < 12 else 0.0, value, 0.7
+        return 1.0, _LOG_PER_DB * ratio * math.exp(-ratio) if ratio < 12 else 0.0, value, 1.0
 
-    def in_decibels(self, ratio: float) -> tuple[float, float]:
-        """The power at that multiple of the noise, and the variance of readings near it."""
+    def in_decibels(self, ratio: float, sharpness: float) -> tuple[float, float]:
+        """The power at that multiple of the noise, and the variance at an SNR of `sharpness`."""
         power_dbm = math.log(ratio * self.thermal_mw) / _LOG_PER_DB
-        return power_dbm, self.variance + _THERMAL_VARIANCE / (ratio + 1.3)
+        return power_dbm, self.variance + _THERMAL_VARIANCE / sharpness

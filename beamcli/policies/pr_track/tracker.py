@@ -11,14 +11,13 @@ from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Can, Needs, Problem, Turn, best_available, declare
 from beamcli.policies.models.choosing import random_available
-from beamcli.policies.models.undetected import FAR_OVER_BOUND_DB
 from beamcli.policies.pr_track.beam_map import BeamMap
 from beamcli.policies.pr_track.evidence import MISFIT_VARIANCE, Hearing
 from beamcli.policies.pr_track.path_filter import PathFilter
 
 # For each of the filter's motions: its say against the map's 1, and the map's rate of fading.
-TRUST = (0.7, 1.2, 1.2, 1.2)
-FADING = (0.0065, 0.025, 0.025, 0.025)
+TRUST = (0.4, 1.2, 1.2, 1.2)
+FADING = (0.0045, 0.017, 0.017, 0.017)
 
 _FACTOR = Interval(ge=0, le=100)
 
@@ -62,13 +61,13 @@ class PrTrack(NamedTuple):
             pace,
             Hearing.of(problem),
             PathFilter.new(problem.codebook, problem.user_codebook),
-            BeamMap.new(problem.separation),
+            BeamMap.new(problem),
             aligned(np.zeros(problem.arms)),
-            scalars(started=False, heard=False, first_dbm=0.0, trust=np.float32(0)),
+            scalars(started=False, trust=np.float32(0)),
         )
 
     def reset(self, random: Stream) -> None:
-        self.now.started = self.now.heard = False
+        self.now.started = False
         self.now.trust = 0
         self.beam_map.reset(0.0)
 
@@ -79,20 +78,17 @@ class PrTrack(NamedTuple):
         return best_available(self.scores, turn) if turn.masked else argmax(self.scores)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        now = self.now
-        if not now.heard:
-            if not now.started or reading_dbm > now.first_dbm + FAR_OVER_BOUND_DB:
-                self.path.reset(reading_dbm)
-                self.beam_map.reset(reading_dbm)
-                now.first_dbm = reading_dbm
-            now.started, now.heard = True, turn.detected
+        if not self.now.started:
+            self.now.started = True
+            self.path.reset(reading_dbm)
+            self.beam_map.reset(reading_dbm)
         evidence = self.hearing.evidence(reading_dbm, turn.detected)
         likelihood = self.path.add(arm, evidence)
         trust = fading = 0.0
         for motion, share in enumerate(self.path.shares):
             trust += share * TRUST[motion]
             fading += share * FADING[motion]
-        now.trust = trust
+        self.now.trust = trust
         # A bound never raises the map, and counts as far as the filter thinks it was not lost.
         value_dbm = evidence.value_dbm
         if not turn.detected:
@@ -127,7 +123,9 @@ class PrTrack(NamedTuple):
             self.beam_map.variances,
         )
         for arm in range(len(scores)):
-            scores[arm] = means_dbm[arm] + optimism * np.sqrt(variances[arm]) + trust * scores[arm]
+            scores[arm] = (
+                means_dbm[arm] + optimism * np.sqrt(abs(variances[arm])) + trust * scores[arm]
+            )
 
     def fitted_dbm(self) -> np.ndarray:
         path_dbm = np.add.outer(self.path.station.means_db, self.path.user.means_db).ravel()

@@ -10,12 +10,14 @@ from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import argmax, random_argmax
 from beamcli.policies.contract import Can, Problem, Turn, best_available, declare
 from beamcli.policies.models.choosing import random_available
+from beamcli.policies.models.correlations import aperture_doublings, end_features, length_factor
 from beamcli.policies.models.gaussian_process import GaussianProcess
-from beamcli.policies.models.pairs import end_separations
-from beamcli.policies.models.undetected import FAR_OVER_BOUND_DB, LOST_SHARE, under_bound
+from beamcli.policies.models.undetected import LOST_SHARE, under_bound
 
 # A constant in the covariance absorbs the link's unknown level.
 _LEVEL_DEVIATION_DB = 20.0
+# If the first detected reading is this far over the bounds before it, those were lost reports.
+_FAR_OVER_BOUND_DB = 40.0
 
 
 @declare(
@@ -50,13 +52,12 @@ class GpUcb(NamedTuple):
         ] = None,
         misfit_db: Annotated[float, Ge(0), "Model error, added to the noise in power."] = 2.0,
     ) -> "GpUcb":
-        doublings = _doublings(problem)
-        length = length or 0.7 * 1.2 ** max(doublings, 0)
-        prior = np.kron(*(_correlations(end, length) for end in end_separations(problem)))
+        ends = end_features(problem, length or 0.7 * length_factor(problem))
+        prior = np.kron(*((end.T @ end).astype(np.float32) for end in ends))
         prior *= deviation_db**2
         prior += _LEVEL_DEVIATION_DB**2
         return GpUcb(
-            max(2 + doublings / 2, 1.75) if optimism is None else optimism,
+            max(2 + aperture_doublings(problem) / 2, 1.75) if optimism is None else optimism,
             problem.noise_db**2 + misfit_db**2,
             GaussianProcess.new(prior, problem.horizon),
             aligned(np.zeros(problem.arms)),
@@ -81,7 +82,7 @@ class GpUcb(NamedTuple):
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         now, noise_variance = self.now, self.noise_variance
         if not now.heard:
-            if not now.started or reading_dbm > now.first_dbm + FAR_OVER_BOUND_DB:
+            if not now.started or reading_dbm > now.first_dbm + _FAR_OVER_BOUND_DB:
                 self.process.reset(reading_dbm)
                 now.first_dbm = reading_dbm
             now.started, now.heard = True, turn.detected
@@ -107,16 +108,3 @@ class GpUcb(NamedTuple):
 
     def fitted_dbm(self) -> np.ndarray:
         return self.process.means_db.astype(float)
-
-
-def _doublings(problem: Problem) -> float:
-    """Of the aperture past 16 elements half a wavelength apart, whose beams are 2 / 16 wide."""
-    ends = [end for end in (problem.codebook, problem.user_codebook) if end is not None]
-    elements = np.prod([2 / np.median(end.widths, axis=0) for end in ends])
-    return float(np.log2(elements / 16)) if problem.codebook else 0.0
-
-
-def _correlations(separation: np.ndarray, length: float) -> np.ndarray:
-    """Less its negative eigenvalues, which distances that wrap around or vary in unit can give."""
-    strengths, shapes = np.linalg.eigh(np.exp(-((separation / length) ** 2) / 2))
-    return (shapes * strengths.clip(0) @ shapes.T).astype(np.float32)
