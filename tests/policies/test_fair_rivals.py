@@ -14,8 +14,8 @@ def mean_of(score, cache, algo, **settings):
     return play_cache(cache, algo, slice(None), **settings).means[score].mean()
 
 
-def links(**radio):
-    return prepare("synthetic", "links.h5", links=300, paths=3, **radio).path
+def links(paths=3, **radio):
+    return prepare("synthetic", "links.h5", links=300, paths=paths, **radio).path
 
 
 @pytest.mark.parametrize("antennas", range(8, 65, 4))
@@ -47,6 +47,6 @@ def test_gp_ucb_explores_more_on_a_larger_array(radio):
     assert mean_of("n_regret", cache, "gp-ucb") < 0.7 * as_for_16_elements
 
 
-def test_one_end_at_a_time_finds_the_best_pair_in_a_few_readings():
-    cache = links(beams=64, user_antennas=4, user_beams=16)
-    assert mean_of("miss_rate", cache, "one-end-at-a-time", noise_db=0, horizon=50) <= 0.15
+def test_one_end_at_a_time_finds_one_path_among_1024_pairs_in_a_few_readings():
+    cache = links(paths=1, beams=64, user_antennas=4, user_beams=16)
+    assert mean_of("miss_rate", cache, "one-end-at-a-time", noise_db=0, horizon=50) <= 0.05

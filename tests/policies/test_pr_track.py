@@ -144,5 +144,4 @@ def test_it_beats_tuned_forgetting_in_the_bundled_city(munich, radio, speed_mps,
         play_cache(cache, algo, slice(None), **settings).means["mean_gap_db"].mean()
         for algo in ("pr-track", f"pr-greedy:forget={forget}")
     )
-    print(ours, theirs)
     assert ours < 0.9 * theirs
