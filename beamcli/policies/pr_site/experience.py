@@ -18,6 +18,8 @@ _BLUR_VARIANCE = 2.0**2
 _NEIGHBOURS = 24
 _REACH_M = 4.0
 _FADING = 1.7
+# A position that is this far off is worth half of an exact one.
+_USELESS_ERROR_M = 50.0
 _LEFT_TO_SIGHT = 0.6
 _KEPT_PER_USER = 0.999
 # The station's own figures count as this many neighbours.
@@ -38,6 +40,7 @@ class Experience(NamedTuple):
     """
 
     reach_square: float
+    position_worth: float
     blurs: np.ndarray
     evenly: np.ndarray
     visitors: Visitors
@@ -57,8 +60,10 @@ class Experience(NamedTuple):
             blurs(problem.separation, best_beams, _BLUR_WIDTHS),
             Panel.new(problem.arms),
         )
+        error_m = float(problem.position_error_m or 0)
         return Experience(
-            reach_square=_REACH_M**2 + 3 * float(problem.position_error_m or 0) ** 2,
+            reach_square=_REACH_M**2 + 3 * error_m**2,
+            position_worth=1 / (1 + (error_m / _USELESS_ERROR_M) ** 2),
             blurs=blurring,
             evenly=constant(np.full(problem.arms, 1 / len(best_beams))),
             visitors=Visitors.new(slots, _NEIGHBOURS),
@@ -96,7 +101,8 @@ class Experience(NamedTuple):
         if now.has_sightline:
             self.sight.look(turn.station, turn.position_m)
             self.sight.forecast(panel.forecasts[SIGHT], now.mean_dbm, variance)
-            panel.claims[SIGHT] = sighted + _STATION_WEIGHT * (now.in_sight + 1) / (now.users + 2)
+            usual_share = (now.in_sight + 1) / (now.users + 2)
+            panel.claims[SIGHT] = sighted + self.position_worth * _STATION_WEIGHT * usual_share
 
         if now.users:
             add_forecast(panel.forecasts[STATION], 1 / now.users, self.station)
@@ -119,7 +125,8 @@ class Experience(NamedTuple):
         sighted = first = 0.0
         second = _STATION_WEIGHT * self.level_variance()
         for slot in self.visitors.meet(position_m)[: _NEIGHBOURS if len(position_m) else 0]:
-            weight = (1 + self.visitors.squares[slot] / self.reach_square) ** -_FADING
+            remoteness = 1 + self.visitors.squares[slot] / self.reach_square
+            weight = self.position_worth * remoteness**-_FADING
             sighted += weight * self.in_sight[slot]
             # Geometry knows better than a neighbour where a user in sight is.
             chance = weight * (1 - _LEFT_TO_SIGHT * self.in_sight[slot]) / DRAWS
