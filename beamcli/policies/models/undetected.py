@@ -7,6 +7,8 @@ from beamcli.kernels.vector import fast_exp
 
 # The chance that a beam is reported as not detected however strong it is.
 LOST_SHARE = 0.05
+# If the first detected reading is this far over the bounds before it, those were lost reports.
+FAR_OVER_BOUND_DB = 40.0
 
 # The logistic function of 1.7 z is within 0.01 of the normal distribution function of z.
 _LOGISTIC_SLOPE = np.float32(1.7)

@@ -12,12 +12,10 @@ from beamcli.policies.contract import Can, Problem, Turn, best_available, declar
 from beamcli.policies.models.choosing import random_available
 from beamcli.policies.models.correlations import aperture_doublings, end_features, length_factor
 from beamcli.policies.models.gaussian_process import GaussianProcess
-from beamcli.policies.models.undetected import LOST_SHARE, under_bound
+from beamcli.policies.models.undetected import FAR_OVER_BOUND_DB, LOST_SHARE, under_bound
 
 # A constant in the covariance absorbs the link's unknown level.
 _LEVEL_DEVIATION_DB = 20.0
-# If the first detected reading is this far over the bounds before it, those were lost reports.
-_FAR_OVER_BOUND_DB = 40.0
 
 
 @declare(
@@ -82,7 +80,7 @@ class GpUcb(NamedTuple):
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         now, noise_variance = self.now, self.noise_variance
         if not now.heard:
-            if not now.started or reading_dbm > now.first_dbm + _FAR_OVER_BOUND_DB:
+            if not now.started or reading_dbm > now.first_dbm + FAR_OVER_BOUND_DB:
                 self.process.reset(reading_dbm)
                 now.first_dbm = reading_dbm
             now.started, now.heard = True, turn.detected
