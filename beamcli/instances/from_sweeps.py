@@ -81,7 +81,7 @@ def _codebooks(
         ids = read_patterns(Path(settings.patterns).expanduser()).beam_ids
         # One file may count from 0 and the other from 1, but their gaps must agree.
         steps = [np.diff(each) for each in (ids, readings.beam_ids)]
-        if all(len(set(each)) > 1 for each in steps) and not np.array_equal(*steps):
+        if all(len(set(each)) > 1 for each in steps) and not np.array_equal(steps[0], steps[1]):
             raise BeamcliError(f"{label} and {settings.patterns} number their beams differently.")
     return codebook, user_codebook
 

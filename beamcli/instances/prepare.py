@@ -17,8 +17,8 @@ from beamcli.errors import BeamcliError
 from beamcli.files import digest_of, replacing
 from beamcli.instances.cache import CacheSummary, open_cache
 from beamcli.instances.cache_writer import CacheWriter
+from beamcli.instances.homes import default_home, study_path
 from beamcli.instances.latest import remember_latest
-from beamcli.instances.naming import default_home, study_path
 from beamcli.instances.opening import Arrays, open_source
 from beamcli.instances.selection import Selection
 from beamcli.instances.sources import Source

@@ -70,8 +70,8 @@ def test_a_matlab_workspace_may_hold_text_cells_and_structs():
 
 
 def test_matlab_text_without_axes_is_refused_before_it_crashes_scipy():
-    savemat(path := Path("a.mat"), {"title": "roof", "H": CHANNELS})
-    axes, none = struct.pack("<4i", 5, 8, 1, 4), struct.pack("<4i", 5, 0, 1, 0)
+    savemat(path := Path("a.mat"), {"notes": {"who": "me"}, "H": CHANNELS})
+    axes, none = struct.pack("<4i", 5, 8, 1, 2), struct.pack("<4i", 5, 0, 1, 2)
     path.write_bytes(path.read_bytes().replace(axes, none, 1))
     assert "a.mat is damaged" in refusal(prepared, path, axes="users,antennas")
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -103,7 +104,7 @@ def joined_stations(name: str, label: str, by_station: dict[str, Readings]) -> R
                 f"{other.label} and {first.label} differ in their beams, unit or other columns."
             )
     counts = [len(each.values) for each in every]
-    columns = {
+    columns: dict[str, Any] = {
         field: np.concatenate([getattr(each, field) for each in every])
         for field in ("values", "position_m", "pass_index", "place")
         if getattr(first, field) is not None

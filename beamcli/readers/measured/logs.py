@@ -160,7 +160,7 @@ def _reading_column(table: Table, variable: str | None) -> tuple[int, str]:
 
 
 def _whole_numbers(table: Table, column: int) -> np.ndarray:
-    numbers = []
+    numbers: list[int] = []
     for line, (cell,) in table.rows([column]):
         value = number(cell)
         if not (isinstance(value, float) and value.is_integer() and abs(value) < 2**53):
