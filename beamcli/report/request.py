@@ -43,7 +43,7 @@ def read_request(
         f"{config} has a label for {text}, which has no run." for text in inherited.unused(runs)
     ]
     picked = pick(runs, settings.algo)
-    return Request(settings, picked, inherited | own, notes + simulator_notes(picked))
+    return Request(settings, picked, own.over(inherited, picked), notes + simulator_notes(picked))
 
 
 def _read_config(path: Path) -> tuple[str | None, dict[str, Any]]:

@@ -96,7 +96,7 @@ class Comparison:
     @cached_property
     def coordinates(self) -> dict[str, Any]:
         """The site, and each setting in which comparisons on one site may differ."""
-        return {"site": self.site, "limit": self.manifest.settings.limit} | {
+        return {"scenario": self.site, "limit": self.manifest.settings.limit} | {
             name: value
             for name, value in self.settings.items()
             if name not in SITE_SETTINGS and name != "checkpoint"

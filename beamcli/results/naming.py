@@ -62,6 +62,7 @@ class Names:
         texts = labels if isinstance(labels, list | tuple) else [labels]
         pairs = labels.items() if isinstance(labels, Mapping) else map(_split_label, texts)
         self._labels: dict[str, tuple[Spec, str]] = {}
+        self._policies: list[PolicyRecord] = []
         for text, name in pairs:
             if not isinstance(name, str) or not name.strip():
                 raise BeamcliError(f"The label of {text} must be some text, and not {name!r}.")
@@ -70,10 +71,11 @@ class Names:
                 raise BeamcliError(f"{text} is given two labels.")
             self._labels[text] = spec, name.strip()
 
-    def __or__(self, other: "Names") -> "Names":
-        """The labels of both; `other` wins where they name the same spec."""
+    def over(self, weaker: "Names", runs: Sequence[Run]) -> "Names":
+        """These labels and the `weaker` ones, for a report of `runs`."""
         both = Names()
-        both._labels = self._labels | other._labels
+        both._labels = weaker._labels | self._labels
+        both._policies = list({run.label: run.manifest.policy for run in runs}.values())
         return both
 
     def unused(self, runs: Sequence[Run]) -> list[str]:
@@ -85,10 +87,20 @@ class Names:
         ]
 
     def of(self, policy: PolicyRecord, without: str = "", any_prior: bool = False) -> str:
-        """The name of the fullest spec that covers the policy, and its further settings.
+        """The name of the fullest spec that covers the policy.
 
+        Its further settings follow in brackets if another policy of the report has that name.
         The setting `without` is not mentioned. With `any_prior`, nor is the prior's file.
         """
+        name, further = self._name_and_rest(policy, without, any_prior)
+        others = (self._name_and_rest(each, without, any_prior) for each in self._policies)
+        if further and any(other == name and rest != further for other, rest in others):
+            return f"{name} ({further})"
+        return name
+
+    def _name_and_rest(
+        self, policy: PolicyRecord, without: str, any_prior: bool
+    ) -> tuple[str, str]:
         values = {key: value for key, value in changed_values(policy).items() if key != without}
         if policy.prior_digest and "prior" in values:
             values["prior"] = "*" if any_prior else Path(values["prior"]).name
@@ -98,10 +110,10 @@ class Names:
             if spec.covers(policy) and without not in spec.pairs
         ]
         if not covering:
-            return spec_of(policy.title, values)
+            return spec_of(policy.title, values), ""
         spec, name = max(covering, key=lambda label: len(label[0].pairs))
         further = [f"{key}={shown(each)}" for key, each in values.items() if key not in spec.pairs]
-        return f"{name} ({', '.join(further)})" if further else name
+        return name, ", ".join(further)
 
 
 def pick(runs: Sequence[Run], specs: Iterable[str]) -> list[Run]:

@@ -34,8 +34,8 @@ def test_a_spec_picks_its_run_or_else_its_variants(play):
     ("labels", "name"),
     [
         ([], "my.py:Net:k=2,prior=a.h5"),
-        (["Net=Ours"], "Ours (k=2, prior=a.h5)"),
-        (["my.py:Net:prior=*=Ours"], "Ours (k=2)"),
+        (["Net=Ours"], "Ours"),
+        (["my.py:Net:prior=*=Ours"], "Ours"),
         (["ideas/my.py:Net:prior=a.h5,k=2.0=Ours: k=2", "my.py:Net=Other"], "Ours: k=2"),
         (["old/my.py:Net=Ours", "Net:k=3=Ours"], "my.py:Net:k=2,prior=a.h5"),
     ],
@@ -46,6 +46,16 @@ def test_the_fullest_label_names_a_policy(labels, name):
         "my.py:Net", "my.py:Net:k=2,prior=a.h5", values, "Net", "/ideas/my.py", "1"
     )
     assert Names(labels).of(policy) == name
+
+
+def test_a_name_gains_settings_only_to_tell_variants_apart(play):
+    play(algo=VARIANTS[1:3])
+    for picked, names in [
+        (VARIANTS[1:2], {"PR"}),
+        ([], {"PR (forget=0.9)", "PR (grid=paper, forget=0.5)"}),
+    ]:
+        write_report(algo=picked, label={"pr-greedy:*": "PR"})
+        assert set(summary().label) == names
 
 
 def test_names_reach_every_table_and_figure_from_flags_and_from_a_config(village, cli):

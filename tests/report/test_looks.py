@@ -83,8 +83,8 @@ def test_no_line_joins_two_cities(play, village, drawn, one_figure):
     town = prepare(write_v4(Path("town"), random_scene(seed=1))).path
     play(data=[village, town])
     write_report()
-    png = figure("against_site")
-    assert set(numbers(png).site) == {"town", "village"}
+    png = figure("against_scenario")
+    assert set(numbers(png).scenario) == {"town", "village"}
     assert {line.get_linestyle() for line in drawn(png).axes[0].lines} == {"None"}
 
 

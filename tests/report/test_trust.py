@@ -199,7 +199,7 @@ def test_no_name_is_markup_in_latex():
 def test_summary_tex_compiles_alone_and_in_a_paper(play, engine):
     if not shutil.which(engine):
         pytest.skip(f"{engine} is not installed")
-    specs = [f"pr-greedy:period={number}" for number, _ in enumerate(ODD_NAMES, 5)]
+    specs = [f"pr-greedy:forget=0.{number}" for number, _ in enumerate(ODD_NAMES, 1)]
     play(data=sweeps("北京.npy"), algo="random")
     play(algo=specs)
     write_report(out=".", label=dict(zip(specs, ODD_NAMES, strict=True)))

@@ -9,7 +9,7 @@ from beamcli.declarations import shown
 from beamcli.results.comparison import Comparison
 
 _MOST_BYTES = 160
-_PREFIXES = {"site": "", "task": "", "horizon": "T"}
+_PREFIXES = {"scenario": "", "task": "", "horizon": "T"}
 
 
 def telling_settings(comparison: Comparison, others: Iterable[Comparison]) -> dict[str, Any]:

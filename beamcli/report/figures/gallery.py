@@ -53,7 +53,7 @@ class Gallery:
         held = self._telling(next(iter(sweep.subjects.values())).comparison)
         held.pop(sweep.setting, None)
         words = [
-            value if name in ("site", "task") else f"{name} {shown(value)}"
+            value if name in ("scenario", "task") else f"{name} {shown(value)}"
             for name, value in held.items()
         ]
         return self._add(sweep_pictures(sweep, ", ".join(words)), held)
@@ -78,7 +78,7 @@ class Gallery:
 def _lesser_points(sweeps: Sequence[Sweep]) -> list[Subject]:
     """Of each large sweep on one site, all points but one."""
     families: dict[tuple, dict[Subject, None]] = defaultdict(dict)
-    for sweep in (sweep for sweep in sweeps if sweep.setting != "site"):
+    for sweep in (sweep for sweep in sweeps if sweep.setting != "scenario"):
         for subject in sweep.subjects.values():
             comparison = subject.comparison
             families[comparison.site, comparison.task][subject] = None

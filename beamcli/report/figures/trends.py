@@ -16,7 +16,7 @@ Points = dict[Any, Summary]
 _NOT_PLOTTED = ("limit", "repeats", "seed")
 _TITLES = {
     "position_error_m": "Position error (m)",
-    "site": "",
+    "scenario": "",
     "snr_db": "SNR of the best beam (dB)",
     "thermal_dbm": "Thermal noise (dBm)",
     "transmit_dbm": "Transmit power (dBm)",
@@ -42,7 +42,7 @@ def find_sweeps(subjects: Sequence[Subject]) -> list[Sweep]:
         apart = values.pop("task"), comparison.manifest.simulator_digest, comparison.metric
         for name in (name for name in values if name not in _NOT_PLOTTED):
             # A site with fewer links than the limit has none.
-            free = (name, "limit") if name == "site" else (name,)
+            free = (name, "limit") if name == "scenario" else (name,)
             held = tuple(value for other, value in values.items() if other not in free)
             groups[name, apart, held][values[name]] = subject
     return [
