@@ -9,6 +9,7 @@ from annotated_types import Interval
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, scalars
 from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
+from beamcli.policies.pr_bayes.delegates import GROUPS
 from beamcli.policies.pr_bayes.optimist import PrBayes
 from beamcli.policies.pr_site.curiosity import Curiosity
 from beamcli.policies.pr_site.experience import DRAWS, Experience
@@ -75,18 +76,18 @@ class PrSite(NamedTuple):
         self.now.read = True
 
     def meet(self, turn: Turn) -> None:
-        """Give each hypothesis its prior and level. Each layer has its own part of the table."""
+        """Give each hypothesis the prior and the level that its layer has for its best beam."""
         forecast, posterior = self.experience.forecast(turn), self.link.posterior
-        candidates, size = posterior.candidates, len(posterior.best_beams) // LAYERS
-        for layer in range(LAYERS):
-            weights, firsts, seconds = forecast[layer, 0], forecast[layer, 1], forecast[layer, 2]
-            for index in range(layer * size, (layer + 1) * size):
-                beam = np.uint32(posterior.best_beams[index])
-                level_dbm = firsts[beam] / weights[beam]
-                variance = seconds[beam] / weights[beam] - level_dbm * level_dbm
-                candidates.priors[index] = weights[beam] * np.float32(size)
-                candidates.levels_dbm[index] = level_dbm
-                candidates.level_variances[index] = max(variance, LEAST_VARIANCE)
+        candidates, count = posterior.candidates, len(posterior.best_beams)
+        for index in range(count):
+            # Layers alternate within each group, and from group to group.
+            layer, beam = (index + index // GROUPS) % LAYERS, np.uint32(posterior.best_beams[index])
+            weight = forecast[layer, 0, beam]
+            level_dbm = forecast[layer, 1, beam] / weight
+            variance = forecast[layer, 2, beam] / weight - level_dbm * level_dbm
+            candidates.priors[index] = weight * np.float32(count)
+            candidates.levels_dbm[index] = level_dbm
+            candidates.level_variances[index] = max(variance, LEAST_VARIANCE)
         self.link.assume()
         self.now.met = True
 
