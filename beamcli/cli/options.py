@@ -40,6 +40,13 @@ _PLACEHOLDERS = {
 class CheckedCommand(TyperCommand):
     """Refuses a flag that would be dropped, and says which command a stray flag belongs to."""
 
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        """A switch takes no value, so help shows none after it."""
+        for option in self.get_params(ctx):
+            if getattr(option, "is_flag", False):
+                option.metavar = " "
+        super().format_help(ctx, formatter)
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         own = _flags_of(self)
         for flag in (argument.partition("=")[0] for argument in args):
