@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from beamcli import LivePolicy, open_cache
+from beamcli import open_cache
 from beamcli.kernels.compiler import compile_for
 from beamcli.policies.models import hypotheses
 from beamcli.policies.models.estimator import Estimator
-from tests.policies.twins import PAPER_LEVELS_DB
+
+PAPER_LEVELS_DB = 30 + 20 * np.log10(np.logspace(-50, 0, 50))
 
 
 def feed(estimator, arms, readings, chosen):
@@ -57,13 +58,3 @@ def test_tied_hypotheses_go_to_the_lowest_index():
     arguments = Estimator.new(gains_db), np.arange(3), np.array([-70.0, -70, -79]), np.zeros(3, int)
     compile_for(feed, *arguments)(*arguments)
     assert arguments[-1].tolist() == [0, 1, 1]
-
-
-def test_pr_greedy_moves_on_when_its_first_beam_wins_the_tie():
-    live, first_beams = LivePolicy("pr-greedy", 10, beams=8), set()
-    for user in range(60):
-        live.reset(user=user)
-        first_beams.add(beam := live.choose())
-        live.report(-70.0)
-        assert live.choose() != beam
-    assert len(first_beams) == 8

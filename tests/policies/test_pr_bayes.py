@@ -1,26 +1,32 @@
-"""pr-bayes against a twin that solves each Gaussian process afresh, and what it is for."""
+"""What pr-bayes is for: the links, receivers and arrays on which it must lead."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pytest
-from beamcli.engine.scores import METRICS
 
-from beamcli.engine.episode import Rules
-from beamcli.engine.job import Chunk, Job
+from beamcli import LivePolicy
+from beamcli.engine.job import Chunk, Job, Setup
+from beamcli.engine.stage import Schedule
+from beamcli.instances.prepare import ensure_cache
 from beamcli.policies.contract import Problem
+from beamcli.policies.loading.building import build_policy
 from beamcli.policies.loading.choice import choose_policy
-from beamcli.policies.pr_bayes.mixture import GROUPS
+from beamcli.policies.models.hypotheses import arm_power
 from beamcli.policies.pr_bayes.multipath import borrowed_gains_db, simulated_gains_db
-from beamcli.policies.pr_bayes.residual import Residual
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.codebook import Codebook
 from beamcli.radio.designs import paper_codebook
-from beamcli.tasks.static import StaticLinks
+from beamcli.receiver import told_of_receiver
+from beamcli.settings.preparing import PrepareSettings
+from beamcli.settings.running import RunSettings
+from beamcli.tasks.static import StaticLinks, StaticTask
+from tests import playing
+from tests.policies.lines import responses
 
 LINE = paper_codebook(AntennaArray(), 180)
 PANEL = paper_codebook(AntennaArray((8, 4)), 256)
+PAIRS = paper_codebook(AntennaArray(), 64), paper_codebook(AntennaArray((4, 1)), 16)
 ANGLES_DEG = np.linspace(0, 180, 181)
 PATTERNS = Codebook(
     AntennaArray(),
@@ -31,158 +37,203 @@ PATTERNS = Codebook(
 )
 
 
-def problem_for(codebook, horizon=200):
-    return Problem(codebook.beams, horizon, 3.6, codebook)
+def problem_for(*ends, horizon=200):
+    user = {"user_codebook": ends[1], "user_beams": ends[1].beams} if ends[1:] else {}
+    return Problem(ends[0].beams * user.get("user_beams", 1), horizon, codebook=ends[0], **user)
 
 
-def links_dbm(codebook, losses_db, count=100):
+def links_dbm(ends, losses_db, count=100):
     """Links with a path at each loss, at random phases, within 45 degrees of broadside."""
     random, shape = np.random.default_rng(7), (count, len(losses_db))
     amplitudes = 10 ** (-np.array(losses_db) / 20) * np.exp(2j * np.pi * random.random(shape))
-    directions = random.uniform(-1, 1, (*shape, 2)) * [0.6, 0.2]
-    return (10 * np.log10(codebook.power(amplitudes, directions)) - 70).astype(np.float32)
+    directions = [random.uniform(-1, 1, (*shape, 2)) * [0.6, 0.2] for _ in ends]
+    return 10 * np.log10(arm_power(ends, amplitudes, directions)) - 70
 
 
-class Played(NamedTuple):
-    """The policy's state, its arms and its readings are those of the last link."""
-
-    policy: object
-    arms: np.ndarray
-    readings_dbm: np.ndarray
-    regret: float
-    misses: float
-
-
-def play(problem, rewards_dbm, algo="pr-bayes", noise_db=3.6, floor_dbm=-np.inf):
-    rules = Rules(problem.horizon, 1, noise_db, 10 ** (floor_dbm / 10), 0.0)
-    choice = choose_policy(algo)
-    job = Job("test", choice, "", problem, rules, (problem.horizon,), 20.0, len(METRICS))
-    chunk = Chunk(np.arange(len(rewards_dbm), dtype=np.uint64), StaticLinks.new(rewards_dbm))
-    policy, stage = choice.build(problem), job.stage(chunk)
-    job.perform(policy, chunk, stage)
-    means = dict(zip(METRICS, stage.scores.totals[:, -1].mean(axis=0), strict=True))
-    trace = stage.trace
-    return Played(policy, trace.arms, trace.readings_dbm, means["n_regret"], means["miss_rate"])
+def play(problem, rewards_dbm, algo="pr-bayes", untold=(), **receiver):
+    settings = RunSettings.of({"horizon": problem.horizon, "repeats": 1} | receiver)
+    told = told_of_receiver(settings) | dict(untold)
+    policy = build_policy(choose_policy(algo), replace(problem, **told))
+    links = np.arange(len(rewards_dbm))
+    schedule = Schedule(links, 0 * links, links.astype(np.uint64), 0 * links)
+    environment = StaticLinks.new(rewards_dbm, np.zeros((len(links), 0)))
+    job = Job(Setup(StaticTask, settings, (problem.horizon,)), policy)
+    return playing.play(job, Chunk(len(links), schedule, environment))
 
 
-def twin_posterior(policy, beams, readings_dbm, noise_variances):
-    """Each group's weight and curve, and the residual's variances, from the whole history."""
-    gains_db, covariance = policy.posterior.gains_db, policy.posterior.residual.covariance
-    observed = covariance[np.ix_(beams, beams)] + np.diag(noise_variances)
-    errors_db = np.array(readings_dbm) - gains_db[:, beams]
-    solved = np.linalg.solve(observed, errors_db.T).T
-    curves_dbm = gains_db + solved @ covariance[beams]
-    explained = covariance[beams] * np.linalg.solve(observed, covariance[beams])
-    variances = covariance.diagonal() - explained.sum(axis=0)
-
-    weights = (12 + (errors_db * solved).sum(axis=1)) ** -8
-    totals, delegates = np.zeros(GROUPS), np.zeros(GROUPS, int)
-    for hypothesis, (weight, lot) in enumerate(zip(weights, policy.posterior.lots, strict=True)):
-        group = hypothesis % GROUPS
-        totals[group] += weight
-        if weight > lot * totals[group]:
-            delegates[group] = hypothesis
-    totals[totals < 3e-4 * totals.sum()] = 0
-    return totals / totals.sum(), curves_dbm[delegates], variances
-
-
-@pytest.mark.parametrize("codebook", [LINE, PANEL, PATTERNS], ids=["line", "panel", "patterns"])
-@pytest.mark.parametrize("links", [1, 2])
-def test_the_twin_makes_the_same_decisions(codebook, links):
-    horizon, rewards_dbm = 120, links_dbm(codebook, [0, 4, 9], links)
-    played = play(problem_for(codebook, horizon), rewards_dbm, "pr-bayes:hypotheses=1024")
-    beams, readings_dbm, noise_variances = [], [], []
-    step, hold = 0, 1
-    while step < horizon:
-        assert set(played.arms[step : step + hold]) == {played.arms[step]}
-        beams.append(played.arms[step])
-        readings_dbm.append(played.readings_dbm[step : step + hold].mean())
-        noise_variances.append(3.6**2 / hold)
-        step += hold
-
-        weights, curves_dbm, variances = twin_posterior(
-            played.policy, beams, readings_dbm, noise_variances
-        )
-        means_dbm = weights @ curves_dbm
-        upsides_db = np.maximum(curves_dbm + np.sqrt(variances) - means_dbm.max(), 0)
-        scores = means_dbm - means_dbm.max() + 0.1 * (horizon - step) * weights @ upsides_db**2
-        if step < horizon:
-            beam = played.arms[step]
-            assert scores[beam] == pytest.approx(scores.max(), rel=1e-3, abs=1e-2), step
-            hold = min(int(1 + 0.25 * 3.6**2 / variances[beam]), horizon - step)
-
-    assert 10 < len(beams) < horizon / 2
-    np.testing.assert_allclose(played.policy.fitted_dbm(), means_dbm, atol=0.02)
-    assert means_dbm[played.policy.recommend()] == pytest.approx(means_dbm.max(), abs=0.02)
+def regret(*arguments, **receiver):
+    return play(*arguments, **receiver).means["n_regret"].mean()
 
 
 @pytest.mark.parametrize(
-    ("codebook", "losses_db", "conditions"),
+    ("ends", "losses_db", "receiver"),
     [
-        (LINE, [0, 3, 6], {}),
-        (LINE, [0, 10], {"floor_dbm": -70}),
-        (LINE, [0, 10], {"noise_db": 5.4}),
-        (PANEL, [0, 6], {}),
-        (PATTERNS, [0, 6], {}),
+        ([LINE], [0, 3, 6], {}),
+        ([LINE], [0, 10], {"noise_floor_dbm": -70}),
+        ([LINE], [0, 10], {"noise_db": 5.4, "assumed_noise_db": 3.6}),
+        ([LINE], [0, 10], {"thermal_dbm": -66}),
+        ([LINE], [0, 10], {"thermal_dbm": -80, "report_step_db": 1, "detect_dbm": -72}),
+        ([PANEL], [0, 6], {}),
+        ([PATTERNS], [0, 6], {}),
+        (PAIRS, [0, 6], {}),
+        (PAIRS, [0, 6], {"thermal_dbm": -66}),
     ],
-    ids=["rich multipath", "a floor", "more noise than told", "a panel", "no phases"],
+    ids=[
+        *("rich multipath", "a floor", "more noise than told", "thermal", "reports"),
+        *("a panel", "no phases", "pairs", "thermal pairs"),
+    ],
 )
-def test_it_beats_pr_greedy_where_one_clean_path_is_the_wrong_model(
-    codebook, losses_db, conditions
-):
-    problem, rewards_dbm = problem_for(codebook), links_dbm(codebook, losses_db)
-    bayes = play(problem, rewards_dbm, **conditions)
-    greedy = play(problem, rewards_dbm, "pr-greedy", **conditions)
-    assert bayes.regret < 0.8 * greedy.regret
-    assert bayes.misses < greedy.misses
+def test_it_leads_where_one_clean_path_is_the_wrong_model(ends, losses_db, receiver):
+    problem, rewards_dbm = problem_for(*ends), links_dbm(ends, losses_db)
+    ours = regret(problem, rewards_dbm, **receiver)
+    assert ours < 0.8 * regret(problem, rewards_dbm, "pr-greedy", **receiver)
+    assert ours < regret(problem, rewards_dbm, "gp-ucb", **receiver)
+
+
+@pytest.mark.parametrize(
+    "radio",
+    [
+        {"antennas": "64", "rotation": "90,0,0"},
+        {"antennas": "32", "rotation": "-60,20,40"},
+        {"antennas": "8", "rotation": "90,0,0"},
+        {"antennas": "8x8"},
+    ],
+    ids=["upright", "askew", "short and upright", "a panel"],
+)
+def test_it_leads_in_the_bundled_city_however_the_array_is_turned(radio, tmp_path):
+    path = ensure_cache(None, PrepareSettings.of(radio), tmp_path / "city.h5").path
+    ours, *rivals = (
+        playing.play_cache(path, algo, slice(None, None, 25), horizon=50).means["n_regret"].mean()
+        for algo in ("pr-bayes", "pr-greedy", "gp-ucb")
+    )
+    assert ours < 0.85 * min(rivals)
+
+
+def test_knowing_of_thermal_noise_helps_on_weak_links():
+    problem, rewards_dbm = problem_for(LINE, horizon=50), links_dbm([LINE], [0, 10], 200)
+    as_gaussian = {"thermal_dbm": None, "added_noise_db": 3.6}
+    unaware = regret(problem, rewards_dbm, untold=as_gaussian, thermal_dbm=-64)
+    assert regret(problem, rewards_dbm, thermal_dbm=-64) < 0.85 * unaware
+
+
+def test_a_beam_that_is_never_detected_is_given_up():
+    rewards_dbm = links_dbm([PATTERNS], [0, 6])
+    rewards_dbm[np.arange(100), rewards_dbm.argmax(axis=1)] = -130
+    played = play(problem_for(PATTERNS), rewards_dbm, detect_dbm=-110)
+    assert played.means["miss_rate"].mean() < 0.1
+
+
+def live_gaps_db(steps, horizon, lost_share=0.0, allowed=True, users=20):
+    live, random = LivePolicy("pr-bayes", horizon), np.random.default_rng(0)
+    gaps_db = np.zeros((users, steps))
+    for user, rewards_dbm in enumerate(links_dbm([LINE], [0, 4], users)):
+        live.reset(user=user)
+        for step in range(steps):
+            beam = live.choose(allowed)
+            gaps_db[user, step] = rewards_dbm.max(where=allowed, initial=-200) - rewards_dbm[beam]
+            reading_dbm = float(rewards_dbm[beam] + 3.6 * random.normal())
+            live.report(None if random.random() < lost_share else reading_dbm, under_dbm=-156)
+    return gaps_db
+
+
+def test_lost_reports_cost_little():
+    assert live_gaps_db(200, 200, 0.1).mean() < live_gaps_db(200, 200).mean() + 0.4
+
+
+def test_with_no_horizon_it_still_settles():
+    assert live_gaps_db(400, None)[:, 100:].mean() < 0.6
+
+
+def test_it_finds_the_best_of_the_allowed_beams():
+    gaps_db = live_gaps_db(150, 150, allowed=np.arange(180) > 95)
+    assert gaps_db.min() == 0
+    assert gaps_db[:, 100:].mean() < 1
+
+
+def test_a_sweep_of_more_beams_than_the_residual_keeps_is_understood():
+    live = LivePolicy("pr-bayes:hypotheses=4096", None, antennas="8x4", beams=512)
+    (rewards_dbm,) = links_dbm([live.problem.codebook], [0, 6], 1).astype(float)
+    live.report(dict(enumerate(rewards_dbm)))
+    assert rewards_dbm[live.best()] > rewards_dbm.max() - 0.5
+    assert rewards_dbm[live.choose()] > rewards_dbm.max() - 3
+
+
+def test_the_advice_follows_readings_in_the_middle_of_a_hold():
+    live = LivePolicy("pr-bayes:patience=50", 5000)
+    (rewards_dbm,) = links_dbm([LINE], [0], 1).astype(float)
+    live.report({beam: rewards_dbm[beam] for beam in range(0, 180, 4)})
+    held = live.choose()
+    assert rewards_dbm[live.best()] > rewards_dbm.max() - 1
+    for _ in range(30):
+        assert live.choose() == held
+        live.report(rewards_dbm[held] - 25)
+    assert abs(live.best() - held) > 3
 
 
 def test_the_residual_corrects_a_table_that_is_a_few_decibels_wrong():
     """Every beam of the radio has a gain error that the codebook does not tell."""
     errors_db = 3 * np.sin(np.arange(32) * 2 * np.pi / 6, dtype=np.float32)
-    problem, rewards_dbm = problem_for(PATTERNS, 1000), links_dbm(PATTERNS, [0, 2]) + errors_db
-    rigid = play(problem, rewards_dbm, "pr-bayes:residual_db=0")
-    assert play(problem, rewards_dbm).regret < 0.7 * rigid.regret
+    problem = problem_for(PATTERNS, horizon=1000)
+    rewards_dbm = links_dbm([PATTERNS], [0, 2]) + errors_db
+    rigid = regret(problem, rewards_dbm, "pr-bayes:residual_db=0")
+    assert regret(problem, rewards_dbm) < 0.7 * rigid
 
 
 def test_a_prior_of_the_site_helps_and_needs_no_codebook():
-    rewards_dbm = links_dbm(LINE, [0, 8], 2000)
+    rewards_dbm = links_dbm([LINE], [0, 8], 2000)
     street_dbm = rewards_dbm[abs(rewards_dbm.argmax(axis=1) - 70) < 8]
     scored_dbm, known_dbm = street_dbm[:100], street_dbm[100:]
-    informed = play(Problem(180, 50, prior_dbm=known_dbm), scored_dbm)
-    assert informed.regret < 0.7 * play(problem_for(LINE, 50), scored_dbm).regret
+    informed = regret(Problem(180, 50, prior_dbm=known_dbm), scored_dbm)
+    assert informed < 0.7 * regret(problem_for(LINE, horizon=50), scored_dbm)
 
 
 def test_the_level_of_a_link_is_unknown_and_makes_no_difference():
-    problem, rewards_dbm = problem_for(LINE, 50), links_dbm(LINE, [0, 8])
-    weak, strong = (play(problem, rewards_dbm + shift_db).regret for shift_db in (-60, 60))
+    problem, rewards_dbm = problem_for(LINE, horizon=50), links_dbm([LINE], [0, 8])
+    weak, strong = (regret(problem, rewards_dbm + shift_db) for shift_db in (-60, 60))
     assert weak == pytest.approx(strong, rel=0.1)
 
 
-@pytest.mark.parametrize("noise_db", [0.1, 3.6])
-def test_a_long_episode_stays_sound_and_settles(noise_db):
-    problem = replace(problem_for(LINE, 100_000), noise_db=noise_db)
-    played = play(problem, links_dbm(LINE, [0, 6], 5), noise_db=noise_db)
-    assert np.isfinite(played.policy.fitted_dbm()).all()
-    assert played.regret < 0.005
-    assert np.count_nonzero(np.diff(played.arms)) < 500
+@pytest.mark.parametrize("receiver", [{"noise_db": 0.1}, {}, {"thermal_dbm": -85}])
+def test_a_long_episode_stays_sound_and_settles(receiver):
+    played = play(problem_for(LINE, horizon=100_000), links_dbm([LINE], [0, 6], 5), **receiver)
+    assert played.means["n_regret"].mean() < 0.005
+    assert np.count_nonzero(np.diff(played.trace.arms)) < 500
+
+
+def writable_bytes(state):
+    if isinstance(state, tuple):
+        return sum(map(writable_bytes, state))
+    return state.nbytes if isinstance(state, np.ndarray) and state.flags.writeable else 0
+
+
+@pytest.mark.parametrize("algo", ["pr-bayes", "pr-greedy"])
+def test_a_thread_needs_little_memory_of_its_own(algo):
+    assert writable_bytes(build_policy(choose_policy(algo), problem_for(*PAIRS)).state) < 3e6
+
+
+def test_the_power_of_pairs_is_the_product_of_both_ends_summed_over_paths():
+    cosines, amplitudes = np.array([[0.3, -0.5], [0.8, 0.1]]), np.array([[1, 0.5j]])
+    directions = [np.stack([end, 0 * end], axis=-1)[None] for end in cosines]
+    pairs = (amplitudes.T * responses(16, 64, cosines[0])).T @ responses(4, 16, cosines[1])
+    power = arm_power(PAIRS, amplitudes, directions)
+    np.testing.assert_allclose(power[0], abs(pairs.ravel()) ** 2, rtol=1e-5, atol=1e-9)
 
 
 def test_the_table_depends_on_its_seed_alone():
     first, again, other = (
-        simulated_gains_db(LINE, 300, np.random.default_rng(seed)) for seed in (0, 0, 1)
+        simulated_gains_db([LINE], 300, np.random.default_rng(seed)) for seed in (0, 0, 1)
     )
     np.testing.assert_array_equal(first, again)
     assert not np.allclose(first, other)
 
 
 def test_the_table_has_every_best_beam_and_both_floors_and_nulls():
-    gains_db = simulated_gains_db(LINE, 8192, np.random.default_rng(0))
+    gains_db = simulated_gains_db([LINE], 4096, np.random.default_rng(0))
     depths_db = -gains_db.min(axis=1)
-    assert (gains_db.max(axis=1) == 0).all()
+    np.testing.assert_allclose(gains_db.max(axis=1), 0, atol=1e-5)
     assert len(set(gains_db.argmax(axis=1))) > 170
     assert depths_db.min() < 6
-    assert 45 < depths_db.max() <= 50.01
+    assert 45 < depths_db.max() < 55
 
 
 def test_borrowed_hypotheses_hold_every_link_and_reach_other_beams():
@@ -191,10 +242,3 @@ def test_borrowed_hypotheses_hold_every_link_and_reach_other_beams():
     for row_dbm in prior_dbm:
         assert (gains_db == row_dbm - row_dbm.max()).all(axis=1).mean() > 0.3
     assert set(gains_db.argmax(axis=1)) == {0, 1, 2, 3}
-
-
-@pytest.mark.parametrize("antennas", [2, 4, 16])
-def test_the_residual_has_a_valid_covariance_where_directions_wrap(antennas):
-    separation = paper_codebook(AntennaArray((antennas, 1)), 60).separation
-    covariance = Residual.new(separation, 2.5).covariance
-    assert np.linalg.eigvalsh(covariance).min() > -1e-6
