@@ -15,8 +15,6 @@ from tests.policies import twins
 
 HORIZON = 240
 ON_BEAMS = [
-    *("pr-greedy", "pr-greedy:grid=paper", "pr-greedy:forget=0.9", "pr-greedy:paths=2"),
-    *("pr-etc", "pr-etc:grid=paper"),
     *("gp-ucb", "two-stage", "two-stage:budget=0.03", "sweep", "compressive", "hba", "lse"),
     *("lse:pulls=2", "ub3", "ub3:budget=1", "bisection", "bisection:scale=0.1", "osub"),
     *("osub:hop=0", "uba:threshold=4", "imed-mb", "imed-mb:peaks=2", "mamba", "ucb", "random"),
@@ -62,7 +60,7 @@ def test_on_beams(algo, munich):
     with open_cache(munich) as cache:
         links_dbm = cache.read("rewards_dbm", np.array([40, 3000, 6000]))
     live = LivePolicy(algo, HORIZON, beams=60)
-    steps = 25 if algo in ("mamba", "pr-greedy:paths=2") else HORIZON
+    steps = 25 if algo == "mamba" else HORIZON
     for user, rewards_dbm in enumerate(links_dbm[:, ::3]):
         live.reset(user=user)
         follow(algo, live, lambda _, row=rewards_dbm: (row, np.ones(60, bool), None), steps)

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from beamcli.policies.models import hypotheses
 
 
 @dataclass
@@ -69,46 +68,6 @@ class Seen:
 
 def upper_bounds(pulls, means, numerator):
     return np.where(pulls, means + np.sqrt(numerator / pulls.clip(1)), np.inf)
-
-
-def equation_3(gains_db, arms, readings, levels_db=None, forget=1.0):
-    """Each hypothesis's least weighted squared error, over `levels_db` or over all levels."""
-    weights = forget ** np.arange(len(arms))[::-1]
-    residuals = np.array(readings) - gains_db[:, arms].astype(float)
-    if levels_db is None:
-        return (residuals - np.average(residuals, 1, weights, keepdims=True)) ** 2 @ weights
-    return np.min([(residuals - level_db) ** 2 @ weights for level_db in levels_db], axis=0)
-
-
-PAPER_LEVELS_DB = 30 + 20 * np.log10(np.logspace(-50, 0, 50))
-
-
-def fitted_beams(seen, grid, paths, forget=1.0):
-    """Per beam, minus the least loss among the hypotheses whose best beam it is."""
-    codebook = seen.problem.codebook
-    gains_db = (
-        hypotheses.paper_table(codebook)
-        if grid == "paper"
-        else hypotheses.fine_table(codebook, paths)
-    )
-    levels_db = PAPER_LEVELS_DB if grid == "paper" else None
-    while True:
-        losses = equation_3(gains_db, seen.arms, seen.readings, levels_db, forget)
-        scores = np.full(seen.problem.arms, -np.inf)
-        np.maximum.at(scores, gains_db.argmax(axis=1), -losses)
-        seen.advice = scores
-        yield scores
-
-
-def pr_greedy(seen, grid, paths, forget):
-    yield seen.anything_at_random()
-    yield from fitted_beams(seen, grid, paths, forget)
-
-
-def pr_etc(seen, grid, paths, explore):
-    for _ in range(explore):
-        yield seen.anything_at_random()
-    yield from itertools.repeat(next(fitted_beams(seen, grid, paths)))
 
 
 def random(seen):
