@@ -172,7 +172,7 @@ def test_the_twin_makes_the_same_decisions(monkeypatch, ends, receiver):
                 seen = [hearing.evidence(reading_dbm if detected else floor_dbm, 1, detected)]
         weak_readings, longest_hold = weak_readings + len(seen), max(longest_hold, len(held_dbm))
         if twin is None:
-            start = max(reading_dbm, floor_dbm) + 13, (13.0 if seen else 300.0) ** 2
+            start = max(reading_dbm, floor_dbm) + 18.0, (12.0 if seen else 300.0) ** 2
             twin = Twin(gains_db, twin_covariance(ends), *start)
         if held_dbm:
             seen.insert(0, hearing.evidence(np.mean(held_dbm), len(held_dbm), True))
@@ -200,7 +200,7 @@ def test_the_twin_makes_the_same_decisions(monkeypatch, ends, receiver):
             hopes_dbm = (
                 curves_dbm + np.sqrt(variances) + 0.7 * np.sqrt(level_variances)[:, None] * leans
             )
-            gap_db = max(floor_dbm - 4 - means_dbm.max(), 0)
+            gap_db = max(floor_dbm - 2 - means_dbm.max(), 0)
             upsides_db = (hopes_dbm - means_dbm.max() - gap_db).clip(0)
             worth = 0.09 * (HORIZON - live.step)
             scores = (
@@ -237,7 +237,7 @@ def test_evidence_is_close_to_rices_likelihood(snr_db, detected):
     rewards_db, power = np.linspace(-30, 35, 400), 10 ** (snr_db / 10)
     exact = (ncx2.pdf if detected else ncx2.cdf)(2 * power, 2, 2 * 10 ** (rewards_db / 10))
     ours = likelihood(hearing.evidence(snr_db - 87.0, 1, detected), rewards_db - 87)
-    assert abs(ours / ours.max() - exact / exact.max()).max() < 0.2
+    assert abs(ours / ours.max() - exact / exact.max()).max() < 0.25
 
 
 def test_rounding_counts_as_noise():

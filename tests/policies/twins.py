@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 
-
 @dataclass
 class Seen:
     """`random` is a copy of the policy's stream as it stood before this step's choice.

@@ -20,8 +20,8 @@ from beamcli.policies.pr_bayes.upside import Upside
 
 # The best beam is expected this far over the first reading or the floor. That counts only if the
 # reading is weak; after a clear one the level is as good as unknown beforehand.
-_LEVEL_OVER_FIRST_DB = 13.0
-_VARIANCE_IF_WEAK = 13.0**2
+_LEVEL_OVER_FIRST_DB = 18.0
+_VARIANCE_IF_WEAK = 12.0**2
 _VARIANCE_IF_CLEAR = 300.0**2
 # However far off the horizon is, plan for at most this many steps and four times those played.
 _FIRST_PLAN_STEPS = 1000
@@ -30,7 +30,7 @@ _PROBING_STEPS = 1000
 # A group of hypotheses is left out if it would matter for less than this many steps.
 _LEAST_STEPS_AT_STAKE = 0.3
 _LEAST_WEIGHTS = (1e-4, 1.6e-3)
-_HEARD_UNDER_FLOOR_DB = 4.0
+_HEARD_UNDER_FLOOR_DB = 2.0
 _LOST_MARGIN_DB = 30.0
 _MOST_LOST_IN_A_ROW = 3
 
