@@ -44,3 +44,12 @@ def places_in_widths(codebook: Codebook) -> np.ndarray:
     array = codebook.array
     places = codebook.directions * array.shape * array.spacing_wavelengths
     return places * (np.array(array.shape) > 1)
+
+
+def covering_beams(codebook: Codebook, groups: list[np.ndarray], overlap: float) -> np.ndarray:
+    """For each group of data beams, a box that spans their directions and `overlap` widths more."""
+    array, places = codebook.array, places_in_widths(codebook)
+    lows = np.reshape([places[group].min(axis=0) for group in groups], (-1, 2))
+    highs = np.reshape([places[group].max(axis=0) for group in groups], (-1, 2))
+    centres = (lows + highs) / 2 / array.shape / array.spacing_wavelengths
+    return box_beams(array, centres, highs - lows + overlap)

@@ -14,7 +14,7 @@ from beamcli.policies.pr_probe.repertoire import Repertoire
 _LANES = 16
 _MOST_ENTRIES = 256
 _HEARD, _COUNT, _DETECTED = range(3)
-_MISFIT_DB, _MEASURED_MISFIT_DB = 0.9, 0.7
+_MISFIT_DB, _MEASURED_MISFIT_DB = 1.1, 0.7
 _FADING, _MEASURED_FADING = 1.0, 0.1
 # Products of powers this far from the unit still fit a float32.
 _RANGE_DB = 90.0

@@ -51,7 +51,7 @@ class PrProbe(NamedTuple):
             float, Interval(gt=0, le=1), "Stop once this sure of being within 1 dB; 1 is never."
         ] = 1.0,
         panels: Annotated[int, Interval(ge=1, le=256), "Channels in the posterior, in 128s."] = 3,
-        moves: Annotated[int, Interval(ge=0, le=1000), "Steps a channel tries per reading."] = 4,
+        moves: Annotated[int, Interval(ge=0, le=1000), "Steps a channel tries per reading."] = 5,
         table_seed: Annotated[int, Ge(0), "Seed of the first channels and of their steps."] = 0,
     ) -> "PrProbe":
         random, burst = np.random.default_rng(table_seed), min(burst, problem.horizon)

@@ -7,9 +7,10 @@ from beamcli.policies.pr_probe.repertoire import Repertoire
 
 # A path is nudged, leaps any distance at about its power, or is born anew; or all powers change.
 _NUDGE, _LEAP, _BIRTH, _RESCALE = range(4)
-_KIND_SHARES = (0.25, 0.33, 0.28, 0.14)
-_PATH_SHARES = (0.6, 0.28, 0.12)
-_SIZES = (0.15, 3.0)
+_KIND_SHARES = (0.15, 0.52, 0.25, 0.08)
+_PATH_SHARES = (0.84, 0.13, 0.03)
+_SIZES = (0.5, 3.0)
+_LEAP_DEVIATION_DB = 3.0
 _BIRTH_DEVIATION_DB = 15.0
 
 
@@ -32,7 +33,7 @@ def proposal_steps(repertoire: Repertoire, count: int, random: np.random.Generat
     across, up = np.rint(deviations * random.normal(size=(2, half)))
     steps = np.zeros((FIT, half))
     steps[:PATHS] = moved * (across + up * columns + birth * random.integers(directions, size=half))
-    own_db = 2 * (nudge * sizes + leap) + birth * _BIRTH_DEVIATION_DB
+    own_db = 2 * nudge * sizes + leap * _LEAP_DEVIATION_DB + birth * _BIRTH_DEVIATION_DB
     steps[PEAK:DIFFUSE] = moved * own_db * random.normal(size=half)
     steps[PEAK:DIFFUSE] += 3 * rescale * sizes * random.normal(size=half)
     steps[DIFFUSE:] = (

@@ -48,10 +48,10 @@ class HiePm(NamedTuple):
         overlap: Overlap = 0.5,
         diffuse_db: Annotated[
             float, Interval(ge=-60, le=0), "Power of the other paths, over that of the first."
-        ] = -25.0,
+        ] = -30.0,
         misfit_db: Annotated[
             float, Interval(ge=0, le=100), "Deviation of a reading from the model."
-        ] = 2.0,
+        ] = 0.5,
     ) -> "HiePm":
         codebook = problem.codebook
         assert codebook is not None

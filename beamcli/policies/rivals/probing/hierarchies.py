@@ -100,9 +100,10 @@ class Descent(NamedTuple):
 
     def beam_scores(self) -> np.ndarray:
         """Nearness to the recommended beam, with the stronger side first."""
-        scores = -self.separation[self.recommend()].astype(np.float64)
+        best = self.recommend()
+        scores = -self.separation[best].astype(np.float64)
         for beam in range(len(scores)):
-            scores[beam] += 1e-3 * self.mean(beam) / (self.mean(beam) + self.sums.max() + 1e-300)
+            scores[beam] += 1e-3 * self.mean(beam) / max(self.mean(best), 1e-300)
         return scores
 
 

@@ -7,6 +7,7 @@ PyTorch is imported only to train. The trained network is NumPy arrays, which pl
 import math
 from dataclasses import dataclass
 from importlib.util import find_spec
+from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
 
 _BATCH = 256
 _MOST_LEARNED = 1024
-_TUNE = dict(rate=0.01, prate=0.1, widths=2.0, anywhere=0.1, level=3.0, sharp=8.0, layers=2)
+_NETWORK_RATE, _PHASE_RATE = 0.01, 0.2
+_SHARPNESS = 16
+_TURN_WIDTHS, _ANYWHERE_SHARE, _LEVEL_DB = 2.0, 0.3, 3.0
 
 
 @declare("Heng, Mo and Andrews 2022; our reading", Needs.PRIOR | Needs.PROBING | Needs.HORIZON)
@@ -126,15 +129,15 @@ class Trainer:
 
         problem = self.problem
         links = self.links(station)
-        sizes = [self.count + 1, *[hidden] * _TUNE["layers"], problem.arms]
-        layers = [nn.Linear(*pair) for pair in zip(sizes, sizes[1:])]
+        sizes = [self.count + 1, hidden, hidden, problem.arms]
+        layers = [nn.Linear(*pair) for pair in pairwise(sizes)]
         network = nn.Sequential(*[part for layer in layers for part in (layer, nn.ReLU())][:-1])
         phases = nn.Parameter(2 * math.pi * torch.rand(self.count, links.shape[1]))
         adam = torch.optim.Adam(
             [{"params": network.parameters()}, {"params": [phases]}], fused=True
         )
         schedule = torch.optim.lr_scheduler.OneCycleLR(
-            adam, [_TUNE["rate"], _TUNE["prate"]], total_steps=steps + 1, cycle_momentum=False
+            adam, [_NETWORK_RATE, _PHASE_RATE], total_steps=steps + 1, cycle_momentum=False
         )
         name = problem.stations[station].name if station >= 0 else "all stations"
         for _ in trange(steps, desc=f"Training for {name}", leave=False, disable=None):
@@ -144,7 +147,7 @@ class Trainer:
             size = heard.square().mean(1, keepdim=True).sqrt() + 1e-12
             scores = network(torch.cat([heard / size - 1, size.log() / 2], 1))
             # A beam that is nearly the best is nearly right.
-            targets = (data / data.amax(1, keepdim=True)).clamp(min=0.1) ** (2 * _TUNE["sharp"])
+            targets = (data / data.amax(1, keepdim=True)).clamp(min=0.1) ** _SHARPNESS
             loss = nn.functional.cross_entropy(scores, targets / targets.sum(1, keepdim=True))
             adam.zero_grad()
             loss.backward()
@@ -165,16 +168,16 @@ class Trainer:
         return torch.tensor(problem.prior_channels[own] / 10 ** (self.unit_dbm / 20)).cfloat()
 
     def varied(self, links: "Tensor") -> tuple["Tensor", "Tensor"]:
-        """Each link a little turned, louder or softer, and its data beams' amplitudes.
+        """Each link turned (some of them anywhere) and rescaled, and its data beams' amplitudes.
 
         The users to come stand elsewhere, and a network that saw only these would not know them.
         """
         import torch
 
         codebook, shape = self.problem.codebook, (len(links), 1)
-        links = links * 10 ** (_TUNE["level"] * torch.randn(shape) / 20)
+        links = links * 10 ** (_LEVEL_DB * torch.randn(shape) / 20)
         widths = torch.randn(shape) * torch.where(
-            torch.rand(shape) < _TUNE["anywhere"], 1e3, _TUNE["widths"]
+            torch.rand(shape) < _ANYWHERE_SHARE, 1e3, _TURN_WIDTHS
         )
         if not links.is_complex():
             places = torch.arange(links.shape[1]) + widths.round().long()

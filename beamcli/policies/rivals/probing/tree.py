@@ -7,7 +7,7 @@ import numpy as np
 from annotated_types import Interval
 
 from beamcli.kernels.state import constant
-from beamcli.policies.models.wide_beams import box_beams, places_in_widths
+from beamcli.policies.models.wide_beams import covering_beams, places_in_widths
 from beamcli.radio.codebook import Codebook
 
 Overlap = Annotated[
@@ -47,20 +47,13 @@ class Tree(NamedTuple):
                 leaves.append((first, first + len(group)))
                 depths.append(depth + 1)
                 first += len(group)
-        firsts, ends = np.transpose(leaves)
-        wide = ends - firsts > 1
-        arms = np.where(wide, len(beams) + np.cumsum(wide) - 1, beams[firsts])
-        boxes = [places[beams[first:end]] for first, end in np.array(leaves)[wide]]
-        lows, highs = (
-            np.reshape([end(box, 0) for box in boxes], (-1, 2)) for end in (np.min, np.max)
-        )
-        array = codebook.array
-        centres = (lows + highs) / 2 / array.shape / array.spacing_wavelengths
-        weights = box_beams(array, centres, highs - lows + overlap)
-        tables = (
-            constant(np.array(each), np.int64) for each in (arms, children, leaves, depths, beams)
-        )
-        return Tree(*tables, constant(weights, complex))
+        groups = [beams[first:end] for first, end in leaves]
+        wide = np.array([len(group) > 1 for group in groups])
+        arms = np.where(wide, len(beams) + np.cumsum(wide) - 1, [group[0] for group in groups])
+        weights = covering_beams(codebook, [group for group in groups if len(group) > 1], overlap)
+        tables = arms, children, leaves, depths, beams
+        numbers = (constant(np.array(each), np.int64) for each in tables)
+        return Tree._make([*numbers, constant(weights, complex)])
 
     def is_leaf(self, node: int) -> bool:
         return self.children[node, 0] == self.children[node, 1]

@@ -1,0 +1,87 @@
+"""The trained rival."""
+
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from beamcli import BeamcliError, prepare
+from beamcli.policies.rivals.probing import neural
+from tests.playing import play_cache
+
+PROBE = {"task": "probe", "horizon": 8, "thermal_dbm": -87, "snr_db": 30}
+
+
+@pytest.fixture(scope="module")
+def parts(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("parts")
+    radio = {"bs": ["BS1", "BS2"], "antennas": 16, "beams": 32, "codebook": "dft"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        return [prepare(None, folder / f"{p}.h5", part=p, **radio).path for p in ("train", "test")]
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+def play(parts, settings, name="neural"):
+    train, test = parts
+    return play_cache(test, f"{name}:prior={train},{settings}", slice(None, None, 10), **PROBE)
+
+
+def test_listing_it_does_not_import_pytorch():
+    code = f"import sys, {neural.__name__}; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_without_pytorch_it_says_what_to_install(parts, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(BeamcliError, match=r"beamcli\[learn\]"):
+        play(parts, "steps=1")
+
+
+@pytest.mark.usefixtures("torch")
+@pytest.mark.parametrize("probes", ["learned", "subset"])
+def test_it_learns_to_beat_the_best_of_a_subset(probes, parts):
+    plain = play_cache(parts[1], "subset", slice(None, None, 10), **PROBE)
+    trained = play(parts, f"steps=200,hidden=64,probes={probes}")
+    assert trained.means["within_1db"].mean() > plain.means["within_1db"].mean() + 0.2
+    assert (trained.trace.arms >= 32).all() == (probes == "learned")
+
+
+def test_training_depends_on_its_seed_alone(torch, parts):
+    def beams(threads, seed):
+        torch.set_num_threads(threads)
+        played = play(parts, f"steps=20,training_seed={seed}")
+        assert torch.get_num_threads() == threads
+        return played.job.policy.probing_beams
+
+    threads = torch.get_num_threads()
+    other, two, usual = beams(1, 1), beams(2, 0), beams(threads + 2 * (threads == 2), 0)
+    torch.set_num_threads(threads)
+    np.testing.assert_array_equal(two, usual)
+    assert not np.allclose(other, usual)
+    assert not np.allclose(usual[:8], usual[8:]), "Each station has probes of its own."
+
+
+@pytest.mark.usefixtures("torch")
+def test_a_copy_of_the_file_is_a_users_policy(parts):
+    shutil.copy(neural.__file__, "copy.py")
+    ours, theirs = (play(parts, "steps=20", name).means for name in ("neural", "copy.py:Neural"))
+    np.testing.assert_array_equal(ours["recommended_gap_db"], theirs["recommended_gap_db"])
+
+
+@pytest.mark.usefixtures("torch")
+def test_on_sweeps_it_reads_a_subset():
+    sweeps = []
+    for seed in (0, 1):
+        peaks = np.random.default_rng(seed).uniform(0, 23, (200, 1))
+        np.save(f"{seed}.npy", -60 - (np.arange(24) - peaks) ** 2 / 8)
+        sweeps.append(prepare(f"{seed}.npy", unit="dbm").path)
+    with pytest.raises(BeamcliError, match="probes=subset"):
+        play(sweeps, "steps=1")
+    assert play(sweeps, "steps=200,hidden=64,probes=subset").means["within_1db"].mean() > 0.8

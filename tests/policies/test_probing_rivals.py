@@ -1,0 +1,107 @@
+"""The wide beams, and the probing rivals against slow twins."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from beamcli import open_cache, prepare
+from beamcli.policies.models.wide_beams import box_beams
+from beamcli.radio.array import AntennaArray
+from beamcli.radio.codebook import Codebook
+from tests.playing import play_cache
+
+BEAMS = 32
+NOISY = {"task": "probe", "thermal_dbm": -87, "snr_db": 20}
+
+
+@pytest.fixture(scope="module")
+def links(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("probed")
+    radio = {"antennas": 16, "beams": BEAMS, "codebook": "dft"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        return prepare("synthetic", folder / "links.h5", links=100, paths=1, **radio).path
+
+
+def episodes(links, algo, horizon):
+    """The arms, their amplitudes, the policy afterwards, and the gains (directions, arms)."""
+    with open_cache(links) as cache:
+        codebook = cache.codebook
+    for row in range(5):
+        played = play_cache(links, algo, [row], horizon=horizon, **NOISY)
+        with played.job.player(played.chunk) as player:
+            player.play(0, 1)
+        arms = Codebook(codebook.array, np.vstack([codebook.weights, player.state.probing_beams()]))
+        gains = abs(arms.responses(codebook.direction_grid(0.5))) ** 2
+        yield played.trace.arms, 10 ** (played.trace.readings_dbm / 20), player.state, gains
+
+
+def covered(gains, arm):
+    """The data beams whose peaks an arm covers best among those of its size, in angle's order."""
+    if arm < BEAMS:
+        return [arm]
+    heard = gains[gains[:, :BEAMS].argmax(axis=0), arm]
+    size = 2 ** round(np.log2(heard.sum() ** 2 / np.sum(heard**2)) - 0.3)
+    first = size * heard.reshape(-1, size).sum(axis=1).argmax()
+    return list(range(first, first + size))
+
+
+@pytest.mark.parametrize(("shape", "span"), [((64, 1), (16, 1)), ((16, 16), (8, 4))])
+def test_a_wide_beam_is_phase_only_and_keeps_its_power_in_its_box(shape, span):
+    array, centre = AntennaArray(shape), np.array([[0.25, 0.0]])
+    weights = box_beams(array, centre, np.array([span], float))
+    np.testing.assert_allclose(abs(weights), array.elements**-0.5)
+    inside = centre + np.random.default_rng(0).uniform(-1, 1, (2000, 2)) * span / shape
+    shares = Codebook(array, weights).gains(inside) * np.prod(span) / array.elements
+    assert 0.8 < shares.mean() <= 1
+    assert np.percentile(shares, 5) > 0.3
+
+
+@pytest.mark.parametrize(
+    ("algo", "levels"), [("binary-search", [2] * 5), ("two-tier:sectors=4", [4, 8])]
+)
+def test_a_hierarchy_splits_what_is_left_and_follows_the_strongest(algo, levels, links):
+    for arms, heard, policy, gains in episodes(links, algo, sum(levels)):
+        left, cuts = list(range(BEAMS)), np.cumsum(levels)[:-1]
+        for read, amplitudes in zip(np.split(arms, cuts), np.split(heard, cuts), strict=True):
+            groups = [covered(gains, arm) for arm in read]
+            assert sorted(beam for group in groups for beam in group) == left
+            left = groups[amplitudes.argmax()]
+        assert [policy.recommend()] == left == [policy.beam_scores().argmax()]
+
+
+@pytest.mark.parametrize("algo", ["binary-search", "two-tier"])
+def test_spare_probes_are_spent_well(algo, links):
+    faint = NOISY | {"snr_db": 10, "repeats": 5}
+    tight, roomy = (
+        play_cache(links, algo, slice(None), horizon=horizon, **faint).means["within_1db"].mean()
+        for horizon in (12, 48)
+    )
+    assert roomy > tight + 0.15
+
+
+def test_hiepm_matches_its_twin(links):
+    for arms, heard, policy, gains in episodes(links, "hiepm:misfit_db=0,diffuse_db=-20", 8):
+        peaks = heard[0] ** 2 * 10 ** (np.arange(-5, 45, 2)[:, None] / 10)
+        noise, logs = 10**-8.7 + peaks / 100, np.zeros((len(peaks), len(gains)))
+
+        def chances(logs, gains=gains):
+            sums = np.exp(logs - logs.max()).sum(axis=0)
+            return np.bincount(gains[:, :BEAMS].argmax(axis=1), sums) / sums.sum()
+
+        for arm, amplitude in zip(arms, heard, strict=True):
+            nodes = [chances(logs).reshape(-1, 2**depth).sum(axis=1).max() for depth in range(5)]
+            mass = chances(logs)[covered(gains, arm)].sum()
+            assert abs(mass - 0.5) < min(abs(np.array(nodes) - 0.5)) + 0.05
+            signal = peaks * gains[:, arm] / gains.max()
+            logs += stats.ncx2.logpdf(2 * amplitude**2 / noise, 2, 2 * signal / noise)
+            logs -= np.log(noise)
+        np.testing.assert_allclose(policy.belief(), chances(logs), atol=0.03)
+        assert chances(logs)[policy.recommend()] > chances(logs).max() - 0.03
+
+
+def test_subset_reads_even_beams_and_keeps_the_strongest(links):
+    played = play_cache(links, "subset", [0], horizon=8, **NOISY)
+    np.testing.assert_array_equal(played.trace.arms, np.arange(2, BEAMS, 4))
+    strongest = played.trace.readings_dbm.argmax()
+    assert played.means["recommended_gap_db"] == pytest.approx(played.trace.gaps_db[strongest])
