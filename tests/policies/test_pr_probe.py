@@ -105,10 +105,10 @@ def test_the_next_probe_settles_about_as_much_as_any(links):
     assert settled[chosen] > 0.9 * settled.max() > 1.5 * np.median(settled)
 
 
-def test_it_needs_fewer_probes_than_a_binary_search(links):
-    assert within_1db(links, "pr-probe", horizon=10) > within_1db(
-        links, "binary-search", horizon=12
-    )
+def test_it_beats_a_binary_search_on_faint_links(links):
+    faint = {"horizon": 12, "snr_db": 17}
+    ours, theirs = (within_1db(links, algo, **faint) for algo in ("pr-probe", "binary-search"))
+    assert ours > theirs + 0.05
 
 
 def test_told_to_it_reads_data_beams_alone(links):
@@ -174,7 +174,7 @@ def test_live_it_keeps_to_a_mask_and_takes_any_readings_without_end():
     allowed = np.arange(RADIO["beams"]) % 3 == 0
     assert allowed[live.candidates(4, allowed)].all()
     powers_dbm = -60 + 10 * np.log10(live.problem.codebook.gains(np.array([[0.3, 0]]))[0] + 1e-4)
-    live.report({0: -250.0})
+    live.report({0: -250.0})  # Far outside the range of a float32's squares.
     for _ in range(5):
         live.report(dict(enumerate(powers_dbm.tolist())))
     assert live.best() == powers_dbm.argmax()

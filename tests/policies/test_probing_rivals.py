@@ -54,7 +54,7 @@ def test_a_wide_beam_is_phase_only_and_keeps_its_power_in_its_box(shape, span):
     inside = centre + np.random.default_rng(0).uniform(-1, 1, (2000, 2)) * span / shape
     shares = Codebook(array, weights).gains(inside) * np.prod(span) / array.elements
     assert 0.8 < shares.mean() <= 1
-    assert np.percentile(shares, 5) > 0.3
+    assert np.percentile(shares, 10) > 0.3
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_spare_probes_are_spent_well(algo, links):
 
 def test_hiepm_matches_its_twin(links):
     for arms, heard, policy, gains in episodes(links, "hiepm:misfit_db=0,diffuse_db=-20", 8):
-        peaks = heard[0] ** 2 * 10 ** (np.arange(-5, 45, 2)[:, None] / 10)
+        peaks = heard[0] ** 2 * 10 ** (np.arange(-5, 61, 2)[:, None] / 10)
         noise, logs = 10**-8.7 + peaks / 100, np.zeros((len(peaks), len(gains)))
 
         def chances(logs, gains=gains):

@@ -1,4 +1,4 @@
-"""How likely a reading is, for any receiver, if the signal is known up to complex Gaussian noise."""
+"""How likely a reading is, on any receiver, if the signal is known up to complex Gaussian noise."""
 
 import numpy as np
 

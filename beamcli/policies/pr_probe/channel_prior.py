@@ -104,7 +104,7 @@ class ChannelPrior(NamedTuple):
 
 
 def _peak_tables(problem: Problem, beam_shares: np.ndarray) -> np.ndarray:
-    """The chance of each best beam and level, over that beam's usual share: (stations, beams, levels).
+    """(stations, beams, levels): each best beam's and level's chance, over the beam's usual one.
 
     A station's own links in the prior teach both. Another site's teach only the level.
     """

@@ -84,7 +84,10 @@ class Cloud(NamedTuple):
 
     def add(self, arm: int, reading_dbm: float, detected: bool) -> None:
         """Enter a reading, which the next `stir` takes into account."""
-        is_first = self.logbook.used() == 0
+        is_first, factor = self.logbook.used() == 0, np.float32(self.logbook.rebase(reading_dbm))
+        for row in range(PEAK, DIFFUSE):
+            for each in range(len(self.work)):
+                self.channels[row, each] *= factor
         heard = self.logbook.add(arm, reading_dbm, detected, self.gains[:, arm])
         loudest = largest(self.channels[PEAK]) + self.logbook.now.thermal
         self.now.scaled = is_first or (detected and heard > _OUTSHONE * loudest)

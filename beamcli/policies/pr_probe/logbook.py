@@ -16,17 +16,17 @@ _MOST_ENTRIES = 256
 _HEARD, _COUNT, _DETECTED = range(3)
 _MISFIT_DB, _MEASURED_MISFIT_DB = 1.1, 0.7
 _FADING, _MEASURED_FADING = 1.0, 0.1
-# Products of powers this far from the unit still fit a float32.
-_RANGE_DB = 90.0
+# Products of powers down to this share of the unit still fit a float32.
+_FAINTEST = 1e-9
 
 
 class Logbook(NamedTuple):
     """Readings of one probe share an entry. If there is no room, the oldest entry goes.
 
-    Powers are linear, and `now.unit_dbm` is their unit: the episode's first reading.
+    Powers are linear, and `now.unit_dbm` is their unit: the episode's loudest reading.
 
     gains: (blocks, directions, 16), the repertoire's column of each entry.
-    entries: (blocks, 3, 16), the mean power heard, the number of readings, and if they were detected.
+    entries: (blocks, 3, 16), the mean power heard, how many readings, and whether detected.
     exponent: that mean is of the powers to this exponent. It is 1 for thermal noise, and tends
         to 0, a mean in dB, as the noise in dB grows.
     fading: the share of the other paths' power that interferes, and does not just add.
@@ -60,12 +60,22 @@ class Logbook(NamedTuple):
         self.entries[:, _HEARD] = 1
         self.entries[:, _COUNT] = 0
 
+    def rebase(self, reading_dbm: float) -> float:
+        """Make this reading the unit if it is the loudest. Gives the factor on every power."""
+        now, factor = self.now, 1.0
+        if now.opened == 0 or reading_dbm > now.unit_dbm:
+            if now.opened:
+                factor = max(10 ** ((now.unit_dbm - reading_dbm) / 10), _FAINTEST)
+            now.unit_dbm = reading_dbm
+            now.thermal = min(self.thermal_mw / 10 ** (reading_dbm / 10), 1 / _FAINTEST)
+            for entry in range(self.used()):
+                heard = self.entries[entry // _LANES, _HEARD]
+                heard[entry % _LANES] = max(factor * heard[entry % _LANES], _FAINTEST)
+        return factor
+
     def add(self, arm: int, reading_dbm: float, detected: bool, gains: np.ndarray) -> float:
         """Enter a reading of the probe whose column is `gains`. Gives it as a linear power."""
         now, key, entry = self.now, 2 * arm + detected, 0
-        if now.opened == 0:
-            now.unit_dbm = reading_dbm
-            now.thermal = min(self.thermal_mw / 10 ** (reading_dbm / 10), 10 ** (_RANGE_DB / 10))
         while entry < self.used() and self.keys[entry] != key:
             entry += 1
         is_new = entry == self.used()
@@ -77,7 +87,7 @@ class Logbook(NamedTuple):
             entries[_COUNT, lane], entries[_DETECTED, lane] = 0, detected
             for direction in range(len(gains)):
                 self.gains[block, direction, lane] = gains[direction]
-        heard = 10 ** (min(max(reading_dbm - now.unit_dbm, -_RANGE_DB), _RANGE_DB) / 10)
+        heard = max(10 ** ((reading_dbm - now.unit_dbm) / 10), _FAINTEST)
         whole = (
             entries[_COUNT, lane] * entries[_HEARD, lane] ** self.exponent + heard**self.exponent
         )

@@ -15,7 +15,7 @@ _BIRTH_DEVIATION_DB = 15.0
 
 
 def proposal_steps(repertoire: Repertoire, count: int, random: np.random.Generator) -> np.ndarray:
-    """(FIT + 1, count), for an even count. Each step's reverse is among them, so they are symmetric.
+    """(FIT + 1, count), for an even count. They are symmetric: each one's reverse is there.
 
     A direction's row is added, around the grid. A power's or share's row is a factor. Row FIT is
     the loss of log posterior up to which a move is accepted.

@@ -70,7 +70,7 @@ def wide_probes(array: AntennaArray) -> np.ndarray:
     """Phase-only weights (probes, antennas): boxes, and combs of several boxes along u.
 
     A box spans half of all directions, or a quarter, and so on down to two widths. Boxes of a
-    size overlap by half. A comb is a box times a chirp whose spectrum is equal, evenly spaced lines.
+    size overlap by half. A comb is a box times a chirp whose spectrum is evenly spaced lines.
     """
     shape, probes = np.array(array.shape), [np.zeros((0, array.elements), complex)]
     across = np.arange(array.elements) % shape[0]

@@ -14,7 +14,7 @@ from beamcli.policies.rivals.probing.tree import Overlap, Tree
 from beamcli.radio.codebook import Codebook
 
 # The path's power in its best beam, over the first reading.
-_LEVELS = 10 ** (np.arange(-5, 45, 2.0) / 10)
+_LEVELS = 10 ** (np.arange(-5, 61, 2.0) / 10)
 _RANGE_DB = 90.0
 
 
