@@ -16,7 +16,7 @@ from beamcli.policies.models.correlations import end_features, length_factor
 
 DEVIATION_DB = 5.3
 LEVEL_DEVIATION_DB = 6.0
-LENGTH_WIDTHS = 1.2
+LENGTH_WIDTHS, LONGEST_WIDTHS = 1.2, 1.8
 # An arm long unread is expected this far under the best.
 DEPTH_DB = 6.0
 # A reading this far over every mean shows the map to be stale, as after an outage.
@@ -42,7 +42,8 @@ class BeamMap(NamedTuple):
 
     @staticmethod
     def new(problem: Problem) -> "BeamMap":
-        station, user = end_features(problem, LENGTH_WIDTHS * length_factor(problem))
+        length = min(LENGTH_WIDTHS * length_factor(problem), LONGEST_WIDTHS)
+        station, user = end_features(problem, length)
         strengths = np.outer((station**2).sum(axis=1), (user**2).sum(axis=1))
         bumps = [
             DEVIATION_DB * np.kron(station[first], user[second])

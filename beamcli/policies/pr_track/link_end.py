@@ -96,5 +96,5 @@ def _gains_db(codebook: Codebook, grid: np.ndarray) -> np.ndarray:
     gains = gains[served[0] : served[-1] + 1] + np.finfo(np.float32).tiny
     # Other paths fill a path's nulls up to about here: lower, the lower the array's side lobes.
     doublings = max(math.log2(codebook.array.elements / 16), 0)
-    null_db = -30 - 5 * doublings - 10 * codebook.array.planar
+    null_db = max(-30 - 5 * doublings - 10 * codebook.array.planar, -50)
     return 10 * np.log10(gains / gains.max(axis=2, keepdims=True) + 10 ** (null_db / 10))
