@@ -43,7 +43,7 @@ class Visitors(NamedTuple):
         for slot in range(slots):
             across_m, up_m = self.places_m[0, slot] - east_m, self.places_m[1, slot] - north_m
             self.squares[slot] = across_m * across_m + up_m * up_m
-        nearest = self.nearest[:filled]
+        nearest = self.neighbours()
         slot, found, worst = now.users % slots, 0, np.float32(np.inf)
         for _ in range(filled):
             slot = slot - 1 if slot else slots - 1
@@ -55,6 +55,10 @@ class Visitors(NamedTuple):
                 nearest[place], found = slot, min(found + 1, len(nearest))
                 worst = self.squares[nearest[found - 1]]
         return nearest
+
+    def neighbours(self) -> np.ndarray:
+        """What `meet` gave last, until the user is admitted."""
+        return self.nearest[: min(self.now.users, len(self.squares))]
 
     def admit(self) -> int:
         """Keep the user who was met last, and give its slot."""

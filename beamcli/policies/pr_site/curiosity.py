@@ -8,8 +8,8 @@ from beamcli.kernels.state import aligned
 from beamcli.policies.pr_bayes.mixture import Mixture
 from beamcli.policies.pr_bayes.upside import Upside
 
-# A bar this many dB under the mean turns the upside into a whole square.
-_UNDER_ALL = np.float32(50)
+# A bar this far under the mean turns the upside into a whole square.
+_UNDER_ALL_DB = np.float32(50)
 
 
 class Curiosity(NamedTuple):
@@ -17,15 +17,14 @@ class Curiosity(NamedTuple):
 
         curiosity * (steps left after this one / 9)^(1/4) * d[a],
 
-    where d is the delegates' deviation about their mean.
-    The first beam is just the best mean: until a reading fixes the level, the delegates
-    differ mostly in that.
+    where d is the delegates' deviation about their mean. The first beam is just the best mean:
+    until a reading fixes the level, the delegates differ mostly in that.
     """
 
     optimism: float
     curiosity: float
     upside: Upside
-    bars: np.ndarray
+    bars_dbm: np.ndarray
     squares: np.ndarray
     scores: np.ndarray
 
@@ -39,15 +38,20 @@ class Curiosity(NamedTuple):
         self, posterior: Mixture, best_dbm: np.float32, gap_db: float, steps_left: float
     ) -> None:
         delegates, residual = posterior.delegates, posterior.residual
+        # A bound is no value, but it leaves every hypothesis some misfit.
         has_read = posterior.candidates.now.values > 0 or posterior.candidates.now.least > 0
         self.upside.score(posterior, best_dbm, gap_db, has_read * self.optimism * steps_left)
         for place in range(delegates.now.count):
             delegates.tops_dbm[place] = posterior.candidates.levels_dbm[delegates.hypotheses[place]]
-        for beam in range(len(self.bars)):
-            self.bars[beam] = posterior.means_dbm[beam] - residual.smoothed_dbm[beam] - _UNDER_ALL
+        for beam in range(len(self.bars_dbm)):
+            self.bars_dbm[beam] = (
+                posterior.means_dbm[beam] - residual.smoothed_dbm[beam] - _UNDER_ALL_DB
+            )
         self.squares.fill(0)
-        posterior.curves.add_upsides(self.squares, delegates, residual, self.bars, 0.0)
+        posterior.curves.add_upsides(self.squares, delegates, residual, self.bars_dbm, 0.0)
         worth = np.float32(has_read * self.curiosity * ((steps_left - 1) / 9) ** 0.25)
         for beam in range(len(self.scores)):
-            deviation = np.sqrt(max(self.squares[beam] - _UNDER_ALL * _UNDER_ALL, np.float32(0)))
+            deviation = np.sqrt(
+                max(self.squares[beam] - _UNDER_ALL_DB * _UNDER_ALL_DB, np.float32(0))
+            )
             self.scores[beam] = self.upside.scores[beam] + worth * deviation

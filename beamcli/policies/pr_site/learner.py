@@ -8,14 +8,17 @@ from annotated_types import Interval
 
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, scalars
+from beamcli.kernels.vector import largest
 from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
 from beamcli.policies.pr_bayes.delegates import GROUPS
 from beamcli.policies.pr_bayes.optimist import PrBayes
 from beamcli.policies.pr_site.curiosity import Curiosity
 from beamcli.policies.pr_site.experience import DRAWS, Experience
 from beamcli.policies.pr_site.forecast import LAYERS, LEAST_VARIANCE
+from beamcli.policies.pr_site.scout import ERRAND_STEP, Scout
 
-_RESIDUAL_DB = 2.2
+_RESIDUAL_DB = 2.0
+_PATIENCE = 0.15
 
 
 @declare(
@@ -31,6 +34,7 @@ class PrSite(NamedTuple):
 
     link: PrBayes
     experience: Experience
+    scout: Scout
     now: Scalars
 
     @staticmethod
@@ -38,19 +42,23 @@ class PrSite(NamedTuple):
         problem: Problem,
         curiosity: Annotated[
             float, Interval(ge=0, le=1000), "Worth of a dB of disagreement about a beam."
-        ] = 0.6,
+        ] = 0.4,
         optimism: Annotated[
             float, Interval(ge=0, le=1000), "Worth of a squared dB of upside, per step left."
-        ] = 0.02,
+        ] = 0.04,
+        scouting: Annotated[
+            float, Interval(ge=0, le=1), "Share of users out of sight who try one random beam."
+        ] = 0.15,
         memory: Annotated[int, Interval(ge=1, le=2**20), "Users whose places are kept."] = 4096,
     ) -> "PrSite":
         # With an optimism of 1, the worth that the link passes on is the steps left.
-        link = PrBayes.build(problem, optimism=1, residual_db=_RESIDUAL_DB)
+        link = PrBayes.build(problem, optimism=1, residual_db=_RESIDUAL_DB, patience=_PATIENCE)
         rule = Curiosity.around(link.upside, optimism, curiosity)
         return PrSite(
             link._replace(upside=rule),  # type: ignore[arg-type]
             Experience.new(problem, link.posterior.best_beams, memory),
-            scalars(met=False, read=False),
+            Scout.new(problem, scouting, memory),
+            scalars(met=False, read=False, asked=False),
         )
 
     def reset(self, random: Stream) -> None:
@@ -62,17 +70,33 @@ class PrSite(NamedTuple):
         if self.now.read:
             self.remember(random)
         self.link.reset(random)
-        self.now.met = self.now.read = False
+        self.now.met = self.now.read = self.now.asked = False
+        self.scout.reset()
 
     def choose(self, turn: Turn) -> int:
         if not self.now.met:
             self.meet(turn)
+        if turn.step == ERRAND_STEP and not self.now.asked:
+            self.now.asked = True
+            self.consider_errand(turn)
+        if self.scout.now.under_way and turn.available[self.scout.now.beam]:
+            return self.scout.now.beam
         return self.link.choose(turn)
+
+    def consider_errand(self, turn: Turn) -> None:
+        """No beam can do much better than a line of sight, so such a user is not sent."""
+        experience, visitors = self.experience, self.experience.visitors
+        means_dbm = self.link.posterior.means_dbm[: len(turn.available)]
+        if not (
+            experience.now.has_sightline and experience.sight.is_reached_by(largest(means_dbm))
+        ):
+            self.scout.send(turn, visitors.neighbours(), visitors.now.users, means_dbm)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         if not self.now.met:
             self.meet(turn)
         self.link.update(turn, arm, reading_dbm)
+        self.scout.hear(turn, arm, reading_dbm)
         self.now.read = True
 
     def meet(self, turn: Turn) -> None:
@@ -109,6 +133,7 @@ class PrSite(NamedTuple):
             experience.beams[slot, draw] = beam
             experience.levels_dbm[slot, draw] = candidates.levels_dbm[index] + residual_db
             experience.variances[slot, draw] = candidates.level_variances[index]
+        self.scout.close(slot, link.recommend())
         experience.learn(slot)
 
     def recommend(self) -> int:

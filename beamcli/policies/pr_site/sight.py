@@ -16,6 +16,7 @@ _SPOTS = 32
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 _LEVEL_VARIANCE = 2.2**2
 _FIRST_VARIANCE = 200.0
+_REACHED_DB = 6.0
 # The votes cover this many dB about the first.
 _VOTE_BINS = 256
 _VOTE_REACH_DB = 8
@@ -91,6 +92,11 @@ class Sight(NamedTuple):
 
     def variance(self) -> float:
         return _LEVEL_VARIANCE + _FIRST_VARIANCE / (1 + self.now.voters) ** 1.5
+
+    def is_reached_by(self, level_dbm: float) -> bool:
+        """Whether the present user would get little more than this if it were in sight."""
+        sighted_dbm = self.now.metre_dbm - self.losses_db.mean()
+        return self.now.voters > 0 and level_dbm > sighted_dbm - _REACHED_DB
 
     def forecast(self, into: np.ndarray, mean_dbm: float, vague_variance: float) -> None:
         """Add a chance of 1. `mean_dbm` divides the layers, and is the level until a first vote."""

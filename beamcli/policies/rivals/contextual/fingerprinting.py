@@ -37,8 +37,8 @@ class Fingerprint(NamedTuple):
     @staticmethod
     def build(
         problem: Problem,
-        neighbours: Annotated[int, Interval(ge=1, le=_USERS_KEPT), "Past users who vote."] = 8,
-        lift_db: LiftSetting = 20.0,
+        neighbours: Annotated[int, Interval(ge=1, le=_USERS_KEPT), "Past users who vote."] = 16,
+        lift_db: LiftSetting = 10.0,
         reach: ReachSetting = 0.7,
         optimism: OptimismSetting = 1.5,
         deviation_db: DeviationSetting = 8.0,

@@ -38,9 +38,9 @@ class Fml(NamedTuple):
     @staticmethod
     def build(
         problem: Problem,
-        cell_m: Annotated[float, Gt(0), "Side of a cell."] = 20.0,
-        spacing: Annotated[float, Gt(0), "Beam widths between the beams that it plays."] = 0.7,
-        explore: Annotated[float, Ge(0), "Factor on the readings that each beam is due."] = 0.01,
+        cell_m: Annotated[float, Gt(0), "Side of a cell."] = 5.0,
+        spacing: Annotated[float, Gt(0), "Beam widths between the beams that it plays."] = 1.4,
+        explore: Annotated[float, Ge(0), "Factor on the readings that each beam is due."] = 0.001,
         exponent: Annotated[float, Interval(ge=0, le=1), "How that number grows with time."] = 0.4,
     ) -> "Fml":
         beams = Spread.new(problem.separation, spacing, 0, spacing, problem.arms).coarse

@@ -44,8 +44,8 @@ class LinUcb(NamedTuple):
         ridge: Annotated[float, Gt(0), "A starts as this multiple of the identity."] = 1.0,
         below_db: BelowSetting = 20.0,
         above_db: AboveSetting = 20.0,
-        spacing: Annotated[float, Gt(0), "On a site: beam widths between the beams played."] = 0.7,
-        radius_m: Annotated[float, Gt(0), "On a site: metres from the station to the rim."] = 30.0,
+        spacing: Annotated[float, Gt(0), "On a site: beam widths between the beams played."] = 0.35,
+        radius_m: Annotated[float, Gt(0), "On a site: metres from the station to the rim."] = 3.0,
     ) -> Policy:
         arms, size = problem.arms, 1 + (problem.context_size or 2)
         if not problem.context_size:

@@ -38,8 +38,8 @@ class Point(NamedTuple):
     @staticmethod
     def build(
         problem: Problem,
-        lift_db: LiftSetting = 15.0,
-        reach: ReachSetting = 0.7,
+        lift_db: LiftSetting = 2.0,
+        reach: ReachSetting = 2.0,
         optimism: OptimismSetting = 1.5,
         deviation_db: DeviationSetting = 8.0,
     ) -> "Point":

@@ -1,0 +1,160 @@
+"""pr-site on a made-up square, driven as a station with a radio would drive it."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+from beamcli import LivePolicy
+from tests.policies.site_twin import SiteTwin, curious_scores
+
+STATION_M = np.array([0.0, 0.0, 6.0])
+STEPS, ERROR_M = 10, 5.0
+
+
+def station(algo="pr-site", **told):
+    told = {"position_error_m": ERROR_M, "station_position_m": STATION_M} | told
+    return LivePolicy(algo, STEPS, **told)
+
+
+def visits(live, users, seed=0, turn_deg=0.0, echo_db=-100.0):
+    """Reported places and true rewards. A building hides those north of y = 20 m, who are served
+    round its corner. `echo_db` is the strength of a second path to them, against that one."""
+    random = np.random.default_rng(seed)
+    for _ in range(users):
+        place_m = np.array([random.uniform(30, 90), random.uniform(-50, 50), 1.5])
+        hidden, distance_m = place_m[1] > 20, np.linalg.norm(place_m - STATION_M)
+        azimuth_deg = -50 if hidden else np.degrees(np.arctan2(place_m[1], place_m[0]))
+        cosines = np.sin(np.radians(np.array([azimuth_deg, 10]) - turn_deg))
+        paths = live.problem.codebook.gains(np.column_stack([cosines, [0, 0]]))
+        power = paths[0] + hidden * 10 ** (echo_db / 10) * paths[1] + 0.01
+        rewards_dbm = 10 * np.log10(power / distance_m**2) - 30 - 20 * hidden
+        yield place_m + ERROR_M * random.normal(size=3), rewards_dbm
+
+
+def serve(live, users, seed=0):
+    """Each user's mean gap in dB."""
+    random, gaps_db = np.random.default_rng(seed), []
+    for place_m, rewards_dbm in users:
+        live.new_user(None if live.problem.position_error_m is None else place_m)
+        arms = []
+        for _ in range(STEPS):
+            arms.append(live.choose())
+            live.report(rewards_dbm[arms[-1]] + 3.6 * random.normal())
+        gaps_db.append(rewards_dbm.max() - rewards_dbm[arms].mean())
+    return np.array(gaps_db)
+
+
+def state_of(live):
+    return live._driver.built.state
+
+
+@pytest.fixture(scope="module")
+def unlearned_db():
+    live = station("pr-bayes")
+    return serve(live, visits(live, 400)).mean()
+
+
+def test_the_prior_the_choices_and_the_advice_are_the_twins():
+    live, random = station("pr-site:memory=26,scouting=0", beams=60), np.random.default_rng(1)
+    state = state_of(live)
+    experience, posterior = state.experience, state.link.posterior
+    twin = SiteTwin(live.problem, posterior.best_beams, memory=26)
+    for user, (place_m, rewards_dbm) in enumerate(visits(live, 32, turn_deg=20)):
+        live.new_user(place_m)
+        if user:
+            slot = (user - 1) % 26
+            draws = experience.beams, experience.levels_dbm, experience.variances
+            twin.learn(*(values[slot].astype(float) for values in draws))
+        live.choose()
+        chances, levels_dbm, variances = twin.prior(place_m)
+        candidates = posterior.candidates
+        np.testing.assert_allclose(candidates.priors, chances, rtol=5e-3)
+        np.testing.assert_allclose(candidates.levels_dbm, levels_dbm, atol=0.02)
+        np.testing.assert_allclose(candidates.level_variances, variances, rtol=0.01, atol=0.05)
+        for step in range(STEPS):
+            is_due, arm = step == 0 or not state.link.hold.steps, live.choose()
+            if is_due:
+                scores = curious_scores(state.link, step, STEPS)
+                assert scores[arm] == pytest.approx(scores.max(), abs=0.02)
+            live.report(rewards_dbm[arm] + 3.6 * random.normal())
+        assert live.best() == state.beam_scores().argmax()
+    assert twin.turn_deg == pytest.approx(20, abs=3)
+
+
+@pytest.mark.parametrize(
+    ("told", "share"),
+    [({}, 0.25), ({"station_position_m": None}, 0.3), ({"position_error_m": None}, 0.8)],
+)
+def test_it_learns(told, share, unlearned_db):
+    live = station(**told)
+    gaps_db = serve(live, visits(live, 500))
+    assert gaps_db[250:].mean() < share * unlearned_db
+    assert not state_of(live).experience.now.restarts
+
+
+def test_what_it_learned_survives_pickling(unlearned_db):
+    live = LivePolicy("pr-site", position_error_m=5)
+    serve(live, visits(live, 300))
+    restored = pickle.loads(pickle.dumps(live))
+    gaps_db = serve(restored, visits(live, 50, seed=1))
+    np.testing.assert_array_equal(gaps_db, serve(live, visits(live, 50, seed=1)))
+    assert gaps_db.mean() < unlearned_db / 2
+
+
+@pytest.mark.parametrize("turn_deg", [10, 45])
+def test_it_relearns_after_the_array_is_turned(turn_deg):
+    live = station()
+    before_db = serve(live, visits(live, 600))[300:].mean()
+    after_db = serve(live, visits(live, 500, seed=1, turn_deg=turn_deg))
+    assert after_db[:10].mean() > 1.5 * before_db
+    assert after_db[200:].mean() < 1.25 * before_db
+    assert state_of(live).experience.sight.compass.now.turn / 2 == pytest.approx(turn_deg, abs=3)
+
+
+def test_a_belief_that_its_readings_confirm_still_gives_way_to_a_better_beam():
+    """The hidden users gain a path 12 dB stronger, and their old beam pays what it always did."""
+
+    def hidden_gaps_db(live, batches):
+        serve(live, visits(live, 400))
+        for seed in range(1, 1 + batches):
+            users = list(visits(live, 300, seed, echo_db=12))
+            yield serve(live, users, seed)[[place_m[1] > 30 for place_m, _ in users]].mean()
+
+    assert min(hidden_gaps_db(station("pr-site:scouting=0"), 4)) > 8
+    assert any(gap_db < 2 for gap_db in hidden_gaps_db(station(), 30))
+
+
+@pytest.mark.parametrize("told_m", [ERROR_M, 1e4])
+def test_positions_that_are_noise_do_no_harm(told_m, unlearned_db):
+    live, random = station(position_error_m=told_m), np.random.default_rng(2)
+    users = [(random.normal(0, 10 * told_m, 3), rewards) for _, rewards in visits(live, 400)]
+    assert serve(live, users).mean() < unlearned_db
+
+
+def test_its_memory_does_not_grow():
+    live = station("pr-site:memory=30")
+    serve(live, visits(live, 5))
+    size = len(pickle.dumps(live))
+    serve(live, visits(live, 200))
+    assert len(pickle.dumps(live)) == pytest.approx(size, abs=100)
+
+
+def test_a_user_who_leaves_without_a_reading_teaches_nothing():
+    live = station()
+    serve(live, visits(live, 3))
+    for _ in range(4):
+        live.new_user([50, 0, 1.5])
+        live.choose()
+    assert state_of(live).experience.visitors.now.users == 3
+
+
+def test_it_learns_from_bursts_within_a_mask():
+    live, allowed, gaps_db = station(), np.arange(180) % 3 == 0, []
+    for place_m, rewards_dbm in visits(live, 200):
+        live.new_user(place_m)
+        beams = live.candidates(4, allowed)
+        assert allowed[beams].all()
+        live.report({beam: rewards_dbm[beam] for beam in beams})
+        gaps_db.append(rewards_dbm.max() - rewards_dbm[live.best()])
+    assert np.mean(gaps_db[100:]) < 1.5
