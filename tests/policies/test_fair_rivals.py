@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from beamcli import prepare
+from beamcli import LivePolicy, prepare
 from beamcli.policies.rivals.searches.spreading import Spread
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.designs import dft_codebook, paper_codebook
@@ -50,3 +50,15 @@ def test_gp_ucb_explores_more_on_a_larger_array(radio):
 def test_one_end_at_a_time_finds_one_path_among_1024_pairs_in_a_few_readings():
     cache = links(paths=1, beams=64, user_antennas=4, user_beams=16)
     assert mean_of("miss_rate", cache, "one-end-at-a-time", noise_db=0, horizon=50) <= 0.05
+
+
+@pytest.mark.parametrize("algo", ["gp-ucb", "pr-track"])
+def test_a_dead_beam_on_the_peak_is_given_up(algo):
+    live, random = LivePolicy(algo, 600, beams=32, detect_dbm=-110), np.random.default_rng(0)
+    rewards_dbm = 10 * np.log10(live.problem.codebook.gains(np.array([[0.2, 0]]))[0] + 0.01) - 70
+    dead, beams = rewards_dbm.argmax(), []
+    rewards_dbm[dead] = -130
+    for _ in range(600):
+        beams.append(live.choose())
+        live.report(float(rewards_dbm[beams[-1]] + 3.6 * random.normal()))
+    assert np.mean(np.array(beams[200:]) == dead) < 0.15

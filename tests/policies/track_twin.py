@@ -152,7 +152,7 @@ class TwinPath:
 class TwinTracker:
     def __init__(self, problem, radio, first_dbm):
         *ends, distances = radio
-        self.problem, self.path = problem, TwinPath(*ends, first_dbm)
+        self.problem, self.path, self.heard = problem, TwinPath(*ends, first_dbm), {}
         strengths, shapes = np.linalg.eigh(np.exp(-((distances / beam_map.LENGTH_WIDTHS) ** 2) / 2))
         bumps = shapes @ np.diag(strengths * (strengths > beam_map.WEAKEST_FEATURE)) @ shapes.T
         self.prior = beam_map.DEVIATION_DB**2 * bumps + beam_map.LEVEL_DEVIATION_DB**2
@@ -161,10 +161,13 @@ class TwinTracker:
     def add(self, arm, reading_dbm, detected):
         bump, step, lost = likelihood_of(self.problem, reading_dbm, detected)
         believed = max(1 - lost / self.path.add(arm, bump, step, lost), 0)
+        self.heard.setdefault(arm, [True]).append(detected)
+        believed = believed if any(self.heard[arm][-4:]) else 1
         if detected and bump[1] > self.means_dbm.max() + beam_map.STALE_DB:
             self.means_dbm[:], self.covariance = bump[1], self.prior.copy()
         gains = believed * self.covariance[arm] / (self.covariance[arm, arm] + bump[2])
-        self.means_dbm += gains * min(bump[1] - self.means_dbm[arm], np.inf if detected else 0)
+        surprise_db = bump[1] - self.means_dbm[arm]
+        self.means_dbm += gains * (surprise_db if detected else np.clip(surprise_db, -20, 0))
         self.covariance -= np.outer(gains, self.covariance[arm])
 
         fading = self.path.moments[0].sum(axis=1) @ tracker.FADING

@@ -323,8 +323,12 @@ def gp_ucb(seen, optimism, deviation_db, length, misfit_db):
         if seen.readings[-1] == problem.detect_dbm:
             slope = 1.7 * np.sqrt(precision)
             under = 1 / (1 + np.exp(-slope * surprise_db))
-            step = -slope * (1 - under) * 0.95 * under / (0.95 * under + 0.05)
-            precision = -step * slope * under
+            latest = np.array(seen.readings)[np.array(seen.arms) == seen.arms[-1]][-4:]
+            if under < 0.05 and list(latest) == [problem.detect_dbm] * 4:
+                step = precision * max(surprise_db, -20)
+            else:
+                step = -slope * (1 - under) * 0.95 * under / (0.95 * under + 0.05)
+                precision = -step * slope * under
         seen.advice += step * column
         covariance = covariance - precision * np.outer(column, column)
         yield seen.advice + optimism * np.sqrt(covariance.diagonal())

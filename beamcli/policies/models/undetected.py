@@ -1,5 +1,7 @@
 """What "not detected" says: the reading fell under a bound, or else the report was lost."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from beamcli.kernels.compiler import kernel
@@ -9,11 +11,34 @@ from beamcli.kernels.vector import fast_exp
 LOST_SHARE = 0.05
 # If the first detected reading is this far over the bounds before it, those were lost reports.
 FAR_OVER_BOUND_DB = 40.0
+# An arm that goes undetected more often in a row than this is weak, whatever its neighbours are.
+MOST_LOST_IN_A_ROW = 3
+# Each further bound is then taken for a reading, at most this far under the arm's mean.
+MOST_DROP_DB = 20.0
 
 # The logistic function of 1.7 z is within 0.01 of the normal distribution function of z.
 _LOGISTIC_SLOPE = np.float32(1.7)
 # Chances stop at exp(-25), which keeps their products normal float32 numbers.
 _MOST_EXPONENT = np.float32(25)
+
+
+class Silences(NamedTuple):
+    """How often in a row each arm has gone undetected."""
+
+    counts: np.ndarray
+
+    @staticmethod
+    def new(arms: int) -> "Silences":
+        return Silences(np.zeros(arms, np.int64))
+
+    def clear(self) -> None:
+        self.counts.fill(0)
+
+    def add(self, arm: int, detected: bool) -> None:
+        self.counts[arm] = 0 if detected else self.counts[arm] + 1
+
+    def lasting(self, arm: int) -> bool:
+        return self.counts[arm] > MOST_LOST_IN_A_ROW
 
 
 @kernel

@@ -16,7 +16,7 @@ from beamcli.policies.models.correlations import end_features, length_factor
 
 DEVIATION_DB = 5.3
 LEVEL_DEVIATION_DB = 6.0
-LENGTH_WIDTHS, LONGEST_WIDTHS = 1.2, 1.8
+LENGTH_WIDTHS, LONGEST_WIDTHS = 1.0, 1.8
 # An arm long unread is expected this far under the best.
 DEPTH_DB = 6.0
 # A reading this far over every mean shows the map to be stale, as after an outage.
@@ -64,7 +64,9 @@ class BeamMap(NamedTuple):
 
     def add(self, arm: int, value_dbm: float, noise_variance: float, belief: float) -> None:
         """A Kalman update, scaled by the chance `belief` that the value is true."""
-        if value_dbm > largest(self.means_dbm) + STALE_DB:
+        fresh_dbm = value_dbm - STALE_DB
+        # The first test spares most readings the search for the largest.
+        if fresh_dbm > self.means_dbm[arm] and fresh_dbm > largest(self.means_dbm):
             self.reset(value_dbm)
         rank, weight_gains, arm_gains = len(self.features), self.weight_gains, self.arm_gains
         weight_gains.fill(0)

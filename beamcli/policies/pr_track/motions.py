@@ -26,13 +26,13 @@ class Motion(NamedTuple):
 
 
 MOTIONS = (
-    Motion(wander=0.025, drift=0.0, level_variance=0.003, jump=0.004, change=0.0015),  # calm
-    Motion(wander=0.085, drift=0.0, level_variance=0.4, jump=0.06, change=0.005),  # restless
-    Motion(wander=0.0, drift=0.63, level_variance=0.4, jump=0.03, change=0.005),  # sweeping
-    Motion(wander=0.0, drift=-0.63, level_variance=0.4, jump=0.03, change=0.005),  # sweeping back
+    Motion(wander=0.03, drift=0.0, level_variance=0.005, jump=0.004, change=0.0015),  # calm
+    Motion(wander=0.1, drift=0.0, level_variance=0.7, jump=0.06, change=0.005),  # restless
+    Motion(wander=0.0, drift=0.65, level_variance=0.7, jump=0.03, change=0.005),  # sweeping
+    Motion(wander=0.0, drift=-0.65, level_variance=0.7, jump=0.03, change=0.005),  # sweeping back
 )
 # A path wanders this much less in zenith, and at the user's end.
-SIDEWAYS_SHARE = 0.35
+SIDEWAYS_SHARE = 0.3
 
 
 class Mover(NamedTuple):

@@ -11,13 +11,14 @@ from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Can, Needs, Problem, Turn, best_available, declare
 from beamcli.policies.models.choosing import random_available
+from beamcli.policies.models.undetected import MOST_DROP_DB, Silences
 from beamcli.policies.pr_track.beam_map import BeamMap
 from beamcli.policies.pr_track.evidence import MISFIT_VARIANCE, Hearing
 from beamcli.policies.pr_track.path_filter import PathFilter
 
 # For each of the filter's motions: its say against the map's 1, and the map's rate of fading.
-TRUST = (0.4, 1.2, 1.2, 1.2)
-FADING = (0.0045, 0.017, 0.017, 0.017)
+TRUST = (0.35, 1.2, 1.2, 1.2)
+FADING = (0.0035, 0.013, 0.013, 0.013)
 
 _FACTOR = Interval(ge=0, le=100)
 
@@ -42,6 +43,7 @@ class PrTrack(NamedTuple):
     hearing: Hearing
     path: PathFilter
     beam_map: BeamMap
+    silences: Silences
     scores: np.ndarray
     now: Scalars
 
@@ -62,6 +64,7 @@ class PrTrack(NamedTuple):
             Hearing.of(problem),
             PathFilter.new(problem.codebook, problem.user_codebook),
             BeamMap.new(problem),
+            Silences.new(problem.arms),
             aligned(np.zeros(problem.arms)),
             scalars(started=False, trust=np.float32(0)),
         )
@@ -70,6 +73,7 @@ class PrTrack(NamedTuple):
         self.now.started = False
         self.now.trust = 0
         self.beam_map.reset(0.0)
+        self.silences.clear()
 
     def choose(self, turn: Turn) -> int:
         if not self.now.started:
@@ -89,11 +93,15 @@ class PrTrack(NamedTuple):
             trust += share * TRUST[motion]
             fading += share * FADING[motion]
         self.now.trust = trust
-        # A bound never raises the map, and counts as far as the filter thinks it was not lost.
-        value_dbm = evidence.value_dbm
+        self.silences.add(arm, turn.detected)
+        value_dbm, belief = evidence.value_dbm, 1.0
         if not turn.detected:
-            value_dbm = min(value_dbm, self.beam_map.means_dbm[arm])
-        self.beam_map.add(arm, value_dbm, evidence.variance, max(1 - evidence.lost / likelihood, 0))
+            # A bound never raises the map, and counts as far as it does not seem a lost report.
+            mean_dbm = self.beam_map.means_dbm[arm]
+            value_dbm = min(max(value_dbm, np.float32(mean_dbm - MOST_DROP_DB)), mean_dbm)
+            if not self.silences.lasting(arm):
+                belief = max(1 - evidence.lost / likelihood, 0)
+        self.beam_map.add(arm, value_dbm, evidence.variance, belief)
         self.beam_map.fade(np.float32(self.pace * fading), reading_dbm)
 
     def recommend(self) -> int:

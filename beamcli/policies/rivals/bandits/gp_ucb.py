@@ -12,7 +12,13 @@ from beamcli.policies.contract import Can, Problem, Turn, best_available, declar
 from beamcli.policies.models.choosing import random_available
 from beamcli.policies.models.correlations import aperture_doublings, end_features, length_factor
 from beamcli.policies.models.gaussian_process import GaussianProcess
-from beamcli.policies.models.undetected import FAR_OVER_BOUND_DB, LOST_SHARE, under_bound
+from beamcli.policies.models.undetected import (
+    FAR_OVER_BOUND_DB,
+    LOST_SHARE,
+    MOST_DROP_DB,
+    Silences,
+    under_bound,
+)
 
 # A constant in the covariance absorbs the link's unknown level.
 _LEVEL_DEVIATION_DB = 20.0
@@ -35,6 +41,7 @@ class GpUcb(NamedTuple):
     optimism: float
     noise_variance: float
     process: GaussianProcess
+    silences: Silences
     scores: np.ndarray
     now: Scalars
 
@@ -58,6 +65,7 @@ class GpUcb(NamedTuple):
             max(2 + aperture_doublings(problem) / 2, 1.75) if optimism is None else optimism,
             problem.noise_db**2 + misfit_db**2,
             GaussianProcess.new(prior, problem.horizon),
+            Silences.new(problem.arms),
             aligned(np.zeros(problem.arms)),
             scalars(started=False, heard=False, first_dbm=0.0),
         )
@@ -65,6 +73,7 @@ class GpUcb(NamedTuple):
     def reset(self, random: Stream) -> None:
         self.now.started = self.now.heard = False
         self.process.reset(0.0)
+        self.silences.clear()
 
     def choose(self, turn: Turn) -> int:
         if not self.now.started:
@@ -84,6 +93,7 @@ class GpUcb(NamedTuple):
                 self.process.reset(reading_dbm)
                 now.first_dbm = reading_dbm
             now.started, now.heard = True, turn.detected
+        self.silences.add(arm, turn.detected)
         if not turn.detected:
             reading_dbm, noise_variance = self.reading_like(arm, reading_dbm)
         self.process.add(arm, reading_dbm, noise_variance)
@@ -94,6 +104,8 @@ class GpUcb(NamedTuple):
         chance, pull, bend = under_bound(
             np.float32(mean_dbm - bound_dbm), np.float32(variance + self.noise_variance)
         )
+        if chance < LOST_SHARE and self.silences.lasting(arm):
+            return max(bound_dbm, mean_dbm - MOST_DROP_DB), self.noise_variance
         not_lost = chance / (chance + LOST_SHARE / (1 - LOST_SHARE))
         precision = not_lost * bend + 1e-9
         return mean_dbm - not_lost * pull / precision, 1 / precision - variance
