@@ -6,7 +6,7 @@ from beamcli.kernels.compiler import kernel
 from beamcli.kernels.vector import fast_log
 from beamcli.policies.contract import Problem
 
-_ONE, _HALF, _FOUR = np.float32([1, 0.5, 4])
+_ONE, _HALF, _FOUR = np.float32(1), np.float32(0.5), np.float32(4)
 
 
 def relative_variance(problem: Problem, misfit_db: float = 0.0) -> float:

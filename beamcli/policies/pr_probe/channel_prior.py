@@ -60,7 +60,9 @@ class ChannelPrior(NamedTuple):
         start[:PATHS] = random.choice(len(shares), (PATHS, count), p=shares)
         losses_db = np.sort(random.uniform(0, _DEEPEST_PATH_DB, (PATHS - 1, count)), axis=0)
         start[PEAK], start[PEAK + 1 : DIFFUSE] = 1, 10 ** (-losses_db / 10)
-        start[DIFFUSE:FIT] = 10 ** (random.uniform(*bounds_db.T, (count, 2)).T / 10)
+        start[DIFFUSE:FIT] = 10 ** (
+            random.uniform(bounds_db[:, 0], bounds_db[:, 1], (count, 2)).T / 10
+        )
         starts = np.repeat(start[None], len(tables), axis=0)
         for own, table in zip(starts, tables, strict=True):
             # Even quantiles leave no direction out by chance.

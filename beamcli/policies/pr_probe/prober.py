@@ -140,7 +140,7 @@ class PrProbe(NamedTuple):
 
     def finished(self) -> bool:
         """A radio learns that it may stop only when a burst is reported."""
-        return self.now.taken == len(self.queue) and largest(self.chances) >= self.confidence
+        return self.now.taken == len(self.queue) and bool(largest(self.chances) >= self.confidence)
 
     def recommend(self) -> int:
         return argmax(self.chances)

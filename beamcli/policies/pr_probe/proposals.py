@@ -9,7 +9,7 @@ from beamcli.policies.pr_probe.repertoire import Repertoire
 _NUDGE, _LEAP, _BIRTH, _RESCALE = range(4)
 _KIND_SHARES = (0.15, 0.52, 0.25, 0.08)
 _PATH_SHARES = (0.84, 0.13, 0.03)
-_SIZES = (0.5, 3.0)
+_SMALLEST, _LARGEST = 0.5, 3.0
 _LEAP_DEVIATION_DB = 3.0
 _BIRTH_DEVIATION_DB = 15.0
 
@@ -26,7 +26,7 @@ def proposal_steps(repertoire: Repertoire, count: int, random: np.random.Generat
     # A birth often reorders the paths, so it must favour none of them.
     paths = np.where(birth, random.choice(PATHS, half), random.choice(PATHS, half, p=_PATH_SHARES))
     moved = np.arange(PATHS)[:, None] == paths
-    sizes = np.exp(random.uniform(*np.log(_SIZES), half))
+    sizes = np.exp(random.uniform(np.log(_SMALLEST), np.log(_LARGEST), half))
 
     leaps = max(columns / repertoire.per_width, 1) ** random.random(half)
     deviations = repertoire.per_width * (nudge * sizes / 2 + leap * leaps)

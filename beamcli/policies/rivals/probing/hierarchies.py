@@ -11,7 +11,7 @@ from beamcli.kernels.state import Scalars, constant, scalars
 from beamcli.policies.contract import Needs, Problem, Turn, declare
 from beamcli.policies.rivals.probing.tree import Overlap, Tree
 
-_NEEDS = Needs.CODEBOOK | Needs.PROBING | Needs.OWN_BEAMS
+_NEEDS = Needs.CODEBOOK | Needs.PROBING | Needs.OWN_BEAMS | Needs.HORIZON
 Tilt = Annotated[float, Interval(ge=-4, le=4), "Repeats go as a level's width to this power."]
 Closing = Annotated[float, Interval(ge=0, le=1), "Share of spare probes kept for the last climb."]
 

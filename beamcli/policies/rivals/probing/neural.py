@@ -134,7 +134,7 @@ class Trainer:
         network = nn.Sequential(*[part for layer in layers for part in (layer, nn.ReLU())][:-1])
         phases = nn.Parameter(2 * math.pi * torch.rand(self.count, links.shape[1]))
         adam = torch.optim.Adam(
-            [{"params": network.parameters()}, {"params": [phases]}], fused=True
+            [{"params": [*network.parameters()]}, {"params": [phases]}], fused=True
         )
         schedule = torch.optim.lr_scheduler.OneCycleLR(
             adam, [_NETWORK_RATE, _PHASE_RATE], total_steps=steps + 1, cycle_momentum=False
@@ -165,7 +165,9 @@ class Trainer:
         own = problem.prior_stations == station if station >= 0 else slice(None)
         if problem.prior_channels is None:
             return torch.tensor(10 ** ((problem.prior_dbm[own] - self.unit_dbm) / 20)).float()
-        return torch.tensor(problem.prior_channels[own] / 10 ** (self.unit_dbm / 20)).cfloat()
+        return torch.tensor(problem.prior_channels[own] / 10 ** (self.unit_dbm / 20)).to(
+            torch.complex64
+        )
 
     def varied(self, links: "Tensor") -> tuple["Tensor", "Tensor"]:
         """Each link turned (some of them anywhere) and rescaled, and its data beams' amplitudes.
@@ -186,13 +188,15 @@ class Trainer:
         assert codebook is not None
         across = torch.arange(links.shape[1]) % codebook.array.shape[0] / codebook.array.shape[0]
         channels = links * torch.polar(torch.ones(()), 2 * math.pi * widths * across)
-        return channels, _magnitudes(channels @ torch.tensor(codebook.weights).cfloat().mH)
+        return channels, _magnitudes(
+            channels @ torch.tensor(codebook.weights).to(torch.complex64).mH
+        )
 
     def read(self, signals: "Tensor") -> "Tensor":
         """The amplitudes that the run's receiver would report, with fresh noise."""
         import torch
 
-        problem, signals = self.problem, signals.cfloat()
+        problem, signals = self.problem, signals.to(torch.complex64)
         if problem.thermal_dbm is not None:
             noise = 10 ** ((problem.thermal_dbm - self.unit_dbm) / 20)
             signals = signals + noise * torch.randn_like(signals)

@@ -11,7 +11,9 @@ from beamcli.policies.contract import Needs, Problem, Turn, declare
 from beamcli.policies.models.tally import Tally
 
 
-@declare("the baseline of 3GPP's beam-management studies; our reading", Needs.PROBING)
+@declare(
+    "the baseline of 3GPP's beam-management studies; our reading", Needs.PROBING | Needs.HORIZON
+)
 class Subset(NamedTuple):
     """Read evenly spaced data beams, as many as there are probes, and rank them by the readings."""
 
