@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import ncx2, norm
 
 from beamcli import LivePolicy, prepare
-from beamcli.policies.pr_track.evidence import Hearing
+from beamcli.policies.pr_track.likelihood import Hearing
 from tests.playing import play_cache
 from tests.policies import track_twin
 

@@ -309,7 +309,8 @@ def gp_ucb(seen, optimism, deviation_db, length, misfit_db):
     ends = []
     for distances in end_distances(problem):
         strengths, shapes = np.linalg.eigh(np.exp(-(distances**2) / (2 * length**2)))
-        ends.append(shapes @ np.diag(strengths.clip(0)) @ shapes.T)
+        valid = shapes @ np.diag(strengths.clip(0)) @ shapes.T
+        ends.append(valid / np.sqrt(np.outer(valid.diagonal(), valid.diagonal())))
     covariance = deviation_db**2 * np.kron(*ends) + 20**2 + 0.01 * np.eye(problem.arms)
     yield seen.anything_at_random()
     seen.advice = np.full(problem.arms, seen.readings[0], float)

@@ -43,6 +43,7 @@ class GaussianProcess(NamedTuple):
         beams = len(prior)
         room = min(beams, most_readings)
         np.fill_diagonal(prior, prior.diagonal() + _JITTER)
+        covariances, means_db, variances = (aligned(np.zeros(beams)) for _ in range(3))
         return GaussianProcess(
             constant(prior),
             np.zeros(room, np.int64),
@@ -50,8 +51,10 @@ class GaussianProcess(NamedTuple):
             np.zeros(room),
             np.zeros((room, room)),
             np.zeros(room),
-            *(aligned(np.zeros(beams)) for _ in range(3)),
-            now=scalars(count=0, last_beam=-1, left=0.0),
+            covariances,
+            means_db,
+            variances,
+            scalars(count=0, last_beam=-1, left=0.0),
         )
 
     def reset(self, mean_db: float) -> None:

@@ -89,7 +89,7 @@ class BeamMap(NamedTuple):
             entries[entry] *= np.float32(1) - share
         for weight in range(len(self.covariance)):
             self.covariance[weight, weight] += share
-        usual_dbm = np.float32(max(largest(means_dbm), reading_dbm - DEPTH_DB) - DEPTH_DB)
+        usual_dbm = np.float32(max(float(largest(means_dbm)), reading_dbm - DEPTH_DB) - DEPTH_DB)
         for arm in range(len(means_dbm)):
             means_dbm[arm] += share * (usual_dbm - means_dbm[arm])
             variances[arm] += share * (self.prior_variances[arm] - variances[arm])

@@ -13,7 +13,7 @@ from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import add_scaled, total
 from beamcli.limits import MAX_TABLE_VALUES, check_limit
 from beamcli.policies.pr_track.accounts import as_this_path, moments, unrelated_likelihood
-from beamcli.policies.pr_track.evidence import Evidence
+from beamcli.policies.pr_track.likelihood import Evidence
 from beamcli.policies.pr_track.link_end import LinkEnd
 from beamcli.policies.pr_track.motions import MOTIONS, Mover
 from beamcli.radio.codebook import Codebook
@@ -53,16 +53,19 @@ class PathFilter(NamedTuple):
         station = LinkEnd.of_station(codebook, paired=user_codebook is not None)
         user = LinkEnd.of_user(user_codebook)
         count = len(station.weights) * len(user.weights)
-        shapes = (3, len(MOTIONS), count), (3, count), (3, count), count, count
         check_limit("Values in pr-track's filter", 3 * len(MOTIONS) * count, MAX_TABLE_VALUES)
         grid = [size for end in (station, user) for size in (end.row, len(end.weights) // end.row)]
         return PathFilter(
             station,
             user,
             Mover.new(tuple(grid)),
-            *(aligned(np.zeros(shape)) for shape in shapes),
-            shares=np.zeros(len(MOTIONS)),
-            now=scalars(reference_dbm=np.float32(0), level_db=np.float32(0)),
+            aligned(np.zeros((3, len(MOTIONS), count))),
+            aligned(np.zeros((3, count))),
+            aligned(np.zeros((3, count))),
+            aligned(np.zeros(count)),
+            aligned(np.zeros(count)),
+            np.zeros(len(MOTIONS)),
+            scalars(reference_dbm=np.float32(0), level_db=np.float32(0)),
         )
 
     def reset(self, level_dbm: float) -> None:

@@ -13,7 +13,7 @@ from beamcli.policies.contract import Can, Needs, Problem, Turn, best_available,
 from beamcli.policies.models.choosing import random_available
 from beamcli.policies.models.undetected import MOST_DROP_DB, Silences
 from beamcli.policies.pr_track.beam_map import BeamMap
-from beamcli.policies.pr_track.evidence import MISFIT_VARIANCE, Hearing
+from beamcli.policies.pr_track.likelihood import MISFIT_VARIANCE, Hearing
 from beamcli.policies.pr_track.path_filter import PathFilter
 
 # For each of the filter's motions: its say against the map's 1, and the map's rate of fading.
@@ -94,14 +94,14 @@ class PrTrack(NamedTuple):
             fading += share * FADING[motion]
         self.now.trust = trust
         self.silences.add(arm, turn.detected)
-        value_dbm, belief = evidence.value_dbm, 1.0
+        value_dbm, belief = float(evidence.value_dbm), 1.0
         if not turn.detected:
             # A bound never raises the map, and counts as far as it does not seem a lost report.
             mean_dbm = self.beam_map.means_dbm[arm]
-            value_dbm = min(max(value_dbm, np.float32(mean_dbm - MOST_DROP_DB)), mean_dbm)
+            value_dbm = min(max(value_dbm, mean_dbm - MOST_DROP_DB), mean_dbm)
             if not self.silences.lasting(arm):
-                belief = max(1 - evidence.lost / likelihood, 0)
-        self.beam_map.add(arm, value_dbm, evidence.variance, belief)
+                belief = max(1 - float(evidence.lost) / likelihood, 0.0)
+        self.beam_map.add(arm, value_dbm, float(evidence.variance), belief)
         self.beam_map.fade(np.float32(self.pace * fading), reading_dbm)
 
     def recommend(self) -> int:

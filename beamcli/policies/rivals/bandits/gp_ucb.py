@@ -58,6 +58,8 @@ class GpUcb(NamedTuple):
         misfit_db: Annotated[float, Ge(0), "Model error, added to the noise in power."] = 2.0,
     ) -> "GpUcb":
         ends = end_features(problem, length or 0.7 * length_factor(problem))
+        # Every beam gets the same variance, even a measured one with no lobe to speak of.
+        ends = [end / np.linalg.norm(end, axis=0) for end in ends]
         prior = np.kron(*((end.T @ end).astype(np.float32) for end in ends))
         prior *= deviation_db**2
         prior += _LEVEL_DEVIATION_DB**2
