@@ -17,6 +17,7 @@ from beamcli.policies.loading.choice import choose_policy
 from beamcli.settings.running import RunSettings
 from beamcli.study.arena import Arena
 from beamcli.study.plan import Plan
+from beamcli.tasks.static import StaticLinks
 
 HORIZONS = (10, 50)
 FIRST_USERS, FIRST_REPEATS = 20, 60
@@ -38,6 +39,7 @@ def histories(
 def regrets(job: Job, chunk: Chunk, users: int | None, shuffled: bool) -> np.ndarray:
     """Normalised, of the first `users`. If `shuffled`, each reports another user's position."""
     links = chunk.environment
+    assert isinstance(links, StaticLinks)
     if shuffled:
         places_m = np.random.default_rng(chunk.schedule.repeats[0]).permutation(links.positions_m)
         links = links.new(links.rewards_dbm, places_m)

@@ -73,7 +73,7 @@ def density(forecast: np.ndarray, beam: int, level_dbm: float) -> float:
         weight = float(forecast[layer, 0, beam])
         if weight > 0:
             mean_dbm = forecast[layer, 1, beam] / weight
-            variance = max(forecast[layer, 2, beam] / weight - mean_dbm**2, LEAST_VARIANCE)
+            variance = max(forecast[layer, 2, beam] / weight - mean_dbm**2, float(LEAST_VARIANCE))
             result += weight * bell(level_dbm - mean_dbm, variance)
     return result
 

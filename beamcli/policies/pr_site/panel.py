@@ -49,7 +49,13 @@ class Panel(NamedTuple):
         return Panel(
             aligned(np.zeros((_SOURCES, LAYERS, MOMENTS, beams))),
             aligned(np.zeros((LAYERS, MOMENTS, beams))),
-            *(np.zeros(_SOURCES) for _ in range(7)),
+            masses=np.zeros(_SOURCES),
+            claims=np.zeros(_SOURCES),
+            shares=np.zeros(_SOURCES),
+            parts=np.zeros(_SOURCES),
+            fits=np.zeros(_SOURCES),
+            credits=np.zeros(_SOURCES),
+            dues=np.zeros(_SOURCES),
             now=scalars(surprise=0.0, usual=0.0, doubt=0.0, users=0),
         )
 

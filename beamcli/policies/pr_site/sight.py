@@ -93,7 +93,7 @@ class Sight(NamedTuple):
     def variance(self) -> float:
         return _LEVEL_VARIANCE + _FIRST_VARIANCE / (1 + self.now.voters) ** 1.5
 
-    def is_reached_by(self, level_dbm: float) -> bool:
+    def is_reached_by(self, level_dbm: np.float32) -> bool:
         """Whether the present user would get little more than this if it were in sight."""
         sighted_dbm = self.now.metre_dbm - self.losses_db.mean()
         return self.now.voters > 0 and level_dbm > sighted_dbm - _REACHED_DB
