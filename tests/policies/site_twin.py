@@ -93,8 +93,9 @@ class SiteTwin:
         sources += vague(local_dbm, local_variance + 4**2), vague(mean_dbm, variance + 15**2)
         self.sources = np.array([self.moments(parts) for parts in sources])
         sight_claim = sighted + worth * 0.4 * (in_sight + 1) / (count + 2)
-        claims = sight_claim, near_claim, 0.1 * count / (count + 10), 0.07 + near_claim / 20, 0.02
-        shares = np.array(claims) * (self.credits + 10) / (self.dues + 10)
+        any_claim = 0.07 + near_claim / 20 + 2 / (count + 5)
+        claims = sight_claim, near_claim, 0.1 * count / (count + 10), any_claim, 0.02
+        shares = np.array(claims) * (self.credits + 4) / (self.dues + 4)
         self.claims, self.shares = claims / shares.sum(), shares / shares.sum()
 
         hypotheses = np.arange(len(self.best_beams))

@@ -111,7 +111,8 @@ class Experience(NamedTuple):
         local_variance += _ANY_BEAM_VARIANCE
         add_vague(panel.forecasts[ANY_BEAM], self.evenly, local_dbm, local_variance, now.mean_dbm)
         claim = _ANY_BEAM_CLAIM_PER_NEIGHBOUR * panel.claims[NEIGHBOURS]
-        panel.claims[ANY_BEAM] = _ANY_BEAM_CLAIM + claim
+        # A young station has yet to see whether its positions mean anything.
+        panel.claims[ANY_BEAM] = _ANY_BEAM_CLAIM + claim + 2 / (now.users + 5)
 
         variance += _ANYTHING_VARIANCE
         add_vague(panel.forecasts[ANYTHING], self.evenly, now.mean_dbm, variance, now.mean_dbm)

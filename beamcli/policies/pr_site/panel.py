@@ -11,7 +11,7 @@ from beamcli.policies.pr_site.forecast import LAYERS, MOMENTS, add_forecast, den
 SIGHT, NEIGHBOURS, STATION, ANY_BEAM, ANYTHING = range(5)
 
 _SOURCES = 5
-_PRIOR_USERS = 10.0
+_PRIOR_USERS = 4.0
 _KEPT_PER_USER = 0.998
 # In nats: the excess over the usual surprise that counts for nothing, and the most that counts.
 _SLACK, _MOST_EXCESS = 0.7, 4.0
@@ -20,7 +20,7 @@ _USUAL_USERS = 200
 
 
 class Panel(NamedTuple):
-    """A source's share of the mixed forecast goes as its claim times (credit + 10) / (due + 10).
+    """A source's share of the mixed forecast goes as its claim times (credit + 4) / (due + 4).
 
     `credits` sums the parts of past outcomes that a source explained, and `dues` the parts that
     its claims promised. So the ratio is a step of expectation-maximisation.
