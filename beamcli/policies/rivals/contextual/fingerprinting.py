@@ -21,7 +21,7 @@ from beamcli.policies.rivals.contextual.guided import (
 _USERS_KEPT = 4096
 
 
-@declare("after Va, Shimizu, Bansal and Heath 2019", Needs.MANY_USERS)
+@declare("after Va, Shimizu, Bansal and Heath", Needs.MANY_USERS)
 class Fingerprint(NamedTuple):
     """Each of the nearest past users votes for the beam that it ended on, as a guess of
     lift_db / neighbours. With no positions, the latest users vote.
