@@ -60,7 +60,7 @@ class Setup:
             reported_m,
             Trace.new(batch, self.checkpoints, len(task.notes), task.moving),
             np.zeros(1, bool) if stop is None else stop,
-            scalars(episode=0, settled=False),
+            scalars(episode=0, settled=False, best_dbm=0.0),
         )
 
     def episodes(self, stage: Stage, first: int, count: int) -> Episodes:

@@ -91,12 +91,12 @@ class Stage(NamedTuple):
         if moment.best_dbm == -np.inf:
             # The step is an outage, and costs no regret.
             trace.arms[row, step] = -1
-            trace.best_dbm[row, step] = trace.rewards_dbm[row, step] = 0.0
+            trace.best_dbm[row, step] = trace.gaps_db[row, step] = 0.0
             return False
         if not self.now.settled:
             self.receiver.scale_to(moment.clear_best_dbm)
             trace.shifts_db[row], self.now.settled = self.receiver.now.shift_db, True
-        trace.best_dbm[row, step] = moment.best_dbm
+        trace.best_dbm[row, step] = self.now.best_dbm = moment.best_dbm
         trace.clear_best_dbm[row, step] = moment.clear_best_dbm
         return True
 
@@ -109,6 +109,6 @@ class Stage(NamedTuple):
         """The arm's reading, and whether it was detected."""
         reward_dbm, trace = self.environment.reward_dbm(arm), self.trace
         reading_dbm, detected = self.receiver.read(step, reward_dbm)
-        trace.arms[row, step], trace.rewards_dbm[row, step] = arm, reward_dbm
-        trace.readings_dbm[row, step] = reading_dbm
+        trace.arms[row, step], trace.readings_dbm[row, step] = arm, reading_dbm
+        trace.gaps_db[row, step] = self.now.best_dbm - reward_dbm
         return reading_dbm, detected

@@ -125,8 +125,7 @@ def _step(stage: Stage, beam: int, result: np.ndarray) -> None:
     step = int(result[STEPS])
     if step < result[LAST_STEP]:
         result[READING_DBM], result[DETECTED] = stage.read(0, step, beam)
-        best_dbm = stage.trace.best_dbm[0, step * stage.rules.moving]
-        result[GAP_DB] = best_dbm - stage.trace.rewards_dbm[0, step]
+        result[GAP_DB] = stage.trace.gaps_db[0, step]
         result[STEPS], result[BEAM] = step + 1, beam
         if step + 1 < result[LAST_STEP]:
             _advance(stage, result)

@@ -37,7 +37,9 @@ def _steps_to_3db(episodes: Episodes) -> np.ndarray:
 
 def _outage_share(episodes: Episodes) -> np.ndarray:
     trace = episodes.trace
-    return episodes.mean((trace.rewards_dbm < trace.clear_best_dbm - OUTAGE_DB) | (trace.arms < 0))
+    return episodes.mean(
+        (episodes.rewards_dbm < trace.clear_best_dbm - OUTAGE_DB) | (trace.arms < 0)
+    )
 
 
 def _recovering_steps(episodes: Episodes) -> np.ndarray:
@@ -92,7 +94,7 @@ RATE_SCORES = (
     Score(
         "rate_bps_hz",
         "Rate (bit/s/Hz)",
-        lambda e: _mean_rate(e, e.trace.rewards_dbm),
+        lambda e: _mean_rate(e, e.rewards_dbm),
         higher_is_better=True,
     ),
     Score(

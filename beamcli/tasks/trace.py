@@ -1,18 +1,22 @@
 """What the loop writes down of a batch of episodes, and the quantities that scores are made of."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from beamcli.kernels.compiler import compile_for
+from beamcli.kernels.extensions import borrow
+from beamcli.kernels.vector import total
 from beamcli.settings.running import RunSettings
 
 
 class Trace(NamedTuple):
     """Each array has a row per episode. Past an episode's `steps`, a row holds old values.
 
-    arms, readings_dbm, rewards_dbm: a column per step. With no arm available the arm is -1.
+    arms, readings_dbm, gaps_db: a column per step. With no arm available the arm is -1.
     best_dbm, spreads_db, clear_best_dbm, changes: each step's `Moment`; one column if none moves.
     advised_dbm: the reward of the recommended arm, at each checkpoint.
     notes: (episodes, checkpoints, notes), the task's own.
@@ -22,7 +26,7 @@ class Trace(NamedTuple):
     steps: np.ndarray
     arms: np.ndarray
     readings_dbm: np.ndarray
-    rewards_dbm: np.ndarray
+    gaps_db: np.ndarray
     best_dbm: np.ndarray
     spreads_db: np.ndarray
     clear_best_dbm: np.ndarray
@@ -69,26 +73,22 @@ class Episodes:
         """The steps played up to each checkpoint."""
         return np.minimum(self.checkpoints, self.trace.steps[:, None])
 
-    @cached_property
-    def played(self) -> np.ndarray | None:
-        """Which steps took place, or None if all did."""
-        steps, horizon = self.trace.steps, self.checkpoints[-1]
-        return None if (steps == horizon).all() else np.arange(horizon) < steps[:, None]
-
-    def only_played(self, per_step: np.ndarray) -> np.ndarray:
-        return per_step if self.played is None else np.where(self.played, per_step, 0)
-
     def total(self, per_step: np.ndarray) -> np.ndarray:
         if per_step.shape[1] == 1:
             return per_step * self.ends
-        starts = [0, *self.checkpoints[:-1]]
-        return np.add.reduceat(self.only_played(per_step), starts, 1, float).cumsum(axis=1)
+        totals = np.empty(self.ends.shape)
+        compiled_totalling()(np.require(per_step, float, "CW"), self.ends, totals)
+        return totals
 
     def mean(self, per_step: np.ndarray) -> np.ndarray:
         return self.total(per_step) / self.ends
 
     def last(self, per_step: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(per_step, np.minimum(self.ends, per_step.shape[1]) - 1, 1)
+        if per_step.shape[1] == 1:
+            return np.broadcast_to(per_step, self.ends.shape)
+        if self.trace.steps.min() == self.checkpoints[-1]:
+            return per_step.take(self.checkpoints - 1, axis=1)
+        return np.take_along_axis(per_step, self.ends - 1, axis=1)
 
     def note(self, name: str) -> np.ndarray:
         return self.trace.notes[:, :, self.note_names.index(name)]
@@ -102,10 +102,12 @@ class Episodes:
     @cached_property
     def gaps_db(self) -> np.ndarray:
         """The best reward less the chosen one, plus any cost of switching."""
-        gaps_db = self.trace.best_dbm - self.trace.rewards_dbm
-        if self.settings.switch_cost_db:
-            gaps_db += self.settings.switch_cost_db * self.switches
-        return gaps_db
+        cost_db = self.settings.switch_cost_db
+        return self.trace.gaps_db + cost_db * self.switches if cost_db else self.trace.gaps_db
+
+    @cached_property
+    def rewards_dbm(self) -> np.ndarray:
+        return self.trace.best_dbm - self.trace.gaps_db
 
     @cached_property
     def regrets_db(self) -> np.ndarray:
@@ -134,6 +136,20 @@ class Episodes:
         switches = np.zeros(serving.shape, bool)
         switches[:, 1:] = (serving[:, 1:] != serving[:, :-1]) & (serving[:, :-1] >= 0)
         return switches
+
+
+@cache
+def compiled_totalling() -> Callable[..., None]:
+    return compile_for(_fill_totals, np.zeros((1, 1)), np.zeros((1, 1), np.int64), np.zeros((1, 1)))
+
+
+def _fill_totals(per_step: np.ndarray, ends: np.ndarray, totals: np.ndarray) -> None:
+    per_step, ends, totals = borrow((per_step, ends, totals))
+    for row in range(len(ends)):
+        start, so_far = 0, 0.0
+        for slot in range(ends.shape[1]):
+            so_far += total(per_step[row, start : ends[row, slot]])
+            totals[row, slot], start = so_far, ends[row, slot]
 
 
 def latest(happens: np.ndarray) -> np.ndarray:
