@@ -10,7 +10,7 @@ import typer
 import beamcli
 from beamcli.cli.options import Application, given, with_flags
 from beamcli.cli.process import as_own_process, with_messages
-from beamcli.cli.tuning import tune
+from beamcli.cli.tune_command import tune
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.reporting import ChoiceSettings, ReportSettings
 from beamcli.settings.running import ExecutionSettings, RunSettings
@@ -119,7 +119,7 @@ def run(
 
     settings = given({"algo": algo, "data": data, **flags})
     if dry_run:
-        from beamcli.study.forecast import forecast
+        from beamcli.study.dry_run import forecast
 
         printing.print_forecasts(list(forecast(config, **settings)))
         return

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from beamcli.report.inspection import Inspection
     from beamcli.results.comparison import Comparison
     from beamcli.results.listing import Listed
-    from beamcli.study.forecast import Forecast
+    from beamcli.study.dry_run import Forecast
 
 _LEAST_TEXT_WIDTH = 14
 
