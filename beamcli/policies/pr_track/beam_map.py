@@ -78,8 +78,9 @@ class BeamMap(NamedTuple):
         precision = np.float32(belief / (arm_gains[arm] + noise_variance))
         for weight in range(rank):
             add_scaled(self.covariance[weight], -precision * weight_gains[weight], weight_gains)
-        add_scaled(self.means_dbm, precision * (value_dbm - self.means_dbm[arm]), arm_gains)
+        step = np.float32(precision * (value_dbm - self.means_dbm[arm]))
         for other in range(len(arm_gains)):
+            self.means_dbm[other] += step * arm_gains[other]
             self.variances[other] -= precision * arm_gains[other] * arm_gains[other]
 
     def fade(self, share: np.float32, reading_dbm: float) -> None:
