@@ -8,9 +8,10 @@ import numpy as np
 from beamcli.errors import BeamcliError
 from beamcli.kernels.compiler import compile_for, kernel
 from beamcli.kernels.extensions import borrow
-from beamcli.kernels.state import read_only
+from beamcli.kernels.state import Scalars, read_only
 from beamcli.policies.contract import Policy, Problem, Turn, finished, next_user
 from beamcli.policies.loading.building import BuiltPolicy
+from beamcli.policies.wrappers import Restarting
 
 RESET, NEXT_USER, CHOOSE, UPDATE, RECOMMEND, FINISHED = range(6)
 
@@ -28,14 +29,15 @@ class Driver:
         self.turn = Turn.showing(
             self._available, self.context, self.position_m, len(self.context) > 0
         )
-        self._restarts = None
+        self._restarts: Scalars = None
         self._connect()
 
     def _connect(self) -> None:
         _, self._policy, self._bridge = self.built.for_loop(self.turn, live=True)
-        if self._restarts is not None:
+        if isinstance(self._policy, Restarting):  # Its count of steps outlives a pickle.
+            if self._restarts is None:
+                self._restarts = self._policy.now
             self._policy = self._policy._replace(now=self._restarts)
-        self._restarts = self._policy.now if self.built.period else None
         arguments = self._policy, self.turn, 0, 0, 0, 0.0, True
         with self.built.compiling():
             self._act = compile_for(_act, *arguments, checked=self.built.checked)

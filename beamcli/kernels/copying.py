@@ -7,13 +7,14 @@ constants writable.
 import io
 import marshal
 import pickle
+from functools import cached_property
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import cloudpickle
 import numpy as np
 
-from beamcli.kernels.state import CACHE_LINE_BYTES, aligned
+from beamcli.kernels.state import CACHE_LINE_BYTES, aligned_bytes
 
 State = TypeVar("State")
 
@@ -36,10 +37,15 @@ class _Memory:
     """The array that owns the bytes under some views."""
 
     def __init__(self, owner: np.ndarray) -> None:
-        self.owner = owner
+        self._bytes = owner.ravel("A").view(np.ndarray).view(np.uint8).data
+        self._offset = owner.ctypes.data % CACHE_LINE_BYTES
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _placed, (self.owner.tobytes("A"), self.owner.ctypes.data % CACHE_LINE_BYTES)
+        return _placed, (bytes(self._bytes), self._offset)
+
+    @cached_property
+    def copy(self) -> np.ndarray:
+        return _placed(self._bytes, self._offset)
 
 
 class _Packer(cloudpickle.Pickler):
@@ -65,7 +71,9 @@ class _Copier(_Packer):
         constant = isinstance(value, np.ndarray) and not value.flags.writeable
         # A closure may hold state, or the very object that is being copied.
         function = isinstance(value, FunctionType) and not value.__closure__
-        if not (constant or function or isinstance(value, type | ModuleType)):
+        if isinstance(value, _Memory):  # Copied here, so that its bytes stay out of the stream.
+            value = value.copy
+        elif not (constant or function or isinstance(value, type | ModuleType)):
             return None
         self._shared.append(value)
         return len(self._shared) - 1
@@ -95,8 +103,11 @@ def _place_in_memory(value: Any) -> tuple[np.ndarray, tuple[Any, ...]] | None:
     return memory, (type(value), layout, value.flags.writeable)
 
 
-def _placed(contents: bytes, offset: int) -> np.ndarray:
-    return aligned(np.frombuffer(bytes(offset) + contents, np.uint8), np.uint8)[offset:]
+def _placed(contents: bytes | memoryview, offset: int) -> np.ndarray:
+    """A copy that starts `offset` bytes into a cache line."""
+    memory = aligned_bytes(offset + len(contents))[offset:]
+    memory[:] = np.frombuffer(contents, np.uint8)
+    return memory
 
 
 def _view(memory: np.ndarray, kind: type, layout: tuple[Any, ...], writable: bool) -> Any:

@@ -17,15 +17,19 @@ def scalars(**initial: float | np.number) -> Scalars:
     return aligned(record, record.dtype).view(np.recarray)[0]
 
 
-def aligned(values: np.ndarray, dtype: DTypeLike = np.float32) -> np.ndarray:
-    """A copy of `values` that starts on a cache line and shares none.
+def aligned_bytes(count: int) -> np.ndarray:
+    """Zeros that start on a cache line and share none.
 
     So no vector load straddles two lines, and threads do not fight over each other's counters.
     """
-    size_bytes = values.size * np.dtype(dtype).itemsize
-    room = np.zeros(size_bytes + 2 * CACHE_LINE_BYTES, np.uint8)
+    room = np.zeros(count + 2 * CACHE_LINE_BYTES, np.uint8)
     start = -room.ctypes.data % CACHE_LINE_BYTES
-    copy = room[start : start + size_bytes].view(dtype).reshape(values.shape)
+    return room[start : start + count]
+
+
+def aligned(values: np.ndarray, dtype: DTypeLike = np.float32) -> np.ndarray:
+    """A copy of `values` in `aligned_bytes`."""
+    copy = aligned_bytes(values.size * np.dtype(dtype).itemsize).view(dtype).reshape(values.shape)
     copy[...] = values
     return copy
 

@@ -64,7 +64,7 @@ def _parts(value: Any) -> Iterator[object]:
     elif type(value) is dict:
         yield from value.items()
     elif isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
-        yield from (value.dtype.str, value.shape, memoryview(value.ravel().view(np.uint8)))
+        yield from (value.dtype.str, value.shape, value.ravel().view(np.uint8).data)
     elif hasattr(type(value), "tolist"):  # Records, tensors and series
         yield from (type(value), value.tolist())
     elif callable(value) and "__wrapped__" in dir(value):

@@ -77,7 +77,7 @@ class Episodes:
         if per_step.shape[1] == 1:
             return per_step * self.ends
         totals = np.empty(self.ends.shape)
-        compiled_totalling()(np.require(per_step, float, "CW"), self.ends, totals)
+        compiled_totalling()(np.require(per_step, float, ["C", "W"]), self.ends, totals)
         return totals
 
     def mean(self, per_step: np.ndarray) -> np.ndarray:

@@ -35,8 +35,9 @@ def _print_latency(algo: str, cache_path: Path, horizon: int, **told: Any) -> No
         channels = link_channels(cache, sample(cache, np.arange(cache.summary.links), LINKS, 0))
     assert channels is not None
     assert policy.problem.codebook is not None
-    own = [] if policy.probing_beams is None else [policy.probing_beams]
-    weights, random = np.vstack([policy.problem.codebook.weights, *own]), np.random.default_rng(0)
+    beams = policy.problem.codebook.weights, policy.probing_beams
+    weights = np.vstack([each for each in beams if each is not None])
+    random = np.random.default_rng(0)
     thermal_root_mw = (10 ** (told.get("thermal_dbm", -300) / 10) / 2) ** 0.5
     for user, channel in enumerate(channels):
         policy.reset(user=user)
@@ -80,8 +81,9 @@ def gym_steps(cache_path: Path) -> None:
     import gymnasium
 
     for task in ("static", "track", "probe"):
-        settings = {"data": cache_path, "task": task, "horizon": 50, "limit": 1000}
-        many = gymnasium.make_vec("beamcli.gym:BeamAlignment-v0", 64, **settings)
+        many = gymnasium.make_vec(
+            "beamcli.gym:BeamAlignment-v0", 64, data=cache_path, task=task, horizon=50, limit=1000
+        )
         many.reset(seed=0)
         actions = np.random.default_rng(0).integers(180, size=(5000, 64))
         started = time.perf_counter()

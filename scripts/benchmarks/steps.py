@@ -167,5 +167,8 @@ def cost_on_pairs(cache_path: Path) -> None:
     pairs_path = prepare(source, "pairs.h5", beams=64, user_antennas=4, user_beams=16).path
     for horizon, receiver in product((50, 200), ({}, {"thermal_dbm": -87})):
         print(f"  pr-bayes, T = {horizon}{', thermal noise' * bool(receiver)}")
-        timer = partial(policy_timer, algo="pr-bayes", limit=256, horizon=horizon, **receiver)
-        _print_costs(best_ns({"180 beams": timer(cache_path), "64 x 16 pairs": timer(pairs_path)}))
+        timers = {
+            name: policy_timer(path, "pr-bayes", limit=256, horizon=horizon, **receiver)
+            for name, path in {"180 beams": cache_path, "64 x 16 pairs": pairs_path}.items()
+        }
+        _print_costs(best_ns(timers))
