@@ -4,6 +4,7 @@ Kernels stay ordinary Python until an entry point that calls them is compiled by
 With NUMBA_DISABLE_JIT=1 the same code runs under the debugger.
 """
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
@@ -24,7 +25,7 @@ from beamcli.provenance.own_code import is_beamcli, is_library, source_digest
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No blanket fast-math: unplayed arms rely on infinity.
-_OPTIONS = {"nopython": True, "error_model": "numpy", "fastmath": False}
+_OPTIONS = {"nopython": True, "error_model": "numpy", "fastmath": False, "forceinline": True}
 _checking: ContextVar[bool] = ContextVar("checking", default=False)
 
 
@@ -37,6 +38,12 @@ def kernel(function: Function) -> Function:
 def summing_kernel(function: Function) -> Function:
     """A kernel whose float sums may be reordered, which is what lets them vectorise."""
     function.kernel_options = {"fastmath": {"reassoc", "nsz"}}  # type: ignore[attr-defined]
+    return function
+
+
+def bulky_kernel(function: Function) -> Function:
+    """A long kernel with several callers. It is compiled once, and not into each of them."""
+    function.kernel_options = {"forceinline": False}  # type: ignore[attr-defined]
     return function
 
 
@@ -98,11 +105,14 @@ class _Program:
     def compiled(self) -> Any:
         with global_compiler_lock:
             if self._code is None:
-                token = _checking.set(self._checked)
+                token, collecting = _checking.set(self._checked), gc.isenabled()
+                gc.disable()  # Numba makes millions of objects, and nearly all of them stay.
                 try:
                     self._code = self.dispatcher.compile(self._signature)
                 finally:
                     _checking.reset(token)
+                    if collecting:
+                        gc.enable()
         return self._code
 
 
@@ -112,7 +122,7 @@ _known = cache(_Program)
 @cache
 def _callee(function: Any, checked: bool) -> Any:
     options = _OPTIONS | getattr(function, "kernel_options", {}) | {"boundscheck": checked}
-    return callee(function, options, inlined_only=is_beamcli(function.__code__.co_filename))
+    return callee(function, options, linked_only=is_beamcli(function.__code__.co_filename))
 
 
 def _callee_type(function: Any) -> Any:

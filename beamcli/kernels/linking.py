@@ -13,7 +13,7 @@ from numba.core.runtime.context import NRTContext
 
 
 class _Unoptimised(codegen.JITCodeLibrary):
-    """Code that is only ever inlined. Numba would optimise and assemble it at each level."""
+    """Code that is only linked into its caller. Numba would optimise and assemble each level."""
 
     def _optimize_final_module(self) -> None:
         pass
@@ -37,11 +37,11 @@ class _Uncounted(NRTContext):
         return [] if held else super().get_meminfos(builder, kind, value)
 
 
-class _InlinedOnly(compiler.Compiler):
+class _LinkedOnly(compiler.Compiler):
     def __init__(self, typing: Any, target: Any, _library: Any, *others: Any) -> None:
         generator = copy.copy(target.codegen())
         generator.set_env = lambda *_: None
-        super().__init__(typing, target, _Unoptimised(generator, "inlined"), *others)
+        super().__init__(typing, target, _Unoptimised(generator, "linked"), *others)
         self.state.targetctx.nrt = _Uncounted(self.state.targetctx, True)
 
 
@@ -51,10 +51,10 @@ class _Callee(registry.CPUDispatcher):
         return super().get_call_template(tuple(map(types.unliteral, arguments)), keywords)
 
 
-def callee(function: Callable[..., Any], options: dict[str, Any], inlined_only: bool) -> Any:
-    """`function`, for other compiled code to call. If `inlined_only`, it cannot print."""
-    options = options | {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    pipeline = _InlinedOnly if inlined_only else compiler.Compiler
+def callee(function: Callable[..., Any], options: dict[str, Any], linked_only: bool) -> Any:
+    """`function`, for other compiled code to call. If `linked_only`, it cannot print."""
+    options = options | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    pipeline = _LinkedOnly if linked_only else compiler.Compiler
     return _Callee(function, targetoptions=options, pipeline_class=pipeline)
 
 

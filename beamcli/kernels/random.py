@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.kernels.compiler import kernel
+from beamcli.kernels.compiler import bulky_kernel, kernel
 from beamcli.kernels.state import aligned
 
 # What a stream is for. Each purpose has a stream of its own in every episode.
@@ -91,6 +91,7 @@ class Stream(NamedTuple):
             if height < math.exp(-value * value / 2):
                 return value
 
+    @bulky_kernel
     def fill_normal(self, values: np.ndarray, deviation: float) -> None:
         """As `deviation * normal()` for each value, but with the state in a register."""
         state = self.state[0]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from beamcli.kernels.compiler import bulky_kernel
 from beamcli.kernels.state import aligned, constant
 from beamcli.kernels.vector import add_scaled
 from beamcli.policies.pr_bayes.candidates import Candidates
@@ -67,6 +68,7 @@ class Mixture(NamedTuple):
             means_dbm=aligned(np.zeros(beams + padding[1])),
         )
 
+    @bulky_kernel
     def reset(self) -> None:
         """Forget the readings. The candidates' priors and levels are for the owner to set."""
         self.residual.reset()

@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from annotated_types import Ge, Interval
 
+from beamcli.kernels.compiler import bulky_kernel
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import add_scaled, argmax
@@ -159,6 +160,7 @@ class PrBayes(NamedTuple):
         candidates.level_variances.fill(_VARIANCE_IF_CLEAR if is_value else _VARIANCE_IF_WEAK)
         self.now.has_levels, self.now.restart_dbm = True, anchor_dbm + FAR_OVER_BOUND_DB
 
+    @bulky_kernel
     def end_hold(self, arm: int, reading_dbm: float, detected: bool) -> None:
         """Tell the posterior of the held readings, and then of one more unless it is NaN."""
         hold = self.hold

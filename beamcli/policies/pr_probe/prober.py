@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from annotated_types import Ge, Interval
 
+from beamcli.kernels.compiler import bulky_kernel
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import argmax, largest
@@ -122,6 +123,7 @@ class PrProbe(NamedTuple):
             if not self.finished():
                 break
 
+    @bulky_kernel
     def vote(self) -> None:
         """One panel is enough to plan by. All vote on the last choice, and on stopping."""
         chances, panels = self.chances, 0

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from beamcli.kernels.compiler import bulky_kernel
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.policies.contract import Problem, Turn
 from beamcli.policies.models.visitors import Visitors
@@ -79,6 +80,7 @@ class Experience(NamedTuple):
             ),
         )
 
+    @bulky_kernel
     def forget(self) -> None:
         self.visitors.clear()
         self.sight.forget()

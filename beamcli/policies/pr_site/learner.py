@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from annotated_types import Interval
 
+from beamcli.kernels.compiler import bulky_kernel
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, scalars
 from beamcli.kernels.vector import largest
@@ -27,8 +28,9 @@ _PATIENCE = 0.15
     abilities=Can.OBEY_MASK | Can.TAKE_ANY_READING,
 )
 class PrSite(NamedTuple):
-    """`experience` forecasts each user's best beam and level, and `link` starts from that forecast.
+    """Play `pr-bayes` from a prior that the station learns from its earlier users.
 
+    `experience` forecasts each user's best beam and level, and `link` starts from that forecast.
     When the user leaves, the link's posterior goes back into the experience.
     """
 
@@ -66,6 +68,7 @@ class PrSite(NamedTuple):
         self.now.read = False
         self.next_user(random)
 
+    @bulky_kernel
     def next_user(self, random: Stream) -> None:
         if self.now.read:
             self.remember(random)
@@ -99,6 +102,7 @@ class PrSite(NamedTuple):
         self.scout.hear(turn, arm, reading_dbm)
         self.now.read = True
 
+    @bulky_kernel
     def meet(self, turn: Turn) -> None:
         """Give each hypothesis the prior and the level that its layer has for its best beam."""
         forecast, posterior = self.experience.forecast(turn), self.link.posterior

@@ -23,8 +23,10 @@ _USERS_KEPT = 4096
 
 @declare("after Va, Shimizu, Bansal and Heath", Needs.MANY_USERS)
 class Fingerprint(NamedTuple):
-    """Each of the nearest past users votes for the beam that it ended on, as a guess of
-    lift_db / neighbours. With no positions, the latest users vote.
+    """Search by `gp-ucb`, starting from the beams on which the nearest past users ended.
+
+    Each of them lifts the prior mean at its beam by lift_db / neighbours. With no positions, the
+    latest users stand in.
     """
 
     lift_db: float

@@ -18,10 +18,10 @@ _CELLS_ACROSS = 64
 
 @declare("after Asadi et al. 2018", Needs.MANY_USERS)
 class Fml(NamedTuple):
-    """In the user's cell, play at random a beam that was read at most explore t^exponent ln t
-    times there, t counting the station's readings. If there is none, play the best mean.
+    """In the user's cell of the map, read a beam that was read too seldom, or else the best mean.
 
-    With no positions there is one cell.
+    Too seldom is at most explore t^exponent ln t times, t counting the station's readings. Among
+    several such beams the choice is random. With no positions there is one cell.
 
     beams: those that it plays. `pulls` and `means_dbm` are (cells, those beams).
     """
