@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from beamcli import open_cache, prepare, run
+from beamcli import load_results, open_cache, prepare, run
 from beamcli.radio.channel import channels
-from beamcli.results.comparison import compare
 from tests.playing import read_csv
 from tests.readers.reading import prepared
 from tests.scenario_files import write_deepsense
@@ -83,16 +82,13 @@ def test_regret_on_the_three_cities(real_data):
     cities = [
         real_data / "deepmimo" / f"{name}_28ghz" for name in ("denver", "fortworth", "sandiego")
     ]
-    runs = run(source=cities, algo=["pr-greedy", "pr-etc:grid=paper", "random"], repeats=3)
-    summaries = [summary for comparison in compare(runs) for summary in comparison.summaries]
+    run(source=cities, algo=["pr-greedy", "pr-etc:grid=paper", "random"], repeats=3)
 
     def pooled(label, step):
-        return (
-            sum(
-                each.block_sums("n_regret", step).sum() for each in summaries if each.label == label
-            )
-            / 13_269
-        )
+        links = load_results("results", step=step)
+        scores = links.n_regret[links.algo == label]
+        assert len(scores) == 13_269
+        return scores.mean()
 
     assert pooled("pr-greedy", 50) <= 0.195
     assert pooled("pr-greedy", 200) <= 0.10

@@ -87,7 +87,7 @@ def test_a_cluster_gives_the_same_numbers_even_when_a_worker_dies(cluster, munic
     studies = [
         {"data": village, "algo": own},
         {"data": village, "algo": plain, "horizon": 5},
-        {"data": village, "algo": "pr-site", "task": "site", "horizon": 5, "repeats": 2},
+        {"data": village, "algo": "fml", "task": "site", "horizon": 5, "repeats": 2},
         {"data": village, "algo": "pr-greedy", "task": "track", "speed_mps": 9, "blockage_db": 20},
         {"data": munich, "algo": "pr-greedy", "repeats": 30},
     ]

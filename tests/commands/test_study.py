@@ -1,5 +1,6 @@
 """Configs, and the studies that their lists expand to."""
 
+import re
 from itertools import starmap
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from beamcli import BeamcliError, run, write_report
 from beamcli.declarations import declared
+from beamcli.instances.latest import has_latest
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import RunSettings
 from beamcli.study.config import make_study
@@ -98,11 +100,12 @@ def test_a_bad_config_is_refused(cli, text, cause):
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.name)
-def test_every_shipped_config_can_be_planned(config, munich):
+def test_every_shipped_config_can_be_planned(config, munich, cli):
+    for flags in re.findall(r"#.*beamcli prepare (.*)", config.read_text()):
+        cli("prepare", *flags.split())
     study = make_study(config, {})
-    planned = list(
-        starmap(Plan, pairings(study, cache_paths(study) if study.datasets else [munich]))
-    )
+    paths = cache_paths(study) if study.datasets or has_latest() else [munich]
+    planned = list(starmap(Plan, pairings(study, paths)))
     assert len({plan.manifest.digest for plan in planned}) == len(planned) > 1
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from beamcli import LivePolicy
+from beamcli.settings.running import RunSettings
 from beamcli.tasks.chains import Chains
 from beamcli.tasks.handover import Stations
 from beamcli.tasks.routes import Routes
@@ -31,10 +32,10 @@ class World(NamedTuple):
         )
         places = np.column_stack([np.linspace(-1, 1, points), np.zeros(points)])
         table_mw = 10 ** (np.stack([self.rewards_dbm, self.rewards_dbm - 20]) / 10)
-        chains = (
-            Chains.new(stations, rate, 0.5, 20) for rate in (self.block_rate_hz, self.sleep_rate_hz)
+        environment = Stations.new(table_mw, places, routes, RunSettings(**rules))._replace(
+            blockage=Chains.new(stations, self.block_rate_hz, 0.5, 20),
+            sleep=Chains.new(stations, self.sleep_rate_hz, 0.5, 20),
         )
-        environment = Stations.new(table_mw, places, routes, *chains)
         return play_environment(environment, algo, steps, ROUTES, **rules)
 
     def mean(self, metric, algo, **rules):

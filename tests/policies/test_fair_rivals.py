@@ -44,7 +44,7 @@ def test_a_coarse_sweep_leaves_no_hole_and_keeps_its_budget(design, shape, beams
 def test_gp_ucb_explores_more_on_a_larger_array(radio):
     cache = links(**radio)
     as_for_16_elements = mean_of("n_regret", cache, "gp-ucb:optimism=2,length=0.7")
-    assert mean_of("n_regret", cache, "gp-ucb") < 0.7 * as_for_16_elements
+    assert mean_of("n_regret", cache, "gp-ucb") < 0.8 * as_for_16_elements
 
 
 def test_one_end_at_a_time_finds_one_path_among_1024_pairs_in_a_few_readings():

@@ -40,7 +40,7 @@ def test_listing_it_does_not_import_pytorch():
 
 def test_without_pytorch_it_says_what_to_install(parts, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(BeamcliError, match=r"beamcli\[learn\]"):
+    with pytest.raises(BeamcliError, match=r"pip install .*\[learn\]"):
         play(parts, "steps=1")
 
 

@@ -393,7 +393,7 @@ def batch_ucb(seen, width, below_db, above_db):
                 yield seen.only(arm)
 
 
-def linucb(seen, alpha, ridge, below_db, above_db):
+def linucb(seen, alpha, ridge, below_db, above_db, **_of_a_site):
     grams = np.tile(ridge * np.eye(3), (seen.problem.arms, 1, 1))
     targets = np.zeros((seen.problem.arms, 3))
     while True:

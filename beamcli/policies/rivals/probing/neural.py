@@ -43,7 +43,9 @@ class Neural:
         training_seed: Annotated[int, Ge(0), "Seed of the training."] = 0,
     ) -> None:
         if not find_spec("torch"):
-            raise BeamcliError("neural needs PyTorch: pip install 'beamcli[learn]'.")
+            raise BeamcliError(
+                "neural needs PyTorch: in beamcli's folder, run pip install '.[learn]'."
+            )
         if probes == "learned" and (
             problem.prior_channels is None or not problem.own_beams_allowed
         ):
