@@ -140,3 +140,20 @@ def test_with_no_positions_the_latest_visitors_are_the_nearest():
         visitors.meet(np.zeros(0))
         visitors.admit()
     assert visitors.meet(np.zeros(0)).tolist() == [1, 0, 3]
+
+
+def test_a_measured_beam_with_no_lobe_does_not_gather_the_votes():
+    angles_deg, aims_deg = np.arange(30, 151), np.linspace(50, 130, BEAMS)
+    patterns_db = np.maximum(-(((angles_deg - aims_deg[:, None]) / 4) ** 2), -25)
+    patterns_db[0] = -20 - abs(angles_deg - 90) / 100
+    table = np.column_stack([angles_deg, patterns_db.T])
+    header = "angle_deg," + ",".join(f"beam{beam}_db" for beam in range(BEAMS))
+    np.savetxt("patterns.csv", table, delimiter=",", header=header, comments="")
+    live, firsts = LivePolicy("fingerprint", 30, patterns="patterns.csv"), []
+    for user in range(40):
+        live.new_user()
+        for step in range(30):
+            beam = live.choose()
+            firsts += [beam] * (step == 0)
+            live.report(patterns_db[beam, 35 + 25 * (user % 3)] - 60)
+    assert 0 not in firsts[20:]

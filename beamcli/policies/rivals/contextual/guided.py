@@ -18,26 +18,36 @@ DeviationSetting = Annotated[float, Gt(0), "Deviation of a beam's reward from th
 
 
 class GuidedSearch(NamedTuple):
-    """Play the beam of highest `guesses_db`, and then GP-UCB with that curve as its prior mean."""
+    """Play the beam of highest `guesses_db`, and then GP-UCB with that curve as its prior mean.
+
+    focus: the median beam's width over each beam's, at most 1. A measured beam with no lobe is near
+    every guess, and would otherwise gather them all.
+    """
 
     search: GpUcb
     separation: np.ndarray
+    focus: np.ndarray
     guesses_db: np.ndarray
 
     @staticmethod
     def new(problem: Problem, optimism: float, deviation_db: float) -> "GuidedSearch":
         search = GpUcb.build(problem, optimism=optimism, deviation_db=deviation_db)
-        return GuidedSearch(search, constant(problem.separation), aligned(np.zeros(problem.arms)))
+        areas = problem.codebook.widths.prod(axis=1) if problem.codebook else np.ones(1)
+        focus = np.repeat(np.minimum(np.median(areas) / areas, 1), problem.arms // len(areas))
+        return GuidedSearch(
+            search, constant(problem.separation), constant(focus), aligned(np.zeros(problem.arms))
+        )
 
     def reset(self, random: Stream) -> None:
         self.search.reset(random)
         self.guesses_db.fill(0)
 
     def guess(self, beam: int, lift_db: float, reach: float) -> None:
-        """Add lift_db exp(-d^2 / (2 reach^2)) to each beam that lies d widths from `beam`."""
+        """Add focus lift_db exp(-d^2 / (2 reach^2)) to each beam that lies d widths from `beam`."""
         widths, fading = self.separation[beam], np.float32(-0.5 / reach**2)
         for other in range(len(widths)):
-            self.guesses_db[other] += np.float32(lift_db) * fast_exp(fading * widths[other] ** 2)
+            share = self.focus[other] * fast_exp(fading * widths[other] ** 2)
+            self.guesses_db[other] += np.float32(lift_db) * share
 
     def choose(self, turn: Turn) -> int:
         if turn.step == 0:
