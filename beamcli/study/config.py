@@ -50,13 +50,14 @@ def make_study(config: Path | str | None, overrides: Mapping[str, Any]) -> Study
             raise unknown("key", key, valid)
 
     if "data" in values:
-        if stray := [key for key in ("source", *preparing) if key in values]:
+        if "source" in values:
             raise BeamcliError(
-                f"'{stray[0]}' is for preparing a cache, but 'data' names a finished one."
+                "'source' is for preparing a cache, but 'data' names a finished one."
             )
-        paths = _combinations(values, _PATH)
+        radios = _combinations(values, preparing)
         datasets: list[Path | Recipe] = [
-            Path(resolve(_PATH, path, "run")["data"]) for path in paths
+            _prepared_as(Path(resolve(_PATH, path, "run")["data"]), radios)
+            for path in _combinations(values, _PATH)
         ]
     else:
         datasets = [_recipe(given) for given in _combinations(values, _PATH | preparing) if given]
@@ -71,6 +72,25 @@ def make_study(config: Path | str | None, overrides: Mapping[str, Any]) -> Study
     return Study(
         datasets, settings, policies, ExecutionSettings(**resolve(executing, execution, "run"))
     )
+
+
+def _prepared_as(path: Path, radios: list[dict[str, Any]]) -> Path:
+    """A finished cache may stand in for the one that a study's keys of `prepare` describe."""
+    if radios == [{}]:
+        return path
+    if len(radios) > 1:
+        raise BeamcliError(
+            "The study sweeps a key of `prepare`, but 'data' names a finished cache."
+        )
+    with open_cache(path) as cache:
+        actual, wanted = map(PrepareSettings.of, (cache.summary.settings, radios[0]))
+    for key, value in radios[0].items():
+        if getattr(actual, key) != getattr(wanted, key):
+            raise BeamcliError(
+                f"The study has {key} = {value}, and {path} was not prepared so. Prepare it again "
+                "with that setting, or remove the key."
+            )
+    return path
 
 
 def _recipe(given: dict[str, Any]) -> Recipe:

@@ -47,6 +47,12 @@ def test_lists_multiply_and_the_report_plots_each_against_regret(study):
     assert drawn == {"antennas", "noise_db", "algo_explore"}
 
 
+def test_a_finished_cache_serves_a_study_only_if_it_has_its_radio(village):
+    assert make_study(None, {"algo": "ucb", "data": village, "antennas": 16}).datasets == [village]
+    with pytest.raises(BeamcliError, match="antennas = 32"):
+        make_study(None, {"algo": "ucb", "data": village, "antennas": 32})
+
+
 def test_a_dry_run_writes_nothing_and_knows_what_is_stored(study, cli):
     out = cli("run", "--config", study, "--dry-run").out
     assert "12 runs" in out
@@ -85,7 +91,8 @@ def test_a_file_saved_on_windows_reads_the_same(study):
         ('algo = "ucb"\nnoise_db = "3,6"', "noise_db cannot be '3,6'"),
         ('algo = "ucb"\nhorizon = []', "empty list"),
         ('algo = "ucb"\nnoise_db = 1\nnoise-db = 2', "twice"),
-        ('algo = "ucb"\ndata = "a.h5"\nbeams = 64', "'beams' is for preparing"),
+        ('algo = "ucb"\ndata = "a.h5"\nbeams = [8, 64]', "sweeps a key of `prepare`"),
+        ('algo = "ucb"\ndata = "a.h5"\nsource = "city"', "'source' is for preparing"),
         ("algo = ucb", "line 1"),
         (
             f'algo = "ucb"\nseed = {list(range(200))}\nhorizon = {list(range(1, 200))}',
