@@ -10,7 +10,8 @@ import beamcli
 from beamcli.tasks.catalogue import TASKS
 
 FLOW = [
-    *("errors", "limits", "files", "declarations", "settings", "provenance", "kernels", "radio"),
+    *("errors", "limits", "files", "cores"),
+    *("declarations", "settings", "provenance", "kernels", "radio"),
     *("readers", "instances", "policies", "receiver", "tasks", "engine", "results", "study"),
     *("gym", "report", "cli", "__main__"),
 ]

@@ -28,7 +28,7 @@ DEMO_POLICIES = [
     "pr-etc",
 ]
 # Links differ far more than repeats do, so more repeats would hardly narrow the intervals.
-DEMO_REPEATS = 2
+DEMO_REPEATS = 1
 
 app = Application(
     help="Compare bandit policies for mmWave beam alignment: prepare, run, report.",

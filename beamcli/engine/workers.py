@@ -1,33 +1,22 @@
 """Carrying chunks to threads or to other processes, and their outcomes back."""
 
 import logging
-import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import (
-    FIRST_COMPLETED,
-    BrokenExecutor,
-    Executor,
-    Future,
-    ThreadPoolExecutor,
-    wait,
-)
-from contextlib import contextmanager
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from functools import cached_property, lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
-from tqdm import tqdm
 
+from beamcli.cores import lost_processes, on_cores, process_pool, usable_cores
 from beamcli.engine.job import Chunk, Job
 from beamcli.engine.totals import Outcome
 from beamcli.errors import BeamcliError
 from beamcli.kernels.copying import packed
 from beamcli.policies.loading.user_files import packed_by_value
 from beamcli.provenance.own_code import source_digest
-
-# Each process has one core to itself.
-_ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
 
 _logger = logging.getLogger(__name__)
 
@@ -41,7 +30,7 @@ class Workers:
     def __init__(self, count: int | None = None) -> None:
         self._count = count or usable_cores()
         self._threads = ThreadPoolExecutor(self._count)
-        self._stop = np.zeros(1, bool)
+        self._pools, self._stop = ExitStack(), np.zeros(1, bool)
 
     def __enter__(self) -> Self:
         return self
@@ -49,8 +38,7 @@ class Workers:
     def __exit__(self, *_: object) -> None:
         self._stop[0] = True
         self._threads.shutdown(wait=False, cancel_futures=True)
-        if "_processes" in vars(self):
-            self._processes.shutdown(kill_workers=True)
+        self._pools.close()
 
     @property
     def count(self) -> int:
@@ -58,22 +46,15 @@ class Workers:
 
     @cached_property
     def _processes(self) -> Any:
-        from loky import ProcessPoolExecutor
-
-        return ProcessPoolExecutor(self._count, timeout=30, env=_ONE_THREAD)
+        return self._pools.enter_context(process_pool(self._count))
 
     def compile(self, samples: list[tuple[Job, Chunk]]) -> None:
         """Put these jobs' loops into the JIT cache, several at a time."""
         if min(len(samples), self._count, usable_cores()) > 1:
-            work = [
-                self._processes.submit(_compile_packed, packed_by_value(each)) for each in samples
-            ]
+            parcels = [packed_by_value(each) for each in samples]
+            on_cores(_compile_packed, parcels, self._count, "Compiling, once")
         else:
-            work = [self._threads.submit(_compile, *each) for each in samples]
-        with _lost_processes():
-            bar = tqdm(work, "Compiling, once", unit=" policies", leave=False, disable=None)
-            for future in bar if work else ():
-                future.result()
+            on_cores(_compile, samples, 1, "Compiling, once")
 
     def aside(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call `function` on another thread, so that Ctrl-C is heard even in machine code."""
@@ -84,7 +65,7 @@ class Workers:
     ) -> Iterator[tuple[int, Outcome]]:
         """Outcomes by chunk number, as they finish. Few chunks are in memory at any time."""
         submit, running = self.submitter(job, total), dict[Future[Outcome], int]()
-        with _lost_processes():
+        with lost_processes():
             for number, chunk in chunks:
                 running[submit(chunk)] = number
                 if len(running) > self.count + 2:
@@ -107,17 +88,6 @@ def _collect(running: dict[Future[Outcome], int]) -> Iterator[tuple[int, Outcome
         yield running.pop(future), future.result()
 
 
-@contextmanager
-def _lost_processes() -> Iterator[None]:
-    try:
-        yield
-    except BrokenExecutor as error:
-        raise BeamcliError(
-            "A worker process died, perhaps for lack of memory. Finished chunks are kept: repeat "
-            "the command, with fewer --workers if it happens again."
-        ) from error
-
-
 def packed_job(job: Job) -> tuple[str, bytes]:
     """A job for another process, with the digest of the code that it needs there."""
     return source_digest("."), packed_by_value(job)
@@ -138,15 +108,11 @@ def _unpacked_job(code_digest: str, job: bytes) -> Job:
     return pickle.loads(job)
 
 
-def _compile(job: Job, chunk: Chunk) -> None:
+def _compile(sample: tuple[Job, Chunk]) -> None:
+    job, chunk = sample
     with job.player(chunk):
         pass
 
 
 def _compile_packed(sample: bytes) -> None:
-    _compile(*pickle.loads(sample))
-
-
-def usable_cores() -> int:
-    """A batch system may allow fewer cores than the machine has; only Linux tells."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    _compile(pickle.loads(sample))

@@ -14,6 +14,7 @@ from beamcli.errors import BeamcliError, unknown
 from beamcli.files import spreadsheet_text
 from beamcli.instances.cache import Cache, open_cache
 from beamcli.radio.codebook import Codebook
+from beamcli.report.drawing.picture import files_of
 from beamcli.report.figures.episodes import episode_picture
 from beamcli.report.figures.file_names import file_stem, telling_settings
 from beamcli.report.figures.subject import report_style
@@ -74,7 +75,7 @@ def inspect_link(
             subject = f"inspect_{bs[:16]}_user{user}_repeat{repeat}"
             stem = file_stem(telling_settings(comparison, comparisons), subject, stems)
             stems.add(stem.lower())
-            files = episode_picture(stem, comparison, codebook, replays, looks).files()
+            (files,) = files_of([episode_picture(stem, comparison, codebook, replays, looks)])
             folder.write({stem + suffix: content for suffix, content in files.items()})
             figure = folder.path / f"{stem}.png"
             inspections.append(_inspection(comparison, replays, bs, user, figure))

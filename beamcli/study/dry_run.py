@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from beamcli.cores import usable_cores
 from beamcli.engine.totals import MOST_CURVE_POINTS
-from beamcli.engine.workers import usable_cores
 from beamcli.instances.latest import latest_cache
 from beamcli.instances.prepare import preview_cache
 from beamcli.study.config import Recipe, Study, make_study

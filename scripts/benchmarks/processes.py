@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beamcli import open_cache
-from beamcli.engine.workers import usable_cores
+from beamcli.cores import usable_cores
 from benchmarks.steps import IDLE_POLICY
 
 _PATHS = 10

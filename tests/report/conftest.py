@@ -1,7 +1,7 @@
 import pytest
 
 from beamcli import run
-from beamcli.report.drawing.picture import Picture
+from beamcli.report.drawing import picture
 from beamcli.tasks.catalogue import TASKS, task_class
 
 
@@ -15,14 +15,15 @@ def one_figure(monkeypatch):
 @pytest.fixture
 def drawn(monkeypatch):
     """Gives the Matplotlib figure that a PNG file was made from."""
-    figures, files = {}, Picture.files
+    figures, files = {}, picture._files
 
-    def watched(picture):
-        contents = files(picture)
-        figures[contents[".png"]] = picture.figure
+    def watched(page):
+        contents = files(page)
+        figures[contents[".png"]] = page.picture.figure
         return contents
 
-    monkeypatch.setattr(Picture, "files", watched)
+    monkeypatch.setattr(picture, "_files", watched)
+    monkeypatch.setattr(picture, "_MOST_CORES", 1)
     return lambda path: figures[path.read_bytes()]
 
 

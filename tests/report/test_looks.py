@@ -14,7 +14,7 @@ from beamcli.policies.registry import POLICIES
 from beamcli.report.drawing import rasters
 from beamcli.report.drawing.lines import Chart, Line, curves, points
 from beamcli.report.drawing.looks import looks_of
-from beamcli.report.drawing.picture import Quantity
+from beamcli.report.drawing.picture import Quantity, files_of
 from beamcli.report.drawing.style import figure_style
 from tests.report.helpers import figure, legend, numbers
 from tests.scenario_files import random_scene, write_v4
@@ -115,12 +115,19 @@ def test_a_users_style_applies(play, cli, drawn, one_figure):
     assert "ggplot" in cli.refusal("report", "--style", "absent")
 
 
+def test_figures_drawn_in_other_processes_are_the_same_to_the_byte(monkeypatch):
+    monkeypatch.setattr("beamcli.cores.usable_cores", lambda: 2)
+    with figure_style([], ["ggplot"]), matplotlib.rc_context({"savefig.dpi": 50}):
+        here, elsewhere = files_of([curves("", "", *chart({"ucb": 1.0})) for _ in range(2)])
+    assert here == elsewhere
+
+
 @pytest.mark.filterwarnings("error")
 def test_odd_names_are_in_the_legend_as_they_are(caplog):
     names = ["_draft.py:Mine", "[v2]α.py:Mine", r"$\bad$", "北京"]  # noqa: RUF001
     with figure_style(names), caplog.at_level(logging.WARNING):
         picture = curves("", "", *chart(dict.fromkeys(names, 1.0)))
-        picture.files()
+        files_of([picture])
     *plain, chinese = legend(picture.figure)
     assert plain == [*names[:2], r"\$\bad\$"]
     assert chinese == ("<U+5317><U+4EAC>" if "No installed font" in caplog.text else "北京")

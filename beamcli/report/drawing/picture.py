@@ -4,15 +4,20 @@ import io
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import matplotlib
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 
+from beamcli.cores import on_cores
 from beamcli.report.drawing.lettering import lettered
 from beamcli.report.drawing.style import letters_in, text_inches
 from beamcli.report.sheets import csv_text
 
 _HANDLE_LETTERS = 7
+# A process takes as long to start as two figures take to draw.
+_MOST_CORES = 4
 
 
 class Quantity(NamedTuple):
@@ -71,17 +76,37 @@ class Picture:
             borderpad=0,
         )
 
-    def files(self) -> dict[str, bytes]:
-        """The contents of the PNG, the PDF and the CSV, by suffix."""
-        contents = {".csv": csv_text(self._drawn).encode()}
-        self.figure.get_layout_engine().execute(self.figure)  # type: ignore[union-attr]
+    def csv(self) -> bytes:
+        return csv_text(self._drawn).encode()
+
+
+class _Page(NamedTuple):
+    """A picture with all the global state that drawing it reads, so that any process can."""
+
+    picture: Picture
+    settings: dict[Any, Any]
+    fonts: list[Any]
+
+
+def files_of(pictures: Sequence[Picture]) -> list[dict[str, bytes]]:
+    """The contents of each picture's PNG, PDF and CSV, by suffix. They are drawn on all cores."""
+    settings = {key: matplotlib.rcParams[key] for key in matplotlib.rcParams if key != "backend"}
+    pages = [_Page(each, settings, fontManager.ttflist) for each in pictures]
+    return on_cores(_files, pages, _MOST_CORES, "Drawing")
+
+
+def _files(page: _Page) -> dict[str, bytes]:
+    figure, contents = page.picture.figure, {".csv": page.picture.csv()}
+    fontManager.ttflist = page.fonts
+    with matplotlib.rc_context(page.settings):
+        figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
         # With a layout engine, each save would draw twice.
-        self.figure.set_layout_engine(None)
+        figure.set_layout_engine(None)
         for kind, metadata in (("png", None), ("pdf", {"CreationDate": None})):
             stream = io.BytesIO()
-            self.figure.savefig(stream, format=kind, metadata=metadata)
+            figure.savefig(stream, format=kind, metadata=metadata)
             contents[f".{kind}"] = stream.getvalue()
-        return contents
+    return contents
 
 
 def _columns(texts: list[str], count: int) -> list[list[str]]:

@@ -5,10 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tqdm import tqdm
-
 from beamcli.declarations import shown
-from beamcli.report.drawing.picture import Picture
+from beamcli.report.drawing.picture import Picture, files_of
 from beamcli.report.figures.file_names import file_stem, telling_settings
 from beamcli.report.figures.kinds import pictures_of
 from beamcli.report.figures.subject import Subject
@@ -35,21 +33,25 @@ class Gallery:
     """`trends` are the figures of sweeps, `details` those of each subject, and `files` both."""
 
     def __init__(self, subjects: Sequence[Subject], all_figures: bool) -> None:
-        self.files: dict[str, bytes] = {}
-        self._stems: set[str] = set()
+        self._pictures: dict[str, Picture] = {}
         self._comparisons = [subject.comparison for subject in subjects]
         sweeps = find_sweeps(subjects)
         skipped = [] if all_figures else _lesser_points(sweeps)
-        with tqdm(desc="Drawing", unit=" figures", leave=False, disable=None) as self._progress:
-            self.trends = [each for sweep in sweeps for each in self._of_sweep(sweep)]
-            self.details = [
-                []
-                if subject in skipped
-                else self._add(pictures_of(subject), self._telling(subject.comparison))
-                for subject in subjects
-            ]
+        trends = [stem for sweep in sweeps for stem in self._of_sweep(sweep)]
+        details = [
+            []
+            if subject in skipped
+            else self._add(pictures_of(subject), self._telling(subject.comparison))
+            for subject in subjects
+        ]
+        self.files = {
+            f"{FIGURES_FOLDER}/{stem}{suffix}": content
+            for stem, own in zip(self._pictures, files_of([*self._pictures.values()]), strict=True)
+            for suffix, content in own.items()
+        }
+        self.trends, self.details = self._shown(trends), [*map(self._shown, details)]
 
-    def _of_sweep(self, sweep: Sweep) -> list[Shown]:
+    def _of_sweep(self, sweep: Sweep) -> list[str]:
         held = self._telling(next(iter(sweep.subjects.values())).comparison)
         held.pop(sweep.setting, None)
         words = [
@@ -61,18 +63,24 @@ class Gallery:
     def _telling(self, comparison: Comparison) -> dict[str, Any]:
         return telling_settings(comparison, self._comparisons)
 
-    def _add(self, pictures: Iterable[Picture], settings: dict[str, Any]) -> list[Shown]:
-        added = []
+    def _add(self, pictures: Iterable[Picture], settings: dict[str, Any]) -> list[str]:
+        """Gives the stems of their files."""
+        stems = []
         for picture in pictures:
-            stem, contents = file_stem(settings, picture.name, self._stems), picture.files()
-            self._stems.add(stem.lower())
-            self.files |= {f"{FIGURES_FOLDER}/{stem}{end}": each for end, each in contents.items()}
-            png_base64 = base64.b64encode(contents[".png"]).decode()
-            added.append(
-                Shown(stem, picture.caption, picture.figure.get_figwidth() > 4, png_base64)
+            stems.append(file_stem(settings, picture.name, {*map(str.lower, self._pictures)}))
+            self._pictures[stems[-1]] = picture
+        return stems
+
+    def _shown(self, stems: list[str]) -> list[Shown]:
+        return [
+            Shown(
+                stem,
+                self._pictures[stem].caption,
+                self._pictures[stem].figure.get_figwidth() > 4,
+                base64.b64encode(self.files[f"{FIGURES_FOLDER}/{stem}.png"]).decode(),
             )
-            self._progress.update()
-        return added
+            for stem in stems
+        ]
 
 
 def _lesser_points(sweeps: Sequence[Sweep]) -> list[Subject]:
