@@ -29,6 +29,8 @@ from beamcli.provenance.fingerprint import fingerprint
 from beamcli.provenance.own_code import source_digest
 
 _LARGEST_READING_DB = 1000.0
+# A float is tested first, as a test against an abstract class takes a microsecond.
+_NUMBERS = (float, Real)
 # Beams of one burst lie at least this many beam widths apart, or they would tell the same.
 _BURST_SEPARATION = 0.45
 
@@ -122,13 +124,17 @@ class LivePolicy:
         A power of None was not detected: it is under `under_dbm`, by default the receiver's
         `detect_dbm`. A refused report changes nothing.
         """
-        if not isinstance(reading_dbm, Mapping):
+        if isinstance(reading_dbm, float) or not isinstance(reading_dbm, Mapping):
             if self._waiting is None:
                 raise BeamcliError("No beam is waiting for a reading: call choose first.")
-            reading_dbm = {self._waiting: reading_dbm}
-        if list(reading_dbm) != [self._waiting]:
-            self._require(Can.TAKE_ANY_READING, "learn from beams other than the one it chose")
-        readings = [self._checked(*entry, under_dbm) for entry in reading_dbm.items()]
+            readings = [(self._waiting, *self._power(reading_dbm, under_dbm))]
+        else:
+            if list(reading_dbm) != [self._waiting]:
+                self._require(Can.TAKE_ANY_READING, "learn from beams other than the one it chose")
+            readings = [
+                (self._beam(beam), *self._power(dbm, under_dbm))
+                for beam, dbm in reading_dbm.items()
+            ]
         self._check_steps(len(readings))
         for beam, power_dbm, detected in readings:
             self._driver.ask(UPDATE, self.step, beam, power_dbm, detected)
@@ -203,22 +209,24 @@ class LivePolicy:
         self._driver.allow(allowed)
         return self._driver.ask(CHOOSE, self.step)
 
-    def _checked(self, beam: Any, dbm: Any, under_dbm: float | None) -> tuple[int, float, bool]:
+    def _beam(self, beam: Any) -> int:
         if not (isinstance(beam, Integral) and 0 <= int(beam) < self._driver.readable):
             raise BeamcliError(
                 f"A beam is a number from 0 to {self._driver.readable - 1}, not {beam}."
             )
+        return int(beam)
+
+    def _power(self, dbm: Any, under_dbm: float | None) -> tuple[float, bool]:
+        """The power to tell the policy, and whether it was detected."""
         threshold_dbm = self.problem.detect_dbm
-        power_dbm = next(
-            (each for each in (dbm, under_dbm, threshold_dbm) if each is not None), None
-        )
-        if power_dbm is None:
+        bound_dbm = threshold_dbm if under_dbm is None else under_dbm
+        if (power_dbm := bound_dbm if dbm is None else dbm) is None:
             raise BeamcliError("A beam that was not detected needs under_dbm, or detect_dbm.")
-        if not (isinstance(power_dbm, Real) and abs(float(power_dbm)) <= _LARGEST_READING_DB):
+        if not (isinstance(power_dbm, _NUMBERS) and abs(float(power_dbm)) <= _LARGEST_READING_DB):
             raise BeamcliError(f"A reading must be a finite power in dBm, not {power_dbm}.")
-        if threshold_dbm is not None and power_dbm < threshold_dbm:
-            return int(beam), float(threshold_dbm), False
-        return int(beam), float(power_dbm), dbm is not None
+        if threshold_dbm is not None and float(power_dbm) < threshold_dbm:
+            return float(threshold_dbm), False
+        return float(power_dbm), dbm is not None
 
 
 def _code_digest(name: str | None) -> str:

@@ -3,10 +3,12 @@
 import numpy as np
 
 from beamcli.kernels.compiler import kernel
-from beamcli.kernels.vector import fast_log
+from beamcli.kernels.vector import bits_of
 from beamcli.policies.contract import Problem
 
 _ONE, _HALF, _FOUR = np.float32(1), np.float32(0.5), np.float32(4)
+_OCTAVE, _LOG_PER_BIT = np.float32(2**23), np.float32(np.log(2) / 2**23)
+_BULGE, _LOG_OF_BIAS = np.float32(0.24 / 2**46), np.float32(127 * np.log(2))
 
 
 def relative_variance(problem: Problem, misfit_db: float = 0.0) -> float:
@@ -36,4 +38,12 @@ def log_likelihood(
     if not detected:
         misfit = misfit - _HALF if signal > heard else np.float32(0)
     spread = variance * root if detected else (noise + heard) * (noise + heard)
-    return -max(misfit, np.float32(0)) - _HALF * fast_log(spread)
+    return -max(misfit, np.float32(0)) - _HALF * _rough_log(spread)
+
+
+@kernel
+def _rough_log(value: np.float32) -> np.float32:
+    """log(value) within 0.006, with no division: a float's bits, and a parabola between powers of 2."""
+    bits = bits_of(value)
+    rest = np.float32(np.int32(bits & 0x7FFFFF))
+    return np.float32(bits) * _LOG_PER_BIT + (rest * (_OCTAVE - rest) * _BULGE - _LOG_OF_BIAS)

@@ -62,7 +62,7 @@ class Cloud(NamedTuple):
         return Cloud(
             gains=constant(repertoire.gains),
             prior=ChannelPrior.new(problem, repertoire, count, random),
-            logbook=Logbook.new(problem, repertoire),
+            logbook=Logbook.new(problem, repertoire, count),
             steps=constant(proposal_steps(repertoire, _STEPS + 2 * count, random)),
             moves=moves,
             first_thermal=0.0 if problem.thermal_dbm is None else 10 ** (-_FIRST_SNR_DB / 10),

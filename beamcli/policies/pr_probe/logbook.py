@@ -1,19 +1,16 @@
-"""An episode's readings, laid out so that a channel is tested against 16 of them at once."""
+"""An episode's readings, and how well each channel of the cloud fits them."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.kernels.compiler import summing_kernel
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.policies.contract import Problem
 from beamcli.policies.models.rician import log_likelihood, relative_variance, thermal_mw
-from beamcli.policies.pr_probe.channel_prior import DIFFUSE, FIT, FLOOR, PEAK
+from beamcli.policies.pr_probe.channel_prior import DIFFUSE, FIT, FLOOR, PATHS, PEAK
 from beamcli.policies.pr_probe.repertoire import Repertoire
 
-_LANES = 16
 _MOST_ENTRIES = 256
-_HEARD, _COUNT, _DETECTED = range(3)
 _MISFIT_DB, _MEASURED_MISFIT_DB = 1.1, 0.7
 _FADING, _MEASURED_FADING = 1.0, 0.1
 # Products of powers down to this share of the unit still fit a float32.
@@ -25,16 +22,21 @@ class Logbook(NamedTuple):
 
     Powers are linear, and `now.unit_dbm` is their unit: the episode's loudest reading.
 
-    gains: (blocks, directions, 16), the repertoire's column of each entry.
-    entries: (blocks, 3, 16), the mean power heard, how many readings, and whether detected.
+    gains: (entries, directions), the repertoire's column of each entry.
+    keys: (entries,), twice the probe, plus 1 if it was detected.
+    heard, counts: (entries,), the mean power heard, and of how many readings.
+    directions, looked_up: (paths * channels,), room for each path's row and its gain in an entry.
     exponent: that mean is of the powers to this exponent. It is 1 for thermal noise, and tends
         to 0, a mean in dB, as the noise in dB grows.
     fading: the share of the other paths' power that interferes, and does not just add.
     """
 
     gains: np.ndarray
-    entries: np.ndarray
     keys: np.ndarray
+    heard: np.ndarray
+    counts: np.ndarray
+    directions: np.ndarray
+    looked_up: np.ndarray
     thermal_mw: float
     exponent: float
     relative: np.float32
@@ -42,12 +44,15 @@ class Logbook(NamedTuple):
     now: Scalars
 
     @staticmethod
-    def new(problem: Problem, repertoire: Repertoire) -> "Logbook":
-        blocks, measured = -(-min(problem.horizon, _MOST_ENTRIES) // _LANES), repertoire.measured
+    def new(problem: Problem, repertoire: Repertoire, channels: int) -> "Logbook":
+        entries, measured = min(problem.horizon, _MOST_ENTRIES), repertoire.measured
         return Logbook(
-            aligned(np.zeros((blocks, len(repertoire.gains), _LANES))),
-            aligned(np.zeros((blocks, 3, _LANES))),
-            np.zeros(blocks * _LANES, np.int64),
+            aligned(np.zeros((entries, len(repertoire.gains)))),
+            np.zeros(entries, np.int64),
+            aligned(np.zeros(entries)),
+            aligned(np.zeros(entries)),
+            np.zeros(PATHS * channels, np.uint32),
+            aligned(np.zeros(PATHS * channels)),
             thermal_mw(problem),
             1 / (1 + min(problem.added_noise_db, 10.0) ** 2),
             np.float32(relative_variance(problem, _MEASURED_MISFIT_DB if measured else _MISFIT_DB)),
@@ -57,8 +62,6 @@ class Logbook(NamedTuple):
 
     def clear(self) -> None:
         self.now.opened = 0
-        self.entries[:, _HEARD] = 1
-        self.entries[:, _COUNT] = 0
 
     def rebase(self, reading_dbm: float) -> float:
         """Make this reading the unit if it is the loudest. Gives the factor on every power."""
@@ -69,8 +72,7 @@ class Logbook(NamedTuple):
             now.unit_dbm = reading_dbm
             now.thermal = min(self.thermal_mw / 10 ** (reading_dbm / 10), 1 / _FAINTEST)
             for entry in range(self.used()):
-                heard = self.entries[entry // _LANES, _HEARD]
-                heard[entry % _LANES] = max(factor * heard[entry % _LANES], _FAINTEST)
+                self.heard[entry] = max(factor * self.heard[entry], _FAINTEST)
         return factor
 
     def add(self, arm: int, reading_dbm: float, detected: bool, gains: np.ndarray) -> float:
@@ -78,30 +80,21 @@ class Logbook(NamedTuple):
         now, key, entry = self.now, 2 * arm + detected, 0
         while entry < self.used() and self.keys[entry] != key:
             entry += 1
-        is_new = entry == self.used()
-        block, lane = divmod(now.opened % len(self.keys) if is_new else entry, _LANES)
-        entries = self.entries[block]
-        if is_new:
+        if entry == self.used():
+            entry = now.opened % len(self.keys)
             now.opened += 1
-            self.keys[block * _LANES + lane] = key
-            entries[_COUNT, lane], entries[_DETECTED, lane] = 0, detected
+            self.keys[entry], self.heard[entry], self.counts[entry] = key, 1, 0
             for direction in range(len(gains)):
-                self.gains[block, direction, lane] = gains[direction]
+                self.gains[entry, direction] = gains[direction]
         heard = max(10 ** ((reading_dbm - now.unit_dbm) / 10), _FAINTEST)
-        whole = (
-            entries[_COUNT, lane] * entries[_HEARD, lane] ** self.exponent + heard**self.exponent
-        )
-        entries[_COUNT, lane] += 1
-        entries[_HEARD, lane] = (whole / entries[_COUNT, lane]) ** (1 / self.exponent)
+        whole = self.counts[entry] * self.heard[entry] ** self.exponent + heard**self.exponent
+        self.counts[entry] += 1
+        self.heard[entry] = (whole / self.counts[entry]) ** (1 / self.exponent)
         return heard
 
     def used(self) -> int:
         return min(self.now.opened, len(self.keys))
 
-    def blocks(self) -> int:
-        return (self.used() + _LANES - 1) // _LANES
-
-    @summing_kernel
     def weigh(self, channels: np.ndarray) -> None:
         """Fill in row FIT.
 
@@ -110,22 +103,24 @@ class Logbook(NamedTuple):
         """
         channels[FIT] = 0
         thermal, relative, fading = self.now.thermal, self.relative, self.fading
-        for block in range(self.blocks()):
-            gains, entries = self.gains[block], self.entries[block]
-            for each in range(channels.shape[1]):
-                peak, fit = channels[PEAK, each], np.float32(0)
-                diffuse, floor = peak * channels[DIFFUSE, each], peak * channels[FLOOR, each]
-                for lane in range(_LANES):
-                    first = peak * gains[np.uint32(channels[0, each]), lane]
-                    second = channels[PEAK + 1, each] * gains[np.uint32(channels[1, each]), lane]
-                    third = channels[PEAK + 2, each] * gains[np.uint32(channels[2, each]), lane]
-                    whole, count = first + second + third, entries[_COUNT, lane]
-                    others = fading * max(whole - max(first, second, third), np.float32(0))
-                    fit += count * log_likelihood(
-                        entries[_HEARD, lane],
-                        whole - others + floor,
-                        thermal + max(count, np.float32(1)) * (diffuse + others),
-                        relative,
-                        entries[_DETECTED, lane] > 0,
-                    )
-                channels[FIT, each] += fit
+        directions, looked_up, size = self.directions, self.looked_up, channels.shape[1]
+        for path in range(PATHS):
+            for each in range(size):
+                directions[np.uint64(path * size + each)] = np.int32(channels[path, each])
+        firsts, seconds, thirds = looked_up, looked_up[size:], looked_up[2 * size :]
+        for entry in range(self.used()):
+            # Looking up has a loop of its own, so that the other one vectorises.
+            for place in range(len(directions)):
+                looked_up[place] = self.gains[entry, directions[place]]
+            heard, count, detected = self.heard[entry], self.counts[entry], self.keys[entry] % 2 > 0
+            for each in range(size):
+                peak = channels[PEAK, each]
+                first = peak * firsts[each]
+                second = channels[PEAK + 1, each] * seconds[each]
+                third = channels[PEAK + 2, each] * thirds[each]
+                whole = first + second + third
+                others = fading * max(whole - max(first, second, third), np.float32(0))
+                signal = whole - others + peak * channels[FLOOR, each]
+                noise = thermal + count * (peak * channels[DIFFUSE, each] + others)
+                fit = log_likelihood(heard, signal, noise, relative, detected)
+                channels[FIT, each] += count * fit

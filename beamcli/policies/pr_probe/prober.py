@@ -99,16 +99,17 @@ class PrProbe(NamedTuple):
 
     def plan(self, turn: Turn) -> None:
         jury, now = self.jury, self.now
-        if now.fresh:
-            jury.find_disputes(now.offset)
-        now.fresh, now.taken = False, 0
         for place in range(len(self.queue)):
+            if now.fresh:
+                jury.find_disputes(now.offset)
+            else:
+                jury.settle(self.queue[place - 1], now.offset)
+            now.fresh, now.taken = False, 0
             jury.weigh_probes(now.offset)
             if turn.masked:
                 for arm in range(len(jury.merits)):
                     jury.merits[arm] = jury.merits[arm] if self.allowed(arm, turn) else -np.inf
             self.queue[place] = argmax(jury.merits)
-            jury.settle(self.queue[place], now.offset)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         if not self.now.started:
