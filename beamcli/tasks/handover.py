@@ -22,6 +22,8 @@ from beamcli.tasks.task import Moment, Task, Yardstick
 from beamcli.tasks.ways import MOVING_SETTINGS, NO_FADING, ways_through
 
 _ROWS_PER_READ = 8192
+# The natural logarithm is twice as fast as log10.
+_DB_PER_LOG = 10 / math.log(10)
 
 
 class Stations(NamedTuple):
@@ -101,7 +103,7 @@ class Stations(NamedTuple):
             self.table_mw[state, last, station],
             self.table_mw[state, following, station],
         )
-        return 10 * math.log10((1 - share) * start_mw + share * end_mw)
+        return _DB_PER_LOG * math.log((1 - share) * start_mw + share * end_mw)
 
     def reward_dbm(self, arm: int) -> float:
         return self.row_dbm[arm]

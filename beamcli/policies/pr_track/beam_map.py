@@ -23,13 +23,15 @@ DEPTH_DB = 6.0
 STALE_DB = 30.0
 # Features weaker than this share of the mean variance are dropped.
 WEAKEST_FEATURE = 0.05
+# A loop over fewer values than this gets no vector instructions.
+_ROW = 32
 
 
 class BeamMap(NamedTuple):
     """`means_dbm` and `variances` are the posterior of each arm's reward, (arms,).
 
     features: F, (rank, arms).
-    covariance: that of the weights, (rank, rank). Their prior's is the identity.
+    covariance: that of the weights, (rank, rank) padded with zeros. Their prior's is the identity.
     """
 
     features: np.ndarray
@@ -51,7 +53,8 @@ class BeamMap(NamedTuple):
         ]
         features = np.array([np.full(problem.arms, LEVEL_DEVIATION_DB), *bumps])
         rank, arms = features.shape
-        work = (aligned(np.zeros(shape)) for shape in ((rank, rank), rank, arms, arms, arms))
+        padded = -(-rank // _ROW) * _ROW
+        work = (aligned(np.zeros(shape)) for shape in ((rank, padded), padded, arms, arms, arms))
         return BeamMap(constant(features), constant((features**2).sum(axis=0)), *work)
 
     def reset(self, mean_dbm: float) -> None:

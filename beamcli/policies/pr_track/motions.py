@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from beamcli.kernels.state import aligned, constant
-from beamcli.kernels.vector import add_scaled
 
 
 class Motion(NamedTuple):
@@ -31,6 +30,7 @@ MOTIONS = (
     Motion(wander=0.0, drift=0.65, level_variance=0.7, jump=0.03, change=0.005),  # sweeping
     Motion(wander=0.0, drift=-0.65, level_variance=0.7, jump=0.03, change=0.005),  # sweeping back
 )
+_CHANGES = tuple(np.float32(motion.change / len(MOTIONS)) for motion in MOTIONS)
 # A path wanders this much less in zenith, and at the user's end.
 SIDEWAYS_SHARE = 0.3
 
@@ -55,9 +55,11 @@ class Mover(NamedTuple):
         padded, changing = self.padded, self.changing
         margin = (len(padded) - len(changing)) // 2
         here, before, after = padded[margin:], padded[margin - 1 :], padded[margin + 1 :]
-        changing.fill(0)
-        for index, motion in enumerate(MOTIONS):
-            add_scaled(changing, motion.change / len(MOTIONS), masses[index])
+        for j in range(len(changing)):
+            changed = np.float32(0)
+            for index in range(len(MOTIONS)):
+                changed += _CHANGES[index] * masses[index, j]
+            changing[j] = changed
         for index, motion in enumerate(MOTIONS):
             rise = np.float32(motion.wander + max(motion.drift, 0.0))
             fall = np.float32(motion.wander + max(-motion.drift, 0.0))
