@@ -43,7 +43,7 @@ def log_likelihood(
 
 @kernel
 def _rough_log(value: np.float32) -> np.float32:
-    """log(value) within 0.006, with no division: a float's bits, and a parabola between powers of 2."""
+    """log(value) within 0.006, with no division: the bits of the float, plus a parabola."""
     bits = bits_of(value)
     rest = np.float32(np.int32(bits & 0x7FFFFF))
     return np.float32(bits) * _LOG_PER_BIT + (rest * (_OCTAVE - rest) * _BULGE - _LOG_OF_BIAS)
