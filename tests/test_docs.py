@@ -30,15 +30,22 @@ def test_every_flag_is_documented(owner):
     assert [name for name in declared(owner) if f"--{name.replace('_', '-')}" not in text] == []
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", read(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
     links = [
-        (page, target)
+        (page.name, page.parent / (file or page.name), anchor)
         for page in PAGES
-        for target in re.findall(r"\]\((?!http|#)([^)#]+)", read(page))
+        for file, anchor in re.findall(r'(?:\]\(|src=")(?!http)([^)#"]*)#?([^)"]*)', read(page))
     ]
     assert links
     assert [
-        (page.name, target) for page, target in links if not (page.parent / target).exists()
+        (name, target.name, anchor)
+        for name, target, anchor in links
+        if not target.exists() or (anchor and anchor not in anchors(target))
     ] == []
 
 
