@@ -38,6 +38,12 @@ def _empty_working_folder(tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path_factory.mktemp("work"))
 
 
+@pytest.fixture(autouse=True)
+def _draw_in_this_process(monkeypatch):
+    """The tests already use every core."""
+    monkeypatch.setattr("beamcli.report.drawing.picture._MOST_CORES", 1)
+
+
 class Printed(NamedTuple):
     out: str
     err: str

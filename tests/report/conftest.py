@@ -23,7 +23,6 @@ def drawn(monkeypatch):
         return contents
 
     monkeypatch.setattr(picture, "_files", watched)
-    monkeypatch.setattr(picture, "_MOST_CORES", 1)
     return lambda path: figures[path.read_bytes()]
 
 

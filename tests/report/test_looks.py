@@ -117,6 +117,7 @@ def test_a_users_style_applies(play, cli, drawn, one_figure):
 
 def test_figures_drawn_in_other_processes_are_the_same_to_the_byte(monkeypatch):
     monkeypatch.setattr("beamcli.cores.usable_cores", lambda: 2)
+    monkeypatch.setattr("beamcli.report.drawing.picture._MOST_CORES", 2)
     with figure_style([], ["ggplot"]), matplotlib.rc_context({"savefig.dpi": 50}):
         here, elsewhere = files_of([curves("", "", *chart({"ucb": 1.0})) for _ in range(2)])
     assert here == elsewhere
