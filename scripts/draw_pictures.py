@@ -17,9 +17,17 @@ PICTURES = Path(__file__).resolve().parents[1] / "docs" / "pictures"
 # are those of the leaderboards in configs/.
 STUDIES: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
     "regret": (
-        "regret_over_time",
+        "cumulative_regret",
         {},
-        {"algo": ["pr-bayes", "gp-ucb", "pr-greedy", "two-stage"], "repeats": 1},
+        {
+            "algo": [
+                "pr-bayes",
+                "gp-ucb:optimism=2.25,length=0.6,misfit_db=0",
+                "pr-greedy",
+                "two-stage:spacing=1.4,fine_pulls=3",
+            ],
+            "repeats": 1,
+        },
     ),
     "probing": (
         "within_1db_against_horizon",
@@ -33,7 +41,7 @@ STUDIES: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
             ],
             "task": "probe",
             "thermal_dbm": -87,
-            "horizon": [8, 14, 24, 32],
+            "horizon": [14, 18, 24, 32],
             "repeats": 1,
         },
     ),
@@ -56,12 +64,7 @@ STUDIES: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
         "gap_over_time",
         {},
         {
-            "algo": [
-                "pr-track",
-                "pr-greedy:forget=0.85",
-                "two-stage:spacing=1.7,period=60",
-                "sliding-ucb",
-            ],
+            "algo": ["pr-track", "pr-greedy:forget=0.85", "sliding-ucb"],
             "task": "track",
             "speed_mps": 15,
             "limit": 500,
