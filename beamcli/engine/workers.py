@@ -16,7 +16,7 @@ from beamcli.engine.totals import Outcome
 from beamcli.errors import BeamcliError
 from beamcli.kernels.copying import packed
 from beamcli.policies.loading.user_files import packed_by_value
-from beamcli.provenance.own_code import source_digest
+from beamcli.provenance.own_code import package_digest
 
 _logger = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ def _collect(running: dict[Future[Outcome], int]) -> Iterator[tuple[int, Outcome
 
 def packed_job(job: Job) -> tuple[str, bytes]:
     """A job for another process, with the digest of the code that it needs there."""
-    return source_digest("."), packed_by_value(job)
+    return package_digest(), packed_by_value(job)
 
 
 def submit_packed(executor: Executor, parcel: Any, chunk: Chunk) -> Future[Outcome]:
@@ -103,7 +103,7 @@ def _play_packed(parcel: tuple[str, bytes], chunk: bytes) -> Outcome:
 
 @lru_cache(maxsize=1)
 def _unpacked_job(code_digest: str, job: bytes) -> Job:
-    if code_digest != source_digest("."):
+    if code_digest != package_digest():
         raise BeamcliError("A worker has other beamcli code: install the same version on all.")
     return pickle.loads(job)
 

@@ -35,6 +35,13 @@ def source_digest(*parts: str) -> str:
     return digest.hexdigest()
 
 
+@cache
+def package_digest() -> str:
+    """A hash of all our text. Each worker takes it on starting, so it does no parsing."""
+    texts = (file.read_text(encoding="utf-8") for file in sorted(PACKAGE.rglob("*.py")))
+    return hashlib.sha256("".join(texts).encode()).hexdigest()
+
+
 def module_digest(name: str) -> str:
     """Of the folder that holds that module of ours, or of the file if it stands alone."""
     path = Path(*name.split(".")[1:])
