@@ -65,7 +65,7 @@ class Compressive(NamedTuple):
             self.now.answer = self.recommend()
 
     def recommend(self) -> int:
-        return int(np.argmax(self.beam_scores()))
+        return self.now.answer if self.now.answer >= 0 else int(np.argmax(self.beam_scores()))
 
     def beam_scores(self) -> np.ndarray:
         """The best correlation among the directions that each beam serves best."""
