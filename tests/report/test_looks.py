@@ -1,5 +1,6 @@
 """Figures that a reviewer accepts."""
 
+import io
 import logging
 from pathlib import Path
 
@@ -113,6 +114,18 @@ def test_a_users_style_applies(play, cli, drawn, one_figure):
     assert {line.get_color() for line in drawing.axes[0].lines} <= {"red", "blue"}
     assert matplotlib.rcParams["font.size"] == matplotlib.rcParamsDefault["font.size"]
     assert "ggplot" in cli.refusal("report", "--style", "absent")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["GP-UCB", "PR-Bayes", "Zoom", "exhaustive sweep"], ["WWW", "MMMM", "OMWM", "WMWMW", "MMM"]],
+)
+def test_a_legend_stays_inside_its_figure(names):
+    with figure_style(names):
+        picture = curves("", "", *chart(dict.fromkeys(names, 1.0)))
+        (files,) = files_of([picture])
+    edges = imread(io.BytesIO(files[".png"]))[:, [0, 1, -2, -1]]
+    assert (edges == 1).all()
 
 
 def test_figures_drawn_in_other_processes_are_the_same_to_the_byte(monkeypatch):

@@ -12,10 +12,11 @@ from matplotlib.font_manager import fontManager
 
 from beamcli.cores import on_cores
 from beamcli.report.drawing.lettering import lettered
-from beamcli.report.drawing.style import letters_in, text_inches
+from beamcli.report.drawing.style import letters_in
 from beamcli.report.sheets import csv_text
 
 _HANDLE_LETTERS = 7
+_MOST_COLUMNS = 6
 # A process takes as long to start as two figures take to draw.
 _MOST_CORES = 4
 
@@ -52,29 +53,27 @@ class Picture:
         return any(each["series"] == series and each.keys() >= {*columns} for each in self._drawn)
 
     def add_legend(self, handles: Sequence[Artist], names: Sequence[str]) -> None:
-        """A legend under the axes, for which the figure grows."""
+        """A legend under the axes, in as many columns as fit, for which the figure grows."""
         room = letters_in(self.figure.get_figwidth())
         texts = [lettered(name, room - _HANDLE_LETTERS) for name in names]
-        columns = next(
-            count
-            for count in range(min(len(texts), 6), 0, -1)
-            if count == 1 or _legend_letters(texts, count) <= room
-        )
-        lines = max(
-            sum(1.15 + text.count("\n") for text in column) for column in _columns(texts, columns)
-        )
-        self.figure.set_figheight(self.figure.get_figheight() + text_inches(lines))
-        self.figure.legend(
-            handles,
-            texts,
-            loc="outside lower center",
-            ncols=columns,
-            handlelength=3,
-            handletextpad=0.5,
-            columnspacing=1.2,
-            labelspacing=0.3,
-            borderpad=0,
-        )
+        usual = np.mean([len(text.partition("\n")[0]) for text in texts]) + _HANDLE_LETTERS
+        for columns in range(min(len(texts), _MOST_COLUMNS, round(room / usual) or 1), 0, -1):
+            legend = self.figure.legend(
+                handles,
+                texts,
+                loc="outside lower center",
+                ncols=columns,
+                handlelength=3,
+                handletextpad=0.5,
+                columnspacing=1.2,
+                labelspacing=0.3,
+                borderpad=0,
+            )
+            extent = legend.get_window_extent()
+            if columns == 1 or extent.width <= 0.97 * self.figure.bbox.width:
+                break
+            legend.remove()
+        self.figure.set_figheight(self.figure.get_figheight() + extent.height / self.figure.dpi)
 
     def csv(self) -> bytes:
         return csv_text(self._drawn).encode()
@@ -107,11 +106,3 @@ def _files(page: _Page) -> dict[str, bytes]:
             figure.savefig(stream, format=kind, metadata=metadata)
             contents[f".{kind}"] = stream.getvalue()
     return contents
-
-
-def _columns(texts: list[str], count: int) -> list[list[str]]:
-    return [column.tolist() for column in np.array_split(np.array(texts), count)]
-
-
-def _legend_letters(texts: list[str], count: int) -> int:
-    return sum(max(map(len, column)) + _HANDLE_LETTERS for column in _columns(texts, count))
