@@ -1,5 +1,6 @@
 """How a command meets its terminal: messages, encodings, Ctrl-C and the exit status."""
 
+import gc
 import io
 import logging
 import os
@@ -45,6 +46,8 @@ def as_own_process(command: Callable[[], None]) -> None:
     Nothing is lost by that, since every file is written whole or not at all.
     """
     signal.signal(signal.SIGINT, _interrupt)
+    # Numba and Matplotlib keep millions of objects, which each collection would walk again.
+    gc.set_threshold(50_000)
     try:
         command()
     except SystemExit as ending:
@@ -53,6 +56,8 @@ def as_own_process(command: Callable[[], None]) -> None:
         raise
     except KeyboardInterrupt:
         _leave()
+    finally:
+        gc.freeze()
 
 
 def _refuse(message: str) -> NoReturn:
