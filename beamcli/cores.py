@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -28,11 +29,25 @@ def process_pool(count: int) -> Iterator[Any]:
     """Processes that are killed on leaving, so that Ctrl-C waits for none."""
     from loky import ProcessPoolExecutor
 
-    pool = ProcessPoolExecutor(count, timeout=30, env=_ONE_THREAD)
+    pool = ProcessPoolExecutor(
+        count, timeout=30, env=_ONE_THREAD, initializer=_end_with, initargs=[os.getpid()]
+    )
     try:
         yield pool
     finally:
         pool.shutdown(kill_workers=True)
+
+
+def _end_with(parent: int) -> None:
+    """A worker whose parent was killed would otherwise wait for ever to hand in its result."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.name == "posix":  # Elsewhere, a launcher may stand between the two.
+        threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager
