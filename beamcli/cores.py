@@ -1,6 +1,7 @@
 """Sharing work that holds the GIL, such as compiling or drawing, among this machine's cores."""
 
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -39,7 +40,8 @@ def process_pool(count: int) -> Iterator[Any]:
 
 
 def _end_with(parent: int) -> None:
-    """A worker whose parent was killed would otherwise wait for ever to hand in its result."""
+    """Leave Ctrl-C to the parent. If that is killed, do not wait for ever to hand in a result."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -46,6 +46,8 @@ def as_own_process(command: Callable[[], None]) -> None:
     Nothing is lost by that, since every file is written whole or not at all.
     """
     signal.signal(signal.SIGINT, _interrupt)
+    # Leaving at once leaves the workers' locks to their tracker, which would warn as it frees them.
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     # Numba and Matplotlib keep millions of objects, which each collection would walk again.
     gc.set_threshold(50_000)
     try:
