@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +9,9 @@ from beamcli.cli.app import main
 from beamcli.instances.prepare import ensure_cache
 from beamcli.settings.preparing import PrepareSettings
 from tests.scenario_files import random_scene, write_v4
+
+# As in a command: the compiler keeps millions of objects, which each collection walks.
+gc.set_threshold(50_000, 20, 50)
 
 
 @pytest.fixture(scope="session")
