@@ -7,7 +7,7 @@ import pytest
 from scipy.sparse.csgraph import shortest_path
 from scipy.spatial.distance import cdist
 
-from beamcli import open_cache, prepare, run
+from beamcli import load_results, open_cache, prepare, run
 from beamcli.kernels.random import ROUTE, Stream
 from beamcli.radio.channel import rewards_dbm
 from beamcli.settings.running import RunSettings
@@ -144,6 +144,21 @@ def test_a_pass_ends_when_it_ends(passes, cli):
     assert stored.manifest.horizon == 40
     assert [round(float(row["regret_db"]) / float(row["mean_gap_db"])) for row in rows] == [20, 40]
     assert "2 passes" in cli("report").out
+
+
+def test_a_route_without_pass_numbers_is_one_pass(cli):
+    rows = [f"{-60 - step},{-70 + step},-80" for step in range(8)]
+    tables = {
+        "bare": ["beam_0,beam_1,beam_2", *rows],
+        "numbered": ["pass,beam_0,beam_1,beam_2", *(f"1,{row}" for row in rows)],
+    }
+    for name, lines in tables.items():
+        Path(f"{name}.csv").write_text("\n".join(lines) + "\n")
+        cli("prepare", f"{name}.csv", "--unit", "dbm")
+        cli("run", "--task", "track", "--algo", "random", "--out", name)
+    bare, numbered = map(load_results, tables)
+    assert list(bare.horizon) == list(numbered.horizon) == [80]
+    assert bare.mean_gap_db[0] == numbered.mean_gap_db[0] > 0
 
 
 def test_what_a_cache_cannot_serve_is_refused(passes, village, cli):
