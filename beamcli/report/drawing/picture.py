@@ -88,7 +88,7 @@ class _Page(NamedTuple):
 
 
 def files_of(pictures: Sequence[Picture]) -> list[dict[str, bytes]]:
-    """The contents of each picture's PNG, PDF and CSV, by suffix. They are drawn on all cores."""
+    """The contents of each picture's PNG, PDF and CSV, by suffix. Several are drawn at once."""
     settings = {key: matplotlib.rcParams[key] for key in matplotlib.rcParams if key != "backend"}
     pages = [_Page(each, settings, fontManager.ttflist) for each in pictures]
     return on_cores(_files, pages, _MOST_CORES, "Drawing")

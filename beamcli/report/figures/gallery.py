@@ -1,6 +1,7 @@
 """Which figures a report draws: the trends of its sweeps first, and then each comparison's."""
 
 import base64
+import gc
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ FIGURES_FOLDER = "figures"
 
 # A sweep of more points than this has the figures of only one of them drawn.
 _MOST_POINTS_IN_FULL = 2
+# Figures are drawn several at a time, and each takes megabytes until it is let go.
+_MOST_WAITING = 24
 
 
 class Shown(NamedTuple):
@@ -33,54 +36,52 @@ class Gallery:
     """`trends` are the figures of sweeps, `details` those of each subject, and `files` both."""
 
     def __init__(self, subjects: Sequence[Subject], all_figures: bool) -> None:
-        self._pictures: dict[str, Picture] = {}
+        self.files: dict[str, bytes] = {}
+        self.trends: list[Shown] = []
+        self.details: list[list[Shown]] = [[] for _ in subjects]
+        self._stems: set[str] = set()
+        self._waiting: list[tuple[list[Shown], str, Picture]] = []
         self._comparisons = [subject.comparison for subject in subjects]
         sweeps = find_sweeps(subjects)
         skipped = [] if all_figures else _lesser_points(sweeps)
-        trends = [stem for sweep in sweeps for stem in self._of_sweep(sweep)]
-        details = [
-            []
-            if subject in skipped
-            else self._add(pictures_of(subject), self._telling(subject.comparison))
-            for subject in subjects
-        ]
-        self.files = {
-            f"{FIGURES_FOLDER}/{stem}{suffix}": content
-            for stem, own in zip(self._pictures, files_of([*self._pictures.values()]), strict=True)
-            for suffix, content in own.items()
-        }
-        self.trends, self.details = self._shown(trends), [*map(self._shown, details)]
+        for sweep in sweeps:
+            self._add_sweep(sweep)
+        for subject, section in zip(subjects, self.details, strict=True):
+            if subject not in skipped:
+                self._add(section, pictures_of(subject), self._telling(subject.comparison))
+        self._draw_waiting()
 
-    def _of_sweep(self, sweep: Sweep) -> list[str]:
+    def _add_sweep(self, sweep: Sweep) -> None:
         held = self._telling(next(iter(sweep.subjects.values())).comparison)
         held.pop(sweep.setting, None)
         words = [
             value if name in ("scenario", "task") else f"{name} {shown(value)}"
             for name, value in held.items()
         ]
-        return self._add(sweep_pictures(sweep, ", ".join(words)), held)
+        self._add(self.trends, sweep_pictures(sweep, ", ".join(words)), held)
 
     def _telling(self, comparison: Comparison) -> dict[str, Any]:
         return telling_settings(comparison, self._comparisons)
 
-    def _add(self, pictures: Iterable[Picture], settings: dict[str, Any]) -> list[str]:
-        """Gives the stems of their files."""
-        stems = []
+    def _add(
+        self, section: list[Shown], pictures: Iterable[Picture], settings: dict[str, Any]
+    ) -> None:
         for picture in pictures:
-            stems.append(file_stem(settings, picture.name, {*map(str.lower, self._pictures)}))
-            self._pictures[stems[-1]] = picture
-        return stems
+            stem = file_stem(settings, picture.name, self._stems)
+            self._stems.add(stem.lower())
+            self._waiting.append((section, stem, picture))
+            if len(self._waiting) == _MOST_WAITING:
+                self._draw_waiting()
+                gc.collect()  # Figures are cycles, and a command seldom collects by itself.
 
-    def _shown(self, stems: list[str]) -> list[Shown]:
-        return [
-            Shown(
-                stem,
-                self._pictures[stem].caption,
-                self._pictures[stem].figure.get_figwidth() > 4,
-                base64.b64encode(self.files[f"{FIGURES_FOLDER}/{stem}.png"]).decode(),
-            )
-            for stem in stems
-        ]
+    def _draw_waiting(self) -> None:
+        drawn = files_of([picture for _, _, picture in self._waiting])
+        for (section, stem, picture), contents in zip(self._waiting, drawn, strict=True):
+            self.files |= {f"{FIGURES_FOLDER}/{stem}{end}": each for end, each in contents.items()}
+            png_base64 = base64.b64encode(contents[".png"]).decode()
+            wide = picture.figure.get_figwidth() > 4
+            section.append(Shown(stem, picture.caption, wide, png_base64))
+        self._waiting.clear()
 
 
 def _lesser_points(sweeps: Sequence[Sweep]) -> list[Subject]:
