@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from beamcli import LivePolicy, open_cache, prepare
-from beamcli.policies.models.rician import log_likelihood
+from beamcli.policies.models.rician import _rough_log, log_likelihood
 from beamcli.policies.pr_probe import channel_prior
 from beamcli.radio.codebook import Codebook
 from tests.playing import play_cache
@@ -49,6 +49,11 @@ def test_the_likelihood_is_rician_and_a_bound_only_punishes_what_is_over_it():
         for signal in np.float32([0.1, 50, 150, 400])
     ]
     assert bounds[0] == bounds[1] > bounds[2] > bounds[3]
+
+
+def test_the_rough_log_matches_numpy():
+    values = np.logspace(-30, 30, 2001, dtype=np.float32)
+    np.testing.assert_allclose([*map(_rough_log, values)], np.log(values), rtol=0, atol=0.006)
 
 
 def slow_posterior(gains, arms, readings_dbm, count=300_000):

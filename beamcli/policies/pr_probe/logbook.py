@@ -25,9 +25,9 @@ class Logbook(NamedTuple):
     gains: (entries, directions), the repertoire's column of each entry.
     keys: (entries,), twice the probe, plus 1 if it was detected.
     heard, counts: (entries,), the mean power heard, and of how many readings.
-    directions, looked_up: (paths * channels,), room for each path's row and its gain in an entry.
     exponent: that mean is of the powers to this exponent. It is 1 for thermal noise, and tends
         to 0, a mean in dB, as the noise in dB grows.
+    directions, looked_up: (paths * channels,), room for each path's row and its gain in an entry.
     fading: the share of the other paths' power that interferes, and does not just add.
     """
 
