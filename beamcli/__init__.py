@@ -10,14 +10,14 @@ from typing import Any
 
 _HOMES = {
     "BeamcliError": "beamcli.errors",
-    "LivePolicy": "beamcli.engine.live",
+    "LivePolicy": "beamcli.live.policy",
     "Paths": "beamcli.radio.paths",
     "inspect_link": "beamcli.report.inspection",
     "load_results": "beamcli.results.frames",
-    "open_cache": "beamcli.instances.cache",
-    "prepare": "beamcli.instances.prepare",
-    "run": "beamcli.study.execution",
-    "tune": "beamcli.study.tuning",
+    "open_cache": "beamcli.dataset.cache",
+    "prepare": "beamcli.dataset.prepare",
+    "run": "beamcli.experiments.run",
+    "tune": "beamcli.experiments.tune",
     "write_report": "beamcli.report.writer",
 }
 __all__ = sorted(_HOMES)

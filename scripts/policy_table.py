@@ -1,15 +1,15 @@
 """Print the table of docs/reference/policies.md from the policies' own declarations."""
 
 from beamcli.declarations import shown
-from beamcli.policies.loading.choice import PERIOD, choose_policy
+from beamcli.policies.loading.spec import PERIOD, parse_policy
 from beamcli.policies.registry import POLICIES
-from beamcli.tasks.catalogue import TASKS
-from beamcli.tasks.serving import tasks_served
+from beamcli.simulator.tasks.catalogue import TASKS
+from beamcli.simulator.tasks.serving import tasks_served
 
 
 def policy_table() -> str:
     rows = [["Policy", "Rule", "Settings", "Needs", "Tasks", "Source"], ["---"] * 6]
-    for choice in map(choose_policy, POLICIES):
+    for choice in map(parse_policy, POLICIES):
         own = [each for each in choice.settings.values() if each != PERIOD and each.name != "prior"]
         settings = " ".join(
             f"`{each.name}`" if each.default is None else f"`{each.name}={shown(each.default)}`"

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from beamcli.engine.job import Chunk, Job
-from beamcli.instances.cache import open_cache
-from beamcli.policies.loading.choice import choose_policy
+from beamcli.dataset.cache import open_cache
+from beamcli.experiments.plan import RunPlan
+from beamcli.policies.loading.spec import parse_policy
 from beamcli.settings.running import RunSettings
-from beamcli.study.arena import Arena
-from beamcli.study.plan import Plan
-from beamcli.tasks.static import StaticLinks
+from beamcli.simulator.benchmark import Benchmark
+from beamcli.simulator.job import Chunk, Job
+from beamcli.simulator.tasks.static import StaticLinks
 
 HORIZONS = (10, 50)
 FIRST_USERS, FIRST_REPEATS = 20, 60
@@ -30,7 +30,7 @@ def histories(
     given = {"task": "site", "horizon": horizon, "position_error_m": error_m}
     for path in paths:
         with open_cache(path) as cache:
-            plan = Plan(Arena(cache, RunSettings.of(given)), choose_policy(algo))
+            plan = RunPlan(Benchmark(cache, RunSettings.of(given)), parse_policy(algo))
             stations = cache.column("station")
             for station, repeat in product(np.unique(stations), range(repeats)):
                 yield plan.job, plan.chunk_of(np.flatnonzero(stations == station), repeat)
@@ -44,7 +44,7 @@ def regrets(job: Job, chunk: Chunk, users: int | None, shuffled: bool) -> np.nda
         places_m = np.random.default_rng(chunk.schedule.repeats[0]).permutation(links.positions_m)
         links = links.new(links.rewards_dbm, places_m)
     schedule = chunk.schedule.part(slice(users))
-    with job.player(Chunk(chunk.links, schedule, links)) as player:
+    with job.runner(Chunk(chunk.links, schedule, links)) as player:
         gaps_db = np.concatenate([batch.gaps_db.mean(axis=1) for batch in job.batches(player)])
     return gaps_db / links.spread_db[schedule.links]
 
@@ -74,12 +74,12 @@ def held_out_gaps_db(job: Job, chunk: Chunk, held_out: np.ndarray) -> list[float
     is_held_out = held_out[chunk.schedule.links]
     schedule = chunk.schedule.part(np.argsort(is_held_out, kind="stable"))
     gaps_db = []
-    with job.player(chunk._replace(schedule=schedule)) as player:
+    with job.runner(chunk._replace(schedule=schedule)) as player:
         for user, is_scored in enumerate(np.sort(is_held_out)):
             player.play(user, 1)
             if is_scored:
-                gaps_db.append(job.setup.episodes(player.stage, user, 1).gaps_db.mean())
-                player.state.now.read = False
+                gaps_db.append(job.setup.episodes(player.simulation, user, 1).gaps_db.mean())
+                player.state.state.read = False
     return gaps_db
 
 

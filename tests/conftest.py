@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pytest
 
 from beamcli.cli.app import main
-from beamcli.instances.prepare import ensure_cache
+from beamcli.dataset.prepare import ensure_cache
 from beamcli.settings.preparing import PrepareSettings
 from tests.scenario_files import random_scene, write_v4
 

@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.engine.job import Chunk, Job, Setup
-from beamcli.engine.stage import Schedule
-from beamcli.instances.cache import open_cache
+from beamcli.dataset.cache import open_cache
+from beamcli.experiments.plan import RunPlan
+from beamcli.experiments.replay import Steps
 from beamcli.policies.contract import Problem
 from beamcli.policies.loading.building import BuiltPolicy, build_policy
-from beamcli.policies.loading.choice import choose_policy
-from beamcli.receiver import told_of_receiver
+from beamcli.policies.loading.spec import parse_policy
 from beamcli.settings.running import RunSettings
-from beamcli.study.arena import Arena
-from beamcli.study.plan import Plan
-from beamcli.study.replay import Steps
-from beamcli.tasks.catalogue import task_class
+from beamcli.simulator.benchmark import Benchmark
+from beamcli.simulator.job import Chunk, Job, Setup
+from beamcli.simulator.receiver import told_of_receiver
+from beamcli.simulator.simulation import Schedule
+from beamcli.simulator.tasks.catalogue import task_class
 
 _BUILT_FIELDS = ("choice", "state", "period", "code", "probing_beams")
 BEAMCLI = [sys.executable, "-m", "beamcli"]
@@ -38,8 +38,8 @@ def play(job, chunk):
     outcome, setup = job.play(chunk), job.setup
     if not setup.task.lifelong:
         chunk = chunk._replace(schedule=chunk.schedule.part(slice(-1, None)))
-    with job.player(chunk) as player:
-        *_, last = job.batches(player)
+    with job.runner(chunk) as runner:
+        *_, last = job.batches(runner)
     trace = Steps(last.trace.arms[-1], last.trace.readings_dbm[-1], last.gaps_db[-1])
     names = [score.name for score in setup.task.scores(setup.settings)]
     means = dict(zip(names, outcome.means[:, -1].T.astype(float), strict=True))
@@ -53,9 +53,9 @@ class _BoundsChecked(BuiltPolicy):
 def play_cache(path, algo, links=slice(1), checked=False, **settings):
     """Play the given slice of a task's links, or the given rows of the cache."""
     with open_cache(path) as cache:
-        arena = Arena(cache, RunSettings.of({"repeats": 1} | settings))
-        rows = arena.rows[links] if isinstance(links, slice) else np.array(links)
-        plan = Plan(arena, choose_policy(algo))
+        benchmark = Benchmark(cache, RunSettings.of({"repeats": 1} | settings))
+        rows = benchmark.rows[links] if isinstance(links, slice) else np.array(links)
+        plan = RunPlan(benchmark, parse_policy(algo))
         job = plan.job
         if checked:
             job = Job(job.setup, _BoundsChecked(*map(vars(job.policy).get, _BUILT_FIELDS)))
@@ -68,7 +68,7 @@ def play_environment(environment, algo, horizon, links=1, task="handover", **set
     sizes = {"arms": len(environment.available), "context_size": len(environment.context)}
     problem = Problem(horizon=horizon, **sizes, **told_of_receiver(settings))
     job = Job(
-        Setup(task_class(task), settings, (horizon,)), build_policy(choose_policy(algo), problem)
+        Setup(task_class(task), settings, (horizon,)), build_policy(parse_policy(algo), problem)
     )
     zeros = np.zeros(links, int)
     schedule = Schedule(np.arange(links), zeros, np.arange(links, dtype=np.uint64), zeros)
@@ -76,11 +76,11 @@ def play_environment(environment, algo, horizon, links=1, task="handover", **set
 
 
 def walk(played):
-    """Step the last episode's environment in plain Python, and yield each step's `Moment`."""
-    stage = played.job.setup.stage(played.chunk)
+    """Step the last episode's environment in plain Python, and yield each step's `GroundTruth`."""
+    simulation = played.job.setup.simulation(played.chunk)
     with np.errstate(over="ignore"):
-        for step in range(stage.begin(len(stage.schedule.links) - 1)):
-            yield stage.environment.advance(step, stage.world)
+        for step in range(simulation.begin(len(simulation.schedule.links) - 1)):
+            yield simulation.environment.advance(step, simulation.world)
 
 
 def read_csv(path):

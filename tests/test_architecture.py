@@ -7,12 +7,12 @@ from functools import cache
 from pathlib import Path
 
 import beamcli
-from beamcli.tasks.catalogue import TASKS
+from beamcli.simulator.tasks.catalogue import TASKS
 
 FLOW = [
     *("errors", "limits", "files", "cores"),
     *("declarations", "settings", "provenance", "kernels", "radio"),
-    *("readers", "instances", "policies", "receiver", "tasks", "engine", "results", "study"),
+    *("readers", "dataset", "policies", "simulator", "live", "results", "experiments"),
     *("gym", "report", "cli", "__main__"),
 ]
 PACKAGE = Path(beamcli.__file__).parent
@@ -69,7 +69,7 @@ def test_policies_cannot_reach_the_true_rewards():
     )
     layers = {layer_of(module) for module in {*reached, *loaded} if module.startswith("beamcli.")}
     assert {"policies", "radio"} <= layers
-    assert not layers & {"readers", "instances", "receiver", "tasks", "engine", "results", "study"}
+    assert not layers & {"readers", "dataset", "simulator", "results", "experiments"}
     assert not loaded & {"h5py", "torch"}
 
 
@@ -84,7 +84,7 @@ def names_a_task(node):
 def test_no_other_package_names_a_task():
     naming = {module for module in MODULES if any(map(names_a_task, nodes_of(module)))}
     # The settings name the default.
-    assert {each for each in naming if layer_of(each) != "tasks"} == {"beamcli.settings.running"}
+    assert {each for each in naming if ".tasks." not in each} == {"beamcli.settings.running"}
 
 
 def test_the_command_line_imports_nothing_heavy():

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from beamcli.declarations import declared
+from beamcli.experiments.config import make_study
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import ExecutionSettings, RunSettings
-from beamcli.study.config import make_study
 from scripts.policy_table import policy_table
 
 ROOT = Path(__file__).parents[1]

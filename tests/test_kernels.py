@@ -70,7 +70,7 @@ class State(NamedTuple):
     table: np.ndarray
     square: np.ndarray
     column: np.ndarray
-    now: object
+    state: object
 
 
 @pytest.mark.parametrize("copy", [private_copy, lambda state: pickle.loads(packed(state))])
@@ -78,8 +78,13 @@ def test_a_copy_keeps_views_alignment_and_constants(copy):
     square = aligned(np.arange(9).reshape(3, 3))
     state = State(constant(np.ones(5)), square, square[::-1, 1], scalars(count=4))
     twin = copy(state)
-    twin.column[0], twin.now.count = -1, twin.now.count + 1
-    assert (twin.square[2, 1], state.square[2, 1], twin.now.count, state.now.count) == (-1, 7, 5, 4)
+    twin.column[0], twin.state.count = -1, twin.state.count + 1
+    assert (twin.square[2, 1], state.square[2, 1], twin.state.count, state.state.count) == (
+        -1,
+        7,
+        5,
+        4,
+    )
     assert twin.square.ctypes.data % 64 == twin.table.ctypes.data % 64 == 0
     assert not twin.table.flags.writeable
     assert (twin.table is state.table) == (copy is private_copy)

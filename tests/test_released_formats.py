@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from beamcli import open_cache, run, write_report
-from beamcli.instances.cache import CACHE_VERSION
+from beamcli.dataset.cache import CACHE_VERSION
 from beamcli.radio.channel import rewards_dbm
 from beamcli.results.manifest import RUN_VERSION
 from tests.playing import read_csv
@@ -31,9 +31,9 @@ def test_a_released_cache_opens_and_plays(folder):
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 def test_a_released_run_reports_as_it_did(folder):
     write_report(folder / "run")
-    for now, then in zip(
+    for state, then in zip(
         read_csv(Path("report/summary.csv")), read_csv(folder / "summary.csv"), strict=True
     ):
         # Intervals may change with NumPy's random numbers.
         kept = [name for name in then if name != "run" and not name.endswith(("_low", "_high"))]
-        assert [now[name] for name in kept] == [then[name] for name in kept]
+        assert [state[name] for name in kept] == [then[name] for name in kept]

@@ -9,9 +9,9 @@ import typer
 
 import beamcli
 from beamcli.cli.options import Application, given, with_flags
+from beamcli.cli.prepare_command import prepare
 from beamcli.cli.process import as_own_process, with_messages
 from beamcli.cli.tune_command import tune
-from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.reporting import ChoiceSettings, ReportSettings
 from beamcli.settings.running import ExecutionSettings, RunSettings
 
@@ -67,26 +67,7 @@ def _common(
     pass
 
 
-@app.command()
-@with_flags(PrepareSettings)
-def prepare(
-    source: Annotated[
-        str | None,
-        typer.Argument(
-            help="A DeepMIMO folder, zip or name; channel matrices; measured sweeps, or a folder "
-            "of them with a file per station; or `synthetic`. Default: the bundled Munich."
-        ),
-    ] = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE.h5", help="The cache. Default: cache/<scenario>.h5."),
-    ] = None,
-    **flags: Any,
-) -> None:
-    """Turn ray tracing, channels or measured sweeps into a cache of links."""
-    from beamcli.cli import printing
-
-    printing.print_prepared(beamcli.prepare(source, out, **given(flags)))
+app.command()(prepare)
 
 
 @app.command()
@@ -119,7 +100,7 @@ def run(
 
     settings = given({"algo": algo, "data": data, **flags})
     if dry_run:
-        from beamcli.study.dry_run import forecast
+        from beamcli.experiments.dry_run import forecast
 
         printing.print_forecasts(list(forecast(config, **settings)))
         return
@@ -194,10 +175,10 @@ def list_policies(
 ) -> None:
     """Show the policies and their settings."""
     from beamcli.cli import printing
-    from beamcli.policies.loading.choice import choose_policy
+    from beamcli.policies.loading.spec import parse_policy
     from beamcli.policies.registry import POLICIES
 
-    printing.print_policies([choose_policy(name) for name in algo or POLICIES])
+    printing.print_policies([parse_policy(name) for name in algo or POLICIES])
 
 
 @app.command()

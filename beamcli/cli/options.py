@@ -10,7 +10,7 @@ from typer.core import TyperCommand
 
 from beamcli.declarations import Setting, declared, flag_of, shown, unit_of
 from beamcli.errors import BeamcliError
-from beamcli.tasks.catalogue import TASKS
+from beamcli.simulator.tasks.catalogue import TASKS
 
 Function = TypeVar("Function", bound=Callable[..., None])
 

@@ -16,33 +16,13 @@ from rich.table import Table
 from beamcli.declarations import shown
 
 if TYPE_CHECKING:
-    from beamcli.instances.prepare import Prepared
-    from beamcli.policies.loading.choice import PolicyChoice
+    from beamcli.experiments.dry_run import Forecast
+    from beamcli.policies.loading.spec import PolicySpec
     from beamcli.report.inspection import Inspection
     from beamcli.results.comparison import Comparison
     from beamcli.results.listing import Listed
-    from beamcli.study.dry_run import Forecast
 
 _LEAST_TEXT_WIDTH = 14
-
-
-def print_prepared(prepared: Prepared) -> None:
-    summary = prepared.summary
-    frequency = f", {summary.frequency_hz / 1e9:g} GHz" if summary.frequency_hz else ""
-    left_out = ", ".join(f"{count:,} {cause}" for cause, count in summary.left_out.items())
-    arms = f"{summary.beams:,} beams"
-    if summary.user_beams > 1:
-        arms = f"{summary.beams // summary.user_beams:,} x {summary.user_beams:,} beam pairs"
-    if summary.detect_dbm is not None:
-        arms += f", of which those under {summary.detect_dbm:g} dBm were not detected"
-    print(
-        f"{summary.scenario}: {summary.source_format}{frequency}",
-        f"Stations: {', '.join(summary.stations)}",
-        f"Kept {summary.links:,} links of {arms}; left out {left_out or 'none'}",
-        f"{prepared.path} is up to date" if prepared.reused else f"Wrote {prepared.path}",
-        sep="\n",
-        file=sys.stderr,
-    )
 
 
 def print_rankings(comparisons: Iterable[Comparison]) -> None:
@@ -104,8 +84,8 @@ def print_forecasts(forecasts: Sequence[Forecast]) -> None:
     print(f"{runs} runs: about {_duration(seconds)} on this machine besides compiling, and {disk}.")
 
 
-def print_policies(choices: Iterable[PolicyChoice]) -> None:
-    from beamcli.tasks.serving import tasks_served
+def print_policies(choices: Iterable[PolicySpec]) -> None:
+    from beamcli.simulator.tasks.serving import tasks_served
 
     console = Console(markup=False, emoji=False, highlight=False)
     for choice in choices:

@@ -8,16 +8,16 @@ from typing import Any
 import numba
 import numpy as np
 
-from beamcli.engine.stage import Stage
+from beamcli.dataset.cache import open_cache
+from beamcli.dataset.latest import latest_cache
 from beamcli.errors import BeamcliError, unknown
 from beamcli.gym.pins import PINNED_BYTES, pin, pinned
-from beamcli.instances.cache import open_cache
-from beamcli.instances.latest import latest_cache
 from beamcli.kernels.compiler import compile_for, kernel
 from beamcli.kernels.copying import packed, private_copy
 from beamcli.kernels.extensions import borrow
 from beamcli.settings.running import RunSettings
-from beamcli.study.arena import Arena
+from beamcli.simulator.benchmark import Benchmark
+from beamcli.simulator.simulation import Simulation
 
 # The columns of `Stages.results`. The first four, and a position if there is one, are observed.
 STEPS, BEAM, READING_DBM, DETECTED, X_M, Y_M, Z_M, GAP_DB, LAST_STEP = range(9)
@@ -30,20 +30,24 @@ class Stages:
 
     def __init__(self, count: int, data: Path | str | None, given: dict[str, Any]) -> None:
         with open_cache(data or latest_cache()) as cache:
-            arena = Arena(cache, RunSettings.of(given))
-            task = arena.task
+            benchmark = Benchmark(cache, RunSettings.of(given))
+            task = benchmark.task
             if task.lifelong or task.arm_noun != "beam":
-                raise BeamcliError(f"The task {arena.settings.task} has no Gymnasium environment.")
-            if (most := _MOST_REWARDS // task.rewards_per_link(arena.horizon)) < len(arena.rows):
+                raise BeamcliError(
+                    f"The task {benchmark.settings.task} has no Gymnasium environment."
+                )
+            if (most := _MOST_REWARDS // task.rewards_per_link(benchmark.horizon)) < len(
+                benchmark.rows
+            ):
                 raise BeamcliError(f"An environment holds its links in memory: give limit={most}.")
-            self.problem, chunk = arena.problem(), arena.chunk(arena.rows)
-            self._users, self._names = cache.read("user", arena.rows), cache.summary.stations
+            self.problem, chunk = benchmark.problem(), benchmark.chunk(benchmark.rows)
+            self._users, self._names = cache.read("user", benchmark.rows), cache.summary.stations
         self._all = chunk.schedule
         # After the probes, one more step names the chosen beam.
-        self.longest = arena.horizon + task.probing
-        setup = replace(arena.setup, checkpoints=(self.longest,))
+        self.longest = benchmark.horizon + task.probing
+        setup = replace(benchmark.setup, checkpoints=(self.longest,))
         self._stages = [
-            setup.stage(private_copy(chunk._replace(schedule=self._all.part(np.array([0])))))
+            setup.simulation(private_copy(chunk._replace(schedule=self._all.part(np.array([0])))))
             for _ in range(count)
         ]
         self.results = np.zeros((count, LAST_STEP + 1))
@@ -55,8 +59,8 @@ class Stages:
         self._begin = compile_for(_begin, first, self.results[0])
         self._step_all = compile_for(_step_all, first, self._pins, beams, self.results)
         note_place = compile_for(_pin, first, self._pins[0])
-        for stage, place in zip(self._stages, self._pins, strict=True):
-            note_place(stage, place)
+        for simulation, place in zip(self._stages, self._pins, strict=True):
+            note_place(simulation, place)
 
     def __getstate__(self) -> bytes:
         """A copy must not keep the pins, which point into the original's memory."""
@@ -69,14 +73,14 @@ class Stages:
 
     def begin(self, slot: int, random: np.random.Generator, options: dict[str, Any] | None) -> None:
         """Start the episode of a run that `options` names, or else a random one on fresh noise."""
-        stage = self._stages[slot]
+        simulation = self._stages[slot]
         episode = self._named(**options) if options else random.integers(len(self._all.links))
-        for own, every in zip(stage.schedule, self._all, strict=True):
+        for own, every in zip(simulation.schedule, self._all, strict=True):
             own[0] = every[episode]
         if not options:
-            stage.schedule.keys[0] = random.integers(2**63)
+            simulation.schedule.keys[0] = random.integers(2**63)
         with np.errstate(over="ignore"):
-            self._begin(stage, self.results[slot])
+            self._begin(simulation, self.results[slot])
 
     def step(self, actions: Any) -> None:
         """Read a beam in each episode that has not ended."""
@@ -87,8 +91,8 @@ class Stages:
         beams = beams.astype(np.int64).ravel()
         if numba.config.DISABLE_JIT:
             with np.errstate(over="ignore"):
-                for stage, beam, result in zip(self._stages, beams, self.results, strict=True):
-                    _step(stage, int(beam), result)
+                for simulation, beam, result in zip(self._stages, beams, self.results, strict=True):
+                    _step(simulation, int(beam), result)
         else:
             self._step_all(self._stages[0], self._pins, beams, self.results)
 
@@ -104,35 +108,35 @@ class Stages:
         return int(found[0])
 
 
-def _pin(stage: Stage, place: np.ndarray) -> None:
-    pin(borrow(stage), place)
+def _pin(simulation: Simulation, place: np.ndarray) -> None:
+    pin(borrow(simulation), place)
 
 
-def _begin(stage: Stage, result: np.ndarray) -> None:
-    stage = borrow(stage)
+def _begin(simulation: Simulation, result: np.ndarray) -> None:
+    simulation = borrow(simulation)
     result.fill(0)
-    result[BEAM], result[LAST_STEP] = -1, stage.begin(0)
-    _advance(stage, result)
+    result[BEAM], result[LAST_STEP] = -1, simulation.begin(0)
+    _advance(simulation, result)
 
 
-def _step_all(like: Stage, pins: np.ndarray, beams: np.ndarray, results: np.ndarray) -> None:
+def _step_all(like: Simulation, pins: np.ndarray, beams: np.ndarray, results: np.ndarray) -> None:
     for slot in range(len(beams)):
         _step(pinned(like, pins[slot]), beams[slot], results[slot])
 
 
 @kernel
-def _step(stage: Stage, beam: int, result: np.ndarray) -> None:
+def _step(simulation: Simulation, beam: int, result: np.ndarray) -> None:
     step = int(result[STEPS])
     if step < result[LAST_STEP]:
-        result[READING_DBM], result[DETECTED] = stage.read(0, step, beam)
-        result[GAP_DB] = stage.trace.gaps_db[0, step]
+        result[READING_DBM], result[DETECTED] = simulation.read(0, step, beam)
+        result[GAP_DB] = simulation.trace.gaps_db[0, step]
         result[STEPS], result[BEAM] = step + 1, beam
         if step + 1 < result[LAST_STEP]:
-            _advance(stage, result)
+            _advance(simulation, result)
 
 
 @kernel
-def _advance(stage: Stage, result: np.ndarray) -> None:
-    stage.advance(0, int(result[STEPS]))
-    for axis in range(len(stage.reported_m)):
-        result[X_M + axis] = stage.reported_m[axis]
+def _advance(simulation: Simulation, result: np.ndarray) -> None:
+    simulation.advance(0, int(result[STEPS]))
+    for axis in range(len(simulation.reported_m)):
+        result[X_M + axis] = simulation.reported_m[axis]

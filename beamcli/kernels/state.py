@@ -11,7 +11,7 @@ CACHE_LINE_BYTES = 64
 
 
 def scalars(**initial: float | np.number) -> Scalars:
-    """Numbers that a kernel can assign by name: `now = scalars(beam=0)`, then `now.beam += 1`."""
+    """Numbers that a kernel can assign: `state = scalars(beam=0)`, then `state.beam += 1`."""
     fields = [(name, np.asarray(value).dtype) for name, value in initial.items()]
     record = np.array([tuple(initial.values())], np.dtype(fields, align=True))
     return aligned(record, record.dtype).view(np.recarray)[0]

@@ -5,12 +5,12 @@ from importlib import import_module
 from beamcli.errors import unknown
 
 POLICIES = {
-    "pr-bayes": "pr_bayes.optimist:PrBayes",
-    "pr-greedy": "pr:PrGreedy",
-    "pr-etc": "pr:PrEtc",
-    "pr-track": "pr_track.tracker:PrTrack",
-    "pr-probe": "pr_probe.prober:PrProbe",
-    "pr-site": "pr_site.learner:PrSite",
+    "pr-bayes": "pr_bayes.policy:PrBayes",
+    "pr-greedy": "pr_greedy:PrGreedy",
+    "pr-etc": "pr_greedy:PrEtc",
+    "pr-track": "pr_track.policy:PrTrack",
+    "pr-probe": "pr_probe.policy:PrProbe",
+    "pr-site": "pr_site.policy:PrSite",
     "gp-ucb": "rivals.bandits.gp_ucb:GpUcb",
     "two-stage": "rivals.searches.sweeping:TwoStage",
     "sweep": "rivals.searches.sweeping:Sweep",

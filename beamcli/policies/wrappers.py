@@ -18,7 +18,7 @@ class Restarting(NamedTuple):
 
     inner: Policy
     period: int
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def around(inner: Policy, period: int) -> "Restarting":
@@ -28,13 +28,13 @@ class Restarting(NamedTuple):
         return turn.at(turn.step % self.period, turn.detected)
 
     def reset(self, random: Stream) -> None:
-        self.now.restarts = 0
+        self.state.restarts = 0
         self.inner.reset(random)
 
     def choose(self, turn: Turn) -> int:
         # A period's first step is not played if no station is available.
-        if turn.step // self.period > self.now.restarts:
-            self.now.restarts = turn.step // self.period
+        if turn.step // self.period > self.state.restarts:
+            self.state.restarts = turn.step // self.period
             self.inner.reset(turn.random)
         return self.inner.choose(self.inner_turn(turn))
 
@@ -60,7 +60,7 @@ class UnitRewards(NamedTuple):
     inner: Policy
     below_db: float
     span_db: float
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def around(inner: Policy, below_db: float, above_db: float) -> "UnitRewards":
@@ -69,17 +69,17 @@ class UnitRewards(NamedTuple):
         )
 
     def reset(self, random: Stream) -> None:
-        self.now.anchored = False
+        self.state.anchored = False
         self.inner.reset(random)
 
     def choose(self, turn: Turn) -> int:
         return self.inner.choose(turn)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        if not self.now.anchored:
-            self.now.anchored = True
-            self.now.low_dbm = reading_dbm - self.below_db
-        unit_reward = (reading_dbm - self.now.low_dbm) / self.span_db
+        if not self.state.anchored:
+            self.state.anchored = True
+            self.state.low_dbm = reading_dbm - self.below_db
+        unit_reward = (reading_dbm - self.state.low_dbm) / self.span_db
         self.inner.update(turn, arm, min(max(unit_reward, 0.0), 1.0))
 
     def recommend(self) -> int:

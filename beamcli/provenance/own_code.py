@@ -14,7 +14,7 @@ PACKAGE = Path(__file__).parents[1]
 
 # All that stands between a cache and a stored number, but for the policy itself.
 _SIMULATOR = (
-    *("kernels", "radio", "instances", "tasks", "engine", "study", "settings", "receiver.py"),
+    *("kernels", "radio", "dataset", "simulator", "experiments", "settings"),
     *("results/store.py", "policies/contract.py", "policies/wrappers.py", "policies/loading"),
 )
 _LIBRARY_FOLDERS = {Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")}

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from beamcli.dataset.cache import Cache, open_cache
 from beamcli.errors import BeamcliError, unknown
+from beamcli.experiments.replay import Replay, replay
 from beamcli.files import spreadsheet_text
-from beamcli.instances.cache import Cache, open_cache
 from beamcli.radio.codebook import Codebook
 from beamcli.report.drawing.picture import files_of
 from beamcli.report.figures.episodes import episode_picture
@@ -22,10 +23,9 @@ from beamcli.report.folder import ReportFolder
 from beamcli.report.request import read_request
 from beamcli.report.tables import Table
 from beamcli.results.comparison import Comparison, compare
-from beamcli.results.finding import Folders
+from beamcli.results.discovery import Folders
 from beamcli.results.store import Run
 from beamcli.results.summary import link_columns
-from beamcli.study.replay import Replay, replay
 
 _logger = logging.getLogger(__name__)
 

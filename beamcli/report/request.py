@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from beamcli.declarations import declared, resolve
 from beamcli.errors import BeamcliError
-from beamcli.results.finding import Folders, find_runs, simulator_notes
+from beamcli.results.discovery import Folders, find_runs, simulator_notes
 from beamcli.results.naming import Names, pick, unknown_policy
 from beamcli.results.store import Run
 from beamcli.settings.reporting import ReportSettings
@@ -47,7 +47,7 @@ def read_request(
 
 
 def _read_config(path: Path) -> tuple[str | None, dict[str, Any]]:
-    from beamcli.study.config import read_config
+    from beamcli.experiments.config import read_config
 
     values = read_config(path)
     table, out = values.get("report", {}), values.get("out")

@@ -55,8 +55,8 @@ def _results(comparison: Comparison, summary: Summary, step: int) -> dict[str, A
     row |= zip(("behind", "behind_low", "behind_high"), paired, strict=True)
     task = comparison.task
     bounded = {"n_regret", "mean_gap_db", comparison.metric, *task.headline, *task.plotted}
-    yardsticks = [each.score for each in task.yardsticks if summary.has(each.score)]
-    for name in (*score_columns(summary.manifest), *yardsticks):
+    reference_lines = [each.score for each in task.reference_lines if summary.has(each.score)]
+    for name in (*score_columns(summary.manifest), *reference_lines):
         row[name] = summary.mean(name, step)
         if name in bounded:
             _, row[f"{name}_low"], row[f"{name}_high"] = summary.estimate(name, step)

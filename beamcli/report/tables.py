@@ -37,9 +37,11 @@ def ranking(comparison: Comparison) -> Table:
         *_columns(comparison, comparison.task.headline),
     ]
     table = _table(comparison, columns)
-    yardsticks = [each for each in comparison.task.yardsticks if each.score in comparison.scores]
-    for legend in dict.fromkeys(each.legend for each in yardsticks):
-        own = {each.bounds: each.score for each in yardsticks if each.legend == legend}
+    reference_lines = [
+        each for each in comparison.task.reference_lines if each.score in comparison.scores
+    ]
+    for legend in dict.fromkeys(each.legend for each in reference_lines):
+        own = {each.bounds: each.score for each in reference_lines if each.legend == legend}
         cells = [
             format(best.mean(own[column.score]), comparison.scores[column.score].format)
             if column.score in own

@@ -19,7 +19,7 @@ from beamcli.report.folder import ReportFolder
 from beamcli.report.request import Request, read_request
 from beamcli.report.summary_sheet import summary_csv
 from beamcli.results.comparison import Comparison, compare
-from beamcli.results.finding import Folders
+from beamcli.results.discovery import Folders
 
 _PAPER_STEP = 50
 

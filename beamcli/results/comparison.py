@@ -15,7 +15,7 @@ from beamcli.results.descriptions import (
     setting_title,
     settings_of,
 )
-from beamcli.results.finding import outdated
+from beamcli.results.discovery import outdated
 from beamcli.results.grouping import (
     comparable_groups,
     distinct_names,
@@ -27,9 +27,9 @@ from beamcli.results.manifest import Manifest
 from beamcli.results.naming import Names
 from beamcli.results.store import Run
 from beamcli.results.summary import Summary, link_columns
-from beamcli.tasks.catalogue import task_class
-from beamcli.tasks.scores import Score
-from beamcli.tasks.task import Task
+from beamcli.simulator.scores import Score
+from beamcli.simulator.tasks.catalogue import task_class
+from beamcli.simulator.tasks.task import Task
 
 
 @dataclass(frozen=True)

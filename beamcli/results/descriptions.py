@@ -6,7 +6,7 @@ from typing import Any
 from beamcli.declarations import declared, shown
 from beamcli.results.manifest import Manifest, PolicyRecord
 from beamcli.settings.preparing import PrepareSettings, ReadingSettings, SelectionSettings
-from beamcli.tasks.catalogue import task_class
+from beamcli.simulator.tasks.catalogue import task_class
 
 # These say which links a run had. The others say what was done with them.
 SITE_SETTINGS = frozenset([*declared(SelectionSettings), *declared(ReadingSettings), "limit"])

@@ -9,7 +9,7 @@ import pandas as pd
 from beamcli.declarations import shown
 from beamcli.errors import BeamcliError
 from beamcli.results.descriptions import score_columns, setting_columns, settings_of
-from beamcli.results.finding import Folders, find_runs, simulator_notes
+from beamcli.results.discovery import Folders, find_runs, simulator_notes
 from beamcli.results.grouping import comparable_groups, distinct_names
 from beamcli.results.naming import Names
 from beamcli.results.store import Run

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from beamcli.errors import BeamcliError
 from beamcli.results.comparison import ranking_of
 from beamcli.results.descriptions import setting_title, site_name
-from beamcli.results.finding import Found, outdated, survey
+from beamcli.results.discovery import Found, outdated, survey
 from beamcli.results.store import Run
 
 

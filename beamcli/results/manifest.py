@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from beamcli.dataset.cache import CacheSummary
 from beamcli.errors import BeamcliError
 from beamcli.files import check_format, digest_of, write_text
-from beamcli.instances.cache import CacheSummary
 from beamcli.settings.running import RunSettings
 
 RUN_FORMAT = "beamcli run"

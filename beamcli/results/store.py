@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beamcli.engine.totals import GAP_BINS, Outcome
 from beamcli.errors import BeamcliError
 from beamcli.files import replacing, spreadsheet_text
 from beamcli.results.manifest import Manifest, read_manifest
-from beamcli.tasks.catalogue import task_class
+from beamcli.simulator.tasks.catalogue import task_class
+from beamcli.simulator.totals import GAP_BINS, Outcome
 
 TABLE_NAME = "regret.csv"
 
@@ -87,7 +87,7 @@ class Run:
                 }
             if arrays["owner"] != f"{self.digest} {number}":
                 raise ValueError("another run's chunk")
-            rows = len(self.manifest.checkpoints) + bool(task.tail_yardstick)
+            rows = len(self.manifest.checkpoints) + bool(task.tail_reference)
             counts = np.zeros((rows, GAP_BINS), np.int64)
             counts.flat[arrays["gap_bins"]] = arrays["gap_counts"]
             seconds, opened = float(arrays["cpu_seconds"]), str(arrays.get("opened", "{}"))

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from beamcli.engine.totals import GAP_BIN_DB, curve_stride
 from beamcli.results.bootstrap import Blocks, Estimate, estimate, widened
 from beamcli.results.store import Run
-from beamcli.tasks.catalogue import task_class
+from beamcli.simulator.tasks.catalogue import task_class
+from beamcli.simulator.totals import GAP_BIN_DB, curve_stride
 
 
 class Summary:

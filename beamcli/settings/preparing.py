@@ -11,6 +11,7 @@ from beamcli.declarations import declared, resolve
 from beamcli.errors import BeamcliError
 from beamcli.limits import MAX_LINKS, MAX_PATHS
 from beamcli.settings.base import Settings
+from beamcli.settings.reading import ReadingSettings
 from beamcli.settings.rotations import Rotation, parse_rotations, rotation_texts
 
 DEFAULT_BEAMS = 180
@@ -76,21 +77,6 @@ class SelectionSettings(Settings):
     part: Annotated[
         Literal["train", "test"] | None, "Keep about 70% for a prior, or the 30% to test it on."
     ] = None
-
-
-@dataclass(frozen=True)
-class ReadingSettings(Settings):
-    topic: ClassVar[str] = "How to read sweeps and matrices"
-
-    unit: Annotated[Literal["linear", "dbm"] | None, "Unit of measured sweeps."] = None
-    axes: Annotated[
-        str | None, "The array's axes, such as users,antennas or user_beams,beams,users."
-    ] = None
-    variable: Annotated[str | None, "Which array of the file, or which column of a log."] = None
-    imag: Annotated[str | None, "The channels' imaginary part: a file, or a variable."] = None
-    positions: Annotated[str | None, "The users' x, y, z in metres: a file, or a variable."] = None
-    conjugate: Annotated[bool, "Conjugate the channels, so that a beam receives w^T h."] = False
-    reverse_beams: Annotated[bool, "Take the beams of each sweep in the opposite order."] = False
 
 
 @dataclass(frozen=True)

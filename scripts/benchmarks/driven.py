@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from beamcli import open_cache, prepare
-from beamcli.engine.live import LivePolicy
-from beamcli.instances.links import sample
-from beamcli.instances.rewards import link_channels
+from beamcli.dataset.links import sample
+from beamcli.dataset.rewards import link_channels
+from beamcli.live.policy import LivePolicy
 from benchmarks.nr_link import BURST, NrLink
 
 SLOT_US = 125

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from beamcli.engine.live import LivePolicy
+from beamcli.live.policy import LivePolicy
 from beamcli.radio.codebook import Codebook
 
 BURST, REPORTED = 8, 4

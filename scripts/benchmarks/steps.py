@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from beamcli import open_cache, prepare
-from beamcli.policies.loading.choice import choose_policy
-from beamcli.policies.models import hypotheses
+from beamcli.experiments.plan import RunPlan
+from beamcli.policies.inference import hypotheses
+from beamcli.policies.loading.spec import parse_policy
 from beamcli.settings.running import RunSettings
-from beamcli.study.arena import Arena
-from beamcli.study.plan import Plan
+from beamcli.simulator.benchmark import Benchmark
 from benchmarks import baselines
 
 HORIZON = 200
@@ -63,16 +63,16 @@ def timer_of(work: Callable[[], Any], steps: int) -> Timer:
 def policy_timer(cache_path: Path, algo: str, **settings: Any) -> Timer:
     """Wall time of a step through the whole loop, with its noise, scoring and resets."""
     with open_cache(cache_path) as cache:
-        arena = Arena(cache, RunSettings.of({"limit": LINKS, "repeats": 1} | settings))
-        plan = Plan(arena, choose_policy(algo))
-        job, chunk = plan.job, plan.chunk_of(arena.rows)
+        benchmark = Benchmark(cache, RunSettings.of({"limit": LINKS, "repeats": 1} | settings))
+        plan = RunPlan(benchmark, parse_policy(algo))
+        job, chunk = plan.job, plan.chunk_of(benchmark.rows)
     job.play(chunk)
-    return timer_of(lambda: job.play(chunk), len(arena.rows) * arena.horizon)
+    return timer_of(lambda: job.play(chunk), len(benchmark.rows) * benchmark.horizon)
 
 
 def against_baselines(cache_path: Path) -> None:
     with open_cache(cache_path) as cache:
-        links_dbm = cache.read("rewards_dbm", Arena(cache, RunSettings(limit=LINKS)).rows)
+        links_dbm = cache.read("rewards_dbm", Benchmark(cache, RunSettings(limit=LINKS)).rows)
         paper_db, fine_db = (
             hypotheses.paper_table(cache.codebook),
             hypotheses.fine_table(cache.codebook),
@@ -145,12 +145,12 @@ def site_over_users(cache_path: Path) -> None:
     """One station, whose users come round again and again on fresh noise."""
     with open_cache(cache_path) as cache:
         settings = {"task": "site", "horizon": 50, "position_error_m": 5, "repeats": 1}
-        plan = Plan(Arena(cache, RunSettings.of(settings)), choose_policy("pr-site"))
+        plan = RunPlan(Benchmark(cache, RunSettings.of(settings)), parse_policy("pr-site"))
         chunk = plan.chunk(0)
     episodes = np.arange(50_500)
     schedule = chunk.schedule.part(episodes % chunk.links)._replace(repeats=episodes // chunk.links)
     timer, costs_ns = policy_timer(cache_path, "pr-bayes", horizon=50, limit=512), {}
-    with plan.job.player(chunk._replace(schedule=schedule)) as player:
+    with plan.job.runner(chunk._replace(schedule=schedule)) as player:
         for first in range(0, len(episodes), 500):
             started = time.perf_counter()
             player.play(first, 500)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from beamcli import open_cache, prepare
-from beamcli.instances import cache_writer
+from beamcli.dataset import cache_writer
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.designs import paper_codebook
 from tests.scenario_files import (
@@ -186,7 +186,7 @@ def test_a_cache_that_cannot_fit_is_refused_and_a_large_one_is_announced(cli, mo
 
     # Counted by its users this would not fit, but few of them have a link.
     free(30_000)
-    monkeypatch.setattr("beamcli.instances.prepare._LARGE_BYTES", 10_000)
+    monkeypatch.setattr("beamcli.dataset.prepare._LARGE_BYTES", 10_000)
     city = write_v4(Path("city"), random_scene(users=100, unreached=range(90)))
     assert "will take up to 23.2 kB" in cli("prepare", city).err
 

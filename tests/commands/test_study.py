@@ -9,13 +9,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from beamcli import BeamcliError, run, write_report
+from beamcli.dataset.latest import has_latest
 from beamcli.declarations import declared
-from beamcli.instances.latest import has_latest
+from beamcli.experiments.config import make_study
+from beamcli.experiments.plan import RunPlan
+from beamcli.experiments.run import cache_paths, pairings
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import RunSettings
-from beamcli.study.config import make_study
-from beamcli.study.execution import cache_paths, pairings
-from beamcli.study.plan import Plan
 from tests.scenario_files import random_scene, write_v4
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.toml"))
@@ -112,7 +112,7 @@ def test_every_shipped_config_can_be_planned(config, munich, cli):
         cli("prepare", *flags.split())
     study = make_study(config, {})
     paths = cache_paths(study) if study.datasets or has_latest() else [munich]
-    planned = list(starmap(Plan, pairings(study, paths)))
+    planned = list(starmap(RunPlan, pairings(study, paths)))
     assert len({plan.manifest.digest for plan in planned}) == len(planned) > 1
 
 

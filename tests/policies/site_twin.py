@@ -154,7 +154,7 @@ class SiteTwin:
 def curious_scores(link, step, horizon, curiosity=0.4, optimism=0.04):
     """From the link's delegates, whose curves pr-bayes's own twin checks."""
     posterior, residual, beams = link.posterior, link.posterior.residual, len(link.forecasts_dbm)
-    count = posterior.delegates.now.count
+    count = posterior.delegates.state.count
     chosen, weights = posterior.delegates.hypotheses[:count], posterior.delegates.weights[:count]
     leans = residual.unexplained[:beams]
     curves_dbm = (posterior.curves.shapes_db[chosen % 256] + residual.smoothed_dbm)[:, :beams]

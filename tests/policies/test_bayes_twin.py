@@ -6,7 +6,7 @@ from scipy.stats import ncx2, norm
 
 from beamcli import LivePolicy
 from beamcli.policies.contract import Problem
-from beamcli.policies.pr_bayes import optimist
+from beamcli.policies.pr_bayes import policy as optimist
 from beamcli.policies.pr_bayes.evidence import Evidence, Hearing, as_value, judge
 from beamcli.policies.pr_bayes.residual import Residual, prior_covariance
 from beamcli.radio.array import AntennaArray
@@ -128,7 +128,7 @@ def with_own_table(monkeypatch, ends, receiver):
     live = LivePolicy(
         "pr-bayes", HORIZON, **dict(zip(names, np.ravel(ends).tolist(), strict=False)), **receiver
     )
-    policy = live._driver.built.state
+    policy = live._stepper.built.state
     rounded_db = -0.2 * np.rint(own_db / -0.2)
     stored_db = -policy.posterior.step_db * policy.posterior.depths_by_beam.T
     order = [abs(rounded_db - row_db).sum(axis=1).argmin() for row_db in stored_db]

@@ -7,9 +7,9 @@ import pytest
 
 from beamcli import LivePolicy, open_cache, prepare
 from beamcli.policies.contract import Needs
-from beamcli.policies.loading.choice import choose_policy
+from beamcli.policies.loading.spec import parse_policy
 from beamcli.policies.registry import POLICIES
-from beamcli.tasks.serving import tasks_served
+from beamcli.simulator.tasks.serving import tasks_served
 from tests.playing import play_cache, walk
 from tests.scenario_files import random_scene, write_v4
 
@@ -25,7 +25,7 @@ HANDOVER = {
 
 def setting_on_beams(name):
     """The simplest settings in which the policy plays on a line of beams, if there are any."""
-    choice = choose_policy(name)
+    choice = parse_policy(name)
     tasks, needs = tasks_served(choice), choice.traits.needs
     if tasks == ["handover"] or needs & (Needs.PRIOR | Needs.PAIRS):
         return None
@@ -39,7 +39,7 @@ CASES = [
     *ON_BEAMS.items(),
     ("two-stage:period=40", {"horizon": 200}),
     ("one-end-at-a-time", {"horizon": 200, "user_antennas": 2, "user_beams": 3}),
-    *((name, HANDOVER) for name in POLICIES if "handover" in tasks_served(choose_policy(name))),
+    *((name, HANDOVER) for name in POLICIES if "handover" in tasks_served(parse_policy(name))),
 ]
 
 
@@ -56,7 +56,7 @@ def test_contract(algo, task, village):
     alone = play_cache(village, algo, [7], checked=True, **task)
     others = play_cache(village, algo, [3, 5, 7], checked=True, **task)
     if others.job.setup.task.lifelong:
-        with others.job.player(others.chunk) as player:
+        with others.job.runner(others.chunk) as player:
             player.play(0, 3)
             player.check_forgets(player.first_episode())
     else:

@@ -7,9 +7,9 @@ import pytest
 
 from beamcli import LivePolicy
 from beamcli.settings.running import RunSettings
-from beamcli.tasks.chains import Chains
-from beamcli.tasks.handover import Stations
-from beamcli.tasks.routes import Routes
+from beamcli.simulator.blockage import MarkovChains
+from beamcli.simulator.mobility import Routes
+from beamcli.simulator.tasks.handover import Stations
 from tests.playing import play_environment
 
 ROUTES = 20
@@ -33,8 +33,8 @@ class World(NamedTuple):
         places = np.column_stack([np.linspace(-1, 1, points), np.zeros(points)])
         table_mw = 10 ** (np.stack([self.rewards_dbm, self.rewards_dbm - 20]) / 10)
         environment = Stations.new(table_mw, places, routes, RunSettings(**rules))._replace(
-            blockage=Chains.new(stations, self.block_rate_hz, 0.5, 20),
-            sleep=Chains.new(stations, self.sleep_rate_hz, 0.5, 20),
+            blockage=MarkovChains.new(stations, self.block_rate_hz, 0.5, 20),
+            sleep=MarkovChains.new(stations, self.sleep_rate_hz, 0.5, 20),
         )
         return play_environment(environment, algo, steps, ROUTES, **rules)
 

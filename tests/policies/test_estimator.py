@@ -5,8 +5,8 @@ import pytest
 
 from beamcli import open_cache
 from beamcli.kernels.compiler import compile_for
-from beamcli.policies.models import hypotheses
-from beamcli.policies.models.estimator import Estimator
+from beamcli.policies.inference import hypotheses
+from beamcli.policies.inference.estimator import Estimator
 
 PAPER_LEVELS_DB = 30 + 20 * np.log10(np.logspace(-50, 0, 50))
 

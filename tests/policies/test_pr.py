@@ -6,7 +6,7 @@ import pytest
 from beamcli import LivePolicy
 from beamcli.errors import BeamcliError
 from beamcli.kernels.random import Stream
-from beamcli.policies.models.hypotheses import fine_table
+from beamcli.policies.inference.hypotheses import fine_table
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.designs import paper_codebook
 from tests.policies.lines import decibels, responses

@@ -6,21 +6,21 @@ import numpy as np
 import pytest
 
 from beamcli import LivePolicy, open_cache
-from beamcli.engine.job import Chunk, Job, Setup
-from beamcli.engine.stage import Schedule
-from beamcli.instances.prepare import ensure_cache
+from beamcli.dataset.prepare import ensure_cache
 from beamcli.policies.contract import Problem
+from beamcli.policies.inference.hypotheses import arm_power
 from beamcli.policies.loading.building import build_policy
-from beamcli.policies.loading.choice import choose_policy
-from beamcli.policies.models.hypotheses import arm_power
+from beamcli.policies.loading.spec import parse_policy
 from beamcli.policies.pr_bayes.multipath import borrowed_gains_db, simulated_gains_db
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.codebook import Codebook
 from beamcli.radio.designs import paper_codebook
-from beamcli.receiver import told_of_receiver
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import RunSettings
-from beamcli.tasks.static import StaticLinks, StaticTask
+from beamcli.simulator.job import Chunk, Job, Setup
+from beamcli.simulator.receiver import told_of_receiver
+from beamcli.simulator.simulation import Schedule
+from beamcli.simulator.tasks.static import StaticLinks, StaticTask
 from tests import playing
 from tests.policies.lines import responses
 
@@ -53,7 +53,7 @@ def links_dbm(ends, losses_db, count=100):
 def play(problem, rewards_dbm, algo="pr-bayes", untold=(), **receiver):
     settings = RunSettings.of({"horizon": problem.horizon, "repeats": 1} | receiver)
     told = told_of_receiver(settings) | dict(untold)
-    policy = build_policy(choose_policy(algo), replace(problem, **told))
+    policy = build_policy(parse_policy(algo), replace(problem, **told))
     links = np.arange(len(rewards_dbm))
     schedule = Schedule(links, 0 * links, links.astype(np.uint64), 0 * links)
     environment = StaticLinks.new(rewards_dbm, np.zeros((len(links), 0)))
@@ -209,7 +209,7 @@ def writable_bytes(state):
 
 @pytest.mark.parametrize("algo", ["pr-bayes", "pr-greedy"])
 def test_a_thread_needs_little_memory_of_its_own(algo):
-    assert writable_bytes(build_policy(choose_policy(algo), problem_for(*PAIRS)).state) < 3e6
+    assert writable_bytes(build_policy(parse_policy(algo), problem_for(*PAIRS)).state) < 3e6
 
 
 def test_the_power_of_pairs_is_the_product_of_both_ends_summed_over_paths():

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from beamcli import LivePolicy, open_cache, prepare
-from beamcli.policies.models.rician import _rough_log, log_likelihood
+from beamcli.policies.inference.rician import _rough_log, log_likelihood
 from beamcli.policies.pr_probe import channel_prior
 from beamcli.radio.codebook import Codebook
 from tests.playing import play_cache
@@ -28,7 +28,7 @@ def within_1db(path, algo, rows=SOME, **settings):
 
 
 def state_after(played):
-    with played.job.player(played.chunk) as player:
+    with played.job.runner(played.chunk) as player:
         player.play(0, 1)
         return player.state
 

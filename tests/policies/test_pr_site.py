@@ -46,7 +46,7 @@ def serve(live, users, seed=0):
 
 
 def state_of(live):
-    return live._driver.built.state
+    return live._stepper.built.state
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +90,7 @@ def test_it_learns(told, share, unlearned_db):
     live = station(**told)
     gaps_db = serve(live, visits(live, 500))
     assert gaps_db[250:].mean() < share * unlearned_db
-    assert not state_of(live).experience.now.restarts
+    assert not state_of(live).experience.state.restarts
 
 
 def test_what_it_learned_survives_pickling(unlearned_db):
@@ -109,7 +109,7 @@ def test_it_relearns_after_the_array_is_turned(turn_deg):
     after_db = serve(live, visits(live, 500, seed=1, turn_deg=turn_deg))
     assert after_db[:10].mean() > 1.5 * before_db
     assert after_db[200:].mean() < 1.25 * before_db
-    assert state_of(live).experience.sight.compass.now.turn / 2 == pytest.approx(turn_deg, abs=3)
+    assert state_of(live).experience.sight.compass.state.turn / 2 == pytest.approx(turn_deg, abs=3)
 
 
 def test_a_belief_that_its_readings_confirm_still_gives_way_to_a_better_beam():
@@ -146,7 +146,7 @@ def test_a_user_who_leaves_without_a_reading_teaches_nothing():
     for _ in range(4):
         live.new_user([50, 0, 1.5])
         live.choose()
-    assert state_of(live).experience.visitors.now.users == 3
+    assert state_of(live).experience.visitors.state.users == 3
 
 
 def test_it_learns_from_bursts_within_a_mask():

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from beamcli import open_cache, prepare
-from beamcli.policies.models.wide_beams import box_beams
+from beamcli.policies.inference.wide_beams import box_beams
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.codebook import Codebook
 from tests.playing import play_cache
@@ -29,7 +29,7 @@ def episodes(links, algo, horizon):
         codebook = cache.codebook
     for row in range(5):
         played = play_cache(links, algo, [row], horizon=horizon, **NOISY)
-        with played.job.player(played.chunk) as player:
+        with played.job.runner(played.chunk) as player:
             player.play(0, 1)
         arms = Codebook(codebook.array, np.vstack([codebook.weights, player.state.probing_beams()]))
         gains = abs(arms.responses(codebook.direction_grid(0.5))) ** 2

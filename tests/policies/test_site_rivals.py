@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from beamcli import BeamcliError, LivePolicy
-from beamcli.policies.models.visitors import Visitors
+from beamcli.policies.inference.visitors import Visitors
 
 BEAMS, STEPS, ERROR_M, BEARING_DEG = 24, 8, 5.0, 30.0
 STATION_M = np.array([10.0, -5.0, 6.0])

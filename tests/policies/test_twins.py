@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from beamcli import LivePolicy, open_cache
-from beamcli.instances.links import link_keys
+from beamcli.dataset.links import link_keys
 from beamcli.kernels.random import POLICY, Stream
-from beamcli.policies.loading.choice import choose_policy
+from beamcli.policies.loading.spec import parse_policy
 from beamcli.policies.registry import POLICIES
 from tests.policies import twins
 
@@ -34,7 +34,7 @@ def best_means(seen, settings):
 
 def follow(algo, live, world, steps=HORIZON, opening=None):
     """`world(step)` gives rewards, availability and position."""
-    choice, seen, noise = choose_policy(algo), twins.Seen(live.problem), np.random.default_rng(1)
+    choice, seen, noise = parse_policy(algo), twins.Seen(live.problem), np.random.default_rng(1)
     seen.opening = opening
     own = {name: value for name, value in choice.values.items() if name not in ("prior", "period")}
     own |= {"period": choice.values["period"]} if choice.name == "strongest" else {}

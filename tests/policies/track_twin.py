@@ -5,7 +5,8 @@ from scipy import sparse
 from scipy.special import expit
 from scipy.stats import norm
 
-from beamcli.policies.pr_track import accounts, beam_map, link_end, path_filter, tracker
+from beamcli.policies.pr_track import accounts, beam_map, link_end, path_filter
+from beamcli.policies.pr_track import policy as tracker
 from beamcli.policies.pr_track.motions import MOTIONS, SIDEWAYS_SHARE
 from tests.policies.twins import distances_between, line_aims, steered_gains
 

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
+from beamcli.dataset.opening import Arrays, open_source
+from beamcli.dataset.selection import Selection
 from beamcli.errors import BeamcliError
-from beamcli.instances.opening import Arrays, open_source
-from beamcli.instances.selection import Selection
 from beamcli.radio.array import AntennaArray
 from beamcli.readers.measured.patterns import read_patterns
 from beamcli.readers.measured.weights import read_weights

@@ -3,7 +3,7 @@
 import numpy as np
 
 from beamcli import open_cache, prepare
-from beamcli.instances.prior import load_prior
+from beamcli.dataset.prior import load_prior
 from tests.readers.reading import refusal
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from beamcli import run
 from beamcli.report.drawing import picture
-from beamcli.tasks.catalogue import TASKS, task_class
+from beamcli.simulator.tasks.catalogue import TASKS, task_class
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 
 from beamcli import BeamcliError, inspect_link, load_results, prepare, write_report
 from beamcli.report.figures.kinds import KINDS
-from beamcli.tasks.catalogue import TASKS, task_class
+from beamcli.simulator.tasks.catalogue import TASKS, task_class
 from tests.report.helpers import figure, legend, numbers, summary
 from tests.scenario_files import random_scene, write_v4
 

@@ -11,8 +11,8 @@ from beamcli import load_results, open_cache, prepare, run
 from beamcli.kernels.random import ROUTE, Stream
 from beamcli.radio.channel import rewards_dbm
 from beamcli.settings.running import RunSettings
-from beamcli.tasks.chains import blockage_chains, sleep_chains
-from beamcli.tasks.streets import Streets
+from beamcli.simulator.blockage import blockage_chains, sleep_chains
+from beamcli.simulator.mobility import Streets
 from tests.playing import play_cache, read_csv, walk
 from tests.scenario_files import random_scene, write_deepsense, write_v4
 
@@ -73,7 +73,7 @@ def test_power_is_interpolated_linearly_and_blockage_weakens_a_path(village):
         rows = np.array([(clear_dbm == row).all(axis=1).argmax() for row in world.table_dbm[0]])
         both_dbm = np.stack([clear_dbm[rows], rewards_dbm(cache.paths(rows), cache.codebook, 20)])
     route_mw = 10 ** (both_dbm[:, world.routes.points[:-1]].astype(float) / 10)
-    for step, moment in enumerate(walk(played)):
+    for step, truth in enumerate(walk(played)):
         point, share = divmod(step * 0.3 / 2, 1)
         now_dbm = 10 * np.log10(
             (1 - share) * route_mw[:, int(point)] + share * route_mw[:, int(point) + 1]
@@ -81,7 +81,7 @@ def test_power_is_interpolated_linearly_and_blockage_weakens_a_path(village):
         states.add(state := int(world.blockage.on[0]))
         rows_dbm.append(row_dbm := now_dbm[state])
         expected = row_dbm.max(), row_dbm.max() - row_dbm.mean(), now_dbm[0].max()
-        assert moment[:3] == pytest.approx(expected, abs=1e-3)
+        assert truth[:3] == pytest.approx(expected, abs=1e-3)
         assert played.trace.gaps_db[step] == pytest.approx(
             row_dbm.max() - row_dbm[played.trace.arms[step]], abs=1e-3
         )

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from beamcli.kernels.state import scalars
-from beamcli.tasks.catalogue import TASKS
-from beamcli.tasks.scores import REGRET_SCORES, Score
-from beamcli.tasks.task import Moment, Task
+from beamcli.simulator.scores import REGRET_SCORES, Score
+from beamcli.simulator.tasks.catalogue import TASKS
+from beamcli.simulator.tasks.task import GroundTruth, Task
 from tests.playing import read_csv
 from tests.user_policies import write_policy
 
@@ -21,18 +21,18 @@ class TurningLinks(NamedTuple):
     available: np.ndarray
     context: np.ndarray
     position_m: np.ndarray
-    now: object
+    state: object
 
     def start(self, link, repeat, horizon, random):
-        self.now.link = link
+        self.state.link = link
         return horizon
 
     def advance(self, step, random):
-        self.now.step, row_dbm = step, self.rewards_dbm[self.now.link]
-        return Moment(row_dbm.max(), row_dbm.max() - row_dbm.mean(), row_dbm.max(), False)
+        self.state.step, row_dbm = step, self.rewards_dbm[self.state.link]
+        return GroundTruth(row_dbm.max(), row_dbm.max() - row_dbm.mean(), row_dbm.max(), False)
 
     def reward_dbm(self, arm):
-        return self.rewards_dbm[self.now.link, (arm - self.now.step) % len(self.available)]
+        return self.rewards_dbm[self.state.link, (arm - self.state.step) % len(self.available)]
 
 
 class TurningTask(Task):
@@ -53,8 +53,8 @@ class TurningTask(Task):
 
     def environment(self, rows, keys, horizon, probing_beams):
         rewards_dbm = self.cache.read("rewards_dbm", rows).astype(float)
-        now = scalars(link=0, step=0)
-        return TurningLinks(rewards_dbm, np.ones(self.arms, bool), np.zeros(0), np.zeros(3), now)
+        state = scalars(link=0, step=0)
+        return TurningLinks(rewards_dbm, np.ones(self.arms, bool), np.zeros(0), np.zeros(3), state)
 
 
 def test_it_runs_and_is_reported(village, cli, monkeypatch):

@@ -15,8 +15,8 @@ import numpy as np
 class Mine:
     """Reads two beams of its own and stops. It ranks by distance from beam 60, but advises 20."""
 
-    def __init__(self, problem, scale=1.0, advice=20):
-        self.arms, self.advice = problem.arms, advice
+    def __init__(self, problem, scale=1.0, recommendation=20):
+        self.arms, self.recommendation = problem.arms, recommendation
         self.beams = scale * np.exp(1j * np.arange(16) ** 2 * np.array([[0.1], [0.2]])) / 4
 
     def probing_beams(self): return self.beams
@@ -25,7 +25,7 @@ class Mine:
     def update(self, turn, arm, reading_dbm): self.read += 1
     def finished(self): return self.read == 2
     def beam_scores(self): return -abs(np.arange(self.arms) - 60)
-    def recommend(self): return self.advice
+    def recommend(self): return self.recommendation
 '''
 
 
@@ -92,7 +92,9 @@ def test_beams_that_cannot_be_served_are_refused_with_the_reason(village, wide, 
         return cli.refusal("run", "--data", data, "--algo", algo, "--task", task)
 
     assert "norm 1" in refusal(f"{wide}:scale=2")
-    assert "recommend returned 181, which is outside 0 to 179" in refusal(f"{wide}:advice=181")
+    assert "recommend returned 181, which is outside 0 to 179" in refusal(
+        f"{wide}:recommendation=181"
+    )
     assert "--task static has no use for them" in refusal(wide, task="static")
     with open_cache(village) as cache:
         np.save("sweeps.npy", cache.column("rewards_dbm"))

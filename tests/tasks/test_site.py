@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from beamcli import open_cache, run
-from beamcli.tasks import site
+from beamcli.simulator.tasks import site
 from tests.playing import read_csv
 from tests.user_policies import write_policy
 

@@ -167,12 +167,12 @@ def test_with_the_jit_off_a_run_is_played_again_and_gives_the_same_numbers(villa
 @pytest.mark.parametrize(
     ("file", "old", "new", "counts"),
     [
-        ("receiver.py", "power_dbm / 10", "power_dbm / 20", True),
-        ("study/arena.py", "np.full(len(rows), piece)", "np.full(len(rows), 0)", True),
+        ("simulator/receiver.py", "power_dbm / 10", "power_dbm / 20", True),
+        ("simulator/benchmark.py", "np.full(len(rows), piece)", "np.full(len(rows), 0)", True),
         ("settings/running.py", "AS_GAUSSIAN_DB = 2", "AS_GAUSSIAN_DB = 3", True),
-        ("tasks/scores.py", "MISS_DB = 3", "MISS_DB = 4", True),
+        ("simulator/scores.py", "MISS_DB = 3", "MISS_DB = 4", True),
         ("settings/running.py", "Episodes per link.", "Episodes for each link.", False),
-        ("engine/episode.py", "The one episode loop.", "The loop.", False),
+        ("simulator/episode.py", "The one episode loop.", "The loop.", False),
         ("cli/app.py", "Print the version.", "Show the version.", False),
     ],
 )

@@ -15,9 +15,9 @@ from beamcli.errors import BeamcliError
 from beamcli.kernels.compiler import named_tuple_classes
 from beamcli.kernels.copying import private_copy
 from beamcli.policies.contract import Can, Policy, Problem, Turn
-from beamcli.policies.loading.blame import WRITE_IT_PLAIN, blame, line_with
-from beamcli.policies.loading.choice import PolicyChoice, constructor
-from beamcli.policies.loading.plain import BadReturnError, Bridge, seeded_globally
+from beamcli.policies.loading.explanations import WRITE_IT_PLAIN, explain_error, line_with
+from beamcli.policies.loading.plain import BadReturnError, PythonAdapter, seeded_globally
+from beamcli.policies.loading.spec import PolicySpec, constructor
 from beamcli.policies.loading.user_files import UserCode, packed_by_value
 from beamcli.policies.wrappers import Restarting
 
@@ -33,7 +33,7 @@ class BuiltPolicy:
     probing_beams: (probes, antennas), or None.
     """
 
-    choice: PolicyChoice
+    choice: PolicySpec
     state: Any
     period: int
     code: UserCode | None
@@ -67,7 +67,7 @@ class BuiltPolicy:
             try:
                 yield
             except numba.NumbaError as error:
-                if self.code and ", line " not in str(blame(error, self.code.path)):
+                if self.code and ", line " not in str(explain_error(error, self.code.path)):
                     # Its methods compiled, so what fails is the loop's use of them.
                     raise BeamcliError(
                         f"{self.place('choose')} and recommend must return a whole number, and "
@@ -100,18 +100,18 @@ class BuiltPolicy:
             return len(packed_by_value(self.state))
         return 0
 
-    def for_loop(self, turn: Turn, live: bool = False) -> tuple[Any, Policy, Bridge | None]:
-        """A state (an unused one, unless `live`), the tuple for compiled code, and any bridge."""
+    def for_loop(self, turn: Turn, live: bool = False) -> tuple[Any, Policy, PythonAdapter | None]:
+        """A state (an unused one, unless `live`), the tuple for compiled code, and any adapter."""
         state = self.state if live else self.unused()
-        bridge = Bridge(state, turn, seeds_globals=not live) if self.plain else None
-        policy = bridge.stand_in() if bridge else state
-        return state, Restarting.around(policy, self.period) if self.period else policy, bridge
+        adapter = PythonAdapter(state, turn, seeds_globals=not live) if self.plain else None
+        policy = adapter.stand_in() if adapter else state
+        return state, Restarting.around(policy, self.period) if self.period else policy, adapter
 
-    def check_calls(self, bridge: Bridge | None) -> None:
+    def check_calls(self, adapter: PythonAdapter | None) -> None:
         """Raise whatever a plain policy raised when compiled code called it."""
         try:
-            if bridge:
-                bridge.raise_any_error()
+            if adapter:
+                adapter.raise_any_error()
         except BadReturnError as error:
             method, wanted = error.args
             raise BeamcliError(f"{self.place(method)} must return {wanted}.") from None
@@ -124,7 +124,7 @@ class BuiltPolicy:
         return f"{self.choice.file or self.choice.title}: {method}"
 
 
-def build_policy(choice: PolicyChoice, problem: Problem, no_own_beams: str = "") -> BuiltPolicy:
+def build_policy(choice: PolicySpec, problem: Problem, no_own_beams: str = "") -> BuiltPolicy:
     own = {name: choice.values[name] for name in choice.own_settings}
     period = 0 if "period" in own else choice.values["period"]
     told = replace(problem, horizon=min(period or problem.horizon, problem.horizon))

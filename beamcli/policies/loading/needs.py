@@ -2,10 +2,10 @@
 
 from beamcli.errors import BeamcliError
 from beamcli.policies.contract import Can, Needs, Problem
-from beamcli.policies.loading.choice import PolicyChoice
+from beamcli.policies.loading.spec import PolicySpec
 
 
-def check_needs(choice: PolicyChoice, problem: Problem, no_own_beams: str = "") -> None:
+def check_needs(choice: PolicySpec, problem: Problem, no_own_beams: str = "") -> None:
     """Refuse a policy by name. `no_own_beams` says why `problem` allows none, if it does not."""
     codebook, has_prior = problem.codebook, problem.prior_dbm is not None
     pairs, stations = problem.user_beams > 1, bool(problem.context_size)
@@ -35,7 +35,7 @@ def check_needs(choice: PolicyChoice, problem: Problem, no_own_beams: str = "") 
         raise BeamcliError(f"{choice.title} {causes[0]}.")
 
 
-def serves_stations(choice: PolicyChoice) -> bool:
+def serves_stations(choice: PolicySpec) -> bool:
     traits = choice.traits
     if traits.tasks:  # A run has checked its task against these names.
         return True

@@ -24,7 +24,7 @@ class BadReturnError(Exception):
     """Its arguments are the method, and what the method should have returned."""
 
 
-class StandIn(NamedTuple):
+class CallbackPolicy(NamedTuple):
     """What the loop plays in place of a plain policy. `scores` is empty if that has none."""
 
     call: Any
@@ -60,8 +60,8 @@ class StandIn(NamedTuple):
         return self.ask(_FINISHED) > 0
 
 
-class Bridge:
-    """The Python end of a `StandIn`. `turn` lends its stream and arrays to every call.
+class PythonAdapter:
+    """The Python end of a `CallbackPolicy`. `turn` lends its stream and arrays to every call.
 
     An exception cannot cross compiled code. It is kept in `error`, and every later call gives -1,
     which the loop refuses as an arm.
@@ -73,8 +73,8 @@ class Bridge:
         self._shared = turn.random, turn.available, turn.context, turn.position_m
         self._scores = np.zeros(len(turn.available) * hasattr(policy, "beam_scores"))
 
-    def stand_in(self) -> StandIn:
-        return StandIn(_Callback(self._call), self._scores)
+    def stand_in(self) -> CallbackPolicy:
+        return CallbackPolicy(_Callback(self._call), self._scores)
 
     def raise_any_error(self) -> None:
         error, self.error = self.error, None

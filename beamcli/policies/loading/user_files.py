@@ -22,7 +22,7 @@ from numba.extending import is_jitted
 
 from beamcli.errors import BeamcliError, unknown
 from beamcli.kernels.copying import packed
-from beamcli.policies.loading.blame import blame
+from beamcli.policies.loading.explanations import explain_error
 from beamcli.provenance.own_code import is_beamcli, is_library
 
 MODULE_NAME = "beamcli_user_policy"
@@ -81,7 +81,7 @@ class UserCode:
         except (BeamcliError, InterruptedError, MemoryError):
             raise
         except (Exception, SystemExit) as error:
-            raise blame(error, self.path) from error
+            raise explain_error(error, self.path) from error
         finally:
             with suppress(ValueError):
                 sys.path.remove(self._folder)

@@ -21,10 +21,10 @@ class Candidates(NamedTuple):
 
     priors: weights before any reading. They are all 1 unless the owner sets them.
     levels_dbm, level_variances: the belief about the best beam's reward.
-    misfits: -2 log of the chance of the readings, less a constant. `now.least` is the smallest.
+    misfits: -2 log of the chance of the readings, less a constant. `state.least` is the smallest.
 
-    `now.alike` holds while all level variances are equal, and `now.misfit` is the least misfit
-    that `now.values` plain readings have left.
+    `state.alike` holds while all level variances are equal, and `state.misfit` is the least misfit
+    that `state.values` plain readings have left.
     """
 
     priors: np.ndarray
@@ -32,7 +32,7 @@ class Candidates(NamedTuple):
     level_variances: np.ndarray
     misfits: np.ndarray
     shapes_dbm: np.ndarray
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def new(count: int) -> "Candidates":
@@ -42,12 +42,12 @@ class Candidates(NamedTuple):
             level_variances=aligned(np.zeros(count)),
             misfits=aligned(np.zeros(count)),
             shapes_dbm=aligned(np.zeros(count)),
-            now=scalars(alike=True, least=np.float32(0), misfit=0.0, values=0),
+            state=scalars(alike=True, least=np.float32(0), misfit=0.0, values=0),
         )
 
     def reset(self) -> None:
         self.misfits.fill(0)
-        self.now.alike, self.now.least, self.now.misfit, self.now.values = True, 0.0, 0.0, 0
+        self.state.alike, self.state.least, self.state.misfit, self.state.values = True, 0.0, 0.0, 0
 
     def tolerance(self) -> np.float32:
         """t, where a misfit q over the least weighs prior * (1 + q / t)^-8.
@@ -55,18 +55,18 @@ class Candidates(NamedTuple):
         This is a Student t in place of the Gaussian exp(-q / 2). When even the best hypothesis
         fits badly, as it does if the noise is worse than assumed, the weights flatten.
         """
-        share = _MOST_READINGS_TOLERATED / max(self.now.values, _MOST_READINGS_TOLERATED)
-        return np.float32(_LEAST_TOLERANCE + _TOLERANCE_PER_MISFIT * share * self.now.misfit)
+        share = _MOST_READINGS_TOLERATED / max(self.state.values, _MOST_READINGS_TOLERATED)
+        return np.float32(_LEAST_TOLERANCE + _TOLERANCE_PER_MISFIT * share * self.state.misfit)
 
     def test_value(self, value_dbm: np.float32, lean: np.float32, variance: np.float32) -> None:
         """Take in a Gaussian reading, whose noise is part of `variance`."""
-        now, misfits, level_variances = self.now, self.misfits, self.level_variances
-        if not now.alike:
+        state, misfits, level_variances = self.state, self.misfits, self.level_variances
+        if not state.alike:
             # A hypothesis pays for being vague.
             scale, one = lean * lean / variance, np.float32(1)
             for index in range(len(misfits)):
                 misfits[index] += fast_log(one + scale * level_variances[index])
-        least, least_bits = now.least, LARGEST_KEY
+        least, least_bits = state.least, LARGEST_KEY
         for index in range(len(misfits)):
             shared = lean * level_variances[index]
             precision = np.float32(1) / (variance + lean * shared)
@@ -76,12 +76,12 @@ class Candidates(NamedTuple):
             self.levels_dbm[index] += shared * pull
             level_variances[index] *= variance * precision
             misfits[index], least_bits = misfit, min(least_bits, bits_of(misfit))
-        now.least = np.int32(least_bits).view(np.float32)
-        now.misfit, now.values = now.misfit + now.least, now.values + 1
+        state.least = np.int32(least_bits).view(np.float32)
+        state.misfit, state.values = state.misfit + state.least, state.values + 1
 
     def test_evidence(self, evidence: Evidence, lean: np.float32, variance: np.float32) -> None:
         """Take in a bound or a weak reading. Each level's belief keeps its mean and variance."""
-        least, least_bits, zero = self.now.least, LARGEST_KEY, np.float32(0)
+        least, least_bits, zero = self.state.least, LARGEST_KEY, np.float32(0)
         for index in range(len(self.misfits)):
             shared = lean * self.level_variances[index]
             expected_dbm = self.shapes_dbm[index] + lean * self.levels_dbm[index]
@@ -90,4 +90,4 @@ class Candidates(NamedTuple):
             self.level_variances[index] -= shared * shared * max(verdict.curvature, zero)
             misfit = self.misfits[index] - least + abs(verdict.misfit)
             self.misfits[index], least_bits = misfit, min(least_bits, bits_of(misfit))
-        self.now.alike, self.now.least = False, np.int32(least_bits).view(np.float32)
+        self.state.alike, self.state.least = False, np.int32(least_bits).view(np.float32)

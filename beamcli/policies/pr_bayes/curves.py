@@ -22,14 +22,14 @@ class Curves(NamedTuple):
     from G itself. So a shape depends on which beams were read, and not on the readings.
 
     depths: (hypotheses, beams), with G = -step_db * depth.
-    shapes_db: (groups, beams), of the hypotheses `owners`, after `now.changes` of the residual.
+    shapes_db: (groups, beams), of the hypotheses `owners`, after `state.changes` of the residual.
     """
 
     step_db: float
     depths: np.ndarray
     shapes_db: np.ndarray
     owners: np.ndarray
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def new(depths: np.ndarray, step_db: float) -> "Curves":
@@ -43,19 +43,19 @@ class Curves(NamedTuple):
 
     def reset(self) -> None:
         self.owners.fill(_NOBODY)
-        self.now.changes = 0
+        self.state.changes = 0
 
     def follow(self, delegates: Delegates, residual: Residual, sums: np.ndarray) -> None:
         """Bring the shapes up to date, and add their weighted mean to `sums`.
 
         A delegate who stays takes one Kalman step, and a new one's shape is worked out in full.
         """
-        missed, gains = residual.now.changes - self.now.changes, residual.kalman_gains
-        self.now.changes = residual.now.changes
-        for place in range(delegates.now.count):
+        missed, gains = residual.state.changes - self.state.changes, residual.kalman_gains
+        self.state.changes = residual.state.changes
+        for place in range(delegates.state.count):
             hypothesis, group = delegates.hypotheses[place], delegates.groups[place]
             shape_db, weight = self.shapes_db[group], delegates.weights[place]
-            error_db = shape_db[residual.now.beam] if missed else np.float32(0)
+            error_db = shape_db[residual.state.beam] if missed else np.float32(0)
             if missed > 1 or self.owners[group] != hypothesis:
                 self.work_out(shape_db, self.depths[hypothesis], residual)
                 error_db = np.float32(0)
@@ -64,11 +64,11 @@ class Curves(NamedTuple):
                 shape_db[beam] = value_db
                 sums[beam] += weight * value_db
         self.owners.fill(_NOBODY)
-        for place in range(delegates.now.count):
+        for place in range(delegates.state.count):
             self.owners[delegates.groups[place]] = delegates.hypotheses[place]
 
     def work_out(self, shape_db: np.ndarray, depths: np.ndarray, residual: Residual) -> None:
-        step_db, slots = np.float32(self.step_db), residual.now.slots
+        step_db, slots = np.float32(self.step_db), residual.state.slots
         for beam in range(len(shape_db)):
             shape_db[beam] = -step_db * np.float32(depths[beam])
         for slot in range(0, slots - ABREAST + 1, ABREAST):
@@ -92,7 +92,7 @@ class Curves(NamedTuple):
     ) -> None:
         """Add the weighted mean of u (u + bonus), u = max(shape + top * unexplained - bars, 0)."""
         zero = np.float32(0)
-        for place in range(0, delegates.now.count, ABREAST):
+        for place in range(0, delegates.state.count, ABREAST):
             rows = _picked(self.shapes_db, _four(delegates.groups, place))
             weights, tops_dbm = _four(delegates.weights, place), _four(delegates.tops_dbm, place)
             for beam in range(len(sums)):

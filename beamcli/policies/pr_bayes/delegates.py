@@ -35,7 +35,7 @@ class Delegates(NamedTuple):
 
     least_weight: a group with a smaller share of the weight gets no delegate.
     lots: a uniform number for each place in a group. They are fixed, so delegates seldom change.
-    hypotheses, groups, weights: the first `now.count` are the delegates. Their weights sum to 1,
+    hypotheses, groups, weights: the first `state.count` are the delegates. Their weights sum to 1,
         and the others' are 0.
     tops_dbm: room for a level per delegate.
     """
@@ -48,7 +48,7 @@ class Delegates(NamedTuple):
     groups: np.ndarray
     weights: np.ndarray
     tops_dbm: np.ndarray
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def new(count: int, least_weight: float, random: np.random.Generator) -> "Delegates":
@@ -61,13 +61,13 @@ class Delegates(NamedTuple):
             groups=aligned(np.zeros(GROUPS + ABREAST), np.int32),
             weights=aligned(np.zeros(GROUPS + ABREAST)),
             tops_dbm=aligned(np.zeros(GROUPS + ABREAST)),
-            now=scalars(count=0),
+            state=scalars(count=0),
         )
 
     def draw(self, candidates: Candidates) -> None:
         """In each group, a member takes over with probability its weight / the total so far."""
         totals, offsets, tolerance = self.group_weights, self.group_offsets, candidates.tolerance()
-        shift = tolerance - candidates.now.least
+        shift = tolerance - candidates.state.least
         totals.fill(0)
         offsets.fill(0)
         for place in range(len(self.lots)):
@@ -91,11 +91,11 @@ class Delegates(NamedTuple):
         scale = np.float32(1) / total(self.weights[:count])
         for place in range(len(self.weights)):
             self.weights[place] *= scale if place < count else np.float32(0)
-        self.now.count = count
+        self.state.count = count
 
     def mean_of(self, values: np.ndarray) -> float:
         """The weighted mean of a value per hypothesis."""
         mean = 0.0
-        for place in range(self.now.count):
+        for place in range(self.state.count):
             mean += self.weights[place] * values[self.hypotheses[place]]
         return mean

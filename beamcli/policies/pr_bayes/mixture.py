@@ -100,14 +100,14 @@ class Mixture(NamedTuple):
         """Fill the candidates' `shapes_dbm` for `beam`, and give their `lean`."""
         residual, shapes_dbm = self.residual, self.candidates.shapes_dbm
         lean, shared_dbm = 1.0, 0.0
-        for slot in range(residual.now.slots):
+        for slot in range(residual.state.slots):
             if abs(residual.influence[slot, beam]) > _LEAST_INFLUENCE:
                 lean -= residual.influence[slot, beam]
                 shared_dbm += residual.influence[slot, beam] * residual.readings_dbm[slot]
         depths, step_db = self.depths_by_beam[beam], np.float32(self.step_db)
         for index in range(len(shapes_dbm)):
             shapes_dbm[index] = np.float32(shared_dbm) - step_db * np.float32(depths[index])
-        for slot in range(residual.now.slots):
+        for slot in range(residual.state.slots):
             if abs(residual.influence[slot, beam]) > _LEAST_INFLUENCE:
                 depths = self.depths_by_beam[residual.beams[slot]]
                 add_scaled(shapes_dbm, step_db * residual.influence[slot, beam], depths)

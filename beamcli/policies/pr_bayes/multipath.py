@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from beamcli.policies.contract import Problem
-from beamcli.policies.models.hypotheses import arm_power
-from beamcli.policies.models.pairs import end_codebooks
+from beamcli.policies.inference.hypotheses import arm_power
+from beamcli.policies.inference.pairs import end_codebooks
 from beamcli.radio.codebook import Codebook, batches
 
 _MOST_PATHS = 4

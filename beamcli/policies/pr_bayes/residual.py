@@ -7,7 +7,7 @@ import numpy as np
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import add_scaled
 from beamcli.policies.contract import Problem
-from beamcli.policies.models.pairs import end_separations
+from beamcli.policies.inference.pairs import end_separations
 
 _CORRELATION_WIDTHS = 0.8
 _REACH_WIDTHS = 1.8
@@ -53,7 +53,7 @@ class Residual(NamedTuple):
     unexplained: (beams,), the share of an error common to all beams that the estimate misses.
     kalman_gains: (beams,), as left by `find_gains`.
 
-    `now.changes` counts the readings added or forgotten, of which the last was of `now.beam`.
+    `state.changes` counts the readings added or forgotten, of which the last was of `state.beam`.
     """
 
     covariance: np.ndarray
@@ -65,7 +65,7 @@ class Residual(NamedTuple):
     smoothed_dbm: np.ndarray
     unexplained: np.ndarray
     kalman_gains: np.ndarray
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def new(covariance: np.ndarray) -> "Residual":
@@ -81,37 +81,37 @@ class Residual(NamedTuple):
             smoothed_dbm=aligned(np.zeros(beams)),
             unexplained=aligned(np.zeros(beams)),
             kalman_gains=aligned(np.zeros(beams)),
-            now=scalars(slots=0, changes=0, beam=0),
+            state=scalars(slots=0, changes=0, beam=0),
         )
 
     def reset(self) -> None:
         self.variances.fill(self.covariance[0, 0])
         self.smoothed_dbm.fill(0)
         self.unexplained.fill(1)
-        self.now.slots = self.now.changes = 0
+        self.state.slots = self.state.changes = 0
 
     def find_gains(self, beam: int, noise_variance: float) -> None:
         """How far a reading of `beam` would move the estimate, per dB of surprise."""
         precision = 1 / (self.variances[beam] + noise_variance)
         self.kalman_gains.fill(0)
         add_scaled(self.kalman_gains, precision, self.covariance[beam])
-        for slot in range(self.now.slots):
+        for slot in range(self.state.slots):
             shared = self.covariance[beam, self.beams[slot]]
             if shared != 0:
                 add_scaled(self.kalman_gains, -precision * shared, self.influence[slot])
 
     def add(self, beam: int, reading_dbm: float, noise_variance: float) -> None:
         self.find_gains(beam, noise_variance)
-        gains, own = self.kalman_gains, self.now.slots
-        for slot in range(self.now.slots):
+        gains, own = self.kalman_gains, self.state.slots
+        for slot in range(self.state.slots):
             if abs(self.influence[slot, beam]) > _LEAST_INFLUENCE:
                 add_scaled(self.influence[slot], -self.influence[slot, beam], gains)
             if self.beams[slot] == beam:
                 own = slot
-        if own == self.now.slots:
+        if own == self.state.slots:
             self.influence[own].fill(0)
             self.beams[own], self.readings_dbm[own], self.precisions[own] = beam, 0.0, 0.0
-            self.now.slots += 1
+            self.state.slots += 1
         add_scaled(self.influence[own], 1.0, gains)
         self.move(beam, reading_dbm, 1.0, gains)
         self.precisions[own] += 1 / noise_variance
@@ -121,23 +121,23 @@ class Residual(NamedTuple):
         for other in range(len(gains)):
             variance = self.variances[other] - spread * gains[other] * gains[other]
             self.variances[other] = max(variance, _LEAST_VARIANCE)
-        if self.now.slots == len(self.beams):
+        if self.state.slots == len(self.beams):
             self.forget_weakest()
 
     def move(self, beam: int, reading_dbm: float, factor: float, gains: np.ndarray) -> None:
         add_scaled(self.smoothed_dbm, factor * (reading_dbm - self.smoothed_dbm[beam]), gains)
         add_scaled(self.unexplained, -factor * self.unexplained[beam], gains)
-        self.now.changes, self.now.beam = self.now.changes + 1, beam
+        self.state.changes, self.state.beam = self.state.changes + 1, beam
 
     def forget_weakest(self) -> None:
         """Free the slot of the lowest reading, as if that beam had never been read."""
-        weakest, last = 0, self.now.slots - 1
-        for slot in range(self.now.slots):
+        weakest, last = 0, self.state.slots - 1
+        for slot in range(self.state.slots):
             if self.readings_dbm[slot] < self.readings_dbm[weakest]:
                 weakest = slot
         beam, row = self.beams[weakest], self.influence[weakest]
         doubt = max(1 - row[beam], _LEAST_INFLUENCE)
-        for slot in range(self.now.slots):
+        for slot in range(self.state.slots):
             if slot != weakest:
                 add_scaled(self.influence[slot], self.influence[slot, beam] / doubt, row)
         self.move(beam, self.readings_dbm[weakest], -1 / doubt, row)
@@ -147,4 +147,4 @@ class Residual(NamedTuple):
             row[other] = self.influence[last, other]
         self.beams[weakest], self.precisions[weakest] = self.beams[last], self.precisions[last]
         self.readings_dbm[weakest] = self.readings_dbm[last]
-        self.now.slots = last
+        self.state.slots = last

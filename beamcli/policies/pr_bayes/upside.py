@@ -37,7 +37,7 @@ class Upside(NamedTuple):
         for beam in range(len(scores)):
             hope_dbm = residual.smoothed_dbm[beam] + np.sqrt(residual.variances[beam])
             self.bars_dbm[beam], scores[beam] = bar_dbm - hope_dbm, 0
-        for place in range(delegates.now.count):
+        for place in range(delegates.state.count):
             index = delegates.hypotheses[place]
             hope_db = _LEVEL_DEVIATIONS * np.sqrt(candidates.level_variances[index])
             delegates.tops_dbm[place] = candidates.levels_dbm[index] + hope_db

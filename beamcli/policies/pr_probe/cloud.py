@@ -49,7 +49,7 @@ class Cloud(NamedTuple):
     work: np.ndarray
     parents: np.ndarray
     random: Stream
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def new(
@@ -71,16 +71,16 @@ class Cloud(NamedTuple):
             work=aligned(np.zeros(count)),
             parents=np.zeros(count, np.uint32),
             random=Stream.new(),
-            now=scalars(station=0, scaled=False),
+            state=scalars(station=0, scaled=False),
         )
 
     def start(self, station: int) -> None:
-        self.now.station = min(station, len(self.prior.starts) - 1)
+        self.state.station = min(station, len(self.prior.starts) - 1)
         self.logbook.clear()
-        self.logbook.now.thermal = self.first_thermal
+        self.logbook.state.thermal = self.first_thermal
         for row in range(ROWS):
             for each in range(len(self.work)):
-                self.channels[row, each] = self.prior.starts[self.now.station, row, each]
+                self.channels[row, each] = self.prior.starts[self.state.station, row, each]
 
     def add(self, arm: int, reading_dbm: float, detected: bool) -> None:
         """Enter a reading, which the next `stir` takes into account."""
@@ -89,9 +89,9 @@ class Cloud(NamedTuple):
             for each in range(len(self.work)):
                 self.channels[row, each] *= factor
         heard = self.logbook.add(arm, reading_dbm, detected, self.gains[:, arm])
-        loudest = largest(self.channels[PEAK]) + self.logbook.now.thermal
-        self.now.scaled = is_first or (detected and heard > _OUTSHONE * loudest)
-        if self.now.scaled:
+        loudest = largest(self.channels[PEAK]) + self.logbook.state.thermal
+        self.state.scaled = is_first or (detected and heard > _OUTSHONE * loudest)
+        if self.state.scaled:
             self.scale_to(arm, heard)
 
     def stir(self, effort: float) -> None:
@@ -99,17 +99,19 @@ class Cloud(NamedTuple):
         done, moves = 0, 0
         while done <= moves:
             self.propose(done > 0)
-            self.prior.weigh(self.proposed, self.now.station, self.logbook.now.unit_dbm, self.work)
+            self.prior.weigh(
+                self.proposed, self.state.station, self.logbook.state.unit_dbm, self.work
+            )
             self.logbook.weigh(self.proposed)
             if done > 0:
                 self.accept()
             else:
                 # Channels that were scaled to fit the reading have earned nothing by it.
-                surviving = self.resample(0.0 if self.now.scaled else 1.0)
+                surviving = self.resample(0.0 if self.state.scaled else 1.0)
                 surprise = min((_USUAL_SURVIVING / surviving) ** _SURPRISE_EXPONENT, _MOST_SURPRISE)
-                moves = round(effort * self.moves * (2.0 if self.now.scaled else surprise))
+                moves = round(effort * self.moves * (2.0 if self.state.scaled else surprise))
             done += 1
-        self.now.scaled = False
+        self.state.scaled = False
 
     def scale_to(self, arm: int, heard: float) -> None:
         """Give each channel the level at which it foresees this reading."""

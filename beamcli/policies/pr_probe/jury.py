@@ -56,7 +56,7 @@ class Jury(NamedTuple):
 
     def hear(self, cloud: Cloud, panel: int, votes: np.ndarray) -> None:
         """Seat one of the cloud's panels of jurors. Each adds 1 to the beams within its 1 dB."""
-        channels, thermal = cloud.channels, cloud.logbook.now.thermal
+        channels, thermal = cloud.channels, cloud.logbook.state.thermal
         for juror in range(JURORS):
             each, amplitudes = juror * (channels.shape[1] // JURORS) + panel, self.amplitudes[juror]
             lift = np.float32(0.5) * (thermal + channels[DIFFUSE, each] * channels[PEAK, each])

@@ -6,7 +6,7 @@ import numpy as np
 
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.policies.contract import Problem
-from beamcli.policies.models.rician import log_likelihood, relative_variance, thermal_mw
+from beamcli.policies.inference.rician import log_likelihood, relative_variance, thermal_mw
 from beamcli.policies.pr_probe.channel_prior import DIFFUSE, FIT, FLOOR, PATHS, PEAK
 from beamcli.policies.pr_probe.repertoire import Repertoire
 
@@ -20,7 +20,7 @@ _FAINTEST = 1e-9
 class Logbook(NamedTuple):
     """Readings of one probe share an entry. If there is no room, the oldest entry goes.
 
-    Powers are linear, and `now.unit_dbm` is their unit: the episode's loudest reading.
+    Powers are linear, and `state.unit_dbm` is their unit: the episode's loudest reading.
 
     gains: (entries, directions), the repertoire's column of each entry.
     keys: (entries,), twice the probe, plus 1 if it was detected.
@@ -41,7 +41,7 @@ class Logbook(NamedTuple):
     exponent: float
     relative: np.float32
     fading: np.float32
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def new(problem: Problem, repertoire: Repertoire, channels: int) -> "Logbook":
@@ -61,39 +61,39 @@ class Logbook(NamedTuple):
         )
 
     def clear(self) -> None:
-        self.now.opened = 0
+        self.state.opened = 0
 
     def rebase(self, reading_dbm: float) -> float:
         """Make this reading the unit if it is the loudest. Gives the factor on every power."""
-        now, factor = self.now, 1.0
-        if now.opened == 0 or reading_dbm > now.unit_dbm:
-            if now.opened:
-                factor = max(10 ** ((now.unit_dbm - reading_dbm) / 10), _FAINTEST)
-            now.unit_dbm = reading_dbm
-            now.thermal = min(self.thermal_mw / 10 ** (reading_dbm / 10), 1 / _FAINTEST)
+        state, factor = self.state, 1.0
+        if state.opened == 0 or reading_dbm > state.unit_dbm:
+            if state.opened:
+                factor = max(10 ** ((state.unit_dbm - reading_dbm) / 10), _FAINTEST)
+            state.unit_dbm = reading_dbm
+            state.thermal = min(self.thermal_mw / 10 ** (reading_dbm / 10), 1 / _FAINTEST)
             for entry in range(self.used()):
                 self.heard[entry] = max(factor * self.heard[entry], _FAINTEST)
         return factor
 
     def add(self, arm: int, reading_dbm: float, detected: bool, gains: np.ndarray) -> float:
         """Enter a reading of the probe whose column is `gains`. Gives it as a linear power."""
-        now, key, entry = self.now, 2 * arm + detected, 0
+        state, key, entry = self.state, 2 * arm + detected, 0
         while entry < self.used() and self.keys[entry] != key:
             entry += 1
         if entry == self.used():
-            entry = now.opened % len(self.keys)
-            now.opened += 1
+            entry = state.opened % len(self.keys)
+            state.opened += 1
             self.keys[entry], self.heard[entry], self.counts[entry] = key, 1, 0
             for direction in range(len(gains)):
                 self.gains[entry, direction] = gains[direction]
-        heard = max(10 ** ((reading_dbm - now.unit_dbm) / 10), _FAINTEST)
+        heard = max(10 ** ((reading_dbm - state.unit_dbm) / 10), _FAINTEST)
         whole = self.counts[entry] * self.heard[entry] ** self.exponent + heard**self.exponent
         self.counts[entry] += 1
         self.heard[entry] = (whole / self.counts[entry]) ** (1 / self.exponent)
         return heard
 
     def used(self) -> int:
-        return min(self.now.opened, len(self.keys))
+        return min(self.state.opened, len(self.keys))
 
     def weigh(self, channels: np.ndarray) -> None:
         """Fill in row FIT.
@@ -102,7 +102,7 @@ class Logbook(NamedTuple):
         Unlike thermal noise they are the same in each reading, so repeats do not average them out.
         """
         channels[FIT] = 0
-        thermal, relative, fading = self.now.thermal, self.relative, self.fading
+        thermal, relative, fading = self.state.thermal, self.relative, self.fading
         directions, looked_up, size = self.directions, self.looked_up, channels.shape[1]
         for path in range(PATHS):
             for each in range(size):

@@ -6,7 +6,7 @@ import numpy as np
 
 from beamcli.limits import MAX_TABLE_VALUES, check_limit
 from beamcli.policies.contract import Problem
-from beamcli.policies.models.wide_beams import box_beams
+from beamcli.policies.inference.wide_beams import box_beams
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.codebook import Codebook
 

@@ -7,7 +7,7 @@ import numpy as np
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import argmax, fast_exp, fast_log
 from beamcli.policies.contract import Problem
-from beamcli.policies.models.sightlines import Sightlines
+from beamcli.policies.inference.sightlines import Sightlines
 
 _TURNS = 720
 # The log odds by which another bearing must beat the told one.
@@ -31,7 +31,7 @@ class Compass(NamedTuple):
     sines: np.ndarray
     log_odds: np.ndarray
     offset_m: np.ndarray
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def new(problem: Problem) -> "Compass":
@@ -49,7 +49,7 @@ class Compass(NamedTuple):
 
     def forget(self) -> None:
         self.log_odds.fill(0)
-        self.now.turn = 0
+        self.state.turn = 0
 
     def corrected(
         self, lines: Sightlines, station: int, position_m: np.ndarray
@@ -57,9 +57,9 @@ class Compass(NamedTuple):
         """The x and y at which an array of the told bearing would see the user as this one does."""
         for axis in range(3):
             self.offset_m[axis] = position_m[axis] - lines.places_m[station, axis]
-        self.now.station = station
+        self.state.station = station
         x_m, y_m, _ = self.offset_m
-        cosine, sine = self.cosines[self.now.turn], self.sines[self.now.turn]
+        cosine, sine = self.cosines[self.state.turn], self.sines[self.state.turn]
         return (
             lines.places_m[station, 0] + cosine * x_m + sine * y_m,
             lines.places_m[station, 1] + cosine * y_m - sine * x_m,
@@ -67,7 +67,7 @@ class Compass(NamedTuple):
 
     def learn(self, lines: Sightlines, beam: int) -> None:
         """Count the best beam of the user who was `corrected` last."""
-        (x_m, y_m, z_m), axis = self.offset_m, lines.projections[self.now.station, :, 0]
+        (x_m, y_m, z_m), axis = self.offset_m, lines.projections[self.state.station, :, 0]
         distance_m = max(np.sqrt(x_m**2 + y_m**2 + z_m**2), self.error_m, 1.0)
         along = np.float32((x_m * axis[0] + y_m * axis[1]) / distance_m)
         across = np.float32((y_m * axis[0] - x_m * axis[1]) / distance_m)
@@ -80,4 +80,4 @@ class Compass(NamedTuple):
             gain = fast_log(np.float32(1) + peak * fast_exp(fading * miss * miss))
             self.log_odds[turn] = _KEPT_PER_USER * self.log_odds[turn] + gain
         best = argmax(self.log_odds)
-        self.now.turn = best if self.log_odds[best] > self.log_odds[0] + _TOLD_LOG_ODDS else 0
+        self.state.turn = best if self.log_odds[best] > self.log_odds[0] + _TOLD_LOG_ODDS else 0

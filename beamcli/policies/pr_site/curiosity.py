@@ -39,9 +39,9 @@ class Curiosity(NamedTuple):
     ) -> None:
         delegates, residual = posterior.delegates, posterior.residual
         # A bound is no value, but it leaves every hypothesis some misfit.
-        has_read = posterior.candidates.now.values > 0 or posterior.candidates.now.least > 0
+        has_read = posterior.candidates.state.values > 0 or posterior.candidates.state.least > 0
         self.upside.score(posterior, best_dbm, gap_db, has_read * self.optimism * steps_left)
-        for place in range(delegates.now.count):
+        for place in range(delegates.state.count):
             delegates.tops_dbm[place] = posterior.candidates.levels_dbm[delegates.hypotheses[place]]
         for beam in range(len(self.bars_dbm)):
             self.bars_dbm[beam] = (

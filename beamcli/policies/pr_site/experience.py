@@ -7,7 +7,7 @@ import numpy as np
 from beamcli.kernels.compiler import bulky_kernel
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.policies.contract import Problem, Turn
-from beamcli.policies.models.visitors import Visitors
+from beamcli.policies.inference.visitors import Visitors
 from beamcli.policies.pr_site.forecast import add_forecast, add_outcome, add_vague, blurs
 from beamcli.policies.pr_site.panel import ANY_BEAM, ANYTHING, NEIGHBOURS, SIGHT, STATION, Panel
 from beamcli.policies.pr_site.sight import Sight
@@ -36,7 +36,7 @@ class Experience(NamedTuple):
 
     beams, levels_dbm, variances: (slots of `visitors`, draws), those outcomes.
     in_sight: (slots,), the chance that the user was in sight of the station.
-    station: the sum of all users' outcomes as a forecast. It fades, as do the sums in `now`.
+    station: the sum of all users' outcomes as a forecast. It fades, as do the sums in `state`.
     evenly: (beams,), a blur that gives every hypothesis the same weight.
     """
 
@@ -52,7 +52,7 @@ class Experience(NamedTuple):
     station: np.ndarray
     sight: Sight
     panel: Panel
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def new(problem: Problem, best_beams: np.ndarray, slots: int) -> "Experience":
@@ -75,7 +75,7 @@ class Experience(NamedTuple):
             station=aligned(panel.mixed),
             sight=Sight.new(problem, blurring, len(best_beams)),
             panel=panel,
-            now=scalars(
+            state=scalars(
                 users=0.0, in_sight=0.0, mean_dbm=0.0, scatter=0.0, has_sightline=False, restarts=0
             ),
         )
@@ -86,45 +86,46 @@ class Experience(NamedTuple):
         self.sight.forget()
         self.panel.forget()
         self.station.fill(0)
-        now = self.now
-        now.users, now.in_sight, now.mean_dbm, now.scatter = 0.0, 0.0, _FIRST_LEVEL_DBM, 0.0
+        state = self.state
+        state.users, state.in_sight, state.mean_dbm, state.scatter = 0.0, 0.0, _FIRST_LEVEL_DBM, 0.0
 
     def level_variance(self) -> float:
         """Of the station's users, and more while they are few."""
         return (
-            self.now.scatter / max(self.now.users, 1) + _FIRST_VARIANCE / (1 + self.now.users) ** 2
+            self.state.scatter / max(self.state.users, 1)
+            + _FIRST_VARIANCE / (1 + self.state.users) ** 2
         )
 
     def forecast(self, turn: Turn) -> np.ndarray:
-        panel, now, variance = self.panel, self.now, self.level_variance()
+        panel, state, variance = self.panel, self.state, self.level_variance()
         panel.clear()
         sighted, local_dbm, local_variance = self.ask_neighbours(turn.position_m)
-        now.has_sightline = len(turn.position_m) > 0 and self.sight.lines.known[turn.station]
-        if now.has_sightline:
+        state.has_sightline = len(turn.position_m) > 0 and self.sight.lines.known[turn.station]
+        if state.has_sightline:
             self.sight.look(turn.station, turn.position_m)
-            self.sight.forecast(panel.forecasts[SIGHT], now.mean_dbm, variance)
-            usual_share = (now.in_sight + 1) / (now.users + 2)
+            self.sight.forecast(panel.forecasts[SIGHT], state.mean_dbm, variance)
+            usual_share = (state.in_sight + 1) / (state.users + 2)
             panel.claims[SIGHT] = sighted + self.position_worth * _STATION_WEIGHT * usual_share
 
-        if now.users:
-            add_forecast(panel.forecasts[STATION], 1 / now.users, self.station)
-            panel.claims[STATION] = _STATION_CLAIM * now.users / (now.users + 10)
+        if state.users:
+            add_forecast(panel.forecasts[STATION], 1 / state.users, self.station)
+            panel.claims[STATION] = _STATION_CLAIM * state.users / (state.users + 10)
 
         local_variance += _ANY_BEAM_VARIANCE
-        add_vague(panel.forecasts[ANY_BEAM], self.evenly, local_dbm, local_variance, now.mean_dbm)
+        add_vague(panel.forecasts[ANY_BEAM], self.evenly, local_dbm, local_variance, state.mean_dbm)
         claim = _ANY_BEAM_CLAIM_PER_NEIGHBOUR * panel.claims[NEIGHBOURS]
         # A young station has yet to see whether its positions mean anything.
-        panel.claims[ANY_BEAM] = _ANY_BEAM_CLAIM + claim + 2 / (now.users + 5)
+        panel.claims[ANY_BEAM] = _ANY_BEAM_CLAIM + claim + 2 / (state.users + 5)
 
         variance += _ANYTHING_VARIANCE
-        add_vague(panel.forecasts[ANYTHING], self.evenly, now.mean_dbm, variance, now.mean_dbm)
+        add_vague(panel.forecasts[ANYTHING], self.evenly, state.mean_dbm, variance, state.mean_dbm)
         panel.claims[ANYTHING] = _ANYTHING_CLAIM
         panel.mix()
         return panel.mixed
 
     def ask_neighbours(self, position_m: np.ndarray) -> tuple[float, float, float]:
         """Fill their forecast. Gives their weight in sight, and their levels' mean and variance."""
-        panel, mean_dbm = self.panel, self.now.mean_dbm
+        panel, mean_dbm = self.panel, self.state.mean_dbm
         sighted = first = 0.0
         second = _STATION_WEIGHT * self.level_variance()
         for slot in self.visitors.meet(position_m)[: _NEIGHBOURS if len(position_m) else 0]:
@@ -145,29 +146,31 @@ class Experience(NamedTuple):
     def add_draw(self, forecast: np.ndarray, slot: int, draw: int, chance: float) -> None:
         level_dbm, blur = float(self.levels_dbm[slot, draw]), self.blurs[self.beams[slot, draw]]
         variance = self.variances[slot, draw] + _BLUR_VARIANCE
-        add_outcome(forecast[int(level_dbm < self.now.mean_dbm)], blur, chance, level_dbm, variance)
+        add_outcome(
+            forecast[int(level_dbm < self.state.mean_dbm)], blur, chance, level_dbm, variance
+        )
 
     def learn(self, slot: int) -> None:
         """Take in the present user, whose outcomes the owner has put in that slot."""
-        now, self.in_sight[slot] = self.now, 0.0
+        state, self.in_sight[slot] = self.state, 0.0
         add_forecast(self.station, _KEPT_PER_USER - 1, self.station)
-        now.users *= _KEPT_PER_USER
-        now.scatter *= _KEPT_PER_USER
+        state.users *= _KEPT_PER_USER
+        state.scatter *= _KEPT_PER_USER
         for draw in range(DRAWS):
             beam, level_dbm = self.beams[slot, draw], float(self.levels_dbm[slot, draw])
             self.panel.judge(beam, level_dbm, 1 / DRAWS)
-            if now.has_sightline:
+            if state.has_sightline:
                 self.in_sight[slot] += self.sight.learn(beam, level_dbm, 1 / DRAWS) / DRAWS
-            surprise_db = level_dbm - now.mean_dbm
-            now.users += 1 / DRAWS
-            now.mean_dbm += surprise_db / (DRAWS * now.users)
-            now.scatter += (
-                surprise_db * (level_dbm - now.mean_dbm) + self.variances[slot, draw]
+            surprise_db = level_dbm - state.mean_dbm
+            state.users += 1 / DRAWS
+            state.mean_dbm += surprise_db / (DRAWS * state.users)
+            state.scatter += (
+                surprise_db * (level_dbm - state.mean_dbm) + self.variances[slot, draw]
             ) / DRAWS
             self.add_draw(self.station, slot, draw, 1 / DRAWS)
-        now.in_sight = _KEPT_PER_USER * now.in_sight + self.in_sight[slot]
-        if now.has_sightline:
+        state.in_sight = _KEPT_PER_USER * state.in_sight + self.in_sight[slot]
+        if state.has_sightline:
             self.sight.compass.learn(self.sight.lines, self.beams[slot, DRAWS // 2])
         if self.panel.settle():
             self.forget()
-            now.restarts += 1
+            state.restarts += 1

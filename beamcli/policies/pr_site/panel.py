@@ -25,7 +25,7 @@ class Panel(NamedTuple):
     `credits` sums the parts of past outcomes that a source explained, and `dues` the parts that
     its claims promised. So the ratio is a step of expectation-maximisation.
 
-    `now.surprise` is -log of the mixture's density at the present user's outcomes. `now.doubt` is
+    `state.surprise` is -log of the mixture's density at this user's outcomes. `state.doubt` is
     Page's cumulative sum of its excess over the usual, which grows once the site has changed.
 
     forecasts: (sources, ...), whose chances add up to `masses`.
@@ -42,7 +42,7 @@ class Panel(NamedTuple):
     fits: np.ndarray
     credits: np.ndarray
     dues: np.ndarray
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def new(beams: int) -> "Panel":
@@ -56,13 +56,13 @@ class Panel(NamedTuple):
             fits=np.zeros(_SOURCES),
             credits=np.zeros(_SOURCES),
             dues=np.zeros(_SOURCES),
-            now=scalars(surprise=0.0, usual=0.0, doubt=0.0, users=0),
+            state=scalars(surprise=0.0, usual=0.0, doubt=0.0, users=0),
         )
 
     def forget(self) -> None:
         self.credits.fill(0)
         self.dues.fill(0)
-        self.now.usual, self.now.doubt, self.now.users = 0.0, 0.0, 0
+        self.state.usual, self.state.doubt, self.state.users = 0.0, 0.0, 0
 
     def clear(self) -> None:
         """Make room for the next user's forecasts."""
@@ -70,7 +70,7 @@ class Panel(NamedTuple):
         self.masses.fill(1)
         self.claims.fill(0)
         self.parts.fill(0)
-        self.now.surprise = 0.0
+        self.state.surprise = 0.0
 
     def mix(self) -> None:
         total = 0.0
@@ -87,7 +87,7 @@ class Panel(NamedTuple):
             )
 
     def judge(self, beam: int, level_dbm: float, weight: float) -> None:
-        """Share out the credit for one of the present user's outcomes."""
+        """Share out the credit for one of this user's outcomes."""
         total = 0.0
         for source in range(_SOURCES):
             fit = density(self.forecasts[source], beam, level_dbm) / self.masses[source]
@@ -96,16 +96,16 @@ class Panel(NamedTuple):
             total += self.fits[source]
         for source in range(_SOURCES):
             self.parts[source] += weight * self.fits[source] / total
-        self.now.surprise -= weight * math.log(total)
+        self.state.surprise -= weight * math.log(total)
 
     def settle(self) -> bool:
         """Close the present user's account. Tells whether the site seems to have changed."""
         for source in range(_SOURCES):
             self.credits[source] = _KEPT_PER_USER * self.credits[source] + self.parts[source]
             self.dues[source] = _KEPT_PER_USER * self.dues[source] + self.claims[source]
-        now = self.now
-        excess = min(now.surprise - now.usual, _MOST_EXCESS) if now.users else now.surprise
-        now.doubt = max(now.doubt + excess - _SLACK, 0.0) if now.users else 0.0
-        now.users += 1
-        now.usual += excess / min(now.users, _USUAL_USERS)
-        return now.doubt > _ALARM
+        state = self.state
+        excess = min(state.surprise - state.usual, _MOST_EXCESS) if state.users else state.surprise
+        state.doubt = max(state.doubt + excess - _SLACK, 0.0) if state.users else 0.0
+        state.users += 1
+        state.usual += excess / min(state.users, _USUAL_USERS)
+        return state.doubt > _ALARM

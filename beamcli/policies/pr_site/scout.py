@@ -11,7 +11,7 @@ import numpy as np
 from beamcli.kernels.state import Scalars, constant, scalars
 from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Problem, Turn
-from beamcli.policies.models.choosing import random_available
+from beamcli.policies.inference.choosing import random_available
 
 # By this step a user has its level, and `_LEAST_STEPS` leave time to confirm a find.
 ERRAND_STEP = 3
@@ -38,7 +38,7 @@ class Scout(NamedTuple):
     alike: np.ndarray
     leads: np.ndarray
     follow_ups: np.ndarray
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def new(problem: Problem, share: float, slots: int) -> "Scout":
@@ -51,7 +51,7 @@ class Scout(NamedTuple):
         )
 
     def reset(self) -> None:
-        self.now.under_way, self.now.wins = False, 0
+        self.state.under_way, self.state.wins = False, 0
 
     def send(self, turn: Turn, neighbours: np.ndarray, users: int, means_dbm: np.ndarray) -> None:
         """Perhaps start an errand. There is none to a beam like the one that is best already."""
@@ -64,17 +64,17 @@ class Scout(NamedTuple):
         share = self.share * users / (users + _SETTLED_USERS)
         if beam == _NOWHERE and turn.random.uniform() < share:
             beam = random_available(turn)
-        self.now.under_way = beam != _NOWHERE and not self.alike[beam, best_beam]
-        self.now.beam, self.now.bar_dbm = max(beam, 0), means_dbm[best_beam]
+        self.state.under_way = beam != _NOWHERE and not self.alike[beam, best_beam]
+        self.state.beam, self.state.bar_dbm = max(beam, 0), means_dbm[best_beam]
 
     def hear(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        now = self.now
-        if now.under_way and arm == now.beam:
-            wins = turn.detected and reading_dbm > now.bar_dbm
-            now.wins += wins
-            now.under_way = wins and now.wins < _READINGS_OF_A_FIND
+        state = self.state
+        if state.under_way and arm == state.beam:
+            wins = turn.detected and reading_dbm > state.bar_dbm
+            state.wins += wins
+            state.under_way = wins and state.wins < _READINGS_OF_A_FIND
 
     def close(self, slot: int, best_beam: int) -> None:
         """A find may lie on the flank of a lobe, whose peak the user then ended on."""
-        self.leads[slot] = best_beam if self.alike[best_beam, self.now.beam] else self.now.beam
-        self.follow_ups[slot] = _FOLLOW_UPS if self.now.wins == _READINGS_OF_A_FIND else 0
+        self.leads[slot] = best_beam if self.alike[best_beam, self.state.beam] else self.state.beam
+        self.follow_ups[slot] = _FOLLOW_UPS if self.state.wins == _READINGS_OF_A_FIND else 0

@@ -8,7 +8,7 @@ import numpy as np
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Problem
-from beamcli.policies.models.sightlines import Sightlines
+from beamcli.policies.inference.sightlines import Sightlines
 from beamcli.policies.pr_site.compass import Compass
 from beamcli.policies.pr_site.forecast import add_outcome, bell
 
@@ -27,7 +27,7 @@ _HIDDEN_RANGE_DB = 40.0
 
 class Sight(NamedTuple):
     """The user stands on one of 32 spots about the reported position. In sight, its best beam
-    points at that spot, and its level is `now.metre_dbm` - 20 log10 distance.
+    points at that spot, and its level is `state.metre_dbm` - 20 log10 distance.
 
     That level at one metre is learned by a vote among the users whose best beam did point at
     them. A mode is used since echoes and side lobes would drag a mean down.
@@ -35,7 +35,7 @@ class Sight(NamedTuple):
     offsets_m: (spots, 2), a spiral whose density is that of the position's error.
     blurs: as in `forecast.blurs`, and `hypotheses` the size of the table.
     beams, losses_db: (spots,), of the present user.
-    votes: per dB, upwards from `now.lowest_dbm`.
+    votes: per dB, upwards from `state.lowest_dbm`.
     """
 
     error_m: float
@@ -47,7 +47,7 @@ class Sight(NamedTuple):
     beams: np.ndarray
     losses_db: np.ndarray
     votes: np.ndarray
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def new(problem: Problem, blurs: np.ndarray, hypotheses: int) -> "Sight":
@@ -70,7 +70,12 @@ class Sight(NamedTuple):
     def forget(self) -> None:
         self.compass.forget()
         self.votes.fill(0)
-        self.now.voters, self.now.users, self.now.height_m, self.now.scatter = 0.0, 0, 0.0, 0.0
+        self.state.voters, self.state.users, self.state.height_m, self.state.scatter = (
+            0.0,
+            0,
+            0.0,
+            0.0,
+        )
 
     def look(self, station: int, position_m: np.ndarray) -> None:
         x_m, y_m = self.compass.corrected(self.lines, station, position_m)
@@ -82,51 +87,53 @@ class Sight(NamedTuple):
 
     def likely_height_m(self, reported_m: float) -> float:
         """Heights count as differing only as far as they scatter by more than their error."""
-        now, surprise_m = self.now, reported_m - self.now.height_m
-        now.users += 1
-        now.height_m += surprise_m / now.users
-        now.scatter += surprise_m * (reported_m - now.height_m)
-        from_error = self.error_m**2 * now.users
-        real_share = 1 - from_error / now.scatter if now.scatter > from_error else 0.0
-        return now.height_m + real_share * (reported_m - now.height_m)
+        state, surprise_m = self.state, reported_m - self.state.height_m
+        state.users += 1
+        state.height_m += surprise_m / state.users
+        state.scatter += surprise_m * (reported_m - state.height_m)
+        from_error = self.error_m**2 * state.users
+        real_share = 1 - from_error / state.scatter if state.scatter > from_error else 0.0
+        return state.height_m + real_share * (reported_m - state.height_m)
 
     def variance(self) -> float:
-        return _LEVEL_VARIANCE + _FIRST_VARIANCE / (1 + self.now.voters) ** 1.5
+        return _LEVEL_VARIANCE + _FIRST_VARIANCE / (1 + self.state.voters) ** 1.5
 
     def is_reached_by(self, level_dbm: np.float32) -> bool:
         """Whether the present user would get little more than this if it were in sight."""
-        sighted_dbm = self.now.metre_dbm - self.losses_db.mean()
-        return self.now.voters > 0 and level_dbm > sighted_dbm - _REACHED_DB
+        sighted_dbm = self.state.metre_dbm - self.losses_db.mean()
+        return self.state.voters > 0 and level_dbm > sighted_dbm - _REACHED_DB
 
     def forecast(self, into: np.ndarray, mean_dbm: float, vague_variance: float) -> None:
         """Add a chance of 1. `mean_dbm` divides the layers, and is the level until a first vote."""
-        variance = self.variance() if self.now.voters else vague_variance
+        variance = self.variance() if self.state.voters else vague_variance
         for spot in range(_SPOTS):
-            level_dbm = self.now.metre_dbm - self.losses_db[spot] if self.now.voters else mean_dbm
+            level_dbm = (
+                self.state.metre_dbm - self.losses_db[spot] if self.state.voters else mean_dbm
+            )
             layer, blur = into[int(level_dbm < mean_dbm)], self.blurs[self.beams[spot]]
             add_outcome(layer, blur, 1 / _SPOTS, level_dbm, variance)
 
     def learn(self, beam: int, level_dbm: float, weight: float) -> float:
         """Count an outcome of the present user, and give the chance that it was in sight."""
-        now, variance = self.now, self.variance()
+        state, variance = self.state, self.variance()
         aim_odds = odds = loss_db = 0.0
         for spot in range(_SPOTS):
             fit = self.blurs[self.beams[spot], beam] * self.hypotheses / _SPOTS
             aim_odds += fit
             loss_db += fit * self.losses_db[spot]
-            odds += fit * bell(level_dbm + self.losses_db[spot] - now.metre_dbm, variance)
-        odds = odds * _HIDDEN_RANGE_DB if now.voters else aim_odds
+            odds += fit * bell(level_dbm + self.losses_db[spot] - state.metre_dbm, variance)
+        odds = odds * _HIDDEN_RANGE_DB if state.voters else aim_odds
         if aim_odds > 0.1:
             self.vote(level_dbm + loss_db / aim_odds, weight * aim_odds / (aim_odds + 2))
         return odds / (1 + odds)
 
     def vote(self, metre_dbm: float, weight: float) -> None:
-        now = self.now
-        if not now.voters:
-            now.lowest_dbm = metre_dbm - _VOTE_BINS // 2
-        now.voters += weight
-        place = metre_dbm - now.lowest_dbm
+        state = self.state
+        if not state.voters:
+            state.lowest_dbm = metre_dbm - _VOTE_BINS // 2
+        state.voters += weight
+        place = metre_dbm - state.lowest_dbm
         first, last = round(place) - _VOTE_REACH_DB, round(place) + _VOTE_REACH_DB
         for index in range(max(first, 0), min(last + 1, _VOTE_BINS)):
             self.votes[index] += weight * bell(index - place, _VOTE_VARIANCE)
-        now.metre_dbm = now.lowest_dbm + argmax(self.votes)
+        state.metre_dbm = state.lowest_dbm + argmax(self.votes)

@@ -10,7 +10,7 @@ import numpy as np
 
 from beamcli.kernels.compiler import kernel
 from beamcli.kernels.vector import fast_exp
-from beamcli.policies.models.undetected import under_bound
+from beamcli.policies.inference.undetected import under_bound
 from beamcli.policies.pr_track.likelihood import Evidence
 
 # A beam off the main lobe may see another, weaker path: a flat density, per dB under the level.

@@ -12,7 +12,7 @@ import numpy as np
 from beamcli.kernels.state import aligned, constant
 from beamcli.kernels.vector import add_scaled, largest
 from beamcli.policies.contract import Problem
-from beamcli.policies.models.correlations import end_features, length_factor
+from beamcli.policies.inference.correlations import end_features, length_factor
 
 DEVIATION_DB = 5.3
 LEVEL_DEVIATION_DB = 6.0

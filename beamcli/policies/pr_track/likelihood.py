@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beamcli.policies.contract import Problem
-from beamcli.policies.models.undetected import LOST_SHARE
+from beamcli.policies.inference.undetected import LOST_SHARE
 
 # What neither of pr-track's models describes, in dB^2.
 MISFIT_VARIANCE = 0.5

@@ -27,7 +27,7 @@ _MOST_LEVEL_DB = 20.0
 
 
 class PathFilter(NamedTuple):
-    """Levels are in dB over `now.reference_dbm`.
+    """Levels are in dB over `state.reference_dbm`.
 
     moments: (3, motions, directions); in any other order LLVM fears overlap and will not vectorise.
     totals: (3, directions), their sum over motions.
@@ -46,7 +46,7 @@ class PathFilter(NamedTuple):
     gains_db: np.ndarray
     habit: np.ndarray
     shares: np.ndarray
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def new(codebook: Codebook, user_codebook: Codebook | None) -> "PathFilter":
@@ -76,11 +76,11 @@ class PathFilter(NamedTuple):
         self.moments[2].fill(weight * JUMP_VARIANCE)
         self.shares.fill(1 / len(MOTIONS))
         self.habit.fill(1 / len(self.habit))
-        self.now.reference_dbm, self.now.level_db = level_dbm, 0
+        self.state.reference_dbm, self.state.level_db = level_dbm, 0
 
     def add(self, arm: int, evidence: Evidence) -> float:
         """Let one step pass, and learn from its reading. Gives that reading's likelihood."""
-        if abs(self.now.level_db) > _MOST_LEVEL_DB:
+        if abs(self.state.level_db) > _MOST_LEVEL_DB:
             self.move_reference()
         for order in range(3):
             self.mover.move(self.moments[order])
@@ -97,11 +97,11 @@ class PathFilter(NamedTuple):
     def move_reference(self) -> None:
         for index in range(len(MOTIONS)):
             weights, firsts = self.moments[0, index], self.moments[1, index]
-            add_scaled(self.moments[2, index], -self.now.level_db, firsts)
-            add_scaled(firsts, -self.now.level_db, weights)
-            add_scaled(self.moments[2, index], -self.now.level_db, firsts)
-        self.now.reference_dbm += self.now.level_db
-        self.now.level_db = 0
+            add_scaled(self.moments[2, index], -self.state.level_db, firsts)
+            add_scaled(firsts, -self.state.level_db, weights)
+            add_scaled(self.moments[2, index], -self.state.level_db, firsts)
+        self.state.reference_dbm += self.state.level_db
+        self.state.level_db = 0
 
     def aim(self, arm: int) -> None:
         station_beam, user_beam = divmod(arm, len(self.user.means_db))
@@ -113,8 +113,8 @@ class PathFilter(NamedTuple):
 
     def weigh(self, evidence: Evidence, stepped: bool) -> None:
         """Add up three accounts of a reading: the same path, a jump, or nothing to do with it."""
-        gains_db, jumped, reference_dbm = self.gains_db, self.jumped, self.now.reference_dbm
-        anywhere, last_db = np.float32((1 - RETURN_SHARE) / len(gains_db)), self.now.level_db
+        gains_db, jumped, reference_dbm = self.gains_db, self.jumped, self.state.reference_dbm
+        anywhere, last_db = np.float32((1 - RETURN_SHARE) / len(gains_db)), self.state.level_db
         for j in range(len(gains_db)):
             landing = anywhere + np.float32(RETURN_SHARE) * self.habit[j]
             offset_dbm = reference_dbm + gains_db[j]
@@ -156,7 +156,7 @@ class PathFilter(NamedTuple):
                 for j in range(len(moment)):
                     moment[j] *= np.float32(1 / likelihood)
                     totals[j] += moment[j]
-        self.now.level_db = total(self.totals[1])
+        self.state.level_db = total(self.totals[1])
         for j in range(len(self.habit)):
             self.habit[j] += np.float32(HABIT_RATE) * (self.totals[0, j] - self.habit[j])
         return likelihood
@@ -171,5 +171,5 @@ class PathFilter(NamedTuple):
             add_scaled(station.weights, 1.0, self.totals[0, first:end])
             add_scaled(station.weighted_db, 1.0, self.totals[1, first:end])
             self.user.weights[arrival] = total(self.totals[0, first:end])
-        station.forecast(self.now.level_db, self.now.reference_dbm)
+        station.forecast(self.state.level_db, self.state.reference_dbm)
         self.user.forecast(np.float32(0), np.float32(0))

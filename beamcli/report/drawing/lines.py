@@ -35,7 +35,7 @@ class Chart(NamedTuple):
     x: Quantity
     y: Quantity
     lines: Sequence[Line]
-    yardsticks: Sequence[Line] = ()
+    reference_lines: Sequence[Line] = ()
 
 
 def curves(name: str, caption: str, chart: Chart, looks: Looks, log_x: bool = False) -> Picture:
@@ -83,7 +83,7 @@ def _draw(
     places: dict[Any, float] | None,
 ) -> tuple[Picture, Axes]:
     picture = Picture(name, caption, (COLUMN_INCHES, 1.8 + text_inches(3.5)))
-    axes, handles, every = picture.axes[0, 0], [], [*chart.lines, *chart.yardsticks]
+    axes, handles, every = picture.axes[0, 0], [], [*chart.lines, *chart.reference_lines]
     axes.grid(True)
     for number, line in enumerate(every):
         if number < len(chart.lines):

@@ -20,7 +20,7 @@ _COLOURS = (
     *("#999933", "#44AA99", "#AA4499", "#117733", "#CC6677", "#664400", "#777777", "#EE3377"),
 )
 _MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "*", "p", "d", "h", "x", "+", "1")
-# Dots are left to the yardsticks.
+# Dots are left to the reference_lines.
 _DASHES = ("-", (0, (4, 1.5)), (0, (4, 1, 1, 1)), (0, (7, 1.5)))
 
 # The built-in policies of each colour. Those of one colour seldom meet in a figure.

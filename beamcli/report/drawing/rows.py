@@ -28,13 +28,13 @@ def dots(
     caption: str,
     panels: Mapping[Quantity, Mapping[str, Estimate]],
     looks: Looks,
-    yardsticks: Mapping[str, float] | None = None,
+    reference_lines: Mapping[str, float] | None = None,
 ) -> Picture:
-    """A marker and an interval per policy. The `yardsticks` are lines across the first panel."""
-    names, yardsticks = list(next(iter(panels.values()))), yardsticks or {}
+    """A marker and an interval per policy. The `reference_lines` run across the first panel."""
+    names, reference_lines = list(next(iter(panels.values()))), reference_lines or {}
     picture, letters = _policy_rows(name, caption, names, len(panels), 1.35)
     handles: list[Line2D] = []
-    for series, value in yardsticks.items():
+    for series, value in reference_lines.items():
         dashes = (0, (1 + 3 * len(handles), 1.2))
         handles.append(picture.axes[0, 0].axvline(value, color="black", linestyle=dashes))
         picture.keep(series, score=next(iter(panels)).column, mean=value)
@@ -47,10 +47,10 @@ def dots(
         means = [each.mean for each in estimates.values()]
         log = not quantity.is_share and is_squashed(means)
         highs = [each.high for each in estimates.values() if each.high is not None]
-        others = yardsticks.values() if axes is picture.axes[0, 0] else ()
+        others = reference_lines.values() if axes is picture.axes[0, 0] else ()
         set_scale(axes, "x", quantity, np.array([*means, *highs, *others]), log, letters)
     if handles:
-        picture.add_legend(handles, list(yardsticks))
+        picture.add_legend(handles, list(reference_lines))
     return picture
 
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from beamcli.engine.totals import GAP_BIN_DB, GAP_BINS
 from beamcli.report.drawing import rows
 from beamcli.report.drawing.lines import Chart, Line, curves
 from beamcli.report.drawing.picture import Picture, Quantity
 from beamcli.report.drawing.scales import is_squashed
 from beamcli.report.figures.subject import Subject, quantity_of
 from beamcli.results.comparison import Comparison
-from beamcli.tasks.scores import Score
+from beamcli.simulator.scores import Score
+from beamcli.simulator.totals import GAP_BIN_DB, GAP_BINS
 
 _SHARES = np.linspace(0, 1, 201)[1:]
 _AT_THE_LAST_STEP = {"n_regret": "simple_regret", "mean_gap_db": "final_gap_db"}
@@ -58,7 +58,7 @@ def gap_cdf(subject: Subject) -> Iterator[Picture]:
     comparison = subject.comparison
     score, best = comparison.scores[comparison.task.tail_score], comparison.summaries[0]
     counts = {each.name: each.gap_counts[each.slot(None)] for each in comparison.summaries}
-    if yardstick := comparison.task.tail_yardstick:
+    if yardstick := comparison.task.tail_reference:
         counts[yardstick.legend] = best.gap_counts[-1]
     # The last bin takes every gap beyond it, so it has no upper edge.
     last = min(max(np.flatnonzero(each).max() for each in counts.values()) + 1, GAP_BINS - 1)

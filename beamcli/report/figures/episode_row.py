@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from beamcli.experiments.replay import Replay
 from beamcli.radio.codebook import Codebook
 from beamcli.report.drawing.panels import Panel
 from beamcli.report.drawing.picture import Quantity
 from beamcli.results.comparison import Comparison
-from beamcli.study.replay import Replay
 
 BEAM = Quantity("beam", "Beam (index)")
 STATION_BEAM = Quantity("station_beam", "Station's beam")

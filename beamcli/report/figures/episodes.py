@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from beamcli.experiments.replay import Replay
 from beamcli.radio.codebook import Codebook
 from beamcli.report.drawing.lettering import lettered
 from beamcli.report.drawing.looks import Looks
@@ -13,7 +14,6 @@ from beamcli.report.drawing.style import MUTED, PAGE_INCHES, text_inches
 from beamcli.report.figures.episode_row import BEAM, ON_IMAGE, STATION_BEAM, Row
 from beamcli.report.figures.probes import draw_probes
 from beamcli.results.comparison import Comparison
-from beamcli.study.replay import Replay
 
 _SHOWN_DEPTH_DB = 45
 

@@ -3,11 +3,11 @@
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from beamcli.experiments.replay import Replay
 from beamcli.radio.codebook import Codebook
 from beamcli.report.drawing.panels import Span
 from beamcli.report.drawing.picture import Quantity
 from beamcli.report.figures.episode_row import BEAM, ON_IMAGE, STATION_BEAM, Row
-from beamcli.study.replay import Replay
 
 _PROBE = Quantity("probe", "Probe")
 _SHAPE_DEPTH_DB = 25
@@ -29,7 +29,7 @@ def draw_probes(row: Row) -> None:
     reading = Quantity("reading_dbm", "Reading (dBm)")
     heard = {reading: replay.trace.readings_dbm, _PROBE: row.steps}
     readings.plot("Reading", heard, linestyle="", marker="x")
-    readings.axes.set_title(f"Chosen beam's gap: {replay.advice_gap_db:.1f} dB")
+    readings.axes.set_title(f"Chosen beam's gap: {replay.recommended_gap_db:.1f} dB")
     if replay.beliefs is None:
         beliefs.say("No model")
     else:

@@ -73,7 +73,7 @@ def scores_over_probes(subject: Subject) -> Iterator[Picture]:
             [line(each.name, each, score.name) for each in summaries if each.has(score.name)],
             [
                 line(legend, summaries[0], name)._replace(low=None, high=None)
-                for legend, name in subject.yardsticks(score).items()
+                for legend, name in subject.reference_lines(score).items()
             ],
         )
         caption = (

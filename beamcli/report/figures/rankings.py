@@ -16,7 +16,10 @@ def ranking(subject: Subject) -> Iterator[Picture]:
         "better.",
         {quantity_of(score): {each.name: each.estimate(score.name) for each in summaries}},
         subject.looks,
-        {legend: summaries[0].mean(name) for legend, name in subject.yardsticks(score).items()},
+        {
+            legend: summaries[0].mean(name)
+            for legend, name in subject.reference_lines(score).items()
+        },
     )
 
 

@@ -14,7 +14,7 @@ from beamcli.report.drawing.style import figure_style
 from beamcli.results.bootstrap import Estimate
 from beamcli.results.comparison import Comparison
 from beamcli.results.naming import Names
-from beamcli.tasks.scores import Score
+from beamcli.simulator.scores import Score
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +36,11 @@ class Subject:
             comparison.scores[name] for name in dict.fromkeys(wanted) if name in comparison.scores
         ]
 
-    def yardsticks(self, score: Score) -> dict[str, str]:
+    def reference_lines(self, score: Score) -> dict[str, str]:
         """The lines of reference for a score: each one's legend, and the score that holds it."""
         return {
             each.legend: each.score
-            for each in self.comparison.task.yardsticks
+            for each in self.comparison.task.reference_lines
             if each.bounds == score.name and each.score in self.comparison.scores
         }
 

@@ -58,14 +58,14 @@ def sweep_pictures(sweep: Sweep, context: str) -> Iterator[Picture]:
     x = _setting_axis(sweep.setting, _TITLES | horizon_title)
     plotted = {score.name: score for each in sweep.subjects.values() for score in each.plotted}
     for score in plotted.values():
-        yardsticks = {
+        reference_lines = {
             legend: name
             for each in sweep.subjects.values()
-            for legend, name in each.yardsticks(score).items()
+            for legend, name in each.reference_lines(score).items()
         }
         best = {value: each.comparison.summaries[0] for value, each in sweep.subjects.items()}
         lines = [_line(name, each, score.name) for name, each in _by_policy(sweep.subjects).items()]
-        bounds = [_line(legend, best, name) for legend, name in yardsticks.items()]
+        bounds = [_line(legend, best, name) for legend, name in reference_lines.items()]
         chart = Chart(
             x,
             quantity_of(score),

@@ -10,7 +10,7 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import fast_exp, largest
 from beamcli.policies.contract import Can, Needs, Policy, Problem, Turn, declare
-from beamcli.policies.models.tally import Tally
+from beamcli.policies.inference.arm_statistics import ArmStatistics
 from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
 
 RateSetting = Annotated[float, Gt(0), "Factor on the learning rate."]
@@ -29,8 +29,8 @@ class Exp3(NamedTuple):
     switch_loss: float
     losses: np.ndarray
     weights: np.ndarray
-    tally: Tally
-    now: Scalars
+    tally: ArmStatistics
+    state: Scalars
 
     @staticmethod
     def build(
@@ -43,31 +43,33 @@ class Exp3(NamedTuple):
 
     @staticmethod
     def new(arms: int, rate: float, batch: int = 1, switch_loss: float = 0.0) -> "Exp3":
-        now = scalars(arm=-1, draws=0, chance=1.0, held=0, loss=0.0)
+        state = scalars(arm=-1, draws=0, chance=1.0, held=0, loss=0.0)
         rate *= math.sqrt(math.log(arms) / arms)
         weights = aligned(np.zeros(arms))
-        return Exp3(rate, batch, switch_loss, np.zeros(arms), weights, Tally.new(arms), now)
+        return Exp3(
+            rate, batch, switch_loss, np.zeros(arms), weights, ArmStatistics.new(arms), state
+        )
 
     def reset(self, random: Stream) -> None:
         self.losses[:] = 0
         self.tally.clear()
-        self.now.arm = -1
-        self.now.draws = 0
+        self.state.arm = -1
+        self.state.draws = 0
 
     def choose(self, turn: Turn) -> int:
-        now, last = self.now, self.now.arm
+        state, last = self.state, self.state.arm
         if last >= 0:
-            if now.held < self.batch and turn.available[last]:
+            if state.held < self.batch and turn.available[last]:
                 return last
-            self.losses[last] += now.loss / now.held / (1 + self.switch_loss) / now.chance
+            self.losses[last] += state.loss / state.held / (1 + self.switch_loss) / state.chance
         self.draw(turn)
-        now.held = 0
-        now.loss = self.switch_loss if 0 <= last != now.arm else 0.0
-        return now.arm
+        state.held = 0
+        state.loss = self.switch_loss if 0 <= last != state.arm else 0.0
+        return state.arm
 
     def draw(self, turn: Turn) -> None:
-        self.now.draws += 1
-        eta, weights = self.rate / math.sqrt(self.now.draws), self.weights
+        self.state.draws += 1
+        eta, weights = self.rate / math.sqrt(self.state.draws), self.weights
         for arm in range(len(weights)):
             weights[arm] = -eta * self.losses[arm] if turn.available[arm] else -np.inf
         top = largest(weights)
@@ -79,15 +81,15 @@ class Exp3(NamedTuple):
         left = turn.random.uniform() * total
         for arm in range(len(weights)):
             if weights[arm] > 0:
-                self.now.arm, self.now.chance = arm, weights[arm] / total
+                self.state.arm, self.state.chance = arm, weights[arm] / total
                 left -= float(weights[arm])
                 if left < 0:
                     break
 
     def update(self, turn: Turn, arm: int, reward: float) -> None:
         self.tally.add(arm, reward)
-        self.now.held += 1
-        self.now.loss += 1 - reward
+        self.state.held += 1
+        self.state.loss += 1 - reward
 
     def recommend(self) -> int:
         return self.tally.best()

@@ -9,10 +9,10 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import argmax, random_argmax
 from beamcli.policies.contract import Can, Problem, Turn, best_available, declare
-from beamcli.policies.models.choosing import random_available
-from beamcli.policies.models.correlations import aperture_doublings, end_features, length_factor
-from beamcli.policies.models.gaussian_process import GaussianProcess
-from beamcli.policies.models.undetected import (
+from beamcli.policies.inference.choosing import random_available
+from beamcli.policies.inference.correlations import aperture_doublings, end_features, length_factor
+from beamcli.policies.inference.gaussian_process import GaussianProcess
+from beamcli.policies.inference.undetected import (
     FAR_OVER_BOUND_DB,
     LOST_SHARE,
     MOST_DROP_DB,
@@ -43,7 +43,7 @@ class GpUcb(NamedTuple):
     process: GaussianProcess
     silences: Silences
     scores: np.ndarray
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def build(
@@ -73,12 +73,12 @@ class GpUcb(NamedTuple):
         )
 
     def reset(self, random: Stream) -> None:
-        self.now.started = self.now.heard = False
+        self.state.started = self.state.heard = False
         self.process.reset(0.0)
         self.silences.clear()
 
     def choose(self, turn: Turn) -> int:
-        if not self.now.started:
+        if not self.state.started:
             return random_available(turn)
         means_db, variances = self.process.means_db, self.process.variances
         for beam in range(len(self.scores)):
@@ -89,12 +89,12 @@ class GpUcb(NamedTuple):
         return random_argmax(self.scores, turn.random)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        now, noise_variance = self.now, self.noise_variance
-        if not now.heard:
-            if not now.started or reading_dbm > now.first_dbm + FAR_OVER_BOUND_DB:
+        state, noise_variance = self.state, self.noise_variance
+        if not state.heard:
+            if not state.started or reading_dbm > state.first_dbm + FAR_OVER_BOUND_DB:
                 self.process.reset(reading_dbm)
-                now.first_dbm = reading_dbm
-            now.started, now.heard = True, turn.detected
+                state.first_dbm = reading_dbm
+            state.started, state.heard = True, turn.detected
         self.silences.add(arm, turn.detected)
         if not turn.detected:
             reading_dbm, noise_variance = self.reading_like(arm, reading_dbm)

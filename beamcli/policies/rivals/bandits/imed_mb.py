@@ -10,7 +10,7 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import aligned
 from beamcli.kernels.vector import argmax, random_argmax
 from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.models.tally import Tally
+from beamcli.policies.inference.arm_statistics import ArmStatistics
 
 
 @declare("Saber and Maillard 2024; our reading", Needs.LINE)
@@ -26,7 +26,7 @@ class ImedMb(NamedTuple):
     order: np.ndarray
     heights_dbm: np.ndarray
     scores: np.ndarray
-    tally: Tally
+    tally: ArmStatistics
 
     @staticmethod
     def build(
@@ -35,7 +35,7 @@ class ImedMb(NamedTuple):
         arms = problem.arms
         heights_dbm, scores = aligned(np.zeros(arms)), aligned(np.zeros(arms))
         return ImedMb(
-            peaks, problem.noise_db, np.arange(arms), heights_dbm, scores, Tally.new(arms)
+            peaks, problem.noise_db, np.arange(arms), heights_dbm, scores, ArmStatistics.new(arms)
         )
 
     def reset(self, random: Stream) -> None:

@@ -11,7 +11,7 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import aligned
 from beamcli.kernels.vector import argmax, fast_log
 from beamcli.policies.contract import Policy, Problem, Turn, declare
-from beamcli.policies.models.tally import Tally
+from beamcli.policies.inference.arm_statistics import ArmStatistics
 from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
 
 
@@ -29,7 +29,7 @@ class Mamba(NamedTuple):
     draws: np.ndarray
     totals: np.ndarray
     values: np.ndarray
-    tally: Tally
+    tally: ArmStatistics
 
     @staticmethod
     def build(
@@ -42,7 +42,9 @@ class Mamba(NamedTuple):
     ) -> Policy:
         counts = aligned(np.ones((levels, problem.arms)))
         draws, totals, values = (aligned(np.zeros(problem.arms)) for _ in range(3))
-        policy = Mamba(forget, boost, counts, draws, totals, values, Tally.new(problem.arms))
+        policy = Mamba(
+            forget, boost, counts, draws, totals, values, ArmStatistics.new(problem.arms)
+        )
         return UnitRewards.around(policy, below_db, above_db)
 
     def reset(self, random: Stream) -> None:

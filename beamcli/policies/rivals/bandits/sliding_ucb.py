@@ -23,7 +23,7 @@ class SlidingUcb(NamedTuple):
     sums_db: np.ndarray
     means_dbm: np.ndarray
     scores: np.ndarray
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def build(
@@ -34,11 +34,11 @@ class SlidingUcb(NamedTuple):
         window = min(window, problem.horizon)
         pulls, means_dbm, scores = (aligned(np.zeros(problem.arms)) for _ in range(3))
         past_arms, past_dbm = np.zeros(window, np.int64), np.zeros(window)
-        sums_db, now = np.zeros(problem.arms), scalars(readings=0)
-        return SlidingUcb(scale_db, past_arms, past_dbm, pulls, sums_db, means_dbm, scores, now)
+        sums_db, state = np.zeros(problem.arms), scalars(readings=0)
+        return SlidingUcb(scale_db, past_arms, past_dbm, pulls, sums_db, means_dbm, scores, state)
 
     def reset(self, random: Stream) -> None:
-        self.now.readings = 0
+        self.state.readings = 0
         self.pulls[:] = 0
         self.sums_db[:] = 0
         self.means_dbm[:] = -np.inf
@@ -53,12 +53,12 @@ class SlidingUcb(NamedTuple):
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         # Not `turn.step`: a step with no station available gives no reading.
-        slot = self.now.readings % len(self.past_arms)
-        if self.now.readings >= len(self.past_arms):
+        slot = self.state.readings % len(self.past_arms)
+        if self.state.readings >= len(self.past_arms):
             self.weigh(self.past_arms[slot], self.past_dbm[slot], -1)
         self.past_arms[slot], self.past_dbm[slot] = arm, reading_dbm
         self.weigh(arm, reading_dbm, 1)
-        self.now.readings += 1
+        self.state.readings += 1
 
     def weigh(self, arm: int, reading_dbm: float, weight: int) -> None:
         self.pulls[arm] += weight

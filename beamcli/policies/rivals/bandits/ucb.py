@@ -10,7 +10,7 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import aligned
 from beamcli.kernels.vector import random_argmax
 from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.models.tally import Tally
+from beamcli.policies.inference.arm_statistics import ArmStatistics
 
 
 @declare("Auer et al. 2002, as in Qin et al. 2025", Needs.HORIZON)
@@ -20,7 +20,7 @@ class Ucb(NamedTuple):
     bonus_db: float
     order: np.ndarray
     indices: np.ndarray
-    tally: Tally
+    tally: ArmStatistics
 
     @staticmethod
     def build(
@@ -29,7 +29,7 @@ class Ucb(NamedTuple):
     ) -> "Ucb":
         bonus_db = scale_db * math.sqrt(2 * math.log(problem.horizon))
         arms = problem.arms
-        return Ucb(bonus_db, np.arange(arms), aligned(np.zeros(arms)), Tally.new(arms))
+        return Ucb(bonus_db, np.arange(arms), aligned(np.zeros(arms)), ArmStatistics.new(arms))
 
     def reset(self, random: Stream) -> None:
         self.tally.clear()

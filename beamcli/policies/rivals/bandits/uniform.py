@@ -6,19 +6,19 @@ import numpy as np
 
 from beamcli.kernels.random import Stream
 from beamcli.policies.contract import Can, Problem, Turn, declare
-from beamcli.policies.models.choosing import random_available
-from beamcli.policies.models.tally import Tally
+from beamcli.policies.inference.arm_statistics import ArmStatistics
+from beamcli.policies.inference.choosing import random_available
 
 
 @declare("baseline", abilities=Can.STATIONS | Can.OBEY_MASK)
 class Uniform(NamedTuple):
     """Read an available arm uniformly at random."""
 
-    tally: Tally
+    tally: ArmStatistics
 
     @staticmethod
     def build(problem: Problem) -> "Uniform":
-        return Uniform(Tally.new(problem.arms))
+        return Uniform(ArmStatistics.new(problem.arms))
 
     def reset(self, random: Stream) -> None:
         self.tally.clear()

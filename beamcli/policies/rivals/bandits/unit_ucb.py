@@ -9,7 +9,7 @@ from annotated_types import Ge
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.policies.contract import Can, Policy, Problem, Turn, best_available, declare
-from beamcli.policies.models.tally import Tally
+from beamcli.policies.inference.arm_statistics import ArmStatistics
 from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
 
 WidthSetting = Annotated[float, Ge(0), "The constant c of the bonus sqrt(c ln t / pulls)."]
@@ -21,36 +21,36 @@ class UnitUcb(NamedTuple):
     width: float
     growing: bool
     scores: np.ndarray
-    tally: Tally
-    now: Scalars
+    tally: ArmStatistics
+    state: Scalars
 
     @staticmethod
     def new(arms: int, width: float, growing: bool = False) -> "UnitUcb":
-        now = scalars(arm=0, decisions=0, steps_to_hold=0)
-        return UnitUcb(width, growing, aligned(np.zeros(arms)), Tally.new(arms), now)
+        state = scalars(arm=0, decisions=0, steps_to_hold=0)
+        return UnitUcb(width, growing, aligned(np.zeros(arms)), ArmStatistics.new(arms), state)
 
     def reset(self, random: Stream) -> None:
         self.tally.clear()
-        self.now.decisions = 0
-        self.now.steps_to_hold = 0
+        self.state.decisions = 0
+        self.state.steps_to_hold = 0
 
     def choose(self, turn: Turn) -> int:
-        now = self.now
-        if now.steps_to_hold > 0 and turn.available[now.arm]:
-            now.steps_to_hold -= 1
-            return now.arm
+        state = self.state
+        if state.steps_to_hold > 0 and turn.available[state.arm]:
+            state.steps_to_hold -= 1
+            return state.arm
         spread = self.width * math.log(turn.step + 1)
         for arm in range(len(self.scores)):
             pulls = self.tally.pulls[arm]
             self.scores[arm] = (
                 self.tally.means[arm] + math.sqrt(spread / pulls) if pulls else np.inf
             )
-        now.arm = best_available(self.scores, turn)
-        now.steps_to_hold = 0
-        if self.growing and self.tally.pulls[now.arm] > 0:
-            now.steps_to_hold = now.decisions
-            now.decisions += 1
-        return now.arm
+        state.arm = best_available(self.scores, turn)
+        state.steps_to_hold = 0
+        if self.growing and self.tally.pulls[state.arm] > 0:
+            state.steps_to_hold = state.decisions
+            state.decisions += 1
+        return state.arm
 
     def update(self, turn: Turn, arm: int, reward: float) -> None:
         self.tally.add(arm, reward)

@@ -9,7 +9,7 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, scalars
 from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.models.visitors import Visitors
+from beamcli.policies.inference.visitors import Visitors
 from beamcli.policies.rivals.contextual.guided import (
     DeviationSetting,
     GuidedSearch,
@@ -34,7 +34,7 @@ class Fingerprint(NamedTuple):
     visitors: Visitors
     last_beams: np.ndarray
     search: GuidedSearch
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def build(
@@ -56,13 +56,13 @@ class Fingerprint(NamedTuple):
 
     def reset(self, random: Stream) -> None:
         self.visitors.clear()
-        self.now.served = False
+        self.state.served = False
         self.search.reset(random)
 
     def next_user(self, random: Stream) -> None:
-        if self.now.served:
+        if self.state.served:
             self.last_beams[self.visitors.admit()] = self.recommend()
-        self.now.served = False
+        self.state.served = False
         self.search.reset(random)
 
     def choose(self, turn: Turn) -> int:
@@ -74,7 +74,7 @@ class Fingerprint(NamedTuple):
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         self.search.update(turn, arm, reading_dbm)
-        self.now.served = True
+        self.state.served = True
 
     def recommend(self) -> int:
         return argmax(self.beam_scores())

@@ -33,7 +33,7 @@ class Fml(NamedTuple):
     pulls: np.ndarray
     means_dbm: np.ndarray
     scores: np.ndarray
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def build(
@@ -59,29 +59,31 @@ class Fml(NamedTuple):
     def reset(self, random: Stream) -> None:
         self.pulls.fill(0)
         self.means_dbm.fill(-np.inf)
-        self.now.readings = 0
+        self.state.readings = 0
 
     def next_user(self, random: Stream) -> None:
         """Users differ only in their cells."""
 
     def choose(self, turn: Turn) -> int:
-        now, time = self.now, self.now.readings + 1
-        now.cell = 0
+        state, time = self.state, self.state.readings + 1
+        state.cell = 0
         for place_m in turn.position_m[:2]:
-            now.cell = now.cell * _CELLS_ACROSS + math.floor(place_m / self.cell_m) % _CELLS_ACROSS
+            state.cell = (
+                state.cell * _CELLS_ACROSS + math.floor(place_m / self.cell_m) % _CELLS_ACROSS
+            )
         due = self.explore * time**self.exponent * math.log(time)
         for choice in range(len(self.beams)):
-            neglected = self.pulls[now.cell, choice] <= due
-            self.scores[choice] = np.inf if neglected else self.means_dbm[now.cell, choice]
-        now.choice = random_argmax(self.scores, turn.random)
-        return self.beams[now.choice]
+            neglected = self.pulls[state.cell, choice] <= due
+            self.scores[choice] = np.inf if neglected else self.means_dbm[state.cell, choice]
+        state.choice = random_argmax(self.scores, turn.random)
+        return self.beams[state.choice]
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        place = self.now.cell, self.now.choice
-        self.now.readings += 1
+        place = self.state.cell, self.state.choice
+        self.state.readings += 1
         self.pulls[place] += 1
         mean_dbm = self.means_dbm[place] if self.pulls[place] > 1 else reading_dbm
         self.means_dbm[place] = mean_dbm + (reading_dbm - mean_dbm) / self.pulls[place]
 
     def recommend(self) -> int:
-        return self.beams[argmax(self.means_dbm[self.now.cell])]
+        return self.beams[argmax(self.means_dbm[self.state.cell])]

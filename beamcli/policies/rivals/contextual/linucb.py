@@ -16,7 +16,7 @@ from beamcli.policies.contract import (
     best_available,
     declare,
 )
-from beamcli.policies.models.sightlines import Sightlines
+from beamcli.policies.inference.sightlines import Sightlines
 from beamcli.policies.rivals.searches.spreading import Spread
 from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
 
@@ -35,7 +35,7 @@ class LinUcb(NamedTuple):
     features: np.ndarray
     leverage: np.ndarray
     scores: np.ndarray
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def build(
@@ -69,7 +69,7 @@ class LinUcb(NamedTuple):
         self.inverses[:] = 0
         for row in range(len(self.features)):
             self.inverses[:, row, row] = 1 / self.ridge
-        self.now.likeliest = 0
+        self.state.likeliest = 0
 
     def predict(self, arm: int) -> tuple[float, float]:
         """The arm's expected reward and x^T A^-1 x. Leaves A^-1 x in `leverage`."""
@@ -90,7 +90,7 @@ class LinUcb(NamedTuple):
             mean, variance = self.predict(arm)
             self.scores[arm] = mean + self.alpha * math.sqrt(variance)
             if turn.available[arm] and mean > best_mean:
-                best_mean, self.now.likeliest = mean, arm
+                best_mean, self.state.likeliest = mean, arm
         return best_available(self.scores, turn)
 
     def update(self, turn: Turn, arm: int, reward: float) -> None:
@@ -102,7 +102,7 @@ class LinUcb(NamedTuple):
                 self.inverses[arm, row, column] -= gain * self.leverage[column]
 
     def recommend(self) -> int:
-        return self.now.likeliest
+        return self.state.likeliest
 
 
 class OnSite(NamedTuple):
@@ -119,7 +119,7 @@ class OnSite(NamedTuple):
     sightlines: Sightlines
     centre_m: np.ndarray
     context: np.ndarray
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def around(inner: Policy, problem: Problem, beams: np.ndarray, radius_m: float) -> "OnSite":
@@ -139,7 +139,7 @@ class OnSite(NamedTuple):
         return Turn(turn.step, turn.random, *shown, turn.station, False, turn.detected)
 
     def reset(self, random: Stream) -> None:
-        self.now.centred = False
+        self.state.centred = False
         self.inner.reset(random)
 
     def next_user(self, random: Stream) -> None:
@@ -149,17 +149,17 @@ class OnSite(NamedTuple):
         for axis in range(2):
             if self.sightlines.known[turn.station]:
                 self.centre_m[axis] = self.sightlines.places_m[turn.station, axis]
-            elif not self.now.centred:
+            elif not self.state.centred:
                 self.centre_m[axis] = turn.position_m[axis]
-        self.now.centred = True
+        self.state.centred = True
         x_m, y_m = turn.position_m[0] - self.centre_m[0], turn.position_m[1] - self.centre_m[1]
         scale_m = max(self.radius_m, math.hypot(x_m, y_m))
         self.context[0], self.context[1] = x_m / scale_m, y_m / scale_m
-        self.now.choice = self.inner.choose(self.inner_turn(turn))
-        return self.beams[self.now.choice]
+        self.state.choice = self.inner.choose(self.inner_turn(turn))
+        return self.beams[self.state.choice]
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        self.inner.update(self.inner_turn(turn), self.now.choice, reading_dbm)
+        self.inner.update(self.inner_turn(turn), self.state.choice, reading_dbm)
 
     def recommend(self) -> int:
         return self.beams[self.inner.recommend()]

@@ -9,7 +9,7 @@ from beamcli.errors import BeamcliError
 from beamcli.kernels.random import Stream
 from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.models.sightlines import Sightlines
+from beamcli.policies.inference.sightlines import Sightlines
 from beamcli.policies.rivals.contextual.guided import (
     DeviationSetting,
     GuidedSearch,

@@ -9,7 +9,7 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import argmax, fast_exp, largest, total
 from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.models.rician import log_likelihood, relative_variance, thermal_mw
+from beamcli.policies.inference.rician import log_likelihood, relative_variance, thermal_mw
 from beamcli.policies.rivals.probing.tree import Overlap, Tree
 from beamcli.radio.codebook import Codebook
 
@@ -40,7 +40,7 @@ class HiePm(NamedTuple):
     logs: np.ndarray
     sums: np.ndarray
     chances: np.ndarray
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def build(
@@ -98,10 +98,10 @@ class HiePm(NamedTuple):
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         if turn.step == 0:
-            self.now.unit_dbm = reading_dbm
-        heard_db = min(max(reading_dbm - self.now.unit_dbm, -_RANGE_DB), _RANGE_DB)
+            self.state.unit_dbm = reading_dbm
+        heard_db = min(max(reading_dbm - self.state.unit_dbm, -_RANGE_DB), _RANGE_DB)
         heard, gains = np.float32(10 ** (heard_db / 10)), self.gains[arm]
-        thermal = self.thermal_mw / 10 ** (self.now.unit_dbm / 10)
+        thermal = self.thermal_mw / 10 ** (self.state.unit_dbm / 10)
         for level in range(len(_LEVELS)):
             peak, logs = np.float32(_LEVELS[level]), self.logs[level * len(gains) :]
             noise = np.float32(thermal + self.diffuse * peak)

@@ -33,7 +33,7 @@ class Descent(NamedTuple):
     separation: np.ndarray
     sums: np.ndarray
     counts: np.ndarray
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def over(tree: Tree, problem: Problem, tilt: float, closing: float) -> "Descent":
@@ -56,32 +56,32 @@ class Descent(NamedTuple):
     def reset(self, random: Stream) -> None:
         self.sums[:] = 0
         self.counts[:] = 0
-        self.now.node, self.now.readings = 0, 0
+        self.state.node, self.state.readings = 0, 0
 
     def choose(self, turn: Turn) -> int:
-        if self.tree.is_leaf(self.now.node):
+        if self.tree.is_leaf(self.state.node):
             near = self.neighbours[self.recommend()]
             least = near[0]
             for beam in near:
                 least = beam if self.counts[beam] < self.counts[least] else least
             return least
-        first, end = self.tree.children[self.now.node]
-        return self.tree.arms[first + self.now.readings % (end - first)]
+        first, end = self.tree.children[self.state.node]
+        return self.tree.arms[first + self.state.readings % (end - first)]
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        tree, now = self.tree, self.now
+        tree, state = self.tree, self.state
         self.sums[arm] += 10 ** (reading_dbm / 20)
         self.counts[arm] += 1
-        now.readings += 1
-        first, end = tree.children[now.node]
-        if first < end and now.readings == (end - first) * self.pulls[tree.depths[now.node]]:
-            now.node, now.readings = self.strongest_child(), 0
+        state.readings += 1
+        first, end = tree.children[state.node]
+        if first < end and state.readings == (end - first) * self.pulls[tree.depths[state.node]]:
+            state.node, state.readings = self.strongest_child(), 0
 
     def mean(self, arm: int) -> float:
         return self.sums[arm] / max(self.counts[arm], 1.0)
 
     def strongest_child(self) -> int:
-        strongest, end = self.tree.children[self.now.node]
+        strongest, end = self.tree.children[self.state.node]
         for child in range(strongest + 1, end):
             if self.mean(self.tree.arms[child]) > self.mean(self.tree.arms[strongest]):
                 strongest = child
@@ -89,8 +89,8 @@ class Descent(NamedTuple):
 
     def recommend(self) -> int:
         """The strongest data beam read, or else the middle one under the node that leads."""
-        node = self.now.node
-        if self.now.readings and not self.tree.is_leaf(node):
+        node = self.state.node
+        if self.state.readings and not self.tree.is_leaf(node):
             node = self.strongest_child()
         under = self.tree.beams_under(node)
         best = under[len(under) // 2]

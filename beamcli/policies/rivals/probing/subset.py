@@ -8,7 +8,7 @@ from annotated_types import Ge
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import constant
 from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.models.tally import Tally
+from beamcli.policies.inference.arm_statistics import ArmStatistics
 
 
 @declare(
@@ -18,7 +18,7 @@ class Subset(NamedTuple):
     """Read evenly spaced data beams, as many as there are probes, and rank them by the readings."""
 
     beams: np.ndarray
-    tally: Tally
+    tally: ArmStatistics
 
     @staticmethod
     def build(
@@ -26,7 +26,7 @@ class Subset(NamedTuple):
         size: Annotated[int, Ge(0), "Beams, read in turn; 0 is one for each probe."] = 0,
     ) -> "Subset":
         beams = even_subset(problem, size or problem.horizon)
-        return Subset(constant(beams, np.int64), Tally.new(problem.arms))
+        return Subset(constant(beams, np.int64), ArmStatistics.new(problem.arms))
 
     def reset(self, random: Stream) -> None:
         self.tally.clear()

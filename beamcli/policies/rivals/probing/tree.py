@@ -7,7 +7,7 @@ import numpy as np
 from annotated_types import Interval
 
 from beamcli.kernels.state import constant
-from beamcli.policies.models.wide_beams import covering_beams, places_in_widths
+from beamcli.policies.inference.wide_beams import covering_beams, places_in_widths
 from beamcli.radio.codebook import Codebook
 
 Overlap = Annotated[

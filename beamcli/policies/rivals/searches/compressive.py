@@ -25,7 +25,7 @@ class Compressive(NamedTuple):
     products: np.ndarray
     norms: np.ndarray
     scores: np.ndarray
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def build(
@@ -49,23 +49,23 @@ class Compressive(NamedTuple):
         random.shuffled(self.order)
         self.products[:] = 0
         self.norms[:] = 0
-        self.now.answer = -1
+        self.state.answer = -1
 
     def choose(self, turn: Turn) -> int:
-        return self.order[turn.step] if self.now.answer < 0 else self.now.answer
+        return self.order[turn.step] if self.state.answer < 0 else self.state.answer
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        if self.now.answer >= 0:
+        if self.state.answer >= 0:
             return
         power_mw, gains = 10 ** (reading_dbm / 10), self.gains[arm]
         for direction in range(len(gains)):
             self.products[direction] += power_mw * np.float64(gains[direction])
             self.norms[direction] += np.float64(gains[direction]) ** 2
         if turn.step + 1 == self.probes:
-            self.now.answer = self.recommend()
+            self.state.answer = self.recommend()
 
     def recommend(self) -> int:
-        return self.now.answer if self.now.answer >= 0 else int(np.argmax(self.beam_scores()))
+        return self.state.answer if self.state.answer >= 0 else int(np.argmax(self.beam_scores()))
 
     def beam_scores(self) -> np.ndarray:
         """The best correlation among the directions that each beam serves best."""

@@ -21,7 +21,7 @@ class Lse(NamedTuple):
     beams: int
     pulls: int
     rounds: Rounds
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def build(
@@ -34,7 +34,7 @@ class Lse(NamedTuple):
         self.narrow(0.0, self.beams - 1.0)
 
     def narrow(self, low: float, high: float) -> None:
-        self.now.low, self.now.high = low, high
+        self.state.low, self.state.high = low, high
         self.rounds.start(self.pulls)
         for position in (low, high - _GOLDEN * (high - low), low + _GOLDEN * (high - low), high):
             self.rounds.enter(position)
@@ -44,13 +44,13 @@ class Lse(NamedTuple):
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         if self.rounds.add(reading_dbm):
-            winner, width = self.rounds.winner(), _GOLDEN * (self.now.high - self.now.low)
+            winner, width = self.rounds.winner(), _GOLDEN * (self.state.high - self.state.low)
             if width < 1:
                 self.rounds.commit(winner)
             elif winner < 2:
-                self.narrow(self.now.low, self.now.low + width)
+                self.narrow(self.state.low, self.state.low + width)
             else:
-                self.narrow(self.now.high - width, self.now.high)
+                self.narrow(self.state.high - width, self.state.high)
 
     def recommend(self) -> int:
         return self.rounds.tally.best()
@@ -72,7 +72,7 @@ class Bisection(NamedTuple):
     scale_db: float
     risk: float
     rounds: Rounds
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def build(
@@ -80,10 +80,10 @@ class Bisection(NamedTuple):
         scale: Annotated[float, Ge(0), "Factor on the margin; the book's is 1."] = 1.0,
     ) -> "Bisection":
         risk = 0.1 / (1 + math.ceil(math.log(problem.horizon) / math.log(4 / 3)))
-        now = scalars(low=0.0, high=0.0, confidence=0.0)
+        state = scalars(low=0.0, high=0.0, confidence=0.0)
         scale_db = scale * problem.noise_db
         return Bisection(
-            problem.arms, problem.horizon, scale_db, risk, Rounds.new(problem.arms), now
+            problem.arms, problem.horizon, scale_db, risk, Rounds.new(problem.arms), state
         )
 
     def reset(self, random: Stream) -> None:
@@ -91,8 +91,8 @@ class Bisection(NamedTuple):
         self.narrow(0.0, self.beams - 1.0, self.horizon)
 
     def narrow(self, low: float, high: float, steps_left: int) -> None:
-        self.now.low, self.now.high = low, high
-        self.now.confidence = math.log(4 * max(1, steps_left) / (3 * self.risk))
+        self.state.low, self.state.high = low, high
+        self.state.confidence = math.log(4 * max(1, steps_left) / (3 * self.risk))
         self.rounds.start(0)
         for quartile in range(1, 4):
             self.rounds.enter(low + quartile * (high - low) / 4)
@@ -102,11 +102,11 @@ class Bisection(NamedTuple):
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         self.rounds.add(reading_dbm)
-        if self.rounds.now.slot > 0:
+        if self.rounds.state.slot > 0:
             return
-        passes, sums_db = self.rounds.now.passes, self.rounds.sums_db
-        margin_db = self.scale_db * math.sqrt(24 / (3 * passes) * self.now.confidence)
-        low, high, steps_left = self.now.low, self.now.high, self.horizon - turn.step - 1
+        passes, sums_db = self.rounds.state.passes, self.rounds.sums_db
+        margin_db = self.scale_db * math.sqrt(24 / (3 * passes) * self.state.confidence)
+        low, high, steps_left = self.state.low, self.state.high, self.horizon - turn.step - 1
         if (sums_db[1] - sums_db[2]) / passes >= margin_db:
             self.narrow(low, high - (high - low) / 4, steps_left)
         elif (sums_db[1] - sums_db[0]) / passes >= margin_db:
@@ -127,7 +127,7 @@ class Ub3(NamedTuple):
     phase_pulls: np.ndarray
     final_budget: float
     rounds: Rounds
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def build(
@@ -139,23 +139,23 @@ class Ub3(NamedTuple):
         # Phase l of P gets (2/3)^(P - l + 1) / 3 of the budget; the first two as much as the third.
         shares = (2 / 3) ** (phases + 1 - np.arange(1, phases + 1).clip(3)) / 3
         phase_pulls = constant(np.maximum(1, shares * steps // 4), np.int64)
-        now = scalars(phase=0, final=False)
-        return Ub3(problem.arms, phase_pulls, steps / 3, Rounds.new(problem.arms), now)
+        state = scalars(phase=0, final=False)
+        return Ub3(problem.arms, phase_pulls, steps / 3, Rounds.new(problem.arms), state)
 
     def reset(self, random: Stream) -> None:
         self.rounds.tally.clear()
-        self.now.phase = 0
+        self.state.phase = 0
         self.narrow(0, self.beams - 1)
 
     def narrow(self, first: int, last: int) -> None:
         width = last - first + 1
-        self.now.final = width <= 3 or self.now.phase == len(self.phase_pulls)
-        if self.now.final:
+        self.state.final = width <= 3 or self.state.phase == len(self.phase_pulls)
+        if self.state.final:
             self.rounds.start(max(1, int(self.final_budget / width)))
             for arm in range(first, last + 1):
                 self.rounds.enter(arm)
         else:
-            self.rounds.start(self.phase_pulls[self.now.phase])
+            self.rounds.start(self.phase_pulls[self.state.phase])
             for offset in (0, (width + 2) // 3 - 1, 2 * width // 3, width - 1):
                 self.rounds.enter(first + offset)
 
@@ -165,8 +165,8 @@ class Ub3(NamedTuple):
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         if self.rounds.add(reading_dbm):
             winner, points = self.rounds.winner(), self.rounds.arms
-            self.now.phase += 1
-            if self.now.final:
+            self.state.phase += 1
+            if self.state.final:
                 self.rounds.commit(winner)
             elif winner < 2:
                 self.narrow(points[0], points[2])

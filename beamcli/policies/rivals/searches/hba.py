@@ -9,7 +9,7 @@ from annotated_types import Ge, Interval
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, constant, scalars
 from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.models.tally import Tally
+from beamcli.policies.inference.arm_statistics import ArmStatistics
 
 
 @declare("Wu et al. 2019; our reading", Needs.LINE)
@@ -26,9 +26,9 @@ class Hba(NamedTuple):
     members: np.ndarray
     depths: np.ndarray
     bounds_dbm: np.ndarray
-    nodes: Tally
-    tally: Tally
-    now: Scalars
+    nodes: ArmStatistics
+    tally: ArmStatistics
+    state: Scalars
 
     @staticmethod
     def build(
@@ -46,43 +46,43 @@ class Hba(NamedTuple):
             np.ones(size, np.int64),
             constant(np.log2(np.arange(size).clip(1)), np.int64),
             np.full(2 * size, np.inf),
-            Tally.new(size),
-            Tally.new(problem.arms),
+            ArmStatistics.new(size),
+            ArmStatistics.new(problem.arms),
             scalars(grown=1, answer=-1),
         )
 
     def reset(self, random: Stream) -> None:
-        for node in self.members[: self.now.grown]:
+        for node in self.members[: self.state.grown]:
             self.nodes.pulls[node] = self.nodes.sums[node] = 0
             self.bounds_dbm[node] = np.inf
         self.tally.clear()
-        self.now.grown = 1
-        self.now.answer = -1
+        self.state.grown = 1
+        self.state.answer = -1
 
     def choose(self, turn: Turn) -> int:
-        if self.now.answer >= 0:
-            return self.now.answer
+        if self.state.answer >= 0:
+            return self.state.answer
         node = 1
         while node == 1 or self.nodes.pulls[node] > 0:
             left, right = self.bounds_dbm[2 * node], self.bounds_dbm[2 * node + 1]
             node = 2 * node + (turn.random.below(2) if left == right else int(right > left))
-        self.members[self.now.grown] = node
-        self.now.grown += 1
+        self.members[self.state.grown] = node
+        self.state.grown += 1
         level_size = 1 << self.depths[node]
         return int(len(self.tally.pulls) * (node - level_size + 0.5) / level_size)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         self.tally.add(arm, reading_dbm)
-        node = self.members[self.now.grown - 1]
-        if self.now.answer >= 0:
+        node = self.members[self.state.grown - 1]
+        if self.state.answer >= 0:
             return
         if self.depths[node] == len(self.slack_db) - 1:
-            self.now.answer = arm
+            self.state.answer = arm
         while node > 0:
             self.nodes.add(node, reading_dbm)
             node //= 2
         bonus_db = self.scale_db * math.sqrt(2 * math.log(turn.step + 1))
-        for place in range(self.now.grown - 1, -1, -1):
+        for place in range(self.state.grown - 1, -1, -1):
             node = self.members[place]
             own_dbm = self.nodes.means[node] + bonus_db / math.sqrt(self.nodes.pulls[node])
             children_dbm = max(self.bounds_dbm[2 * node], self.bounds_dbm[2 * node + 1])

@@ -9,7 +9,7 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.models.pairs import end_separations
+from beamcli.policies.inference.pairs import end_separations
 from beamcli.policies.rivals.searches.rounds import Rounds
 from beamcli.policies.rivals.searches.spreading import (
     BudgetSetting,
@@ -38,7 +38,7 @@ class OneEndAtATime(NamedTuple):
     pulls: int
     rounds: Rounds
     candidates_dbm: np.ndarray
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def build(
@@ -67,7 +67,7 @@ class OneEndAtATime(NamedTuple):
         )
 
     def reset(self, random: Stream) -> None:
-        self.now.stage = _STATION
+        self.state.stage = _STATION
         self.rounds.tally.clear()
         self.rounds.start(1)
         coarse = self.user.coarse
@@ -83,21 +83,21 @@ class OneEndAtATime(NamedTuple):
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         if not self.rounds.add(reading_dbm):
             return
-        if self.now.stage == _FINAL:
+        if self.state.stage == _FINAL:
             self.rounds.commit(self.rounds.winner())
             return
         user_beams = self.user.beams()
         station_beam, user_beam = divmod(self.rounds.arms[self.rounds.winner()], user_beams)
-        self.now.stage += 1
-        self.rounds.start(self.pulls if self.now.stage == _FINAL else 1)
-        if self.now.stage == _FINAL:
+        self.state.stage += 1
+        self.rounds.start(self.pulls if self.state.stage == _FINAL else 1)
+        if self.state.stage == _FINAL:
             self.enter_finalists()
-        elif self.now.stage == _STATION_FINE:
+        elif self.state.stage == _STATION_FINE:
             for beam in self.station.around(station_beam):
                 self.rounds.enter(beam * user_beams + user_beam)
         else:
             for beam in (
-                self.user.coarse if self.now.stage == _USER else self.user.around(user_beam)
+                self.user.coarse if self.state.stage == _USER else self.user.around(user_beam)
             ):
                 self.rounds.enter(station_beam * user_beams + beam)
 

@@ -10,7 +10,7 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, scalars
 from beamcli.kernels.vector import random_argmax
 from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.models.tally import Tally
+from beamcli.policies.inference.arm_statistics import ArmStatistics
 
 ScaleSetting = Annotated[float, Ge(0), "Factor on the confidence bonus."]
 HopSetting = Annotated[
@@ -31,13 +31,13 @@ class Osub(NamedTuple):
     stride: int
     leads: np.ndarray
     bounds_dbm: np.ndarray
-    tally: Tally
+    tally: ArmStatistics
 
     @staticmethod
     def build(problem: Problem, scale: ScaleSetting = 1.0, hop: HopSetting = 0.14) -> "Osub":
         arms, stride = problem.arms, max(1, round(hop * problem.arms))
         leads, bounds_dbm = np.zeros(arms, np.int64), np.zeros(3, np.float32)
-        return Osub(scale * problem.noise_db, stride, leads, bounds_dbm, Tally.new(arms))
+        return Osub(scale * problem.noise_db, stride, leads, bounds_dbm, ArmStatistics.new(arms))
 
     def reset(self, random: Stream) -> None:
         self.tally.clear()
@@ -79,7 +79,7 @@ class Uba(NamedTuple):
 
     search: Osub
     threshold: float
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def build(
@@ -92,19 +92,19 @@ class Uba(NamedTuple):
 
     def reset(self, random: Stream) -> None:
         self.search.reset(random)
-        self.now.answer = -1
-        self.now.total_mw = 0.0
+        self.state.answer = -1
+        self.state.total_mw = 0.0
 
     def choose(self, turn: Turn) -> int:
-        return self.search.choose(turn) if self.now.answer < 0 else self.now.answer
+        return self.search.choose(turn) if self.state.answer < 0 else self.state.answer
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         self.search.update(turn, arm, reading_dbm)
-        if self.now.answer < 0:
+        if self.state.answer < 0:
             power_mw = 10 ** (reading_dbm / 10)
-            self.now.total_mw += power_mw
-            if power_mw >= self.threshold * self.now.total_mw / (turn.step + 1):
-                self.now.answer = arm
+            self.state.total_mw += power_mw
+            if power_mw >= self.threshold * self.state.total_mw / (turn.step + 1):
+                self.state.answer = arm
 
     def recommend(self) -> int:
         return self.search.recommend()

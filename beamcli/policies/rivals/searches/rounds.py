@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beamcli.kernels.state import Scalars, scalars
-from beamcli.policies.models.tally import Tally
+from beamcli.policies.inference.arm_statistics import ArmStatistics
 
 
 class Rounds(NamedTuple):
@@ -14,28 +14,28 @@ class Rounds(NamedTuple):
 
     arms: np.ndarray
     sums_db: np.ndarray
-    tally: Tally
-    now: Scalars
+    tally: ArmStatistics
+    state: Scalars
 
     @staticmethod
     def new(arms: int) -> "Rounds":
         slots = max(arms, 4)
-        now = scalars(entered=0, slot=0, passes=0, pulls=0)
-        return Rounds(np.zeros(slots, np.int64), np.zeros(slots), Tally.new(arms), now)
+        state = scalars(entered=0, slot=0, passes=0, pulls=0)
+        return Rounds(np.zeros(slots, np.int64), np.zeros(slots), ArmStatistics.new(arms), state)
 
     def start(self, pulls: int) -> None:
         """Open an empty round that ends after `pulls` readings of each arm, or never if 0."""
-        self.now.entered = 0
-        self.now.slot = 0
-        self.now.passes = 0
-        self.now.pulls = pulls
+        self.state.entered = 0
+        self.state.slot = 0
+        self.state.passes = 0
+        self.state.pulls = pulls
 
     def enter(self, position: float) -> None:
         """Add the arm nearest to `position`."""
-        slot = self.now.entered
+        slot = self.state.entered
         self.arms[slot] = min(max(math.floor(position + 0.5), 0), len(self.tally.pulls) - 1)
         self.sums_db[slot] = 0
-        self.now.entered += 1
+        self.state.entered += 1
 
     def commit(self, slot: int) -> None:
         """Play the arm in `slot` from now on."""
@@ -44,19 +44,19 @@ class Rounds(NamedTuple):
         self.enter(arm)
 
     def next_arm(self) -> int:
-        return self.arms[self.now.slot]
+        return self.arms[self.state.slot]
 
     def add(self, reading_dbm: float) -> bool:
         """Record the reading of `next_arm`, and tell whether it ended the round."""
         self.tally.add(self.next_arm(), reading_dbm)
-        self.sums_db[self.now.slot] += reading_dbm
-        self.now.slot += 1
-        if self.now.slot < self.now.entered:
+        self.sums_db[self.state.slot] += reading_dbm
+        self.state.slot += 1
+        if self.state.slot < self.state.entered:
             return False
-        self.now.slot = 0
-        self.now.passes += 1
-        return self.now.passes == self.now.pulls
+        self.state.slot = 0
+        self.state.passes += 1
+        return self.state.passes == self.state.pulls
 
     def winner(self) -> int:
         """The slot with the highest mean."""
-        return int(np.argmax(self.sums_db[: self.now.entered]))
+        return int(np.argmax(self.sums_db[: self.state.entered]))

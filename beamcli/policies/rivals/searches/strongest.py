@@ -22,7 +22,7 @@ class Strongest(NamedTuple):
     smoothing: float
     levels_dbm: np.ndarray
     to_probe: np.ndarray
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def build(
@@ -32,40 +32,42 @@ class Strongest(NamedTuple):
         smoothing: Annotated[float, Interval(gt=0, le=1), "Weight of a new reading."] = 0.3,
     ) -> "Strongest":
         levels_dbm, to_probe = np.zeros(problem.arms), np.zeros(problem.arms, bool)
-        now = scalars(serving=0, probing=False, next_probe=0)
-        return Strongest(period, hysteresis_db, smoothing, levels_dbm, to_probe, now)
+        state = scalars(serving=0, probing=False, next_probe=0)
+        return Strongest(period, hysteresis_db, smoothing, levels_dbm, to_probe, state)
 
     def reset(self, random: Stream) -> None:
         self.levels_dbm[:] = -np.inf
-        self.now.serving = 0
-        self.now.probing = False
-        self.now.next_probe = 0
+        self.state.serving = 0
+        self.state.probing = False
+        self.state.next_probe = 0
 
     def choose(self, turn: Turn) -> int:
-        now = self.now
-        if not turn.available[now.serving]:
-            self.levels_dbm[now.serving] = -np.inf
-        if not now.probing and (turn.step >= now.next_probe or not turn.available[now.serving]):
-            now.probing, now.next_probe = True, turn.step + self.period
+        state = self.state
+        if not turn.available[state.serving]:
+            self.levels_dbm[state.serving] = -np.inf
+        if not state.probing and (
+            turn.step >= state.next_probe or not turn.available[state.serving]
+        ):
+            state.probing, state.next_probe = True, turn.step + self.period
             self.to_probe[:] = True
-            self.to_probe[now.serving] = self.levels_dbm[now.serving] == -np.inf
+            self.to_probe[state.serving] = self.levels_dbm[state.serving] == -np.inf
             for station in range(len(self.to_probe)):
                 if self.to_probe[station]:
                     self.levels_dbm[station] = -np.inf
-        if now.probing:
+        if state.probing:
             for station in range(len(self.to_probe)):
                 if self.to_probe[station] and turn.available[station]:
                     self.to_probe[station] = False
                     return station
-            now.probing = False
+            state.probing = False
             self.hand_over(turn)
-        return now.serving
+        return state.serving
 
     def hand_over(self, turn: Turn) -> None:
-        to_beat_dbm = self.levels_dbm[self.now.serving] + self.hysteresis_db
+        to_beat_dbm = self.levels_dbm[self.state.serving] + self.hysteresis_db
         for station in range(len(self.levels_dbm)):
             if turn.available[station] and self.levels_dbm[station] >= to_beat_dbm:
-                self.now.serving, to_beat_dbm = station, self.levels_dbm[station]
+                self.state.serving, to_beat_dbm = station, self.levels_dbm[station]
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         if self.levels_dbm[arm] == -np.inf:
@@ -73,4 +75,4 @@ class Strongest(NamedTuple):
         self.levels_dbm[arm] += self.smoothing * (reading_dbm - self.levels_dbm[arm])
 
     def recommend(self) -> int:
-        return int(np.argmax(self.levels_dbm)) if self.now.probing else self.now.serving
+        return int(np.argmax(self.levels_dbm)) if self.state.probing else self.state.serving

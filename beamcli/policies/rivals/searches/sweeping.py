@@ -61,7 +61,7 @@ class TwoStage(NamedTuple):
     spread: Spread
     fine_pulls: int
     rounds: Rounds
-    now: Scalars
+    state: Scalars
 
     @staticmethod
     def build(
@@ -78,7 +78,7 @@ class TwoStage(NamedTuple):
         return TwoStage(spread, fine_pulls, Rounds.new(problem.arms), scalars(refining=False))
 
     def reset(self, random: Stream) -> None:
-        self.now.refining = False
+        self.state.refining = False
         self.rounds.tally.clear()
         self.rounds.start(1)
         for beam in self.spread.coarse:
@@ -91,10 +91,10 @@ class TwoStage(NamedTuple):
         if not self.rounds.add(reading_dbm):
             return
         winner = self.rounds.winner()
-        if self.now.refining:
+        if self.state.refining:
             self.rounds.commit(winner)
             return
-        self.now.refining = True
+        self.state.refining = True
         self.rounds.start(self.fine_pulls)
         for beam in self.spread.around(self.spread.coarse[winner]):
             self.rounds.enter(beam)

@@ -1,0 +1,187 @@
+"""From a source to a cache of bandit instances."""
+
+import logging
+import shutil
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import h5py
+from rich.filesize import decimal
+from tqdm import tqdm
+
+from beamcli.dataset.cache import CacheSummary, open_cache
+from beamcli.dataset.cache_writer import CacheWriter
+from beamcli.dataset.homes import default_home, study_path
+from beamcli.dataset.latest import remember_latest
+from beamcli.dataset.opening import Arrays, open_source
+from beamcli.dataset.selection import Selection
+from beamcli.dataset.sources import Source
+from beamcli.errors import BeamcliError
+from beamcli.files import digest_of, replacing
+from beamcli.provenance.own_code import source_digest
+from beamcli.settings.preparing import PrepareSettings
+
+_PREVIEW_USERS = 50_000
+_LARGE_BYTES = 10**9
+_NARROW_COLUMN_BYTES = 40
+
+_logger = logging.getLogger("beamcli")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    path: Path
+    summary: CacheSummary
+    reused: bool
+
+
+def prepare(
+    source: Any = None, out: Path | str | None = None, *, name: str | None = None, **settings: Any
+) -> Prepared:
+    """Write the cache of `source` (by default the bundled city), unless `out` is up to date.
+
+    `source` is a file, a folder or a scenario's name. It may also be an array of channels or
+    sweeps, or `Paths`, or a mapping from stations' names to such; then `positions` may be an array
+    too, and `name` names the scenario. The other keywords are those of `PrepareSettings`.
+    """
+    if isinstance(source, str | PathLike | None):
+        if name is not None:
+            raise BeamcliError("`name` is for a source of arrays. Name a file's cache with `out`.")
+        source = Path(source) if isinstance(source, PathLike) else source
+    else:
+        source = Arrays(source, settings.pop("positions", None), name)
+    prepared = ensure_cache(
+        source, PrepareSettings.of(settings), Path(out).expanduser() if out else None
+    )
+    remember_latest(prepared.path)
+    return prepared
+
+
+def ensure_cache(
+    location: Path | str | Arrays | None,
+    settings: PrepareSettings,
+    out: Path | None,
+    tagged: bool = False,
+) -> Prepared:
+    """If `tagged`, the default file name carries a digest, so that a study's caches coexist."""
+    with open_source(location, settings) as source:
+        if out is None and tagged:
+            out = study_path(source)
+        elif out is None:
+            source, out = default_home(source)
+        return _reusable(out, source) or _written(out, Selection.of(source))
+
+
+def preview_cache(
+    location: Path | str | None, settings: PrepareSettings, scratch: Path
+) -> tuple[Prepared, float]:
+    """A study's cache if it exists, else a part of it in `scratch`; and whole size over part."""
+    with open_source(location, settings) as source:
+        if existing := _reusable(study_path(source), source):
+            return existing, 1.0
+        stride = 1 + source.users // _PREVIEW_USERS
+        sample = replace(
+            source,
+            users=source.users // stride,
+            blocks=lambda station: islice(source.blocks(station), 0, None, stride),
+        )
+        selection = Selection.of(source)._replace(source=sample)
+        return _written(scratch / "preview.h5", selection), float(stride)
+
+
+def _reusable(path: Path, source: Source) -> Prepared | None:
+    if path.exists() and path.stat().st_size:
+        # This also refuses to overwrite anything that is not a cache.
+        with open_cache(path) as old:
+            if old.summary.recipe == _recipe(source) and old.is_intact():
+                return Prepared(path, old.summary, reused=True)
+    return None
+
+
+def _recipe(source: Source) -> str:
+    beams = source.codebook.digest if source.codebook else None
+    code = source_digest("readers", "radio", "dataset")
+    identity = [source.name, source.location, source.digest]
+    return digest_of([*identity, source.settings.changed(), beams, code])
+
+
+def _written(path: Path, selection: Selection) -> Prepared:
+    with replacing(path) as temporary:
+        _check_room(path, selection)
+        # HDF5's own driver reports a full disk badly; a Python file raises a plain OSError.
+        with temporary.open("w+b") as stream, h5py.File(stream, "w", rdcc_nbytes=0) as file:
+            summary = _write(file, selection)
+    return Prepared(path, summary, reused=False)
+
+
+def _check_room(path: Path, selection: Selection) -> None:
+    """State a large cache's size, and refuse one that will not fit."""
+    source = selection.source
+    link_bytes = 4 * source.arms + source.channel_bytes + _NARROW_COLUMN_BYTES
+    most_bytes = source.users * len(source.wanted_stations) * link_bytes
+    free_bytes = shutil.disk_usage(path.parent).free
+    if most_bytes > free_bytes:
+        # Many users may have no link, so only a count can tell.
+        links = 0
+        for station in source.wanted_stations:
+            for places in selection.places(station):
+                links += len(places["user"])
+                if links * link_bytes > free_bytes:
+                    raise BeamcliError(
+                        f"{path} would take up to {decimal(most_bytes)}, and its disk has "
+                        f"{decimal(free_bytes)} free. Keep less with --bs, --region or --beams, "
+                        "or give --out on another disk."
+                    )
+        most_bytes = links * link_bytes
+    if most_bytes >= _LARGE_BYTES:
+        _logger.warning("%s will take up to %s.", path, decimal(most_bytes))
+
+
+def _write(file: h5py.File, selection: Selection) -> CacheSummary:
+    source = selection.source
+    settings, stations = source.settings, source.wanted_stations
+    names = [station.name for station in stations]
+    rotations_deg = [settings.rotation_of(name) for name in names]
+    codebook = source.codebook and source.codebook.turned(rotations_deg[0])
+    writer = CacheWriter(file, names, codebook, source.user_codebook, source.beam_ids)
+    left_out: Counter[str] = Counter()
+    users = source.users * len(names)
+    with tqdm(total=users, desc=source.name, unit=" users", leave=False, disable=None) as progress:
+        for index, station in enumerate(stations):
+            for block in source.blocks(station):
+                for columns in selection.links(block, left_out):
+                    writer.append(index, columns)
+                progress.update(len(block.places["user"]))
+    if not writer.links:
+        causes = ", ".join(f"{count:,} {cause}" for cause, count in (+left_out).items())
+        raise BeamcliError(f"{source.name} has no link to keep ({causes or 'it is empty'}).")
+    division = selection.parts and selection.parts.digest
+    summary = CacheSummary(
+        scenario=source.name,
+        source_format=source.format,
+        source_digest=source.digest,
+        frequency_hz=source.frequency_hz,
+        settings=asdict(settings),
+        stations=names,
+        station_positions_m=[
+            None if station.position_m is None else station.position_m.tolist()
+            for station in stations
+        ],
+        links=writer.links,
+        beams=source.arms,
+        left_out=dict(+left_out),
+        recipe=_recipe(source),
+        digest=writer.digest,
+        user_beams=source.user_beams,
+        station_rotations_deg=[list(rotation_deg) for rotation_deg in rotations_deg],
+        location=source.location,
+        lineage=digest_of([source.origin, settings.experiment()]),
+        detect_dbm=source.detect_dbm,
+        division=digest_of([source.digest, division]) if division else None,
+    )
+    writer.finish(summary)
+    return summary

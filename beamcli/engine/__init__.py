@@ -1,1 +1,0 @@
-"""The episode loop, and the chunks that carry it to threads or a cluster."""

@@ -1,0 +1,147 @@
+"""One link of a stored run, played again exactly. Episodes are replayed, never stored."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beamcli.dataset.cache import Cache
+from beamcli.errors import BeamcliError
+from beamcli.experiments.plan import RunPlan
+from beamcli.kernels.compiler import compile_for
+from beamcli.kernels.extensions import borrow
+from beamcli.policies.loading.spec import parse_policy
+from beamcli.results.store import Run
+from beamcli.simulator.benchmark import Benchmark
+from beamcli.simulator.job import Chunk, Job
+from beamcli.simulator.runner import EpisodeRunner
+from beamcli.simulator.simulation import Simulation
+
+_MOST_COLUMNS = 2000
+_MOST_BELIEFS = 128
+
+
+class Steps(NamedTuple):
+    """One episode, step by step. An arm of -1 is none, and `arms + i` is probing beam i."""
+
+    arms: np.ndarray
+    readings_dbm: np.ndarray
+    gaps_db: np.ndarray
+
+
+@dataclass(frozen=True)
+class Replay:
+    """`row` is the link's row of regret.csv; the other fields are of one episode.
+
+    rewards_dbm: (up to 2,000 evenly spaced steps, arms) as received; NaN where unavailable.
+    recommended_gap_db: the gap of the last recommendation.
+    fitted_dbm: the policy's final estimate of every arm, if it has a model.
+    probing_beams: the policy's own, (probes, antennas), or None.
+    beliefs: if readings are probes, (up to 128 steps, arms): after each, the policy's `belief()`,
+    which are chances, or else its `beam_scores()`. None if it has neither.
+    """
+
+    row: dict[str, float]
+    steps: int
+    trace: Steps
+    rewards_dbm: np.ndarray
+    recommended_gap_db: float
+    fitted_dbm: np.ndarray | None
+    probing_beams: np.ndarray | None
+    beliefs: np.ndarray | None
+    beliefs_are_chances: bool
+
+
+def replay(run: Run, cache: Cache, row: int, repeat: int) -> Replay:
+    """Play the link in the cache's `row`. Refuses if the code or the prior has changed since."""
+    manifest, record = run.manifest, run.manifest.policy
+    if repeat >= manifest.settings.repeats:
+        raise BeamcliError(
+            f"{run.folder.name} has repeats 0 to {manifest.settings.repeats - 1} only."
+        )
+    name = f"{record.file}:{record.class_name}" if record.file else record.class_name
+    plan = RunPlan(Benchmark(cache, manifest.settings), parse_policy(name, record.values))
+    if plan.manifest.digest != run.digest:
+        raise BeamcliError(
+            f"{run.folder.name} cannot be replayed, since its code, its prior or a file that it "
+            "reads has changed. Repeat its `beamcli run` first."
+        )
+    job, lifelong = plan.job, plan.benchmark.task.lifelong
+    rows = next(group for group in plan.groups if row in group) if lifelong else np.array([row])
+    link = int(np.searchsorted(rows, row))
+    chunks = [_up_to(plan.chunk_of(rows, piece), link) for piece in range(plan.benchmark.pieces)]
+    means = np.mean([job.play(chunk).means[link, -1] for chunk in chunks], axis=0, dtype=float)
+    scores = zip(
+        plan.benchmark.task.scores(manifest.settings), means.astype(np.float32), strict=True
+    )
+
+    chunk = chunks[repeat if lifelong else 0]
+    if not lifelong:
+        chunk = chunk._replace(schedule=chunk.schedule.part(slice(repeat, repeat + 1)))
+    with job.runner(chunk) as runner:
+        *_, episodes = job.batches(runner)
+        steps, trace = int(episodes.trace.steps[-1]), episodes.trace
+        fitted_dbm = _asked(runner, "fitted_dbm")
+    history_dbm = np.full((min(steps, _MOST_COLUMNS), plan.benchmark.task.arms), np.nan)
+    arguments = job.setup.simulation(chunk), len(chunk.schedule.links) - 1, steps, history_dbm
+    with np.errstate(over="ignore"):
+        compile_for(_record_rewards, *arguments)(*arguments)
+    return Replay(
+        {score.name: float(mean) for score, mean in scores if score.in_table},
+        steps,
+        Steps(trace.arms[-1, :steps], trace.readings_dbm[-1, :steps], episodes.gaps_db[-1, :steps]),
+        history_dbm + trace.shifts_db[-1],
+        float(episodes.recommended_gaps_db[-1, -1]),
+        fitted_dbm,
+        job.policy.probing_beams,
+        _beliefs(job, chunk, steps) if plan.benchmark.task.probing else None,
+        hasattr(_model(job.policy.state, "belief"), "belief"),
+    )
+
+
+def _up_to(chunk: Chunk, link: int) -> Chunk:
+    """Without the episodes that come after the link's last."""
+    last = np.flatnonzero(chunk.schedule.links == link)[-1]
+    return chunk._replace(schedule=chunk.schedule.part(slice(last + 1)))
+
+
+def _model(state: Any, method: str) -> Any:
+    while not hasattr(state, method) and hasattr(state, "inner"):
+        state = state.inner
+    return state
+
+
+def _asked(runner: EpisodeRunner, method: str) -> np.ndarray | None:
+    """What a method of the policy gives, called in Python; None if it has no such method."""
+    model = _model(runner.state, method)
+    with runner.built.running():
+        return np.array(getattr(model, method)(), float) if hasattr(model, method) else None
+
+
+def _beliefs(job: Job, chunk: Chunk, steps: int) -> np.ndarray | None:
+    """The episode is cut short after each step in turn, which changes none of its choices."""
+    beliefs = []
+    for step in range(1, min(steps, _MOST_BELIEFS) + 1):
+        with Job(replace(job.setup, checkpoints=(step,)), job.policy).runner(chunk) as runner:
+            runner.play(0, 1)
+            belief = _asked(runner, "belief")
+            belief = _asked(runner, "beam_scores") if belief is None else belief
+        if belief is None or not len(belief):
+            return None
+        beliefs.append(belief)
+    return np.array(beliefs)
+
+
+def _record_rewards(
+    simulation: Simulation, episode: int, steps: int, history_dbm: np.ndarray
+) -> None:
+    simulation = borrow(simulation)
+    environment = simulation.environment
+    simulation.begin(episode)
+    for step in range(steps):
+        environment.advance(step, simulation.world)
+        column = step * len(history_dbm) // steps
+        for arm in range(len(environment.available)):
+            history_dbm[column, arm] = (
+                environment.reward_dbm(arm) if environment.available[arm] else np.nan
+            )

@@ -1,1 +1,0 @@
-"""Bandit instances and their HDF5 cache."""

@@ -1,0 +1,32 @@
+"""How alike two arms are thought to be: exp(-d^2 / (2 length^2)) if d beam widths apart."""
+
+import numpy as np
+
+from beamcli.policies.contract import Problem
+from beamcli.policies.inference.pairs import end_separations
+
+
+def end_features(problem: Problem, length: float) -> list[np.ndarray]:
+    """For each end, orthogonal rows F (modes, beams) such that F^T F is its correlations.
+
+    Those of pairs are the Kronecker product. Distances that wrap around, or that vary in unit, can
+    give negative eigenvalues, which are left out.
+    """
+    features = []
+    for separation in end_separations(problem):
+        strengths, shapes = np.linalg.eigh(np.exp(-((separation / length) ** 2) / 2))
+        kept = strengths > 1e-9
+        features.append((shapes[:, kept] * np.sqrt(strengths[kept])).T)
+    return features
+
+
+def aperture_doublings(problem: Problem) -> float:
+    """Of both ends together, past 16 elements half a wavelength apart, whose beams are 1/8 wide."""
+    ends = [end for end in (problem.codebook, problem.user_codebook) if end is not None]
+    elements = np.prod([2 / np.median(end.widths, axis=0) for end in ends])
+    return float(np.log2(elements / 16)) if problem.codebook else 0.0
+
+
+def length_factor(problem: Problem) -> float:
+    """A larger aperture has more arms to search, so each reading must speak for more of them."""
+    return 1.2 ** max(aperture_doublings(problem), 0)

@@ -1,0 +1,304 @@
+"""How users move: seeded walks over a traced grid, and replays of measured passes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beamcli.dataset.cache import Cache
+from beamcli.errors import BeamcliError
+from beamcli.kernels.compiler import compile_for, kernel
+from beamcli.kernels.extensions import borrow
+from beamcli.kernels.random import ROUTE, Stream
+from beamcli.kernels.state import Scalars, read_only, scalars
+from beamcli.limits import MAX_HORIZON, MAX_ROUTE_POINTS, check_limit
+from beamcli.settings.running import RunSettings
+
+
+class Routes(NamedTuple):
+    """The routes of a chunk, end to end. That of episode e is `starts[e]` to `starts[e + 1]`.
+
+    points: indices into the chunk's own table of rewards.
+    arrivals: the step, not always whole, at which each is reached. A route ends by repeating its
+    last point at infinity, so that a next point always exists.
+    steps: (episodes,), how long each lasts at most.
+    """
+
+    points: np.ndarray
+    arrivals: np.ndarray
+    starts: np.ndarray
+    steps: np.ndarray
+    repeats: int
+    state: Scalars
+
+    @staticmethod
+    def join(
+        points: list[np.ndarray], arrivals: list[np.ndarray], steps: list[int], repeats: int
+    ) -> tuple["Routes", np.ndarray]:
+        """Routes for `repeats` episodes per link, and the distinct points that they refer to."""
+        closed = [np.append(route, route[-1]) for route in points]
+        distinct, local = np.unique(np.concatenate(closed), return_inverse=True)
+        times = np.concatenate([np.append(route, np.inf) for route in arrivals])
+        starts = np.cumsum([0, *map(len, closed)])
+        tables = map(read_only, (local, times, starts, np.array(steps)))
+        return Routes._make([*tables, repeats, scalars(place=0)]), distinct
+
+    def apart_by_link(self) -> tuple["Routes", np.ndarray, np.ndarray]:
+        """Routes that share no point between links, and each new point's old one and its link."""
+        count = len(self.steps) // self.repeats
+        links = np.repeat(np.arange(count), np.diff(self.starts[:: self.repeats]))
+        distinct, points = np.unique(self.points * count + links, return_inverse=True)
+        return self._replace(points=read_only(points)), *np.divmod(distinct, count)
+
+    def start(self, link: int, repeat: int, horizon: int) -> int:
+        episode = link * self.repeats + repeat
+        self.state.place = self.starts[episode]
+        return min(self.steps[episode], horizon)
+
+    def advance(self, step: int) -> tuple[int, int, float]:
+        """The point last passed, the next one, and the share of the way between them."""
+        while self.arrivals[self.state.place + 1] <= step:
+            self.state.place += 1
+        place = self.state.place
+        share = (step - self.arrivals[place]) / (self.arrivals[place + 1] - self.arrivals[place])
+        return self.points[place], self.points[place + 1], share
+
+
+@kernel
+def place_between(
+    place: np.ndarray, places: np.ndarray, last: int, following: int, share: float
+) -> None:
+    """Set `place` to `share` of the way from one row of `places` to another."""
+    for axis in range(len(place)):
+        place[axis] = places[last, axis] + share * (places[following, axis] - places[last, axis])
+
+
+SMALLEST_PATCH = 100
+
+# Past the nearest neighbours of a square grid, and short of its diagonals.
+_NEIGHBOUR_REACH = 1.25
+
+
+class Streets(NamedTuple):
+    """Points and their up to four neighbours (-1 for none).
+
+    A patch is a connected set of points. `by_patch` lists the points patch by patch, and a
+    point's own patch is `by_patch[patch_starts[point]:][:patch_sizes[point]]`.
+    """
+
+    positions_m: np.ndarray
+    neighbours: np.ndarray
+    by_patch: np.ndarray
+    patch_starts: np.ndarray
+    patch_sizes: np.ndarray
+    shortest_edge_m: float
+
+    @staticmethod
+    def new(positions_m: np.ndarray, layers: np.ndarray) -> "Streets":
+        """Join the points of a square grid, each only to points of its own layer."""
+        # Slow to import, and static runs do without.
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
+        count = len(positions_m)
+        neighbours, shortest_edge_m = np.full((count, 4), -1), np.inf
+        for layer in np.unique(layers):
+            members = np.flatnonzero(layers == layer)
+            nearest, distances_m = _grid_neighbours(positions_m[members])
+            neighbours[members] = np.where(nearest >= 0, members[nearest], -1)
+            shortest_edge_m = min(shortest_edge_m, distances_m[nearest >= 0].min(initial=np.inf))
+        points, slots = np.nonzero(neighbours >= 0)
+        edges = coo_array(
+            (np.ones(len(points), bool), (points, neighbours[points, slots])), (count, count)
+        )
+        _, patches = connected_components(edges, directed=False)
+        sizes = np.bincount(patches)
+        if sizes.max(initial=0) < SMALLEST_PATCH:
+            raise BeamcliError(
+                f"Routes need a connected patch of {SMALLEST_PATCH} grid points, and the largest "
+                f"here has {sizes.max(initial=0)}."
+            )
+        by_patch, starts = np.argsort(patches, kind="stable"), np.cumsum(sizes) - sizes
+        places_m = positions_m.astype(float)
+        return Streets(
+            places_m, neighbours, by_patch, starts[patches], sizes[patches], shortest_edge_m
+        )
+
+    @property
+    def walkable(self) -> np.ndarray:
+        """The points in patches large enough for a route."""
+        return np.flatnonzero(self.patch_sizes >= SMALLEST_PATCH)
+
+    def most_points(self, settings: RunSettings, horizon: int) -> int:
+        """A bound on the points of one route."""
+        count = int(horizon * _metres_per_step(settings) / self.shortest_edge_m) + 3
+        check_limit("Grid points on a link's routes", count * settings.repeats, MAX_ROUTE_POINTS)
+        return count
+
+    def routes(
+        self, origins: np.ndarray, keys: np.ndarray, settings: RunSettings, horizon: int
+    ) -> tuple[Routes, np.ndarray]:
+        """A route per origin and repeat, which depends on the link's key and the repeat alone."""
+        shape = len(origins) * settings.repeats, self.most_points(settings, horizon)
+        walks = _Walks(np.empty(shape, np.int64), np.empty(shape), np.zeros(shape[0], np.int64))
+        search = _Search(
+            np.full(len(self.neighbours), -1), np.empty(len(self.neighbours), np.int64)
+        )
+        pace_m = _metres_per_step(settings)
+        arguments = self, search, Stream.new(), origins, keys, pace_m * horizon, walks
+        compile_for(_walk_all, *arguments)(*arguments)
+        points = [route[:count] for route, count in zip(walks.points, walks.counts, strict=True)]
+        arrivals = [
+            route_m[:count] / (pace_m or 1)
+            for route_m, count in zip(walks.distances_m, walks.counts, strict=True)
+        ]
+        return Routes.join(points, arrivals, [horizon] * len(points), settings.repeats)
+
+
+class _Walks(NamedTuple):
+    points: np.ndarray
+    distances_m: np.ndarray
+    counts: np.ndarray
+
+
+class _Search(NamedTuple):
+    towards: np.ndarray
+    queue: np.ndarray
+
+
+def _metres_per_step(settings: RunSettings) -> float:
+    return settings.speed_mps * settings.step_ms / 1000
+
+
+def _grid_neighbours(positions_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's mutual neighbours within reach, (points, 4), ascending, and their distances."""
+    from scipy.spatial import KDTree
+
+    distances_m, nearest = KDTree(positions_m).query(positions_m, k=[2, 3, 4, 5])
+    spacing_m = np.median(distances_m[:, 0])
+    near = (distances_m > 0) & (distances_m < _NEIGHBOUR_REACH * spacing_m)
+    nearest = np.where(near, nearest, -1)
+    own = np.arange(len(nearest))[:, None]
+    for slot in range(4):
+        nearest[~(nearest[nearest[:, slot]] == own).any(axis=1), slot] = -1
+    # The tree lists equally near points in no fixed order.
+    order = nearest.argsort(axis=1)
+    return np.take_along_axis(nearest, order, 1), np.take_along_axis(distances_m, order, 1)
+
+
+def _walk_all(
+    streets: Streets,
+    search: _Search,
+    random: Stream,
+    origins: np.ndarray,
+    keys: np.ndarray,
+    length_m: float,
+    walks: _Walks,
+) -> None:
+    """Chain shortest paths to random waypoints of the patch until `length_m` is covered."""
+    streets, search, random = borrow((streets, search, random))
+    repeats = len(walks.counts) // len(origins)
+    for episode in range(len(walks.counts)):
+        random.restart(keys[episode // repeats], episode % repeats, ROUTE)
+        here, walked_m, count = origins[episode // repeats], 0.0, 1
+        walks.points[episode, 0], walks.distances_m[episode, 0] = here, 0.0
+        while walked_m < length_m:
+            place = streets.patch_starts[here] + random.below(streets.patch_sizes[here])
+            waypoint = streets.by_patch[place]
+            reached = _search_back(streets, search, waypoint, here)
+            while here != waypoint and walked_m < length_m:
+                onward = search.towards[here]
+                square_m2 = 0.0
+                for axis in range(3):
+                    square_m2 += (
+                        streets.positions_m[onward, axis] - streets.positions_m[here, axis]
+                    ) ** 2
+                here, walked_m = onward, walked_m + np.sqrt(square_m2)
+                walks.points[episode, count], walks.distances_m[episode, count] = here, walked_m
+                count += 1
+            for point in search.queue[:reached]:
+                search.towards[point] = -1
+        walks.counts[episode] = count
+
+
+@kernel
+def _search_back(streets: Streets, search: _Search, goal: int, origin: int) -> int:
+    """Breadth first from `goal` until `towards` leads there from `origin`; counts the points."""
+    search.queue[0] = search.towards[goal] = goal
+    expanded, reached = 0, 1
+    while search.towards[origin] < 0:
+        point = search.queue[expanded]
+        expanded += 1
+        for slot in range(4):
+            neighbour = streets.neighbours[point, slot]
+            if neighbour >= 0 and search.towards[neighbour] < 0:
+                search.towards[neighbour] = point
+                search.queue[reached] = neighbour
+                reached += 1
+    return reached
+
+
+MOVING_SETTINGS = (
+    *("speed_mps", "step_ms", "readings_per_sweep"),
+    *("blockage_db", "block_rate_hz", "clear_rate_hz"),
+)
+NO_FADING = "Power is interpolated between points; fast fading is not modelled."
+
+
+class Walks:
+    """Each point in a large enough patch of the grid starts a route."""
+
+    # A walker then covers 60 m, and so crosses several beams.
+    natural_horizon = 2000
+
+    def __init__(self, positions_m: np.ndarray, layers: np.ndarray, settings: RunSettings) -> None:
+        settings.refuse(("readings_per_sweep",), "is for measured passes, and this cache has none")
+        self._streets, self._settings = Streets.new(positions_m, layers), settings
+        self.origins = self._streets.walkable
+
+    def most_points(self, horizon: int) -> int:
+        """A bound on the points of one origin's routes, over all repeats."""
+        return self._streets.most_points(self._settings, horizon) * self._settings.repeats
+
+    def routes(
+        self, origins: np.ndarray, keys: np.ndarray, horizon: int
+    ) -> tuple[Routes, np.ndarray]:
+        """A route per origin and repeat, and the points that they visit."""
+        return self._streets.routes(origins, keys, self._settings, horizon)
+
+
+class Passes:
+    """Each measured pass is replayed from its first sweep, and ends when it ends."""
+
+    def __init__(self, passes: np.ndarray, layers: np.ndarray, settings: RunSettings) -> None:
+        settings.refuse(("speed_mps",), "cannot change a measured pass: use --readings-per-sweep")
+        _, firsts, self._passes, sweeps = np.unique(
+            np.column_stack([layers, passes]), True, True, True, axis=0
+        )
+        self._settings, self._longest = settings, int(sweeps.max())
+        self.origins = np.sort(firsts)
+        self.natural_horizon = min(self._longest * settings.readings_per_sweep, MAX_HORIZON)
+
+    def most_points(self, horizon: int) -> int:
+        return self._longest * self._settings.repeats
+
+    def routes(
+        self, origins: np.ndarray, keys: np.ndarray, horizon: int
+    ) -> tuple[Routes, np.ndarray]:
+        pace, repeats = self._settings.readings_per_sweep, self._settings.repeats
+        passes = [np.flatnonzero(self._passes == self._passes[origin]) for origin in origins]
+        points = [sweeps for sweeps in passes for _ in range(repeats)]
+        arrivals = [pace * np.arange(len(sweeps), dtype=float) for sweeps in points]
+        return Routes.join(points, arrivals, [pace * len(sweeps) for sweeps in points], repeats)
+
+
+def mobility_through(
+    cache: Cache, rows: np.ndarray, layers: np.ndarray, settings: RunSettings
+) -> Walks | Passes:
+    """The ways through the places of these rows. A way stays within one of the `layers`."""
+    if cache.summary.measured:
+        numbered = "pass_index" in cache
+        passes = cache.column("pass_index")[rows] if numbered else np.zeros(len(rows))
+        return Passes(passes, layers, settings)
+    if "position_m" not in cache:
+        raise BeamcliError(f"A user moves between positions, and {cache.path} has none.")
+    return Walks(cache.column("position_m")[rows], layers, settings)

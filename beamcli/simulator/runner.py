@@ -1,0 +1,131 @@
+"""One copy of a policy on one simulation: it runs the loop, and explains any fault."""
+
+import random
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Self
+
+import numba
+import numpy as np
+from numba import _helperlib
+
+from beamcli.errors import BeamcliError
+from beamcli.kernels.compiler import compile_for
+from beamcli.policies.loading.building import BuiltPolicy
+from beamcli.policies.loading.explanations import line_with
+from beamcli.policies.loading.plain import seeded_globally
+from beamcli.provenance.fingerprint import fingerprint
+from beamcli.simulator.episode import BAD_CHOICE, FINISHED, STOPPED, play_episodes
+from beamcli.simulator.simulation import Simulation
+
+USE_THE_STREAM = "Draw from `turn.random`, or from the `random` that `reset` is given."
+
+
+class EpisodeRunner:
+    """`state` is the policy's own object, and `policy` what the loop plays."""
+
+    def __init__(self, built: BuiltPolicy, simulation: Simulation) -> None:
+        self.built, self.simulation = built, simulation
+        self.state, self.policy, self._adapter = built.for_loop(simulation.shown)
+
+    @contextmanager
+    def ready(self) -> Iterator[Self]:
+        """Compile the loop. A plain policy has the process to itself until this ends."""
+        built = self.built
+        with built.compiling():
+            self._loop = compile_for(play_episodes, *self.arguments, checked=built.checked)
+        # Random streams wrap around, also where they run in Python.
+        with np.errstate(over="ignore"), ExitStack() as contexts:
+            if built.code and (built.plain or numba.config.DISABLE_JIT):
+                contexts.enter_context(built.running())
+            if built.plain:
+                contexts.enter_context(seeded_globally())
+            yield self
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        return self.policy, self.simulation, 0, 0
+
+    def play(self, first: int, count: int) -> None:
+        unseeded = self.built.checked and _global_generators()
+        try:
+            ending, arm = self._loop(self.policy, self.simulation, first, count)
+        except Exception as error:
+            if self.built.checked and not numba.config.DISABLE_JIT:
+                self._find_the_line(error)
+            raise
+        self.built.check_calls(self._adapter)
+        if ending == STOPPED:
+            raise InterruptedError
+        if ending != FINISHED:
+            place = self.built.place("choose" if ending == BAD_CHOICE else "recommend")
+            arms = (
+                self.simulation.rules.readable
+                if ending == BAD_CHOICE
+                else len(self.simulation.shown.available)
+            )
+            fault = "is not available" if 0 <= arm < arms else f"is outside 0 to {arms - 1}"
+            raise BeamcliError(f"{place} returned {arm}, which {fault}.")
+        if unseeded and unseeded != _global_generators():
+            assert self.built.code is not None
+            where = line_with(r"(?<!turn\.)(?<!import )\brandom\.", self.built.code.path)
+            raise BeamcliError(
+                f"{where}: {self.built.choice.name} draws from a global random generator, so its "
+                f"numbers would not repeat. {USE_THE_STREAM}"
+            )
+
+    def _find_the_line(self, error: Exception) -> None:
+        """Machine code cannot say where it failed, so play that episode again in Python."""
+        episode, again = (
+            int(self.simulation.state.episode),
+            EpisodeRunner(self.built, self.simulation),
+        )
+        if self.simulation.rules.lifelong and episode:
+            for earlier in range(episode):
+                self._loop(again.policy, self.simulation, earlier, 1)
+        with self.built.debugging():
+            play_episodes(again.policy, self.simulation, episode, 1)
+            # It fails only after other episodes.
+            play_episodes(self.policy, self.simulation, episode, 1)
+            raise error
+
+    def first_episode(self) -> tuple[bytes, bytes]:
+        """What the policy chose and recommended in the trace's first row."""
+        trace = self.simulation.trace
+        return trace.arms[0, : trace.steps[0]].tobytes(), trace.recommended_dbm[0].tobytes()
+
+    def check_forgets(self, opening: tuple[bytes, bytes] | None) -> None:
+        """Play the chunk's first episode again: nothing since may have left a mark on it."""
+        self.play(0, 1)
+        if self.first_episode() != opening:
+            fields = self._remembered_fields()
+            hint = f" These fields outlast it: {', '.join(fields)}." if fields else ""
+            raise BeamcliError(
+                f"{self.built.place('reset')} does not forget everything: the same episode went "
+                f"differently after others.{hint} Set all that the policy learns back in `reset`."
+            )
+
+    def _remembered_fields(self) -> list[str]:
+        """Those in which a reset leaves the used policy unlike an unused one."""
+        prints = []
+        with suppress(Exception), self.built.running():
+            for state in (self.built.unused(), self.state):
+                self.simulation.shown.random.restart(np.uint64(0), 0, 0)
+                state.reset(self.simulation.shown.random)
+                fields = vars(state) if self.built.plain else state._asdict()
+                prints.append({name: fingerprint(value) for name, value in fields.items()})
+            return [name for name in prints[1] if prints[0].get(name) != prints[1][name]]
+        return []
+
+    def opened(self) -> dict[str, str]:
+        """The files that a plain policy has opened, which may be more than its trial saw."""
+        code = self.built.code
+        return code.opened_digests() if code and self.built.plain else {}
+
+
+def _global_generators() -> tuple[Any, ...]:
+    """The states behind `np.random` and `random` in this thread's compiled code."""
+    if numba.config.DISABLE_JIT:
+        return (fingerprint((np.random.get_state(), random.getstate())),)  # noqa: NPY002
+    pointers = _helperlib.rnd_get_np_state_ptr(), _helperlib.rnd_get_py_state_ptr()
+    return tuple(map(_helperlib.rnd_get_state, pointers))

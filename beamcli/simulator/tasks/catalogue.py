@@ -1,0 +1,25 @@
+"""The tasks by name. A task's file is imported when it is first asked for."""
+
+from __future__ import annotations
+
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+from beamcli.errors import unknown
+
+if TYPE_CHECKING:
+    from beamcli.simulator.tasks.task import Task
+
+TASKS = {
+    "static": "beamcli.simulator.tasks.static:StaticTask",
+    "probe": "beamcli.simulator.tasks.probe:ProbeTask",
+    "site": "beamcli.simulator.tasks.site:SiteTask",
+    "track": "beamcli.simulator.tasks.track:TrackTask",
+    "handover": "beamcli.simulator.tasks.handover:HandoverTask",
+}
+
+
+def task_class(name: str) -> type[Task]:
+    if name not in TASKS:
+        raise unknown("task", name, TASKS)
+    return resolve_name(TASKS[name])

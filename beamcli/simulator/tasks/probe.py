@@ -1,0 +1,186 @@
+"""Probe, then choose: readings are free, and only the final ranking of the data beams counts."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from beamcli.dataset.cache import CacheSummary
+from beamcli.dataset.rewards import probe_rewards_dbm
+from beamcli.kernels.random import Stream
+from beamcli.kernels.state import Scalars, scalars
+from beamcli.policies.contract import Policy, beam_scores
+from beamcli.settings.running import RunSettings
+from beamcli.simulator.receiver import Receiver
+from beamcli.simulator.scores import RECOMMENDATION_SCORES, Measure, Score
+from beamcli.simulator.tasks.static import StaticLinks
+from beamcli.simulator.tasks.task import GroundTruth, ReferenceLine, Task
+from beamcli.simulator.trace import Episodes
+
+NEAR_DB = 1.0
+# Beams this close to the best are the best, up to float32 rounding.
+_TIE_DB = 1e-4
+_MOST_SINGLE_CHECKPOINTS = 32
+
+
+class ProbedLinks(NamedTuple):
+    """`probes_dbm` is (links, probes): what the policy's own beams pay."""
+
+    links: StaticLinks
+    probes_dbm: np.ndarray
+    available: np.ndarray
+    context: np.ndarray
+    position_m: np.ndarray
+    state: Scalars
+
+    @staticmethod
+    def new(links: StaticLinks, probes_dbm: np.ndarray) -> "ProbedLinks":
+        shared = links.available, links.context, links.position_m
+        return ProbedLinks(links, probes_dbm, *shared, scalars(swept=-1))
+
+    def start(self, link: int, repeat: int, horizon: int, random: Stream) -> int:
+        self.state.swept = -1
+        return self.links.start(link, repeat, horizon, random)
+
+    def advance(self, step: int, random: Stream) -> GroundTruth:
+        return self.links.advance(step, random)
+
+    def reward_dbm(self, arm: int) -> float:
+        if arm < len(self.available):
+            return self.links.reward_dbm(arm)
+        return np.float64(self.probes_dbm[self.links.state.link, arm - len(self.available)])
+
+    def record_extras(
+        self, extras: np.ndarray, policy: Policy, recommendation: int, receiver: Receiver
+    ) -> None:
+        if self.state.swept < 0:
+            self.state.swept = self.strongest_in_a_sweep(receiver)
+        extras[0] = self.place_of_the_best(recommendation, beam_scores(policy))
+        extras[1] = self.links.reward_dbm(self.state.swept)
+        extras[2] = len(self.available)
+
+    def strongest_in_a_sweep(self, receiver: Receiver) -> int:
+        """What reading every data beam once would choose, on this episode's noise."""
+        strongest, strongest_dbm = 0, -np.inf
+        for beam in range(len(self.available)):
+            reading_dbm, _ = receiver.read(beam, self.links.reward_dbm(beam))
+            if reading_dbm > strongest_dbm:
+                strongest, strongest_dbm = beam, reading_dbm
+        return strongest
+
+    def place_of_the_best(self, recommendation: int, scores: np.ndarray) -> float:
+        """Where the best beam is ranked, from 1. The recommendation is first; ties go by index.
+
+        The sign is negative if the policy ranks nothing but its recommendation.
+        """
+        rewards_dbm = self.links.rewards_dbm[self.links.state.link]
+        least_dbm = self.links.best_dbm[self.links.state.link] - _TIE_DB
+        sign = 1.0 if len(scores) == len(rewards_dbm) else -1.0
+        if rewards_dbm[recommendation] >= least_dbm:
+            return sign
+        if sign < 0:
+            return -np.inf
+        best, place = -1, 2
+        for beam in range(len(scores)):
+            if rewards_dbm[beam] >= least_dbm and (best < 0 or scores[beam] > scores[best]):
+                best = beam
+        for beam in range(len(scores)):
+            # Written so that a score of NaN flatters no one.
+            behind = scores[beam] < scores[best] or (scores[beam] == scores[best] and beam > best)
+            place += not behind and beam != recommendation and beam != best
+        return float(place)
+
+
+def _top(count: int) -> Score:
+    def measure(episodes: Episodes) -> np.ndarray:
+        places = episodes.extra("place")
+        return np.where((places > 0) | (count == 1), abs(places) <= count, np.nan)
+
+    return Score(f"top{count}", f"Top-{count}", measure, ".1%", True)
+
+
+def _effective(episodes: Episodes, rewards_dbm: np.ndarray, probes: np.ndarray) -> np.ndarray:
+    share = np.maximum(1 - probes / episodes.settings.coherence_steps, 0)
+    return episodes.rates_bps_hz(rewards_dbm) * share
+
+
+def _swept_gaps_db(episodes: Episodes) -> np.ndarray:
+    return episodes.trace.best_dbm - episodes.extra("swept_dbm")
+
+
+def _rate(name: str, title: str, measure: Measure) -> Score:
+    return Score(name, f"{title} (bit/s/Hz)", measure, higher_is_better=True)
+
+
+_SCORES = (
+    Score("within_1db", "Within 1 dB", lambda e: e.recommended_gaps_db <= NEAR_DB, ".1%", True),
+    *map(_top, (1, 3, 5)),
+    *RECOMMENDATION_SCORES,
+    Score("probes", "Probes", lambda e: e.ends, ".1f"),
+    _rate(
+        "effective_rate_bps_hz",
+        "Effective rate",
+        lambda e: _effective(e, e.trace.recommended_dbm, e.ends),
+    ),
+)
+_RATES = (
+    _rate("rate_bps_hz", "Rate", lambda e: e.rates_bps_hz(e.trace.recommended_dbm)),
+    _rate("best_rate_bps_hz", "Best rate", lambda e: e.rates_bps_hz(e.last(e.trace.best_dbm))),
+)
+# What the exhaustive sweep would have scored, by the score that it is a reference for.
+_SWEPT: dict[str, Measure] = {
+    "within_1db": lambda e: _swept_gaps_db(e) <= NEAR_DB,
+    "top1": lambda e: _swept_gaps_db(e) <= _TIE_DB,
+    "recommended_gap_db": _swept_gaps_db,
+    "rate_bps_hz": lambda e: e.rates_bps_hz(e.extra("swept_dbm")),
+    "effective_rate_bps_hz": lambda e: _effective(e, e.extra("swept_dbm"), e.extra("beams")),
+}
+
+
+class ProbeTask(Task):
+    summary = "probe a few times, then choose a beam"
+    variant_of = "static"
+    takes = ("position_error_m", "coherence_steps")
+    probing = True
+    extras = ("place", "swept_dbm", "beams")
+    natural_horizon = 16
+
+    headline = ("top1", "top3", "recommended_gap_db", "probes", "effective_rate_bps_hz")
+    details = ("top5", "recommended_miss_rate", "gap_p95_db", "rate_bps_hz")
+    plotted = ("recommended_gap_db", "effective_rate_bps_hz")
+    horizon_title = "Probes"
+    tail_score = "recommended_gap_db"
+    tail_reference = ReferenceLine(tail_score, f"swept_{tail_score}", "exhaustive sweep")
+    figures = ("ranking", "time", "scores_over_probes", "gap_cdf", "maps")
+    episode_figure = "probes"
+    reference_lines = (
+        *Task.reference_lines,
+        ReferenceLine("effective_rate_bps_hz", "best_rate_bps_hz", "best beam"),
+        *(ReferenceLine(name, f"swept_{name}", "exhaustive sweep") for name in _SWEPT),
+    )
+
+    @classmethod
+    def scores(cls, settings: RunSettings) -> tuple[Score, ...]:
+        shown = (*_SCORES, *(_RATES if settings.thermal_dbm is not None else ()))
+        swept = [
+            each._replace(name=f"swept_{each.name}", measure=_SWEPT[each.name], in_table=False)
+            for each in shown
+            if each.name in _SWEPT
+        ]
+        return (*shown, *swept)
+
+    @classmethod
+    def ranking(cls, data: CacheSummary) -> str:
+        return "within_1db"
+
+    def checkpoints(self, horizon: int) -> Sequence[int]:
+        spaced = [factor * 2**power for power in range(4, 20) for factor in (3, 4)]
+        return [*range(1, _MOST_SINGLE_CHECKPOINTS + 1), *spaced]
+
+    def environment(
+        self, rows: np.ndarray, keys: np.ndarray, horizon: int, probing_beams: np.ndarray | None
+    ) -> ProbedLinks:
+        links = StaticLinks.new(self.cache.read("rewards_dbm", rows), self.positions_m(rows))
+        if probing_beams is None:
+            return ProbedLinks.new(links, np.zeros((len(rows), 0), np.float32))
+        return ProbedLinks.new(links, probe_rewards_dbm(self.cache, rows, probing_beams))

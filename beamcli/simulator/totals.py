@@ -1,0 +1,121 @@
+"""What is kept of a chunk's episodes: scores per link, sums per step and a histogram of gaps."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from beamcli.kernels.compiler import compile_for
+from beamcli.kernels.extensions import borrow
+from beamcli.settings.running import RunSettings
+from beamcli.simulator.tasks.task import Task
+from beamcli.simulator.trace import Episodes, compiled_totalling
+
+GAP_BIN_DB = 0.02
+GAP_BINS = 5000
+MOST_CURVE_POINTS = 4096
+
+
+class Outcome(NamedTuple):
+    """means: float32 (links, checkpoints, scores), over repeats.
+
+    curves: (points, 3), sums over episodes: the count of steps, the normalised gap and the gap in
+    dB. A point is one step, or `curve_stride` steps on horizons over 4,096.
+    gap_counts: (checkpoints, GAP_BINS), episodes by the task's `tail_score`; then a row for its
+    `tail_reference`, if it has one.
+    opened: the digest of each file that a user's policy opened while it played.
+    """
+
+    means: np.ndarray
+    curves: np.ndarray
+    gap_counts: np.ndarray
+    cpu_seconds: float
+    opened: dict[str, str]
+
+
+class _Sums(NamedTuple):
+    """scores: (links, checkpoints, scores). episodes: (links,). per_step: (3, steps)."""
+
+    scores: np.ndarray
+    episodes: np.ndarray
+    per_step: np.ndarray
+    gap_counts: np.ndarray
+
+
+class _Batch(NamedTuple):
+    """A row per episode, but `scores` is (scores, episodes, checkpoints)."""
+
+    links: np.ndarray
+    steps: np.ndarray
+    scores: np.ndarray
+    gaps_db: np.ndarray
+    per_mean_spread: np.ndarray
+    tails_db: np.ndarray
+
+
+class Totals:
+    """Sums over a chunk's episodes, which arrive a batch at a time."""
+
+    def __init__(
+        self, task: type[Task], settings: RunSettings, links: int, checkpoints: tuple[int, ...]
+    ) -> None:
+        self._task, self._scores = task, task.scores(settings)
+        # Compiled now, so that it does not count as the time of a step.
+        self._add_batch, _ = compiled_adder(), compiled_totalling()
+        self._sums = _Sums(
+            np.zeros((links, len(checkpoints), len(self._scores))),
+            np.zeros(links),
+            np.zeros((3, checkpoints[-1])),
+            np.zeros((len(checkpoints) + bool(task.tail_reference), GAP_BINS), np.int64),
+        )
+
+    def add(self, episodes: Episodes, links: np.ndarray) -> None:
+        """`links` says whose each episode is."""
+        table = np.empty((len(self._scores), *episodes.ends.shape))
+        values = dict(zip((score.name for score in self._scores), table, strict=True))
+        for score in self._scores:
+            values[score.name][:] = score.measure(episodes)
+        tails_db = values[self._task.tail_score]
+        if reference := self._task.tail_reference:
+            tails_db = np.column_stack([tails_db, values[reference.score][:, -1]])
+        steps = episodes.trace.steps
+        per_mean_spread = steps * episodes.per_spread[:, -1]
+        batch = _Batch(links, steps, table, episodes.gaps_db, per_mean_spread, tails_db)
+        self._add_batch(self._sums, batch)
+
+    def outcome(self, cpu_seconds: float, opened: dict[str, str]) -> Outcome:
+        sums, horizon = self._sums, self._sums.per_step.shape[1]
+        curves = np.add.reduceat(sums.per_step.T, np.arange(0, horizon, curve_stride(horizon)))
+        means = sums.scores / np.maximum(sums.episodes, 1)[:, None, None]
+        return Outcome(means.astype(np.float32), curves, sums.gap_counts, cpu_seconds, opened)
+
+
+@cache
+def compiled_adder() -> Callable[[_Sums, _Batch], None]:
+    """It is the same for every task and policy."""
+    whole, flat, square, cube = np.zeros(1, np.int64), *(np.zeros([1] * axes) for axes in (1, 2, 3))
+    sums = _Sums(cube, flat, square, whole[None])
+    return compile_for(_add_batch, sums, _Batch(whole, whole, cube, square, flat, square))
+
+
+def _add_batch(sums: _Sums, batch: _Batch) -> None:
+    sums, batch = borrow((sums, batch))
+    counts, normalised, in_db = sums.per_step[0], sums.per_step[1], sums.per_step[2]
+    for row in range(len(batch.links)):
+        link, gaps_db, scale = batch.links[row], batch.gaps_db[row], batch.per_mean_spread[row]
+        sums.episodes[link] += 1
+        for slot in range(batch.scores.shape[2]):
+            for score in range(len(batch.scores)):
+                sums.scores[link, slot, score] += batch.scores[score, row, slot]
+        for step in range(batch.steps[row]):
+            counts[step] += 1
+            normalised[step] += scale * gaps_db[step]
+            in_db[step] += gaps_db[step]
+        for slot in range(len(sums.gap_counts)):
+            place = int(batch.tails_db[row, slot] / GAP_BIN_DB)
+            sums.gap_counts[slot, max(0, min(place, GAP_BINS - 1))] += 1
+
+
+def curve_stride(horizon: int) -> int:
+    return -(-horizon // MOST_CURVE_POINTS)

@@ -1,0 +1,158 @@
+"""What the loop writes down of a batch of episodes, and the quantities that scores are made of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from beamcli.kernels.compiler import compile_for
+from beamcli.kernels.extensions import borrow
+from beamcli.kernels.vector import total
+from beamcli.settings.running import RunSettings
+
+
+class Trace(NamedTuple):
+    """Each array has a row per episode. Past an episode's `steps`, a row holds old values.
+
+    arms, readings_dbm, gaps_db: a column per step. With no arm available the arm is -1.
+    best_dbm, spreads_db, clear_best_dbm, changes: the `GroundTruth`; one column if none moves.
+    recommended_dbm: the reward of the recommended arm, at each checkpoint.
+    extras: (episodes, checkpoints, extras), the task's own.
+    shifts_db: what turns the rewards into received powers.
+    """
+
+    steps: np.ndarray
+    arms: np.ndarray
+    readings_dbm: np.ndarray
+    gaps_db: np.ndarray
+    best_dbm: np.ndarray
+    spreads_db: np.ndarray
+    clear_best_dbm: np.ndarray
+    changes: np.ndarray
+    recommended_dbm: np.ndarray
+    extras: np.ndarray
+    shifts_db: np.ndarray
+
+    @staticmethod
+    def new(episodes: int, checkpoints: tuple[int, ...], extras: int, moving: bool) -> "Trace":
+        per_step = episodes, checkpoints[-1]
+        per_moment = per_step if moving else (episodes, 1)
+        return Trace(
+            np.zeros(episodes, np.int64),
+            np.zeros(per_step, np.int32),
+            np.zeros(per_step),
+            np.zeros(per_step),
+            np.zeros(per_moment),
+            np.zeros(per_moment),
+            np.zeros(per_moment),
+            np.zeros(per_moment, bool),
+            np.zeros((episodes, len(checkpoints))),
+            np.zeros((episodes, len(checkpoints), extras)),
+            np.zeros(episodes),
+        )
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """A filled trace. `numbers` counts its episodes from the start of their chunk.
+
+    Values per step are (episodes, steps). The methods reduce them to (episodes, checkpoints); an
+    episode that ended before a checkpoint counts there as at its end.
+    """
+
+    trace: Trace
+    numbers: np.ndarray
+    checkpoints: np.ndarray
+    extra_names: tuple[str, ...]
+    settings: RunSettings
+
+    @cached_property
+    def ends(self) -> np.ndarray:
+        """The steps played up to each checkpoint."""
+        return np.minimum(self.checkpoints, self.trace.steps[:, None])
+
+    def total(self, per_step: np.ndarray) -> np.ndarray:
+        if per_step.shape[1] == 1:
+            return per_step * self.ends
+        totals = np.empty(self.ends.shape)
+        compiled_totalling()(np.require(per_step, float, ["C", "W"]), self.ends, totals)
+        return totals
+
+    def mean(self, per_step: np.ndarray) -> np.ndarray:
+        return self.total(per_step) / self.ends
+
+    def last(self, per_step: np.ndarray) -> np.ndarray:
+        if per_step.shape[1] == 1:
+            return np.broadcast_to(per_step, self.ends.shape)
+        if self.trace.steps.min() == self.checkpoints[-1]:
+            return per_step.take(self.checkpoints - 1, axis=1)
+        return np.take_along_axis(per_step, self.ends - 1, axis=1)
+
+    def extra(self, name: str) -> np.ndarray:
+        return self.trace.extras[:, :, self.extra_names.index(name)]
+
+    def rates_bps_hz(self, rewards_dbm: np.ndarray) -> np.ndarray:
+        """log2(1 + SNR) of these rewards, and NaN if there is no thermal noise."""
+        thermal_dbm = np.nan if self.settings.thermal_dbm is None else self.settings.thermal_dbm
+        snr_db = rewards_dbm + (self.trace.shifts_db[:, None] - thermal_dbm)
+        return np.log1p(np.exp(snr_db * (np.log(10) / 10))) / np.log(2)
+
+    @cached_property
+    def gaps_db(self) -> np.ndarray:
+        """The best reward less the chosen one, plus any cost of switching."""
+        cost_db = self.settings.switch_cost_db
+        return self.trace.gaps_db + cost_db * self.switches if cost_db else self.trace.gaps_db
+
+    @cached_property
+    def rewards_dbm(self) -> np.ndarray:
+        return self.trace.best_dbm - self.trace.gaps_db
+
+    @cached_property
+    def regrets_db(self) -> np.ndarray:
+        return self.total(self.gaps_db)
+
+    @cached_property
+    def final_gaps_db(self) -> np.ndarray:
+        return self.last(self.gaps_db)
+
+    @cached_property
+    def recommended_gaps_db(self) -> np.ndarray:
+        return self.last(self.trace.best_dbm) - self.trace.recommended_dbm
+
+    @cached_property
+    def per_spread(self) -> np.ndarray:
+        """1 over random play's regret in dB, and 0 where that is 0."""
+        spreads_db = self.total(self.trace.spreads_db)
+        return (spreads_db > 0) / np.where(spreads_db > 0, spreads_db, 1)
+
+    @cached_property
+    def switches(self) -> np.ndarray:
+        """The steps that read another arm than the last step that read any."""
+        serving = self.trace.arms
+        if serving.min() < 0:
+            serving = np.take_along_axis(serving, np.maximum(latest(serving >= 0), 0), 1)
+        switches = np.zeros(serving.shape, bool)
+        switches[:, 1:] = (serving[:, 1:] != serving[:, :-1]) & (serving[:, :-1] >= 0)
+        return switches
+
+
+@cache
+def compiled_totalling() -> Callable[..., None]:
+    return compile_for(_fill_totals, np.zeros((1, 1)), np.zeros((1, 1), np.int64), np.zeros((1, 1)))
+
+
+def _fill_totals(per_step: np.ndarray, ends: np.ndarray, totals: np.ndarray) -> None:
+    per_step, ends, totals = borrow((per_step, ends, totals))
+    for row in range(len(ends)):
+        start, so_far = 0, 0.0
+        for slot in range(ends.shape[1]):
+            so_far += total(per_step[row, start : ends[row, slot]])
+            totals[row, slot], start = so_far, ends[row, slot]
+
+
+def latest(happens: np.ndarray) -> np.ndarray:
+    """For each step, the last step up to it at which something happened, or -1."""
+    from_one = np.arange(1, happens.shape[1] + 1, dtype=np.int32)
+    return np.maximum.accumulate(happens * from_one, axis=1) - 1
