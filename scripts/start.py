@@ -1,7 +1,9 @@
 """Set up .venv in this checkout, then run the demo or the checks. Needs only Python 3.11+.
 
 python3 scripts/start.py demo
-python3 scripts/start.py test [pytest arguments]
+python3 scripts/start.py test [--all] [pytest arguments]
+
+Without --all, the tests marked `slow` are left out.
 """
 
 import subprocess
@@ -37,6 +39,10 @@ def main() -> None:
     if job == "demo":
         module("beamcli", "demo")
         return
+    if "--all" in pytest_arguments:
+        pytest_arguments.remove("--all")
+    else:
+        pytest_arguments += ["-m", "not slow"]
     module("ruff", "check")
     module("ruff", "format", "--check")
     module("mypy")
