@@ -27,6 +27,14 @@ _UNITS = {
 
 
 @dataclass(frozen=True)
+class Search:
+    """A note on a setting: the range that `tune` searches, needed where the default is None."""
+
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
 class Setting:
     name: str
     annotation: Any
@@ -36,6 +44,11 @@ class Setting:
     def description(self) -> str:
         notes = getattr(self.annotation, "__metadata__", ())
         return next((note for note in notes if isinstance(note, str)), "")
+
+    @property
+    def search(self) -> Search | None:
+        notes = getattr(self.annotation, "__metadata__", ())
+        return next((note for note in notes if isinstance(note, Search)), None)
 
     @property
     def kind(self) -> Any:
