@@ -20,12 +20,14 @@ def make_codebook(settings: PrepareSettings, default_beams: int = DEFAULT_BEAMS)
     """The station's codebook, with the rotation of the stations that are not given their own."""
     shape = array_shape("antennas", settings.antennas)
     array = AntennaArray(shape, settings.spacing, settings.rotation_of(None), settings.fov)
+    if not settings.weights:
+        settings.refuse(("weights_unit",), "needs --weights")
     if settings.patterns:
         angles_deg, gains_db, _ = read_patterns(Path(settings.patterns).expanduser())
         return Codebook(array, pattern_angles_deg=angles_deg, pattern_gains_db=gains_db)
     if settings.weights:
         path, stated = Path(settings.weights).expanduser(), not isinstance(settings.antennas, Unset)
-        weights = read_weights(path, array, settings.weights_axes, stated)
+        weights = read_weights(path, array, settings.weights_axes, stated, settings.weights_unit)
         codebook = Codebook(array, weights / np.linalg.norm(weights, axis=1, keepdims=True))
     else:
         codebook = _designed(array, "", settings.beams or str(default_beams), settings)

@@ -30,7 +30,8 @@ def channel_source(
     """`stations` gives each station's matrix, and its index along that matrix's stations."""
     needing_paths = ("rotation", "fov", "patterns", "user_bearing_deg", "bandwidth_mhz")
     settings.refuse(needing_paths, "needs paths, and a channel matrix has none")
-    settings.refuse(("unit", "reverse_beams"), "is for measured sweeps, and these are channels")
+    for_sweeps = ("unit", "reverse_beams", "undetected", "detect_dbm", "data_beams")
+    settings.refuse(for_sweeps, "is for measured sweeps, and these are channels")
     matrices = {id(matrix): matrix for matrix, _ in stations.values()}.values()
     first = next(iter(matrices))
     for matrix in matrices:

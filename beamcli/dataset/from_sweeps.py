@@ -1,6 +1,7 @@
 """Links from measured sweeps."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -20,11 +21,22 @@ from beamcli.settings.preparing import PrepareSettings
 def sweep_source(readings: Readings, location: str | None, settings: PrepareSettings) -> Source:
     meaningless = ("rotation", "fov", "user_bearing_deg", "bandwidth_mhz", "conjugate")
     settings.refuse(meaningless, "has no meaning for measured sweeps")
-    sweeps = sweeps_of(readings, settings.unit)
+    sweeps = sweeps_of(readings, settings)
     count, beams, user_beams = sweeps.rewards_dbm.shape
     order = slice(None, None, -1 if settings.reverse_beams else 1)
     rewards_dbm = sweeps.rewards_dbm[:, order]
+    data_beams = settings.data_beams or beams
+    if data_beams > beams or (data_beams < beams and user_beams > 1):
+        raise BeamcliError(
+            f"--data-beams {data_beams} does not fit {readings.label}, which has "
+            + (f"{beams} beams." if data_beams > beams else "beam pairs.")
+        )
+    rewards_dbm, probes_dbm = rewards_dbm[:, :data_beams], rewards_dbm[:, data_beams:, 0]
     codebook, user_codebook = _codebooks(readings, settings)
+    probing_codebook = None
+    if codebook and codebook.beams > data_beams:
+        probing_codebook = _part(codebook, slice(data_beams, None))
+        codebook = _part(codebook, slice(data_beams))
     if codebook:
         usable = ~np.any([*sweeps.faults.values()], axis=0)
         _check_order(rewards_dbm.max(axis=2)[usable], codebook, readings.label, settings)
@@ -37,7 +49,8 @@ def sweep_source(readings: Readings, location: str | None, settings: PrepareSett
             yield Block(places, faults, partial(columns, rows))
 
     def columns(block: np.ndarray, rows: np.ndarray) -> Columns:
-        return {"rewards_dbm": rewards_dbm[block[rows]].reshape(len(rows), -1)}
+        made = {"rewards_dbm": rewards_dbm[block[rows]].reshape(len(rows), -1)}
+        return made | {"probes_dbm": probes_dbm[block[rows]]} if probes_dbm.size else made
 
     return Source(
         name=readings.name,
@@ -48,13 +61,22 @@ def sweep_source(readings: Readings, location: str | None, settings: PrepareSett
         stations=[Station(name, None) for name in sweeps.stations],
         users=-(-count // len(sweeps.stations)),
         blocks=blocks,
-        station_beams=beams,
+        station_beams=data_beams,
+        probing_beams=beams - data_beams,
+        probing_codebook=probing_codebook,
         user_beams=user_beams,
         codebook=codebook,
         user_codebook=user_codebook,
-        beam_ids=None if readings.beam_ids is None else readings.beam_ids[order],
+        beam_ids=None if readings.beam_ids is None else readings.beam_ids[order][:data_beams],
         detect_dbm=sweeps.detect_dbm,
     )
+
+
+def _part(codebook: Codebook, beams: slice) -> Codebook:
+    if codebook.weights is not None:
+        return replace(codebook, weights=codebook.weights[beams])
+    assert codebook.pattern_gains_db is not None
+    return replace(codebook, pattern_gains_db=codebook.pattern_gains_db[:, beams])
 
 
 def _codebooks(
@@ -66,6 +88,8 @@ def _codebooks(
         settings.refuse(needing, "describes measured sweeps only with --codebook or --weights")
         return None, None
     label, (_, beams, user_beams) = readings.label, readings.values.shape
+    if not (settings.weights or settings.patterns):
+        beams = settings.data_beams or beams  # A design describes no probing beams.
     codebook, user_codebook = (
         make_codebook(settings, beams),
         make_user_codebook(settings, user_beams),

@@ -33,7 +33,7 @@ from beamcli.readers.path_arrays import PathArrays
 from beamcli.readers.synthetic import SYNTHETIC, SyntheticScenario
 from beamcli.settings.preparing import PrepareSettings, ReadingSettings, SyntheticSettings
 
-_READING = tuple(declared(ReadingSettings))
+_READING = tuple(name for name in declared(ReadingSettings) if name != "weights_unit")
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,8 @@ class Source:
     stations: all that can be read, whichever of them are wanted.
     channel_bytes: about how much a link's paths or channel add to the cache.
     beam_ids: the numbers that a file gives the station's beams.
+    probing_beams: how many measured beams only probe. They are the column `probes_dbm`.
+    understood: sentences that say which column or axis was taken for what.
     The other fields are those of `CacheSummary`.
     """
 
@@ -63,6 +65,9 @@ class Source:
     frequency_hz: float | None = None
     beam_ids: np.ndarray | None = None
     detect_dbm: float | None = None
+    probing_beams: int = 0
+    probing_codebook: Codebook | None = None
+    understood: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         pairs = f"Beam pairs (--beams {self.station_beams} x --user-beams {self.user_beams})"

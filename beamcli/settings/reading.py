@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
+from annotated_types import Ge, Interval
+
 from beamcli.settings.base import Settings
 
 
@@ -19,3 +21,17 @@ class ReadingSettings(Settings):
     positions: Annotated[str | None, "The users' x, y, z in metres: a file, or a variable."] = None
     conjugate: Annotated[bool, "Conjugate the channels, so that a beam receives w^T h."] = False
     reverse_beams: Annotated[bool, "Take the beams of each sweep in the opposite order."] = False
+    undetected: Annotated[
+        str | None, "The value that marks a beam that was not received, or `none`."
+    ] = None
+    detect_dbm: Annotated[
+        float | None,
+        Interval(ge=-400, le=400),
+        "The sweeps' threshold of detection. Default: just under their weakest readings.",
+    ] = None
+    data_beams: Annotated[
+        int | None, Ge(2), "The first N beams of a sweep carry data, and the rest only probe."
+    ] = None
+    weights_unit: Annotated[
+        Literal["deg", "rad"] | None, "--weights holds phases, in this unit."
+    ] = None

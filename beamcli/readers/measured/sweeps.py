@@ -12,8 +12,9 @@ from beamcli.readers.measured.mistakes import check_not_linear
 from beamcli.readers.measured.positions import FARTHEST_M, if_given
 from beamcli.readers.measured.stations import number_stations, number_users
 from beamcli.readers.measured.units import MAX_DECIBELS, is_linear
+from beamcli.settings.reading import ReadingSettings
 
-# The threshold of detection lies this far under the weakest reading.
+# The threshold of detection lies this far under all but the weakest thousandth of the readings.
 DETECT_MARGIN_DB = 1.0
 # The reward of an undetected beam lies this far under the threshold, beyond the reach of noise.
 UNDETECTED_DEPTH_DB = 10.0
@@ -64,7 +65,7 @@ class Sweeps(NamedTuple):
     detect_dbm: float | None
 
 
-def sweeps_of(readings: Readings, unit: str | None = None) -> Sweeps:
+def sweeps_of(readings: Readings, settings: ReadingSettings) -> Sweeps:
     """A linear power p becomes 10 log10(p) dBm. A missing reading or no power is not detected."""
     label, (count, beams, user_beams) = readings.label, readings.values.shape
     check_limit(f"Sweeps in {label}", count, MAX_LINKS)
@@ -74,16 +75,18 @@ def sweeps_of(readings: Readings, unit: str | None = None) -> Sweeps:
             f"{label} has one reading in each sweep, and one beam is no choice. "
             "Give a row for each sweep, and a column for each beam."
         )
-    rewards_dbm, faults = _in_dbm(readings, unit)
+    rewards_dbm, faults = _in_dbm(readings, settings)
     places = _places(readings, faults)
     usable = ~np.any([*faults.values()], axis=0)
     if not usable.any():
         raise BeamcliError(f"{label}: every sweep with readings lacks its position or its pass.")
 
-    detected, detect_dbm = np.isfinite(rewards_dbm), None
-    if not detected[usable].all():
-        detect_dbm = float(np.floor(rewards_dbm[detected].min())) - DETECT_MARGIN_DB
-        rewards_dbm[~detected] = detect_dbm - UNDETECTED_DEPTH_DB
+    detected, detect_dbm = np.isfinite(rewards_dbm), settings.detect_dbm
+    if detect_dbm is None and not detected[usable].all():
+        weakest_dbm = np.sort(rewards_dbm[detected])[: max(3, detected.sum() // 1000)]
+        detect_dbm = float(np.floor(weakest_dbm[-1])) - DETECT_MARGIN_DB
+    if detect_dbm is not None:
+        rewards_dbm = np.fmax(rewards_dbm, detect_dbm - UNDETECTED_DEPTH_DB)
 
     stations, station = number_stations(readings.station, count, label)
     user = number_users(station, readings.place, places, label)
@@ -103,10 +106,21 @@ def sweeps_of(readings: Readings, unit: str | None = None) -> Sweeps:
     )
 
 
-def _in_dbm(readings: Readings, unit: str | None) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def _in_dbm(
+    readings: Readings, settings: ReadingSettings
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The readings as float32 dBm, not finite where a beam was not detected; and the faults."""
     label, values = readings.label, readings.values
-    linear = is_linear(unit, readings.stated_unit, label, "Give --unit linear or --unit dbm.")
+    if settings.undetected not in (None, "none"):
+        try:
+            values = np.where(
+                np.isclose(values, float(settings.undetected), 1e-6, 0), np.nan, values
+            )
+        except ValueError:
+            raise BeamcliError("--undetected must be a number, or `none`.") from None
+    linear = is_linear(
+        settings.unit, readings.stated_unit, label, "Give --unit linear or --unit dbm."
+    )
     with np.errstate(divide="ignore", invalid="ignore"):
         rewards_dbm = 10 * np.log10(values) if linear else values
     detected = np.isfinite(rewards_dbm)

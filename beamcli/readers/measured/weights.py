@@ -23,7 +23,11 @@ _logger = logging.getLogger("beamcli")
 
 
 def read_weights(
-    path: Path, array: AntennaArray, axes: str | None = None, array_is_stated: bool = True
+    path: Path,
+    array: AntennaArray,
+    axes: str | None = None,
+    array_is_stated: bool = True,
+    unit: str | None = None,
 ) -> np.ndarray:
     """Complex weights (beams, antennas) for `array`, not yet normalised.
 
@@ -36,7 +40,11 @@ def read_weights(
     check_limit(f"Rows or columns in {path}", max(stored.shape), MAX_BEAMS)
     if axes and stated_axes not in (None, axes):
         raise BeamcliError(f"The header of {path} says {stated_axes}. Leave out --weights-axes.")
-    if stored.dtype.kind != "c":
+    if unit:
+        if stored.dtype.kind == "c":
+            raise BeamcliError(f"{path} is complex, and not phases. Leave out --weights-unit.")
+        stored = np.exp(1j * (np.radians(stored, dtype=float) if unit == "deg" else stored))
+    elif stored.dtype.kind != "c":
         _check_real(stored.astype(float), array, path)
     with np.errstate(over="ignore", invalid="ignore"):
         stored = stored.astype(complex)
