@@ -83,7 +83,8 @@ def sweeps_of(readings: Readings, settings: ReadingSettings) -> Sweeps:
 
     detected, detect_dbm = np.isfinite(rewards_dbm), settings.detect_dbm
     if detect_dbm is None and not detected[usable].all():
-        weakest_dbm = np.sort(rewards_dbm[detected])[: max(3, detected.sum() // 1000)]
+        strays = max(min(2, detected.sum() // 10), detected.sum() // 1000)
+        weakest_dbm = np.sort(rewards_dbm[detected])[: strays + 1]
         detect_dbm = float(np.floor(weakest_dbm[-1])) - DETECT_MARGIN_DB
     if detect_dbm is not None:
         rewards_dbm = np.fmax(rewards_dbm, detect_dbm - UNDETECTED_DEPTH_DB)
