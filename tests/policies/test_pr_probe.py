@@ -33,16 +33,18 @@ def state_after(played):
         return player.state
 
 
-def rician_log(heard, signal, noise):
+def rician_log(measured_power, signal, noise):
     """The log density of a power."""
-    return stats.ncx2.logpdf(2 * heard / noise, 2, 2 * signal / noise) + np.log(2 / noise)
+    return stats.ncx2.logpdf(2 * measured_power / noise, 2, 2 * signal / noise) + np.log(2 / noise)
 
 
 def test_the_likelihood_is_rician_and_a_bound_only_punishes_what_is_over_it():
-    for heard in np.float32([0.01, 1, 30]):
+    for measured_power in np.float32([0.01, 1, 30]):
         signals, noise = np.float32([0.001, 0.5, 2, 25, 60]), np.float32(1.5)
-        ours = [log_likelihood(heard, signal, noise, np.float32(0), True) for signal in signals]
-        np.testing.assert_allclose(ours, rician_log(heard, signals, noise), atol=0.1)
+        ours = [
+            log_likelihood(measured_power, signal, noise, np.float32(0), True) for signal in signals
+        ]
+        np.testing.assert_allclose(ours, rician_log(measured_power, signals, noise), atol=0.1)
     threshold, noise = np.float32([100, 1])
     bounds = [
         log_likelihood(threshold, signal, noise, np.float32(0), False)
@@ -65,12 +67,12 @@ def slow_posterior(gains, arms, readings_dbm, count=300_000):
     peaks = 10 ** (random.normal(28, 15, count) / 10)
     powers = peaks * 10 ** (-random.uniform(0, 60, (3, count)) * [[0], [1], [1]] / 10)
     diffuse, logs = peaks * 10 ** (random.uniform(-60, -28, count) / 10), np.zeros(count)
-    for arm, heard in zip(arms, 10 ** ((readings_dbm + 87) / 10), strict=True):
+    for arm, measured_power in zip(arms, 10 ** ((readings_dbm + 87) / 10), strict=True):
         parts = powers * gains[directions, arm]
         signal = parts.max(axis=0)
         noise = 1 + diffuse + parts.sum(axis=0) - signal
-        noise += 2 * (1.1 * np.log(10) / 20) ** 2 * np.sqrt(heard * (signal + noise))
-        logs += rician_log(heard, signal, noise)
+        noise += 2 * (1.1 * np.log(10) / 20) ** 2 * np.sqrt(measured_power * (signal + noise))
+        logs += rician_log(measured_power, signal, noise)
     kept = np.argsort(-logs)[:30_000]
     weights = np.exp(logs[kept] - logs.max())
     data = np.einsum("pc,pcb->cb", powers[:, kept], gains[directions[:, kept], :beams])
@@ -98,14 +100,16 @@ def test_the_cloud_is_the_posterior_that_plain_sampling_gives(row, links):
 
 
 def test_the_next_probe_settles_about_as_much_as_any(links):
-    """Over all pairs of jurors, where the policy takes a sample."""
+    """Over all pairs of particles, where the policy takes a sample."""
     before = state_after(play_cache(links, "pr-probe:panels=1", [3], horizon=2, **QUIET))
     chosen = play_cache(links, "pr-probe:panels=1", [3], horizon=3, **QUIET).trace.arms[2]
-    jury = before.jury
-    one, other = jury.amplitudes[:, None], jury.amplitudes[None]
-    data = jury.amplitudes[:, : RADIO["beams"]]
+    selector = before.selector
+    one, other = selector.amplitudes[:, None], selector.amplitudes[None]
+    data = selector.amplitudes[:, : RADIO["beams"]]
     fails = data[:, data.argmax(axis=1)] < 10 ** (-1 / 20) * data.max(axis=1, keepdims=True)
-    variance = (jury.noises[:, None] + jury.noises)[..., None] + jury.relative * one * other
+    variance = (selector.noises[:, None] + selector.noises)[
+        ..., None
+    ] + selector.relative * one * other
     settled = (1 - (variance / (variance + (one - other) ** 2)) ** 2)[fails & fails.T].mean(axis=0)
     assert settled[chosen] > 0.9 * settled.max() > 1.5 * np.median(settled)
 
@@ -187,4 +191,4 @@ def test_live_it_keeps_to_a_mask_and_takes_any_readings_without_end():
 
 def test_the_first_channels_are_all_possible(links):
     policy = state_after(play_cache(links, "pr-probe:moves=0", [0], horizon=1, **QUIET))
-    assert (policy.cloud.channels[channel_prior.PRIOR] > -100).all()
+    assert (policy.posterior.channels[channel_prior.LOG_PRIOR] > -100).all()

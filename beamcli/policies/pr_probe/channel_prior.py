@@ -1,7 +1,7 @@
 """What a channel is to pr-probe, and how likely each is before any reading.
 
 A channel is a column of numbers. It has three paths, strongest first, each with a direction (a row
-of the repertoire) and a power. DIFFUSE is the power of all else that scatters, and FLOOR a power
+of the probe_set) and a power. DIFFUSE is the power of all else that scatters, and FLOOR a power
 under which no beam falls; both are shares of the strongest path's, which is in row PEAK.
 """
 
@@ -12,12 +12,13 @@ import numpy as np
 from beamcli.kernels.state import constant
 from beamcli.kernels.vector import DB_PER_LOG, fast_log
 from beamcli.policies.contract import Problem
-from beamcli.policies.pr_probe.repertoire import Repertoire
+from beamcli.policies.pr_probe.probe_set import ProbeSet
 
 PATHS = 3
-# The rows of an array of channels. FIT and PRIOR are the logs of its likelihood and its prior.
+# The rows of an array of channels. LOG_LIKELIHOOD and LOG_PRIOR are the logs of its
+# likelihood and its prior.
 PEAK = PATHS
-DIFFUSE, FLOOR, FIT, PRIOR, ROWS = range(2 * PATHS, 2 * PATHS + 5)
+DIFFUSE, FLOOR, LOG_LIKELIHOOD, LOG_PRIOR, ROWS = range(2 * PATHS, 2 * PATHS + 5)
 
 _DEEPEST_PATH_DB = 60.0
 _DIFFUSE_DB = (-60.0, -28.0)
@@ -48,19 +49,17 @@ class ChannelPrior(NamedTuple):
 
     @staticmethod
     def new(
-        problem: Problem, repertoire: Repertoire, count: int, random: np.random.Generator
+        problem: Problem, probe_set: ProbeSet, count: int, random: np.random.Generator
     ) -> "ChannelPrior":
-        shares, serves = repertoire.shares, repertoire.gains[:, : problem.arms].argmax(axis=1)
+        shares, serves = probe_set.shares, probe_set.gains[:, : problem.arms].argmax(axis=1)
         tables = _peak_tables(problem, np.bincount(serves, shares, problem.arms))
-        bounds_db = np.array(
-            [_DIFFUSE_DB, _MEASURED_FLOOR_DB if repertoire.measured else _FLOOR_DB]
-        )
+        bounds_db = np.array([_DIFFUSE_DB, _MEASURED_FLOOR_DB if probe_set.measured else _FLOOR_DB])
 
         start = np.zeros((ROWS, count))
         start[:PATHS] = random.choice(len(shares), (PATHS, count), p=shares)
         losses_db = np.sort(random.uniform(0, _DEEPEST_PATH_DB, (PATHS - 1, count)), axis=0)
         start[PEAK], start[PEAK + 1 : DIFFUSE] = 1, 10 ** (-losses_db / 10)
-        start[DIFFUSE:FIT] = 10 ** (
+        start[DIFFUSE:LOG_LIKELIHOOD] = 10 ** (
             random.uniform(bounds_db[:, 0], bounds_db[:, 1], (count, 2)).T / 10
         )
         starts = np.repeat(start[None], len(tables), axis=0)
@@ -77,8 +76,10 @@ class ChannelPrior(NamedTuple):
             constant(starts),
         )
 
-    def weigh(self, channels: np.ndarray, station: int, unit_dbm: float, work: np.ndarray) -> None:
-        """Fill in row PRIOR. The channels' powers are in units of `unit_dbm`."""
+    def log_density(
+        self, channels: np.ndarray, station: int, unit_dbm: float, work: np.ndarray
+    ) -> None:
+        """Fill in row LOG_PRIOR. The channels' powers are in units of `unit_dbm`."""
         (least_diffuse, most_diffuse), (least_floor, most_floor) = self.bounds[0], self.bounds[1]
         shift_db = np.float32(unit_dbm - _LOWEST_DBM)
         for each in range(len(work)):
@@ -102,7 +103,7 @@ class ChannelPrior(NamedTuple):
             log = self.peak_logs[station, beam, np.uint32(abs(work[each]))]
             for path in range(PATHS):
                 log += self.direction_logs[np.uint32(channels[path, each])]
-            channels[PRIOR, each] = log + _IMPOSSIBLE * np.float32(work[each] < 0)
+            channels[LOG_PRIOR, each] = log + _IMPOSSIBLE * np.float32(work[each] < 0)
 
 
 def _peak_tables(problem: Problem, beam_shares: np.ndarray) -> np.ndarray:

@@ -11,9 +11,9 @@ from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import argmax, largest
 from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
 from beamcli.policies.pr_probe.channel_prior import PATHS
-from beamcli.policies.pr_probe.cloud import Cloud
-from beamcli.policies.pr_probe.jury import JURORS, Jury
-from beamcli.policies.pr_probe.repertoire import Repertoire
+from beamcli.policies.pr_probe.particle_filter import ParticleFilter
+from beamcli.policies.pr_probe.probe_selector import SAMPLE_SIZE, ProbeSelector
+from beamcli.policies.pr_probe.probe_set import ProbeSet
 
 _SECOND_LOOK = 16.0
 
@@ -24,7 +24,8 @@ _SECOND_LOOK = 16.0
 class PrProbe(NamedTuple):
     """Keep a posterior over multipath channels, and read what best settles the final choice.
 
-    `Cloud` is the posterior, and `Jury` picks the probes and votes on the data beams.
+    `ParticleFilter` is the posterior, and `ProbeSelector` picks the probes and counts on
+    the data beams.
 
     chances: (beams,), each data beam's chance of being within 1 dB of the best.
     queue: (burst,), the probes planned; `state.taken` of them have been chosen.
@@ -33,8 +34,8 @@ class PrProbe(NamedTuple):
     weights: np.ndarray
     horizon: int
     confidence: float
-    cloud: Cloud
-    jury: Jury
+    posterior: ParticleFilter
+    selector: ProbeSelector
     chances: np.ndarray
     queue: np.ndarray
     state: Scalars
@@ -56,14 +57,14 @@ class PrProbe(NamedTuple):
         table_seed: Annotated[int, Ge(0), "Seed of the first channels and of their steps."] = 0,
     ) -> "PrProbe":
         random, burst = np.random.default_rng(table_seed), min(burst, problem.horizon)
-        repertoire = Repertoire.new(problem, wide and problem.own_beams_allowed)
-        cloud = Cloud.new(problem, repertoire, panels * JURORS, moves, random)
+        probe_set = ProbeSet.new(problem, wide and problem.own_beams_allowed)
+        posterior = ParticleFilter.new(problem, probe_set, panels * SAMPLE_SIZE, moves, random)
         return PrProbe(
-            weights=constant(repertoire.weights, complex),
+            weights=constant(probe_set.weights, complex),
             horizon=problem.horizon,
             confidence=float(confidence) if confidence < 1 else np.inf,
-            cloud=cloud,
-            jury=Jury.new(cloud, burst, random),
+            posterior=posterior,
+            selector=ProbeSelector.new(posterior, burst, random),
             chances=aligned(np.zeros(problem.arms)),
             queue=np.zeros(burst, np.int64),
             state=scalars(readings=0, taken=0, offset=0, started=False, fresh=False),
@@ -73,7 +74,7 @@ class PrProbe(NamedTuple):
         return self.weights
 
     def reset(self, random: Stream) -> None:
-        self.cloud.random.state[0] = random.bits()
+        self.posterior.random.state[0] = random.bits()
         self.chances[:] = 0
         state = self.state
         # The first probes are the same in every episode, so one burst of all is a fixed set.
@@ -83,14 +84,14 @@ class PrProbe(NamedTuple):
         state = self.state
         if not state.started:
             self.start(turn.station)
-            self.vote()
+            self.estimate_chances()
         if state.taken == len(self.queue) or not self.allowed(self.queue[state.taken], turn):
             self.plan(turn)
         state.taken += 1
         return self.queue[state.taken - 1]
 
     def start(self, station: int) -> None:
-        self.cloud.start(station)
+        self.posterior.start(station)
         self.state.started = True
 
     def allowed(self, arm: int, turn: Turn) -> bool:
@@ -98,47 +99,50 @@ class PrProbe(NamedTuple):
         return not turn.masked or (arm < len(turn.available) and turn.available[arm])
 
     def plan(self, turn: Turn) -> None:
-        jury, state = self.jury, self.state
+        selector, state = self.selector, self.state
         for place in range(len(self.queue)):
             if state.fresh:
-                jury.find_disputes(state.offset)
+                selector.weigh_pairs(state.offset)
             else:
-                jury.settle(self.queue[place - 1], state.offset)
+                selector.discount_pairs(self.queue[place - 1], state.offset)
             state.fresh, state.taken = False, 0
-            jury.weigh_probes(state.offset)
+            selector.score_probes(state.offset)
             if turn.masked:
-                for arm in range(len(jury.merits)):
-                    jury.merits[arm] = jury.merits[arm] if self.allowed(arm, turn) else -np.inf
-            self.queue[place] = argmax(jury.merits)
+                for arm in range(len(selector.utilities)):
+                    selector.utilities[arm] = (
+                        selector.utilities[arm] if self.allowed(arm, turn) else -np.inf
+                    )
+            self.queue[place] = argmax(selector.utilities)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         if not self.state.started:
             self.start(turn.station)
-        self.cloud.add(arm, reading_dbm, turn.detected)
+        self.posterior.add(arm, reading_dbm, turn.detected)
         self.state.readings += 1
-        self.state.offset = self.cloud.random.below(2**20)
-        # A cloud that is sure may only have lost its other channels, so it looks again.
+        self.state.offset = self.posterior.random.below(2**20)
+        # A posterior that is sure may only have lost its other channels, so it looks again.
         for effort in (1.0, _SECOND_LOOK):
-            self.cloud.stir(effort)
-            self.vote()
+            self.posterior.resample_move(effort)
+            self.estimate_chances()
             if not self.finished():
                 break
 
     @bulky_kernel
-    def vote(self) -> None:
-        """One panel is enough to plan by. All vote on the last choice, and on stopping."""
+    def estimate_chances(self) -> None:
+        """One panel is enough to plan by. All estimate_chances on the last choice, and on
+        stopping."""
         chances, panels = self.chances, 0
         chances[:] = 0
-        while panels < len(self.cloud.work) // JURORS:
-            self.jury.hear(self.cloud, panels, chances)
+        while panels < len(self.posterior.work) // SAMPLE_SIZE:
+            self.selector.predict_sample(self.posterior, panels, chances)
             panels += 1
             if (
                 self.state.readings < self.horizon
-                and largest(chances) < self.confidence * panels * JURORS
+                and largest(chances) < self.confidence * panels * SAMPLE_SIZE
             ):
                 break
         for beam in range(len(chances)):
-            chances[beam] /= panels * JURORS
+            chances[beam] /= panels * SAMPLE_SIZE
         self.state.fresh = True
 
     def finished(self) -> bool:
@@ -157,8 +161,8 @@ class PrProbe(NamedTuple):
         """Each data beam's chance of being the best."""
         beams, (directions, powers) = (
             len(self.chances),
-            np.split(self.cloud.channels[: 2 * PATHS], 2),
+            np.split(self.posterior.channels[: 2 * PATHS], 2),
         )
-        gains = self.cloud.gains[directions.astype(int), :beams]
+        gains = self.posterior.gains[directions.astype(int), :beams]
         best = np.einsum("pc,pcb->cb", powers, gains).argmax(axis=1)
         return np.bincount(best, minlength=beams) / len(best)

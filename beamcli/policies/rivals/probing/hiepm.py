@@ -10,7 +10,7 @@ from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import argmax, fast_exp, largest, total
 from beamcli.policies.contract import Needs, Problem, Turn, declare
 from beamcli.policies.inference.rician import log_likelihood, relative_variance, thermal_mw
-from beamcli.policies.rivals.probing.tree import Overlap, Tree
+from beamcli.policies.rivals.probing.hierarchies import HierarchicalCodebook, Overlap
 from beamcli.radio.codebook import Codebook
 
 # The path's power in its best beam, over the first reading.
@@ -27,17 +27,17 @@ class HiePm(NamedTuple):
 
     gains: (arms, directions), linear, and at most 1.
     serves: (directions,), the best data beam of each.
-    logs: (levels * directions,), the log posterior.
+    log_posterior: (levels * directions,), the log posterior.
     chances: (beams,), its sum over the levels and over each beam's directions.
     """
 
-    tree: Tree
+    tree: HierarchicalCodebook
     gains: np.ndarray
     serves: np.ndarray
     thermal_mw: float
     diffuse: float
     relative: np.float32
-    logs: np.ndarray
+    log_posterior: np.ndarray
     sums: np.ndarray
     chances: np.ndarray
     state: Scalars
@@ -56,7 +56,7 @@ class HiePm(NamedTuple):
         codebook = problem.codebook
         assert codebook is not None
         assert codebook.weights is not None
-        tree = Tree.new(codebook, [2], overlap)
+        tree = HierarchicalCodebook.new(codebook, [2], overlap)
         arms = Codebook(codebook.array, np.concatenate([codebook.weights, tree.weights]))
         gains = arms.gains(codebook.direction_grid(0.5))
         return HiePm(
@@ -76,8 +76,8 @@ class HiePm(NamedTuple):
         return self.tree.weights
 
     def reset(self, random: Stream) -> None:
-        self.logs[:] = 0
-        self.add_up()
+        self.log_posterior[:] = 0
+        self.marginalise()
 
     def mass(self, node: int) -> float:
         mass = 0.0
@@ -99,26 +99,29 @@ class HiePm(NamedTuple):
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         if turn.step == 0:
             self.state.unit_dbm = reading_dbm
-        heard_db = min(max(reading_dbm - self.state.unit_dbm, -_RANGE_DB), _RANGE_DB)
-        heard, gains = np.float32(10 ** (heard_db / 10)), self.gains[arm]
+        measured_db = min(max(reading_dbm - self.state.unit_dbm, -_RANGE_DB), _RANGE_DB)
+        measured_power, gains = np.float32(10 ** (measured_db / 10)), self.gains[arm]
         thermal = self.thermal_mw / 10 ** (self.state.unit_dbm / 10)
         for level in range(len(_LEVELS)):
-            peak, logs = np.float32(_LEVELS[level]), self.logs[level * len(gains) :]
+            peak, log_posterior = (
+                np.float32(_LEVELS[level]),
+                self.log_posterior[level * len(gains) :],
+            )
             noise = np.float32(thermal + self.diffuse * peak)
             for direction in range(len(gains)):
                 signal = peak * gains[direction]
-                logs[direction] += log_likelihood(
-                    heard, signal, noise, self.relative, turn.detected
+                log_posterior[direction] += log_likelihood(
+                    measured_power, signal, noise, self.relative, turn.detected
                 )
-        self.add_up()
+        self.marginalise()
 
-    def add_up(self) -> None:
-        sums, top = self.sums, largest(self.logs)
+    def marginalise(self) -> None:
+        sums, top = self.sums, largest(self.log_posterior)
         sums[:] = 0
         for level in range(len(_LEVELS)):
-            logs = self.logs[level * len(sums) :]
+            log_posterior = self.log_posterior[level * len(sums) :]
             for direction in range(len(sums)):
-                sums[direction] += fast_exp(logs[direction] - top)
+                sums[direction] += fast_exp(log_posterior[direction] - top)
         self.chances[:] = 0
         whole = total(sums)
         for direction in range(len(sums)):

@@ -18,7 +18,7 @@ class Subset(NamedTuple):
     """Read evenly spaced data beams, as many as there are probes, and rank them by the readings."""
 
     beams: np.ndarray
-    tally: ArmStatistics
+    statistics: ArmStatistics
 
     @staticmethod
     def build(
@@ -29,19 +29,19 @@ class Subset(NamedTuple):
         return Subset(constant(beams, np.int64), ArmStatistics.new(problem.arms))
 
     def reset(self, random: Stream) -> None:
-        self.tally.clear()
+        self.statistics.clear()
 
     def choose(self, turn: Turn) -> int:
         return self.beams[turn.step % len(self.beams)]
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        self.tally.add(arm, reading_dbm)
+        self.statistics.add(arm, reading_dbm)
 
     def recommend(self) -> int:
-        return self.tally.best()
+        return self.statistics.best()
 
     def beam_scores(self) -> np.ndarray:
-        return self.tally.means
+        return self.statistics.means
 
 
 def even_subset(problem: Problem, count: int) -> np.ndarray:

@@ -21,7 +21,7 @@ _ROLLED_SHARE = 0.25
 _FLOOR_SHARE = 0.9
 
 
-class Repertoire(NamedTuple):
+class ProbeSet(NamedTuple):
     """A direction is a row of `gains`. Rows lie on a grid, so that near rows are alike.
 
     weights: (wide beams, antennas).
@@ -40,7 +40,7 @@ class Repertoire(NamedTuple):
     measured: bool
 
     @staticmethod
-    def new(problem: Problem, wide: bool) -> "Repertoire":
+    def new(problem: Problem, wide: bool) -> "ProbeSet":
         codebook = problem.codebook
         if codebook is None or (not codebook.coherent and problem.prior_dbm is not None):
             return _of_sweeps(problem)
@@ -61,9 +61,7 @@ class Repertoire(NamedTuple):
         columns = int(np.sum(grid[:, 1] == grid[0, 1]))
         per_width = columns * np.median(codebook.widths[:, 0]) / 2
         measured = not codebook.coherent
-        return Repertoire(
-            weights, gains / peak, shares / shares.sum(), columns, per_width, measured
-        )
+        return ProbeSet(weights, gains / peak, shares / shares.sum(), columns, per_width, measured)
 
 
 def wide_probes(array: AntennaArray) -> np.ndarray:
@@ -88,7 +86,7 @@ def wide_probes(array: AntennaArray) -> np.ndarray:
     return np.concatenate(probes)
 
 
-def _of_sweeps(problem: Problem) -> Repertoire:
+def _of_sweeps(problem: Problem) -> ProbeSet:
     """Other links' sweeps stand for directions, in the order of their best beams.
 
     Their floor is taken off, as this link has its own. Some are rolled along the beams, in case
@@ -105,4 +103,4 @@ def _of_sweeps(problem: Problem) -> Repertoire:
     gains /= gains.max(axis=1, keepdims=True)
     per_width = _SWEEPS * np.mean(problem.separation <= 0.5)
     shares = np.full(_SWEEPS, 1 / _SWEEPS)
-    return Repertoire(np.zeros((0, 0), complex), gains, shares, _SWEEPS, per_width, True)
+    return ProbeSet(np.zeros((0, 0), complex), gains, shares, _SWEEPS, per_width, True)

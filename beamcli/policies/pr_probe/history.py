@@ -1,4 +1,4 @@
-"""An episode's readings, and how well each channel of the cloud fits them."""
+"""An episode's readings, and how well each channel of the posterior fits them."""
 
 from typing import NamedTuple
 
@@ -7,8 +7,8 @@ import numpy as np
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.policies.contract import Problem
 from beamcli.policies.inference.rician import log_likelihood, relative_variance, thermal_mw
-from beamcli.policies.pr_probe.channel_prior import DIFFUSE, FIT, FLOOR, PATHS, PEAK
-from beamcli.policies.pr_probe.repertoire import Repertoire
+from beamcli.policies.pr_probe.channel_prior import DIFFUSE, FLOOR, LOG_LIKELIHOOD, PATHS, PEAK
+from beamcli.policies.pr_probe.probe_set import ProbeSet
 
 _MOST_ENTRIES = 256
 _MISFIT_DB, _MEASURED_MISFIT_DB = 1.1, 0.7
@@ -17,14 +17,14 @@ _FADING, _MEASURED_FADING = 1.0, 0.1
 _FAINTEST = 1e-9
 
 
-class Logbook(NamedTuple):
+class MeasurementHistory(NamedTuple):
     """Readings of one probe share an entry. If there is no room, the oldest entry goes.
 
     Powers are linear, and `state.unit_dbm` is their unit: the episode's loudest reading.
 
-    gains: (entries, directions), the repertoire's column of each entry.
+    gains: (entries, directions), the probe_set's column of each entry.
     keys: (entries,), twice the probe, plus 1 if it was detected.
-    heard, counts: (entries,), the mean power heard, and of how many readings.
+    measured_power, counts: (entries,), the mean power measured_power, and of how many readings.
     exponent: that mean is of the powers to this exponent. It is 1 for thermal noise, and tends
         to 0, a mean in dB, as the noise in dB grows.
     directions, looked_up: (paths * channels,), room for each path's row and its gain in an entry.
@@ -33,7 +33,7 @@ class Logbook(NamedTuple):
 
     gains: np.ndarray
     keys: np.ndarray
-    heard: np.ndarray
+    measured_power: np.ndarray
     counts: np.ndarray
     directions: np.ndarray
     looked_up: np.ndarray
@@ -44,10 +44,10 @@ class Logbook(NamedTuple):
     state: Scalars
 
     @staticmethod
-    def new(problem: Problem, repertoire: Repertoire, channels: int) -> "Logbook":
-        entries, measured = min(problem.horizon, _MOST_ENTRIES), repertoire.measured
-        return Logbook(
-            aligned(np.zeros((entries, len(repertoire.gains)))),
+    def new(problem: Problem, probe_set: ProbeSet, channels: int) -> "MeasurementHistory":
+        entries, measured = min(problem.horizon, _MOST_ENTRIES), probe_set.measured
+        return MeasurementHistory(
+            aligned(np.zeros((entries, len(probe_set.gains)))),
             np.zeros(entries, np.int64),
             aligned(np.zeros(entries)),
             aligned(np.zeros(entries)),
@@ -72,7 +72,7 @@ class Logbook(NamedTuple):
             state.unit_dbm = reading_dbm
             state.thermal = min(self.thermal_mw / 10 ** (reading_dbm / 10), 1 / _FAINTEST)
             for entry in range(self.used()):
-                self.heard[entry] = max(factor * self.heard[entry], _FAINTEST)
+                self.measured_power[entry] = max(factor * self.measured_power[entry], _FAINTEST)
         return factor
 
     def add(self, arm: int, reading_dbm: float, detected: bool, gains: np.ndarray) -> float:
@@ -83,25 +83,28 @@ class Logbook(NamedTuple):
         if entry == self.used():
             entry = state.opened % len(self.keys)
             state.opened += 1
-            self.keys[entry], self.heard[entry], self.counts[entry] = key, 1, 0
+            self.keys[entry], self.measured_power[entry], self.counts[entry] = key, 1, 0
             for direction in range(len(gains)):
                 self.gains[entry, direction] = gains[direction]
-        heard = max(10 ** ((reading_dbm - state.unit_dbm) / 10), _FAINTEST)
-        whole = self.counts[entry] * self.heard[entry] ** self.exponent + heard**self.exponent
+        measured_power = max(10 ** ((reading_dbm - state.unit_dbm) / 10), _FAINTEST)
+        whole = (
+            self.counts[entry] * self.measured_power[entry] ** self.exponent
+            + measured_power**self.exponent
+        )
         self.counts[entry] += 1
-        self.heard[entry] = (whole / self.counts[entry]) ** (1 / self.exponent)
-        return heard
+        self.measured_power[entry] = (whole / self.counts[entry]) ** (1 / self.exponent)
+        return measured_power
 
     def used(self) -> int:
         return min(self.state.opened, len(self.keys))
 
-    def weigh(self, channels: np.ndarray) -> None:
-        """Fill in row FIT.
+    def log_likelihood(self, channels: np.ndarray) -> None:
+        """Fill in row LOG_LIKELIHOOD.
 
         In each probe the loudest path is the signal. The others, at unknown phases, are noise.
         Unlike thermal noise they are the same in each reading, so repeats do not average them out.
         """
-        channels[FIT] = 0
+        channels[LOG_LIKELIHOOD] = 0
         thermal, relative, fading = self.state.thermal, self.relative, self.fading
         directions, looked_up, size = self.directions, self.looked_up, channels.shape[1]
         for path in range(PATHS):
@@ -112,7 +115,11 @@ class Logbook(NamedTuple):
             # Looking up has a loop of its own, so that the other one vectorises.
             for place in range(len(directions)):
                 looked_up[place] = self.gains[entry, directions[place]]
-            heard, count, detected = self.heard[entry], self.counts[entry], self.keys[entry] % 2 > 0
+            measured_power, count, detected = (
+                self.measured_power[entry],
+                self.counts[entry],
+                self.keys[entry] % 2 > 0,
+            )
             for each in range(size):
                 peak = channels[PEAK, each]
                 first = peak * firsts[each]
@@ -122,5 +129,5 @@ class Logbook(NamedTuple):
                 others = fading * max(whole - max(first, second, third), np.float32(0))
                 signal = whole - others + peak * channels[FLOOR, each]
                 noise = thermal + count * (peak * channels[DIFFUSE, each] + others)
-                fit = log_likelihood(heard, signal, noise, relative, detected)
-                channels[FIT, each] += count * fit
+                fit = log_likelihood(measured_power, signal, noise, relative, detected)
+                channels[LOG_LIKELIHOOD, each] += count * fit
