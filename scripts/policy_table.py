@@ -3,8 +3,7 @@
 from beamcli.declarations import shown
 from beamcli.policies.loading.spec import PERIOD, parse_policy
 from beamcli.policies.registry import POLICIES
-from beamcli.simulator.tasks.catalogue import TASKS
-from beamcli.simulator.tasks.serving import tasks_served
+from beamcli.simulator.tasks.catalogue import TASKS, tasks_served
 
 
 def policy_table() -> str:

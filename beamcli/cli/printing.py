@@ -85,7 +85,7 @@ def print_forecasts(forecasts: Sequence[Forecast]) -> None:
 
 
 def print_policies(choices: Iterable[PolicySpec]) -> None:
-    from beamcli.simulator.tasks.serving import tasks_served
+    from beamcli.simulator.tasks.catalogue import tasks_served
 
     console = Console(markup=False, emoji=False, highlight=False)
     for choice in choices:

@@ -10,7 +10,6 @@ import numpy as np
 
 from beamcli import __version__
 from beamcli.dataset.prior import load_prior
-from beamcli.errors import BeamcliError
 from beamcli.experiments.trial import pass_trial
 from beamcli.policies.loading.building import BuiltPolicy, build_policy
 from beamcli.policies.loading.needs import check_needs
@@ -21,7 +20,6 @@ from beamcli.results.manifest import Manifest, PolicyRecord
 from beamcli.results.store import Run
 from beamcli.simulator.benchmark import Benchmark
 from beamcli.simulator.job import Chunk, Job
-from beamcli.simulator.tasks.serving import task_refusal
 
 _built_in_digest = cache(fingerprint)
 
@@ -39,11 +37,7 @@ class RunPlan:
         self.benchmark, self.choice = benchmark, choice
         prior = load_prior(choice.prior_path, benchmark.cache) if choice.prior_path else None
         self._problem = benchmark.problem(prior)
-        if cause := task_refusal(choice, benchmark.settings.task):
-            raise BeamcliError(
-                f"{choice.title} cannot serve --task {benchmark.settings.task}; {cause}."
-            )
-        check_needs(choice, self._problem, benchmark.no_own_beams)
+        check_needs(choice, self._problem, benchmark.no_own_beams, benchmark.settings.task)
         if choice.file:
             built, code_digest = pass_trial(benchmark, self._build, stop)
             self.job = Job(benchmark.setup, built)

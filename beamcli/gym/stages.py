@@ -32,7 +32,7 @@ class Stages:
         with open_cache(data or latest_cache()) as cache:
             benchmark = Benchmark(cache, RunSettings.of(given))
             task = benchmark.task
-            if task.lifelong or task.arm_noun != "beam":
+            if task.lifelong or task.among_stations or task.predicting:
                 raise BeamcliError(
                     f"The task {benchmark.settings.task} has no Gymnasium environment."
                 )

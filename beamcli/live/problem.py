@@ -9,7 +9,7 @@ from beamcli.dataset.codebooks import make_codebook, make_user_codebook
 from beamcli.dataset.prior import read_prior
 from beamcli.errors import BeamcliError
 from beamcli.policies.contract import Needs, Problem, Station
-from beamcli.policies.loading.needs import check_needs, serves_stations
+from beamcli.policies.loading.needs import check_needs
 from beamcli.policies.loading.spec import PolicySpec
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import RunSettings
@@ -35,8 +35,6 @@ def live_problem(
         raise BeamcliError(f"station_position_m must be three finite numbers, not {place_m}.")
     if settings.horizon is None and Needs.HORIZON in choice.traits.needs:
         raise BeamcliError(f"{choice.title} plans by its horizon, so it needs one.")
-    if stations and not serves_stations(choice):
-        raise BeamcliError(f"{choice.title} chooses among beams, and not among stations.")
 
     radio = PrepareSettings.of(given)
     codebook, user_codebook, prior = None, None, None
@@ -65,6 +63,7 @@ def live_problem(
         user_beams=user_beams,
         context_size=2 if stations else 0,
         probing=probing,
+        lifelong=True,
         own_beams_allowed=not no_own_beams,
         stations=(Station("BS1", place_m, radio.rotation_of("BS1")),),
         **told_of_receiver(settings),

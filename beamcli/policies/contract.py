@@ -1,7 +1,8 @@
 """What a policy is told, and what it must provide.
 
 A compiled policy is a NamedTuple of constants and arrays, which its static `build` makes in Python.
-A plain policy is an ordinary class with the same methods.
+A plain policy is an ordinary class with the same methods. A batched policy is a plain one that
+plays many episodes at once.
 """
 
 from collections.abc import Callable
@@ -36,19 +37,30 @@ class Problem:
     """All that a policy knows before its first reading. No true reward is in here.
 
     arms: the number of beams, of beam pairs or of stations.
+    horizon: the most readings of an episode.
+    codebook: the serving station's beams, on its array as turned and calibrated.
+    phase_bits: the resolution to which the phase shifters round every beam; None if exact.
     noise_db: one deviation of a reading, for a policy that knows only Gaussian noise in dB.
     added_noise_db, thermal_dbm, report_step_db, detect_dbm: the receiver, part by part.
+    snr_db: if not None, every link is scaled so that its best beam pays thermal_dbm + snr_db.
     user_beams: over 1 if the arms are pairs. Then arm = station beam * user_beams + user beam.
     user_codebook: the user's beams of those pairs, if known; `codebook` is the station's.
     context_size: the length of `Turn.context`.
     probing: whether readings cost no regret, so that only the last recommendation counts.
-    own_beams_allowed: whether the policy may bring `probing_beams`.
+    own_beams_allowed: whether the policy may bring `probing_beams`, or compute its probes.
+    measured_probes: measured probing beams, read as arms `arms + i`, and never recommended.
+    probing_codebook: what those beams are, if known.
+    lifelong: whether the policy lives on from user to user.
+    predicting: whether readings come `burst` at a time, and the answer is for `ahead` periods on.
+    period_ms: the unit of `Turn.time`; None if nobody moves.
     position_error_m: the deviation of `Turn.position_m` on each axis; None if there is none.
     stations: those that `Turn.station` counts through.
 
     With `prior=`, each of these has a row per link of that cache, at the run's transmit power:
     prior_dbm: (links, arms), the rewards.
+    prior_probes_dbm: (links, measured_probes), or None.
     prior_positions_m: (links, 3), or None.
+    prior_passes: (links,), the measured pass of each link, whose sweeps are in order; or None.
     prior_stations: (links,), an index into `stations`, or -1 for a station of another site.
     prior_channels: complex (links, antennas), so that beam w pays |w^H h|^2 mW; or None.
     """
@@ -73,9 +85,25 @@ class Problem:
     prior_positions_m: np.ndarray | None = None
     prior_stations: np.ndarray | None = None
     prior_channels: np.ndarray | None = None
+    prior_probes_dbm: np.ndarray | None = None
+    prior_passes: np.ndarray | None = None
+    phase_bits: int | None = None
+    snr_db: float | None = None
+    measured_probes: int = 0
+    probing_codebook: Codebook | None = None
+    lifelong: bool = False
+    predicting: bool = False
+    burst: int = 1
+    ahead: int = 0
+    period_ms: float | None = None
 
     def __post_init__(self) -> None:
         _lock_arrays(self)
+
+    @property
+    def among_stations(self) -> bool:
+        """Whether the arms are stations, and not beams."""
+        return self.context_size > 0
 
     @cached_property
     def separation(self) -> np.ndarray:
@@ -112,13 +140,18 @@ def _lock_arrays(value: Any) -> None:
 class Turn(NamedTuple):
     """One step, as the policy sees it. Its arrays are read-only.
 
-    step: counts from 0.
+    step: counts readings, from 0.
     random: the policy's own stream.
     available: (arms,) bool. At least one is true, and all are unless `masked`.
     context: if the arms are stations, the user's position scaled into the unit disc.
     position_m: (3,), the user's reported position; empty if none is given.
     station: the serving station, as an index into `Problem.stations`.
     detected: if False in `update`, the reading is only a bound that the power fell under.
+    time: in periods, which are steps unless readings come in bursts.
+    slot, burst: this is number `slot` of `burst` readings at one instant. All of them are chosen
+    before the first is seen, and `available` then hides those chosen already.
+    active: for a batched policy, the episodes that take this step. The others' choices and
+    readings mean nothing.
     """
 
     step: int
@@ -129,6 +162,10 @@ class Turn(NamedTuple):
     station: int
     masked: bool
     detected: bool
+    time: float = 0.0
+    slot: int = 0
+    burst: int = 1
+    active: bool = True
 
     @staticmethod
     def showing(
@@ -139,23 +176,32 @@ class Turn(NamedTuple):
         return Turn(0, Stream.new(), *views, 0, masked, True)
 
     def at(self, step: int, detected: bool) -> "Turn":
+        """This turn at another step of the same instant."""
+        return self.in_burst(step, detected, self.time, self.slot, self.burst, self.station)
+
+    def in_burst(
+        self, step: int, detected: bool, time: float, slot: int, burst: int, station: int
+    ) -> "Turn":
         return Turn(
             step,
             self.random,
             self.available,
             self.context,
             self.position_m,
-            self.station,
+            station,
             self.masked,
             detected,
+            time,
+            slot,
+            burst,
+            self.active,
         )
 
 
 class Policy(Protocol):
     """The four methods that every policy has. The functions below are its optional ones.
 
-    It may also have, in Python: `fitted_dbm()`, its estimate of every arm's reward, and
-    `probing_beams()`, complex weights (probes, antennas) that it reads as arm `arms + probe`.
+    Each of those calls the policy's method of that name, and else does what its body says.
     """
 
     def reset(self, random: Stream) -> None:
@@ -189,6 +235,37 @@ def next_user(policy: Policy, random: Stream) -> None:
     policy.reset(random)
 
 
+@unless_defined
+def recommend_at(policy: Policy, time: float) -> int:
+    """The best arm for a later `Turn.time`."""
+    return policy.recommend()
+
+
+@unless_defined
+def chance_within_1db(policy: Policy) -> float:
+    """The chance that the recommended arm is within 1 dB of the best."""
+    return np.nan
+
+
+# These three are called from Python only, so they need not compile.
+@unless_defined
+def probing_beams(policy: Policy) -> np.ndarray | None:
+    """Complex weights (probes, antennas), which the policy reads as arms `arms + probe`."""
+    return None
+
+
+@unless_defined
+def fitted_dbm(policy: Policy) -> np.ndarray | None:
+    """An estimate of every arm's reward."""
+    return None
+
+
+@unless_defined
+def belief(policy: Policy) -> np.ndarray | None:
+    """Every arm's chance of being the best."""
+    return None
+
+
 class Needs(Flag):
     NOTHING = 0
     CODEBOOK = auto()
@@ -209,6 +286,8 @@ class Needs(Flag):
     OWN_BEAMS = auto()
     HORIZON = auto()
     """It plans or allocates by the horizon, so a live one cannot run without end."""
+    BURSTS = auto()
+    """It predicts from periodic bursts."""
 
 
 class Can(Flag):
@@ -225,6 +304,8 @@ class Can(Flag):
     """`update` takes a reading of any arm, chosen or not, and several in a row."""
     SET_AMPLITUDES = auto()
     """Its probing beams need more than phase shifters."""
+    CHOOSE_BURST = auto()
+    """It spreads a burst's beams itself, so the neighbours of those chosen stay available."""
 
 
 @dataclass(frozen=True)
@@ -246,7 +327,7 @@ def declare(
 ) -> Callable[[PolicyClass], PolicyClass]:
     """State where a policy comes from, what it needs and what it can do.
 
-    It serves every task that meets its needs, or else only the `tasks` named and their variants.
+    It serves every task that meets its needs, or else only the `tasks` named.
     """
 
     def attach(cls: PolicyClass) -> PolicyClass:

@@ -54,8 +54,16 @@ def _results(comparison: Comparison, summary: Summary, step: int) -> dict[str, A
     paired = comparison.behind_the_best(summary, step) if step in best.checkpoints else [None] * 3
     row |= zip(("behind", "behind_low", "behind_high"), paired, strict=True)
     task = comparison.task
-    bounded = {"n_regret", "mean_gap_db", comparison.metric, *task.headline, *task.plotted}
-    reference_lines = [each.score for each in task.reference_lines if summary.has(each.score)]
+    bounded = {
+        "n_regret",
+        "mean_gap_db",
+        comparison.metric,
+        *task.layout.headline,
+        *task.layout.plotted,
+    }
+    reference_lines = [
+        each.score for each in task.layout.reference_lines if summary.has(each.score)
+    ]
     for name in (*score_columns(summary.manifest), *reference_lines):
         row[name] = summary.mean(name, step)
         if name in bounded:

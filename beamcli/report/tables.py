@@ -34,11 +34,11 @@ def ranking(comparison: Comparison) -> Table:
             score.title, lambda each: interval(each.estimate(score.name), score.format), score.name
         ),
         *[_Column("Behind the best", behind)] * (len(comparison.summaries) > 1),
-        *_columns(comparison, comparison.task.headline),
+        *_columns(comparison, comparison.task.layout.headline),
     ]
     table = _table(comparison, columns)
     reference_lines = [
-        each for each in comparison.task.reference_lines if each.score in comparison.scores
+        each for each in comparison.task.layout.reference_lines if each.score in comparison.scores
     ]
     for legend in dict.fromkeys(each.legend for each in reference_lines):
         own = {each.bounds: each.score for each in reference_lines if each.legend == legend}
@@ -65,7 +65,7 @@ def details(comparison: Comparison) -> Table:
             header, lambda each: interval(each.estimate_by_sight(score.name, sight), score.format)
         )
 
-    columns = _columns(comparison, comparison.task.details)
+    columns = _columns(comparison, comparison.task.layout.details)
     # A route passes in and out of sight.
     if not comparison.task.moving and best.counts.any(axis=1).all():
         columns += [by_sight("line of sight", True), by_sight("no line of sight", False)]

@@ -143,4 +143,4 @@ def _caveats(comparison: Comparison) -> list[str]:
         for summary in comparison.summaries
         if not summary.manifest.compiled
     ]
-    return [*[noisy] * comparison.manifest.data.measured, *comparison.task.caveats, *slow]
+    return [*[noisy] * comparison.manifest.data.measured, *comparison.task.layout.caveats, *slow]

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Self
 from annotated_types import Ge, Interval
 
 from beamcli.declarations import declared, resolve
-from beamcli.limits import MAX_HORIZON, MAX_REPEATS
+from beamcli.limits import MAX_BEAMS, MAX_HORIZON, MAX_REPEATS
 from beamcli.settings.base import Settings
 
 DEFAULT_HORIZON = 200
@@ -30,12 +30,13 @@ class EpisodeSettings:
     horizon: Annotated[
         int | None,
         Interval(ge=1, le=MAX_HORIZON),
-        "Steps, or probes, per episode. Each task has its own default.",
+        "Steps, probes or bursts per episode. Each task has its own default.",
     ] = None
     repeats: Annotated[int, Interval(ge=1, le=MAX_REPEATS), "Episodes per link."] = 10
     seed: Annotated[int, Interval(ge=0, lt=2**63), "Seed of every random stream."] = 0
     limit: Annotated[int | None, Ge(1), "Run a seeded sample of this many links."] = None
     checkpoint: Annotated[tuple[int, ...], "Also keep statistics at this step."] = ()
+    trace: Annotated[bool, "Keep every step and episode, for load_traces."] = False
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,9 @@ class ReceiverSettings:
     ] = None
     report_step_db: Annotated[float, _DECIBELS, "Round readings to this step; 0 is off."] = 0.0
     detect_dbm: Annotated[float | None, _POWER, "A reading under this is not detected."] = None
+    calibration: Annotated[
+        str | None, "Tell policies each element's gain and phase: a CSV from `calibrate`."
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,9 @@ class TaskSettings:
     coherence_steps: Annotated[int, Ge(1), "Steps that probes and data share."] = 1000
     speed_mps: Annotated[float, Interval(ge=0, le=1000), "Speed along a route."] = 1.5
     step_ms: Annotated[float, _POSITIVE, "Time between readings."] = 20.0
+    period_ms: Annotated[float, _POSITIVE, "Time between bursts."] = 80.0
+    burst: Annotated[int, Interval(ge=1, le=MAX_BEAMS), "Readings of one instant."] = 8
+    ahead: Annotated[int, Interval(ge=0, le=1000), "Rank the beams for so many periods later."] = 1
     readings_per_sweep: Annotated[
         int, Interval(ge=1, le=10_000), "Steps per sweep of a measured pass."
     ] = 10
@@ -134,3 +141,4 @@ class ExecutionSettings(WorkerSettings):
 
     out: Annotated[str, "The folder of results."] = "results"
     force: Annotated[bool, "Play stored runs again."] = False
+    reuse: Annotated[bool, "Keep the stored runs of your own policies too."] = False

@@ -25,6 +25,7 @@ from beamcli.simulator.tasks.catalogue import TASKS, task_class
 _LEAST_STEPS_PER_CHUNK, _MOST_STEPS_PER_CHUNK, _WANTED_CHUNKS = 2**19, 2**24, 64
 # A probe, or a step of a plain policy, costs about this many steps of a usual one.
 _SLOW_STEP = 64
+_MOST_TRACED_STEPS = 2**18
 _REWARDS_PER_CHUNK = 2**22
 _MOST_LINKS_PER_CHUNK = 4096
 
@@ -32,8 +33,7 @@ _MOST_LINKS_PER_CHUNK = 4096
 class Benchmark:
     def __init__(self, cache: Cache, settings: RunSettings) -> None:
         _check_settings(cache, settings)
-        if settings.detect_dbm is None and cache.summary.detect_dbm is not None:
-            settings = _with_the_sources_threshold(settings, cache.summary.detect_dbm)
+        settings = _with_the_sources_threshold(cache, settings)
         self.cache, self.task = cache, task_class(settings.task)(cache, settings)
         self.horizon = settings.horizon or self.task.natural_horizon
         self.rows = sample(cache, self.task.rows, settings.limit, settings.seed)
@@ -54,16 +54,22 @@ class Benchmark:
         self.setup = Setup(type(self.task), self.settings, checkpoints)
 
     @property
+    def readings(self) -> int:
+        """The most that an episode has."""
+        return self.horizon * (self.settings.burst if self.task.predicting else 1)
+
+    @property
     def pieces(self) -> int:
         """The chunks that share a group of links."""
         return self.settings.repeats if self.task.lifelong else 1
 
     def groups(self, plain: bool = False) -> list[np.ndarray]:
         """The rows of each group of links. They depend on the run alone, not on who plays it."""
-        per_link = self.horizon * self.settings.repeats
+        per_link = self.readings * self.settings.repeats
         slowness = _SLOW_STEP if plain or self.task.probing else 1
+        most = _MOST_TRACED_STEPS if self.settings.trace else _MOST_STEPS_PER_CHUNK // slowness
         steps = max(len(self.rows) * per_link // _WANTED_CHUNKS, _LEAST_STEPS_PER_CHUNK // slowness)
-        by_time = min(steps, _MOST_STEPS_PER_CHUNK // slowness) // per_link
+        by_time = min(steps, most) // per_link
         by_memory = _REWARDS_PER_CHUNK // self.task.rewards_per_link(self.horizon)
         return self.task.groups(self.rows, max(1, min(by_time, by_memory, _MOST_LINKS_PER_CHUNK)))
 
@@ -72,14 +78,18 @@ class Benchmark:
     ) -> Chunk:
         keys = keys_of(self.cache, rows, self.settings.seed)
         if self.task.lifelong:
-            links, repeats = self.task.order(keys, piece), np.full(len(rows), piece)
+            links, repeats = self.task.order(rows, keys, piece), np.full(len(rows), piece)
         else:
             episodes = np.arange(len(rows) * self.settings.repeats)
             links, repeats = np.divmod(episodes, self.settings.repeats)
         stations = self.cache.read("station", rows).astype(np.int64)
         schedule = Schedule(links, repeats, keys[links], stations[links])
         environment = self.task.environment(rows, keys, self.horizon, probing_beams)
-        return Chunk(len(rows), schedule, environment)
+        return Chunk(len(rows), schedule, environment, self._separation)
+
+    @cached_property
+    def _separation(self) -> np.ndarray | None:
+        return self.problem().separation.astype(np.float32) if self.task.predicting else None
 
     @cached_property
     def no_own_beams(self) -> str:
@@ -89,11 +99,19 @@ class Benchmark:
         return probe_refusal(self.cache) or ""
 
     def problem(self, prior: Prior | None = None) -> Problem:
-        data, on_beams = self.cache.summary, self.task.arm_noun == "beam"
+        data, on_beams = self.cache.summary, not self.task.among_stations
+        task, settings = self.task, self.settings
+        period_ms = settings.period_ms if task.predicting else settings.step_ms
         places: Any = zip(data.station_positions_m, data.station_rotations_deg, strict=True)
         return Problem(
             arms=self.task.arms,
-            horizon=self.horizon,
+            horizon=self.readings,
+            phase_bits=data.settings.get("phase_bits"),
+            lifelong=task.lifelong,
+            predicting=task.predicting,
+            burst=settings.burst if task.predicting else 1,
+            ahead=settings.ahead if task.predicting else 0,
+            period_ms=period_ms if task.moving else None,
             codebook=self.cache.codebook if on_beams else None,
             user_codebook=self.cache.user_codebook if on_beams else None,
             user_beams=data.user_beams if on_beams else 1,
@@ -122,8 +140,15 @@ def _check_settings(cache: Cache, settings: RunSettings) -> None:
         )
 
 
-def _with_the_sources_threshold(settings: RunSettings, detect_dbm: float) -> RunSettings:
-    """Beams that the source's own radio did not detect stay undetected, unless links are scaled."""
-    if settings.snr_db is not None:
+def _with_the_sources_threshold(cache: Cache, settings: RunSettings) -> RunSettings:
+    """Beams that the source's own radio did not detect stay undetected."""
+    if cache.summary.detect_dbm is None:
         return settings
-    return replace(settings, detect_dbm=detect_dbm + settings.transmit_dbm - TRANSMIT_DBM)
+    stand_ins = f"{cache.path} has beams that were not detected, whose powers are only stand-ins"
+    settings.refuse(("snr_db",), f"would scale each link past the threshold, and {stand_ins}")
+    least_dbm = cache.summary.detect_dbm + settings.transmit_dbm - TRANSMIT_DBM
+    if settings.detect_dbm is None:
+        return replace(settings, detect_dbm=least_dbm)
+    if settings.detect_dbm < least_dbm - 1e-6:
+        raise BeamcliError(f"--detect-dbm must be at least {least_dbm:g}, since {stand_ins}.")
+    return settings

@@ -4,7 +4,7 @@ from beamcli.kernels.compiler import kernel
 from beamcli.kernels.extensions import borrow
 from beamcli.policies.contract import Policy, finished, next_user
 from beamcli.simulator.simulation import Simulation
-from beamcli.simulator.tasks.task import record_extras
+from beamcli.simulator.tasks.task import score_step
 
 # How `play_episodes` ended.
 FINISHED, STOPPED, BAD_CHOICE, BAD_RECOMMENDATION = range(4)
@@ -21,42 +21,41 @@ def play_episodes(
 def _play_episodes(
     policy: Policy, simulation: Simulation, first: int, count: int
 ) -> tuple[int, int]:
-    rules, environment, trace = simulation.rules, simulation.environment, simulation.trace
+    burst, random = simulation.burst, simulation.shown.random
     for row in range(count):
-        step, arm, steps, turn = 0, -1, simulation.begin(first + row), simulation.turn(first + row)
-        if rules.lifelong and first + row > 0:
-            next_user(policy, turn.random)
+        step, served, steps = 0, False, simulation.begin(first + row)
+        if simulation.lifelong and first + row > 0:
+            next_user(policy, random)
         else:
-            policy.reset(turn.random)
+            policy.reset(random)
 
-        for slot in range(len(simulation.checkpoints)):
-            while step < min(simulation.checkpoints[slot], steps):
+        for checkpoint in range(len(simulation.checkpoints)):
+            while step < min(simulation.checkpoints[checkpoint], steps):
                 if simulation.stop[0]:
                     return STOPPED, 0
-                arm = -1
-                if simulation.advance(row, step):
-                    arm = policy.choose(turn.at(step, True))
-                    if not simulation.can_read(arm):
-                        return BAD_CHOICE, arm
-                    reading_dbm, detected = simulation.read(row, step, arm)
-                    policy.update(turn.at(step, detected), arm, reading_dbm)
+                served = simulation.advance(row, step)
+                if served:
+                    for slot in range(burst.size()):
+                        arm = policy.choose(simulation.turn(step, slot, True))
+                        if not simulation.can_read(arm):
+                            return BAD_CHOICE, arm
+                        burst.add(slot, arm)
+                    burst.close()
+                    for slot in range(burst.size()):
+                        arm, reading_dbm, detected = simulation.read(row, step, slot)
+                        policy.update(simulation.turn(step, slot, detected), arm, reading_dbm)
+                    arm = score_step(simulation.environment, policy, simulation.trace, row, step)
+                    if not simulation.can_recommend(arm):
+                        return BAD_RECOMMENDATION, arm
                 step += 1
-                if rules.probing and finished(policy):
+                if simulation.probing and finished(policy):
                     steps = step
 
-            trace.recommended_dbm[row, slot] = 0.0
-            if arm >= 0:
-                recommendation = policy.recommend()
-                if not 0 <= recommendation < len(turn.available):
-                    return BAD_RECOMMENDATION, recommendation
-                recommendation = recommendation if turn.available[recommendation] else arm
-                trace.recommended_dbm[row, slot] = environment.reward_dbm(recommendation)
-                record_extras(
-                    environment,
-                    trace.extras[row, slot],
-                    policy,
-                    recommendation,
-                    simulation.receiver,
-                )
-        trace.steps[row] = steps
+            simulation.trace.recommended_dbm[row, checkpoint] = 0.0
+            if served:
+                arm = policy.recommend()
+                if not simulation.can_recommend(arm):
+                    return BAD_RECOMMENDATION, arm
+                simulation.record(row, checkpoint, policy, arm)
+        simulation.trace.steps[row] = steps
     return FINISHED, 0

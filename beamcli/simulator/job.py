@@ -10,15 +10,16 @@ import numpy as np
 
 from beamcli.kernels.compiler import needs_compiling
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import scalars
-from beamcli.policies.contract import Turn
+from beamcli.kernels.state import read_only, scalars
+from beamcli.policies.contract import Can, Turn
 from beamcli.policies.loading.building import BuiltPolicy
 from beamcli.settings.running import RunSettings
+from beamcli.simulator.bursts import Burst, SingleReading, beams_apart
 from beamcli.simulator.episode import play_episodes
 from beamcli.simulator.receiver import Receiver
 from beamcli.simulator.runner import EpisodeRunner
-from beamcli.simulator.simulation import Rules, Schedule, Simulation
-from beamcli.simulator.tasks.task import Environment, Task
+from beamcli.simulator.simulation import NoRanking, Ranking, Schedule, Simulation
+from beamcli.simulator.tasks.task import Environment, Task, probing_arms
 from beamcli.simulator.totals import Outcome, Totals
 from beamcli.simulator.trace import Episodes, Trace
 
@@ -27,11 +28,12 @@ _STEPS_PER_BATCH = 2**16
 
 
 class Chunk(NamedTuple):
-    """Some links of a run, and their episodes."""
+    """Some links of a run, and their episodes. Bursts need `Problem.separation` too."""
 
     links: int
     schedule: Schedule
     environment: Environment
+    separation: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,26 +45,41 @@ class Setup:
     checkpoints: tuple[int, ...]
 
     def simulation(
-        self, chunk: Chunk, own_beams: int = 0, stop: np.ndarray | None = None
+        self, chunk: Chunk, policy: BuiltPolicy | None = None, stop: np.ndarray | None = None
     ) -> Simulation:
         task, environment, horizon = self.task, chunk.environment, self.checkpoints[-1]
-        arms = len(environment.available)
-        receiver = Receiver.new(self.settings, max(horizon, arms * task.probing))
+        settings, arms = self.settings, len(environment.available)
+        burst: Burst | SingleReading = SingleReading.new()
+        if task.predicting:
+            assert chunk.separation is not None
+            spread = policy is not None and Can.CHOOSE_BURST in policy.choice.traits.abilities
+            apart = beams_apart(chunk.separation, spread)
+            burst = Burst.new(settings.burst, apart, environment.available)
+        readings = horizon * burst.size()
+        # The exhaustive sweep is scored on the same noise.
+        receiver = Receiver.new(settings, max(readings, arms) if task.probing else readings)
         reported_m = np.zeros(len(receiver.position_errors_m))
-        masked = task.arm_noun != "beam"
-        batch = max(1, min(_STEPS_PER_BATCH // horizon, len(chunk.schedule.links)))
+        masked = task.among_stations or task.predicting
+        batch = max(1, min(_STEPS_PER_BATCH // readings, len(chunk.schedule.links)))
+        size = settings.burst if task.predicting else None
         return Simulation(
-            Rules(arms + own_beams, task.moving, task.probing, task.lifelong),
-            np.array(self.checkpoints),
-            chunk.schedule,
+            arms + probing_arms(environment),
+            task.among_stations,
+            task.moving,
+            task.probing,
+            task.lifelong,
+            read_only(np.array(self.checkpoints)),
+            Schedule._make(map(read_only, chunk.schedule)),
             environment,
             receiver,
+            burst,
+            Ranking(np.zeros(arms)) if settings.trace else NoRanking(),
             Stream.new(),
             Turn.showing(environment.available, environment.context, reported_m, masked),
             reported_m,
-            Trace.new(batch, self.checkpoints, len(task.extras), task.moving),
+            Trace.new(batch, self.checkpoints, len(task.extras), task.moving, size),
             np.zeros(1, bool) if stop is None else stop,
-            scalars(episode=0, settled=False, best_dbm=0.0),
+            scalars(episode=0, station=0, settled=False, best_dbm=0.0),
         )
 
     def episodes(self, simulation: Simulation, first: int, count: int) -> Episodes:
@@ -84,7 +101,7 @@ class Job:
         with self.runner(chunk, stop) as runner:
             started, opening = time.thread_time(), None
             for episodes in self.batches(runner):
-                totals.add(episodes, chunk.schedule.links[episodes.numbers])
+                totals.add(episodes, chunk.schedule.part(episodes.numbers))
                 opening = opening or runner.first_episode()
             cpu_seconds = time.thread_time() - started
             if self.policy.code:
@@ -102,10 +119,7 @@ class Job:
         return needs_compiling(play_episodes, *arguments, checked=self.policy.checked)
 
     def _new_runner(self, chunk: Chunk, stop: np.ndarray | None) -> EpisodeRunner:
-        beams = self.policy.probing_beams
-        return EpisodeRunner(
-            self.policy, self.setup.simulation(chunk, 0 if beams is None else len(beams), stop)
-        )
+        return EpisodeRunner(self.policy, self.setup.simulation(chunk, self.policy, stop))
 
     def batches(self, runner: EpisodeRunner) -> Iterator[Episodes]:
         """Each is valid until the next is asked for."""

@@ -274,9 +274,13 @@ class Passes:
         _, firsts, self._passes, sweeps = np.unique(
             np.column_stack([layers, passes]), True, True, True, axis=0
         )
-        self._settings, self._longest = settings, int(sweeps.max())
+        self._settings, self._sweeps, self._longest = settings, sweeps, int(sweeps.max())
         self.origins = np.sort(firsts)
         self.natural_horizon = min(self._longest * settings.readings_per_sweep, MAX_HORIZON)
+
+    def sweeps(self, origins: np.ndarray) -> np.ndarray:
+        """The length of each origin's pass."""
+        return self._sweeps[self._passes[origins]]
 
     def most_points(self, horizon: int) -> int:
         return self._longest * self._settings.repeats

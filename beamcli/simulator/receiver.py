@@ -115,7 +115,10 @@ def _milliwatts(power_dbm: float | None) -> float:
 
 def told_of_receiver(settings: RunSettings) -> dict[str, Any]:
     """The fields of a `Problem` that come from the settings."""
-    as_given = ("thermal_dbm", "report_step_db", "detect_dbm", "position_error_m", "switch_cost_db")
+    as_given = (
+        *("thermal_dbm", "snr_db", "report_step_db", "detect_dbm"),
+        *("position_error_m", "switch_cost_db"),
+    )
     return {
         "noise_db": settings.told_noise_db,
         "added_noise_db": settings.told_added_noise_db,

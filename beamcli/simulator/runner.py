@@ -60,7 +60,7 @@ class EpisodeRunner:
         if ending != FINISHED:
             place = self.built.place("choose" if ending == BAD_CHOICE else "recommend")
             arms = (
-                self.simulation.rules.readable
+                self.simulation.readable
                 if ending == BAD_CHOICE
                 else len(self.simulation.shown.available)
             )
@@ -80,7 +80,7 @@ class EpisodeRunner:
             int(self.simulation.state.episode),
             EpisodeRunner(self.built, self.simulation),
         )
-        if self.simulation.rules.lifelong and episode:
+        if self.simulation.lifelong and episode:
             for earlier in range(episode):
                 self._loop(again.policy, self.simulation, earlier, 1)
         with self.built.debugging():

@@ -5,11 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from beamcli.kernels.compiler import kernel
 from beamcli.simulator.trace import Episodes, latest
 
+NEAR_DB = 1.0
 MISS_DB = 3.0
 OUTAGE_DB = 10.0
 PING_PONG_MS = 1000.0
+# Beams this close to the best are the best, up to float32 rounding.
+TIE_DB = 1e-4
 
 Measure = Callable[[Episodes], np.ndarray]
 
@@ -29,17 +33,49 @@ class Score(NamedTuple):
     in_table: bool = True
 
 
+@kernel
+def best_beam_rank(rewards_dbm: np.ndarray, recommendation: int, scores: np.ndarray) -> float:
+    """Where the best beam is ranked, from 1. The recommendation is first; ties go by index.
+
+    If the policy ranks nothing but its recommendation, this is -1 for a hit and else -inf.
+    """
+    least_dbm = -np.inf
+    for beam in range(len(rewards_dbm)):
+        least_dbm = max(least_dbm, rewards_dbm[beam] - TIE_DB)
+    return rank_among(rewards_dbm, least_dbm, recommendation, scores)
+
+
+@kernel
+def rank_among(
+    rewards_dbm: np.ndarray, least_dbm: float, recommendation: int, scores: np.ndarray
+) -> float:
+    """`best_beam_rank`, where the beams that pay `least_dbm` or more are the best."""
+    sign = 1.0 if len(scores) == len(rewards_dbm) else -1.0
+    if rewards_dbm[recommendation] >= least_dbm:
+        return sign
+    if sign < 0:
+        return -np.inf
+    best, rank = -1, 2.0
+    for beam in range(len(scores)):
+        if rewards_dbm[beam] >= least_dbm and (best < 0 or scores[beam] > scores[best]):
+            best = beam
+    for beam in range(len(scores)):
+        # Written so that a score of NaN flatters no one.
+        behind = scores[beam] < scores[best] or (scores[beam] == scores[best] and beam > best)
+        rank += not behind and beam != recommendation and beam != best
+    return rank
+
+
 def _steps_to_3db(episodes: Episodes) -> np.ndarray:
     within = episodes.gaps_db <= MISS_DB
     within[:, -1] = True
     return np.minimum(within.argmax(axis=1)[:, None] + 1, episodes.ends)
 
 
-def _outage_share(episodes: Episodes) -> np.ndarray:
+def outages(episodes: Episodes) -> np.ndarray:
+    """(episodes, steps): no arm was available, or the one in use was far under the clear best."""
     trace = episodes.trace
-    return episodes.mean(
-        (episodes.rewards_dbm < trace.clear_best_dbm - OUTAGE_DB) | (trace.arms < 0)
-    )
+    return (episodes.rewards_dbm < trace.clear_best_dbm - OUTAGE_DB) | (trace.arms < 0)
 
 
 def _recovering_steps(episodes: Episodes) -> np.ndarray:
@@ -87,7 +123,7 @@ REGRET_SCORES = (
     Score("steps_to_3db", "Steps to 3 dB", _steps_to_3db, ".1f"),
 )
 EVENT_SCORES = (
-    Score("outage_share", "Outage", _outage_share, ".1%"),
+    Score("outage_share", "Outage", lambda e: e.mean(outages(e)), ".1%"),
     Score("state_changes", "Changes of state", lambda e: e.total(e.trace.changes), ".1f"),
     Score("recovering_steps", "Steps recovering", _recovering_steps, ".1f"),
     Score("switches", "Switches", lambda e: e.total(e.switches), ".1f"),

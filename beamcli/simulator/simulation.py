@@ -6,9 +6,11 @@ import numpy as np
 
 from beamcli.kernels.random import POLICY, WORLD, Stream
 from beamcli.kernels.state import Scalars
-from beamcli.policies.contract import Turn
+from beamcli.policies.contract import Policy, Turn, beam_scores
+from beamcli.simulator.bursts import Burst, SingleReading
 from beamcli.simulator.receiver import Receiver
-from beamcli.simulator.tasks.task import Environment
+from beamcli.simulator.scores import best_beam_rank
+from beamcli.simulator.tasks.task import Environment, record_extras, scored_dbm
 from beamcli.simulator.trace import Trace
 
 
@@ -27,27 +29,47 @@ class Schedule(NamedTuple):
         return Schedule(*(values[episodes] for values in self))
 
 
-class Rules(NamedTuple):
-    """`readable` counts the arms and the policy's own beams; the others are as in `Task`."""
+class Ranking(NamedTuple):
+    """Notes where the policy ranks the best arm. `rewards_dbm` is room for one row."""
 
-    readable: int
-    moving: bool
-    probing: bool
-    lifelong: bool
+    rewards_dbm: np.ndarray
+
+    def rank(self, environment: Environment, policy: Policy, recommendation: int) -> float:
+        for arm in range(len(self.rewards_dbm)):
+            available = environment.available[arm]
+            self.rewards_dbm[arm] = scored_dbm(environment, arm) if available else -np.inf
+        return best_beam_rank(self.rewards_dbm, recommendation, beam_scores(policy))
+
+
+class NoRanking(NamedTuple):
+    """Unless a run is traced, so that nothing is asked of the policy, or compiled."""
+
+    unknown: float = np.nan
+
+    def rank(self, environment: Environment, policy: Policy, recommendation: int) -> float:
+        return self.unknown
 
 
 class Simulation(NamedTuple):
-    """`shown` holds the policy's stream, and read-only views of what the policy may see.
+    """A step is one instant, with a burst of readings: one, unless the task predicts.
 
+    readable: counts the arms and any probing beams. The four rules after it are as in `Task`.
+    shown: the policy's stream, and read-only views of what the policy may see.
     reported_m: the position that the policy is told; empty if it is told none.
     stop: setting `stop[0]` from another thread asks the loop to give up.
     """
 
-    rules: Rules
+    readable: int
+    among_stations: bool
+    moving: bool
+    probing: bool
+    lifelong: bool
     checkpoints: np.ndarray
     schedule: Schedule
     environment: Environment
     receiver: Receiver
+    burst: Burst | SingleReading
+    ranking: Ranking | NoRanking
     world: Stream
     shown: Turn
     reported_m: np.ndarray
@@ -57,31 +79,27 @@ class Simulation(NamedTuple):
 
     def begin(self, episode: int) -> int:
         """Start an episode of the schedule, and give its number of steps."""
-        key, repeat = self.schedule.keys[episode], self.schedule.repeats[episode]
+        return self.begin_with_key(episode, self.schedule.keys[episode])
+
+    def begin_with_key(self, episode: int, key: np.uint64) -> int:
+        repeat = self.schedule.repeats[episode]
         # The streams are apart, so that every policy meets the same noise and the same world.
         self.world.restart(key, repeat, WORLD)
         self.shown.random.restart(key, repeat, POLICY)
         self.receiver.start(key, repeat)
         self.state.episode, self.state.settled = episode, False
+        self.state.station = self.schedule.stations[episode]
         link, horizon = self.schedule.links[episode], self.checkpoints[-1]
         return self.environment.start(link, repeat, horizon, self.world)
 
-    def turn(self, episode: int) -> Turn:
-        shown, station = self.shown, self.schedule.stations[episode]
-        return Turn(
-            0,
-            shown.random,
-            shown.available,
-            shown.context,
-            shown.position_m,
-            station,
-            shown.masked,
-            True,
-        )
+    def turn(self, step: int, slot: int, detected: bool) -> Turn:
+        size = self.burst.size()
+        reading, station = step * size + slot, self.state.station
+        return self.shown.in_burst(reading, detected, step + 0.0, slot, size, station)
 
     def advance(self, row: int, step: int) -> bool:
         """Move the world to `step` and note the truth. Tells whether any arm is available."""
-        if step > 0 and not self.rules.moving:
+        if step > 0 and not self.moving:
             return True
         truth, trace = self.environment.advance(step, self.world), self.trace
         for axis in range(len(self.reported_m)):
@@ -101,14 +119,32 @@ class Simulation(NamedTuple):
         return True
 
     def can_read(self, arm: int) -> bool:
-        if not 0 <= arm < self.rules.readable:
+        if not 0 <= arm < self.readable:
             return False
-        return not self.shown.masked or self.shown.available[arm]
+        return not self.among_stations or self.environment.available[arm]
 
-    def read(self, row: int, step: int, arm: int) -> tuple[float, bool]:
-        """The arm's reading, and whether it was detected."""
-        reward_dbm, trace = self.environment.reward_dbm(arm), self.trace
-        reading_dbm, detected = self.receiver.read(step, reward_dbm)
-        trace.arms[row, step], trace.readings_dbm[row, step] = arm, reading_dbm
-        trace.gaps_db[row, step] = self.state.best_dbm - reward_dbm
-        return reading_dbm, detected
+    def can_recommend(self, arm: int) -> bool:
+        return 0 <= arm < len(self.environment.available)
+
+    def measure(self, reading: int, arm: int) -> tuple[float, bool, float]:
+        """The arm's reading, whether that was detected, and the arm's true gap."""
+        reward_dbm = self.environment.reward_dbm(arm)
+        reading_dbm, detected = self.receiver.read(reading, reward_dbm)
+        return reading_dbm, detected, self.state.best_dbm - reward_dbm
+
+    def read(self, row: int, step: int, slot: int) -> tuple[int, float, bool]:
+        """Measure and write down a chosen arm: it, its reading, and whether that was detected."""
+        arm, reading, trace = self.burst.arms[slot], step * self.burst.size() + slot, self.trace
+        reading_dbm, detected, gap_db = self.measure(reading, arm)
+        trace.read_arms[row, reading], trace.gaps_db[row, step] = arm, gap_db
+        trace.readings_dbm[row, reading], trace.detected[row, reading] = reading_dbm, detected
+        return arm, reading_dbm, detected
+
+    def record(self, row: int, checkpoint: int, policy: Policy, arm: int) -> None:
+        """Write down a recommendation. An unavailable station counts as the one in use."""
+        environment, trace = self.environment, self.trace
+        arm = arm if environment.available[arm] else self.burst.arms[0]
+        trace.recommended_dbm[row, checkpoint] = scored_dbm(environment, arm)
+        trace.recommended[row] = arm
+        trace.ranks[row] = self.ranking.rank(environment, policy, arm)
+        record_extras(environment, trace.extras[row, checkpoint], policy, arm, self.receiver)

@@ -16,39 +16,55 @@ from beamcli.settings.running import RunSettings
 class Trace(NamedTuple):
     """Each array has a row per episode. Past an episode's `steps`, a row holds old values.
 
-    arms, readings_dbm, gaps_db: a column per step. With no arm available the arm is -1.
+    arms, gaps_db: a column per step, of the arm that is scored. With none available it is -1.
+    read_arms, readings_dbm, detected: a column per reading. Without bursts, `read_arms` is `arms`.
     best_dbm, spreads_db, clear_best_dbm, changes: the `GroundTruth`; one column if none moves.
     recommended_dbm: the reward of the recommended arm, at each checkpoint.
+    recommended, ranks: the last recommendation and, in a traced run, its `best_beam_rank`.
     extras: (episodes, checkpoints, extras), the task's own.
     shifts_db: what turns the rewards into received powers.
     """
 
     steps: np.ndarray
     arms: np.ndarray
-    readings_dbm: np.ndarray
     gaps_db: np.ndarray
+    read_arms: np.ndarray
+    readings_dbm: np.ndarray
+    detected: np.ndarray
     best_dbm: np.ndarray
     spreads_db: np.ndarray
     clear_best_dbm: np.ndarray
     changes: np.ndarray
     recommended_dbm: np.ndarray
+    recommended: np.ndarray
+    ranks: np.ndarray
     extras: np.ndarray
     shifts_db: np.ndarray
 
     @staticmethod
-    def new(episodes: int, checkpoints: tuple[int, ...], extras: int, moving: bool) -> "Trace":
-        per_step = episodes, checkpoints[-1]
+    def new(
+        episodes: int, checkpoints: tuple[int, ...], extras: int, moving: bool, burst: int | None
+    ) -> "Trace":
+        per_step, per_reading = (
+            (episodes, checkpoints[-1]),
+            (episodes, checkpoints[-1] * (burst or 1)),
+        )
+        arms = np.zeros(per_step, np.int32)
         per_moment = per_step if moving else (episodes, 1)
         return Trace(
             np.zeros(episodes, np.int64),
-            np.zeros(per_step, np.int32),
+            arms,
             np.zeros(per_step),
-            np.zeros(per_step),
+            np.zeros(per_reading, np.int32) if burst else arms,
+            np.zeros(per_reading),
+            np.zeros(per_reading, bool),
             np.zeros(per_moment),
             np.zeros(per_moment),
             np.zeros(per_moment),
             np.zeros(per_moment, bool),
             np.zeros((episodes, len(checkpoints))),
+            np.zeros(episodes, np.int64),
+            np.zeros(episodes),
             np.zeros((episodes, len(checkpoints), extras)),
             np.zeros(episodes),
         )

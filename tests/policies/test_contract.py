@@ -9,7 +9,7 @@ from beamcli import LivePolicy, open_cache, prepare
 from beamcli.policies.contract import Needs
 from beamcli.policies.loading.spec import parse_policy
 from beamcli.policies.registry import POLICIES
-from beamcli.simulator.tasks.serving import tasks_served
+from beamcli.simulator.tasks.catalogue import tasks_served
 from tests.playing import play_cache, walk
 from tests.scenario_files import random_scene, write_v4
 

@@ -92,7 +92,7 @@ def assert_csv_is_drawing(png, drawing):
 
 def test_every_task_is_studied_and_every_kind_is_declared():
     assert set(STUDIES) == set(TASKS)
-    assert {kind for name in TASKS for kind in task_class(name).figures} == set(KINDS)
+    assert {kind for name in TASKS for kind in task_class(name).layout.figures} == set(KINDS)
 
 
 @pytest.mark.parametrize("task", STUDIES)
@@ -103,7 +103,7 @@ def test_each_figures_csv_holds_the_values_that_are_drawn(task, play, drawn):
     inspections = inspect_link(link.bs, int(link.user), first.folder)
     assert not any(each.differences for each in inspections)
     pictures = list(Path("report").rglob("*.png"))
-    assert len(pictures) > len(task_class(task).figures)
+    assert len(pictures) > len(task_class(task).layout.figures)
     for png in pictures:
         assert png.with_suffix(".pdf").exists()
         assert_csv_is_drawing(png, drawn(png))

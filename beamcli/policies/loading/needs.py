@@ -1,42 +1,69 @@
-"""Whether a problem gives a policy what it needs."""
+"""The one check that a policy fits a task and a problem."""
+
+from typing import Any
 
 from beamcli.errors import BeamcliError
 from beamcli.policies.contract import Can, Needs, Problem
 from beamcli.policies.loading.spec import PolicySpec
 
 
-def check_needs(choice: PolicySpec, problem: Problem, no_own_beams: str = "") -> None:
+def check_needs(spec: PolicySpec, problem: Problem, no_own_beams: str = "", task: str = "") -> None:
     """Refuse a policy by name. `no_own_beams` says why `problem` allows none, if it does not."""
+    if cause := task_refusal(spec, problem, task):
+        serve = f"--task {task}" if task else "here"
+        raise BeamcliError(f"{spec.title} cannot serve {serve}; {cause}.")
     codebook, has_prior = problem.codebook, problem.prior_dbm is not None
-    pairs, stations = problem.user_beams > 1, bool(problem.context_size)
+    pairs, placed = problem.user_beams > 1, problem.position_error_m is not None
     beams = "needs to know the beams: prepare the cache with --patterns, --weights or --codebook"
-    give_prior = f"give {choice.title}:prior=OTHER.h5"
+    give_prior = f"give {spec.title}:prior=OTHER.h5"
     position = "needs the user's position: give --position-error-m"
     lacking = {
-        Needs.STATIONS: not stations and "chooses among stations, and here the arms are beams",
-        Needs.CONTEXT: not stations and problem.position_error_m is None and position,
-        Needs.PROBING: not problem.probing and "only probes, and here every reading costs regret",
+        Needs.CONTEXT: not problem.among_stations and not placed and position,
         Needs.OWN_BEAMS: not problem.own_beams_allowed
         and f"needs probing beams of its own, and {no_own_beams}",
         Needs.PAIRS: not pairs and "needs beam pairs: prepare the cache with --user-antennas",
-        Needs.POSITION: problem.position_error_m is None and position,
+        Needs.POSITION: not placed and position,
         Needs.LINE: (pairs or (codebook and not codebook.in_line))
         and "needs beams that lie in one line, in order, and this codebook's do not",
         Needs.CODEBOOK: not codebook and beams,
         Needs.CODEBOOK_OR_PRIOR: not codebook and not has_prior and f"{beams}, or {give_prior}",
         Needs.PRIOR: not has_prior and f"learns from other links: {give_prior}",
     }
-    needs, abilities = choice.traits.needs, choice.traits.abilities
+    needs, abilities = spec.traits.needs, spec.traits.abilities
     causes = [cause for need, cause in lacking.items() if need in needs and cause]
     models_beams = needs & (Needs.CODEBOOK | Needs.CODEBOOK_OR_PRIOR)
     if pairs and models_beams and Can.PAIRS not in abilities and Needs.PAIRS not in needs:
         causes.append("models the station's beams alone, and this cache holds beam pairs")
     if causes:
-        raise BeamcliError(f"{choice.title} {causes[0]}.")
+        raise BeamcliError(f"{spec.title} {causes[0]}.")
 
 
-def serves_stations(choice: PolicySpec) -> bool:
-    traits = choice.traits
-    if traits.tasks:  # A run has checked its task against these names.
-        return True
-    return Can.STATIONS in traits.abilities or bool(traits.needs & (Needs.STATIONS | Needs.CONTEXT))
+def task_refusal(spec: PolicySpec, rules: Any, task: str = "") -> str:
+    """Why the policy cannot serve a task on any cache, or nothing if it can.
+
+    `rules` is a task's class or a `Problem`, which both have the four attributes read here.
+    """
+    needs, abilities, named = spec.traits.needs, spec.traits.abilities, spec.traits.tasks
+    if task and named and task not in named:
+        return f"it serves {' and '.join(named)}"
+    takes_stations = named or Can.STATIONS in abilities or needs & (Needs.STATIONS | Needs.CONTEXT)
+    if rules.among_stations and not takes_stations:
+        return "it chooses among beams, and here the arms are stations"
+    if not rules.among_stations and Needs.STATIONS in needs:
+        return "it chooses among stations, and here the arms are beams"
+    if not rules.lifelong and Needs.MANY_USERS in needs:
+        return "it learns from one user for the next, and here each link is played alone"
+    if not rules.probing and needs & (Needs.PROBING | Needs.OWN_BEAMS):
+        return "it only probes, and serves no other task"
+    if not rules.predicting and Needs.BURSTS in needs:
+        return "it predicts from bursts, and here readings come one at a time"
+    if rules.predicting and not (named or takes_bursts(spec)):
+        return "it needs each reading before its next choice, and here readings come in bursts"
+    return ""
+
+
+def takes_bursts(spec: PolicySpec) -> bool:
+    """Whether it can choose several beams before it sees the reading of any."""
+    needs, abilities = spec.traits.needs, spec.traits.abilities
+    masked = (Can.TAKE_ANY_READING | Can.OBEY_MASK) in abilities
+    return masked or Can.CHOOSE_BURST in abilities or Needs.BURSTS in needs

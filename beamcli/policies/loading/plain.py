@@ -16,8 +16,8 @@ from beamcli.policies.contract import Turn
 METHODS = ("reset", "next_user", "choose", "update", "recommend", "beam_scores", "finished")
 _RESET, _NEXT_USER, _CHOOSE, _UPDATE, _RECOMMEND, _BEAM_SCORES, _FINISHED = range(len(METHODS))
 
-_INT = ctypes.c_int64
-_Callback = ctypes.CFUNCTYPE(_INT, _INT, _INT, _INT, _INT, _INT, ctypes.c_double, _INT)
+_INT, _FLOAT, _BOOL = ctypes.c_int64, ctypes.c_double, ctypes.c_bool
+_Callback = ctypes.CFUNCTYPE(_INT, _INT, _INT, _FLOAT, _INT, _INT, _BOOL, _BOOL, _FLOAT, _INT, _INT)
 
 
 class BadReturnError(Exception):
@@ -31,11 +31,21 @@ class CallbackPolicy(NamedTuple):
     scores: np.ndarray
 
     def ask(self, method: int) -> int:
-        return self.call(method, 0, 0, 0, 0, 0.0, 0)
+        return self.call(method, 0, 0.0, 0, 0, False, False, 0.0, 0, 0)
 
     def tell(self, method: int, turn: Turn, arm: int, reading_dbm: float) -> int:
-        masked, detected = int(turn.masked), int(turn.detected)
-        return self.call(method, turn.step, turn.station, masked, arm, reading_dbm, detected)
+        return self.call(
+            method,
+            arm,
+            reading_dbm,
+            turn.step,
+            turn.station,
+            turn.masked,
+            turn.detected,
+            turn.time,
+            turn.slot,
+            turn.burst,
+        )
 
     def reset(self, random: Stream) -> None:
         self.ask(_RESET)
@@ -81,15 +91,13 @@ class PythonAdapter:
         if error:
             raise error
 
-    def _call(
-        self, method: int, step: int, station: int, masked: int, arm: int, dbm: float, detected: int
-    ) -> int:
+    def _call(self, method: int, arm: int, dbm: float, step: int, *rest_of_turn: Any) -> int:
         if self.error:
             return -1
         try:
             if method not in (_CHOOSE, _UPDATE):
                 return self._ask(method)
-            turn = Turn(step, *self._shared, station, masked > 0, detected > 0)
+            turn = Turn(step, *self._shared, *rest_of_turn)
             if method == _CHOOSE:
                 return _whole(self.policy.choose(turn), method)
             self.policy.update(turn, arm, dbm)

@@ -32,7 +32,7 @@ class PolicySpec:
     @property
     def traits(self) -> Traits:
         # A user's policy that declares nothing may try anything: the loop checks its choices.
-        anything = Can.STATIONS | Can.OBEY_MASK
+        anything = Can.STATIONS | Can.OBEY_MASK | Can.TAKE_ANY_READING
         default = Traits(abilities=anything) if self.file else Traits()
         return getattr(self.policy_class, "traits", default)
 

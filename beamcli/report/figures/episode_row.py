@@ -22,7 +22,10 @@ class Row:
         self, comparison: Comparison, codebook: Codebook | None, replay: Replay, panels: list[Panel]
     ) -> None:
         self.codebook, self.replay, self.panels = codebook, replay, panels
-        self.data, self.arm_noun = comparison.manifest.data, comparison.task.arm_noun
+        self.data, self.arm_noun = (
+            comparison.manifest.data,
+            "station" if comparison.task.among_stations else "beam",
+        )
         self.user_beams = 1 if self.arm_noun == "station" else self.data.user_beams
         self.steps = np.arange(1, replay.steps + 1)
         self.arms = replay.trace.arms

@@ -31,8 +31,8 @@ def episode_picture(
     replays: Mapping[str, Replay],
     looks: Looks,
 ) -> Picture:
-    draw, widths, pair_widths = _KINDS[comparison.task.episode_figure]
-    pairs = comparison.manifest.data.user_beams > 1 and comparison.task.arm_noun != "station"
+    draw, widths, pair_widths = _KINDS[comparison.task.layout.episode_figure]
+    pairs = comparison.manifest.data.user_beams > 1 and not comparison.task.among_stations
     widths = pair_widths if pairs else widths
     size_inches = PAGE_INCHES, text_inches(7) + (1.15 + text_inches(2)) * len(replays)
     shape = len(replays), len(widths)

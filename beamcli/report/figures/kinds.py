@@ -26,5 +26,5 @@ KINDS: dict[str, Callable[[Subject], Iterator[Picture]]] = {
 def pictures_of(subject: Subject) -> Iterator[Picture]:
     """The trends of the policies' own settings, and then the figures that the task declares."""
     yield from trends.policy_trends(subject)
-    for kind in subject.comparison.task.figures:
+    for kind in subject.comparison.task.layout.figures:
         yield from KINDS[kind](subject)

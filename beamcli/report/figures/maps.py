@@ -32,7 +32,7 @@ def ground_of(comparison: Comparison) -> Ground | None:
     stations = links["station"][located]
     raster = rasters.Raster.over(links["position_m"][located, :2].astype(float), stations)
     masts_m = [[place] if place else [] for place in data.station_positions_m]
-    if comparison.task.arm_noun == "station":
+    if comparison.task.among_stations:
         every_mast_m = [place for places in masts_m for place in places]
         areas = [rasters.Area("All stations", np.ones(len(stations), bool), every_mast_m)]
     else:

@@ -40,7 +40,7 @@ def events(subject: Subject) -> Iterator[Picture]:
         quantity_of(comparison.scores[name]): {
             each.name: each.estimate(name) for each in comparison.summaries
         }
-        for name in comparison.task.headline
+        for name in comparison.task.layout.headline
         if name in comparison.scores
     }
     if comparison.summaries[0].recovery_steps() is not None:

@@ -31,7 +31,7 @@ class Subject:
     def plotted(self) -> list[Score]:
         """The scores to draw against a setting: those asked for, or else the task's choice."""
         comparison = self.comparison
-        wanted = self.scores or [comparison.metric, *comparison.task.plotted]
+        wanted = self.scores or [comparison.metric, *comparison.task.layout.plotted]
         return [
             comparison.scores[name] for name in dict.fromkeys(wanted) if name in comparison.scores
         ]
@@ -40,7 +40,7 @@ class Subject:
         """The lines of reference for a score: each one's legend, and the score that holds it."""
         return {
             each.legend: each.score
-            for each in self.comparison.task.reference_lines
+            for each in self.comparison.task.layout.reference_lines
             if each.bounds == score.name and each.score in self.comparison.scores
         }
 

@@ -54,7 +54,7 @@ def find_sweeps(subjects: Sequence[Subject]) -> list[Sweep]:
 
 def sweep_pictures(sweep: Sweep, context: str) -> Iterator[Picture]:
     first = next(iter(sweep.subjects.values()))
-    horizon_title = {"horizon": first.comparison.task.horizon_title}
+    horizon_title = {"horizon": first.comparison.task.layout.horizon_title}
     x = _setting_axis(sweep.setting, _TITLES | horizon_title)
     plotted = {score.name: score for each in sweep.subjects.values() for score in each.plotted}
     for score in plotted.values():

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from beamcli.errors import unknown
 
 if TYPE_CHECKING:
+    from beamcli.policies.loading.spec import PolicySpec
     from beamcli.simulator.tasks.task import Task
 
 TASKS = {
@@ -15,6 +16,7 @@ TASKS = {
     "probe": "beamcli.simulator.tasks.probe:ProbeTask",
     "site": "beamcli.simulator.tasks.site:SiteTask",
     "track": "beamcli.simulator.tasks.track:TrackTask",
+    "predict": "beamcli.simulator.tasks.predict:PredictTask",
     "handover": "beamcli.simulator.tasks.handover:HandoverTask",
 }
 
@@ -23,3 +25,9 @@ def task_class(name: str) -> type[Task]:
     if name not in TASKS:
         raise unknown("task", name, TASKS)
     return resolve_name(TASKS[name])
+
+
+def tasks_served(spec: PolicySpec) -> list[str]:
+    from beamcli.policies.loading.needs import task_refusal  # The command line starts without it.
+
+    return [name for name in TASKS if not task_refusal(spec, task_class(name), name)]

@@ -8,6 +8,7 @@ import numpy as np
 from beamcli.dataset.cache import Cache
 from beamcli.errors import BeamcliError
 from beamcli.kernels.random import Stream
+from beamcli.kernels.state import read_only
 from beamcli.settings.running import RunSettings
 from beamcli.simulator.blockage import (
     MarkovChains,
@@ -18,13 +19,13 @@ from beamcli.simulator.blockage import (
 )
 from beamcli.simulator.mobility import (
     MOVING_SETTINGS,
-    NO_FADING,
     Routes,
     mobility_through,
     place_between,
 )
 from beamcli.simulator.scores import EVENT_SCORES, REGRET_SCORES, Score
-from beamcli.simulator.tasks.task import GroundTruth, ReferenceLine, Task
+from beamcli.simulator.tasks.task import BEST_RATE, GroundTruth, Task
+from beamcli.simulator.tasks.track import TrackTask
 
 _ROWS_PER_READ = 8192
 # The natural logarithm is twice as fast as log10.
@@ -56,8 +57,8 @@ class Stations(NamedTuple):
     ) -> "Stations":
         count = table_mw.shape[2]
         return Stations(
-            table_mw,
-            places,
+            read_only(table_mw),
+            read_only(places),
             routes,
             blockage_chains(count, settings),
             sleep_chains(count, settings),
@@ -122,16 +123,15 @@ class HandoverTask(Task):
 
     summary = "choose the station for a moving user"
     takes = (*MOVING_SETTINGS, "switch_cost_db", "sleep_share", "sleep_ms")
-    arm_noun = "station"
+    among_stations = True
     moving = True
     context_size = 2
 
-    headline = ("outage_share", "switches", "ping_pongs", "rate_bps_hz")
-    details = ("final_gap_db", "gap_p95_db", "recommended_gap_db", "recovery_steps")
-    figures = ("ranking", "time", "gap_over_time", "histograms", "cdf", "events", "maps")
-    episode_figure = "history"
-    caveats = (NO_FADING,)
-    reference_lines = (ReferenceLine("rate_bps_hz", "best_rate_bps_hz", "best station"),)
+    layout = TrackTask.layout._replace(
+        featured=("sliding-ucb", "strongest"),
+        headline=("outage_share", "switches", "ping_pongs", "rate_bps_hz"),
+        reference_lines=(BEST_RATE._replace(legend="best station"),),
+    )
 
     def __init__(self, cache: Cache, settings: RunSettings) -> None:
         super().__init__(cache, settings)

@@ -8,42 +8,50 @@ import numpy as np
 from beamcli.dataset.cache import CacheSummary
 from beamcli.dataset.rewards import probe_rewards_dbm
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import Scalars, scalars
+from beamcli.kernels.state import Scalars, read_only, scalars
 from beamcli.policies.contract import Policy, beam_scores
 from beamcli.settings.running import RunSettings
 from beamcli.simulator.receiver import Receiver
-from beamcli.simulator.scores import RECOMMENDATION_SCORES, Measure, Score
+from beamcli.simulator.scores import (
+    NEAR_DB,
+    RECOMMENDATION_SCORES,
+    TIE_DB,
+    Measure,
+    Score,
+    rank_among,
+)
 from beamcli.simulator.tasks.static import StaticLinks
-from beamcli.simulator.tasks.task import GroundTruth, ReferenceLine, Task
+from beamcli.simulator.tasks.task import BEST_RATE, GroundTruth, Layout, ReferenceLine, Task
 from beamcli.simulator.trace import Episodes
 
-NEAR_DB = 1.0
-# Beams this close to the best are the best, up to float32 rounding.
-_TIE_DB = 1e-4
 _MOST_SINGLE_CHECKPOINTS = 32
 
 
 class ProbedLinks(NamedTuple):
-    """`probes_dbm` is (links, probes): what the policy's own beams pay."""
+    """`probes_dbm` is (links, probes): what the policy's own beams pay, or the measured ones."""
 
     links: StaticLinks
     probes_dbm: np.ndarray
     available: np.ndarray
     context: np.ndarray
     position_m: np.ndarray
+    ties: Stream
     state: Scalars
 
     @staticmethod
     def new(links: StaticLinks, probes_dbm: np.ndarray) -> "ProbedLinks":
         shared = links.available, links.context, links.position_m
-        return ProbedLinks(links, probes_dbm, *shared, scalars(swept=-1))
+        return ProbedLinks(links, read_only(probes_dbm), *shared, Stream.new(), scalars(swept=-1))
 
     def start(self, link: int, repeat: int, horizon: int, random: Stream) -> int:
-        self.state.swept = -1
+        self.state.swept, self.ties.state[0] = -1, random.bits()
         return self.links.start(link, repeat, horizon, random)
 
     def advance(self, step: int, random: Stream) -> GroundTruth:
         return self.links.advance(step, random)
+
+    def probing_arms(self) -> int:
+        return self.probes_dbm.shape[1]
 
     def reward_dbm(self, arm: int) -> float:
         if arm < len(self.available):
@@ -55,46 +63,29 @@ class ProbedLinks(NamedTuple):
     ) -> None:
         if self.state.swept < 0:
             self.state.swept = self.strongest_in_a_sweep(receiver)
-        extras[0] = self.place_of_the_best(recommendation, beam_scores(policy))
+        links, link = self.links, self.links.state.link
+        least_dbm, scores = links.best_dbm[link] - TIE_DB, beam_scores(policy)
+        extras[0] = rank_among(links.rewards_dbm[link], least_dbm, recommendation, scores)
         extras[1] = self.links.reward_dbm(self.state.swept)
         extras[2] = len(self.available)
 
     def strongest_in_a_sweep(self, receiver: Receiver) -> int:
         """What reading every data beam once would choose, on this episode's noise."""
-        strongest, strongest_dbm = 0, -np.inf
+        strongest, strongest_dbm, ties = 0, -np.inf, 0
         for beam in range(len(self.available)):
             reading_dbm, _ = receiver.read(beam, self.links.reward_dbm(beam))
             if reading_dbm > strongest_dbm:
-                strongest, strongest_dbm = beam, reading_dbm
+                strongest, strongest_dbm, ties = beam, reading_dbm, 1
+            elif reading_dbm == strongest_dbm:
+                ties += 1
+                strongest = beam if self.ties.below(ties) == 0 else strongest
         return strongest
-
-    def place_of_the_best(self, recommendation: int, scores: np.ndarray) -> float:
-        """Where the best beam is ranked, from 1. The recommendation is first; ties go by index.
-
-        The sign is negative if the policy ranks nothing but its recommendation.
-        """
-        rewards_dbm = self.links.rewards_dbm[self.links.state.link]
-        least_dbm = self.links.best_dbm[self.links.state.link] - _TIE_DB
-        sign = 1.0 if len(scores) == len(rewards_dbm) else -1.0
-        if rewards_dbm[recommendation] >= least_dbm:
-            return sign
-        if sign < 0:
-            return -np.inf
-        best, place = -1, 2
-        for beam in range(len(scores)):
-            if rewards_dbm[beam] >= least_dbm and (best < 0 or scores[beam] > scores[best]):
-                best = beam
-        for beam in range(len(scores)):
-            # Written so that a score of NaN flatters no one.
-            behind = scores[beam] < scores[best] or (scores[beam] == scores[best] and beam > best)
-            place += not behind and beam != recommendation and beam != best
-        return float(place)
 
 
 def _top(count: int) -> Score:
     def measure(episodes: Episodes) -> np.ndarray:
-        places = episodes.extra("place")
-        return np.where((places > 0) | (count == 1), abs(places) <= count, np.nan)
+        ranks = episodes.extra("rank")
+        return np.where((ranks > 0) | (count == 1), abs(ranks) <= count, np.nan)
 
     return Score(f"top{count}", f"Top-{count}", measure, ".1%", True)
 
@@ -130,7 +121,7 @@ _RATES = (
 # What the exhaustive sweep would have scored, by the score that it is a reference for.
 _SWEPT: dict[str, Measure] = {
     "within_1db": lambda e: _swept_gaps_db(e) <= NEAR_DB,
-    "top1": lambda e: _swept_gaps_db(e) <= _TIE_DB,
+    "top1": lambda e: _swept_gaps_db(e) <= TIE_DB,
     "recommended_gap_db": _swept_gaps_db,
     "rate_bps_hz": lambda e: e.rates_bps_hz(e.extra("swept_dbm")),
     "effective_rate_bps_hz": lambda e: _effective(e, e.extra("swept_dbm"), e.extra("beams")),
@@ -139,24 +130,27 @@ _SWEPT: dict[str, Measure] = {
 
 class ProbeTask(Task):
     summary = "probe a few times, then choose a beam"
-    variant_of = "static"
     takes = ("position_error_m", "coherence_steps")
     probing = True
-    extras = ("place", "swept_dbm", "beams")
+    extras = ("rank", "swept_dbm", "beams")
     natural_horizon = 16
 
-    headline = ("top1", "top3", "recommended_gap_db", "probes", "effective_rate_bps_hz")
-    details = ("top5", "recommended_miss_rate", "gap_p95_db", "rate_bps_hz")
-    plotted = ("recommended_gap_db", "effective_rate_bps_hz")
-    horizon_title = "Probes"
     tail_score = "recommended_gap_db"
     tail_reference = ReferenceLine(tail_score, f"swept_{tail_score}", "exhaustive sweep")
-    figures = ("ranking", "time", "scores_over_probes", "gap_cdf", "maps")
-    episode_figure = "probes"
-    reference_lines = (
-        *Task.reference_lines,
-        ReferenceLine("effective_rate_bps_hz", "best_rate_bps_hz", "best beam"),
-        *(ReferenceLine(name, f"swept_{name}", "exhaustive sweep") for name in _SWEPT),
+
+    layout = Layout(
+        featured=("pr-probe", "binary-search"),
+        headline=("top1", "top3", "recommended_gap_db", "probes", "effective_rate_bps_hz"),
+        details=("top5", "recommended_miss_rate", "gap_p95_db", "rate_bps_hz"),
+        plotted=("recommended_gap_db", "effective_rate_bps_hz"),
+        horizon_title="Probes",
+        figures=("ranking", "time", "scores_over_probes", "gap_cdf", "maps"),
+        episode_figure="probes",
+        reference_lines=(
+            BEST_RATE,
+            BEST_RATE._replace(bounds="effective_rate_bps_hz"),
+            *(ReferenceLine(name, f"swept_{name}", "exhaustive sweep") for name in _SWEPT),
+        ),
     )
 
     @classmethod

@@ -6,6 +6,7 @@ from beamcli.errors import BeamcliError
 from beamcli.kernels.random import ARRIVALS, combine
 from beamcli.simulator.scores import REGRET_SCORES, Measure, Score
 from beamcli.simulator.tasks.static import StaticTask
+from beamcli.simulator.tasks.task import Layout
 from beamcli.simulator.trace import Episodes
 
 MOST_USERS = 200_000
@@ -18,22 +19,19 @@ def _at_every_checkpoint(episodes: Episodes, values: np.ndarray) -> np.ndarray:
 
 class SiteTask(StaticTask):
     summary = "serve a station's users in turn, and learn from them"
-    variant_of = "static"
     lifelong = True
     extras = ("best_beam",)
     natural_horizon = 50
 
-    headline = ("first_gap_db", "recommended_miss_rate", "rate_bps_hz")
-    details = ("recommended_gap_db", *StaticTask.details)
-    plotted = ("first_gap_db", "rate_bps_hz")
-    figures = (
-        "ranking",
-        "time",
-        "learning_curves",
-        "regret_over_time",
-        "gap_cdf",
-        "learned_map",
-        "maps",
+    layout = Layout(
+        featured=("pr-site", "fingerprint"),
+        headline=("first_gap_db", "recommended_miss_rate", "rate_bps_hz"),
+        details=("recommended_gap_db", *StaticTask.layout.details),
+        plotted=("first_gap_db", "rate_bps_hz"),
+        figures=(
+            *("ranking", "time", "learning_curves", "regret_over_time", "gap_cdf"),
+            *("learned_map", "maps"),
+        ),
     )
 
     @classmethod
@@ -60,6 +58,11 @@ class SiteTask(StaticTask):
             )
         return groups
 
-    def order(self, keys: np.ndarray, repeat: int) -> np.ndarray:
-        """A link's key holds the seed and the station, so the order depends on both."""
-        return np.argsort(combine(combine(keys, repeat), ARRIVALS))  # type: ignore[arg-type]
+    def order(self, rows: np.ndarray, keys: np.ndarray, repeat: int) -> np.ndarray:
+        """At random, by the seed and the station. Measured passes arrive whole, and as recorded."""
+        if "pass_index" in self.cache:
+            passes = self.cache.read("pass_index", rows)
+            _, firsts, own = np.unique(passes, return_index=True, return_inverse=True)
+            keys = keys[firsts][own]
+        draws = combine(combine(keys, repeat), ARRIVALS)  # type: ignore[arg-type]
+        return np.argsort(draws, kind="stable")

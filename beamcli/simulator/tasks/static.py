@@ -1,6 +1,6 @@
 """The static link: each beam pays the same at every step, and every reading costs its gap."""
 
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, read_only, scalars
 from beamcli.policies.contract import Policy
 from beamcli.simulator.receiver import Receiver
-from beamcli.simulator.tasks.task import Environment, GroundTruth, Task
+from beamcli.simulator.tasks.task import Environment, GroundTruth, Layout, Task
 
 
 class StaticLinks(NamedTuple):
@@ -31,9 +31,9 @@ class StaticLinks(NamedTuple):
         return StaticLinks(
             read_only(rewards_dbm),
             read_only(positions_m),
-            rewards_dbm.argmax(axis=1),
-            best_dbm,
-            best_dbm - rewards_dbm.mean(axis=1, dtype=float),
+            read_only(rewards_dbm.argmax(axis=1)),
+            read_only(best_dbm),
+            read_only(best_dbm - rewards_dbm.mean(axis=1, dtype=float)),
             np.ones(rewards_dbm.shape[1], bool),
             np.zeros(0),
             np.zeros(3),
@@ -63,9 +63,12 @@ class StaticLinks(NamedTuple):
 class StaticTask(Task):
     summary = "find the best beam of a link while using it"
     takes = ("position_error_m",)
-    figures: ClassVar[tuple[str, ...]] = (
-        *("ranking", "time", "regret_over_time", "cumulative_regret", "gap_over_time"),
-        *("histograms", "cdf", "gap_cdf", "maps"),
+    layout = Layout(
+        featured=("pr-bayes", "gp-ucb"),
+        figures=(
+            *("ranking", "time", "regret_over_time", "cumulative_regret", "gap_over_time"),
+            *("histograms", "cdf", "gap_cdf", "maps"),
+        ),
     )
 
     @classmethod

@@ -13,6 +13,7 @@ from beamcli.policies.contract import Policy
 from beamcli.settings.running import DEFAULT_HORIZON, RunSettings
 from beamcli.simulator.receiver import Receiver
 from beamcli.simulator.scores import RATE_SCORES, REGRET_SCORES, Score
+from beamcli.simulator.trace import Trace
 
 
 class GroundTruth(NamedTuple):
@@ -66,6 +67,27 @@ def record_extras(
     """An optional method: at a checkpoint, fill in the numbers that `Task.extras` names."""
 
 
+@unless_defined
+def probing_arms(environment: Environment) -> int:
+    """An optional method: how many arms past the data beams may be read."""
+    return 0
+
+
+@unless_defined
+def scored_dbm(environment: Environment, arm: int) -> float:
+    """An optional method: what a recommended arm earns, if that is not its present reward."""
+    return environment.reward_dbm(arm)
+
+
+@unless_defined
+def score_step(environment: Environment, policy: Policy, trace: Trace, row: int, step: int) -> int:
+    """An optional method: after a step's readings, write another arm and gap into the trace.
+
+    It gives that arm, and the loop refuses one that does not exist.
+    """
+    return 0
+
+
 class ReferenceLine(NamedTuple):
     """The stored `score` is a line to hold the score `bounds` against, whatever the policy."""
 
@@ -74,44 +96,51 @@ class ReferenceLine(NamedTuple):
     legend: str
 
 
+BEST_RATE = ReferenceLine("rate_bps_hz", "best_rate_bps_hz", "best beam")
+
+
+class Layout(NamedTuple):
+    """How a report shows a task. Nothing here changes a number.
+
+    featured: our policy for the task, and its strongest rival.
+    headline, details: the scores beside the ranking score, and those of the second table.
+    plotted: those that are drawn, besides the ranking score, against a setting that is swept.
+    """
+
+    featured: tuple[str, ...] = ()
+    headline: tuple[str, ...] = ("recommended_miss_rate", "recommended_gap_db", "rate_bps_hz")
+    details: tuple[str, ...] = ("mean_gap_db", "final_gap_db", "gap_p95_db")
+    plotted: tuple[str, ...] = ("rate_bps_hz",)
+    horizon_title: str = "Horizon (steps)"
+    figures: tuple[str, ...] = ("ranking", "time", "gap_over_time")
+    episode_figure: str = "beams"
+    caveats: tuple[str, ...] = ()
+    reference_lines: tuple[ReferenceLine, ...] = (BEST_RATE,)
+
+
 class Task(ABC):
     """A task on one cache. What the class declares needs no cache, so reports read it too."""
 
     summary: ClassVar[str]
-    variant_of: ClassVar[str | None] = None
-    """A policy that is declared for that task serves this one too."""
+    layout: ClassVar[Layout] = Layout()
     takes: ClassVar[tuple[str, ...]] = ()
     """Those of `TaskSettings` that it uses."""
-    arm_noun: ClassVar[str] = "beam"
+    among_stations: ClassVar[bool] = False
+    """Whether the arms are stations, and not beams."""
     moving: ClassVar[bool] = False
     """Whether rewards change during an episode."""
     probing: ClassVar[bool] = False
     """Whether readings are free, so that a policy may bring beams of its own and stop early."""
     lifelong: ClassVar[bool] = False
     """Whether the policy lives on through a group's links. A chunk is then one repeat of them."""
+    predicting: ClassVar[bool] = False
+    """Whether each step is a burst of readings, after which `score_step` asks for a beam."""
     extras: ClassVar[tuple[str, ...]] = ()
-
-    headline: ClassVar[tuple[str, ...]] = (
-        "recommended_miss_rate",
-        "recommended_gap_db",
-        "rate_bps_hz",
-    )
-    """The scores that stand beside the ranking score in the closing table."""
-    details: ClassVar[tuple[str, ...]] = ("mean_gap_db", "final_gap_db", "gap_p95_db")
-    """Those of the report's second table."""
-    plotted: ClassVar[tuple[str, ...]] = ("rate_bps_hz",)
-    """Those that are drawn, besides the ranking score, against a setting that is swept."""
-    horizon_title: ClassVar[str] = "Horizon (steps)"
+    """The numbers that its environment's `record_extras` writes."""
     tail_score: ClassVar[str] = "final_gap_db"
     """The gap whose histogram over single episodes is kept."""
     tail_reference: ClassVar[ReferenceLine | None] = None
     """Another such gap, whose histogram at the horizon is kept as one more row."""
-    figures: ClassVar[tuple[str, ...]] = ("ranking", "time", "gap_over_time")
-    episode_figure: ClassVar[str] = "beams"
-    caveats: ClassVar[tuple[str, ...]] = ()
-    reference_lines: ClassVar[tuple[ReferenceLine, ...]] = (
-        ReferenceLine("rate_bps_hz", "best_rate_bps_hz", "best beam"),
-    )
 
     natural_horizon = DEFAULT_HORIZON
     context_size = 0
@@ -144,7 +173,7 @@ class Task(ABC):
         """How the run's rows form chunks, of which `size` links is a good size."""
         return np.split(rows, range(size, len(rows), size))
 
-    def order(self, keys: np.ndarray, repeat: int) -> np.ndarray:
+    def order(self, rows: np.ndarray, keys: np.ndarray, repeat: int) -> np.ndarray:
         """If `lifelong`, the order in which a group's links arrive."""
         return np.arange(len(keys))
 
@@ -156,7 +185,10 @@ class Task(ABC):
     def environment(
         self, rows: np.ndarray, keys: np.ndarray, horizon: int, probing_beams: np.ndarray | None
     ) -> Environment:
-        """All that a worker needs to play these links; it refers to no file."""
+        """All that a worker needs to play these links; it refers to no file.
+
+        Its tables must be read-only, since batched play copies every other array per episode.
+        """
 
     def positions_m(self, rows: np.ndarray) -> np.ndarray:
         """(rows, 3). They are read only if policies are to be told them."""

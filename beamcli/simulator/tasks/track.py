@@ -26,7 +26,7 @@ from beamcli.simulator.mobility import (
 )
 from beamcli.simulator.receiver import Receiver
 from beamcli.simulator.scores import EVENT_SCORES, REGRET_SCORES, Score
-from beamcli.simulator.tasks.task import GroundTruth, ReferenceLine, Task
+from beamcli.simulator.tasks.task import BEST_RATE, GroundTruth, Layout, ReferenceLine, Task
 
 
 class MovingLinks(NamedTuple):
@@ -131,21 +131,24 @@ class TrackTask(Task):
     moving = True
     extras = ("fixed_regret_db",)
 
-    headline = ("outage_share", "rate_bps_hz")
-    details = ("final_gap_db", "gap_p95_db", "recommended_gap_db", "recovery_steps")
-    figures = ("ranking", "time", "gap_over_time", "histograms", "cdf", "events", "maps")
-    episode_figure = "history"
-    caveats = (NO_FADING,)
-    reference_lines = (
-        *Task.reference_lines,
-        ReferenceLine("mean_gap_db", "fixed_gap_db", "best fixed beam in hindsight"),
+    layout = Layout(
+        featured=("pr-track", "pr-greedy:period=100"),
+        headline=("outage_share", "rate_bps_hz"),
+        details=("final_gap_db", "gap_p95_db", "recommended_gap_db", "recovery_steps"),
+        figures=("ranking", "time", "gap_over_time", "histograms", "cdf", "events", "maps"),
+        episode_figure="history",
+        caveats=(NO_FADING,),
+        reference_lines=(
+            BEST_RATE,
+            ReferenceLine("mean_gap_db", "fixed_gap_db", "best fixed beam in hindsight"),
+        ),
     )
 
     def __init__(self, cache: Cache, settings: RunSettings) -> None:
         super().__init__(cache, settings)
         check_blockage(cache, settings)
-        self._mobility = mobility_through(cache, self.rows, cache.column("station"), settings)
-        self.rows, self.natural_horizon = self._mobility.origins, self._mobility.natural_horizon
+        self.mobility = mobility_through(cache, self.rows, cache.column("station"), settings)
+        self.rows, self.natural_horizon = self.mobility.origins, self.mobility.natural_horizon
         drawn = cache.summary.settings.get("user_bearing_deg") is None
         self._bearings_differ = drawn and "user_bearing_deg" in cache
 
@@ -157,12 +160,12 @@ class TrackTask(Task):
     def rewards_per_link(self, horizon: int) -> int:
         # On a small grid the routes of a chunk share their points.
         shared = self.cache.summary.links * self.arms <= 2**23 and not self._bearings_differ
-        return self._mobility.most_points(horizon) * (4 if shared else self.arms)
+        return self.mobility.most_points(horizon) * (4 if shared else self.arms)
 
     def environment(
         self, rows: np.ndarray, keys: np.ndarray, horizon: int, probing_beams: np.ndarray | None
     ) -> MovingLinks:
-        routes, visited = self._mobility.routes(rows, keys, horizon)
+        routes, visited = self.mobility.routes(rows, keys, horizon)
         bearing_deg = None
         if self._bearings_differ:
             # A user keeps the bearing of the first link, so links cannot share their points.
