@@ -70,6 +70,7 @@ class Run:
     def write_chunk(self, number: int, chunk: StoredChunk) -> None:
         arrays: dict[str, Any] = {f"link_{name}": values for name, values in chunk.links.items()}
         arrays |= chunk.outcome._asdict() | {"opened": json.dumps(chunk.outcome.opened)}
+        del arrays["trace"], arrays["episodes"]
         # Most bins are empty.
         counts = arrays.pop("gap_counts").ravel()
         arrays |= {"gap_bins": np.flatnonzero(counts), "gap_counts": counts[counts > 0]}

@@ -25,7 +25,8 @@ from beamcli.simulator.tasks.catalogue import TASKS, task_class
 _LEAST_STEPS_PER_CHUNK, _MOST_STEPS_PER_CHUNK, _WANTED_CHUNKS = 2**19, 2**24, 64
 # A probe, or a step of a plain policy, costs about this many steps of a usual one.
 _SLOW_STEP = 64
-_MOST_TRACED_STEPS = 2**18
+# A chunk's trace is in memory whole, and a run has the same chunks with or without it.
+_MOST_TRACED_STEPS = 2**22
 _REWARDS_PER_CHUNK = 2**22
 _MOST_LINKS_PER_CHUNK = 4096
 
@@ -67,9 +68,8 @@ class Benchmark:
         """The rows of each group of links. They depend on the run alone, not on who plays it."""
         per_link = self.readings * self.settings.repeats
         slowness = _SLOW_STEP if plain or self.task.probing else 1
-        most = _MOST_TRACED_STEPS if self.settings.trace else _MOST_STEPS_PER_CHUNK // slowness
         steps = max(len(self.rows) * per_link // _WANTED_CHUNKS, _LEAST_STEPS_PER_CHUNK // slowness)
-        by_time = min(steps, most) // per_link
+        by_time = min(steps, _MOST_STEPS_PER_CHUNK // slowness, _MOST_TRACED_STEPS) // per_link
         by_memory = _REWARDS_PER_CHUNK // self.task.rewards_per_link(self.horizon)
         return self.task.groups(self.rows, max(1, min(by_time, by_memory, _MOST_LINKS_PER_CHUNK)))
 
