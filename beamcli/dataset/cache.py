@@ -1,19 +1,20 @@
-"""Reading the HDF5 cache: a row per link, with its expected reward for every beam."""
+"""The HDF5 cache, read and written: a row per link, with its expected reward for every beam."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import h5py
 import numpy as np
 
-from beamcli.errors import BeamcliError
-from beamcli.files import check_format
+from beamcli.errors import BeamcliError, unknown
+from beamcli.files import check_format, digest_of
 from beamcli.limits import MAX_BEAMS, MAX_LINKS, check_limit
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.codebook import Codebook
@@ -21,16 +22,20 @@ from beamcli.radio.paths import BASIC_FIELDS, Paths
 from beamcli.settings.preparing import FILE_SETTINGS, PrepareSettings
 
 CACHE_FORMAT = "beamcli cache"
-CACHE_VERSION = 2
-CODEBOOK_ARRAYS = ("weights", "pattern_angles_deg", "pattern_gains_db", "aims")
-SLAB_ROWS = 512
+CACHE_VERSION = 3
+
+_CODEBOOKS = ("codebook", "user_codebook", "probing_codebook")
+_CODEBOOK_ARRAYS = ("weights", "pattern_angles_deg", "pattern_gains_db", "aims")
+_SLAB_ROWS = 512
+_CHUNK_BYTES = 2**20
 
 
 @dataclass(frozen=True)
 class CacheSummary:
     """What a cache says of itself. A run keeps a copy, so that reports need no cache.
 
-    digest: a hash of the links and the codebook. recipe: a hash of how they were made.
+    digest: a hash of the links and the codebooks. recipe: a hash of how they were made.
+    source_digest: a hash of the source's contents. Neither digest depends on a file's name.
     beams: the number of arms, which for pairs is the station's beams times `user_beams`.
     left_out: counts by cause.
     location: what `prepare` was given, as an absolute path if it was one. Format 1 has None.
@@ -38,6 +43,9 @@ class CacheSummary:
     settings, apart from those that say how to read the files.
     detect_dbm: for sweeps with beams that were not detected, a level under every real reading and
     over the rewards that stand in for those beams.
+    undetected_share: the share of the rewards that are under `detect_dbm`.
+    probing_beams: how many measured beams only probe. Their powers are the column `probes_dbm`.
+    codebook_digest: a hash of the nominal beams at both ends, if they are known.
     division: shared by the two parts of a source that `--part` divided by passes or stretches.
 
     The fields with defaults are those that format 1 lacks.
@@ -61,6 +69,9 @@ class CacheSummary:
     lineage: str = ""
     detect_dbm: float | None = None
     division: str | None = None
+    undetected_share: float = 0.0
+    probing_beams: int = 0
+    codebook_digest: str | None = None
 
     def __post_init__(self) -> None:
         if not self.lineage:
@@ -98,10 +109,37 @@ def origin_of(location: str, settings: Mapping[str, Any]) -> str:
 class Cache:
     """An open cache. It stays whole and readable even if `prepare` replaces the file."""
 
-    def __init__(self, path: Path, file: h5py.File) -> None:
-        self.path, self._file = path, file
-        check_format(path, file.attrs, CACHE_FORMAT, CACHE_VERSION)
-        self.summary = CacheSummary(**json.loads(file.attrs["summary"]))
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with _reading(path), ExitStack() as stack:
+            # HDF5's own driver takes locks, which some network file systems refuse. Told not to,
+            # it cannot share the file with an h5py.File of the same process.
+            self._file = stack.enter_context(h5py.File(stack.enter_context(path.open("rb")), "r"))
+            check_format(path, self._file.attrs, CACHE_FORMAT, CACHE_VERSION)
+            self.summary = CacheSummary(**json.loads(self._file.attrs["summary"]))
+            self._check_attributes()
+            self._check_sizes()
+            self._opened = stack.pop_all()
+
+    def _check_attributes(self) -> None:
+        attributes, settings = self._file.attrs, self.summary.settings
+        if attributes["format_version"] >= 3 or "checksum" in attributes:
+            intact = attributes["checksum"] == _attribute_checksum(self._file)
+        else:
+            # Older formats have no checksum, but they hold the settings and the array twice.
+            intact = json.loads(attributes["settings"]) == settings
+            if self.codebook:
+                array = self.codebook.array
+                intact &= array.spacing_wavelengths == settings["spacing"]
+                intact &= list(array.field_of_view_deg) == settings["fov"]
+            stated = PrepareSettings.of(settings)
+            rotations_deg = [list(stated.rotation_of(name)) for name in self.summary.stations]
+            intact &= rotations_deg == self.summary.station_rotations_deg
+        if not intact:
+            raise ValueError("its attributes have changed since it was written")
+
+    def _check_sizes(self) -> None:
+        path, file = self.path, self._file
         links, beams = file["rewards_dbm"].shape
         check_limit(f"Links in {path}", links, MAX_LINKS)
         check_limit(f"Beams in {path}", beams, MAX_BEAMS)
@@ -116,23 +154,33 @@ class Cache:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._file.close()
+        self._opened.close()
+
+    def _dataset(self, name: str) -> h5py.Dataset:
+        if isinstance(dataset := self._file.get(name), h5py.Dataset):
+            return dataset
+        raise unknown(f"column of {self.path}", name, self._dataset_names())
+
+    def _dataset_names(self) -> list[str]:
+        names: list[str] = []
+        self._file.visit(names.append)
+        return [name for name in names if isinstance(self._file[name], h5py.Dataset)]
 
     def shape(self, name: str) -> tuple[int, ...]:
         with _reading(self.path):
-            return self._file[name].shape
+            return self._dataset(name).shape
 
     def column(self, name: str) -> np.ndarray:
         """A whole dataset. For the narrow ones: `station`, `user`, `position_m` and the like."""
         with _reading(self.path):
-            return self._file[name][()]
+            return self._dataset(name)[()]
 
     def read(self, name: str, rows: np.ndarray) -> np.ndarray:
         """The given ascending rows of a dataset, read slab by slab."""
         with _reading(self.path):
-            dataset = self._file[name]
+            dataset = self._dataset(name)
             values = np.empty((len(rows), *dataset.shape[1:]), dataset.dtype)
-            edges = np.flatnonzero(np.diff(rows // SLAB_ROWS, prepend=-1, append=-1))
+            edges = np.flatnonzero(np.diff(rows // _SLAB_ROWS, prepend=-1, append=-1))
             for start, end in pairwise(edges):
                 wanted = rows[start:end]
                 values[start:end] = dataset[wanted[0] : wanted[-1] + 1][wanted - wanted[0]]
@@ -140,16 +188,11 @@ class Cache:
 
     def is_intact(self) -> bool:
         """Whether every dataset passes its checksums."""
-
-        def read_through(_name: str, node: Any) -> None:
-            for start in range(
-                0, len(node) if isinstance(node, h5py.Dataset) else 0, 16 * SLAB_ROWS
-            ):
-                node[start : start + 16 * SLAB_ROWS]
-
         try:
             with _reading(self.path):
-                self._file.visititems(read_through)
+                for dataset in map(self._dataset, self._dataset_names()):
+                    for start in range(0, len(dataset), 16 * _SLAB_ROWS):
+                        dataset[start : start + 16 * _SLAB_ROWS]
         except BeamcliError:
             return False
         return True
@@ -161,8 +204,23 @@ class Cache:
 
     @cached_property
     def codebook(self) -> Codebook | None:
-        """The station's beams, turned as the first station is."""
+        """The station's beams on an ideal array, turned as the first station is."""
         return self._codebook("codebook")
+
+    def codebook_of(self, station: int) -> Codebook | None:
+        """`codebook`, turned as the station of this index is. It says nothing of any errors."""
+        x_deg, y_deg, z_deg = self.summary.station_rotations_deg[station]
+        return self.codebook and self.codebook.turned((x_deg, y_deg, z_deg))
+
+    @cached_property
+    def element_gains(self) -> np.ndarray | None:
+        """The true complex gains (stations, elements) of imperfect arrays. Not for policies."""
+        return self.column("stations/element_gains") if "stations/element_gains" in self else None
+
+    @cached_property
+    def probing_codebook(self) -> Codebook | None:
+        """The beams of the column `probes_dbm`, if their weights or patterns were given."""
+        return self._codebook("probing_codebook")
 
     @cached_property
     def user_codebook(self) -> Codebook | None:
@@ -178,7 +236,7 @@ class Cache:
                 name: tuple(value) if isinstance(value, list) else value
                 for name, value in json.loads(group.attrs["array"]).items()
             }
-            arrays = {name: group[name][()] for name in CODEBOOK_ARRAYS if name in group}
+            arrays = {name: group[name][()] for name in _CODEBOOK_ARRAYS if name in group}
             return Codebook(AntennaArray(**array), **arrays)
 
 
@@ -187,16 +245,98 @@ def open_cache(path: Path | str) -> Cache:
     path = Path(path).expanduser()
     if not path.is_file():
         raise BeamcliError(f"There is no cache file at {path}. Make one with `beamcli prepare`.")
-    with _reading(path):
-        # A finished cache never changes, and some network file systems refuse locks.
-        return Cache(path, h5py.File(path, "r", locking=False))
+    return Cache(path)
+
+
+class CacheWriter:
+    """Writes a cache to `stream`, a block of links at a time. For use in a `with` block."""
+
+    def __init__(self, stream: IO[bytes], stations: list[str]) -> None:
+        self.links = 0
+        # HDF5's own driver reports a full disk badly; a Python file raises a plain OSError.
+        # From its format 1.8 on, the headers of datasets have checksums too.
+        self._file = h5py.File(stream, "w", rdcc_nbytes=0, libver=("v108", "v108"))
+        self._names = np.array([name.encode() for name in stations])
+        self._hash = hashlib.sha256(self._names.tobytes())
+
+    def __enter__(self) -> "CacheWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def write(self, name: str, values: Any) -> None:
+        """Store a whole dataset, unless `values` is None."""
+        if values is not None:
+            self._file.create_dataset(name, data=values, fletcher32=True)
+
+    def write_codebook(self, name: str, codebook: Codebook | None) -> None:
+        if codebook is not None:
+            self._file.create_group(name).attrs["array"] = json.dumps(asdict(codebook.array))
+            for part in _CODEBOOK_ARRAYS:
+                self.write(f"{name}/{part}", getattr(codebook, part))
+            self._hash.update(codebook.digest.encode())
+
+    def append(self, station: int, columns: Mapping[str, np.ndarray]) -> None:
+        """Add links of one station. A path table widens as needed, with NaN in unused slots."""
+        count = len(columns["user"])
+        check_limit("Links", self.links + count, MAX_LINKS)
+        text = h5py.string_dtype("utf-8", self._names.itemsize)
+        identity = {
+            "station": np.full(count, station, np.int32),
+            "bs": np.full(count, self._names[station]).astype(text),
+        }
+        for name, values in {**identity, **columns}.items():
+            if name not in self._file:
+                self._create(name, values)
+            dataset = self._file[name]
+            dataset.resize((self.links + count, *map(max, dataset.shape[1:], values.shape[1:])))
+            dataset[(slice(self.links, None), *map(slice, values.shape[1:]))] = values
+            self._hash.update(values.tobytes())
+        self.links += count
+
+    def _create(self, name: str, values: np.ndarray) -> None:
+        chunk_rows = np.clip(_CHUNK_BYTES // max(1, values[0].nbytes), 1, _SLAB_ROWS)
+        self._file.create_dataset(
+            name,
+            shape=(0, *values.shape[1:]),
+            maxshape=(None,) * values.ndim,
+            chunks=(chunk_rows, *values.shape[1:]),
+            dtype=values.dtype,
+            fillvalue=np.nan if values.dtype.kind == "f" else None,
+            fletcher32=True,
+        )
+
+    @property
+    def digest(self) -> str:
+        return self._hash.hexdigest()
+
+    def finish(self, summary: CacheSummary) -> None:
+        self.write("stations/name", self._names)
+        if None not in summary.station_positions_m:
+            self.write("stations/position_m", summary.station_positions_m)
+        self._file.attrs.update(
+            format=CACHE_FORMAT,
+            format_version=CACHE_VERSION,
+            source_digest=summary.source_digest,
+            settings=json.dumps(summary.settings),
+            summary=json.dumps(asdict(summary)),
+        )
+        self._file.attrs["checksum"] = _attribute_checksum(self._file)
+
+
+def _attribute_checksum(file: h5py.File) -> str:
+    """HDF5 keeps text attributes in a heap that none of its own checksums covers."""
+    texts = [file.attrs[name] for name in ("source_digest", "settings", "summary")]
+    arrays = {name: file[name].attrs["array"] for name in _CODEBOOKS if name in file}
+    return digest_of([int(file.attrs["format_version"]), texts, arrays])
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:
         raise BeamcliError(
             f"{path} is damaged or is not a beamcli cache ({error}). "
             "Move it away and run `beamcli prepare` again."

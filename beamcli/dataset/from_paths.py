@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from beamcli.dataset.calibration import draw_element_gains
 from beamcli.dataset.codebooks import make_codebook, make_user_codebook
 from beamcli.dataset.sources import Block, Columns, Source
 from beamcli.radio.channel import in_view, rewards_dbm
@@ -24,9 +25,10 @@ def traced_source(scenario: Scenario, location: str, settings: PrepareSettings) 
     fields += ARRIVAL_FIELDS if user_codebook else ()
 
     def blocks(station: Station) -> Iterator[Block]:
-        turned = codebook.turned(settings.rotation_of(station.name))
+        gains = draw_element_gains(settings, station.name, codebook.array.elements)
+        actual = codebook.turned(settings.rotation_of(station.name)).with_element_gains(gains)
         for users in scenario.blocks(station, fields):
-            seen = in_view(users.paths, turned.array)
+            seen = in_view(users.paths, actual.array)
             places = {"user": users.user}
             if users.position_m is not None:
                 places["position_m"] = users.position_m
@@ -34,15 +36,15 @@ def traced_source(scenario: Scenario, location: str, settings: PrepareSettings) 
                 "without a path": np.isnan(users.paths.gain_db).all(axis=1),
                 "outside the field of view": ~seen.any(axis=1),
             }
-            yield Block(places, faults, partial(columns, users, seen, turned))
+            yield Block(places, faults, partial(columns, users, seen, actual))
 
-    def columns(users: UserBlock, seen: np.ndarray, turned: Codebook, rows: np.ndarray) -> Columns:
+    def columns(users: UserBlock, seen: np.ndarray, actual: Codebook, rows: np.ndarray) -> Columns:
         paths, made = users.paths.at(rows), {}
         if user_codebook:
             made["user_bearing_deg"] = bearings_deg(users.user[rows], settings.user_bearing_deg)
         made["rewards_dbm"] = rewards_dbm(
             paths,
-            turned,
+            actual,
             bandwidth_hz=1e6 * settings.bandwidth_mhz,
             user_codebook=user_codebook,
             user_bearing_deg=made.get("user_bearing_deg"),

@@ -9,14 +9,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import h5py
+import numpy as np
 from rich.filesize import decimal
 from tqdm import tqdm
 
-from beamcli.dataset.cache import CacheSummary, open_cache
-from beamcli.dataset.cache_writer import CacheWriter
-from beamcli.dataset.homes import default_home, study_path
-from beamcli.dataset.latest import remember_latest
+from beamcli.dataset.cache import CacheSummary, CacheWriter, open_cache
+from beamcli.dataset.calibration import draw_element_gains
+from beamcli.dataset.locations import default_path, remember_latest, study_path
 from beamcli.dataset.opening import Arrays, open_source
 from beamcli.dataset.selection import Selection
 from beamcli.dataset.sources import Source
@@ -34,9 +33,19 @@ _logger = logging.getLogger("beamcli")
 
 @dataclass(frozen=True)
 class Prepared:
+    """`understood` has sentences that say which column or axis of the source was taken for what."""
+
     path: Path
     summary: CacheSummary
     reused: bool
+    understood: tuple[str, ...] = ()
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        summary = self.summary
+        return f"<Prepared {self.path}: {summary.links:,} links of {summary.beams:,} arms>"
 
 
 def prepare(
@@ -72,7 +81,7 @@ def ensure_cache(
         if out is None and tagged:
             out = study_path(source)
         elif out is None:
-            source, out = default_home(source)
+            source, out = default_path(source)
         return _reusable(out, source) or _written(out, Selection.of(source))
 
 
@@ -98,12 +107,12 @@ def _reusable(path: Path, source: Source) -> Prepared | None:
         # This also refuses to overwrite anything that is not a cache.
         with open_cache(path) as old:
             if old.summary.recipe == _recipe(source) and old.is_intact():
-                return Prepared(path, old.summary, reused=True)
+                return Prepared(path, old.summary, reused=True, understood=source.understood)
     return None
 
 
 def _recipe(source: Source) -> str:
-    beams = source.codebook.digest if source.codebook else None
+    beams = [each and each.digest for each in (source.codebook, source.probing_codebook)]
     code = source_digest("readers", "radio", "dataset")
     identity = [source.name, source.location, source.digest]
     return digest_of([*identity, source.settings.changed(), beams, code])
@@ -112,16 +121,18 @@ def _recipe(source: Source) -> str:
 def _written(path: Path, selection: Selection) -> Prepared:
     with replacing(path) as temporary:
         _check_room(path, selection)
-        # HDF5's own driver reports a full disk badly; a Python file raises a plain OSError.
-        with temporary.open("w+b") as stream, h5py.File(stream, "w", rdcc_nbytes=0) as file:
-            summary = _write(file, selection)
-    return Prepared(path, summary, reused=False)
+        names = [station.name for station in selection.source.wanted_stations]
+        with temporary.open("w+b") as stream, CacheWriter(stream, names) as writer:
+            summary = _write(writer, selection)
+    return Prepared(path, summary, reused=False, understood=selection.source.understood)
 
 
 def _check_room(path: Path, selection: Selection) -> None:
     """State a large cache's size, and refuse one that will not fit."""
     source = selection.source
-    link_bytes = 4 * source.arms + source.channel_bytes + _NARROW_COLUMN_BYTES
+    link_bytes = (
+        4 * (source.arms + source.probing_beams) + source.channel_bytes + _NARROW_COLUMN_BYTES
+    )
     most_bytes = source.users * len(source.wanted_stations) * link_bytes
     free_bytes = shutil.disk_usage(path.parent).free
     if most_bytes > free_bytes:
@@ -141,24 +152,34 @@ def _check_room(path: Path, selection: Selection) -> None:
         _logger.warning("%s will take up to %s.", path, decimal(most_bytes))
 
 
-def _write(file: h5py.File, selection: Selection) -> CacheSummary:
+def _write(writer: CacheWriter, selection: Selection) -> CacheSummary:
     source = selection.source
     settings, stations = source.settings, source.wanted_stations
     names = [station.name for station in stations]
     rotations_deg = [settings.rotation_of(name) for name in names]
     codebook = source.codebook and source.codebook.turned(rotations_deg[0])
-    writer = CacheWriter(file, names, codebook, source.user_codebook, source.beam_ids)
+    writer.write_codebook("codebook", codebook)
+    writer.write_codebook("user_codebook", source.user_codebook)
+    writer.write_codebook("probing_codebook", source.probing_codebook)
+    writer.write("beam_ids", source.beam_ids)
+    if codebook and settings.imperfect:
+        gains = [draw_element_gains(settings, name, codebook.array.elements) for name in names]
+        writer.write("stations/element_gains", np.array(gains))
     left_out: Counter[str] = Counter()
+    undetected = 0
     users = source.users * len(names)
     with tqdm(total=users, desc=source.name, unit=" users", leave=False, disable=None) as progress:
         for index, station in enumerate(stations):
             for block in source.blocks(station):
                 for columns in selection.links(block, left_out):
                     writer.append(index, columns)
+                    if source.detect_dbm is not None:
+                        undetected += int((columns["rewards_dbm"] < source.detect_dbm).sum())
                 progress.update(len(block.places["user"]))
     if not writer.links:
         causes = ", ".join(f"{count:,} {cause}" for cause, count in (+left_out).items())
         raise BeamcliError(f"{source.name} has no link to keep ({causes or 'it is empty'}).")
+    ends = codebook, source.user_codebook
     division = selection.parts and selection.parts.digest
     summary = CacheSummary(
         scenario=source.name,
@@ -182,6 +203,9 @@ def _write(file: h5py.File, selection: Selection) -> CacheSummary:
         lineage=digest_of([source.origin, settings.experiment()]),
         detect_dbm=source.detect_dbm,
         division=digest_of([source.digest, division]) if division else None,
+        undetected_share=undetected / (writer.links * source.arms),
+        probing_beams=source.probing_beams,
+        codebook_digest=digest_of([end.digest for end in ends if end]) if codebook else None,
     )
     writer.finish(summary)
     return summary

@@ -23,6 +23,9 @@ class Prior(NamedTuple):
     stations: (links,), the index among the scored cache's stations, or -1 for another site's.
     channels: complex (links, antennas), in the unit that makes a beam's reward 10 log10 |w^H h|^2
     dBm when 30 dBm is sent. None if the rewards do not come from one such vector a link.
+    Like the rewards, they are as the prior's own array received them, errors included.
+    probes_dbm: float32 (links, probes), if the prior measured the scored cache's probing beams.
+    passes: (links,), the measured pass of each link, if known.
     """
 
     rewards_dbm: np.ndarray
@@ -31,6 +34,8 @@ class Prior(NamedTuple):
     channels: np.ndarray | None
     digest: str
     lineage: str
+    probes_dbm: np.ndarray | None = None
+    passes: np.ndarray | None = None
 
 
 def read_prior(cache: Cache) -> Prior:
@@ -45,6 +50,8 @@ def read_prior(cache: Cache) -> Prior:
         link_channels(cache, rows),
         summary.digest,
         summary.lineage,
+        cache.read("probes_dbm", rows) if summary.probing_beams else None,
+        cache.read("pass_index", rows) if "pass_index" in cache else None,
     )
 
 
@@ -57,6 +64,8 @@ def load_prior(path: Path, scored: Cache) -> Prior:
                 "prepare both with the same antennas and beams."
             )
         prior = read_prior(cache)
+        if not _same_probes(cache, scored):
+            prior = prior._replace(probes_dbm=None)
         matches = _matching_stations(cache.summary, scored.summary)
         if leak := _leak(cache, prior.rewards_dbm, scored, matches):
             raise BeamcliError(
@@ -73,6 +82,11 @@ def _same_arms(first: Cache, second: Cache) -> bool:
     ends = (first.codebook, second.codebook), (first.user_codebook, second.user_codebook)
     counts = {(cache.summary.beams, cache.summary.user_beams) for cache in (first, second)}
     return len(counts) == 1 and all(len({each.digest for each in end if each}) < 2 for end in ends)
+
+
+def _same_probes(first: Cache, second: Cache) -> bool:
+    digests = {each.digest for each in (first.probing_codebook, second.probing_codebook) if each}
+    return first.summary.probing_beams == second.summary.probing_beams and len(digests) < 2
 
 
 def _matching_stations(prior: CacheSummary, scored: CacheSummary) -> np.ndarray:

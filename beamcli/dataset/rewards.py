@@ -1,6 +1,7 @@
 """Rewards that a cache does not store, worked out from its paths or channels.
 
-`rows` are ascending rows of the cache. Everything is at the 30 dBm that the cache assumes.
+`rows` are ascending rows of the cache. Everything is at the 30 dBm that the cache assumes, and
+passes through the errors of the station's array. A stored channel includes them already.
 """
 
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from beamcli.dataset.cache import Cache
 from beamcli.radio.channel import (
     REWARD_DEPTH_DB,
     TRANSMIT_DBM,
+    band_factors,
     channels,
     matrix_rewards_dbm,
     rewards_dbm,
@@ -61,22 +63,42 @@ def blocked_rewards_dbm(
     return blocked_dbm
 
 
+def channel_factors(cache: Cache, rows: np.ndarray) -> np.ndarray:
+    """f, complex64 (links, rank, antennas): any beam w pays 10 log10 sum_k |w^H f_k|^2 dBm.
+
+    The array's errors are included. The rank is 1 unless rewards are a mean over a band, and is
+    never over the number of antennas. The cache must have no `probe_refusal`.
+    """
+    assert cache.codebook is not None
+    amplitude = 10 ** (TRANSMIT_DBM / 20)
+    if "channels" in cache:
+        stored = cache.read("channels", rows)
+        return amplitude / stored.shape[1] ** 0.5 * stored
+    elements, bandwidth_hz = cache.codebook.array.elements, cache.summary.bandwidth_hz
+    slots = cache.shape("paths/gain_db")[1]
+    rank = min(slots, elements) if bandwidth_hz else 1
+    factors = np.empty((len(rows), rank, elements), np.complex64)
+    for own, codebook in _by_station(cache, rows, cache.codebook):
+        for batch in batches(len(own), slots * max(slots, elements)):
+            paths = cache.paths(rows[own[batch]])
+            if bandwidth_hz:
+                # With F = QR, |F conj(w)| = |R conj(w)| for every beam w.
+                terms = np.linalg.qr(band_factors(paths, codebook.array, bandwidth_hz), mode="r")
+            else:
+                terms = channels(paths, codebook.array)[:, None]
+            factors[own[batch]] = amplitude * terms
+    return factors
+
+
 def link_channels(cache: Cache, rows: np.ndarray) -> np.ndarray | None:
     """h (links, antennas) such that any beam's reward is 10 log10 |w^H h|^2 dBm, if there is one.
 
     There is none for sweeps, measured patterns, pairs, or a mean over a band.
     """
-    if probe_refusal(cache) or cache.summary.bandwidth_hz:
+    subcarriers = cache.shape("channels")[1] if "channels" in cache else 1
+    if probe_refusal(cache) or cache.summary.bandwidth_hz or subcarriers > 1:
         return None
-    assert cache.codebook is not None
-    amplitude = 10 ** (TRANSMIT_DBM / 20)
-    if "channels" in cache:
-        narrowband = cache.shape("channels")[1] == 1
-        return amplitude * cache.read("channels", rows)[:, 0] if narrowband else None
-    summed = np.empty((len(rows), cache.codebook.array.elements), np.complex64)
-    for own, codebook in _by_rotation(cache, rows, cache.codebook):
-        summed[own] = amplitude * channels(cache.paths(rows[own]), codebook.array)
-    return summed
+    return channel_factors(cache, rows)[:, 0]
 
 
 def _traced_dbm(
@@ -89,10 +111,10 @@ def _traced_dbm(
     if bearing_deg is None and cache.user_codebook:
         bearing_deg = cache.read("user_bearing_deg", rows)
     traced_dbm = np.empty((len(rows), codebook.beams * cache.summary.user_beams), np.float32)
-    for own, turned in _by_rotation(cache, rows, codebook):
+    for own, actual in _by_station(cache, rows, codebook):
         traced_dbm[own] = rewards_dbm(
             cache.paths(rows[own]),
-            turned,
+            actual,
             blockage_db,
             bandwidth_hz=cache.summary.bandwidth_hz,
             user_codebook=cache.user_codebook,
@@ -101,14 +123,16 @@ def _traced_dbm(
     return traced_dbm
 
 
-def _by_rotation(
+def _by_station(
     cache: Cache, rows: np.ndarray, codebook: Codebook
 ) -> Iterator[tuple[np.ndarray, Codebook]]:
-    """For each station, which of `rows` are its own, and the codebook turned as it is."""
+    """For each station, the indices of its own `rows`, and the beams on its true array."""
     stations = cache.read("station", rows)
     for station in np.unique(stations):
         x_deg, y_deg, z_deg = cache.summary.station_rotations_deg[station]
-        yield stations == station, codebook.turned((x_deg, y_deg, z_deg))
+        gains = None if cache.element_gains is None else cache.element_gains[station]
+        actual = codebook.turned((x_deg, y_deg, z_deg)).with_element_gains(gains)
+        yield np.flatnonzero(stations == station), actual
 
 
 def _floor_dbm(cache: Cache, rows: np.ndarray) -> np.ndarray:

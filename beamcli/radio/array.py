@@ -14,12 +14,17 @@ _SHORTEST_ROW = 16
 
 @dataclass(frozen=True)
 class AntennaArray:
-    """`shape` is (elements along y, along z). Element iy + shape[0] iz sits at (0, iy, iz)."""
+    """`shape` is (elements along y, along z). Element iy + shape[0] iz sits at (0, iy, iz).
+
+    `element_gains` is each element's complex gain e, or None for an ideal array. It multiplies
+    the steering vector, and so holds an array's true errors and a calibration alike.
+    """
 
     shape: tuple[int, int] = (16, 1)
     spacing_wavelengths: float = 0.5
     rotation_deg: tuple[float, float, float] = (0.0, 0.0, 0.0)
     field_of_view_deg: tuple[float, float] = (360.0, 180.0)
+    element_gains: tuple[complex, ...] | None = None
 
     @property
     def elements(self) -> int:
@@ -30,14 +35,19 @@ class AntennaArray:
         return self.shape[1] > 1
 
     def steering(self, directions: np.ndarray) -> np.ndarray:
-        """exp(j 2 pi d (iy u + iz v)): directions (..., 2) to complex (..., elements)."""
+        """e exp(j 2 pi d (iy u + iz v)): directions (..., 2) to complex (..., elements)."""
         step = np.exp(2j * np.pi * self.spacing_wavelengths * directions)
-        along_y = _powers(step[..., 0], self.shape[0])
-        if not self.planar:
-            return along_y
-        along_z = _powers(step[..., 1], self.shape[1])
-        grid = along_z[..., :, None] * along_y[..., None, :]
-        return grid.reshape(*directions.shape[:-1], self.elements)
+        steering = _powers(step[..., 0], self.shape[0])
+        if self.planar:
+            grid = _powers(step[..., 1], self.shape[1])[..., :, None] * steering[..., None, :]
+            steering = grid.reshape(*directions.shape[:-1], self.elements)
+        if self.element_gains is not None:
+            steering *= self.element_gains
+        return steering
+
+    def effective_weights(self, weights: np.ndarray) -> np.ndarray:
+        """w conj(e), (..., elements): what an ideal array would load to form the same beams."""
+        return weights if self.element_gains is None else weights * np.conj(self.element_gains)
 
     def responses(self, weights: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """w^H steering: weights (beams, elements) and directions (..., 2) to (..., beams)."""
@@ -49,7 +59,7 @@ class AntennaArray:
             )
         # Along a row of a grid v is constant, so the sum over z is taken once for the whole row.
         step = np.exp(2j * np.pi * self.spacing_wavelengths * flat)
-        panels = weights.conj().reshape(len(weights), self.shape[1], self.shape[0])
+        panels = self.effective_weights(weights).conj().reshape(len(weights), *self.shape[::-1])
         responses = np.empty((len(flat), len(weights)), complex)
         for start, end in pairwise([*starts, len(flat)]):
             lines = _powers(step[start, 1], self.shape[1]) @ panels

@@ -29,6 +29,18 @@ def channels(paths: Paths, array: AntennaArray) -> np.ndarray:
     return summed
 
 
+def band_factors(paths: Paths, array: AntennaArray, bandwidth_hz: float) -> np.ndarray:
+    """f (links, paths, elements), such that any beam's mean gain over the band is sum |w^H f_k|^2.
+
+    With the paths' coherence sinc(B (delay_p - delay_q)) = V diag(lambda) V^T, and h_p the channel
+    of path p alone, f_k = sqrt(lambda_k) sum over p of V[p, k] h_p.
+    """
+    amplitudes, directions = _seen_paths(paths, array)
+    eigenvalues, eigenvectors = np.linalg.eigh(_coherence(paths, bandwidth_hz))
+    roots = np.sqrt(eigenvalues.clip(min=0))[..., None] * eigenvectors.swapaxes(1, 2)
+    return (roots * amplitudes[:, None]) @ array.steering(directions)
+
+
 def in_view(paths: Paths, array: AntennaArray) -> np.ndarray:
     """Which slots (links, paths) hold a path inside the station's field of view."""
     seen = np.isfinite(paths.gain_db)
@@ -138,14 +150,19 @@ def _band_power(
     at_station: np.ndarray, at_user: np.ndarray, paths: Paths, bandwidth_hz: float
 ) -> np.ndarray:
     """The double sum above, (links, arms), from the factors (links, paths, beams) of each end."""
-    assert paths.delay_s is not None
-    cycles = bandwidth_hz * np.nan_to_num(paths.delay_s).astype(float)
-    coherence = np.sinc(cycles[:, :, None] - cycles[:, None, :])
-    terms = (at_station[..., None] * at_user[..., None, :]).reshape(*cycles.shape, -1)
+    coherence = _coherence(paths, bandwidth_hz)
+    terms = (at_station[..., None] * at_user[..., None, :]).reshape(*paths.gain_db.shape, -1)
     # The coherence is real and symmetric, so real and imaginary parts add their powers apart.
     parts = np.ascontiguousarray(terms).view(float)
     power = np.einsum("lpa,lpa->la", parts, coherence @ parts)
     return power[:, ::2] + power[:, 1::2]
+
+
+def _coherence(paths: Paths, bandwidth_hz: float) -> np.ndarray:
+    """sinc(B (delay_p - delay_q)): (links, paths, paths)."""
+    assert paths.delay_s is not None
+    cycles = bandwidth_hz * np.nan_to_num(paths.delay_s).astype(float)
+    return np.sinc(cycles[:, :, None] - cycles[:, None, :])
 
 
 def _floored_dbm(power: np.ndarray, silence: np.ndarray | float) -> np.ndarray:

@@ -49,6 +49,11 @@ class Codebook:
         """The same beams on an array with another rotation."""
         return replace(self, array=replace(self.array, rotation_deg=rotation_deg))
 
+    def with_element_gains(self, gains: np.ndarray | None) -> "Codebook":
+        """The same weights on an array whose elements have these complex gains (elements,)."""
+        element_gains = None if gains is None else tuple(map(complex, gains))
+        return replace(self, array=replace(self.array, element_gains=element_gains))
+
     @property
     def coherent(self) -> bool:
         """Whether paths add as complex amplitudes, or else in power."""
@@ -60,7 +65,7 @@ class Codebook:
 
     @property
     def digest(self) -> str:
-        """A hash of what the beams are, whichever way the array is turned."""
+        """A hash of the nominal beams, whatever the array's rotation and element gains."""
         parts = [self.weights] if self.weights is not None else self._patterns
         # Rounding hides the last bits, which differ between machines; adding 0 drops signed zeros.
         values = b"".join((np.round(part, 6) + 0.0).tobytes() for part in parts)
@@ -161,7 +166,7 @@ class Codebook:
             spacing, shape = self.array.spacing_wavelengths, self.array.shape
             other = AntennaArray((shape[1 - axis], 1), spacing)
             steering = other.steering(self.directions[:, [1 - axis, axis]]).conj()
-            panels = self.weights.reshape(self.beams, shape[1], shape[0])
+            panels = self.array.effective_weights(self.weights).reshape(self.beams, *shape[::-1])
             weights = np.einsum(("bzy,bz->by", "bzy,by->bz")[axis], panels, steering)
             line = Codebook(AntennaArray((shape[axis], 1), spacing), weights)
         grid = line.direction_grid(2)

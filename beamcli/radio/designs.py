@@ -28,12 +28,21 @@ def dft_codebook(array: AntennaArray, beams: int | tuple[int, int]) -> Codebook:
     return _steered(array, np.column_stack([axis.ravel() for axis in np.meshgrid(*cosines)]))
 
 
+def quantised_weights(weights: np.ndarray, bits: int | None) -> np.ndarray:
+    """Weights of any shape, each phase rounded to a multiple of 360 / 2^bits degrees.
+
+    Magnitudes are kept. Without `bits` the phase shifters are exact, and nothing changes.
+    """
+    if bits is None:
+        return weights
+    step_rad = 2 * np.pi / 2**bits
+    return abs(weights) * np.exp(1j * (np.round(np.angle(weights) / step_rad) * step_rad))
+
+
 def quantised(codebook: Codebook, phase_bits: int) -> Codebook:
-    """`codebook` with each weight's phase rounded to a multiple of 360 / 2^phase_bits degrees."""
+    """`codebook` as phase shifters of `phase_bits` can load it."""
     assert codebook.weights is not None
-    step_rad = 2 * np.pi / 2**phase_bits
-    phase_rad = np.round(np.angle(codebook.weights) / step_rad) * step_rad
-    return replace(codebook, weights=abs(codebook.weights) * np.exp(1j * phase_rad))
+    return replace(codebook, weights=quantised_weights(codebook.weights, phase_bits))
 
 
 def beam_grid(array: AntennaArray, beams: int | tuple[int, int]) -> tuple[int, int]:

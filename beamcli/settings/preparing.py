@@ -1,25 +1,28 @@
 """The settings of `prepare`, by topic."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from annotated_types import Ge, Interval
 
-from beamcli.declarations import declared, resolve
+from beamcli.declarations import declared, resolve, shown
 from beamcli.errors import BeamcliError
 from beamcli.limits import MAX_LINKS, MAX_PATHS
 from beamcli.settings.base import Settings
 from beamcli.settings.reading import ReadingSettings
-from beamcli.settings.rotations import Rotation, parse_rotations, rotation_texts
 
 DEFAULT_BEAMS = 180
 FILE_SETTINGS = ("weights", "patterns", "imag", "positions")
+ERROR_SETTINGS = ("phase_error_deg", "gain_error_db", "dead_elements", "error_seed")
+
+Rotation = tuple[float, float, float]
 
 
 class Unset(str):
-    """A default size, which yields to the size of a matrix as the same size typed would not."""
+    """A default size, which a matrix's own size may replace. A size that was typed must match."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,26 @@ class StationSettings(Settings):
 
     def rotation_of(self, station: str | None) -> Rotation:
         """The station's own rotation in degrees, else the one given without a name."""
-        rotations = parse_rotations(self.rotation)
+        rotations = _parse_rotations(self.rotation)
         return rotations.get(station, rotations.get(None, (0.0, 0.0, 0.0)))
+
+
+@dataclass(frozen=True)
+class ArrayErrorSettings(Settings):
+    topic: ClassVar[str] = "Errors of the station's array, which no policy is told"
+
+    phase_error_deg: Annotated[
+        float, Interval(ge=0, le=360), "The deviation of each element's fixed phase error."
+    ] = 0.0
+    gain_error_db: Annotated[
+        float, Interval(ge=0, le=20), "The deviation of each element's fixed gain error."
+    ] = 0.0
+    dead_elements: Annotated[int, Ge(0), "This many elements, drawn at random, give nothing."] = 0
+    error_seed: Annotated[int, Ge(0), "The seed of the errors."] = 0
+
+    @property
+    def imperfect(self) -> bool:
+        return bool(self.phase_error_deg or self.gain_error_db or self.dead_elements)
 
 
 @dataclass(frozen=True)
@@ -107,13 +128,18 @@ class SyntheticSettings(Settings):
 
 @dataclass(frozen=True)
 class PrepareSettings(
-    SyntheticSettings, ReadingSettings, SelectionSettings, UserSettings, StationSettings
+    SyntheticSettings,
+    ReadingSettings,
+    SelectionSettings,
+    UserSettings,
+    ArrayErrorSettings,
+    StationSettings,
 ):
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
         given = dict(given)
         if "rotation" in given:
-            given["rotation"] = rotation_texts(given["rotation"])
+            given["rotation"] = _rotation_texts(given["rotation"])
         if isinstance(given.get("axes"), list | tuple):
             given["axes"] = ",".join(map(str, given["axes"]))
         settings = cls(**resolve(declared(cls), given, "prepare"))
@@ -121,6 +147,7 @@ class PrepareSettings(
             ignored = ("weights", "codebook", "beams", "antennas", "spacing", "phase_bits")
             settings.refuse(ignored, "cannot go with --patterns, which fix the beams")
             settings.refuse(("bandwidth_mhz",), "cannot go with --patterns, which have no phase")
+            settings.refuse(ERROR_SETTINGS, "cannot go with --patterns, which have no elements")
         if settings.weights:
             settings.refuse(("codebook", "beams"), "cannot go with --weights, which fix the beams")
         else:
@@ -136,13 +163,60 @@ class PrepareSettings(
     @property
     def named_stations(self) -> list[str]:
         """The stations that `bs` and `rotation` name."""
-        return [*self.bs, *filter(None, parse_rotations(self.rotation))]
+        return [*self.bs, *filter(None, _parse_rotations(self.rotation))]
 
     def experiment(self) -> dict[str, Any]:
         """The changed settings that say what is studied, and not how to read the source."""
-        reading = [*declared(ReadingSettings), "weights_axes"]
+        reading = {*declared(ReadingSettings), "weights_axes"} - {"data_beams"}
         return {
             name: str(Path(value).expanduser().resolve()) if name in FILE_SETTINGS else value
             for name, value in self.changed().items()
             if name not in reading
         }
+
+
+def _rotation_texts(given: Any) -> tuple[str, ...]:
+    """One spelling for three numbers, a mapping of stations to them, or texts as typed."""
+    if isinstance(given, Mapping):
+        texts = [f"{station}={_joined(angles_deg)}" for station, angles_deg in given.items()]
+    elif isinstance(given, str) or not isinstance(given, Iterable):
+        texts = [str(given)]
+    else:
+        texts = [_joined(item) for item in given]
+        if texts and not any("," in text for text in texts):
+            texts = [",".join(texts)]
+    spelt = (
+        shown(angles_deg) if station is None else f"{station}={shown(angles_deg)}"
+        for station, angles_deg in _parse_rotations(texts).items()
+        if station is not None or any(angles_deg)
+    )
+    return tuple(sorted(spelt))
+
+
+def _parse_rotations(texts: Iterable[str]) -> dict[str | None, Rotation]:
+    """The rotations in degrees by station, with None for the one that names no station."""
+    rotations: dict[str | None, Rotation] = {}
+    for text in texts:
+        name, _, angles = text.rpartition("=")
+        try:
+            x_deg, y_deg, z_deg = map(float, angles.split(","))
+        except ValueError:
+            x_deg = y_deg = z_deg = math.nan
+        if not math.isfinite(x_deg + y_deg + z_deg):
+            raise BeamcliError(
+                f"--rotation cannot be '{text}'. Give RX,RY,RZ in degrees, as in 0,0,90, "
+                "or one station's, as in BS1=0,0,90."
+            )
+        station = name.strip() or None
+        if station in rotations:
+            raise BeamcliError(
+                f"--rotation is given twice for {station or 'all stations'}. Name each station "
+                "once, as in --rotation BS1=0,0,90. A config sweeps it as [[0, 0, 0], [0, 0, 90]]."
+            )
+        rotations[station] = x_deg, y_deg, z_deg
+    return rotations
+
+
+def _joined(angles: Any) -> str:
+    several = isinstance(angles, Iterable) and not isinstance(angles, str)
+    return ",".join(map(str, angles)) if several else str(angles)

@@ -1,17 +1,43 @@
-"""Where a cache goes when `--out` is not given."""
+"""Where a cache goes when `--out` is not given, and which cache `run` takes when given none."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
 
 from beamcli.dataset.cache import open_cache
-from beamcli.dataset.latest import CACHE_FOLDER
-from beamcli.dataset.sources import Source
-from beamcli.files import digest_of
+from beamcli.errors import BeamcliError
+from beamcli.files import digest_of, write_text
+
+if TYPE_CHECKING:
+    from beamcli.dataset.sources import Source
+
+_FOLDER = Path("cache")
+_POINTER = _FOLDER / "latest.txt"
 
 
-def default_home(source: Source) -> tuple[Source, Path]:
+def remember_latest(cache: Path) -> None:
+    # With --out elsewhere, the working folder need not be writable.
+    with suppress(BeamcliError):
+        write_text(_POINTER, str(cache))
+
+
+def has_latest() -> bool:
+    return _POINTER.is_file()
+
+
+def latest_cache() -> Path:
+    """The cache most recently prepared from this folder."""
+    if not has_latest():
+        raise BeamcliError(
+            "Nothing is prepared here: run `beamcli prepare`, or give --data FILE.h5."
+        )
+    return Path(_POINTER.read_text(encoding="utf-8"))
+
+
+def default_path(source: "Source") -> tuple["Source", Path]:
     """`cache/<name>.h5`, and the source under that name.
 
     If another source of the same name has that file, the name gains what tells the two apart:
@@ -26,18 +52,18 @@ def default_home(source: Source) -> tuple[Source, Path]:
         source = replace(source, name=f"{source.name} ({_difference(source.origin, other)})")
 
 
-def study_path(source: Source) -> Path:
-    """A name with a digest, so that all the caches of a study coexist."""
-    tag = digest_of([source.origin, source.digest, source.settings.changed()])[:8]
+def study_path(source: "Source") -> Path:
+    """A tagged name, so that a study's caches coexist and a corrected source replaces its own."""
+    tag = digest_of([source.origin, source.settings.changed()])[:8]
     return _path(source.name, f"-{tag}")
 
 
 def _path(name: str, tag: str) -> Path:
     stem = re.sub(r"[^\w.-]+", "_", name.replace(")", ""))
-    return CACHE_FOLDER / f"{stem}{tag}.h5"
+    return _FOLDER / f"{stem}{tag}.h5"
 
 
-def _other_origin(path: Path, source: Source) -> str | None:
+def _other_origin(path: Path, source: "Source") -> str | None:
     """The origin of the cache at `path`, unless its source is this one or a copy of it."""
     if not (path.exists() and path.stat().st_size):
         return None
