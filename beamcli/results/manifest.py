@@ -3,7 +3,7 @@
 import json
 import re
 from dataclasses import asdict, dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,15 @@ from pydantic import TypeAdapter
 from beamcli.dataset.cache import CacheSummary
 from beamcli.errors import BeamcliError
 from beamcli.files import check_format, digest_of, write_text
+from beamcli.policies.registry import POLICIES
 from beamcli.settings.running import RunSettings
 
 RUN_FORMAT = "beamcli run"
-RUN_VERSION = 2
+RUN_VERSION = 3
 MANIFEST_NAME = "run.json"
+
+# Runs that differ only in these meet the same links and noise, and so share a ranking.
+PER_RUN_SETTINGS = ("checkpoint", "trace", "calibration")
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,10 @@ class PolicyRecord:
     prior_digest: str | None
     prior_lineage: str | None = None
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.file is None and self.title in POLICIES
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -38,6 +46,9 @@ class Manifest:
 
     code_digest: of the policy. simulator_digest: of all other code that can change a number.
     versions: of the software that made the numbers.
+    command: shared by the runs that one command played. Formats 1 and 2 have none.
+    contradicts: the commands that gave other numbers for this very run, from the same sources.
+    table_digest: of regret.csv, once that is written.
     """
 
     policy: PolicyRecord
@@ -55,6 +66,10 @@ class Manifest:
     versions: dict[str, str]
     requested_at: str
     played_at: str
+    calibration_digest: str | None = None
+    command: str = ""
+    contradicts: tuple[str, ...] = ()
+    table_digest: str | None = None
 
     @property
     def horizon(self) -> int:
@@ -64,23 +79,25 @@ class Manifest:
     def chunks(self) -> int:
         return self.groups * self.pieces
 
-    @property
+    @cached_property
     def setting_digest(self) -> str:
         """Equal for runs that may be compared: the same links, noise and world."""
-        settings = {**self.settings.changed(), "checkpoint": None}
-        return digest_of([self.data.scenario, self.data.digest, settings])
+        return digest_of([self.data.digest, _shared(self.settings.changed())])
 
     @property
     def identity(self) -> tuple[str | None, ...]:
         """Equal for runs that differ only in code, or in which checkpoints they keep."""
-        return self.setting_digest, self.policy.label, self.policy.file, self.policy.prior_digest
+        policy = self.policy
+        told = policy.prior_digest, self.calibration_digest
+        return self.setting_digest, policy.label, policy.file, *told
 
-    @property
+    @cached_property
     def digest(self) -> str:
-        """A hash of all that affects the stored numbers."""
-        policy = [self.policy.label, self.policy.prior_digest, self.code_digest]
+        """A hash of all that affects the stored numbers. Files count by their contents."""
+        told = [self.policy.prior_digest, self.calibration_digest]
+        policy = [self.policy.label, self.code_digest, told]
         # Defaults too, since one may change between releases.
-        settings = asdict(self.settings), self.policy.values | {"prior": self.policy.label}
+        settings = _shared(vars(self.settings)), self.policy.values | {"prior": self.policy.label}
         simulator = [self.simulator_digest, self.compiled, self.groups]
         return digest_of([self.setting_digest, policy, settings, self.checkpoints, simulator])
 
@@ -96,7 +113,14 @@ class Manifest:
 
     def save(self, folder: Path) -> None:
         stamp = {"format": RUN_FORMAT, "format_version": RUN_VERSION, "digest": self.digest}
-        write_text(folder / MANIFEST_NAME, json.dumps(stamp | asdict(self), indent=1) + "\n")
+        # Through JSON first, so that the checksum is of what a reader will see.
+        stored = json.loads(json.dumps(stamp | asdict(self)))
+        text = json.dumps(stored | {"checksum": digest_of(stored)}, indent=1)
+        write_text(folder / MANIFEST_NAME, text + "\n")
+
+
+def _shared(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name not in PER_RUN_SETTINGS}
 
 
 @cache
@@ -110,6 +134,9 @@ def read_manifest(folder: Path) -> tuple[Manifest, str]:
     try:
         stored = json.loads(path.read_bytes())
         check_format(path, stored, RUN_FORMAT, RUN_VERSION)
+        checksum = stored.pop("checksum", None)
+        if (checksum or stored["format_version"] >= 3) and checksum != digest_of(stored):
+            raise ValueError("its checksum is wrong")
         if stored["format_version"] == 1:
             stored |= {
                 "groups": -(-stored["links"] // stored["links_per_chunk"]),
@@ -121,6 +148,6 @@ def read_manifest(folder: Path) -> tuple[Manifest, str]:
         return _reader().validate_python(stored), stored["digest"]
     except (OSError, ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
         raise BeamcliError(
-            f"{path} is damaged or is not a beamcli run. Delete that file and repeat its "
-            "`beamcli run`, or move the folder away."
+            f"{path} is damaged, has been edited or is not a beamcli run. Delete that file and "
+            "repeat its `beamcli run`, or move the folder away."
         ) from error
