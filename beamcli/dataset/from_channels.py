@@ -7,6 +7,7 @@ from hashlib import sha256
 
 import numpy as np
 
+from beamcli.dataset.calibration import draw_element_gains
 from beamcli.dataset.codebooks import array_shape, make_codebook, make_user_codebook
 from beamcli.dataset.sources import Block, Columns, Source, unnamed_location
 from beamcli.errors import BeamcliError
@@ -46,6 +47,7 @@ def channel_source(
 
     def blocks(station: Station) -> Iterator[Block]:
         matrix, index = stations[station.name]
+        gains = draw_element_gains(settings, station.name, matrix.size("antennas"))
         for users, values in matrix.blocks(index):
             places = {"user": np.arange(users.start, users.stop)}
             if position_m is not None:
@@ -56,10 +58,11 @@ def channel_source(
                 "with a missing or impossible value": ~(largest < _LARGEST),
                 "with a channel of zeros": largest < _SMALLEST,
             }
-            yield Block(places, faults, partial(columns, values))
+            yield Block(places, faults, partial(columns, values, gains))
 
-    def columns(block: np.ndarray, rows: np.ndarray) -> Columns:
+    def columns(block: np.ndarray, gains: np.ndarray | None, rows: np.ndarray) -> Columns:
         values = block[rows].conj() if settings.conjugate else block[rows]
+        values = values if gains is None else values * gains[:, None]
         made = {"rewards_dbm": matrix_rewards_dbm(values, codebook, user_codebook)}
         # The channels serve probing beams, which pairs do not have.
         return made if user_codebook else made | {"channels": _condensed(values[..., 0])}

@@ -15,12 +15,15 @@ from beamcli.readers.deepmimo.scenario import Station, block_rows
 from beamcli.readers.measured.mistakes import share_fitting_reversed
 from beamcli.readers.measured.patterns import read_patterns
 from beamcli.readers.measured.sweeps import Readings, sweeps_of
-from beamcli.settings.preparing import PrepareSettings
+from beamcli.settings.preparing import ERROR_SETTINGS, PrepareSettings
 
 
 def sweep_source(readings: Readings, location: str | None, settings: PrepareSettings) -> Source:
     meaningless = ("rotation", "fov", "user_bearing_deg", "bandwidth_mhz", "conjugate")
     settings.refuse(meaningless, "has no meaning for measured sweeps")
+    settings.refuse(
+        ERROR_SETTINGS, "is for computed channels: sweeps hold their own array's errors"
+    )
     sweeps = sweeps_of(readings, settings)
     count, beams, user_beams = sweeps.rewards_dbm.shape
     order = slice(None, None, -1 if settings.reverse_beams else 1)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from beamcli import open_cache, prepare
-from beamcli.dataset import cache_writer
+from beamcli.dataset.cache import CacheWriter
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.designs import paper_codebook
 from tests.scenario_files import (
@@ -131,7 +131,7 @@ def test_the_old_cache_survives_being_open_and_an_interruption(city, monkeypatch
         raise KeyboardInterrupt
 
     content = second.path.read_bytes()
-    monkeypatch.setattr(cache_writer.CacheWriter, "finish", interrupt)
+    monkeypatch.setattr(CacheWriter, "finish", interrupt)
     with pytest.raises(KeyboardInterrupt):
         prepare(city)
     assert second.path.read_bytes() == content

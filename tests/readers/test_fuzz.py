@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from beamcli.dataset.opening import Arrays, open_source
-from beamcli.dataset.selection import Selection
+from beamcli.dataset.prepare import Selection
 from beamcli.errors import BeamcliError
 from beamcli.radio.array import AntennaArray
 from beamcli.readers.measured.patterns import read_patterns
