@@ -1,9 +1,14 @@
-"""How alike two arms are thought to be: exp(-d^2 / (2 length^2)) if d beam widths apart."""
+"""The Gaussian kernel over beams: how alike two arms' rewards are thought to be."""
 
 import numpy as np
 
 from beamcli.policies.contract import Problem
 from beamcli.policies.inference.pairs import end_separations
+
+
+def gaussian_kernel(separation: np.ndarray, length: float) -> np.ndarray:
+    """exp(-d^2 / (2 length^2)), with the distances d and the length in beam widths."""
+    return np.exp(-((separation / length) ** 2) / 2)
 
 
 def end_features(problem: Problem, length: float) -> list[np.ndarray]:
@@ -14,7 +19,7 @@ def end_features(problem: Problem, length: float) -> list[np.ndarray]:
     """
     features = []
     for separation in end_separations(problem):
-        strengths, shapes = np.linalg.eigh(np.exp(-((separation / length) ** 2) / 2))
+        strengths, shapes = np.linalg.eigh(gaussian_kernel(separation, length))
         kept = strengths > 1e-9
         features.append((shapes[:, kept] * np.sqrt(strengths[kept])).T)
     return features
