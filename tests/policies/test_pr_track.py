@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import ncx2, norm
 
 from beamcli import LivePolicy, prepare
-from beamcli.policies.pr_track.likelihood import Hearing
+from beamcli.policies.pr_track.likelihood import ObservationModel
 from tests.playing import play_cache
 from tests.policies import track_twin
 
@@ -64,7 +64,7 @@ def test_evidence_has_the_shape_of_the_rician_law(snr_db, detected):
     powers_db = np.linspace(-30, 30, 601)
     law = ncx2(2, 2 * 10 ** (powers_db / 10))
     exact = (law.pdf if detected else law.cdf)(2 * 10 ** (snr_db / 10))
-    said = Hearing(0.0, 1.0).evidence(snr_db, detected)
+    said = ObservationModel(0.0, 1.0).evidence(snr_db, detected)
     fitted = said.bump * norm.pdf(powers_db, said.value_dbm, said.variance**0.5)
     fitted += said.step * norm.cdf(said.edge_dbm, powers_db, said.edge_variance**0.5)
     assert fitted / fitted.max() == pytest.approx(exact / exact.max(), abs=0.25)

@@ -5,9 +5,14 @@ from scipy import sparse
 from scipy.special import expit
 from scipy.stats import norm
 
-from beamcli.policies.pr_track import accounts, beam_map, link_end, path_filter
+from beamcli.policies.pr_track import (
+    direction_grid,
+    gaussian_process,
+    measurement_update,
+    path_filter,
+)
 from beamcli.policies.pr_track import policy as tracker
-from beamcli.policies.pr_track.motions import MOTIONS, SIDEWAYS_SHARE
+from beamcli.policies.pr_track.transition import MOTIONS, SIDEWAYS_SHARE
 from tests.policies.twins import distances_between, line_aims, steered_gains
 
 LOST = 0.05
@@ -94,7 +99,7 @@ def gaussian(weight, mean, variance):
 
 def observed(weight, mean, variance, gains_db, bump, step):
     seen, deviation = bump[1] - gains_db, np.sqrt(variance + bump[2])
-    farthest = np.sqrt(-2 * accounts.LEAST_EXPONENT)
+    farthest = np.sqrt(-2 * measurement_update.LEAST_EXPONENT)
     density = norm.pdf(np.minimum(abs(seen - mean) / deviation, farthest)) / deviation
     after = 1 / (1 / variance + 1 / bump[2])
     at = gaussian(weight * bump[0] * density, after * (mean / variance + seen / bump[2]), after)
@@ -107,7 +112,7 @@ def observed(weight, mean, variance, gains_db, bump, step):
 
 def forecast(weights, levels_db, gains_db):
     curves_db = levels_db[:, None] + gains_db
-    kept = weights * (weights > link_end.LEAST_SHARE * weights.max())
+    kept = weights * (weights > direction_grid.LEAST_SHARE * weights.max())
     means_db = np.average(curves_db, 0, kept)
     return means_db, np.average((curves_db - means_db) ** 2, 0, kept)
 
@@ -119,7 +124,7 @@ class TwinPath:
         self.moves = transitions(count, strides)
         weights = np.full((len(MOTIONS), count), 1 / (len(MOTIONS) * count))
         self.moments = gaussian(weights, level_dbm, path_filter.JUMP_VARIANCE)
-        self.habit = weights.sum(axis=0)
+        self.occupancy = weights.sum(axis=0)
 
     def add(self, arm, bump, step, lost):
         beam, user_beam = divmod(arm, self.user_db.shape[1])
@@ -131,16 +136,23 @@ class TwinPath:
         variances = sums[1] / weights - means_dbm**2 + growths
 
         returning = path_filter.RETURN_SHARE
-        landing = jumps * shares * (returning * self.habit + (1 - returning) / len(gains_db))
-        ramp = (0.5 + (means_dbm - bump[1]) / accounts.OTHER_PATH_EDGE_DB).clip(0, 1)
-        other = bump[0] * accounts.OTHER_PATH_DENSITY * ramp * (gains_db < accounts.MAIN_LOBE_DB)
+        landing = jumps * shares * (returning * self.occupancy + (1 - returning) / len(gains_db))
+        ramp = (0.5 + (means_dbm - bump[1]) / measurement_update.OTHER_PATH_EDGE_DB).clip(0, 1)
+        other = (
+            bump[0]
+            * measurement_update.OTHER_PATH_DENSITY
+            * ramp
+            * (gains_db < measurement_update.MAIN_LOBE_DB)
+        )
         self.moments = (
             observed((1 - jumps) * weights, means_dbm, variances, gains_db, bump, step)
             + observed(landing, last_dbm, path_filter.JUMP_VARIANCE, gains_db, bump, step)
             + gaussian(weights * (other + lost), means_dbm, variances)
         )
         self.moments /= (likelihood := self.moments[0].sum())
-        self.habit += path_filter.HABIT_RATE * (self.moments[0].sum(axis=0) - self.habit)
+        self.occupancy += path_filter.OCCUPANCY_RATE * (
+            self.moments[0].sum(axis=0) - self.occupancy
+        )
         return likelihood
 
     def forecast(self):
@@ -154,9 +166,15 @@ class TwinTracker:
     def __init__(self, problem, radio, first_dbm):
         *ends, distances = radio
         self.problem, self.path, self.heard = problem, TwinPath(*ends, first_dbm), {}
-        strengths, shapes = np.linalg.eigh(np.exp(-((distances / beam_map.LENGTH_WIDTHS) ** 2) / 2))
-        bumps = shapes @ np.diag(strengths * (strengths > beam_map.WEAKEST_FEATURE)) @ shapes.T
-        self.prior = beam_map.DEVIATION_DB**2 * bumps + beam_map.LEVEL_DEVIATION_DB**2
+        strengths, shapes = np.linalg.eigh(
+            np.exp(-((distances / gaussian_process.LENGTH_WIDTHS) ** 2) / 2)
+        )
+        bumps = (
+            shapes @ np.diag(strengths * (strengths > gaussian_process.WEAKEST_FEATURE)) @ shapes.T
+        )
+        self.prior = (
+            gaussian_process.DEVIATION_DB**2 * bumps + gaussian_process.LEVEL_DEVIATION_DB**2
+        )
         self.means_dbm, self.covariance = np.full(problem.arms, first_dbm), self.prior.copy()
 
     def add(self, arm, reading_dbm, detected):
@@ -164,7 +182,7 @@ class TwinTracker:
         believed = max(1 - lost / self.path.add(arm, bump, step, lost), 0)
         self.heard.setdefault(arm, [True]).append(detected)
         believed = believed if any(self.heard[arm][-4:]) else 1
-        if detected and bump[1] > self.means_dbm.max() + beam_map.STALE_DB:
+        if detected and bump[1] > self.means_dbm.max() + gaussian_process.STALE_DB:
             self.means_dbm[:], self.covariance = bump[1], self.prior.copy()
         gains = believed * self.covariance[arm] / (self.covariance[arm, arm] + bump[2])
         surprise_db = bump[1] - self.means_dbm[arm]
@@ -172,8 +190,8 @@ class TwinTracker:
         self.covariance -= np.outer(gains, self.covariance[arm])
 
         fading = self.path.moments[0].sum(axis=1) @ tracker.FADING
-        best_dbm = max(self.means_dbm.max(), reading_dbm - beam_map.DEPTH_DB)
-        self.means_dbm += fading * (best_dbm - beam_map.DEPTH_DB - self.means_dbm)
+        best_dbm = max(self.means_dbm.max(), reading_dbm - gaussian_process.DEPTH_DB)
+        self.means_dbm += fading * (best_dbm - gaussian_process.DEPTH_DB - self.means_dbm)
         self.covariance += fading * (self.prior - self.covariance)
 
     def scores(self, optimism, dither):

@@ -20,7 +20,7 @@ _LOG_PER_DB = math.log(10) / 10
 _THERMAL_VARIANCE = 2 / _LOG_PER_DB**2
 
 
-class Evidence(NamedTuple):
+class Likelihood(NamedTuple):
     """The likelihood of a true power s, in dBm, as a bump, a step down and a constant:
 
         bump N(value_dbm; s, variance) + step P(N(s, edge_variance) < edge_dbm) + lost.
@@ -37,19 +37,19 @@ class Evidence(NamedTuple):
     lost: np.float32
 
 
-class Hearing(NamedTuple):
+class ObservationModel(NamedTuple):
     """The receiver: Gaussian noise and rounding of `variance`, and thermal noise unless 0 mW."""
 
     variance: float
     thermal_mw: float
 
     @staticmethod
-    def of(problem: Problem) -> "Hearing":
+    def of(problem: Problem) -> "ObservationModel":
         variance = problem.added_noise_db**2 + problem.report_step_db**2 / 12 + MISFIT_VARIANCE
         thermal_mw = 0.0 if problem.thermal_dbm is None else 10 ** (problem.thermal_dbm / 10)
-        return Hearing(variance, thermal_mw)
+        return ObservationModel(variance, thermal_mw)
 
-    def evidence(self, reading_dbm: float, detected: bool) -> Evidence:
+    def evidence(self, reading_dbm: float, detected: bool) -> Likelihood:
         bump, step, lost = 1.0, 0.0, 0.0
         value_dbm = edge_dbm = reading_dbm
         variance = edge_variance = self.variance
@@ -61,7 +61,7 @@ class Hearing(NamedTuple):
             bump, step = 0.0, 1.0
         if not detected:
             step, value_dbm, lost = step * (1 - LOST_SHARE), value_dbm - UNDER_BOUND_DB, LOST_SHARE
-        return Evidence(
+        return Likelihood(
             np.float32(bump),
             np.float32(value_dbm),
             np.float32(variance),

@@ -12,16 +12,20 @@ import numpy as np
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import add_scaled, total
 from beamcli.limits import MAX_TABLE_VALUES, check_limit
-from beamcli.policies.pr_track.accounts import as_this_path, moments, unrelated_likelihood
-from beamcli.policies.pr_track.likelihood import Evidence
-from beamcli.policies.pr_track.link_end import LinkEnd
-from beamcli.policies.pr_track.motions import MOTIONS, Mover
+from beamcli.policies.pr_track.direction_grid import DirectionGrid
+from beamcli.policies.pr_track.likelihood import Likelihood
+from beamcli.policies.pr_track.measurement_update import (
+    kalman_moments,
+    moments,
+    unrelated_likelihood,
+)
+from beamcli.policies.pr_track.transition import MOTIONS, TransitionModel
 from beamcli.radio.codebook import Codebook
 
 JUMP_VARIANCE = 400.0
 # Most jumps return to where the path has been in the last few hundred steps.
 RETURN_SHARE = 0.9
-HABIT_RATE = 0.003
+OCCUPANCY_RATE = 0.003
 # The reference follows a level that strays this far, so that float32 can square the levels.
 _MOST_LEVEL_DB = 20.0
 
@@ -33,32 +37,32 @@ class PathFilter(NamedTuple):
     totals: (3, directions), their sum over motions.
     jumped: (3, directions), the moments after a jump and the last reading.
     gains_db: (directions,), G for the arm being read.
-    habit: (directions,), a running mean of their weights.
+    occupancy: (directions,), a running mean of their weights.
     shares: (motions,), the chance of each.
     """
 
-    station: LinkEnd
-    user: LinkEnd
-    mover: Mover
+    station: DirectionGrid
+    user: DirectionGrid
+    transition: TransitionModel
     moments: np.ndarray
     totals: np.ndarray
     jumped: np.ndarray
     gains_db: np.ndarray
-    habit: np.ndarray
+    occupancy: np.ndarray
     shares: np.ndarray
     state: Scalars
 
     @staticmethod
     def new(codebook: Codebook, user_codebook: Codebook | None) -> "PathFilter":
-        station = LinkEnd.of_station(codebook, paired=user_codebook is not None)
-        user = LinkEnd.of_user(user_codebook)
+        station = DirectionGrid.of_station(codebook, paired=user_codebook is not None)
+        user = DirectionGrid.of_user(user_codebook)
         count = len(station.weights) * len(user.weights)
         check_limit("Values in pr-track's filter", 3 * len(MOTIONS) * count, MAX_TABLE_VALUES)
         grid = [size for end in (station, user) for size in (end.row, len(end.weights) // end.row)]
         return PathFilter(
             station,
             user,
-            Mover.new(tuple(grid)),
+            TransitionModel.new(tuple(grid)),
             aligned(np.zeros((3, len(MOTIONS), count))),
             aligned(np.zeros((3, count))),
             aligned(np.zeros((3, count))),
@@ -70,26 +74,26 @@ class PathFilter(NamedTuple):
 
     def reset(self, level_dbm: float) -> None:
         """As after a jump to anywhere, from that level."""
-        weight = 1 / (len(MOTIONS) * len(self.habit))
+        weight = 1 / (len(MOTIONS) * len(self.occupancy))
         self.moments[0].fill(weight)
         self.moments[1].fill(0)
         self.moments[2].fill(weight * JUMP_VARIANCE)
         self.shares.fill(1 / len(MOTIONS))
-        self.habit.fill(1 / len(self.habit))
+        self.occupancy.fill(1 / len(self.occupancy))
         self.state.reference_dbm, self.state.level_db = level_dbm, 0
 
-    def add(self, arm: int, evidence: Evidence) -> float:
+    def add(self, arm: int, evidence: Likelihood) -> float:
         """Let one step pass, and learn from its reading. Gives that reading's likelihood."""
         if abs(self.state.level_db) > _MOST_LEVEL_DB:
             self.move_reference()
         for order in range(3):
-            self.mover.move(self.moments[order])
+            self.transition.move(self.moments[order])
         self.aim(arm)
         # Each call is compiled apart, so the usual reading does not pay for a step.
         if evidence.step > 0 or evidence.lost > 0:
-            self.weigh(evidence, True)
+            self.correct(evidence, True)
         else:
-            self.weigh(evidence, False)
+            self.correct(evidence, False)
         likelihood = self.normalise()
         self.forecast()
         return likelihood
@@ -111,14 +115,14 @@ class PathFilter(NamedTuple):
             for j in range(len(station_db)):
                 gains_db[j] = station_db[j] + user_db
 
-    def weigh(self, evidence: Evidence, stepped: bool) -> None:
+    def correct(self, evidence: Likelihood, stepped: bool) -> None:
         """Add up three accounts of a reading: the same path, a jump, or nothing to do with it."""
         gains_db, jumped, reference_dbm = self.gains_db, self.jumped, self.state.reference_dbm
         anywhere, last_db = np.float32((1 - RETURN_SHARE) / len(gains_db)), self.state.level_db
         for j in range(len(gains_db)):
-            landing = anywhere + np.float32(RETURN_SHARE) * self.habit[j]
+            landing = anywhere + np.float32(RETURN_SHARE) * self.occupancy[j]
             offset_dbm = reference_dbm + gains_db[j]
-            jumped[0, j], jumped[1, j], jumped[2, j] = as_this_path(
+            jumped[0, j], jumped[1, j], jumped[2, j] = kalman_moments(
                 landing, last_db, np.float32(JUMP_VARIANCE), offset_dbm, evidence, stepped
             )
         for index, motion in enumerate(MOTIONS):
@@ -129,7 +133,7 @@ class PathFilter(NamedTuple):
                 weight, inverse = weights[j], np.float32(1) / weights[j]
                 level_db, offset_dbm = firsts[j] * inverse, reference_dbm + gains_db[j]
                 variance = abs(seconds[j] * inverse - level_db * level_db) + growth
-                same = as_this_path(
+                same = kalman_moments(
                     staying * weight, level_db, variance, offset_dbm, evidence, stepped
                 )
                 weight *= unrelated_likelihood(gains_db[j], reference_dbm + level_db, evidence)
@@ -157,8 +161,10 @@ class PathFilter(NamedTuple):
                     moment[j] *= np.float32(1 / likelihood)
                     totals[j] += moment[j]
         self.state.level_db = total(self.totals[1])
-        for j in range(len(self.habit)):
-            self.habit[j] += np.float32(HABIT_RATE) * (self.totals[0, j] - self.habit[j])
+        for j in range(len(self.occupancy)):
+            self.occupancy[j] += np.float32(OCCUPANCY_RATE) * (
+                self.totals[0, j] - self.occupancy[j]
+            )
         return likelihood
 
     def forecast(self) -> None:

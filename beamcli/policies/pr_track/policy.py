@@ -12,8 +12,8 @@ from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Can, Needs, Problem, Turn, best_available, declare
 from beamcli.policies.inference.choosing import random_available
 from beamcli.policies.inference.undetected import MOST_DROP_DB, Silences
-from beamcli.policies.pr_track.beam_map import BeamMap
-from beamcli.policies.pr_track.likelihood import MISFIT_VARIANCE, Hearing
+from beamcli.policies.pr_track.gaussian_process import FadingGaussianProcess
+from beamcli.policies.pr_track.likelihood import MISFIT_VARIANCE, ObservationModel
 from beamcli.policies.pr_track.path_filter import PathFilter
 
 # For each of the filter's motions: its say against the map's 1, and the map's rate of fading.
@@ -33,16 +33,16 @@ class PrTrack(NamedTuple):
 
     The `PathFilter` knows the beams' shapes, so it places a peak finely and keeps up with it; its
     deviation makes readings alternate between the peak's flanks. Alone it would stay on a weaker
-    path. The `BeamMap` remembers every peak, and its deviation sends a probe to those long unread.
+    path. The map remembers every peak, and its deviation sends a probe to those long unread.
     The filter also infers how the path moves, which sets the trust and the rate of fading.
     """
 
     optimism: float
     dither: float
     pace: float
-    hearing: Hearing
+    observation: ObservationModel
     path: PathFilter
-    beam_map: BeamMap
+    gaussian_process: FadingGaussianProcess
     silences: Silences
     scores: np.ndarray
     state: Scalars
@@ -61,9 +61,9 @@ class PrTrack(NamedTuple):
             optimism,
             dither,
             pace,
-            Hearing.of(problem),
+            ObservationModel.of(problem),
             PathFilter.new(problem.codebook, problem.user_codebook),
-            BeamMap.new(problem),
+            FadingGaussianProcess.new(problem),
             Silences.new(problem.arms),
             aligned(np.zeros(problem.arms)),
             scalars(started=False, trust=np.float32(0)),
@@ -72,7 +72,7 @@ class PrTrack(NamedTuple):
     def reset(self, random: Stream) -> None:
         self.state.started = False
         self.state.trust = 0
-        self.beam_map.reset(0.0)
+        self.gaussian_process.reset(0.0)
         self.silences.clear()
 
     def choose(self, turn: Turn) -> int:
@@ -85,8 +85,8 @@ class PrTrack(NamedTuple):
         if not self.state.started:
             self.state.started = True
             self.path.reset(reading_dbm)
-            self.beam_map.reset(reading_dbm)
-        evidence = self.hearing.evidence(reading_dbm, turn.detected)
+            self.gaussian_process.reset(reading_dbm)
+        evidence = self.observation.evidence(reading_dbm, turn.detected)
         likelihood = self.path.add(arm, evidence)
         trust = fading = 0.0
         for motion, share in enumerate(self.path.shares):
@@ -97,12 +97,12 @@ class PrTrack(NamedTuple):
         value_dbm, belief = float(evidence.value_dbm), 1.0
         if not turn.detected:
             # A bound never raises the map, and counts as far as it does not seem a lost report.
-            mean_dbm = self.beam_map.means_dbm[arm]
+            mean_dbm = self.gaussian_process.means_dbm[arm]
             value_dbm = min(max(value_dbm, mean_dbm - MOST_DROP_DB), mean_dbm)
             if not self.silences.lasting(arm):
                 belief = max(1 - float(evidence.lost) / likelihood, 0.0)
-        self.beam_map.add(arm, value_dbm, float(evidence.variance), belief)
-        self.beam_map.fade(np.float32(self.pace * fading), reading_dbm)
+        self.gaussian_process.add(arm, value_dbm, float(evidence.variance), belief)
+        self.gaussian_process.fade(np.float32(self.pace * fading), reading_dbm)
 
     def recommend(self) -> int:
         return argmax(self.beam_scores())
@@ -127,8 +127,8 @@ class PrTrack(NamedTuple):
                     row[other] = mean_dbm + user.means_db[other] + dither * deviation_db
         trust, means_dbm, variances = (
             self.state.trust,
-            self.beam_map.means_dbm,
-            self.beam_map.variances,
+            self.gaussian_process.means_dbm,
+            self.gaussian_process.variances,
         )
         for arm in range(len(scores)):
             scores[arm] = (
@@ -137,6 +137,6 @@ class PrTrack(NamedTuple):
 
     def fitted_dbm(self) -> np.ndarray:
         path_dbm = np.add.outer(self.path.station.means_db, self.path.user.means_db).ravel()
-        return (self.beam_map.means_dbm + self.state.trust * path_dbm) / (
+        return (self.gaussian_process.means_dbm + self.state.trust * path_dbm) / (
             1 + float(self.state.trust)
         )

@@ -27,7 +27,7 @@ WEAKEST_FEATURE = 0.05
 _ROW = 32
 
 
-class BeamMap(NamedTuple):
+class FadingGaussianProcess(NamedTuple):
     """`means_dbm` and `variances` are the posterior of each arm's reward, (arms,).
 
     features: F, (rank, arms).
@@ -43,7 +43,7 @@ class BeamMap(NamedTuple):
     variances: np.ndarray
 
     @staticmethod
-    def new(problem: Problem) -> "BeamMap":
+    def new(problem: Problem) -> "FadingGaussianProcess":
         length = min(LENGTH_WIDTHS * length_factor(problem), LONGEST_WIDTHS)
         station, user = end_features(problem, length)
         strengths = np.outer((station**2).sum(axis=1), (user**2).sum(axis=1))
@@ -55,7 +55,7 @@ class BeamMap(NamedTuple):
         rank, arms = features.shape
         padded = -(-rank // _ROW) * _ROW
         work = (aligned(np.zeros(shape)) for shape in ((rank, padded), padded, arms, arms, arms))
-        return BeamMap(constant(features), constant((features**2).sum(axis=0)), *work)
+        return FadingGaussianProcess(constant(features), constant((features**2).sum(axis=0)), *work)
 
     def reset(self, mean_dbm: float) -> None:
         self.means_dbm.fill(mean_dbm)

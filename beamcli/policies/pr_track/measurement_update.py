@@ -11,7 +11,7 @@ import numpy as np
 from beamcli.kernels.compiler import kernel
 from beamcli.kernels.vector import fast_exp
 from beamcli.policies.inference.undetected import under_bound
-from beamcli.policies.pr_track.likelihood import Evidence
+from beamcli.policies.pr_track.likelihood import Likelihood
 
 # A beam off the main lobe may see another, weaker path: a flat density, per dB under the level.
 OTHER_PATH_DENSITY = 0.0016
@@ -24,12 +24,12 @@ Moments = tuple[np.float32, np.float32, np.float32]
 
 
 @kernel
-def as_this_path(
+def kalman_moments(
     weight: np.float32,
     mean_db: np.float32,
     variance: np.float32,
     offset_dbm: np.float32,
-    evidence: Evidence,
+    evidence: Likelihood,
     stepped: bool,
 ) -> Moments:
     """The posterior if the beam pays level + `offset_dbm`, times the reading's likelihood."""
@@ -52,7 +52,7 @@ def as_this_path(
 
 @kernel
 def unrelated_likelihood(
-    gain_db: np.float32, level_dbm: np.float32, evidence: Evidence
+    gain_db: np.float32, level_dbm: np.float32, evidence: Likelihood
 ) -> np.float32:
     """Of a lost report, or of another path. That fades out across the level, as noise blurs it."""
     ramp = np.float32(0.5) + (level_dbm - evidence.value_dbm) * np.float32(1 / OTHER_PATH_EDGE_DB)

@@ -35,7 +35,7 @@ _CHANGES = tuple(np.float32(motion.change / len(MOTIONS)) for motion in MOTIONS)
 SIDEWAYS_SHARE = 0.3
 
 
-class Mover(NamedTuple):
+class TransitionModel(NamedTuple):
     """Neighbouring angles are next to each other; those on each other axis are a stride apart."""
 
     strides: np.ndarray
@@ -43,12 +43,14 @@ class Mover(NamedTuple):
     padded: np.ndarray
 
     @staticmethod
-    def new(shape: tuple[int, ...]) -> "Mover":
+    def new(shape: tuple[int, ...]) -> "TransitionModel":
         """For a grid whose first axis runs fastest."""
         sizes = np.cumprod(shape)
         strides = sizes[:-1][np.array(shape[1:]) > 1]
         padded = np.zeros(sizes[-1] + 2 * strides.max(initial=1))
-        return Mover(constant(strides, np.int64), aligned(np.zeros(sizes[-1])), aligned(padded))
+        return TransitionModel(
+            constant(strides, np.int64), aligned(np.zeros(sizes[-1])), aligned(padded)
+        )
 
     def move(self, masses: np.ndarray) -> None:
         """Change motion, then direction, in (motions, directions). What leaves the grid is lost."""

@@ -14,7 +14,7 @@ from beamcli.radio.codebook import Codebook
 LEAST_SHARE = 0.035
 
 
-class LinkEnd(NamedTuple):
+class DirectionGrid(NamedTuple):
     """`means_db` and `variances` forecast each beam from `weights` and `weighted_db`.
 
     gains_db: (directions, beams), each direction's best beam at 0 dB. `beam_gains_db` is its
@@ -33,26 +33,26 @@ class LinkEnd(NamedTuple):
     variances: np.ndarray
 
     @staticmethod
-    def new(gains_db: np.ndarray) -> "LinkEnd":
+    def new(gains_db: np.ndarray) -> "DirectionGrid":
         """From (zeniths, angles, beams)."""
         table_db = gains_db.reshape(-1, gains_db.shape[2])
         work = (aligned(np.zeros(size)) for size in table_db.shape for _ in range(2))
-        return LinkEnd(constant(table_db), constant(table_db.T), gains_db.shape[1], *work)
+        return DirectionGrid(constant(table_db), constant(table_db.T), gains_db.shape[1], *work)
 
     @staticmethod
-    def of_station(codebook: Codebook, paired: bool) -> "LinkEnd":
+    def of_station(codebook: Codebook, paired: bool) -> "DirectionGrid":
         """Where the filter has a second axis, the grid is coarser."""
         if codebook.array.planar:
-            return LinkEnd.new(_gains_db(codebook, _even_cosines(codebook, 3)))
+            return DirectionGrid.new(_gains_db(codebook, _even_cosines(codebook, 3)))
         grid = codebook.direction_grid(0.25 if paired else 0.5)
-        return LinkEnd.new(_gains_db(codebook, grid[None]))
+        return DirectionGrid.new(_gains_db(codebook, grid[None]))
 
     @staticmethod
-    def of_user(codebook: Codebook | None) -> "LinkEnd":
+    def of_user(codebook: Codebook | None) -> "DirectionGrid":
         """Without a codebook: one beam, which hears one direction."""
         if codebook is None:
-            return LinkEnd.new(np.zeros((1, 1, 1)))
-        return LinkEnd.new(_gains_db(codebook, _even_cosines(codebook, 4)))
+            return DirectionGrid.new(np.zeros((1, 1, 1)))
+        return DirectionGrid.new(_gains_db(codebook, _even_cosines(codebook, 4)))
 
     def forecast(self, level_db: np.float32, reference_dbm: np.float32) -> None:
         """Each beam's mean and variance of level + gain. `level_db` is the mean level."""
