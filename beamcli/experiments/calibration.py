@@ -1,0 +1,326 @@
+"""Self-calibration of an array from power sweeps, by iteratively reweighted Gauss-Newton.
+
+Sweep s is modelled as one path from an unknown direction, over a floor of diffuse power and noise.
+With e the elements' complex gains and a the ideal steering vector, beam w_b reads the amplitude
+
+    m[s, b] = sqrt(power_s |w_b^H (e * a(direction_s))|^2 + floor_s).
+
+Each sweep is scaled to a mean power of 1, and its misfit is the mean square of reading less m. The
+gains minimise
+
+    mean over s of log(misfit_s + least misfit) + penalty * mean over n of (|e_n| - 1)^2.
+
+The logarithm is the Gaussian likelihood when each sweep has a noise level of its own, so sweeps
+with several strong paths count for little. A step on e eliminates each sweep's four parameters by
+a Schur complement, as bundle adjustment does for points. This is the self-calibration problem of
+Friedlander and Weiss (IEEE Trans. Antennas Propag., 1991), with magnitudes alone.
+"""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from beamcli.dataset.cache import Cache, open_cache
+from beamcli.dataset.calibration import write_calibration
+from beamcli.dataset.locations import latest_cache
+from beamcli.errors import BeamcliError
+from beamcli.limits import check_limit
+from beamcli.radio.codebook import Codebook, batches, squared
+
+MAX_ELEMENTS = 256
+
+# The objective.
+_LEAST_MISFIT = 1e-3
+_GAIN_PENALTY = 0.5
+# The search: random starts on a few sweeps, of which the best goes on with all.
+_STARTS, _START_SWEEPS, _START_PHASE_RAD = 8, 100, 0.3
+_MOST_STEPS, _TOLERANCE = 40, 1e-4
+# A Jacobian has sweeps x beams x elements values, which bounds the sweeps that are used.
+_FEWEST_SWEEPS, _MOST_SWEEPS, _JACOBIAN_VALUES = 10, 2000, 2**24
+# Neighbouring sweeps are often repeats, so every fifth of this many stretches is held out.
+_STRETCHES = 20
+# Phases are settled if this many sweeps would leave under this share of their prior variance.
+_INDEPENDENT_SWEEPS, _PRIOR_DEVIATION, _UNSETTLED_SHARE = 100, 0.35, 0.1
+
+
+class StationCalibration(NamedTuple):
+    """One array's estimate.
+
+    gains: complex (elements,), of mean power 1 and without a common phase or a phase ramp, which
+    powers never reveal. All ones unless the estimate is `better`.
+    ideal_misfit, misfit: the median share of a held-out sweep's power that the model leaves
+    unexplained, with an ideal array and with the estimate.
+    settled: whether these beams can tell the elements' phases from all others.
+    """
+
+    gains: np.ndarray
+    fitted_sweeps: int
+    held_out_sweeps: int
+    ideal_misfit: float
+    misfit: float
+    settled: bool
+
+    @property
+    def better(self) -> bool:
+        return self.misfit < self.ideal_misfit
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The file that `calibrate` wrote, and each station's estimate by name."""
+
+    path: Path
+    stations: dict[str, StationCalibration]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def calibrate(
+    data: PathLike[str] | str | None = None, out: PathLike[str] | str = "calibration.csv"
+) -> Calibration:
+    """Estimate each station's element gains from a cache's powers, and write them to `out`.
+
+    `data` is by default the cache prepared last. Only its powers and its beams' weights are read.
+    """
+    path = Path(out).expanduser()
+    if path.suffix.lower() != ".csv":
+        raise BeamcliError(f"A calibration is a CSV, so --out must end in .csv, unlike {path}.")
+    with open_cache(Path(data) if data else latest_cache()) as cache:
+        codebook, names = _all_beams(cache), cache.summary.stations
+        sweeps = {name: _read_sweeps(cache, at, codebook) for at, name in enumerate(names)}
+    stations = {name: _calibrate_array(own, codebook) for name, own in sweeps.items()}
+    write_calibration(path, {name: each.gains for name, each in stations.items()})
+    return Calibration(path, stations)
+
+
+class _Sweeps(NamedTuple):
+    """Both are (sweeps, beams). An undetected beam's amplitude is the threshold of detection."""
+
+    amplitudes: np.ndarray
+    undetected: np.ndarray
+
+    def at(self, rows: np.ndarray | slice) -> "_Sweeps":
+        return _Sweeps(self.amplitudes[rows], self.undetected[rows])
+
+
+def _all_beams(cache: Cache) -> Codebook:
+    """The data beams, followed by the measured probing beams if their weights are known."""
+    codebook, probing = cache.codebook, cache.probing_codebook
+    if codebook is None or codebook.weights is None:
+        raise BeamcliError(
+            f"Calibration needs the weights of the beams, and {cache.path} has none. Prepare it "
+            "with --antennas, and --weights or --codebook."
+        )
+    if codebook.array.elements < 2:
+        raise BeamcliError(f"{cache.path} has one antenna, which leaves nothing to calibrate.")
+    check_limit("Antennas to calibrate", codebook.array.elements, MAX_ELEMENTS)
+    if probing is None or probing.weights is None:
+        return codebook
+    return Codebook(codebook.array, np.vstack([codebook.weights, probing.weights]))
+
+
+def _read_sweeps(cache: Cache, station: int, codebook: Codebook) -> _Sweeps:
+    """An even sample of the station's links. Of pairs, the user's strongest beam is taken."""
+    summary, rows = cache.summary, np.flatnonzero(cache.column("station") == station)
+    if len(rows) < _FEWEST_SWEEPS:
+        raise BeamcliError(
+            f"{summary.stations[station]} has {len(rows)} sweeps in {cache.path}, and calibration "
+            f"needs {_FEWEST_SWEEPS}. Give more, or leave the station out with `prepare --bs`."
+        )
+    affordable = _JACOBIAN_VALUES // (codebook.beams * codebook.array.elements)
+    rows = rows[_evenly(len(rows), min(max(affordable, _START_SWEEPS), _MOST_SWEEPS))]
+    pairs_dbm = cache.read("rewards_dbm", rows).reshape(len(rows), -1, summary.user_beams)
+    powers_dbm = pairs_dbm[np.arange(len(rows)), :, pairs_dbm.max(axis=1).argmax(axis=1)]
+    if cache.probing_codebook:
+        powers_dbm = np.hstack([powers_dbm, cache.read("probes_dbm", rows)])
+    detect_dbm = -np.inf if summary.detect_dbm is None else summary.detect_dbm
+    amplitudes = 10 ** (np.maximum(powers_dbm, detect_dbm, dtype=float) / 20)
+    amplitudes /= np.sqrt(np.mean(amplitudes**2, axis=1, keepdims=True))
+    return _Sweeps(amplitudes, powers_dbm < detect_dbm)
+
+
+def _calibrate_array(sweeps: _Sweeps, codebook: Codebook) -> StationCalibration:
+    count, ideal = len(sweeps.amplitudes), np.ones(codebook.array.elements, complex)
+    stretches = min(_STRETCHES, count)
+    is_held_out = np.arange(count) * stretches // count % 5 == 2
+    fitted, held_out = sweeps.at(~is_held_out), sweeps.at(is_held_out)
+    few = fitted.at(_evenly(len(fitted.amplitudes), _START_SWEEPS))
+
+    # For steered beams the ideal array is a saddle point, so each start lies a little off it.
+    phases_rad = np.random.default_rng(0).normal(0, _START_PHASE_RAD, (_STARTS, len(ideal)))
+    starts = [_descend(_locate(few, codebook, np.exp(1j * each))) for each in phases_rad]
+    best = min(starts, key=lambda fit: fit.objective)
+    # Nearly steered beams leave a second minimum near the first one's conjugate mirror image.
+    mirrored = _descend(_locate(few, codebook, best.gains[::-1].conj()))
+    best = min(best, mirrored, key=lambda fit: fit.objective)
+    gains = _normalised(_descend(_locate(fitted, codebook, best.gains)).gains, codebook)
+
+    ideal_misfit, misfit = (
+        float(np.median(_locate(held_out, codebook, each).misfits)) for each in (ideal, gains)
+    )
+    return StationCalibration(
+        gains if misfit < ideal_misfit else ideal,
+        len(fitted.amplitudes),
+        len(held_out.amplitudes),
+        ideal_misfit,
+        misfit,
+        _settles_phases(_locate(few, codebook, ideal), _locate(few, codebook, gains).misfits),
+    )
+
+
+class _Fit:
+    """The model at one point.
+
+    paths: (sweeps, 4), each sweep's direction cosines u and v, log power and log floor.
+    residuals: (sweeps, beams). An undetected beam has one only where the model would detect it.
+    """
+
+    def __init__(
+        self, sweeps: _Sweeps, codebook: Codebook, gains: np.ndarray, paths: np.ndarray
+    ) -> None:
+        assert codebook.weights is not None
+        self.sweeps, self.codebook, self.gains, self.paths = sweeps, codebook, gains, paths
+        self._combiner = codebook.weights.conj()
+        self._steering = np.exp(paths[:, 2:3] / 2) * codebook.array.steering(paths[:, :2])
+        self._responses = (self._steering * gains) @ self._combiner.T
+        self._model = np.sqrt(squared(self._responses) + np.exp(paths[:, 3:]))
+        self._counted = ~sweeps.undetected | (self._model > sweeps.amplitudes)
+        self.residuals = self._counted * (sweeps.amplitudes - self._model)
+        self.misfits = np.mean(self.residuals**2, axis=1)
+
+    @property
+    def objective(self) -> float:
+        penalty = _GAIN_PENALTY * np.mean((abs(self.gains) - 1) ** 2)
+        return float(np.mean(np.log(self.misfits + _LEAST_MISFIT)) + penalty)
+
+    def moved(self, gains: np.ndarray, paths: np.ndarray) -> "_Fit":
+        return _Fit(self.sweeps, self.codebook, gains, paths)
+
+    def with_better_paths(self, steps: int) -> "_Fit":
+        """Gauss-Newton on each sweep's own parameters. A step that fails is next made shorter."""
+        fit, lengths = self, np.ones((len(self.paths), 1))
+        for _ in range(steps):
+            jacobian, inverse = fit._path_jacobian()
+            step = (inverse @ (jacobian @ fit.residuals[..., None]))[..., 0]
+            paths = fit.paths + lengths * step.clip(-2, 2)
+            gained = (fit.moved(fit.gains, paths).misfits < fit.misfits)[:, None]
+            fit = fit.moved(fit.gains, np.where(gained, paths, fit.paths))
+            lengths = np.where(gained, 1, lengths / 4)
+        return fit
+
+    def normal_equations(self, misfits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """J^T J and J^T r of the mean weighted misfit, with the paths' parameters eliminated.
+
+        The unknowns are each element's magnitude and phase in turn, (2 elements,).
+        """
+        (sweeps, beams), elements = self.residuals.shape, len(self.gains)
+        roots = 1 / np.sqrt((misfits + _LEAST_MISFIT) * sweeps * beams)[:, None]
+        slopes, residuals = roots * self._slopes(), roots * self.residuals
+        turned = self._steering * np.exp(1j * np.angle(self.gains))
+        path_jacobian, inverse = self._path_jacobian()
+        matrix, vector = np.zeros((2 * elements, 2 * elements)), np.zeros(2 * elements)
+        for rows in batches(sweeps, 8 * beams * elements):
+            jacobian = (slopes[rows, :, None] * turned[rows, None] * self._combiner).view(float)
+            jacobian -= path_jacobian[rows].swapaxes(1, 2) @ (
+                inverse[rows] @ (path_jacobian[rows] @ jacobian)
+            )
+            flat = jacobian.reshape(-1, 2 * elements)
+            matrix += flat.T @ flat
+            vector += residuals[rows].ravel() @ flat
+        # d e = exp(j phase) (d magnitude + j magnitude d phase).
+        scales = np.column_stack([np.ones(elements), -abs(self.gains)]).ravel()
+        return scales[:, None] * matrix * scales, scales * vector
+
+    def _slopes(self) -> np.ndarray:
+        """q (sweeps, beams), such that d model = Re(q d response)."""
+        return self._responses.conj() * (self._counted / self._model)
+
+    def _path_jacobian(self) -> tuple[np.ndarray, np.ndarray]:
+        """d model / d paths as (sweeps, 4, beams), and the inverse of its damped Gram matrix."""
+        slopes, channels = self._slopes(), self._steering * self.gains
+        columns = [
+            (slopes * ((1j * ramp * channels) @ self._combiner.T)).real
+            for ramp in _ramps_rad(self.codebook)
+        ]
+        columns.append((slopes * self._responses).real / 2)
+        columns.append(self._counted * np.exp(self.paths[:, 3:]) / (2 * self._model))
+        jacobian = np.stack(columns, axis=1)
+        return jacobian, np.linalg.inv(jacobian @ jacobian.swapaxes(1, 2) + 1e-4 * np.eye(4))
+
+
+def _locate(sweeps: _Sweeps, codebook: Codebook, gains: np.ndarray) -> _Fit:
+    """Each sweep's best path for these gains: by correlation on a grid, and then refined."""
+    grid = codebook.direction_grid(0.5)
+    patterns = np.sqrt(codebook.with_element_gains(gains).gains(grid))
+    norms = np.linalg.norm(patterns, axis=1).clip(min=1e-3)
+    detected = (sweeps.amplitudes * ~sweeps.undetected).astype(np.float32)
+    nearest = np.concatenate(
+        [
+            (detected[rows] @ patterns.T / norms).argmax(1)
+            for rows in batches(len(detected), len(grid))
+        ]
+    )
+    powers = codebook.beams / norms[nearest] ** 2
+    floors = np.quantile(sweeps.amplitudes, 0.25, axis=1) ** 2 / 2 + _LEAST_MISFIT
+    paths = np.column_stack([grid[nearest], np.log(powers), np.log(floors)])
+    return _Fit(sweeps, codebook, gains, paths).with_better_paths(6)
+
+
+def _descend(fit: _Fit) -> _Fit:
+    """Levenberg-Marquardt on the gains, until the objective stops falling."""
+    elements, damping = len(fit.gains), 0.1
+    penalty = np.tile([_GAIN_PENALTY, 0], elements) / elements
+    matrix, vector = fit.normal_equations(fit.misfits)
+    for _ in range(_MOST_STEPS):
+        polar = np.column_stack([abs(fit.gains), np.angle(fit.gains)]).ravel()
+        damped = matrix + np.diag(penalty + damping / elements)
+        polar += np.linalg.solve(damped, vector - penalty * (polar - 1))
+        trial = fit.moved(polar[::2] * np.exp(1j * polar[1::2]), fit.paths).with_better_paths(1)
+        fall = fit.objective - trial.objective
+        if abs(fall) < _TOLERANCE:
+            break
+        if fall > 0:
+            fit, damping = trial, damping / 3
+            matrix, vector = fit.normal_equations(fit.misfits)
+        else:
+            damping *= 10
+    return fit
+
+
+def _settles_phases(ideal: _Fit, misfits: np.ndarray) -> bool:
+    """Whether the Fisher information at the ideal array leaves little of the phases' variance.
+
+    Steered beams fail this: e and its conjugate mirror image give them the same powers, so half of
+    the phases have no effect to first order.
+    """
+    readings = min(len(misfits), _INDEPENDENT_SWEEPS) * ideal.codebook.beams
+    information = readings * _PRIOR_DEVIATION**2 * ideal.normal_equations(misfits)[0]
+    shares = np.diag(np.linalg.inv(np.eye(len(information)) + information))[1::2]
+    never_revealed = 1 + sum(size > 1 for size in ideal.codebook.array.shape)
+    revealable = max(len(shares) - never_revealed, 1)
+    return bool(shares.sum() - never_revealed < _UNSETTLED_SHARE * revealable)
+
+
+def _normalised(gains: np.ndarray, codebook: Codebook) -> np.ndarray:
+    """`gains` at a mean power of 1, less the plane of phase that fits them best."""
+    magnitudes = abs(gains)
+    plane = np.column_stack([np.ones(len(gains)), *_ramps_rad(codebook)])
+    phases_rad = np.angle(gains * gains.sum().conj())
+    slopes = np.linalg.lstsq(magnitudes[:, None] * plane, magnitudes * phases_rad)[0]
+    return magnitudes / np.sqrt(np.mean(magnitudes**2)) * np.exp(1j * (phases_rad - plane @ slopes))
+
+
+def _ramps_rad(codebook: Codebook) -> np.ndarray:
+    """Each element's phase per unit of u and of v: (2, elements)."""
+    array = codebook.array
+    up, across = np.divmod(np.arange(array.elements), array.shape[0])
+    return 2 * np.pi * array.spacing_wavelengths * np.array([across, up])
+
+
+def _evenly(count: int, most: int) -> np.ndarray:
+    """At most `most` evenly spaced indices under `count`."""
+    return np.arange(min(count, most)) * count // min(count, most)
