@@ -1,12 +1,15 @@
 """Sharing work that holds the GIL, such as compiling or drawing, among this machine's cores."""
 
+import logging
 import os
 import signal
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 from tqdm import tqdm
@@ -18,25 +21,91 @@ Result = TypeVar("Result")
 
 # Each process has one core to itself.
 _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
+KEPT = "Finished chunks are kept: repeat the command, with fewer --workers if it happens again."
+
+_logger = logging.getLogger("beamcli")
+_claimed = threading.Event()
 
 
+def claim_process() -> None:
+    """Say that this process began with beamcli, and so holds none of the user's modules."""
+    _claimed.set()
+
+
+def is_own_process() -> bool:
+    return _claimed.is_set()
+
+
+@cache
 def usable_cores() -> int:
-    """A batch system may allow fewer cores than the machine has; only Linux tells."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """A batch system or a container's quota may allow fewer cores than the machine has."""
+    from loky import cpu_count
+
+    return cpu_count()
+
+
+class _Pool:
+    """Processes that never hear Ctrl-C, not even as they start: it is for their parent."""
+
+    def __init__(self, executor: Any) -> None:
+        self._executor = executor
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        with ExitStack() as stack:
+            if os.name == "posix":  # A new process inherits this thread's mask.
+                from multiprocessing.resource_tracker import ensure_running
+
+                ensure_running()  # Starting the tracker would lift the mask.
+                before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+                stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+            return self._executor.submit(function, *arguments)
 
 
 @contextmanager
-def process_pool(count: int) -> Iterator[Any]:
+def process_pool(count: int, variables: dict[str, str] = _ONE_THREAD) -> Iterator[Any]:
     """Processes that are killed on leaving, so that Ctrl-C waits for none."""
     from loky import ProcessPoolExecutor
 
-    pool = ProcessPoolExecutor(
-        count, timeout=30, env=_ONE_THREAD, initializer=_end_with, initargs=[os.getpid()]
+    executor = ProcessPoolExecutor(
+        count, timeout=30, env=variables, initializer=_end_with, initargs=[os.getpid()]
     )
     try:
-        yield pool
+        yield _Pool(executor)
     finally:
-        pool.shutdown(kill_workers=True)
+        executor.shutdown(kill_workers=True)
+
+
+def in_new_process(function: Callable[[], Result]) -> Result:
+    """What `function` gives or raises in a new interpreter. What it logs is logged here."""
+    from multiprocessing import Pipe
+
+    log, sender = Pipe(duplex=False)
+    with (
+        log,
+        sender,
+        process_pool(1, {}) as pool,
+        lost_processes("The policy's process died", KEPT),
+    ):
+        future = pool.submit(_call_logging_to, sender, _logger.getEffectiveLevel(), function)
+        while not future.done() or log.poll():
+            if log.poll(0.02):
+                record = log.recv()
+                logging.getLogger(record.name).handle(record)
+        return future.result()
+
+
+def _call_logging_to(connection: Any, level: int, function: Callable[[], Result]) -> Result:
+    from logging.handlers import QueueHandler
+
+    claim_process()
+    connection.put_nowait = connection.send
+    _logger.addHandler(QueueHandler(connection))
+    _logger.setLevel(level)
+    _logger.propagate = False
+    try:
+        return function()
+    finally:
+        sys.stdout.flush()
 
 
 def _end_with(parent: int) -> None:
@@ -53,14 +122,22 @@ def _end_with(parent: int) -> None:
 
 
 @contextmanager
-def lost_processes() -> Iterator[None]:
+def lost_processes(what: str, advice: str) -> Iterator[None]:
     try:
         yield
     except BrokenExecutor as error:
-        raise BeamcliError(
-            "A worker process died, perhaps for lack of memory. Finished chunks are kept: repeat "
-            "the command, with fewer --workers if it happens again."
-        ) from error
+        raise BeamcliError(f"{what}, perhaps for lack of memory. {advice}") from error
+
+
+def first_done(futures: Iterable[Future[Result]]) -> set[Future[Result]]:
+    """Wait for one or more. On Windows, Ctrl-C does not interrupt a wait that has no end."""
+    while not (done := wait(futures, 0.5, FIRST_COMPLETED).done):
+        pass
+    return done
+
+
+def result_of(future: Future[Result]) -> Result:
+    return first_done([future]).pop().result()
 
 
 def on_cores(
@@ -70,7 +147,8 @@ def on_cores(
 
     This process takes an item whenever it is free, so one core's work starts no other process.
     """
-    cores, busy = min(cores, len(items), usable_cores()), threading.Lock()
+    cores, busy = min(cores, len(items)), threading.Lock()
+    cores = min(cores, usable_cores()) if cores > 1 else cores
     if not cores:
         return []
 
@@ -82,9 +160,10 @@ def on_cores(
         finally:
             busy.release()
 
-    with ExitStack() as stack, lost_processes():
+    with ExitStack() as stack, lost_processes(f"{doing}: a process died", "Repeat the command."):
         helpers: Any = cores > 1 and stack.enter_context(process_pool(cores - 1))
         # This thread only waits, so that it hears Ctrl-C.
         threads = ThreadPoolExecutor(cores)
         stack.callback(threads.shutdown, wait=False, cancel_futures=True)
-        return list(tqdm(threads.map(call, items), doing, len(items), leave=False, disable=None))
+        futures = [threads.submit(call, item) for item in items]
+        return [result_of(each) for each in tqdm(futures, doing, leave=False, disable=None)]

@@ -1,7 +1,10 @@
 """Small policy files, as users write them."""
 
 import re
+import sys
 from pathlib import Path
+
+import pytest
 
 import beamcli
 from tests.playing import read_csv
@@ -19,6 +22,7 @@ _METHODS = """
         {update}
 
     def recommend(self):
+        {recommend}
         return 0
 """
 _COMPILED = """from typing import NamedTuple
@@ -42,10 +46,21 @@ class Mine:
 """
 
 
+@pytest.fixture(autouse=True)
+def own_process(monkeypatch):
+    """Play policy files in this process, as the command line does, and then forget them."""
+    monkeypatch.setattr("beamcli.experiments.config.is_own_process", lambda: True)
+    folder, before = Path.cwd(), set(sys.modules)
+    yield
+    for name in sys.modules.keys() - before:
+        if Path(vars(sys.modules[name]).get("__file__") or "").is_relative_to(folder):
+            del sys.modules[name]
+
+
 def write_policy(choice, path="mine.py", plain=False, **parts):
-    """Gives the --algo. `parts` are top, build, state, reset and update, each a line of code."""
+    """Gives the --algo. `parts` are top, build, state and methods, each a line of code."""
     parts = {"top": "", "state": "np.zeros(problem.arms, int)"} | parts
-    parts = dict.fromkeys(("build", "reset", "update"), "pass") | parts
+    parts = dict.fromkeys(("build", "reset", "update", "recommend"), "pass") | parts
     Path(path).parent.mkdir(exist_ok=True)
     Path(path).write_text(
         ((_PLAIN if plain else _COMPILED) + _METHODS).format(choice=choice, **parts)

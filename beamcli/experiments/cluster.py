@@ -11,8 +11,6 @@ from beamcli.experiments.workers import Workers, packed_job, submit_packed
 from beamcli.simulator.job import Chunk, Job
 from beamcli.simulator.totals import Outcome
 
-_CONNECT_SECONDS = 4
-
 _logger = logging.getLogger(__name__)
 
 
@@ -33,7 +31,7 @@ class Cluster(Workers):
         self._address = address
         try:
             get_address_host_port(address)  # A Client made from a bad address never closes.
-            self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+            self._client = Client(address, set_as_default=False)
         except (OSError, ValueError) as error:
             raise BeamcliError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
         self._executor = self._client.get_executor(pure=False)

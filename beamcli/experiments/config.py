@@ -2,20 +2,25 @@
 
 import itertools
 import math
+import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from beamcli.cores import in_new_process, is_own_process
 from beamcli.dataset.cache import open_cache
-from beamcli.dataset.latest import has_latest, latest_cache
+from beamcli.dataset.locations import has_latest, latest_cache
 from beamcli.declarations import Setting, declared, resolve
 from beamcli.errors import BeamcliError, unknown
 from beamcli.limits import MAX_CONFIG_BYTES, MAX_RUNS, check_limit
-from beamcli.policies.loading.spec import PolicySpec, parse_policy
+from beamcli.policies.loading.spec import PolicySpec, file_of, parse_policy
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import ExecutionSettings, RunSettings
+
+Result = TypeVar("Result")
 
 _PATH = {name: Setting(name, str, None) for name in ("data", "source")}
 
@@ -38,11 +43,43 @@ class Study:
     execution: ExecutionSettings
 
 
+def with_fresh_imports(
+    function: Callable[..., Iterable[Result]],
+    config: Path | str | None,
+    settings: Mapping[str, Any],
+    **others: Any,
+) -> list[Result]:
+    """`function(config, **settings, **others)`, where a policy file's helpers are imported anew.
+
+    Python imports a module once, and holds one of each name. So the files of each folder get a new
+    process. The command line's own will do for one folder.
+    """
+    algo = ((read_config(Path(config).expanduser()) if config else {}) | {**settings}).get("algo")
+    folders, groups = list[Path](), [list[Any]()]
+    for entry in _listed("algo", algo):
+        if (file := file_of(entry)) and [file.parent] != folders[-1:]:
+            groups += [[]] if folders else []
+            folders.append(file.parent)
+        groups[-1].append(entry)
+
+    def call(**changes: Any) -> list[Result]:
+        return list(function(config, **{**settings, **others, **changes}))
+
+    if len(folders) <= is_own_process():
+        return call()
+    return [result for group in groups for result in in_new_process(partial(call, algo=group))]
+
+
 def make_study(config: Path | str | None, overrides: Mapping[str, Any]) -> Study:
     values = read_config(Path(config).expanduser()) if config else {}
     if "data" in overrides or "source" in overrides:
         values = {key: value for key, value in values.items() if key not in _PATH}
     values |= overrides
+    if "data" in values:  # What `prepare` returns stands for its path.
+        values["data"] = [
+            each if isinstance(each, str | os.PathLike) else getattr(each, "path", each)
+            for each in _listed("data", values["data"])
+        ]
     preparing, running, executing = map(declared, (PrepareSettings, RunSettings, ExecutionSettings))
     valid = ["algo", "report", *_PATH, *running, *executing, *preparing]
     for key in values:
@@ -135,17 +172,15 @@ def _underscored(table: Mapping[str, Any], owner: str) -> dict[str, Any]:
 
 
 def _policies(entry: Any) -> list[PolicySpec]:
-    """An `algo` entry is text as for --algo, or a table of `name` and settings."""
-    if isinstance(entry, str):
+    """An `algo` entry is text as for --algo, a class, or a table of such a `name` and settings."""
+    if not isinstance(entry, Mapping) or "name" not in entry:
         return [parse_policy(entry)]
-    if not isinstance(entry, Mapping) or not isinstance(entry.get("name"), str):
-        raise BeamcliError(f'An algo is a name, or a table like {{name = "ucb"}}, not {entry!r}.')
-    values = _underscored(entry, entry["name"])
+    values = _underscored(entry, str(entry["name"]))
     name = values.pop("name")
-    settings = parse_policy(name).settings
+    settings = (bare := parse_policy(name)).settings
     for key in values:
         if key not in settings:
-            raise unknown(f"setting of {name}", key, settings)
+            raise unknown(f"setting of {bare.title}", key, settings)
     return [parse_policy(name, given) for given in _combinations(values, settings)]
 
 
@@ -164,7 +199,7 @@ def _combinations(
 
 def _is_one_value(value: Any, setting: Setting) -> bool:
     """`bs = ["BS1", "BS2"]` and `fov = [120, 90]` are one value; sweep them with nested lists."""
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, list | tuple | range):
         return True
     several = (list, tuple, str) if setting.is_vector else (list, tuple)
     return (setting.repeats or setting.is_vector) and not any(
@@ -173,7 +208,8 @@ def _is_one_value(value: Any, setting: Setting) -> bool:
 
 
 def _listed(key: str, value: Any) -> list[Any]:
-    values = list(value) if isinstance(value, list | tuple) else [value]
+    is_list = isinstance(value, list | tuple | range) and not hasattr(value, "_fields")
+    values = list(value) if is_list else [value]
     if not values:
         raise BeamcliError(f"'{key}' is an empty list, which leaves nothing to run.")
     return values

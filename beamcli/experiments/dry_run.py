@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from beamcli.cores import usable_cores
-from beamcli.dataset.latest import latest_cache
+from beamcli.dataset.locations import latest_cache
 from beamcli.dataset.prepare import preview_cache
-from beamcli.experiments.config import Recipe, Study, make_study
+from beamcli.experiments.config import Recipe, Study, make_study, with_fresh_imports
 from beamcli.experiments.plan import RunPlan
-from beamcli.experiments.run import pairings
+from beamcli.experiments.run import keeps_stored, pairings
 from beamcli.simulator.totals import MOST_CURVE_POINTS
 
 _TRIAL_STEPS = 20_000
@@ -32,7 +32,11 @@ class Forecast(NamedTuple):
     share_done: float
 
 
-def forecast(config: Path | str | None = None, **settings: Any) -> Iterator[Forecast]:
+def forecast(config: Path | str | None = None, **settings: Any) -> list[Forecast]:
+    return with_fresh_imports(_forecast, config, settings)
+
+
+def _forecast(config: Path | str | None, **settings: Any) -> Iterator[Forecast]:
     study = make_study(config, settings)
     for dataset in study.datasets or [latest_cache()]:
         with tempfile.TemporaryDirectory() as scratch:
@@ -60,7 +64,9 @@ def _forecast_run(plan: RunPlan, study: Study, scale: float) -> Forecast:
     links = round(len(benchmark.task.rows) * scale)
     links = min(links, benchmark.settings.limit or links)
     done = plan.run_in(Path(study.execution.out).expanduser()).stored_chunks() / manifest.chunks
-    seconds, done = 0.0, 0.0 if study.execution.force else done
+    if study.execution.force or (done == 1 and not keeps_stored(plan.choice, study.execution)):
+        done = 0.0
+    seconds = 0.0
     if done < 1:
         episodes = max(1, _TRIAL_STEPS // manifest.horizon // (8 if benchmark.task.probing else 1))
         count = min(

@@ -2,7 +2,7 @@
 
 import platform
 from datetime import UTC, datetime
-from functools import cache, cached_property
+from functools import partial
 from pathlib import Path
 
 import numba
@@ -11,39 +11,31 @@ import numpy as np
 from beamcli import __version__
 from beamcli.dataset.prior import load_prior
 from beamcli.experiments.trial import pass_trial
-from beamcli.policies.loading.building import BuiltPolicy, build_policy
+from beamcli.policies.loading.building import build_policy
 from beamcli.policies.loading.needs import check_needs
 from beamcli.policies.loading.spec import PolicySpec
-from beamcli.provenance.fingerprint import fingerprint
-from beamcli.provenance.own_code import simulator_digest
+from beamcli.provenance.own_code import module_digest, simulator_digest
 from beamcli.results.manifest import Manifest, PolicyRecord
 from beamcli.results.store import Run
 from beamcli.simulator.benchmark import Benchmark
 from beamcli.simulator.job import Chunk, Job
 
-_built_in_digest = cache(fingerprint)
+_LEAST_SAMPLED_LINKS, _SAMPLED_SHARE = 4, 0.05
 
 
 class RunPlan:
-    """Making one refuses a policy that cannot serve the benchmark.
+    """Making one refuses a policy that cannot serve the benchmark, and builds nothing yet.
 
-    A built-in policy is known by its code, and is built only when there is something to play. A
-    user's is known only by watching it, so it is built and put through its trial at once.
+    `command` is the same for all the runs that one command plays.
     """
 
-    def __init__(
-        self, benchmark: Benchmark, choice: PolicySpec, stop: np.ndarray | None = None
-    ) -> None:
+    def __init__(self, benchmark: Benchmark, choice: PolicySpec, command: str = "") -> None:
         self.benchmark, self.choice = benchmark, choice
         prior = load_prior(choice.prior_path, benchmark.cache) if choice.prior_path else None
         self._problem = benchmark.problem(prior)
         check_needs(choice, self._problem, benchmark.no_own_beams, benchmark.settings.task)
-        if choice.file:
-            built, code_digest = pass_trial(benchmark, self._build, stop)
-            self.job = Job(benchmark.setup, built)
-        else:
-            code_digest = _built_in_digest(choice.policy_class)
-        self.groups = benchmark.groups(plain=bool(choice.file) and self.job.policy.plain)
+        self._job: Job | None = None
+        self.groups = benchmark.groups(plain=not hasattr(choice.policy_class, "build"))
         now = datetime.now(UTC).isoformat(timespec="microseconds")
         self.manifest = Manifest(
             policy=PolicyRecord(
@@ -63,7 +55,9 @@ class RunPlan:
             pieces=benchmark.pieces,
             checkpoints=benchmark.setup.checkpoints,
             metrics=tuple(score.name for score in benchmark.task.scores(benchmark.settings)),
-            code_digest=code_digest,
+            code_digest=choice.code.digest
+            if choice.code
+            else module_digest(choice.policy_class.__module__),
             simulator_digest=simulator_digest(),
             compiled=not numba.config.DISABLE_JIT,
             versions={
@@ -74,14 +68,21 @@ class RunPlan:
             },
             requested_at=now,
             played_at=now,
+            command=command,
         )
 
-    @cached_property
-    def job(self) -> Job:
-        return Job(self.benchmark.setup, self._build())
+    def build(self, stop: np.ndarray | None = None) -> Job:
+        """Build the policy, once. A user's goes through its trial, which `stop[0]` interrupts."""
+        if self._job is None:
+            benchmark = self.benchmark
+            build = partial(build_policy, self.choice, self._problem, benchmark.no_own_beams)
+            built = pass_trial(benchmark, build, stop) if self.choice.is_users else build()
+            self._job = Job(benchmark.setup, built)
+        return self._job
 
-    def _build(self) -> BuiltPolicy:
-        return build_policy(self.choice, self._problem, self.benchmark.no_own_beams)
+    @property
+    def job(self) -> Job:
+        return self.build()
 
     def rows(self, number: int) -> np.ndarray:
         """The cache's rows in that chunk."""
@@ -93,5 +94,12 @@ class RunPlan:
     def chunk_of(self, rows: np.ndarray, piece: int = 0) -> Chunk:
         return self.benchmark.chunk(rows, self.job.policy.probing_beams, piece)
 
+    def sample(self, number: int) -> Chunk:
+        """The first few links of that chunk, which play in it exactly as they do here."""
+        chunk = self.chunk(number)
+        links = min(chunk.links, max(_LEAST_SAMPLED_LINKS, int(_SAMPLED_SHARE * chunk.links)))
+        episodes = links * len(chunk.schedule.links) // chunk.links
+        return chunk._replace(schedule=chunk.schedule.part(slice(episodes)))
+
     def run_in(self, results: Path) -> Run:
-        return Run(results / self.manifest.folder_name, self.manifest, self.manifest.digest)
+        return Run.at(results, self.manifest)

@@ -1,16 +1,24 @@
 """One link of a stored run, played again exactly. Episodes are replayed, never stored."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from beamcli.dataset.cache import Cache
+from beamcli.cores import in_new_process
+from beamcli.dataset.cache import Cache, open_cache
 from beamcli.errors import BeamcliError
 from beamcli.experiments.plan import RunPlan
 from beamcli.kernels.compiler import compile_for
 from beamcli.kernels.extensions import borrow
-from beamcli.policies.loading.spec import parse_policy
+from beamcli.policies.contract import beam_scores, belief, fitted_dbm
+from beamcli.policies.loading.spec import Algo, parse_policy
+from beamcli.policies.loading.user_files import PICKLED_CLASS, imported_sources, unpickled_class
+from beamcli.provenance.own_code import users_digest
 from beamcli.results.store import Run
 from beamcli.simulator.benchmark import Benchmark
 from beamcli.simulator.job import Chunk, Job
@@ -53,18 +61,46 @@ class Replay:
 
 
 def replay(run: Run, cache: Cache, row: int, repeat: int) -> Replay:
-    """Play the link in the cache's `row`. Refuses if the code or the prior has changed since."""
-    manifest, record = run.manifest, run.manifest.policy
-    if repeat >= manifest.settings.repeats:
+    """Play the link in the cache's `row`. Refuses if beamcli or the prior has changed since."""
+    if repeat >= (repeats := run.manifest.settings.repeats):
+        raise BeamcliError(f"{run.folder.name} has repeats 0 to {repeats - 1} only.")
+    if run.manifest.policy.file or (run.folder / "source" / PICKLED_CLASS).is_file():
+        # Each run may have another version of the same modules.
+        return in_new_process(partial(_replay_from, run, cache.path, row, repeat))
+    return _replay(run, cache, row, repeat)
+
+
+def _replay_from(run: Run, path: Path, row: int, repeat: int) -> Replay:
+    with open_cache(path) as cache:
+        return _replay(run, cache, row, repeat)
+
+
+def _algo(run: Run) -> Algo:
+    """The code that played the run. A file is sought first where its data may lie beside it."""
+    record, saved = run.manifest.policy, run.folder / "source"
+    if (saved / PICKLED_CLASS).is_file():
+        return unpickled_class(saved)
+    if not record.file:
+        return record.class_name
+    parts = Path(record.file).parts
+    tails = [Path(*parts[first:]) for first in range(len(parts))]
+    for file in (*tails, *(run.folder.parent.parent / tail for tail in tails)):
+        with suppress(OSError, SyntaxError):
+            sources = imported_sources(file.resolve(), file.read_bytes())
+            if users_digest(sources.values()) == run.manifest.code_digest:
+                return f"{file}:{record.class_name}"
+    return f"{saved / parts[-1]}:{record.class_name}"
+
+
+def _replay(run: Run, cache: Cache, row: int, repeat: int) -> Replay:
+    manifest = run.manifest
+    choice = parse_policy(_algo(run), manifest.policy.values)
+    plan = RunPlan(Benchmark(cache, manifest.settings), choice)
+    known_by = manifest.code_digest if choice.is_users else plan.manifest.code_digest
+    if replace(plan.manifest, code_digest=known_by).digest != run.digest:
         raise BeamcliError(
-            f"{run.folder.name} has repeats 0 to {manifest.settings.repeats - 1} only."
-        )
-    name = f"{record.file}:{record.class_name}" if record.file else record.class_name
-    plan = RunPlan(Benchmark(cache, manifest.settings), parse_policy(name, record.values))
-    if plan.manifest.digest != run.digest:
-        raise BeamcliError(
-            f"{run.folder.name} cannot be replayed, since its code, its prior or a file that it "
-            "reads has changed. Repeat its `beamcli run` first."
+            f"{run.folder.name} cannot be replayed, since beamcli's code or the prior has changed. "
+            "Repeat its `beamcli run` first."
         )
     job, lifelong = plan.job, plan.benchmark.task.lifelong
     rows = next(group for group in plan.groups if row in group) if lifelong else np.array([row])
@@ -81,7 +117,7 @@ def replay(run: Run, cache: Cache, row: int, repeat: int) -> Replay:
     with job.runner(chunk) as runner:
         *_, episodes = job.batches(runner)
         steps, trace = int(episodes.trace.steps[-1]), episodes.trace
-        fitted_dbm = _asked(runner, "fitted_dbm")
+        estimates_dbm = _asked(runner, fitted_dbm)
     history_dbm = np.full((min(steps, _MOST_COLUMNS), plan.benchmark.task.arms), np.nan)
     arguments = job.setup.simulation(chunk), len(chunk.schedule.links) - 1, steps, history_dbm
     with np.errstate(over="ignore"):
@@ -92,10 +128,9 @@ def replay(run: Run, cache: Cache, row: int, repeat: int) -> Replay:
         Steps(trace.arms[-1, :steps], trace.readings_dbm[-1, :steps], episodes.gaps_db[-1, :steps]),
         history_dbm + trace.shifts_db[-1],
         float(episodes.recommended_gaps_db[-1, -1]),
-        fitted_dbm,
+        estimates_dbm,
         job.policy.probing_beams,
-        _beliefs(job, chunk, steps) if plan.benchmark.task.probing else None,
-        hasattr(_model(job.policy.state, "belief"), "belief"),
+        *(_beliefs(job, chunk, steps) if plan.benchmark.task.probing else (None, False)),
     )
 
 
@@ -105,31 +140,27 @@ def _up_to(chunk: Chunk, link: int) -> Chunk:
     return chunk._replace(schedule=chunk.schedule.part(slice(last + 1)))
 
 
-def _model(state: Any, method: str) -> Any:
-    while not hasattr(state, method) and hasattr(state, "inner"):
-        state = state.inner
-    return state
+def _asked(runner: EpisodeRunner, method: Callable[[Any], Any]) -> np.ndarray | None:
+    """What an optional method of the policy gives, called in Python; None if that is nothing."""
+    with runner.built.calling():
+        values = method(runner.state)
+    return np.array(values, float) if values is not None and len(values) else None
 
 
-def _asked(runner: EpisodeRunner, method: str) -> np.ndarray | None:
-    """What a method of the policy gives, called in Python; None if it has no such method."""
-    model = _model(runner.state, method)
-    with runner.built.running():
-        return np.array(getattr(model, method)(), float) if hasattr(model, method) else None
+def _beliefs(job: Job, chunk: Chunk, steps: int) -> tuple[np.ndarray | None, bool]:
+    """What the policy believed after each step, and whether those numbers are chances.
 
-
-def _beliefs(job: Job, chunk: Chunk, steps: int) -> np.ndarray | None:
-    """The episode is cut short after each step in turn, which changes none of its choices."""
-    beliefs = []
+    The episode is cut short after each step in turn, which changes none of its choices.
+    """
+    rows, chances = [], None
     for step in range(1, min(steps, _MOST_BELIEFS) + 1):
         with Job(replace(job.setup, checkpoints=(step,)), job.policy).runner(chunk) as runner:
             runner.play(0, 1)
-            belief = _asked(runner, "belief")
-            belief = _asked(runner, "beam_scores") if belief is None else belief
-        if belief is None or not len(belief):
-            return None
-        beliefs.append(belief)
-    return np.array(beliefs)
+            chances = _asked(runner, belief)
+            rows.append(_asked(runner, beam_scores) if chances is None else chances)
+        if rows[-1] is None:
+            return None, False
+    return np.array(rows), chances is not None
 
 
 def _record_rewards(

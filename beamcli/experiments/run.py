@@ -1,26 +1,29 @@
-"""Playing a study's runs and storing them. Whatever is already stored, and still right, is kept."""
+"""Playing a study's runs and storing them.
+
+A built-in policy is known by the digest of its code, so its stored chunks are kept. Nothing can
+tell all that a user's policy depends on, so it is played afresh.
+"""
 
 import logging
+import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from beamcli.dataset.cache import open_cache
-from beamcli.dataset.latest import latest_cache
 from beamcli.dataset.links import describe
-from beamcli.experiments.config import Recipe, Study, make_study
+from beamcli.dataset.locations import latest_cache
+from beamcli.experiments.config import Recipe, Study, make_study, with_fresh_imports
 from beamcli.experiments.plan import RunPlan
 from beamcli.experiments.workers import Workers
 from beamcli.policies.loading.spec import PolicySpec
-from beamcli.policies.loading.user_files import file_digest
 from beamcli.provenance.own_code import check_not_edited
-from beamcli.results.manifest import MANIFEST_NAME, Manifest
-from beamcli.results.store import Run, StoredChunk
+from beamcli.results.manifest import MANIFEST_NAME
+from beamcli.results.store import Run, Runs, StoredChunk
 from beamcli.settings.running import ExecutionSettings
 from beamcli.simulator.benchmark import Benchmark
 from beamcli.simulator.job import Chunk, Job
@@ -32,26 +35,33 @@ _MOST_BYTES_KEPT = 2**28
 _logger = logging.getLogger(__name__)
 
 
-def run(config: Path | str | None = None, **settings: Any) -> list[Run]:
+def run(config: Path | str | None = None, **settings: Any) -> Runs:
     """Play every run that the config and the keywords describe, and return them finished.
 
     The keywords are the config's keys, and override it: `run(algo="pr-greedy", horizon=[50, 200])`.
     """
     check_not_edited()
+    runs = with_fresh_imports(_run, config, settings, command=uuid.uuid4().hex)
+    # Files in several folders are played apart, and a study lists its policies innermost.
+    keys = [(each.manifest.cache_path, each.manifest.settings) for each in runs]
+    places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
+    ordered = sorted(zip(keys, runs, strict=True), key=lambda pair: places[pair[0]])
+    return Runs({each.folder: each for _, each in ordered}.values())
+
+
+def _run(config: Path | str | None, command: str, **settings: Any) -> list[Run]:
     study = make_study(config, settings)
-    results, force = Path(study.execution.out).expanduser(), study.execution.force
     with start_workers(study.execution) as workers:
         caches = cache_paths(study)
-        kept = _rehearse(study, caches, workers)
-        runs = []
+        kept, runs = _rehearse(study, caches, workers, command), []
         for number, (benchmark, choice) in enumerate(pairings(study, caches)):
             plan = kept.pop(number, None)
             # The cache is open anew, and another command may have replaced it meanwhile.
             if plan is None or plan.manifest.data != benchmark.cache.summary:
-                plan = workers.aside(RunPlan, benchmark, choice)
+                plan = RunPlan(benchmark, choice, command)
             plan.benchmark = benchmark
-            runs.append(_finish(plan, plan.run_in(results), workers, force))
-    return list({finished.folder: finished for finished in runs}.values())
+            runs.append(_finish(plan, study.execution, workers))
+    return runs
 
 
 def pairings(study: Study, caches: list[Path]) -> Iterator[tuple[Benchmark, PolicySpec]]:
@@ -63,17 +73,23 @@ def pairings(study: Study, caches: list[Path]) -> Iterator[tuple[Benchmark, Poli
                 yield from ((benchmark, choice) for choice in study.policies)
 
 
-def _rehearse(study: Study, caches: list[Path], workers: Workers) -> dict[int, RunPlan]:
+def _rehearse(
+    study: Study, caches: list[Path], workers: Workers, command: str
+) -> dict[int, RunPlan]:
     """Plan, build and compile every run first, so that no refusal comes after hours of work."""
     kept: dict[int, RunPlan] = {}
     to_compile: dict[str, tuple[Job, Chunk]] = {}
     results, kept_bytes = Path(study.execution.out).expanduser(), 0
     for number, (benchmark, choice) in enumerate(pairings(study, caches)):
-        plan = workers.aside(RunPlan, benchmark, choice)
+        plan = RunPlan(benchmark, choice, command)
         stored, size_bytes = plan.run_in(results), 0
         if (stored.folder / MANIFEST_NAME).exists():
             Run.open(stored.folder)  # Refuses what a later release wrote.
-        if study.execution.force or choice.file or stored.stored_chunks() < plan.manifest.chunks:
+        if (
+            not keeps_stored(choice, study.execution)
+            or stored.stored_chunks() < plan.manifest.chunks
+        ):
+            workers.aside(plan.build)
             size_bytes, sample = plan.job.policy.size_bytes, plan.chunk_of(benchmark.rows[:1])
             if name := plan.job.code_to_compile(sample):
                 to_compile.setdefault(name, (plan.job, sample))
@@ -107,21 +123,63 @@ def _cache_path(dataset: Path | Recipe) -> Path:
     return dataset
 
 
-def _finish(plan: RunPlan, stored: Run, workers: Workers, force: bool) -> Run:
-    total, code = plan.manifest.chunks, plan.job.policy.code if plan.choice.file else None
-    tried = set(code.opened_digests().values()) if code else set()
+def keeps_stored(choice: PolicySpec, execution: ExecutionSettings) -> bool:
+    """Whether a finished run of that policy is taken as it is."""
+    return not execution.force and (execution.reuse or not choice.is_users)
 
-    def unchanged(file: str, digest: str) -> bool:
-        return digest in tried or file_digest(file) == digest
 
-    present = {number for number in range(total) if stored.chunk_path(number).exists()}
-    waiting = list(range(total)) if force else stored.chunks_to_play(unchanged)
-    outdated = [number for number in waiting if number in present]
-    if len(waiting) < total:
-        _logger.info("%s: reusing %d of %d chunks", stored.folder, total - len(waiting), total)
-    stored = replace(stored, manifest=_with_history(stored, len(waiting)))
+def _finish(plan: RunPlan, execution: ExecutionSettings, workers: Workers) -> Run:
+    stored = plan.run_in(Path(execution.out).expanduser())
+    with stored.playing():
+        if waiting := _chunks_to_play(plan, stored, execution, workers):
+            _play(plan, stored, waiting, workers)
+        return stored.finish()
 
-    all_links = plan.manifest.links * plan.manifest.pieces
+
+def _chunks_to_play(
+    plan: RunPlan, stored: Run, execution: ExecutionSettings, workers: Workers
+) -> list[int]:
+    everything = list(range(plan.manifest.chunks))
+    waiting = everything if execution.force else stored.chunks_to_play()
+    kept = sorted({*everything} - {*waiting})
+    if kept and plan.choice.is_users:
+        if not waiting and not execution.reuse:
+            _logger.info(
+                "%s is played afresh, as your own policies are. If nothing has changed, --reuse "
+                "keeps its stored run.",
+                stored.label,
+            )
+            return everything
+        if waiting and not _replays_exactly(plan, stored, kept, workers):
+            _logger.info("%s no longer plays as it did, so its run starts anew.", stored.label)
+            return everything
+    if kept:
+        _logger.info("%s: reusing %d of %d chunks", stored.folder, len(kept), len(everything))
+    return waiting
+
+
+def _replays_exactly(plan: RunPlan, stored: Run, numbers: list[int], workers: Workers) -> bool:
+    """Whether a sample of links from each of these chunks scores what is stored for it."""
+    links = {}
+
+    def samples() -> Iterator[tuple[int, Chunk]]:
+        for number in numbers:
+            sample = plan.sample(number)
+            links[number] = sample.schedule.links
+            yield number, sample
+
+    return all(
+        np.array_equal(
+            outcome.means[links[number]],
+            stored.read_chunk(number).outcome.means[links[number]],
+            equal_nan=True,
+        )
+        for number, outcome in workers.play(workers.aside(plan.build), samples(), len(numbers))
+    )
+
+
+def _play(plan: RunPlan, stored: Run, waiting: list[int], workers: Workers) -> None:
+    job, all_links = workers.aside(plan.build), plan.manifest.links * plan.manifest.pieces
     with tqdm(
         desc=stored.label,
         total=all_links,
@@ -131,33 +189,10 @@ def _finish(plan: RunPlan, stored: Run, workers: Workers, force: bool) -> Run:
         disable=None,
     ) as progress:
         chunks = ((number, plan.chunk(number)) for number in waiting)
-        outcomes = workers.play(plan.job, chunks, len(waiting)) if waiting else ()
-        for count, (number, outcome) in enumerate(outcomes):
-            # Not sooner, so that a policy that fails at once leaves no folder behind.
+        for count, (number, outcome) in enumerate(workers.play(job, chunks, len(waiting))):
+            # Not sooner, so that a policy that fails at once leaves the stored run as it was.
             if count == 0:
-                stored.begin(code.sources() if code else {}, outdated)
+                stored.begin(job.policy.code.sources() if job.policy.code else {}, waiting)
             rows = plan.rows(number)
             stored.write_chunk(number, StoredChunk(describe(plan.benchmark.cache, rows), outcome))
             progress.update(len(rows))
-    if waiting or not stored.has_whole_table():
-        stored.write_table()
-    if not waiting:
-        # Reports go by what was last asked for, and `inspect` by where the cache last was.
-        stored.manifest.save(stored.folder)
-    return stored
-
-
-def _with_history(stored: Run, waiting: int) -> Manifest:
-    """The run's manifest, keeping the date and the versions of whatever is reused."""
-    now = datetime.now(UTC).isoformat(timespec="microseconds")
-    manifest = replace(stored.manifest, requested_at=now)
-    if waiting == manifest.chunks or not (stored.folder / MANIFEST_NAME).exists():
-        return manifest
-    before = Run.open(stored.folder).manifest
-    if not waiting:
-        return replace(manifest, versions=before.versions, played_at=before.played_at)
-    versions = {
-        name: ", ".join(dict.fromkeys([*before.versions.get(name, version).split(", "), version]))
-        for name, version in manifest.versions.items()
-    }
-    return replace(manifest, versions=versions)

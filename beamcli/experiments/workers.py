@@ -2,15 +2,24 @@
 
 import logging
 import pickle
+import uuid
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cached_property, lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
 
-from beamcli.cores import lost_processes, on_cores, process_pool, usable_cores
+from beamcli.cores import (
+    KEPT,
+    first_done,
+    lost_processes,
+    on_cores,
+    process_pool,
+    result_of,
+    usable_cores,
+)
 from beamcli.errors import BeamcliError
 from beamcli.kernels.copying import packed
 from beamcli.policies.loading.user_files import packed_by_value
@@ -50,22 +59,18 @@ class Workers:
 
     def compile(self, samples: list[tuple[Job, Chunk]]) -> None:
         """Put these jobs' loops into the JIT cache, several at a time."""
-        if min(len(samples), self._count, usable_cores()) > 1:
-            parcels = [packed_by_value(each) for each in samples]
-            on_cores(_compile_packed, parcels, self._count, "Compiling, once")
-        else:
-            on_cores(_compile, samples, 1, "Compiling, once")
+        on_cores(_compile, list(map(_ByValue, samples)), self._count, "Compiling, once")
 
     def aside(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call `function` on another thread, so that Ctrl-C is heard even in machine code."""
-        return self._threads.submit(function, *arguments, self._stop).result()
+        return result_of(self._threads.submit(function, *arguments, self._stop))
 
     def play(
         self, job: Job, chunks: Iterable[tuple[int, Chunk]], total: int
     ) -> Iterator[tuple[int, Outcome]]:
         """Outcomes by chunk number, as they finish. Few chunks are in memory at any time."""
         submit, running = self.submitter(job, total), dict[Future[Outcome], int]()
-        with lost_processes():
+        with lost_processes("A worker process died", KEPT):
             for number, chunk in chunks:
                 running[submit(chunk)] = number
                 if len(running) > self.count + 2:
@@ -83,36 +88,45 @@ class Workers:
         return lambda chunk: self._threads.submit(job.play, chunk, self._stop)
 
 
+class _ByValue(list[Any]):
+    """Pickled as `packed_by_value` does it, and only if it does go to another process."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (packed_by_value(list(self)),)
+
+
 def _collect(running: dict[Future[Outcome], int]) -> Iterator[tuple[int, Outcome]]:
-    for future in wait(running, return_when=FIRST_COMPLETED).done:
+    for future in first_done(running):
         yield running.pop(future), future.result()
 
 
-def packed_job(job: Job) -> tuple[str, bytes]:
-    """A job for another process, with the digest of the code that it needs there."""
-    return package_digest(), packed_by_value(job)
+def packed_job(job: Job) -> tuple[str, bytes, str]:
+    """A job for another process, the digest of the code that it needs there, and a serial number.
+
+    A worker keeps the last job unpacked, which must not serve a later command.
+    """
+    return package_digest(), packed_by_value(job), uuid.uuid4().hex
 
 
 def submit_packed(executor: Executor, parcel: Any, chunk: Chunk) -> Future[Outcome]:
     return executor.submit(_play_packed, parcel, packed(chunk))
 
 
-def _play_packed(parcel: tuple[str, bytes], chunk: bytes) -> Outcome:
+def _play_packed(parcel: tuple[str, bytes, str], chunk: bytes) -> Outcome:
     return _unpacked_job(*parcel).play(pickle.loads(chunk))
 
 
 @lru_cache(maxsize=1)
-def _unpacked_job(code_digest: str, job: bytes) -> Job:
+def _unpacked_job(code_digest: str, job: bytes, _serial: str) -> Job:
     if code_digest != package_digest():
         raise BeamcliError("A worker has other beamcli code: install the same version on all.")
-    return pickle.loads(job)
+    unpacked: Job = pickle.loads(job)
+    if unpacked.policy.code:
+        unpacked.policy.code.forget_helpers()
+    return unpacked
 
 
-def _compile(sample: tuple[Job, Chunk]) -> None:
+def _compile(sample: list[Any]) -> None:
     job, chunk = sample
     with job.runner(chunk):
         pass
-
-
-def _compile_packed(sample: bytes) -> None:
-    _compile(pickle.loads(sample))

@@ -1,6 +1,9 @@
 """One copy of a policy on one simulation: it runs the loop, and explains any fault."""
 
+import pickle
 import random
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Self
@@ -19,6 +22,10 @@ from beamcli.simulator.episode import BAD_CHOICE, FINISHED, STOPPED, play_episod
 from beamcli.simulator.simulation import Simulation
 
 USE_THE_STREAM = "Draw from `turn.random`, or from the `random` that `reset` is given."
+_GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+
+# Plain policies share the global generators.
+_one_plain_policy = threading.RLock()
 
 
 class EpisodeRunner:
@@ -36,10 +43,11 @@ class EpisodeRunner:
             self._loop = compile_for(play_episodes, *self.arguments, checked=built.checked)
         # Random streams wrap around, also where they run in Python.
         with np.errstate(over="ignore"), ExitStack() as contexts:
-            if built.code and (built.plain or numba.config.DISABLE_JIT):
-                contexts.enter_context(built.running())
             if built.plain:
+                contexts.enter_context(_one_plain_policy)
                 contexts.enter_context(seeded_globally())
+            if built.plain or numba.config.DISABLE_JIT:
+                contexts.enter_context(built.calling())
             yield self
 
     @property
@@ -73,6 +81,12 @@ class EpisodeRunner:
                 f"{where}: {self.built.choice.name} draws from a global random generator, so its "
                 f"numbers would not repeat. {USE_THE_STREAM}"
             )
+        if self.built.beams_repeat and not self.built.has_its_beams(self.state):
+            raise BeamcliError(
+                f"{self.built.place('probing_beams')} gives other weights after an episode than "
+                "before it, but they are loaded only once. To compute a probe while playing, "
+                "return its weights from `choose`."
+            )
 
     def _find_the_line(self, error: Exception) -> None:
         """Machine code cannot say where it failed, so play that episode again in Python."""
@@ -89,12 +103,21 @@ class EpisodeRunner:
             play_episodes(self.policy, self.simulation, episode, 1)
             raise error
 
-    def first_episode(self) -> tuple[bytes, bytes]:
+    def first_episode(self) -> tuple[bytes, int]:
         """What the policy chose and recommended in the trace's first row."""
         trace = self.simulation.trace
-        return trace.arms[0, : trace.steps[0]].tobytes(), trace.recommended_dbm[0].tobytes()
+        steps, readings = trace.steps[0], trace.steps[0] * self.simulation.burst.size()
+        choices = trace.arms[0, :steps], trace.read_arms[0, :readings], trace.gaps_db[0, :steps]
+        return b"".join(map(np.ndarray.tobytes, choices)), int(trace.recommended[0])
 
-    def check_forgets(self, opening: tuple[bytes, bytes] | None) -> None:
+    def draws(self) -> str:
+        """A digest of where the generators that the policy may draw from stand."""
+        fields = getattr(self.state, "__dict__", {}).values()
+        own = [each for each in fields if isinstance(each, _GENERATORS)]
+        shared = _python_generators() if self.built.plain else ()
+        return fingerprint((self.simulation.shown.random.state, own, shared))
+
+    def check_forgets(self, opening: tuple[bytes, int] | None) -> None:
         """Play the chunk's first episode again: nothing since may have left a mark on it."""
         self.play(0, 1)
         if self.first_episode() != opening:
@@ -108,7 +131,7 @@ class EpisodeRunner:
     def _remembered_fields(self) -> list[str]:
         """Those in which a reset leaves the used policy unlike an unused one."""
         prints = []
-        with suppress(Exception), self.built.running():
+        with suppress(Exception), self.built.calling():
             for state in (self.built.unused(), self.state):
                 self.simulation.shown.random.restart(np.uint64(0), 0, 0)
                 state.reset(self.simulation.shown.random)
@@ -118,14 +141,18 @@ class EpisodeRunner:
         return []
 
     def opened(self) -> dict[str, str]:
-        """The files that a plain policy has opened, which may be more than its trial saw."""
-        code = self.built.code
-        return code.opened_digests() if code and self.built.plain else {}
+        return {}
+
+
+def _python_generators() -> tuple[bytes, ...]:
+    torch = sys.modules.get("torch")
+    states = np.random.get_state(), random.getstate()  # noqa: NPY002
+    return pickle.dumps(states), torch.get_rng_state().numpy().tobytes() if torch else b""
 
 
 def _global_generators() -> tuple[Any, ...]:
     """The states behind `np.random` and `random` in this thread's compiled code."""
     if numba.config.DISABLE_JIT:
-        return (fingerprint((np.random.get_state(), random.getstate())),)  # noqa: NPY002
+        return _python_generators()
     pointers = _helperlib.rnd_get_np_state_ptr(), _helperlib.rnd_get_py_state_ptr()
     return tuple(map(_helperlib.rnd_get_state, pointers))

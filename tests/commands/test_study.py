@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from beamcli import BeamcliError, run, write_report
-from beamcli.dataset.latest import has_latest
+from beamcli.dataset.locations import has_latest
 from beamcli.declarations import declared
 from beamcli.experiments.config import make_study
 from beamcli.experiments.plan import RunPlan

@@ -8,7 +8,7 @@ import pytest
 
 import beamcli
 from tests.playing import read_csv
-from tests.user_policies import examples, regrets_db, regrets_of_beam_db, write_policy
+from tests.user_policies import examples, own_process, regrets_db, regrets_of_beam_db, write_policy  # noqa: F401
 
 THOMPSON, NETWORK, COMPILED = examples("guides/own-policy.md")
 COMMANDS = examples("guides/own-policy.md", "sh")

@@ -38,6 +38,11 @@ BROKEN = {
         "read-only",
     ),
     "a reset that forgets nothing": (COUNTS, "def reset", "outlast it: state."),
+    "a recommendation that is kept": (
+        {"choice": "self.state[0]", "reset": "self.state[0] = 0", "recommend": "self.state[0] = 5"},
+        "def recommend",
+        "changes what the policy does later",
+    ),
     "an unseeded generator": (
         {
             "choice": "self.state[turn.step]",
@@ -70,6 +75,21 @@ ONLY_COMPILED = {
 }
 ONLY_PLAIN = {
     "an exit": ({"choice": "exit(3)"}, "exit(3)", "SystemExit"),
+    "an interruption": (
+        {"choice": "0", "update": "raise InterruptedError"},
+        "raise",
+        "Interrupted",
+    ),
+    "a refusal": (
+        {"choice": "0", "top": "import beamcli", "build": "raise beamcli.BeamcliError('No.')"},
+        "raise",
+        ": No.",
+    ),
+    "an attribute named as a method": (
+        {"choice": "0", "build": "self.finished = False"},
+        "self.finished",
+        "Mine.finished is a bool",
+    ),
     "a huge arm": ({"choice": "2**64"}, "def choose", "is outside"),
     "a global that counts": (
         {"choice": "min(len(SEEN), 179)", "top": "SEEN = []", "update": "SEEN.append(arm)"},
@@ -77,7 +97,7 @@ ONLY_PLAIN = {
         "does not forget",
     ),
 }
-CASES = [(name, False) for name in BROKEN | ONLY_COMPILED] + [
+CASES = [pytest.param(name, False, marks=pytest.mark.slow) for name in BROKEN | ONLY_COMPILED] + [
     (name, True) for name in BROKEN | ONLY_PLAIN
 ]
 
@@ -93,6 +113,49 @@ def test_a_fault_is_traced_to_its_line(village, cli, fault, plain):
     assert not Path("results").exists()
 
 
+PROBES = """
+    def probing_beams(self):
+        return {beams}
+"""
+
+
+@pytest.mark.parametrize(
+    ("beams", "update"),
+    [
+        ("self.state", "self.state[0] *= 1j"),
+        ("self.state", "self.state = self.state * 1j"),
+        ("self.state * np.exp(1j * self.beams)", "self.beams += 1"),
+    ],
+)
+def test_probing_beams_that_are_rewritten_are_refused(village, cli, beams, update):
+    algo = write_policy(180, plain=True, state="np.full((1, 16), 0.25 + 0j)", update=update)
+    Path("mine.py").write_text(Path("mine.py").read_text() + PROBES.format(beams=beams))
+    flags = "--data", village, "--task", "probe", "--algo", algo, "--horizon", 3
+    assert f"{line_of('def probing_beams')} Mine.probing_beams" in cli.refusal("run", *flags)
+
+
+def test_an_attribute_that_reset_names_as_a_method_is_found_too(village, cli):
+    algo = write_policy(0, plain=True, reset="self.finished = False")
+    message = cli.refusal("run", "--data", village, "--task", "probe", "--algo", algo)
+    assert f"{line_of('self.finished')} Mine.finished is a bool" in message
+
+
+def test_a_recommendation_may_break_ties_at_random_but_may_not_go_stale(village, cli):
+    def policy(recommend):
+        algo = write_policy(0, plain=True, reset="self.state[:] = 0", update="self.state[0] += 1")
+        Path("mine.py").write_text(
+            Path("mine.py").read_text().removesuffix("return 0\n") + recommend
+        )
+        return algo
+
+    assert regrets_db(village, policy("return np.random.randint(9)"))
+    stale = policy("self.state[1] = self.state[1] or self.state[0]; return self.state[1]")
+    assert "when it is asked" in cli.refusal(
+        "run", "--data", village, "--algo", stale, "--horizon", 9
+    )
+
+
+@pytest.mark.slow
 def test_an_overrun_that_the_trial_does_not_reach_is_caught_too(village, cli):
     algo = write_policy("0", state="np.zeros(1500)", update="self.state[turn.step] = 1")
     message = cli.refusal("run", "--data", village, "--algo", algo, "--horizon", 2000)
@@ -116,6 +179,7 @@ def test_a_policy_that_unlocks_its_inputs_changes_nothing_for_the_next(village):
     assert after.table_path.read_bytes() == alone.table_path.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_subclass_runs_its_own_methods_or_is_refused(village, cli):
     Path("sub.py").write_text(
         "from beamcli.policies.rivals.bandits.ucb import Ucb\n"

@@ -14,14 +14,18 @@ import numpy as np
 from beamcli.errors import BeamcliError
 from beamcli.kernels.compiler import named_tuple_classes
 from beamcli.kernels.copying import private_copy
+from beamcli.policies import contract
 from beamcli.policies.contract import Can, Policy, Problem, Turn
 from beamcli.policies.loading.explanations import WRITE_IT_PLAIN, explain_error, line_with
 from beamcli.policies.loading.plain import BadReturnError, PythonAdapter, seeded_globally
 from beamcli.policies.loading.spec import PolicySpec, constructor
-from beamcli.policies.loading.user_files import UserCode, packed_by_value
+from beamcli.policies.loading.user_files import UserCode, packed_by_value, uncompiled
 from beamcli.policies.wrappers import Restarting
 
 _METHODS = ("reset", "choose", "update", "recommend")
+_OPTIONAL_METHODS = [
+    name for name, each in vars(contract).items() if hasattr(each, "default_method")
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +33,9 @@ class BuiltPolicy:
     """`state` is a compiled policy's NamedTuple, or an instance of a plain class.
 
     period: steps between restarts, or 0.
-    code: the load of a user's file that `state` came from.
+    code: the user's code that `state` came from.
     probing_beams: (probes, antennas), or None.
+    beams_repeat: whether a user's `probing_beams()` gives them again whenever it is asked.
     """
 
     choice: PolicySpec
@@ -38,6 +43,7 @@ class BuiltPolicy:
     period: int
     code: UserCode | None
     probing_beams: np.ndarray | None = None
+    beams_repeat: bool = False
 
     @property
     def plain(self) -> bool:
@@ -52,18 +58,14 @@ class BuiltPolicy:
     def size_bytes(self) -> int:
         return self._packed_bytes if self.plain else _size_bytes(self.state)
 
-    def running(self) -> AbstractContextManager[None]:
-        """The context for any call into the policy's own Python whose result may be stored."""
-        return self.code.running() if self.code else nullcontext()
-
     def calling(self) -> AbstractContextManager[None]:
-        """A far cheaper one, which watches nothing."""
+        """The context for any call into the policy's own Python."""
         return self.code.calling() if self.code else nullcontext()
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
-        """The context for compiling a caller of the policy. Numba's own files are not noted."""
-        with self.code.running(watched=False) if self.code and self.checked else nullcontext():
+        """The context for compiling a caller of the policy."""
+        with self.calling():
             try:
                 yield
             except numba.NumbaError as error:
@@ -78,16 +80,14 @@ class BuiltPolicy:
     @contextmanager
     def debugging(self) -> Iterator[None]:
         """The context for running compiled methods in Python, to find the line that failed."""
-        if self.code:
-            self.code.uncompile()
-        with self.running(), np.errstate(all="ignore"):
+        with self.calling(), np.errstate(all="ignore"), uncompiled(self.choice.policy_class):
             yield
 
     def unused(self) -> Any:
         """A copy of the state as it was built. A plain policy that resists copying is shared."""
         if not self.can_travel:
             return self.state
-        with self.running() if self.plain else nullcontext():
+        with self.calling() if self.plain else nullcontext():
             return private_copy(self.state)
 
     @property
@@ -115,27 +115,36 @@ class BuiltPolicy:
         except BadReturnError as error:
             method, wanted = error.args
             raise BeamcliError(f"{self.place(method)} must return {wanted}.") from None
+        except TypeError:
+            if adapter:
+                _check_methods(self, adapter.policy)
+            raise
+
+    def has_its_beams(self, state: Any) -> bool:
+        """Whether `state` still gives the probing beams that the simulator was given."""
+        with self.calling():
+            return np.array_equal(np.array(state.probing_beams(), complex), self.probing_beams)  # type: ignore[arg-type]
 
     def place(self, method: str) -> str:
         """Where a method is written, for a message."""
         code = getattr(getattr(self.choice.policy_class, method, None), "__code__", None)
         if self.code and code:
             return f"{code.co_filename}, line {code.co_firstlineno}: {self.choice.name}.{method}"
-        return f"{self.choice.file or self.choice.title}: {method}"
+        return f"{self.code.path if self.code else self.choice.title}: {method}"
 
 
 def build_policy(choice: PolicySpec, problem: Problem, no_own_beams: str = "") -> BuiltPolicy:
     own = {name: choice.values[name] for name in choice.own_settings}
     period = 0 if "period" in own else choice.values["period"]
     told = replace(problem, horizon=min(period or problem.horizon, problem.horizon))
-    code = UserCode(choice.file) if choice.file else None
+    code = choice.code.anew() if choice.code else None
     if code:
-        # Its own problem and its own modules, so that nothing it changes reaches another policy.
-        choice = replace(choice, policy_class=code.policy_class(choice.name))
+        # Its own problem, so that nothing it changes reaches another policy.
+        choice = replace(choice, policy_class=code.policy_class, code=code)
         told = replace(copy.deepcopy(told))
     built = BuiltPolicy(choice, None, period, code)
     had_torch = "torch" in sys.modules
-    with built.running(), seeded_globally() if code else nullcontext():
+    with built.calling(), seeded_globally() if code else nullcontext():
         state = constructor(choice.policy_class)(told, **own)
         if code and not had_torch and "torch" in sys.modules:  # It came too late to be seeded.
             return build_policy(choice, problem, no_own_beams)
@@ -146,7 +155,9 @@ def build_policy(choice: PolicySpec, problem: Problem, no_own_beams: str = "") -
             return built
         if not problem.own_beams_allowed:
             raise BeamcliError(f"{choice.title} has probing beams of its own, and {no_own_beams}.")
-        return replace(built, probing_beams=_checked_beams(built, np.array(beams, complex), told))
+        built = replace(built, probing_beams=_checked_beams(built, np.array(beams, complex), told))
+        repeat = bool(code and built.can_travel) and built.has_its_beams(built.unused())
+        return replace(built, beams_repeat=repeat)
 
 
 def _size_bytes(state: Any) -> int:
@@ -171,6 +182,7 @@ def _check_shape(built: BuiltPolicy) -> None:
         )
     if built.code is None:
         return
+    _check_methods(built, state)
     used = isinstance(state, cls) or cls in named_tuple_classes(state)
     if not used and any(name in vars(cls) for name in _METHODS):
         raise BeamcliError(
@@ -179,6 +191,16 @@ def _check_shape(built: BuiltPolicy) -> None:
         )
     if not built.plain:
         _check_fields(state, built.code)
+
+
+def _check_methods(built: BuiltPolicy, state: Any) -> None:
+    for name in (*_METHODS, *_OPTIONAL_METHODS):
+        if built.code and not callable(value := getattr(state, name, int)):
+            where = line_with(rf"\b{name}\b[\w., ]*(:|=(?!=))", built.code.path)
+            raise BeamcliError(
+                f"{where}: {built.choice.name}.{name} is a {type(value).__name__}, but beamcli "
+                f"calls {name}() as a method. Give the attribute another name."
+            )
 
 
 def _check_fields(state: Any, code: UserCode, outer: str = "") -> None:

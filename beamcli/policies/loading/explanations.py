@@ -5,7 +5,7 @@ import re
 import traceback
 from pathlib import Path
 
-from numba.core.errors import NumbaError
+from numba import NumbaError
 
 from beamcli.errors import BeamcliError
 from beamcli.provenance.own_code import is_beamcli, is_library
@@ -35,7 +35,14 @@ def explain_error(error: BaseException, policy_file: Path) -> BeamcliError:
         advice = f"Use only what Numba compiles, or {WRITE_IT_PLAIN}."
     kind = "cannot be compiled" if compiling else type(error).__name__
     where = _place(error, innermost + text, cause, policy_file)
-    return BeamcliError(f"{where}: {kind}: {cause}. {advice}".rstrip())
+    if isinstance(error, BeamcliError):
+        return BeamcliError(f"{where}: {text or kind}")
+    return BeamcliError(f"{': '.join(filter(None, (where, kind, cause)))}. {advice}".rstrip())
+
+
+def is_users(file: str) -> bool:
+    """Whether that file, or that cell of a notebook, is neither ours nor installed."""
+    return file != "<string>" and not is_library(file) and not is_beamcli(file)
 
 
 def line_with(pattern: str, file: Path) -> str:
@@ -60,9 +67,9 @@ def _place(error: BaseException, text: str, cause: str, policy_file: Path) -> st
     frames = traceback.extract_tb(error.__traceback__)
     places += [(frame.filename, frame.lineno) for frame in frames[::-1]]
     for name, line in places:
-        file = Path(name).resolve()
-        is_users = file.is_file() and not is_library(str(file)) and not is_beamcli(str(file))
-        if is_users or file == policy_file:
+        # Numba gives paths relative to the working folder.
+        file = Path(name).resolve() if Path(name).is_file() else Path(name)
+        if file == policy_file or (is_users(str(file)) and linecache.getline(str(file), 1)):
             return f"{file}, line {line}"
     # For a name that does not exist, Numba gives no place.
     missing = re.search(r"(?:name|attribute) '(\w+)'", cause)

@@ -1,19 +1,24 @@
-"""A policy with its settings, from the text `NAME[:key=value,...]`."""
+"""A policy with its settings, from the text `NAME[:key=value,...]` or from a class."""
 
 import inspect
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 from annotated_types import Ge
 
 from beamcli.declarations import Setting, declared, resolve, shown
 from beamcli.errors import BeamcliError
 from beamcli.policies.contract import Can, Needs, Traits
-from beamcli.policies.loading.user_files import UserCode
-from beamcli.policies.registry import built_in
+from beamcli.policies.loading.user_files import UserCode, UserFile
+from beamcli.policies.registry import POLICIES, built_in
+
+# What `algo` takes: text as for --algo, a class, or a table of either as `name` and of settings.
+Algo: TypeAlias = str | type | partial[Any] | Mapping[str, Any]
 
 PERIOD = Setting("period", Annotated[int, Ge(0), "Restart every so many steps; 0 is never."], 0)
 PRIOR = Setting("prior", Annotated[str, "A cache of other links, to learn from."], "")
@@ -21,19 +26,36 @@ PRIOR = Setting("prior", Annotated[str, "A cache of other links, to learn from."
 
 @dataclass(frozen=True)
 class PolicySpec:
-    """`name` is a built-in policy's, or that of a class in `file`. `typed` were given."""
+    """`name` is a built-in policy's, or the class's in the user's `code`. `typed` were given."""
 
     name: str
     values: Mapping[str, Any]
     policy_class: Any
-    file: Path | None = None
+    code: UserCode | None = None
     typed: tuple[str, ...] = ()
+
+    @property
+    def is_users(self) -> bool:
+        return self.code is not None
+
+    @property
+    def file(self) -> Path | None:
+        """The policy's file, if it was named by one."""
+        return self.code.path if isinstance(self.code, UserFile) else None
+
+    @property
+    def algo(self) -> Algo:
+        """What `run` takes for this policy with these settings."""
+        if self.is_users and not self.file:
+            return {"name": self.policy_class, **self.changed}
+        name = f"{os.path.relpath(self.file)}:{self.name}" if self.file else self.name
+        return spelled(name, self.changed)
 
     @property
     def traits(self) -> Traits:
         # A user's policy that declares nothing may try anything: the loop checks its choices.
         anything = Can.STATIONS | Can.OBEY_MASK | Can.TAKE_ANY_READING
-        default = Traits(abilities=anything) if self.file else Traits()
+        default = Traits(abilities=anything) if self.is_users else Traits()
         return getattr(self.policy_class, "traits", default)
 
     @property
@@ -55,7 +77,7 @@ class PolicySpec:
     def _takes_prior(self) -> bool:
         if self.traits.needs & (Needs.CODEBOOK_OR_PRIOR | Needs.PRIOR):
             return True
-        usable = self.file is not None or Can.USE_PRIOR in self.traits.abilities
+        usable = self.is_users or Can.USE_PRIOR in self.traits.abilities
         return usable and "prior" not in self.own_settings
 
     @property
@@ -90,23 +112,47 @@ def constructor(policy_class: Any) -> Callable[..., Any]:
     return getattr(policy_class, "build", policy_class)
 
 
-def parse_policy(text: str, given: Mapping[str, Any] | None = None) -> PolicySpec:
-    """Read `NAME[:key=value,...]` or `FILE.py:Name[:key=value,...]`, plus `given` settings."""
-    if in_file := re.fullmatch(r"([^=]+\.py)(?::([^:]*))?(?::(.*))?", text.strip()):
-        file = Path(in_file[1]).expanduser().resolve()
-        name, pairs = (in_file[2] or "").strip(), in_file[3]
-        choice = PolicySpec(name, {}, UserCode(file).policy_class(name), file)
+def file_of(algo: object) -> Path | None:
+    """The file that an `algo` names, without running it."""
+    name = algo.get("name") if isinstance(algo, Mapping) else algo
+    return _parts(name)[0] if isinstance(name, str) else None
+
+
+def _parts(text: str) -> tuple[Path | None, str, str]:
+    """The file, the name and the settings."""
+    name, _, pairs = text.partition(":")
+    in_file = re.fullmatch(r"(.+?\.py)(?::([^:]*))?(?::(.*))?", text.strip())
+    if in_file and name.strip().lower() not in POLICIES:
+        return Path(in_file[1]).expanduser().resolve(), (in_file[2] or "").strip(), in_file[3] or ""
+    return None, name.strip().lower(), pairs
+
+
+def parse_policy(algo: Algo, given: Mapping[str, Any] | None = None) -> PolicySpec:
+    """Read `NAME[:key=value,...]`, `FILE.py:Name[:key=value,...]` or a class, plus `given`."""
+    values, pairs = dict(given or {}), ""
+    if isinstance(algo, partial):
+        return parse_policy(algo.func, algo.keywords | values)  # type: ignore[arg-type]
+    if isinstance(algo, Mapping) and "name" in algo:
+        values = dict(algo) | values
+        return parse_policy(values.pop("name"), values)
+    if isinstance(algo, str):
+        file, name, pairs = _parts(algo)
+        code: UserCode | None = UserFile(file, name) if file else None
+    elif isinstance(algo, type):
+        name, code = algo.__name__, UserCode(algo)
     else:
-        name, _, pairs = text.partition(":")
-        choice = PolicySpec(name.strip().lower(), {}, built_in(name.strip().lower()))
-    values = dict(given or {})
-    for pair in filter(str.strip, (pairs or "").split(",")):
+        raise BeamcliError(
+            'An algo is a name, a class (not an instance) or a table like {name = "ucb"}, '
+            f"not {algo!r}."
+        )
+    choice = PolicySpec(name, {}, code.policy_class if code else built_in(name), code)
+    for pair in filter(str.strip, pairs.split(",")):
         key, equals, value = (part.strip() for part in pair.partition("="))
         key = key.replace("-", "_")
         if not equals:
-            raise BeamcliError(f"'{text}': write each setting as key=value, not '{pair}'.")
+            raise BeamcliError(f"'{algo}': write each setting as key=value, not '{pair}'.")
         if key in values:
-            raise BeamcliError(f"'{text}' sets {key} twice.")
+            raise BeamcliError(f"'{algo}' sets {key} twice.")
         values[key] = value
     resolved = resolve(choice.settings, values, choice.title)
     return replace(choice, values=resolved, typed=tuple(values))

@@ -1,175 +1,261 @@
-"""A user's policy file, loaded afresh and watched.
+"""A user's own code: a policy file, or a class from a notebook or a script.
 
-One rule keeps old code and old files from giving numbers: every load imports the user's own
-modules anew from their source, and every file that their code opens is noted.
+A file is run anew for each build. Its helpers are imported as Python imports anything, once per
+process, which is why `experiments.config.with_fresh_imports` gives a study a new process.
 """
 
-import hashlib
-import os
+import ast
+import inspect
+import pickle
+import re
 import sys
 import tempfile
 import threading
+import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cache
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import invalidate_caches
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import PathFinder
+from importlib.util import source_from_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from weakref import WeakSet
 
+import cloudpickle
 from numba.extending import is_jitted
 
 from beamcli.errors import BeamcliError, unknown
 from beamcli.kernels.copying import packed
-from beamcli.policies.loading.explanations import explain_error
-from beamcli.provenance.own_code import is_beamcli, is_library
+from beamcli.policies.loading.explanations import explain_error, is_users
+from beamcli.provenance.fingerprint import fingerprint
+from beamcli.provenance.own_code import imported_names, is_library, module_files, users_digest
 
-MODULE_NAME = "beamcli_user_policy"
+PICKLED_CLASS = "class.pickle"
 
-_NOT_DATA = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/")
-_one_at_a_time = threading.RLock()
-_watching = threading.local()
+_policy_modules = WeakSet[ModuleType]()
+_packing = threading.Lock()
 
 
 class UserCode:
-    """One load of a file. `opened` holds each file that it has read, its modules among them."""
+    """A class that was given as an object. `path` is its file, or its cell in a notebook."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.opened = path, set[str]()
-        self._folder = str(path.parent)
-        self._modules: dict[str, ModuleType] = {}
-        if not path.is_file():
-            raise BeamcliError(f"The policy file {path} does not exist.")
-        module = self._modules[MODULE_NAME] = ModuleType(MODULE_NAME)
-        module.__file__ = str(path)
-        invalidate_caches()
-        with self.running():
-            exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    def __init__(self, policy_class: type) -> None:
+        self.policy_class = policy_class
+        members = (inspect.unwrap(getattr(policy_class, name, int)) for name in ("build", "choose"))
+        files = [each.__code__.co_filename for each in members if inspect.isfunction(each)]
+        self.path = Path(next(filter(is_users, files), policy_class.__name__))
+        self._digest = fingerprint(policy_class)
 
-    def policy_class(self, name: str) -> type:
-        classes = {
-            key: cls
-            for key, cls in vars(self._modules[MODULE_NAME]).items()
-            if isinstance(cls, type) and (hasattr(cls, "build") or hasattr(cls, "choose"))
-        }
-        if name not in classes:
-            raise unknown(f"policy (a class with a `choose` method) in {self.path}:", name, classes)
-        return classes[name]
+    @property
+    def digest(self) -> str:
+        """Tells versions of the code apart. It cannot see all that the policy depends on."""
+        return self._digest
 
-    @contextmanager
-    def running(self, watched: bool = True) -> Iterator[None]:
-        """As `calling`, and meanwhile `import` finds this load's modules and no older ones."""
-        with _one_at_a_time:
-            others, was_watching = _take_own_modules(), getattr(_watching, "opened", None)
-            sys.modules.update(self._modules)
-            _watching.opened = self.opened if watched else set()
-            try:
-                with self.calling():
-                    yield
-            finally:
-                _watching.opened = was_watching
-                self._modules = _take_own_modules()
-                sys.modules.update(others)
+    def anew(self) -> "UserCode":
+        """The code for one more build."""
+        return self
+
+    def sources(self) -> dict[str, bytes]:
+        """What is saved with a run, by its path under source/."""
+        saved = {}
+        with suppress(OSError, TypeError):  # Python keeps no text of a class typed at its prompt.
+            saved["class.py"] = inspect.getsource(self.policy_class).encode()
+        with suppress(Exception):
+            saved[PICKLED_CLASS] = packed_by_value(self.policy_class)
+        return saved
 
     @contextmanager
     def calling(self) -> Iterator[None]:
-        """Meanwhile `import` looks beside the file, and a failure is traced to its line."""
-        sys.path.insert(0, self._folder)
+        """Meanwhile a failure becomes one message, with the line of the user's that caused it."""
         try:
             yield
-        except (BeamcliError, InterruptedError, MemoryError):
+        except MemoryError:
             raise
         except (Exception, SystemExit) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            inside = any(is_users(frame.filename) for frame in frames)
+            if isinstance(error, BeamcliError | InterruptedError) and not inside:
+                raise
             raise explain_error(error, self.path) from error
-        finally:
-            with suppress(ValueError):
-                sys.path.remove(self._folder)
 
-    def uncompile(self) -> None:
-        """Turn the user's own Numba functions back into Python, which checks its indices."""
-        for namespace in map(vars, self._modules.values()):
-            for name, value in namespace.items():
-                namespace[name] = value.py_func if is_jitted(value) else value
+    def forget_helpers(self) -> None:
+        """For a worker, which outlives a command: let a late import find today's files."""
+
+
+class UserFile(UserCode):
+    """One execution of a file. Every build of one command executes the same text."""
+
+    def __init__(self, path: Path, name: str, text: bytes | None = None) -> None:
+        if not path.is_file():
+            raise BeamcliError(f"The policy file {path} does not exist.")
+        self.path, self._name, self._folder = path, name, path.parent
+        self._text = path.read_bytes() if text is None else text
+        self._shipped: dict[str, bytes] | None = None
+        _drop_old_bytecode(path.parent)
+        invalidate_caches()
+        with self.calling():
+            self._imported = imported_sources(path, self._text)
+            self._check_helpers()
+            classes = {
+                key: value
+                for key, value in vars(self._execute()).items()
+                if isinstance(value, type) and (hasattr(value, "build") or hasattr(value, "choose"))
+            }
+        if name not in classes:
+            raise unknown(f"policy (a class with a `choose` method) in {path}:", name, classes)
+        self.policy_class = classes[name]
+
+    def _execute(self) -> ModuleType:
+        """Under the name that `import` would give it, which pickles and Numba's caches record."""
+        module = ModuleType(self.path.stem)
+        module.__file__ = str(self.path)
+        if module.__name__ not in sys.modules or sys.modules[module.__name__] in _policy_modules:
+            sys.modules[module.__name__] = module
+        _policy_modules.add(module)
+        exec(compile(self._text, self.path, "exec", dont_inherit=True), vars(module))
+        return module
+
+    def _check_helpers(self) -> None:
+        for name, module in _users_modules().items():
+            beside, held = self._folder / f"{name}.py", Path(module.__file__ or "")
+            if hasattr(module, "__path__"):
+                beside = self._folder / name / "__init__.py"
+            wanted = beside.relative_to(self._folder).as_posix() in self._imported
+            if (
+                wanted
+                and beside != self.path
+                and beside.is_file()
+                and beside.resolve() != held.resolve()
+            ):
+                raise BeamcliError(
+                    f"{self.path} imports {beside}, but Python has already imported {held} as "
+                    f"{name}. Rename one of them, or restart Python."
+                )
+
+    @property
+    def digest(self) -> str:
+        return users_digest(self._imported.values())
+
+    def anew(self) -> UserCode:
+        return UserFile(self.path, self._name, self._text)
 
     def sources(self) -> dict[str, bytes]:
-        """The file and the user's modules that it imported, by the path that imports them."""
-        files = {self.path.name: self.path}
-        for name, module in self._modules.items():
-            if name != MODULE_NAME and (file := vars(module).get("__file__")):
-                ending = "/__init__.py" if hasattr(module, "__path__") else ".py"
-                files[name.replace(".", "/") + ending] = Path(file)
-        return {relative: file.read_bytes() for relative, file in files.items()}
+        """With the modules beside it that no import statement names, as a pickle's classes."""
+        files = [
+            Path(module.__file__ or "")
+            for module in _users_modules().values()
+            if module not in _policy_modules
+        ]
+        beside = [file for file in files if file.is_relative_to(self._folder) and file.is_file()]
+        loaded = {file.relative_to(self._folder).as_posix(): file.read_bytes() for file in beside}
+        return self._shipped or loaded | self._imported
 
-    def opened_digests(self) -> dict[str, str]:
-        return {file: digest for file in sorted(self.opened) if (digest := file_digest(file))}
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        """And `import` looks beside the file first, as it does for a script."""
+        sys.path.insert(0, str(self._folder))
+        try:
+            with super().calling():
+                yield
+        finally:
+            with suppress(ValueError):
+                sys.path.remove(str(self._folder))
+
+    def forget_helpers(self) -> None:
+        for name, module in _users_modules().items():
+            is_beside = Path(module.__file__ or "").is_relative_to(self._folder)
+            if is_beside or module_files(name, self._folder):
+                del sys.modules[name]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"path": self.path, "sources": getattr(self, "_shipped", None) or self.sources()}
+        return vars(self) | {"_shipped": self.sources(), "_scratch": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The policy itself travels by value. Its sources serve the imports that it makes later."""
-        self.path, self.opened, self._modules = state["path"], set(), {}
-        self._shipped, self._folder = state["sources"], str(self.path.parent)
+        vars(self).update(state)
         if not self.path.is_file():
             self._scratch = tempfile.TemporaryDirectory()
-            self._folder = self._scratch.name
-            for relative, source in self._shipped.items():
-                Path(self._folder, relative).parent.mkdir(parents=True, exist_ok=True)
-                Path(self._folder, relative).write_bytes(source)
+            self._folder = Path(self._scratch.name)
+            for relative, source in self.sources().items():
+                (self._folder / relative).parent.mkdir(parents=True, exist_ok=True)
+                (self._folder / relative).write_bytes(source)
+
+
+def imported_sources(path: Path, text: bytes) -> dict[str, bytes]:
+    """A file and the user's modules that its import statements reach, by their relative paths."""
+    sources = {path.name: text}
+    for relative in (waiting := [path.name]):
+        package = ".".join(Path(relative).parent.parts)
+        for name in imported_names(ast.parse(sources[relative], path.parent / relative), package):
+            for folder in _folder_of(name.partition(".")[0], path.parent):
+                for file in module_files(name, folder):
+                    found = file.relative_to(folder).as_posix()
+                    if found not in sources and is_users(str(file)):
+                        with suppress(SyntaxError):  # Python says so, if it ever imports the file.
+                            ast.parse(source := file.read_bytes())
+                            sources[found] = source
+                            waiting.append(found)
+    return sources
+
+
+def _folder_of(top_level: str, first: Path) -> list[Path]:
+    """Where `import` finds that name, if anywhere."""
+    spec = PathFinder.find_spec(top_level, [str(first), *sys.path]) if top_level else None
+    places = spec and (spec.submodule_search_locations or [spec.origin or ""])
+    return [Path(place).absolute().parent for place in places or ()]
 
 
 def packed_by_value(value: object) -> bytes:
     """`value` for another process, with users' code as it is here rather than by name."""
-    with _one_at_a_time:
-        others = _take_own_modules()
-        try:
-            return packed(value)
-        finally:
-            sys.modules.update(others)
+    with _packing, ExitStack() as stack:
+        registered = cloudpickle.list_registry_pickle_by_value()
+        for name, module in _users_modules().items():
+            if name not in registered and name == module.__name__:
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        return packed(value)
 
 
-def file_digest(file: str) -> str | None:
-    with suppress(OSError), Path(file).open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-    return None
+@contextmanager
+def uncompiled(policy_class: type) -> Iterator[None]:
+    """Meanwhile the user's own Numba functions are Python, which checks its indices."""
+    methods = filter(inspect.isfunction, vars(policy_class).values())
+    spaces = [*map(vars, _users_modules().values()), *(method.__globals__ for method in methods)]
+    with ExitStack() as stack:
+        for space in spaces:
+            for name, value in list(space.items()):
+                if is_jitted(value):
+                    space[name] = value.py_func
+                    stack.callback(space.__setitem__, name, value)
+        yield
 
 
-@cache
-def _is_own(file: str) -> bool:
-    return os.path.isabs(file) and not is_library(file) and not is_beamcli(file)  # noqa: PTH117
+def unpickled_class(folder: Path) -> type:
+    """The class that `UserCode.sources` saved there."""
+    try:
+        return pickle.loads((folder / PICKLED_CLASS).read_bytes())
+    except Exception as error:
+        raise BeamcliError(f"The class saved in {folder} cannot be loaded: {error}.") from error
 
 
-def _take_own_modules() -> dict[str, ModuleType]:
-    """Remove the modules that are neither installed nor ours from `sys.modules`."""
-    own = []
-    for name, module in list(sys.modules.items()):
-        namespace = vars(module) if type(module) is ModuleType else {}
-        file = namespace.get("__file__")
-        # A package without an __init__.py has only folders.
-        places = [file] if file else list(namespace.get("__path__", ()))
-        is_source = not file or file.endswith(".py")
-        if places and is_source and all(map(_is_own, places)) and name != "__main__":
-            own.append(name)
-    return {name: sys.modules.pop(name) for name in own}
+def _users_modules() -> dict[str, ModuleType]:
+    files = {
+        name: (module, vars(module).get("__file__") or "")
+        for name, module in list(sys.modules.items())
+        if type(module) is ModuleType and not re.fullmatch(r"__\w*main__", name)
+    }
+    return {
+        name: module
+        for name, (module, file) in files.items()
+        if file.endswith(".py") and is_users(file)
+    }
 
 
-def _note_opened(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "open" and (opened := getattr(_watching, "opened", None)) is not None:
-        name, _, flags = arguments
-        if not isinstance(name, int) and not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
-            file = os.path.abspath(os.fsdecode(name))  # noqa: PTH100
-            if _is_own(file) and not file.startswith(_NOT_DATA) and os.path.isfile(file):  # noqa: PTH113
-                opened.add(file)
-
-
-def _path_stats(loader: SourceFileLoader, path: str) -> Any:
-    """Python trusts a .pyc file if the source has the same size and second. This prevents it."""
-    if getattr(_watching, "opened", None) is not None and _is_own(path):
-        raise OSError
-    return _usual_path_stats(loader, path)
-
-
-_usual_path_stats = SourceFileLoader.path_stats
-SourceFileLoader.path_stats = _path_stats  # type: ignore[method-assign, assignment]
-sys.addaudithook(_note_opened)
+def _drop_old_bytecode(folder: Path) -> None:
+    """Python trusts a .pyc file if its source has the size and the second that it had then."""
+    for compiled in (*folder.glob("__pycache__/*.pyc"), *folder.glob("*/__pycache__/*.pyc")):
+        with suppress(OSError, ValueError):
+            source = Path(source_from_cache(str(compiled)))
+            if source.stat().st_ctime > compiled.stat().st_ctime and not is_library(str(source)):
+                compiled.unlink()

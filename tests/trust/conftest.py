@@ -1,0 +1,1 @@
+from tests.user_policies import own_process  # noqa: F401
