@@ -78,7 +78,7 @@ def held_out_gaps_db(job: Job, chunk: Chunk, held_out: np.ndarray) -> list[float
         for user, is_scored in enumerate(np.sort(is_held_out)):
             player.play(user, 1)
             if is_scored:
-                gaps_db.append(job.setup.episodes(player.simulation, user, 1).gaps_db.mean())
+                gaps_db.append(job.episodes(player.simulation, user, 1).gaps_db.mean())
                 player.state.state.read = False
     return gaps_db
 

@@ -9,6 +9,7 @@ from beamcli.cli.app import main
 from beamcli.dataset.prepare import ensure_cache
 from beamcli.settings.preparing import PrepareSettings
 from tests.scenario_files import random_scene, write_v4
+from tests.user_policies import own_process  # noqa: F401
 
 # As in a command: the compiler keeps millions of objects, which each collection walks.
 gc.set_threshold(50_000, 20, 50)

@@ -3,6 +3,7 @@
 import csv
 import subprocess
 import sys
+from dataclasses import fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,11 @@ from beamcli.policies.loading.building import BuiltPolicy, build_policy
 from beamcli.policies.loading.spec import parse_policy
 from beamcli.settings.running import RunSettings
 from beamcli.simulator.benchmark import Benchmark
-from beamcli.simulator.job import Chunk, Job, Setup
+from beamcli.simulator.job import Chunk, Job
 from beamcli.simulator.receiver import told_of_receiver
 from beamcli.simulator.simulation import Schedule
 from beamcli.simulator.tasks.catalogue import task_class
 
-_BUILT_FIELDS = ("choice", "state", "period", "code", "probing_beams")
 BEAMCLI = [sys.executable, "-m", "beamcli"]
 
 
@@ -35,19 +35,25 @@ class Played(NamedTuple):
 
 
 def play(job, chunk):
-    outcome, setup = job.play(chunk), job.setup
-    if not setup.task.lifelong:
+    outcome = job.play(chunk)
+    if not job.task.lifelong:
         chunk = chunk._replace(schedule=chunk.schedule.part(slice(-1, None)))
     with job.runner(chunk) as runner:
         *_, last = job.batches(runner)
-    trace = Steps(last.trace.arms[-1], last.trace.readings_dbm[-1], last.gaps_db[-1])
-    names = [score.name for score in setup.task.scores(setup.settings)]
+    trace = Steps(
+        last.trace.arms[-1], last.trace.readings_dbm[-1], last.gaps_db[-1], last.trace.read_arms[-1]
+    )
+    names = [score.name for score in job.task.scores(job.settings)]
     means = dict(zip(names, outcome.means[:, -1].T.astype(float), strict=True))
     return Played(trace, means, outcome, job, chunk)
 
 
 class _BoundsChecked(BuiltPolicy):
     checked = True
+
+
+def bounds_checked(built):
+    return _BoundsChecked(*(getattr(built, field.name) for field in fields(built)))
 
 
 def play_cache(path, algo, links=slice(1), checked=False, **settings):
@@ -58,7 +64,7 @@ def play_cache(path, algo, links=slice(1), checked=False, **settings):
         plan = RunPlan(benchmark, parse_policy(algo))
         job = plan.job
         if checked:
-            job = Job(job.setup, _BoundsChecked(*map(vars(job.policy).get, _BUILT_FIELDS)))
+            job = replace(job, policies=tuple(map(bounds_checked, job.policies)))
         return play(job, plan.chunk_of(rows))
 
 
@@ -67,9 +73,7 @@ def play_environment(environment, algo, horizon, links=1, task="handover", **set
     settings = RunSettings(task=task, horizon=horizon, repeats=1, **{"noise_db": 0.0} | settings)
     sizes = {"arms": len(environment.available), "context_size": len(environment.context)}
     problem = Problem(horizon=horizon, **sizes, **told_of_receiver(settings))
-    job = Job(
-        Setup(task_class(task), settings, (horizon,)), build_policy(parse_policy(algo), problem)
-    )
+    job = Job(task_class(task), settings, (horizon,), (build_policy(parse_policy(algo), problem),))
     zeros = np.zeros(links, int)
     schedule = Schedule(np.arange(links), zeros, np.arange(links, dtype=np.uint64), zeros)
     return play(job, Chunk(links, schedule, environment))
@@ -77,7 +81,7 @@ def play_environment(environment, algo, horizon, links=1, task="handover", **set
 
 def walk(played):
     """Step the last episode's environment in plain Python, and yield each step's `GroundTruth`."""
-    simulation = played.job.setup.simulation(played.chunk)
+    simulation = played.job.simulation(played.chunk)
     with np.errstate(over="ignore"):
         for step in range(simulation.begin(len(simulation.schedule.links) - 1)):
             yield simulation.environment.advance(step, simulation.world)

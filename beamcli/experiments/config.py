@@ -81,6 +81,8 @@ def make_study(config: Path | str | None, overrides: Mapping[str, Any]) -> Study
             for each in _listed("data", values["data"])
         ]
     preparing, running, executing = map(declared, (PrepareSettings, RunSettings, ExecutionSettings))
+    # `detect_dbm` is a flag of both commands, and in a study it is the receiver's.
+    preparing = {key: setting for key, setting in preparing.items() if key not in running}
     valid = ["algo", "report", *_PATH, *running, *executing, *preparing]
     for key in values:
         if key not in valid:

@@ -12,7 +12,8 @@ from beamcli.dataset.prepare import preview_cache
 from beamcli.experiments.config import Recipe, Study, make_study, with_fresh_imports
 from beamcli.experiments.plan import RunPlan
 from beamcli.experiments.run import keeps_stored, pairings
-from beamcli.simulator.totals import MOST_CURVE_POINTS
+from beamcli.simulator.job import BATCHED_EPISODES
+from beamcli.simulator.totals import MOST_CURVE_POINTS, TRACE_BYTES_PER_READING
 
 _TRIAL_STEPS = 20_000
 _TABLE_BYTES_PER_VALUE = 9
@@ -68,7 +69,11 @@ def _forecast_run(plan: RunPlan, study: Study, scale: float) -> Forecast:
         done = 0.0
     seconds = 0.0
     if done < 1:
-        episodes = max(1, _TRIAL_STEPS // manifest.horizon // (8 if benchmark.task.probing else 1))
+        episodes = max(
+            1, _TRIAL_STEPS // benchmark.readings // (8 if benchmark.task.probing else 1)
+        )
+        if plan.job.policy.batched:
+            episodes = max(episodes, BATCHED_EPISODES // 4)
         count = min(
             -(-episodes * benchmark.pieces // manifest.settings.repeats), len(plan.groups[0])
         )
@@ -80,6 +85,8 @@ def _forecast_run(plan: RunPlan, study: Study, scale: float) -> Forecast:
     chunks = -(-links * manifest.chunks // manifest.links)
     stored_bytes = 4 * len(manifest.checkpoints) * manifest.pieces
     per_link = len(manifest.metrics) * (stored_bytes + _TABLE_BYTES_PER_VALUE)
+    if manifest.settings.trace:
+        per_link += manifest.settings.repeats * benchmark.readings * TRACE_BYTES_PER_READING
     per_chunk = _CHUNK_BYTES + 24 * min(manifest.horizon, MOST_CURVE_POINTS)
     return Forecast(
         manifest.data.scenario,

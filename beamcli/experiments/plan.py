@@ -11,7 +11,7 @@ import numpy as np
 from beamcli import __version__
 from beamcli.dataset.prior import load_prior
 from beamcli.experiments.trial import pass_trial
-from beamcli.policies.loading.building import build_policy
+from beamcli.policies.loading.building import BuiltPolicy, build_policy
 from beamcli.policies.loading.needs import check_needs
 from beamcli.policies.loading.spec import PolicySpec
 from beamcli.provenance.own_code import module_digest, simulator_digest
@@ -32,10 +32,13 @@ class RunPlan:
     def __init__(self, benchmark: Benchmark, choice: PolicySpec, command: str = "") -> None:
         self.benchmark, self.choice = benchmark, choice
         prior = load_prior(choice.prior_path, benchmark.cache) if choice.prior_path else None
-        self._problem = benchmark.problem(prior)
-        check_needs(choice, self._problem, benchmark.no_own_beams, benchmark.settings.task)
+        self._problems = [benchmark.problem(prior, array) for array in range(len(benchmark.arrays))]
+        check_needs(choice, self._problems[0], benchmark.no_own_beams, benchmark.settings.task)
         self._job: Job | None = None
-        self.groups = benchmark.groups(plain=not hasattr(choice.policy_class, "build"))
+        self.groups = benchmark.groups(
+            plain=not hasattr(choice.policy_class, "build"),
+            batched=bool(getattr(choice.policy_class, "batched", False)),
+        )
         now = datetime.now(UTC).isoformat(timespec="microseconds")
         self.manifest = Manifest(
             policy=PolicyRecord(
@@ -53,7 +56,7 @@ class RunPlan:
             links=len(benchmark.rows),
             groups=len(self.groups),
             pieces=benchmark.pieces,
-            checkpoints=benchmark.setup.checkpoints,
+            checkpoints=benchmark.checkpoints,
             metrics=tuple(score.name for score in benchmark.task.scores(benchmark.settings)),
             code_digest=choice.code.digest
             if choice.code
@@ -69,15 +72,18 @@ class RunPlan:
             requested_at=now,
             played_at=now,
             command=command,
+            calibration_digest=benchmark.calibration_digest,
         )
 
     def build(self, stop: np.ndarray | None = None) -> Job:
-        """Build the policy, once. A user's goes through its trial, which `stop[0]` interrupts."""
+        """Build the policy once per array. A user's passes a trial, which `stop[0]` interrupts."""
         if self._job is None:
-            benchmark = self.benchmark
-            build = partial(build_policy, self.choice, self._problem, benchmark.no_own_beams)
-            built = pass_trial(benchmark, build, stop) if self.choice.is_users else build()
-            self._job = Job(benchmark.setup, built)
+            benchmark, built = self.benchmark, list[BuiltPolicy]()
+            for problem in self._problems:
+                build = partial(build_policy, self.choice, problem, benchmark.no_own_beams)
+                on_trial = self.choice.is_users and not built
+                built.append(pass_trial(benchmark, build, stop) if on_trial else build())
+            self._job = benchmark.job(*built)
         return self._job
 
     @property
@@ -92,7 +98,7 @@ class RunPlan:
         return self.chunk_of(self.rows(number), number % self.benchmark.pieces)
 
     def chunk_of(self, rows: np.ndarray, piece: int = 0) -> Chunk:
-        return self.benchmark.chunk(rows, self.job.policy.probing_beams, piece)
+        return self.benchmark.chunk(rows, self.job, piece)
 
     def sample(self, number: int) -> Chunk:
         """The first few links of that chunk, which play in it exactly as they do here."""

@@ -16,6 +16,7 @@ from beamcli.experiments.plan import RunPlan
 from beamcli.kernels.compiler import compile_for
 from beamcli.kernels.extensions import borrow
 from beamcli.policies.contract import beam_scores, belief, fitted_dbm
+from beamcli.policies.loading.returns import COMPUTED_PROBE, as_array
 from beamcli.policies.loading.spec import Algo, parse_policy
 from beamcli.policies.loading.user_files import PICKLED_CLASS, imported_sources, unpickled_class
 from beamcli.provenance.own_code import users_digest
@@ -30,11 +31,12 @@ _MOST_BELIEFS = 128
 
 
 class Steps(NamedTuple):
-    """One episode, step by step. An arm of -1 is none, and `arms + i` is probing beam i."""
+    """One episode, as in `Trace`. An arm of -1 is none, and `arms + i` is probing beam i."""
 
     arms: np.ndarray
     readings_dbm: np.ndarray
     gaps_db: np.ndarray
+    read_arms: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Replay:
     rewards_dbm: (up to 2,000 evenly spaced steps, arms) as received; NaN where unavailable.
     recommended_gap_db: the gap of the last recommendation.
     fitted_dbm: the policy's final estimate of every arm, if it has a model.
-    probing_beams: the policy's own, (probes, antennas), or None.
+    probing_beams: the policy's own and then those that it computed, (probes, antennas), or None.
     beliefs: if readings are probes, (up to 128 steps, arms): after each, the policy's `belief()`,
     which are chances, or else its `beam_scores()`. None if it has neither.
     """
@@ -117,19 +119,28 @@ def _replay(run: Run, cache: Cache, row: int, repeat: int) -> Replay:
     with job.runner(chunk) as runner:
         *_, episodes = job.batches(runner)
         steps, trace = int(episodes.trace.steps[-1]), episodes.trace
-        estimates_dbm = _asked(runner, fitted_dbm)
+        estimates_dbm, readings = _asked(runner, fitted_dbm), steps * runner.simulation.burst.size()
+        own, read_arms = runner.built.probing_beams, trace.read_arms[-1, :readings]
+        computed = np.flatnonzero(read_arms == COMPUTED_PROBE)
+        read_arms[computed] = runner.simulation.readable + np.arange(len(computed))
+        beams = [*([] if own is None else own), *runner.computed_probes[: len(computed)]]
     history_dbm = np.full((min(steps, _MOST_COLUMNS), plan.benchmark.task.arms), np.nan)
-    arguments = job.setup.simulation(chunk), len(chunk.schedule.links) - 1, steps, history_dbm
+    arguments = job.simulation(chunk), len(chunk.schedule.links) - 1, steps, history_dbm
     with np.errstate(over="ignore"):
         compile_for(_record_rewards, *arguments)(*arguments)
     return Replay(
         {score.name: float(mean) for score, mean in scores if score.in_table},
         steps,
-        Steps(trace.arms[-1, :steps], trace.readings_dbm[-1, :steps], episodes.gaps_db[-1, :steps]),
+        Steps(
+            trace.arms[-1, :steps],
+            trace.readings_dbm[-1, :readings],
+            episodes.gaps_db[-1, :steps],
+            read_arms,
+        ),
         history_dbm + trace.shifts_db[-1],
         float(episodes.recommended_gaps_db[-1, -1]),
         estimates_dbm,
-        job.policy.probing_beams,
+        np.array(beams) if beams else None,
         *(_beliefs(job, chunk, steps) if plan.benchmark.task.probing else (None, False)),
     )
 
@@ -143,8 +154,8 @@ def _up_to(chunk: Chunk, link: int) -> Chunk:
 def _asked(runner: EpisodeRunner, method: Callable[[Any], Any]) -> np.ndarray | None:
     """What an optional method of the policy gives, called in Python; None if that is nothing."""
     with runner.built.calling():
-        values = method(runner.state)
-    return np.array(values, float) if values is not None and len(values) else None
+        values = method(runner.single)
+    return as_array(values).astype(float) if values is not None and len(values) else None
 
 
 def _beliefs(job: Job, chunk: Chunk, steps: int) -> tuple[np.ndarray | None, bool]:
@@ -154,7 +165,7 @@ def _beliefs(job: Job, chunk: Chunk, steps: int) -> tuple[np.ndarray | None, boo
     """
     rows, chances = [], None
     for step in range(1, min(steps, _MOST_BELIEFS) + 1):
-        with Job(replace(job.setup, checkpoints=(step,)), job.policy).runner(chunk) as runner:
+        with replace(job, checkpoints=(step,)).runner(chunk) as runner:
             runner.play(0, 1)
             chances = _asked(runner, belief)
             rows.append(_asked(runner, beam_scores) if chances is None else chances)

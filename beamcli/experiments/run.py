@@ -90,7 +90,10 @@ def _rehearse(
             or stored.stored_chunks() < plan.manifest.chunks
         ):
             workers.aside(plan.build)
-            size_bytes, sample = plan.job.policy.size_bytes, plan.chunk_of(benchmark.rows[:1])
+            size_bytes, sample = (
+                sum(each.size_bytes for each in plan.job.policies),
+                plan.chunk_of(benchmark.rows[:1]),
+            )
             if name := plan.job.code_to_compile(sample):
                 to_compile.setdefault(name, (plan.job, sample))
         if len(kept) < _MOST_PLANS_KEPT and (

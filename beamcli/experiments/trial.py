@@ -41,9 +41,9 @@ def pass_trial(
     rows = np.unique(group[np.linspace(0, len(group) - 1, _LINKS).astype(int)])
 
     def played(policy: BuiltPolicy, *checkpoints: int, like: object = None) -> list[_Episode]:
-        chunk = benchmark.chunk(rows, policy.probing_beams)
+        job, episodes = replace(benchmark.job(policy), checkpoints=checkpoints), []
+        chunk = benchmark.chunk(rows, job)
         chunk = chunk._replace(schedule=chunk.schedule.part(chunk.schedule.repeats == 0))
-        job, episodes = Job(replace(benchmark.setup, checkpoints=checkpoints), policy), []
         with job.runner(chunk, stop) as runner:
             opening = None
             for episode in range(len(rows)):
@@ -71,4 +71,27 @@ def pass_trial(
                 "numbers would depend on when it is asked. Keep nothing that it computes, or "
                 "discard that in `update`, and draw no random number there that `choose` would."
             )
+    if built.batched and not benchmark.task.lifelong:
+        _check_episodes_apart(
+            replace(benchmark.job(built), checkpoints=(steps,)), benchmark, rows, stop
+        )
     return built
+
+
+def _check_episodes_apart(
+    job: Job, benchmark: Benchmark, rows: np.ndarray, stop: np.ndarray | None
+) -> None:
+    """An episode must go the same way beside any other, and in any row of its batch."""
+    chunk, seen = benchmark.chunk(rows, job), set()
+    last = len(chunk.schedule.links) - 1
+    for pair in ([0, 0], [0, last], [last, 0], [last, last]):
+        schedule = chunk.schedule.part(np.array(pair))
+        with job.runner(chunk._replace(schedule=schedule), stop) as runner:
+            trace = next(job.batches(runner)).trace
+        for row, steps in enumerate(trace.steps):
+            seen.add((pair[row], trace.arms[row, :steps].tobytes(), trace.recommended[row]))
+    if len(seen) > len({0, last}):
+        raise BeamcliError(
+            f"{job.policy.place('choose')} lets an episode depend on the others of its batch. "
+            f"Keep each episode to its own row. {USE_THE_STREAM}"
+        )

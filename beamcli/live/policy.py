@@ -1,5 +1,6 @@
 """Any policy, driven a report at a time by someone with a radio."""
 
+import math
 import pickle
 from collections.abc import Mapping
 from numbers import Integral, Real
@@ -10,29 +11,34 @@ import numpy as np
 from beamcli.dataset.links import link_keys
 from beamcli.errors import BeamcliError
 from beamcli.kernels.random import POLICY, Stream
+from beamcli.kernels.state import read_only
 from beamcli.live.problem import live_problem
-from beamcli.live.stepper import (
+from beamcli.live.stepper import PolicyStepper
+from beamcli.policies.contract import Can
+from beamcli.policies.loading.building import build_policy
+from beamcli.policies.loading.needs import takes_bursts
+from beamcli.policies.loading.plain import (
+    CHANCE,
     CHOOSE,
     FINISHED,
     NEXT_USER,
     RECOMMEND,
+    RECOMMEND_AT,
     RESET,
     UPDATE,
-    PolicyStepper,
 )
-from beamcli.policies.contract import Can
-from beamcli.policies.loading.building import build_policy
-from beamcli.policies.loading.spec import parse_policy
+from beamcli.policies.loading.returns import COMPUTED_PROBE
+from beamcli.policies.loading.spec import Algo, parse_policy
 from beamcli.policies.loading.user_files import packed_by_value
 from beamcli.policies.registry import built_in
-from beamcli.provenance.fingerprint import fingerprint
-from beamcli.provenance.own_code import source_digest
+from beamcli.provenance.own_code import module_digest, source_digest
+from beamcli.simulator.bursts import Burst, beams_apart
 
 _LARGEST_READING_DB = 1000.0
 # A float is tested first, as a test against an abstract class takes a microsecond.
 _NUMBERS = (float, Real)
-# Beams of one burst lie at least this many beam widths apart, or they would tell the same.
-_BURST_SEPARATION = 0.45
+# In periods: a clock's rounding is no step back.
+_SAME_TIME = 1e-6
 
 
 class LivePolicy:
@@ -40,13 +46,19 @@ class LivePolicy:
 
     `algo` is as for --algo, and a `horizon` of None means no end. The other keywords describe the
     radio as they do for `prepare` (antennas, beams, weights, ...) and the receiver as they do for
-    `run` (thermal_dbm, report_step_db, detect_dbm, position_error_m). Give `probing=True` if only
-    the final beam counts, `station_position_m` if it is known, and `stations` for a handover.
+    `run` (thermal_dbm, report_step_db, detect_dbm, position_error_m, calibration). Give
+    `probing=True` if only the final beam counts, `station_position_m` if it is known, `stations`
+    for a handover, and `period_ms`, `burst` or `ahead` to predict from bursts.
+
+    >>> policy = LivePolicy("pr-bayes", horizon=50, antennas=16)
+    >>> beam = policy.choose()
+    >>> policy.report(-71.5)
+    >>> best = policy.best()
     """
 
     def __init__(
         self,
-        algo: str,
+        algo: Algo,
         horizon: int | None = 200,
         noise_db: float | None = None,
         seed: int = 0,
@@ -62,7 +74,10 @@ class LivePolicy:
         self._stepper = PolicyStepper(
             build_policy(choice, self.problem, no_own_beams), self.problem
         )
+        self._period_ms = self.problem.period_ms or 1.0
+        self._apart: np.ndarray | None = None
         self._waiting: int | None = None
+        self._origin_ms: float | None = None
         self.reset()
 
     @property
@@ -86,88 +101,127 @@ class LivePolicy:
         self._users += 1
         self._begin(NEXT_USER if self.step or self._users > 1 else RESET, "BS1", self._users, 0)
 
-    def choose(self, available: Any = True, position: Any = None) -> int:
+    def choose(self, available: Any = True, position: Any = None) -> Any:
         """The beam to read next; the same one until its power is reported.
 
+        It is a number, or complex weights (antennas,) if the policy computes its probes.
         `available` marks the beams or stations that may be read. `position` is the user's: x, y
         and z in metres or, in a handover, a point of the unit disc.
         """
-        allowed = self._allowed(available)
-        if self._waiting is not None:
-            if self._waiting >= len(allowed) or allowed[self._waiting]:
-                return self._waiting
+        allowed, waiting = self._allowed(available), self._waiting
+        if waiting is not None and waiting < len(allowed) and not allowed[waiting]:
             self._require(Can.TAKE_ANY_READING, "take back a choice that waits for its reading")
-        self._locate(position)
-        self._waiting = self._chosen(allowed)
-        return self._waiting
+            waiting = None
+        if waiting is None:
+            self._prepare(allowed, position)
+            waiting = self._waiting = self._stepper.arm(CHOOSE, self.step, self._next_time(None))
+        return self._stepper.weights.copy() if waiting == COMPUTED_PROBE else waiting
 
-    def candidates(self, count: int, available: Any = True, position: Any = None) -> list[int]:
-        """Different beams for one burst, best first. `report` takes any of their readings."""
-        self._require(Can.TAKE_ANY_READING | Can.OBEY_MASK, "choose a burst of beams")
-        allowed, beams = self._allowed(available).copy(), list[int]()
+    def candidates(
+        self, count: int, available: Any = True, position: Any = None, time_ms: float | None = None
+    ) -> list[int]:
+        """Different beams for one burst, best first. `report` takes any of their readings.
+
+        `time_ms` is when the burst will be sent, by default a period after the last report.
+        """
+        spec, stepper = self._stepper.built.choice, self._stepper
+        if not takes_bursts(spec):
+            raise BeamcliError(f"{spec.title} cannot choose a burst of beams.")
+        allowed, time = self._allowed(available), self._next_time(time_ms)
         if not (isinstance(count, Integral) and 1 <= count <= allowed.sum()):
             raise BeamcliError(f"A burst holds 1 to {allowed.sum()} beams, not {count}.")
-        self._locate(position)
-        apart = allowed.copy()
-        for _ in range(count):
-            beam = self._chosen(apart if apart.any() else allowed)
+        self._prepare(allowed, position)
+        if self._apart is None:
+            spreads = Can.CHOOSE_BURST in spec.traits.abilities
+            self._apart = read_only(beams_apart(self.problem.separation, spreads))
+        burst = Burst.new(count, self._apart, stepper.available)
+        stepper.turn = stepper.turn._replace(masked=True)
+        for slot in range(count):
+            step = min(self.step + slot, self.problem.horizon - 1)
+            beam = stepper.arm(CHOOSE, step, time, slot, int(count))
             if beam >= len(allowed):
                 raise BeamcliError("A burst takes data beams only: use choose for probing beams.")
-            beams.append(beam)
-            allowed[beam] = False
-            apart &= self.problem.separation[beam] >= _BURST_SEPARATION
-        return beams
+            burst.add(slot, beam)
+        stepper.allow(allowed)
+        return burst.arms.tolist()
 
     def report(
-        self, reading_dbm: float | Mapping[int, float | None] | None, under_dbm: float | None = None
+        self,
+        reading_dbm: float | Mapping[int, float | None] | None,
+        under_dbm: float | None = None,
+        time_ms: float | None = None,
     ) -> None:
         """Give the power read on the chosen beam, or several as {beam: power}. Each is a step.
 
         A power of None was not detected: it is under `under_dbm`, by default the receiver's
-        `detect_dbm`. A refused report changes nothing.
+        `detect_dbm`. `time_ms` is when the powers were measured, on any clock. A refused report
+        changes nothing.
         """
         if isinstance(reading_dbm, float) or not isinstance(reading_dbm, Mapping):
             if self._waiting is None:
                 raise BeamcliError("No beam is waiting for a reading: call choose first.")
             readings = [(self._waiting, *self._power(reading_dbm, under_dbm))]
         else:
-            if list(reading_dbm) != [self._waiting]:
+            spec = self._stepper.built.choice
+            if list(reading_dbm) != [self._waiting] and not takes_bursts(spec):
                 self._require(Can.TAKE_ANY_READING, "learn from beams other than the one it chose")
             readings = [
                 (self._beam(beam), *self._power(dbm, under_dbm))
                 for beam, dbm in reading_dbm.items()
             ]
         self._check_steps(len(readings))
-        for beam, power_dbm, detected in readings:
-            self._stepper.ask(UPDATE, self.step, beam, power_dbm, detected)
+        time, at_once = self._next_time(time_ms), time_ms is not None or self.problem.predicting
+        if time_ms is not None and self._origin_ms is None:
+            self._origin_ms = time_ms - time * self._period_ms
+        for slot, reading in enumerate(readings):
+            self._time = time if at_once else time + slot
+            place = (slot, len(readings)) if at_once else (0, 1)
+            self._stepper.ask(UPDATE, self.step, self._time, *place, *reading)
             self.step += 1
         self._waiting = None
 
     def skip(self) -> None:
         """In a handover, let a step pass in which no station is available."""
-        self.step += self._waiting is None
+        if self._waiting is None:
+            self.step, self._time = self.step + 1, self._time + 1
 
-    def best(self) -> int:
-        """The beam that the policy recommends so far."""
-        if self.step == 0:
-            raise BeamcliError("There is no best beam before the first reading.")
-        return self._stepper.ask(RECOMMEND)
+    def best(self, time_ms: float | None = None) -> int:
+        """The beam that the policy recommends so far, or for the later time `time_ms`.
+
+        A policy that does not predict holds its answer.
+        """
+        self._check_read()
+        if time_ms is None:
+            return self._stepper.arm(RECOMMEND)
+        if self._origin_ms is None:
+            raise BeamcliError("To ask about a time, give the reports their time_ms too.")
+        return self._stepper.arm(RECOMMEND_AT, 0, self._next_time(time_ms))
+
+    def chance_within_1db(self) -> float:
+        """The policy's own chance that `best()` is within 1 dB of the best beam."""
+        self._check_read()
+        if math.isnan(chance := self._stepper.ask(CHANCE)):
+            raise BeamcliError(f"{self._stepper.built.choice.title} gives no chance.")
+        return chance
 
     def finished(self) -> bool:
         """Whether a probing policy is sure enough to stop."""
         return self.step > 0 and bool(self._stepper.ask(FINISHED))
 
+    def __repr__(self) -> str:
+        return f"<LivePolicy {self._stepper.built.choice.label}, {self.step} readings>"
+
     def __reduce__(self) -> tuple[Any, ...]:
         choice = self._stepper.built.choice
-        name = None if choice.file else choice.name
+        name = None if choice.is_users else choice.name
         return _restored, (name, _code_digest(name), packed_by_value(vars(self)))
 
     def _begin(self, action: int, bs: str, user: int, repeat: int) -> None:
         key = link_keys(self._seed, [bs], np.array([0]), np.array([user]))[0]
         with np.errstate(over="ignore"):
             self.random.restart(key, repeat, POLICY)
-        self.step = 0
-        self._waiting = None
+        self.step, self._time = 0, -1.0
+        self._waiting = self._origin_ms = None
         self._stepper.ask(action)
 
     def _require(self, abilities: Can, doing: str) -> None:
@@ -204,12 +258,31 @@ class LivePolicy:
             raise BeamcliError(f"A position must be {len(place)} finite numbers, not {position}.")
         place[:], self._has_position = position, True
 
-    def _chosen(self, allowed: np.ndarray) -> int:
+    def _prepare(self, allowed: np.ndarray, position: Any) -> None:
+        """Show the policy what it needs for a choice."""
+        self._locate(position)
         self._check_steps(1)
         if len(self._stepper.position_m) and not self._has_position:
             raise BeamcliError("This user has no position yet: give one to new_user or to choose.")
         self._stepper.allow(allowed)
-        return self._stepper.ask(CHOOSE, self.step)
+
+    def _next_time(self, time_ms: float | None) -> float:
+        """In periods. The first time that is reported fixes how the user's clock maps to them."""
+        if time_ms is None:
+            return self._time + 1
+        if not (isinstance(time_ms, _NUMBERS) and math.isfinite(time_ms)):
+            raise BeamcliError(f"time_ms must be a finite number, not {time_ms}.")
+        if self._origin_ms is None:
+            return self._time + 1
+        time = float(time_ms - self._origin_ms) / self._period_ms
+        if time < self._time - _SAME_TIME:
+            last_ms = self._origin_ms + self._time * self._period_ms
+            raise BeamcliError(f"time_ms {time_ms:g} is before the last report, at {last_ms:g}.")
+        return max(time, self._time)
+
+    def _check_read(self) -> None:
+        if self.step == 0:
+            raise BeamcliError("There is no best beam before the first reading.")
 
     def _beam(self, beam: Any) -> int:
         if not (isinstance(beam, Integral) and 0 <= int(beam) < self._stepper.readable):
@@ -233,7 +306,9 @@ class LivePolicy:
 
 def _code_digest(name: str | None) -> str:
     """Of the code that gives a saved state its meaning. A user's own code is saved with it."""
-    return source_digest("live", "kernels") + (fingerprint(built_in(name)) if name else "")
+    return source_digest("live", "kernels") + (
+        module_digest(built_in(name).__module__) if name else ""
+    )
 
 
 def _restored(name: str | None, code_digest: str, state: bytes) -> LivePolicy:

@@ -20,7 +20,7 @@ from beamcli.kernels.state import read_only
 from beamcli.kernels.vector import random_argmax
 from beamcli.radio.codebook import Codebook
 
-_NO_SCORES = np.zeros(0, np.float32)
+NO_SCORES = np.zeros(0, np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,8 +150,8 @@ class Turn(NamedTuple):
     time: in periods, which are steps unless readings come in bursts.
     slot, burst: this is number `slot` of `burst` readings at one instant. All of them are chosen
     before the first is seen, and `available` then hides those chosen already.
-    active: for a batched policy, the episodes that take this step. The others' choices and
-    readings mean nothing.
+
+    For a batched policy, each field from `random` to `detected` has a leading axis of episodes.
     """
 
     step: int
@@ -165,7 +165,6 @@ class Turn(NamedTuple):
     time: float = 0.0
     slot: int = 0
     burst: int = 1
-    active: bool = True
 
     @staticmethod
     def showing(
@@ -194,7 +193,6 @@ class Turn(NamedTuple):
             time,
             slot,
             burst,
-            self.active,
         )
 
 
@@ -208,7 +206,7 @@ class Policy(Protocol):
         """Forget everything: a new episode starts."""
 
     def choose(self, turn: Turn) -> int:
-        """The arm to read now."""
+        """The arm to read now. A plain policy may instead compute a probe: complex weights."""
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         """Learn from the reading of the arm just chosen."""
@@ -220,7 +218,7 @@ class Policy(Protocol):
 @unless_defined
 def beam_scores(policy: Policy) -> np.ndarray:
     """A score per arm, higher being better, which ranks the arms after the recommended one."""
-    return _NO_SCORES
+    return NO_SCORES
 
 
 @unless_defined

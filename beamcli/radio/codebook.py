@@ -54,6 +54,13 @@ class Codebook:
         element_gains = None if gains is None else tuple(map(complex, gains))
         return replace(self, array=replace(self.array, element_gains=element_gains))
 
+    def part(self, beams: slice) -> "Codebook":
+        """Some of the beams."""
+        if self.weights is None:
+            return replace(self, pattern_gains_db=self._patterns[1][:, beams])
+        aims = None if self.aims is None else self.aims[beams]
+        return replace(self, weights=self.weights[beams], aims=aims)
+
     @property
     def coherent(self) -> bool:
         """Whether paths add as complex amplitudes, or else in power."""

@@ -12,11 +12,13 @@ from beamcli.dataset.prior import Prior
 from beamcli.dataset.rewards import probe_refusal
 from beamcli.declarations import declared
 from beamcli.errors import BeamcliError
+from beamcli.files import digest_of
 from beamcli.limits import MAX_CHECKPOINTS, check_limit
 from beamcli.policies.contract import Problem, Station
+from beamcli.policies.loading.building import BuiltPolicy
 from beamcli.radio.channel import TRANSMIT_DBM
 from beamcli.settings.running import RunSettings, TaskSettings
-from beamcli.simulator.job import Chunk, Setup
+from beamcli.simulator.job import BATCHED_EPISODES, Chunk, Job
 from beamcli.simulator.receiver import told_of_prior, told_of_receiver
 from beamcli.simulator.simulation import Schedule
 from beamcli.simulator.tasks.catalogue import TASKS, task_class
@@ -51,8 +53,29 @@ class Benchmark:
             assumed_noise_db=None if as_told else settings.assumed_noise_db,
         )
         steps = {*self.task.checkpoints(self.horizon), *settings.checkpoint, self.horizon}
-        checkpoints = tuple(sorted(step for step in steps if step <= self.horizon))
-        self.setup = Setup(type(self.task), self.settings, checkpoints)
+        self.checkpoints = tuple(sorted(step for step in steps if step <= self.horizon))
+        self._element_gains = _calibration(cache, settings, self.task.among_stations)
+        self.arrays, self._array_of_station = self._distinct_arrays()
+
+    def _distinct_arrays(self) -> tuple[list[int], np.ndarray]:
+        """A station for each array that policies must be told of, and each station's array."""
+        described = np.array(self.cache.summary.station_rotations_deg)
+        if self._element_gains is not None:
+            described = np.hstack([described, self._element_gains.view(float)])
+        arrays = np.zeros(len(described), int)
+        if self.task.among_stations or (described == described[0]).all():
+            return [0], arrays
+        played = np.unique(self.cache.read("station", self.rows))
+        _, firsts, arrays[played] = np.unique(described[played], True, True, axis=0)
+        return played[firsts].tolist(), arrays
+
+    @property
+    def calibration_digest(self) -> str | None:
+        gains = self._element_gains
+        return None if gains is None else digest_of(gains.view(float).tolist())
+
+    def job(self, *policies: BuiltPolicy) -> Job:
+        return Job(type(self.task), self.settings, self.checkpoints, policies)
 
     @property
     def readings(self) -> int:
@@ -64,18 +87,31 @@ class Benchmark:
         """The chunks that share a group of links."""
         return self.settings.repeats if self.task.lifelong else 1
 
-    def groups(self, plain: bool = False) -> list[np.ndarray]:
+    def groups(self, plain: bool = False, batched: bool = False) -> list[np.ndarray]:
         """The rows of each group of links. They depend on the run alone, not on who plays it."""
         per_link = self.readings * self.settings.repeats
         slowness = _SLOW_STEP if plain or self.task.probing else 1
         steps = max(len(self.rows) * per_link // _WANTED_CHUNKS, _LEAST_STEPS_PER_CHUNK // slowness)
-        by_time = min(steps, _MOST_STEPS_PER_CHUNK // slowness, _MOST_TRACED_STEPS) // per_link
+        steps = min(steps, _MOST_STEPS_PER_CHUNK // slowness)
+        if batched:
+            steps = max(steps, BATCHED_EPISODES * self.readings)
+        by_time = min(steps, _MOST_TRACED_STEPS) // per_link
         by_memory = _REWARDS_PER_CHUNK // self.task.rewards_per_link(self.horizon)
-        return self.task.groups(self.rows, max(1, min(by_time, by_memory, _MOST_LINKS_PER_CHUNK)))
+        size = max(1, min(by_time, by_memory, _MOST_LINKS_PER_CHUNK))
+        if len(self.arrays) == 1:
+            return self.task.groups(self.rows, size)
+        arrays = self._array_of_station[self.cache.read("station", self.rows)]
+        stretches = np.split(self.rows, 1 + np.flatnonzero(np.diff(arrays)))
+        return [group for rows in stretches for group in self.task.groups(rows, size)]
 
     def chunk(
-        self, rows: np.ndarray, probing_beams: np.ndarray | None = None, piece: int = 0
+        self,
+        rows: np.ndarray,
+        job: Job | None = None,
+        piece: int = 0,
+        computed_probes: bool = False,
     ) -> Chunk:
+        """These links, as the job's policy reads them. All take the first one's array."""
         keys = keys_of(self.cache, rows, self.settings.seed)
         if self.task.lifelong:
             links, repeats = self.task.order(rows, keys, piece), np.full(len(rows), piece)
@@ -84,8 +120,14 @@ class Benchmark:
             links, repeats = np.divmod(episodes, self.settings.repeats)
         stations = self.cache.read("station", rows).astype(np.int64)
         schedule = Schedule(links, repeats, keys[links], stations[links])
-        environment = self.task.environment(rows, keys, self.horizon, probing_beams)
-        return Chunk(len(rows), schedule, environment, self._separation)
+        array = int(self._array_of_station[stations[0]]) if job and len(job.policies) > 1 else 0
+        policy = job.policies[array] if job else None
+        environment = self.task.environment(
+            rows, keys, self.horizon, policy.probing_beams if policy else None
+        )
+        if (computed_probes or (policy and policy.plain)) and not self.no_own_beams:
+            environment = self.task.with_computed_probes(environment, rows)
+        return Chunk(len(rows), schedule, environment, array, self._separation)
 
     @cached_property
     def _separation(self) -> np.ndarray | None:
@@ -98,33 +140,57 @@ class Benchmark:
             return f"--task {self.settings.task} has no use for them"
         return probe_refusal(self.cache) or ""
 
-    def problem(self, prior: Prior | None = None) -> Problem:
-        data, on_beams = self.cache.summary, not self.task.among_stations
-        task, settings = self.task, self.settings
+    def problem(self, prior: Prior | None = None, array: int = 0) -> Problem:
+        """What a policy is told that serves the stations with this one of `arrays`."""
+        cache, task, settings, station = self.cache, self.task, self.settings, self.arrays[array]
+        data, radio = cache.summary, dict[str, Any]()
+        if not task.among_stations:
+            gains = None if self._element_gains is None else self._element_gains[station]
+            codebook = cache.codebook_of(station)
+            codebook = codebook and codebook.with_element_gains(gains)
+            radio |= {"codebook": codebook, "phase_bits": data.settings.get("phase_bits")}
+            radio |= {"user_codebook": cache.user_codebook, "user_beams": data.user_beams}
+            if task.probing:
+                probes = cache.probing_codebook
+                radio["measured_probes"] = data.probing_beams
+                radio["probing_codebook"] = (
+                    codebook and probes and replace(probes, array=codebook.array)
+                )
         period_ms = settings.period_ms if task.predicting else settings.step_ms
         places: Any = zip(data.station_positions_m, data.station_rotations_deg, strict=True)
         return Problem(
-            arms=self.task.arms,
+            arms=task.arms,
             horizon=self.readings,
-            phase_bits=data.settings.get("phase_bits"),
+            context_size=task.context_size,
+            probing=task.probing,
+            own_beams_allowed=not self.no_own_beams,
             lifelong=task.lifelong,
             predicting=task.predicting,
             burst=settings.burst if task.predicting else 1,
             ahead=settings.ahead if task.predicting else 0,
             period_ms=period_ms if task.moving else None,
-            codebook=self.cache.codebook if on_beams else None,
-            user_codebook=self.cache.user_codebook if on_beams else None,
-            user_beams=data.user_beams if on_beams else 1,
-            context_size=self.task.context_size,
-            probing=self.task.probing,
-            own_beams_allowed=not self.no_own_beams,
             stations=tuple(
                 Station(name, place_m and np.array(place_m), tuple(rotation_deg))
                 for name, (place_m, rotation_deg) in zip(data.stations, places, strict=True)
             ),
-            **told_of_receiver(self.settings),
-            **(told_of_prior(prior, self.settings) if prior else {}),
+            **radio,
+            **told_of_receiver(settings),
+            **(told_of_prior(prior, settings) if prior else {}),
         )
+
+
+def _calibration(cache: Cache, settings: RunSettings, among_stations: bool) -> np.ndarray | None:
+    """The elements' gains (stations, elements) that policies are told."""
+    if settings.calibration is None:
+        return None
+    if among_stations:
+        settings.refuse(("calibration",), "describes beams, and here the arms are stations")
+    if not (cache.codebook and cache.codebook.coherent):
+        raise BeamcliError(f"--calibration needs the beams' weights, and {cache.path} has none.")
+    from beamcli.dataset.calibration import read_calibration  # The readers are slow to import.
+
+    elements = cache.codebook.array.elements
+    return read_calibration(settings.calibration, cache.summary.stations, elements)
 
 
 def _check_settings(cache: Cache, settings: RunSettings) -> None:

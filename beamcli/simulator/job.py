@@ -8,66 +8,115 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.kernels.compiler import needs_compiling
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import read_only, scalars
 from beamcli.policies.contract import Can, Turn
 from beamcli.policies.loading.building import BuiltPolicy
 from beamcli.settings.running import RunSettings
 from beamcli.simulator.bursts import Burst, SingleReading, beams_apart
-from beamcli.simulator.episode import play_episodes
 from beamcli.simulator.receiver import Receiver
 from beamcli.simulator.runner import EpisodeRunner
 from beamcli.simulator.simulation import NoRanking, Ranking, Schedule, Simulation
-from beamcli.simulator.tasks.task import Environment, Task, probing_arms
+from beamcli.simulator.tasks.task import Environment, Task, probe_weights, probing_arms
 from beamcli.simulator.totals import Outcome, Totals
 from beamcli.simulator.trace import Episodes, Trace
 
 # Long enough to dwarf the scoring's overhead, and short enough to stay in the processor's cache.
 _STEPS_PER_BATCH = 2**16
+# A batched policy pays Python's overhead once a step, so it gets more, within bounded memory.
+BATCHED_EPISODES, _MOST_BATCHED_STEPS = 512, 2**21
 
 
 class Chunk(NamedTuple):
-    """Some links of a run, and their episodes. Bursts need `Problem.separation` too."""
+    """Some links of a run, and their episodes.
+
+    array: which of `Job.policies` knows these links' station.
+    separation: for bursts, `Problem.separation`.
+    """
 
     links: int
     schedule: Schedule
     environment: Environment
+    array: int = 0
     separation: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class Setup:
-    """How a run's episodes are played and scored, whatever the policy."""
+class Job:
+    """`policies` holds the policy as built for each of the stations' distinct arrays."""
 
     task: type[Task]
     settings: RunSettings
     checkpoints: tuple[int, ...]
+    policies: tuple[BuiltPolicy, ...] = ()
+
+    @property
+    def policy(self) -> BuiltPolicy:
+        """For what all the builds share, such as their code."""
+        return self.policies[0]
+
+    def play(self, chunk: Chunk, stop: np.ndarray | None = None) -> Outcome:
+        """Play and score a chunk, on any thread. Setting `stop[0]` from another interrupts it."""
+        totals = Totals(self.task, self.settings, chunk.links, self.checkpoints)
+        with self.runner(chunk, stop) as runner:
+            started, opening = time.thread_time(), None
+            for episodes in self.batches(runner):
+                totals.add(episodes, chunk.schedule.part(episodes.numbers))
+                opening = opening or runner.first_episode()
+            cpu_seconds = time.thread_time() - started
+            if self.policy.code:
+                runner.check_forgets(opening)
+        return totals.outcome(cpu_seconds)
+
+    def runner(
+        self, chunk: Chunk, stop: np.ndarray | None = None
+    ) -> AbstractContextManager[EpisodeRunner]:
+        return self._new_runner(chunk, stop).ready()
+
+    def code_to_compile(self, chunk: Chunk) -> str | None:
+        """The name of this job's loop, if the JIT cache lacks it."""
+        return self._new_runner(chunk, None).code_to_compile()
+
+    def _new_runner(self, chunk: Chunk, stop: np.ndarray | None) -> EpisodeRunner:
+        policy, readings = self.policies[chunk.array], self.checkpoints[-1] * self._burst_size
+        episodes = _STEPS_PER_BATCH // readings
+        if policy.batched:
+            episodes = min(policy.batch_size or BATCHED_EPISODES, _MOST_BATCHED_STEPS // readings)
+        episodes = max(1, min(episodes, len(chunk.schedule.links)))
+        spreads = Can.CHOOSE_BURST in policy.choice.traits.abilities
+        return EpisodeRunner(policy, self.simulation(chunk, episodes, spreads, stop))
+
+    @property
+    def _burst_size(self) -> int:
+        return self.settings.burst if self.task.predicting else 1
 
     def simulation(
-        self, chunk: Chunk, policy: BuiltPolicy | None = None, stop: np.ndarray | None = None
+        self,
+        chunk: Chunk,
+        episodes: int = 1,
+        spread_by_policy: bool = False,
+        stop: np.ndarray | None = None,
     ) -> Simulation:
-        task, environment, horizon = self.task, chunk.environment, self.checkpoints[-1]
-        settings, arms = self.settings, len(environment.available)
+        """The chunk, ready to play, with a trace for so many episodes at a time."""
+        task, environment, settings = self.task, chunk.environment, self.settings
+        arms, readings = len(environment.available), self.checkpoints[-1] * self._burst_size
         burst: Burst | SingleReading = SingleReading.new()
-        if task.predicting:
-            assert chunk.separation is not None
-            spread = policy is not None and Can.CHOOSE_BURST in policy.choice.traits.abilities
-            apart = beams_apart(chunk.separation, spread)
+        if chunk.separation is not None:
+            apart = beams_apart(chunk.separation, spread_by_policy)
             burst = Burst.new(settings.burst, apart, environment.available)
-        readings = horizon * burst.size()
         # The exhaustive sweep is scored on the same noise.
         receiver = Receiver.new(settings, max(readings, arms) if task.probing else readings)
         reported_m = np.zeros(len(receiver.position_errors_m))
         masked = task.among_stations or task.predicting
-        batch = max(1, min(_STEPS_PER_BATCH // readings, len(chunk.schedule.links)))
         size = settings.burst if task.predicting else None
         return Simulation(
             arms + probing_arms(environment),
+            len(probe_weights(environment)) > 0,
             task.among_stations,
             task.moving,
             task.probing,
             task.lifelong,
+            task.predicting,
             read_only(np.array(self.checkpoints)),
             Schedule._make(map(read_only, chunk.schedule)),
             environment,
@@ -77,49 +126,12 @@ class Setup:
             Stream.new(),
             Turn.showing(environment.available, environment.context, reported_m, masked),
             reported_m,
-            Trace.new(batch, self.checkpoints, len(task.extras), task.moving, size),
+            Trace.new(episodes, self.checkpoints, len(task.extras), task.moving, size),
             np.zeros(1, bool) if stop is None else stop,
-            scalars(episode=0, station=0, settled=False, best_dbm=0.0),
+            scalars(
+                episode=0, station=0, settled=False, best_dbm=0.0, step=0, steps=0, checkpoint=0
+            ),
         )
-
-    def episodes(self, simulation: Simulation, first: int, count: int) -> Episodes:
-        """The first `count` rows of the trace, which hold the episodes from `first` on."""
-        trace = Trace(*(values[:count] for values in simulation.trace))
-        numbers = np.arange(first, first + count)
-        return Episodes(trace, numbers, simulation.checkpoints, self.task.extras, self.settings)
-
-
-@dataclass(frozen=True, eq=False)
-class Job:
-    setup: Setup
-    policy: BuiltPolicy
-
-    def play(self, chunk: Chunk, stop: np.ndarray | None = None) -> Outcome:
-        """Play and score a chunk, on any thread. Setting `stop[0]` from another interrupts it."""
-        setup = self.setup
-        totals = Totals(setup.task, setup.settings, chunk.links, setup.checkpoints)
-        with self.runner(chunk, stop) as runner:
-            started, opening = time.thread_time(), None
-            for episodes in self.batches(runner):
-                totals.add(episodes, chunk.schedule.part(episodes.numbers))
-                opening = opening or runner.first_episode()
-            cpu_seconds = time.thread_time() - started
-            if self.policy.code:
-                runner.check_forgets(opening)
-        return totals.outcome(cpu_seconds, runner.opened())
-
-    def runner(
-        self, chunk: Chunk, stop: np.ndarray | None = None
-    ) -> AbstractContextManager[EpisodeRunner]:
-        return self._new_runner(chunk, stop).ready()
-
-    def code_to_compile(self, chunk: Chunk) -> str | None:
-        """The name of this job's loop, if the JIT cache lacks it."""
-        arguments = self._new_runner(chunk, None).arguments
-        return needs_compiling(play_episodes, *arguments, checked=self.policy.checked)
-
-    def _new_runner(self, chunk: Chunk, stop: np.ndarray | None) -> EpisodeRunner:
-        return EpisodeRunner(self.policy, self.setup.simulation(chunk, self.policy, stop))
 
     def batches(self, runner: EpisodeRunner) -> Iterator[Episodes]:
         """Each is valid until the next is asked for."""
@@ -128,4 +140,10 @@ class Job:
         for first in range(0, episodes, batch):
             count = min(batch, episodes - first)
             runner.play(first, count)
-            yield self.setup.episodes(simulation, first, count)
+            yield self.episodes(simulation, first, count)
+
+    def episodes(self, simulation: Simulation, first: int, count: int) -> Episodes:
+        """The first `count` rows of the trace, which hold the episodes from `first` on."""
+        trace = Trace(*(values[:count] for values in simulation.trace))
+        numbers = np.arange(first, first + count)
+        return Episodes(trace, numbers, simulation.checkpoints, self.task.extras, self.settings)

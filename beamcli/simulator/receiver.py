@@ -133,6 +133,8 @@ def told_of_prior(prior: Prior, settings: RunSettings) -> dict[str, Any]:
     channels = None if prior.channels is None else prior.channels * 10 ** (shifts_db / 20)
     return {
         "prior_dbm": prior.rewards_dbm + shifts_db,
+        "prior_probes_dbm": None if prior.probes_dbm is None else prior.probes_dbm + shifts_db,
+        "prior_passes": prior.passes,
         "prior_positions_m": prior.positions_m,
         "prior_stations": prior.stations,
         "prior_channels": channels,

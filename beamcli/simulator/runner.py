@@ -13,13 +13,16 @@ import numpy as np
 from numba import _helperlib
 
 from beamcli.errors import BeamcliError
-from beamcli.kernels.compiler import compile_for
+from beamcli.kernels.compiler import compile_for, needs_compiling
+from beamcli.policies.loading.batched import SingleEpisode
 from beamcli.policies.loading.building import BuiltPolicy
 from beamcli.policies.loading.explanations import line_with
 from beamcli.policies.loading.plain import seeded_globally
 from beamcli.provenance.fingerprint import fingerprint
+from beamcli.simulator.batch import BatchLoop
 from beamcli.simulator.episode import BAD_CHOICE, FINISHED, STOPPED, play_episodes
 from beamcli.simulator.simulation import Simulation
+from beamcli.simulator.tasks.task import probe_weights
 
 USE_THE_STREAM = "Draw from `turn.random`, or from the `random` that `reset` is given."
 _GENERATORS = np.random.Generator, np.random.RandomState, random.Random
@@ -29,18 +32,44 @@ _one_plain_policy = threading.RLock()
 
 
 class EpisodeRunner:
-    """`state` is the policy's own object, and `policy` what the loop plays."""
+    """`state` is the policy's own object, and `policy` what the loop plays.
+
+    A batched policy plays its episodes side by side, unless each follows on the last (a site) or
+    some skip steps (a handover).
+    """
 
     def __init__(self, built: BuiltPolicy, simulation: Simulation) -> None:
-        self.built, self.simulation = built, simulation
-        self.state, self.policy, self._adapter = built.for_loop(simulation.shown)
+        self.built, self.simulation, self.state = built, simulation, built.unused()
+        self._batch: BatchLoop | None = None
+        if built.batched and not (simulation.lifelong or simulation.among_stations):
+            self._batch = BatchLoop(self.state, built.period, built.rules, simulation)
+        weights = probe_weights(simulation.environment)
+        self.policy, self._adapter = built.for_loop(self.state, simulation.shown, weights)
+
+    @property
+    def single(self) -> Any:
+        """The policy as the contract's optional methods take it, after playing one episode."""
+        return self._adapter.policy if self._adapter else self.state
+
+    @property
+    def computed_probes(self) -> list[np.ndarray]:
+        """The weights that the policy computed in the last episode."""
+        source = self._batch or self._adapter
+        return source.computed if source else []
+
+    def code_to_compile(self) -> str | None:
+        """The name of the loop, if the JIT cache lacks it."""
+        if self._batch:
+            return None
+        return needs_compiling(play_episodes, *self.arguments, checked=self.built.checked)
 
     @contextmanager
     def ready(self) -> Iterator[Self]:
         """Compile the loop. A plain policy has the process to itself until this ends."""
         built = self.built
-        with built.compiling():
-            self._loop = compile_for(play_episodes, *self.arguments, checked=built.checked)
+        if not self._batch:
+            with built.compiling():
+                self._loop = compile_for(play_episodes, *self.arguments, checked=built.checked)
         # Random streams wrap around, also where they run in Python.
         with np.errstate(over="ignore"), ExitStack() as contexts:
             if built.plain:
@@ -57,7 +86,11 @@ class EpisodeRunner:
     def play(self, first: int, count: int) -> None:
         unseeded = self.built.checked and _global_generators()
         try:
-            ending, arm = self._loop(self.policy, self.simulation, first, count)
+            with self.built.checking_returns():
+                if self._batch:
+                    ending, arm = self._batch.play(first, count)
+                else:
+                    ending, arm = self._loop(self.policy, self.simulation, first, count)
         except Exception as error:
             if self.built.checked and not numba.config.DISABLE_JIT:
                 self._find_the_line(error)
@@ -115,11 +148,15 @@ class EpisodeRunner:
         fields = getattr(self.state, "__dict__", {}).values()
         own = [each for each in fields if isinstance(each, _GENERATORS)]
         shared = _python_generators() if self.built.plain else ()
-        return fingerprint((self.simulation.shown.random.state, own, shared))
+        stream = (self._batch or self).simulation.shown.random
+        return fingerprint((stream.state, own, shared))
 
     def check_forgets(self, opening: tuple[bytes, int] | None) -> None:
         """Play the chunk's first episode again: nothing since may have left a mark on it."""
         self.play(0, 1)
+        if self._batch and self.first_episode() != opening:
+            # A library may round otherwise in a batch of another size.
+            self.play(0, len(self.simulation.trace.steps))
         if self.first_episode() != opening:
             fields = self._remembered_fields()
             hint = f" These fields outlast it: {', '.join(fields)}." if fields else ""
@@ -134,14 +171,13 @@ class EpisodeRunner:
         with suppress(Exception), self.built.calling():
             for state in (self.built.unused(), self.state):
                 self.simulation.shown.random.restart(np.uint64(0), 0, 0)
-                state.reset(self.simulation.shown.random)
+                (SingleEpisode(state) if self.built.batched else state).reset(
+                    self.simulation.shown.random
+                )
                 fields = vars(state) if self.built.plain else state._asdict()
                 prints.append({name: fingerprint(value) for name, value in fields.items()})
             return [name for name in prints[1] if prints[0].get(name) != prints[1][name]]
         return []
-
-    def opened(self) -> dict[str, str]:
-        return {}
 
 
 def _python_generators() -> tuple[bytes, ...]:

@@ -101,6 +101,9 @@ def _mean_rate(episodes: Episodes, rewards_dbm: np.ndarray) -> np.ndarray:
     return episodes.mean(rates_bps_hz * served)
 
 
+RANDOM_GAP = Score(
+    "random_gap_db", "Gap of random play (dB)", lambda e: e.mean(e.trace.spreads_db), in_table=False
+)
 RECOMMENDATION_SCORES = (
     Score("recommended_gap_db", "Recommended gap (dB)", lambda e: e.recommended_gaps_db),
     Score(

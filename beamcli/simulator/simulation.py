@@ -7,6 +7,7 @@ import numpy as np
 from beamcli.kernels.random import POLICY, WORLD, Stream
 from beamcli.kernels.state import Scalars
 from beamcli.policies.contract import Policy, Turn, beam_scores
+from beamcli.policies.loading.returns import COMPUTED_PROBE
 from beamcli.simulator.bursts import Burst, SingleReading
 from beamcli.simulator.receiver import Receiver
 from beamcli.simulator.scores import best_beam_rank
@@ -34,6 +35,9 @@ class Ranking(NamedTuple):
 
     rewards_dbm: np.ndarray
 
+    def wanted(self) -> bool:
+        return True
+
     def rank(self, environment: Environment, policy: Policy, recommendation: int) -> float:
         for arm in range(len(self.rewards_dbm)):
             available = environment.available[arm]
@@ -46,6 +50,9 @@ class NoRanking(NamedTuple):
 
     unknown: float = np.nan
 
+    def wanted(self) -> bool:
+        return False
+
     def rank(self, environment: Environment, policy: Policy, recommendation: int) -> float:
         return self.unknown
 
@@ -53,17 +60,21 @@ class NoRanking(NamedTuple):
 class Simulation(NamedTuple):
     """A step is one instant, with a burst of readings: one, unless the task predicts.
 
-    readable: counts the arms and any probing beams. The four rules after it are as in `Task`.
+    readable: counts the arms and any probing beams.
+    computed_probes: whether weights may be read too. The five rules after it are as in `Task`.
     shown: the policy's stream, and read-only views of what the policy may see.
     reported_m: the position that the policy is told; empty if it is told none.
     stop: setting `stop[0]` from another thread asks the loop to give up.
+    state: `step`, `steps` and `checkpoint` serve only where episodes go side by side.
     """
 
     readable: int
+    computed_probes: bool
     among_stations: bool
     moving: bool
     probing: bool
     lifelong: bool
+    predicting: bool
     checkpoints: np.ndarray
     schedule: Schedule
     environment: Environment
@@ -120,7 +131,7 @@ class Simulation(NamedTuple):
 
     def can_read(self, arm: int) -> bool:
         if not 0 <= arm < self.readable:
-            return False
+            return arm == COMPUTED_PROBE and self.computed_probes
         return not self.among_stations or self.environment.available[arm]
 
     def can_recommend(self, arm: int) -> bool:

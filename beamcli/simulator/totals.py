@@ -8,6 +8,7 @@ import numpy as np
 
 from beamcli.kernels.compiler import compile_for
 from beamcli.kernels.extensions import borrow
+from beamcli.policies.loading.returns import COMPUTED_PROBE
 from beamcli.settings.running import RunSettings
 from beamcli.simulator.simulation import Schedule
 from beamcli.simulator.tasks.task import Task
@@ -29,7 +30,6 @@ class Outcome(NamedTuple):
     dB. A point is one step, or `curve_stride` steps on horizons over 4,096.
     gap_counts: (checkpoints, GAP_BINS), episodes by the task's `tail_score`; then a row for its
     `tail_reference`, if it has one.
-    opened: the digest of each file that a user's policy opened while it played.
     trace, episodes: in a traced run, columns with a row per reading, and with a row per episode.
     Their `link` is an index into the chunk's links.
     """
@@ -38,7 +38,6 @@ class Outcome(NamedTuple):
     curves: np.ndarray
     gap_counts: np.ndarray
     cpu_seconds: float
-    opened: dict[str, str]
     trace: Columns | None = None
     episodes: Columns | None = None
 
@@ -98,7 +97,7 @@ class Totals:
             rows = _reading_rows(episodes, schedule), _episode_rows(episodes, schedule, scores)
             self._traces.append(rows)
 
-    def outcome(self, cpu_seconds: float, opened: dict[str, str]) -> Outcome:
+    def outcome(self, cpu_seconds: float) -> Outcome:
         sums, horizon = self._sums, self._sums.per_step.shape[1]
         curves = np.add.reduceat(sums.per_step.T, np.arange(0, horizon, curve_stride(horizon)))
         means = sums.scores / np.maximum(sums.episodes, 1)[:, None, None]
@@ -107,11 +106,11 @@ class Totals:
             for batches in zip(*self._traces, strict=True)
         ]
         means = means.astype(np.float32)
-        return Outcome(means, curves, sums.gap_counts, cpu_seconds, opened, *tables)
+        return Outcome(means, curves, sums.gap_counts, cpu_seconds, *tables)
 
 
 def _reading_rows(episodes: Episodes, schedule: Schedule) -> Columns:
-    """With bursts, `gap_db` is that of `predicted_arm`, on each of the burst's rows."""
+    """The arm -2 is a computed probe. With bursts, `gap_db` is that of `predicted_arm`."""
     trace = episodes.trace
     size = trace.read_arms.shape[1] // trace.arms.shape[1]
     played = np.arange(trace.read_arms.shape[1]) < size * trace.steps[:, None]
@@ -121,7 +120,7 @@ def _reading_rows(episodes: Episodes, schedule: Schedule) -> Columns:
         "link": schedule.links[rows].astype(np.int32),
         "repeat": schedule.repeats[rows].astype(np.int32),
         "step": steps.astype(np.int32),
-        "arm": arms,
+        "arm": np.where(arms == COMPUTED_PROBE, -2, arms),
         "reading_dbm": np.where(arms >= 0, trace.readings_dbm[played], np.nan).astype(np.float32),
         "detected": trace.detected[played] & (arms >= 0),
         "gap_db": episodes.gaps_db[rows, steps].astype(np.float32),

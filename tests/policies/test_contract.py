@@ -55,7 +55,7 @@ def test_contract(algo, task, village):
         village = prepare(write_v4(Path("pairs"), random_scene()), **radio).path
     alone = play_cache(village, algo, [7], checked=True, **task)
     others = play_cache(village, algo, [3, 5, 7], checked=True, **task)
-    if others.job.setup.task.lifelong:
+    if others.job.task.lifelong:
         with others.job.runner(others.chunk) as player:
             player.play(0, 3)
             player.check_forgets(player.first_episode())

@@ -17,7 +17,7 @@ from beamcli.radio.codebook import Codebook
 from beamcli.radio.designs import paper_codebook
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import RunSettings
-from beamcli.simulator.job import Chunk, Job, Setup
+from beamcli.simulator.job import Chunk, Job
 from beamcli.simulator.receiver import told_of_receiver
 from beamcli.simulator.simulation import Schedule
 from beamcli.simulator.tasks.static import StaticLinks, StaticTask
@@ -57,7 +57,7 @@ def play(problem, rewards_dbm, algo="pr-bayes", untold=(), **receiver):
     links = np.arange(len(rewards_dbm))
     schedule = Schedule(links, 0 * links, links.astype(np.uint64), 0 * links)
     environment = StaticLinks.new(rewards_dbm, np.zeros((len(links), 0)))
-    job = Job(Setup(StaticTask, settings, (problem.horizon,)), policy)
+    job = Job(StaticTask, settings, (problem.horizon,), (policy,))
     return playing.play(job, Chunk(len(links), schedule, environment))
 
 

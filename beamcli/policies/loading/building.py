@@ -15,9 +15,11 @@ from beamcli.errors import BeamcliError
 from beamcli.kernels.compiler import named_tuple_classes
 from beamcli.kernels.copying import private_copy
 from beamcli.policies import contract
-from beamcli.policies.contract import Can, Policy, Problem, Turn
+from beamcli.policies.contract import Policy, Problem, Turn
+from beamcli.policies.loading.batched import SingleEpisode
 from beamcli.policies.loading.explanations import WRITE_IT_PLAIN, explain_error, line_with
-from beamcli.policies.loading.plain import BadReturnError, PythonAdapter, seeded_globally
+from beamcli.policies.loading.plain import PythonAdapter, seeded_globally
+from beamcli.policies.loading.returns import BadReturnError, BeamRules, are_weights
 from beamcli.policies.loading.spec import PolicySpec, constructor
 from beamcli.policies.loading.user_files import UserCode, packed_by_value, uncompiled
 from beamcli.policies.wrappers import Restarting
@@ -36,18 +38,30 @@ class BuiltPolicy:
     code: the user's code that `state` came from.
     probing_beams: (probes, antennas), or None.
     beams_repeat: whether a user's `probing_beams()` gives them again whenever it is asked.
+    interpreted: whether a tuple plays as a plain policy, because it computes its probes.
     """
 
     choice: PolicySpec
     state: Any
     period: int
     code: UserCode | None
+    rules: BeamRules
     probing_beams: np.ndarray | None = None
     beams_repeat: bool = False
+    interpreted: bool = False
 
     @property
     def plain(self) -> bool:
-        return not hasattr(self.state, "_fields")
+        return self.interpreted or not hasattr(self.state, "_fields")
+
+    @property
+    def batched(self) -> bool:
+        return self.plain and bool(getattr(self.state, "batched", False))
+
+    @property
+    def batch_size(self) -> int | None:
+        """The most episodes that a batched policy asks to play at once."""
+        return getattr(self.state, "batch_size", None)
 
     @property
     def checked(self) -> bool:
@@ -100,30 +114,49 @@ class BuiltPolicy:
             return len(packed_by_value(self.state))
         return 0
 
-    def for_loop(self, turn: Turn, live: bool = False) -> tuple[Any, Policy, PythonAdapter | None]:
-        """A state (an unused one, unless `live`), the tuple for compiled code, and any adapter."""
-        state = self.state if live else self.unused()
-        adapter = PythonAdapter(state, turn, seeds_globals=not live) if self.plain else None
-        policy = adapter.stand_in() if adapter else state
-        return state, Restarting.around(policy, self.period) if self.period else policy, adapter
+    def for_loop(
+        self, state: Any, turn: Turn, weights: np.ndarray, live: bool = False
+    ) -> tuple[Policy, PythonAdapter | None]:
+        """The tuple with which compiled code plays `state`, and the adapter of a plain policy."""
+        adapter = None
+        if self.plain:
+            single = SingleEpisode(state) if self.batched else state
+            adapter = PythonAdapter(single, turn, self.rules, weights, live)
+        policy = adapter.callback() if adapter else state
+        return Restarting.around(policy, self.period) if self.period else policy, adapter
 
-    def check_calls(self, adapter: PythonAdapter | None) -> None:
-        """Raise whatever a plain policy raised when compiled code called it."""
+    @contextmanager
+    def checking_returns(self) -> Iterator[None]:
+        """Meanwhile a wrong return value becomes a message that names the method."""
         try:
-            if adapter:
-                adapter.raise_any_error()
+            yield
         except BadReturnError as error:
             method, wanted = error.args
             raise BeamcliError(f"{self.place(method)} must return {wanted}.") from None
-        except TypeError:
-            if adapter:
-                _check_methods(self, adapter.policy)
-            raise
+
+    def check_calls(self, adapter: PythonAdapter | None) -> None:
+        """Raise whatever a plain policy raised when compiled code called it."""
+        if adapter and adapter.error:
+            if isinstance(adapter.error, TypeError):
+                _check_methods(self, getattr(adapter.policy, "batched_policy", adapter.policy))
+            with self.checking_returns():
+                adapter.raise_any_error()
+
+    def beams_of(self, state: Any) -> np.ndarray | None:
+        """The probing beams that `state` asks for, as the radio loads them."""
+        with self.calling(), self.checking_returns():
+            beams = contract.probing_beams(state)
+            if beams is None or not len(beams):
+                return None
+            if self.rules.refusal:
+                raise BeamcliError(
+                    f"{self.choice.title} has probing beams of its own, and {self.rules.refusal}."
+                )
+            return np.array(self.rules.loaded(beams, (len(beams),), "probing_beams"), complex)
 
     def has_its_beams(self, state: Any) -> bool:
         """Whether `state` still gives the probing beams that the simulator was given."""
-        with self.calling():
-            return np.array_equal(np.array(state.probing_beams(), complex), self.probing_beams)  # type: ignore[arg-type]
+        return np.array_equal(self.beams_of(state), self.probing_beams)  # type: ignore[arg-type]
 
     def place(self, method: str) -> str:
         """Where a method is written, for a message."""
@@ -142,7 +175,8 @@ def build_policy(choice: PolicySpec, problem: Problem, no_own_beams: str = "") -
         # Its own problem, so that nothing it changes reaches another policy.
         choice = replace(choice, policy_class=code.policy_class, code=code)
         told = replace(copy.deepcopy(told))
-    built = BuiltPolicy(choice, None, period, code)
+    rules = BeamRules.of(problem, choice.traits.abilities, no_own_beams)
+    built = BuiltPolicy(choice, None, period, code, rules)
     had_torch = "torch" in sys.modules
     with built.calling(), seeded_globally() if code else nullcontext():
         state = constructor(choice.policy_class)(told, **own)
@@ -150,14 +184,23 @@ def build_policy(choice: PolicySpec, problem: Problem, no_own_beams: str = "") -
             return build_policy(choice, problem, no_own_beams)
         built = replace(built, state=_as_subclass(state, choice.policy_class))
         _check_shape(built)
-        beams = built.state.probing_beams() if hasattr(built.state, "probing_beams") else None
-        if beams is None or not len(beams):
-            return built
-        if not problem.own_beams_allowed:
-            raise BeamcliError(f"{choice.title} has probing beams of its own, and {no_own_beams}.")
-        built = replace(built, probing_beams=_checked_beams(built, np.array(beams, complex), told))
-        repeat = bool(code and built.can_travel) and built.has_its_beams(built.unused())
-        return replace(built, beams_repeat=repeat)
+    built = replace(built, probing_beams=built.beams_of(built.state))
+    if code and problem.own_beams_allowed and not built.plain:
+        built = replace(built, interpreted=_computes_probes(built, problem))
+    if code and built.probing_beams is not None and built.can_travel:
+        built = replace(built, beams_repeat=built.has_its_beams(built.unused()))
+    return built
+
+
+def _computes_probes(built: BuiltPolicy, problem: Problem) -> bool:
+    """Whether a tuple's first choice is weights. Any failure is left for the loop to explain."""
+    position_m = np.zeros(0 if problem.position_error_m is None else 3)
+    turn = Turn.showing(np.ones(problem.arms, bool), np.zeros(0), position_m, False)
+    with suppress(Exception), np.errstate(all="ignore"), seeded_globally():
+        state = built.unused()
+        state.reset(turn.random)
+        return are_weights(state.choose(turn))
+    return False
 
 
 def _size_bytes(state: Any) -> int:
@@ -223,18 +266,3 @@ def _compiles(value: object) -> bool:
     except (ValueError, numba.NumbaError):
         return False
     return True
-
-
-def _checked_beams(built: BuiltPolicy, beams: np.ndarray, problem: Problem) -> np.ndarray:
-    assert problem.codebook is not None
-    antennas = problem.codebook.array.elements
-    free = Can.SET_AMPLITUDES in built.choice.traits.abilities
-    if beams.ndim != 2 or beams.shape[1] != antennas:
-        fault = f"an array of (probes, {antennas}), not {beams.shape}"
-    elif not np.allclose(np.linalg.norm(beams, axis=1), 1, rtol=0, atol=1e-3):
-        fault = "beams of norm 1"
-    elif not free and not np.allclose(abs(beams) * np.sqrt(antennas), 1, rtol=0, atol=1e-3):
-        fault = "weights of equal magnitude, unless the policy declares Can.SET_AMPLITUDES"
-    else:
-        return beams
-    raise BeamcliError(f"{built.place('probing_beams')} must return {fault}.")

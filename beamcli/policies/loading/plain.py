@@ -1,7 +1,6 @@
 """An ordinary Python object as a policy: the compiled loop calls back into Python."""
 
 import ctypes
-import operator
 import random as python_random
 import sys
 from collections.abc import Iterator
@@ -11,27 +10,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beamcli.kernels.random import Stream
+from beamcli.policies import contract
 from beamcli.policies.contract import Turn
+from beamcli.policies.loading.returns import COMPUTED_PROBE, BeamRules, are_weights, shaped, whole
 
-METHODS = ("reset", "next_user", "choose", "update", "recommend", "beam_scores", "finished")
-_RESET, _NEXT_USER, _CHOOSE, _UPDATE, _RECOMMEND, _BEAM_SCORES, _FINISHED = range(len(METHODS))
+# The contract's methods, wherever a call must pass between Python and compiled code as a number.
+RESET, NEXT_USER, CHOOSE, UPDATE, RECOMMEND, RECOMMEND_AT, BEAM_SCORES, FINISHED, CHANCE = range(9)
 
 _INT, _FLOAT, _BOOL = ctypes.c_int64, ctypes.c_double, ctypes.c_bool
 _Callback = ctypes.CFUNCTYPE(_INT, _INT, _INT, _FLOAT, _INT, _INT, _BOOL, _BOOL, _FLOAT, _INT, _INT)
 
 
-class BadReturnError(Exception):
-    """Its arguments are the method, and what the method should have returned."""
-
-
 class CallbackPolicy(NamedTuple):
-    """What the loop plays in place of a plain policy. `scores` is empty if that has none."""
+    """What the loop plays in place of a plain policy. `numbers` takes answers that are no arm."""
 
     call: Any
-    scores: np.ndarray
+    numbers: np.ndarray
 
-    def ask(self, method: int) -> int:
-        return self.call(method, 0, 0.0, 0, 0, False, False, 0.0, 0, 0)
+    def ask(self, method: int, number: float) -> int:
+        return self.call(method, 0, number, 0, 0, False, False, 0.0, 0, 0)
 
     def tell(self, method: int, turn: Turn, arm: int, reading_dbm: float) -> int:
         return self.call(
@@ -48,90 +45,109 @@ class CallbackPolicy(NamedTuple):
         )
 
     def reset(self, random: Stream) -> None:
-        self.ask(_RESET)
+        self.ask(RESET, 0.0)
 
     def next_user(self, random: Stream) -> None:
-        self.ask(_NEXT_USER)
+        self.ask(NEXT_USER, 0.0)
 
     def choose(self, turn: Turn) -> int:
-        return self.tell(_CHOOSE, turn, 0, 0.0)
+        return self.tell(CHOOSE, turn, 0, 0.0)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        self.tell(_UPDATE, turn, arm, reading_dbm)
+        self.tell(UPDATE, turn, arm, reading_dbm)
 
     def recommend(self) -> int:
-        return self.ask(_RECOMMEND)
+        return self.ask(RECOMMEND, 0.0)
+
+    def recommend_at(self, time: float) -> int:
+        return self.ask(RECOMMEND_AT, time)
 
     def beam_scores(self) -> np.ndarray:
-        self.ask(_BEAM_SCORES)
-        return self.scores
+        return self.numbers[: max(self.ask(BEAM_SCORES, 0.0), 0)]
 
     def finished(self) -> bool:
-        return self.ask(_FINISHED) > 0
+        return self.ask(FINISHED, 0.0) > 0
+
+    def chance_within_1db(self) -> float:
+        self.ask(CHANCE, 0.0)
+        return self.numbers[0]
 
 
 class PythonAdapter:
     """The Python end of a `CallbackPolicy`. `turn` lends its stream and arrays to every call.
 
     An exception cannot cross compiled code. It is kept in `error`, and every later call gives -1,
-    which the loop refuses as an arm.
+    which the loop refuses as an arm. A computed probe is written into `weights`, and `computed`
+    lists those of the episode, unless it is `live` and so may have no end.
     """
 
-    def __init__(self, policy: Any, turn: Turn, seeds_globals: bool) -> None:
-        self.policy, self._seeds_globals = policy, seeds_globals
+    def __init__(
+        self, policy: Any, turn: Turn, rules: BeamRules, weights: np.ndarray, live: bool
+    ) -> None:
+        self.policy, self.weights, self._rules, self._live = policy, weights, rules, live
         self.error: BaseException | None = None
+        self.computed: list[np.ndarray] = []
         self._shared = turn.random, turn.available, turn.context, turn.position_m
-        self._scores = np.zeros(len(turn.available) * hasattr(policy, "beam_scores"))
+        self._numbers = np.zeros(len(turn.available))
+        self._returned: Any = None
 
-    def stand_in(self) -> CallbackPolicy:
-        return CallbackPolicy(_Callback(self._call), self._scores)
+    def callback(self) -> CallbackPolicy:
+        return CallbackPolicy(_Callback(self._call), self._numbers)
 
     def raise_any_error(self) -> None:
         error, self.error = self.error, None
         if error:
             raise error
 
-    def _call(self, method: int, arm: int, dbm: float, step: int, *rest_of_turn: Any) -> int:
+    def _call(self, method: int, arm: int, number: float, step: int, *rest_of_turn: Any) -> int:
         if self.error:
             return -1
         try:
-            if method not in (_CHOOSE, _UPDATE):
-                return self._ask(method)
-            turn = Turn(step, *self._shared, *rest_of_turn)
-            if method == _CHOOSE:
-                return _whole(self.policy.choose(turn), method)
-            self.policy.update(turn, arm, dbm)
+            if method == CHOOSE:
+                choice = self.policy.choose(Turn(step, *self._shared, *rest_of_turn))
+                return self._load(choice) if are_weights(choice) else whole(choice, "choose")
+            if method != UPDATE:
+                return self._ask(method, number)
+            read = self._returned if arm == COMPUTED_PROBE else arm
+            self.policy.update(Turn(step, *self._shared, *rest_of_turn), read, number)
         except BaseException as error:
             self.error = error
         return -1
 
-    def _ask(self, method: int) -> int:
+    def _load(self, returned: Any) -> int:
+        self.weights[:] = loaded = self._rules.loaded(returned, (), "choose")
+        self._returned = self._rules.as_returned(loaded, returned)
+        if not self._live:
+            self.computed.append(self.weights.copy())
+        return COMPUTED_PROBE
+
+    def _ask(self, method: int, time: float) -> int:
         policy, random = self.policy, self._shared[0]
-        if method == _RECOMMEND:
-            return _whole(policy.recommend(), method)
-        if method == _FINISHED:
-            return int(hasattr(policy, "finished") and bool(policy.finished()))
-        if method != _BEAM_SCORES:
-            if self._seeds_globals:
-                _seed_globally(int(random.state[0]))
-            getattr(policy, METHODS[method], policy.reset)(random)
-        elif len(self._scores):
-            scores = np.asarray(policy.beam_scores(), float)
-            if scores.shape != self._scores.shape:
-                raise BadReturnError(METHODS[method], f"{len(self._scores)} numbers")
-            self._scores[:] = scores
+        if method == RECOMMEND:
+            return whole(policy.recommend(), "recommend")
+        if method == RECOMMEND_AT:
+            return whole(contract.recommend_at(policy, time), "recommend_at")
+        if method == FINISHED:
+            return int(bool(contract.finished(policy)))
+        if method == BEAM_SCORES:
+            if (scores := contract.beam_scores(policy)) is contract.NO_SCORES:
+                return 0
+            self._numbers[:] = shaped(scores, self._numbers.shape, "biuf", "beam_scores")
+            return len(self._numbers)
+        if method == CHANCE:
+            self._numbers[0] = float(contract.chance_within_1db(policy))
+            return 0
+        self.computed.clear()
+        if not self._live:
+            seed_globally(int(random.state[0]))
+        if method == NEXT_USER:
+            contract.next_user(policy, random)
+        else:
+            policy.reset(random)
         return 0
 
 
-def _whole(arm: Any, method: int) -> int:
-    try:
-        # The callback would drop the high bits of a larger number.
-        return max(-(2**62), min(operator.index(arm), 2**62))
-    except TypeError:
-        raise BadReturnError(METHODS[method], f"a whole number, not {arm!r}") from None
-
-
-def _seed_globally(seed: int) -> None:
+def seed_globally(seed: int) -> None:
     """SciPy and PyTorch draw from these generators unless told otherwise."""
     np.random.seed(seed % 2**32)  # noqa: NPY002
     python_random.seed(seed)
@@ -145,7 +161,7 @@ def seeded_globally() -> Iterator[None]:
     states = np.random.get_state(), python_random.getstate()  # noqa: NPY002
     torch = sys.modules.get("torch")
     torch_state = torch and torch.get_rng_state()
-    _seed_globally(0)
+    seed_globally(0)
     try:
         yield
     finally:

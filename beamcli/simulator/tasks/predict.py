@@ -14,7 +14,7 @@ from beamcli.policies.contract import Policy, beam_scores
 from beamcli.settings.running import RunSettings
 from beamcli.simulator.mobility import NO_FADING, Passes
 from beamcli.simulator.receiver import Receiver
-from beamcli.simulator.scores import NEAR_DB, TIE_DB, Score, outages, rank_among
+from beamcli.simulator.scores import NEAR_DB, RANDOM_GAP, TIE_DB, Score, outages, rank_among
 from beamcli.simulator.tasks.task import GroundTruth, Layout, Task
 from beamcli.simulator.tasks.track import MovingLinks, TrackTask
 from beamcli.simulator.trace import Episodes, Trace
@@ -116,6 +116,7 @@ _SCORES = (
     Score("mean_gap_db", "Mean gap (dB)", lambda e: _mean(e, e.gaps_db)),
     Score("outage_share", "Outage", lambda e: _mean(e, outages(e)), ".1%"),
     Score("final_gap_db", "Last gap (dB)", lambda e: e.final_gaps_db),
+    RANDOM_GAP._replace(measure=lambda e: _mean(e, e.trace.spreads_db)),
 )
 
 

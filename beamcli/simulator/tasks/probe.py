@@ -1,19 +1,23 @@
 """Probe, then choose: readings are free, and only the final ranking of the data beams counts."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from beamcli.dataset.cache import CacheSummary
-from beamcli.dataset.rewards import probe_rewards_dbm
+from beamcli.dataset.rewards import channel_factors, probe_rewards_dbm
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, read_only, scalars
 from beamcli.policies.contract import Policy, beam_scores
+from beamcli.policies.loading.returns import COMPUTED_PROBE
+from beamcli.radio.channel import REWARD_DEPTH_DB
 from beamcli.settings.running import RunSettings
 from beamcli.simulator.receiver import Receiver
 from beamcli.simulator.scores import (
     NEAR_DB,
+    RANDOM_GAP,
     RECOMMENDATION_SCORES,
     TIE_DB,
     Measure,
@@ -21,10 +25,59 @@ from beamcli.simulator.scores import (
     rank_among,
 )
 from beamcli.simulator.tasks.static import StaticLinks
-from beamcli.simulator.tasks.task import BEST_RATE, GroundTruth, Layout, ReferenceLine, Task
+from beamcli.simulator.tasks.task import (
+    BEST_RATE,
+    Environment,
+    GroundTruth,
+    Layout,
+    ReferenceLine,
+    Task,
+)
 from beamcli.simulator.trace import Episodes
 
 _MOST_SINGLE_CHECKPOINTS = 32
+# Weights that went through float32 are still the same.
+_SAME_WEIGHT = 1e-6
+
+
+class ComputedProbes(NamedTuple):
+    """The reward of any weights w is 10 log10 sum_k |w^H f_k|^2 dBm.
+
+    factors: f, (links, rank, antennas). data_weights: (beams, antennas). weights: w.
+    """
+
+    factors: np.ndarray
+    data_weights: np.ndarray
+    weights: np.ndarray
+
+    def reward_dbm(self, links: StaticLinks) -> float:
+        link, weights, power_mw = links.state.link, self.weights, 1e-300
+        for rank in range(self.factors.shape[1]):
+            amplitude = 0j
+            for antenna in range(len(weights)):
+                amplitude += weights[antenna].conjugate() * self.factors[link, rank, antenna]
+            power_mw += amplitude.real**2 + amplitude.imag**2
+        # A data beam's weights pay exactly what its number does, and not just to rounding.
+        for beam in range(len(self.data_weights)):
+            if self.is_loaded(beam):
+                return links.reward_dbm(beam)
+        return max(10 * math.log10(power_mw), links.best_dbm[link] - REWARD_DEPTH_DB)
+
+    def is_loaded(self, beam: int) -> bool:
+        for antenna in range(len(self.weights) - 1, -1, -1):  # All beams agree on the first.
+            error = self.weights[antenna] - self.data_weights[beam, antenna]
+            if error.real**2 + error.imag**2 > _SAME_WEIGHT**2:
+                return False
+        return True
+
+
+class NoComputedProbes(NamedTuple):
+    """So that a policy that computes none has nothing to compile for them."""
+
+    weights: np.ndarray
+
+    def reward_dbm(self, links: StaticLinks) -> float:
+        return np.nan
 
 
 class ProbedLinks(NamedTuple):
@@ -32,6 +85,7 @@ class ProbedLinks(NamedTuple):
 
     links: StaticLinks
     probes_dbm: np.ndarray
+    computed: ComputedProbes | NoComputedProbes
     available: np.ndarray
     context: np.ndarray
     position_m: np.ndarray
@@ -41,7 +95,8 @@ class ProbedLinks(NamedTuple):
     @staticmethod
     def new(links: StaticLinks, probes_dbm: np.ndarray) -> "ProbedLinks":
         shared = links.available, links.context, links.position_m
-        return ProbedLinks(links, read_only(probes_dbm), *shared, Stream.new(), scalars(swept=-1))
+        computed, state = NoComputedProbes(np.zeros(0, complex)), scalars(swept=-1)
+        return ProbedLinks(links, read_only(probes_dbm), computed, *shared, Stream.new(), state)
 
     def start(self, link: int, repeat: int, horizon: int, random: Stream) -> int:
         self.state.swept, self.ties.state[0] = -1, random.bits()
@@ -50,12 +105,17 @@ class ProbedLinks(NamedTuple):
     def advance(self, step: int, random: Stream) -> GroundTruth:
         return self.links.advance(step, random)
 
+    def probe_weights(self) -> np.ndarray:
+        return self.computed.weights
+
     def probing_arms(self) -> int:
         return self.probes_dbm.shape[1]
 
     def reward_dbm(self, arm: int) -> float:
         if arm < len(self.available):
             return self.links.reward_dbm(arm)
+        if arm == COMPUTED_PROBE:
+            return self.computed.reward_dbm(self.links)
         return np.float64(self.probes_dbm[self.links.state.link, arm - len(self.available)])
 
     def record_extras(
@@ -161,7 +221,7 @@ class ProbeTask(Task):
             for each in shown
             if each.name in _SWEPT
         ]
-        return (*shown, *swept)
+        return (*shown, *swept, RANDOM_GAP)
 
     @classmethod
     def ranking(cls, data: CacheSummary) -> str:
@@ -175,6 +235,16 @@ class ProbeTask(Task):
         self, rows: np.ndarray, keys: np.ndarray, horizon: int, probing_beams: np.ndarray | None
     ) -> ProbedLinks:
         links = StaticLinks.new(self.cache.read("rewards_dbm", rows), self.positions_m(rows))
-        if probing_beams is None:
-            return ProbedLinks.new(links, np.zeros((len(rows), 0), np.float32))
-        return ProbedLinks.new(links, probe_rewards_dbm(self.cache, rows, probing_beams))
+        if probing_beams is not None:
+            return ProbedLinks.new(links, probe_rewards_dbm(self.cache, rows, probing_beams))
+        if "probes_dbm" in self.cache:
+            return ProbedLinks.new(links, self.cache.read("probes_dbm", rows))
+        return ProbedLinks.new(links, np.zeros((len(rows), 0), np.float32))
+
+    def with_computed_probes(self, environment: Environment, rows: np.ndarray) -> ProbedLinks:
+        assert isinstance(environment, ProbedLinks)
+        assert self.cache.codebook is not None
+        weights = np.ascontiguousarray(self.cache.codebook.weights, complex)
+        tables = read_only(channel_factors(self.cache, rows)), read_only(weights)
+        computed = ComputedProbes(*tables, np.zeros(weights.shape[1], complex))
+        return environment._replace(computed=computed)

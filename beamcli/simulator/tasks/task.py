@@ -12,7 +12,7 @@ from beamcli.kernels.random import Stream
 from beamcli.policies.contract import Policy
 from beamcli.settings.running import DEFAULT_HORIZON, RunSettings
 from beamcli.simulator.receiver import Receiver
-from beamcli.simulator.scores import RATE_SCORES, REGRET_SCORES, Score
+from beamcli.simulator.scores import RANDOM_GAP, RATE_SCORES, REGRET_SCORES, Score
 from beamcli.simulator.trace import Trace
 
 
@@ -71,6 +71,12 @@ def record_extras(
 def probing_arms(environment: Environment) -> int:
     """An optional method: how many arms past the data beams may be read."""
     return 0
+
+
+@unless_defined
+def probe_weights(environment: Environment) -> np.ndarray:
+    """An optional method: the room (antennas,) for the weights that `COMPUTED_PROBE` reads."""
+    return np.zeros(0, complex)
 
 
 @unless_defined
@@ -154,7 +160,8 @@ class Task(ABC):
     @classmethod
     def scores(cls, settings: RunSettings) -> tuple[Score, ...]:
         """The columns of regret.csv."""
-        return (*cls.own_scores(), *(RATE_SCORES if settings.thermal_dbm is not None else ()))
+        rates = RATE_SCORES if settings.thermal_dbm is not None else ()
+        return (*cls.own_scores(), *rates, RANDOM_GAP)
 
     @classmethod
     def own_scores(cls) -> tuple[Score, ...]:
@@ -189,6 +196,10 @@ class Task(ABC):
 
         Its tables must be read-only, since batched play copies every other array per episode.
         """
+
+    def with_computed_probes(self, environment: Environment, rows: np.ndarray) -> Environment:
+        """If `probing`, the environment of these rows, made to read any weights too."""
+        return environment
 
     def positions_m(self, rows: np.ndarray) -> np.ndarray:
         """(rows, 3). They are read only if policies are to be told them."""

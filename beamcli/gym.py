@@ -1,0 +1,311 @@
+"""beamcli's tasks as Gymnasium environments. Importing this registers `BeamAlignment-v0`.
+
+An observation is (steps taken, last beam, its reading, whether that was detected), and then the
+reported x, y and z if `position_error_m` is given. The last beam is -1 before the first step, and
+after a step that read weights.
+"""
+
+import pickle
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from beamcli.dataset.cache import open_cache
+from beamcli.dataset.locations import latest_cache
+from beamcli.errors import BeamcliError, unknown
+from beamcli.kernels.compiler import compile_for, kernel
+from beamcli.kernels.copying import packed
+from beamcli.kernels.extensions import borrow
+from beamcli.kernels.random import Stream, combine
+from beamcli.kernels.replicas import replica, replicate, stacked
+from beamcli.policies.contract import Can
+from beamcli.policies.loading.returns import COMPUTED_PROBE, BeamRules, as_array
+from beamcli.settings.running import RunSettings
+from beamcli.simulator.batch import advance, begin
+from beamcli.simulator.benchmark import Benchmark
+from beamcli.simulator.scores import NEAR_DB
+from beamcli.simulator.simulation import Simulation
+from beamcli.simulator.tasks.task import probe_weights
+
+try:
+    import gymnasium
+    from gymnasium.spaces import Box, Discrete
+    from gymnasium.vector import AutoresetMode, VectorEnv
+    from gymnasium.vector.utils import batch_space
+except ImportError:
+    raise BeamcliError(
+        "beamcli.gym needs Gymnasium: in beamcli's folder, run pip install '.[gym]'."
+    ) from None
+
+_LARGEST_READING_DB = 1e4
+_FARTHEST_M = 1e8
+_MOST_REWARDS = 2**27
+
+# What `_act` does to each environment: one of these, or begin that episode of the run.
+_LEAVE, _STEP, _BEGIN_ANY = range(-3, 0)
+
+Options = dict[str, Any] | None
+Actions = Literal["beams", "weights"]
+
+
+class _Results(NamedTuple):
+    """A row per environment. `streams` draws its episodes, and `ended` is true before the first."""
+
+    streams: np.ndarray
+    observations: np.ndarray
+    rewards: np.ndarray
+    gaps_db: np.ndarray
+    stepped: np.ndarray
+    ended: np.ndarray
+
+
+class _Episodes:
+    """`count` episodes in progress, which both kinds of environment step."""
+
+    def __init__(
+        self, count: int, data: Path | str | None, actions: Actions, given: dict[str, Any]
+    ) -> None:
+        if actions not in ("beams", "weights"):
+            raise unknown("kind of actions", actions, ("beams", "weights"))
+        with open_cache(data or latest_cache()) as cache:
+            benchmark = Benchmark(cache, RunSettings.of(given))
+            task, self._steering = benchmark.task, actions == "weights"
+            if task.lifelong or task.among_stations or task.predicting:
+                name = benchmark.settings.task
+                raise BeamcliError(f"The task {name} has no Gymnasium environment.")
+            if self._steering and benchmark.no_own_beams:
+                raise BeamcliError(f"Actions cannot be weights: {benchmark.no_own_beams}.")
+            most = _MOST_REWARDS // task.rewards_per_link(benchmark.horizon)
+            if most < len(benchmark.rows):
+                raise BeamcliError(f"An environment holds its links in memory: give limit={most}.")
+            self.problem = benchmark.problem()
+            chunk = benchmark.chunk(benchmark.rows, computed_probes=self._steering)
+            self._users, self._names = cache.read("user", benchmark.rows), cache.summary.stations
+        # After the probes, one more step names the chosen beam.
+        self._longest = benchmark.horizon + task.probing
+        job = replace(benchmark.job(), checkpoints=(self._longest,))
+        self._first = replicate(job.simulation(chunk), count)
+        self._rules = BeamRules.of(self.problem, Can.NOTHING, "")
+        self.results = _Results(
+            np.random.default_rng().integers(2**64, size=(count, 1), dtype=np.uint64),
+            np.zeros((count, 4 + len(self._first.reported_m)), np.float32),
+            *(np.zeros(count, kind) for kind in (float, float, bool)),
+            np.ones(count, bool),
+        )
+        self._beams, self._orders = np.zeros(count, np.int64), np.full(count, _LEAVE)
+        self._compile()
+
+    def _compile(self) -> None:
+        self._act = compile_for(_act, self._first, self.results, self._beams, self._orders)
+
+    def __getstate__(self) -> bytes:
+        """Plain pickling would copy the first replica alone."""
+        return packed({name: value for name, value in vars(self).items() if name != "_act"})
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
+        self._compile()
+
+    def spaces(self) -> tuple[Box, Box | Discrete]:
+        """Of one environment's observations, and of its actions."""
+        axes, arms = len(self._first.reported_m), self._first.readable
+        low = [0, -1, -_LARGEST_READING_DB, 0, *[-_FARTHEST_M] * axes]
+        high = [self._longest, arms - 1, _LARGEST_READING_DB, 1, *[_FARTHEST_M] * axes]
+        actions = Box(-1, 1, (2, self._rules.antennas)) if self._steering else Discrete(arms)
+        return Box(np.array(low, np.float32), np.array(high, np.float32)), actions
+
+    def reset(self, seeds: Sequence[int | None], options: Options, chosen: Any = True) -> None:
+        """Begin the episode of a run that `options` names, or else random ones on fresh noise."""
+        seeded = np.array([seed is not None for seed in seeds]) & chosen
+        keys = np.array([seed or 0 for seed in seeds], np.uint64)
+        self.results.streams[seeded, 0] = combine(keys, 0)[seeded]  # type: ignore[arg-type, index]
+        self._orders[:] = np.where(
+            chosen, self._named(**options) if options else _BEGIN_ANY, _LEAVE
+        )
+        self._run()
+
+    def step(self, actions: Any) -> None:
+        """An environment whose episode has ended ignores its action, and begins another."""
+        beams = self._steered(actions) if self._steering else np.asarray(actions)
+        if beams.size == len(self._beams) and beams.dtype.kind in "iu":
+            self._beams[:] = beams.ravel()
+            self._orders.fill(_STEP)
+            if self._run():
+                return
+        raise BeamcliError(
+            f"An action is a beam from 0 to {self._first.readable - 1}, and the last of the probe "
+            f"task is a data beam. Not so: {actions!r}."
+        )
+
+    def _run(self) -> bool:
+        return self._act(self._first, self.results, self._beams, self._orders)
+
+    def _steered(self, actions: Any) -> np.ndarray:
+        """Load the actions' phases. A last action chooses the data beam that is most like it."""
+        parts, count, antennas = as_array(actions), len(self._beams), self._rules.antennas
+        complex_parts = np.iscomplexobj(parts)
+        shape = (antennas,) if complex_parts else (2, antennas)
+        if parts.shape not in (shape, (count, *shape)) or not np.isfinite(parts).all():
+            raise BeamcliError(
+                f"An action is {antennas} complex weights, or their real and imaginary parts as "
+                f"finite numbers of shape (2, {antennas})."
+            )
+        weights = parts if complex_parts else parts[..., 0, :] + 1j * parts[..., 1, :]
+        weights = np.broadcast_to(np.exp(1j * np.angle(weights)) / antennas**0.5, (count, antennas))
+        loaded = stacked(probe_weights(self._first.environment), count)
+        loaded[:] = self._rules.loaded(weights, (count,), "step")
+        assert self.problem.codebook is not None
+        beams = np.full(count, COMPUTED_PROBE)
+        last = self.results.observations[:, 0] == self._longest - 1
+        beams[last] = abs(weights[last].conj() @ self.problem.codebook.weights.T).argmax(axis=1)  # type: ignore[union-attr]
+        return beams
+
+    def _named(self, bs: str = "BS1", user: int = 0, repeat: int = 0, **others: Any) -> int:
+        if others:
+            raise unknown("option", next(iter(others)), ("bs", "user", "repeat", "reset_mask"))
+        if bs not in self._names:
+            raise unknown("station", bs, self._names)
+        every = self._first.schedule
+        of_link = (self._users[every.links] == user) & (every.stations == self._names.index(bs))
+        if not len(found := np.flatnonzero(of_link & (every.repeats == repeat))):
+            raise BeamcliError(f"There is no episode of {bs}, user {user} and repeat {repeat}.")
+        return int(found[0])
+
+
+def _act(first: Simulation, results: _Results, beams: np.ndarray, orders: np.ndarray) -> bool:
+    """Carry out each environment's order, unless any beam is refused."""
+    first, results = borrow((first, results))
+    for row in range(len(beams)):
+        if orders[row] == _STEP and not results.ended[row]:
+            state = replica(first, row).state
+            choosing = first.probing and state.step + 1 == state.steps
+            if not (first.can_recommend(beams[row]) if choosing else first.can_read(beams[row])):
+                return False
+    for row in range(len(beams)):
+        if orders[row] != _LEAVE:
+            _act_on(replica(first, row), results, row, beams[row], orders[row])
+    return True
+
+
+@kernel
+def _act_on(simulation: Simulation, results: _Results, row: int, beam: int, order: int) -> None:
+    state, observations, keys = simulation.state, results.observations, simulation.schedule.keys
+    reward, reading_dbm, detected, gap_db = 0.0, 0.0, False, 0.0
+    results.stepped[row] = stepping = order == _STEP and not results.ended[row]
+    if stepping:
+        reading_dbm, detected, gap_db = simulation.measure(state.step, beam)
+        advance(simulation)
+        scored = 1.0 * (state.step == state.steps and gap_db <= NEAR_DB)
+        reward = scored if simulation.probing else reading_dbm
+    else:
+        random = Stream(results.streams[row])
+        episode = order if order >= 0 else random.below(len(keys))
+        begin(simulation, episode, keys[episode] if order >= 0 else random.bits())
+    results.rewards[row], results.gaps_db[row] = reward, gap_db
+    results.ended[row] = state.step == state.steps
+    observations[row, 0], observations[row, 2] = state.step, reading_dbm
+    observations[row, 1] = beam if stepping and beam != COMPUTED_PROBE else -1
+    observations[row, 3] = detected
+    for axis in range(len(simulation.reported_m)):
+        observations[row, 4 + axis] = simulation.reported_m[axis]
+
+
+class BeamAlignment(gymnasium.Env):
+    """One link at a time. The other keywords are the settings of `beamcli run`."""
+
+    def __init__(
+        self,
+        data: Path | str | None = None,
+        render_mode: None = None,
+        actions: Actions = "beams",
+        **settings: Any,
+    ) -> None:
+        self._episodes = _Episodes(1, data, actions, settings)
+        self.problem = self._episodes.problem
+        self.observation_space, self.action_space = self._episodes.spaces()
+
+    def reset(self, *, seed: int | None = None, options: Options = None) -> tuple[np.ndarray, dict]:
+        """`options` may name an episode of a run by `bs`, `user` and `repeat`."""
+        super().reset(seed=seed)
+        self._episodes.reset([seed], options)
+        return self._episodes.results.observations[0].copy(), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        results = self._episodes.results
+        if results.ended[0]:
+            raise BeamcliError("No episode is in progress: call reset.")
+        self._episodes.step(action)
+        reward, ended = results.rewards.item(), results.ended.item()
+        return (
+            results.observations[0].copy(),
+            reward,
+            ended,
+            False,
+            {"gap_db": results.gaps_db.item()},
+        )
+
+
+class BeamAlignmentVector(VectorEnv):
+    """`num_envs` links in one compiled call. Environment i with the seed s is a single one with
+    the seed s + i. `autoreset_mode` and the option `reset_mask` are as in Gymnasium's own."""
+
+    def __init__(
+        self,
+        num_envs: int,
+        data: Path | str | None = None,
+        render_mode: None = None,
+        actions: Actions = "beams",
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        **settings: Any,
+    ) -> None:
+        self.num_envs, self._episodes = num_envs, _Episodes(num_envs, data, actions, settings)
+        self.autoreset_mode = AutoresetMode(autoreset_mode)
+        self.metadata = {"autoreset_mode": self.autoreset_mode}
+        self.problem, self._begun = self._episodes.problem, False
+        self.single_observation_space, self.single_action_space = self._episodes.spaces()
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: Options = None
+    ) -> tuple[np.ndarray, dict]:
+        seeds = [None] * self.num_envs if seed is None else seed
+        if isinstance(seeds, int | np.integer):
+            super().reset(seed=int(seeds))
+            seeds = range(seeds, seeds + self.num_envs)
+        options = dict(options or {})
+        chosen = as_array(options.pop("reset_mask", np.ones(self.num_envs, bool)))
+        if len(seeds) != self.num_envs or chosen.shape != (self.num_envs,) or chosen.dtype != bool:
+            raise BeamcliError(
+                f"A list of seeds, and a reset_mask of yes-or-no values, need {self.num_envs} each."
+            )
+        self._episodes.reset(seeds, options, chosen)
+        self._begun = self._begun or bool(chosen.all())
+        return self._episodes.results.observations.copy(), {}
+
+    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict]:
+        results, mode = self._episodes.results, self.autoreset_mode
+        if not self._begun or (mode is AutoresetMode.DISABLED and results.ended.any()):
+            raise BeamcliError("An environment has no episode in progress: call reset.")
+        self._episodes.step(actions)
+        rewards, ended = results.rewards.copy(), results.ended.copy()
+        infos: dict[str, Any] = {
+            "gap_db": results.gaps_db.copy(),
+            "_gap_db": results.stepped.copy(),
+        }
+        if mode is AutoresetMode.SAME_STEP and ended.any():
+            final_infos = {"gap_db": infos["gap_db"], "_gap_db": ended}
+            infos |= {"final_obs": results.observations.copy(), "final_info": final_infos}
+            infos |= {"_final_obs": ended, "_final_info": ended}
+            self._episodes.reset([None] * self.num_envs, None, ended)
+        return results.observations.copy(), rewards, ended, np.zeros(self.num_envs, bool), infos
+
+
+gymnasium.register(
+    "BeamAlignment-v0",
+    entry_point="beamcli.gym:BeamAlignment",
+    vector_entry_point="beamcli.gym:BeamAlignmentVector",
+)

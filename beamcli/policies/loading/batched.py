@@ -1,0 +1,124 @@
+"""What a batched policy is handed: every value has a leading axis, with an entry per episode."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beamcli.kernels.compiler import compile_for
+from beamcli.kernels.extensions import borrow
+from beamcli.kernels.random import Stream
+from beamcli.kernels.replicas import replica, stacked
+from beamcli.kernels.state import read_only
+from beamcli.policies import contract
+from beamcli.policies.contract import Turn
+from beamcli.policies.loading.returns import BadReturnError, are_weights, as_array, shaped
+
+_UNIFORM, _NORMAL, _SHUFFLED = range(3)
+
+
+class Streams(NamedTuple):
+    """The streams of `count` episodes, as replicas. Each draws what it would draw alone."""
+
+    first: Stream
+    count: int  # type: ignore[assignment]
+
+    def uniform(self) -> np.ndarray:
+        return self._draw(_UNIFORM, 1)[:, 0]
+
+    def normal(self) -> np.ndarray:
+        return self._draw(_NORMAL, 1)[:, 0]
+
+    def below(self, limit: Any) -> np.ndarray:
+        """`limit` is one number, or one per episode."""
+        return (self.uniform() * as_array(limit)).astype(np.int64)
+
+    def shuffled(self, orders: np.ndarray) -> None:
+        """Fill each row of `orders` with 0 .. n - 1 in random order."""
+        orders[:] = self._draw(_SHUFFLED, orders.shape[1])
+
+    def _draw(self, kind: int, columns: int) -> np.ndarray:
+        values = np.empty((self.count, columns))
+        _compiled_draw()(self.first, kind, values)
+        return values
+
+
+@cache
+def _compiled_draw() -> Callable[[Stream, int, np.ndarray], None]:
+    return compile_for(_draw, Stream.new(), 0, np.zeros((1, 1)))
+
+
+def _draw(first: Stream, kind: int, values: np.ndarray) -> None:
+    first = borrow(first)
+    for episode in range(len(values)):
+        random = replica(first, episode)
+        if kind == _SHUFFLED:
+            random.shuffled(values[episode])
+        else:
+            values[episode, 0] = random.normal() if kind == _NORMAL else random.uniform()
+
+
+def batched_turn(first: Turn, stations: np.ndarray, detected: np.ndarray) -> Turn:
+    """The turn of `len(stations)` episodes whose arrays are replicas of `first`'s."""
+    count = len(stations)
+    arrays = (stacked(each, count) for each in (first.available, first.context, first.position_m))
+    per_episode = (*arrays, stations, np.full(count, first.masked), detected)
+    fields: list[Any] = [Streams(first.random, count), *map(read_only, per_episode)]
+    return Turn(first.step, *fields)._replace(time=first.time, slot=first.slot, burst=first.burst)
+
+
+class SingleEpisode:
+    """A batched policy as a plain one, wherever episodes cannot go side by side."""
+
+    def __init__(self, policy: Any) -> None:
+        self.batched_policy = policy
+
+    def reset(self, random: Stream) -> None:
+        self.batched_policy.reset(Streams(random, 1), 1)
+
+    def next_user(self, random: Stream) -> None:
+        getattr(self.batched_policy, "next_user", self.batched_policy.reset)(Streams(random, 1), 1)
+
+    def choose(self, turn: Turn) -> Any:
+        choices = self.batched_policy.choose(self._turn(turn))
+        if not are_weights(choices):
+            return shaped(choices, (1,), "iu", "choose")[0]
+        if np.ndim(choices) != 2 or len(choices) != 1:
+            raise BadReturnError("choose", "a row of weights for each episode")
+        return choices[0]
+
+    def update(self, turn: Turn, arm: Any, reading_dbm: float) -> None:
+        arms = arm[None] if are_weights(arm) else np.array([arm])
+        self.batched_policy.update(self._turn(turn), arms, np.array([reading_dbm]))
+
+    def recommend(self) -> int:
+        return shaped(self.batched_policy.recommend(), (1,), "iu", "recommend")[0]
+
+    def recommend_at(self, time: float) -> int:
+        return shaped(contract.recommend_at(self.batched_policy, time), (1,), "iu", "recommend_at")[
+            0
+        ]
+
+    def beam_scores(self) -> Any:
+        return _only(contract.beam_scores(self.batched_policy), 1)
+
+    def finished(self) -> Any:
+        return _only(contract.finished(self.batched_policy), 0)
+
+    def chance_within_1db(self) -> Any:
+        return _only(contract.chance_within_1db(self.batched_policy), 0)
+
+    def fitted_dbm(self) -> Any:
+        return _only(contract.fitted_dbm(self.batched_policy), 1)
+
+    def belief(self) -> Any:
+        return _only(contract.belief(self.batched_policy), 1)
+
+    def _turn(self, turn: Turn) -> Turn:
+        return batched_turn(turn, np.array([turn.station]), np.array([turn.detected]))
+
+
+def _only(value: Any, axes: int) -> Any:
+    """The one episode's entry, which has `axes` axes. A method's default has no leading axis."""
+    return as_array(value)[0] if np.ndim(value) > axes else value
