@@ -1,4 +1,8 @@
-"""Learned probes and a network that names the best beam, trained together for each station.
+"""Site-specific probing: fixed probes and a network that names the best beam, trained together.
+
+The network maps the probes' amplitudes y, as y / rms(y) and log rms(y), to a score per data beam.
+Its loss is the cross-entropy against targets proportional to each beam's power to the eighth.
+After Heng, Mo and Andrews, "Learning site-specific probing beams for fast mmWave beam alignment".
 
 To start a policy of your own, copy this file and run `--algo copy.py:Neural:prior=train.h5`.
 PyTorch is imported only to train. The trained network is NumPy arrays, which play faster.
@@ -6,25 +10,25 @@ PyTorch is imported only to train. The trained network is NumPy arrays, which pl
 
 import math
 from dataclasses import dataclass
-from importlib.util import find_spec
 from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 from annotated_types import Ge, Interval
 
+from beamcli.declarations import Search
 from beamcli.errors import BeamcliError
 from beamcli.kernels.random import Stream
 from beamcli.policies.contract import Needs, Problem, Turn, declare
 from beamcli.policies.rivals.probing.subset import even_subset
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from beamcli.learn import Simulator
 
 _BATCH = 256
 _MOST_LEARNED = 1024
 _NETWORK_RATE, _PHASE_RATE = 0.01, 0.2
-_SHARPNESS = 16
+_SHARPNESS = 8
 _TURN_WIDTHS, _ANYWHERE_SHARE, _LEVEL_DB = 2.0, 0.3, 3.0
 
 
@@ -36,16 +40,17 @@ class Neural:
         self,
         problem: Problem,
         probes: Annotated[
-            Literal["learned", "subset"], "Learned phase-only beams, or evenly spaced data beams."
+            Literal["learned", "subset"], "Learned phase-only beams, or some of the numbered beams."
         ] = "learned",
-        steps: Annotated[int, Ge(1), "Steps of Adam for each station."] = 2000,
-        hidden: Annotated[int, Interval(ge=1, le=4096), "Units in each hidden layer."] = 128,
-        training_seed: Annotated[int, Ge(0), "Seed of the training."] = 0,
+        steps: Annotated[int, Ge(1), Search(500, 8000), "Steps of Adam for each station."] = 2000,
+        hidden: Annotated[
+            int, Interval(ge=1, le=4096), Search(32, 512), "Units in each hidden layer."
+        ] = 128,
+        training_seed: Annotated[int, Interval(ge=0, lt=2**63), "Seed of the training."] = 0,
+        device: Annotated[str, "Where PyTorch trains, such as cuda."] = "cpu",
     ) -> None:
-        if not find_spec("torch"):
-            raise BeamcliError(
-                "neural needs PyTorch: in beamcli's folder, run pip install '.[learn]'."
-            )
+        from beamcli.learn import Simulator, repeatable
+
         if probes == "learned" and (
             problem.prior_channels is None or not problem.own_beams_allowed
         ):
@@ -64,10 +69,11 @@ class Neural:
         ]
         trained = sorted(set(owners))
         self.network_of = [trained.index(owner) for owner in owners]
-        trainer = Trainer(problem, self.unit_dbm, count, subset)
-        self.beams, self.layers = zip(
-            *(trainer.train(owner, steps, hidden, training_seed) for owner in trained), strict=True
-        )
+        trainer = Trainer(Simulator(problem, device, training_seed), self.unit_dbm, count, subset)
+        with repeatable(training_seed):
+            self.beams, self.layers = zip(
+                *(trainer.train(owner, steps, hidden) for owner in trained), strict=True
+            )
         own_arms = problem.arms + np.arange(len(trained) * count).reshape(-1, count)
         self.arms = own_arms if subset is None else np.tile(subset, (len(trained), 1))
         self.learned = subset is None
@@ -105,110 +111,50 @@ class Neural:
 class Trainer:
     """Amplitudes are in units of `unit_dbm`. `subset` is None if the `count` probes are learned."""
 
-    problem: Problem
+    simulator: "Simulator"
     unit_dbm: float
     count: int
     subset: np.ndarray | None
 
-    def train(self, station: int, steps: int, hidden: int, seed: int) -> tuple[np.ndarray, list]:
+    def train(self, station: int, steps: int, hidden: int) -> tuple[np.ndarray, list]:
         """The probes (count, antennas), and each layer's weights and biases."""
-        import torch
-
-        # Sums split over threads round differently, and training magnifies that.
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            with torch.random.fork_rng(devices=[]):
-                torch.manual_seed(seed)
-                return self.fit(station, steps, hidden)
-        finally:
-            torch.set_num_threads(threads)
-
-    def fit(self, station: int, steps: int, hidden: int) -> tuple[np.ndarray, list]:
         import torch
         from torch import nn
         from tqdm import trange
 
-        problem = self.problem
-        links = self.links(station)
+        simulator, problem, device = self.simulator, self.simulator.problem, self.simulator.device
+        own = np.flatnonzero((problem.prior_stations == station) | (station < 0))
+        rows = torch.tensor(own, device=device)
         sizes = [self.count + 1, hidden, hidden, problem.arms]
-        layers = [nn.Linear(*pair) for pair in pairwise(sizes)]
+        layers = [nn.Linear(*pair).to(device) for pair in pairwise(sizes)]
         network = nn.Sequential(*[part for layer in layers for part in (layer, nn.ReLU())][:-1])
-        phases = nn.Parameter(2 * math.pi * torch.rand(self.count, links.shape[1]))
+        antennas = 1 if problem.prior_channels is None else problem.prior_channels.shape[1]
+        phases = nn.Parameter(2 * math.pi * torch.rand(self.count, antennas).to(device))
         adam = torch.optim.Adam(
             [{"params": [*network.parameters()]}, {"params": [phases]}], fused=True
         )
         schedule = torch.optim.lr_scheduler.OneCycleLR(
             adam, [_NETWORK_RATE, _PHASE_RATE], total_steps=steps + 1, cycle_momentum=False
         )
+        # The users to come stand elsewhere, and a network that saw only these would not know them.
+        turn_widths = torch.full((_BATCH,), _TURN_WIDTHS)
+        turn_widths[: int(_ANYWHERE_SHARE * _BATCH)] = math.inf
         name = problem.stations[station].name if station >= 0 else "all stations"
         for _ in trange(steps, desc=f"Training for {name}", leave=False, disable=None):
-            beams = torch.exp(1j * phases) / math.sqrt(links.shape[1])
-            channels, data = self.varied(links[torch.randint(len(links), (_BATCH,))])
-            heard = self.read(channels @ beams.mH if self.subset is None else data[:, self.subset])
+            beams = torch.exp(1j * phases) / math.sqrt(antennas)
+            batch = simulator.draw(_BATCH, turn_widths, _LEVEL_DB, rows=rows)
+            readings_dbm = batch.read((beams if self.subset is None else self.subset)[None])
+            heard = torch.exp((readings_dbm - self.unit_dbm) * (math.log(10) / 20))
             size = heard.square().mean(1, keepdim=True).sqrt() + 1e-12
             scores = network(torch.cat([heard / size - 1, size.log() / 2], 1))
             # A beam that is nearly the best is nearly right.
-            targets = (data / data.amax(1, keepdim=True)).clamp(min=0.1) ** _SHARPNESS
-            loss = nn.functional.cross_entropy(scores, targets / targets.sum(1, keepdim=True))
+            targets = (batch.gaps_db.clamp(max=20) * (-_SHARPNESS * math.log(10) / 10)).softmax(1)
             adam.zero_grad()
-            loss.backward()
+            nn.functional.cross_entropy(scores, targets).backward()
             adam.step()
             schedule.step()
-        arrays = [tuple(p.detach().double().numpy() for p in each.parameters()) for each in layers]
-        return beams.detach().numpy(), arrays
-
-    def links(self, station: int) -> "Tensor":
-        """The station's channels (links, antennas), or else its amplitudes (links, arms)."""
-        import torch
-
-        problem = self.problem
-        assert problem.prior_dbm is not None
-        own = problem.prior_stations == station if station >= 0 else slice(None)
-        if problem.prior_channels is None:
-            return torch.tensor(10 ** ((problem.prior_dbm[own] - self.unit_dbm) / 20)).float()
-        return torch.tensor(problem.prior_channels[own] / 10 ** (self.unit_dbm / 20)).to(
-            torch.complex64
-        )
-
-    def varied(self, links: "Tensor") -> tuple["Tensor", "Tensor"]:
-        """Each link turned (some of them anywhere) and rescaled, and its data beams' amplitudes.
-
-        The users to come stand elsewhere, and a network that saw only these would not know them.
-        """
-        import torch
-
-        codebook, shape = self.problem.codebook, (len(links), 1)
-        links = links * 10 ** (_LEVEL_DB * torch.randn(shape) / 20)
-        widths = torch.randn(shape) * torch.where(
-            torch.rand(shape) < _ANYWHERE_SHARE, 1e3, _TURN_WIDTHS
-        )
-        if not links.is_complex():
-            places = torch.arange(links.shape[1]) + widths.round().long()
-            rolled = links.gather(1, places % links.shape[1])
-            return rolled, rolled
-        assert codebook is not None
-        across = torch.arange(links.shape[1]) % codebook.array.shape[0] / codebook.array.shape[0]
-        channels = links * torch.polar(torch.ones(()), 2 * math.pi * widths * across)
-        return channels, _magnitudes(
-            channels @ torch.tensor(codebook.weights).to(torch.complex64).mH
-        )
-
-    def read(self, signals: "Tensor") -> "Tensor":
-        """The amplitudes that the run's receiver would report, with fresh noise."""
-        import torch
-
-        problem, signals = self.problem, signals.to(torch.complex64)
-        if problem.thermal_dbm is not None:
-            noise = 10 ** ((problem.thermal_dbm - self.unit_dbm) / 20)
-            signals = signals + noise * torch.randn_like(signals)
-        noise_db = math.hypot(problem.added_noise_db, problem.report_step_db / math.sqrt(12))
-        heard = _magnitudes(signals) * 10 ** (noise_db * torch.randn(signals.shape) / 20)
-        if problem.detect_dbm is None:
-            return heard
-        return heard.clamp(min=10 ** ((problem.detect_dbm - self.unit_dbm) / 20))
-
-
-def _magnitudes(values: "Tensor") -> "Tensor":
-    """Faster than `abs`, and with a gradient at 0."""
-    return (values.real.square() + values.imag.square() + 1e-24).sqrt()
+        arrays = [
+            tuple(part.numpy(force=True).astype(float) for part in layer.parameters())
+            for layer in layers
+        ]
+        return beams.numpy(force=True), arrays

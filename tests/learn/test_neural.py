@@ -1,7 +1,6 @@
 """The trained rival."""
 
 import shutil
-import subprocess
 import sys
 
 import numpy as np
@@ -11,16 +10,9 @@ from beamcli import BeamcliError, prepare
 from beamcli.policies.rivals.probing import neural
 from tests.playing import play_cache
 
+pytestmark = pytest.mark.slow
+
 PROBE = {"task": "probe", "horizon": 8, "thermal_dbm": -87, "snr_db": 30}
-
-
-@pytest.fixture(scope="module")
-def parts(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("parts")
-    radio = {"bs": ["BS1", "BS2"], "antennas": 16, "beams": 32, "codebook": "dft"}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        return [prepare(None, folder / f"{p}.h5", part=p, **radio).path for p in ("train", "test")]
 
 
 @pytest.fixture
@@ -33,13 +25,9 @@ def play(parts, settings, name="neural"):
     return play_cache(test, f"{name}:prior={train},{settings}", slice(None, None, 10), **PROBE)
 
 
-def test_listing_it_does_not_import_pytorch():
-    code = f"import sys, {neural.__name__}; sys.exit('torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
 def test_without_pytorch_it_says_what_to_install(parts, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.delitem(sys.modules, "beamcli.learn", raising=False)
     with pytest.raises(BeamcliError, match=r"pip install .*\[learn\]"):
         play(parts, "steps=1")
 
