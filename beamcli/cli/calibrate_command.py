@@ -30,8 +30,8 @@ def calibrate(
     if unsettled := [name for name, each in found.stations.items() if not each.settled]:
         lines.append(
             f"These beams cannot settle the phases of {', '.join(unsettled)}: other errors give "
-            "the same powers. The result describes these beams, and may mislead a policy that "
-            "forms its own. Add pseudo-random beams to the sweeps, or more sweeps if it has some."
+            "nearly the same powers. The result describes these beams, and may mislead a policy "
+            "that forms its own. Add pseudo-random beams: about as many as there are antennas."
         )
     print(*lines, f"Wrote {found.path}", sep="\n", file=sys.stderr)
 

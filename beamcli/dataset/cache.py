@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import pairwise
+from os import PathLike
 from pathlib import Path
 from typing import IO, Any
 
@@ -191,7 +192,7 @@ class Cache:
         try:
             with _reading(self.path):
                 for dataset in map(self._dataset, self._dataset_names()):
-                    for start in range(0, len(dataset), 16 * _SLAB_ROWS):
+                    for start in range(0, len(dataset) if dataset.shape else 0, 16 * _SLAB_ROWS):
                         dataset[start : start + 16 * _SLAB_ROWS]
         except BeamcliError:
             return False
@@ -240,7 +241,7 @@ class Cache:
             return Codebook(AntennaArray(**array), **arrays)
 
 
-def open_cache(path: Path | str) -> Cache:
+def open_cache(path: PathLike[str] | str) -> Cache:
     """Open a cache, for use in a `with` block."""
     path = Path(path).expanduser()
     if not path.is_file():

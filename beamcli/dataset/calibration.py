@@ -4,6 +4,7 @@ import csv
 import hashlib
 import io
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +41,9 @@ def draw_element_gains(
     return gains
 
 
-def read_calibration(path: Path | str, stations: Sequence[str] | None, elements: int) -> np.ndarray:
+def read_calibration(
+    path: PathLike[str] | str, stations: Sequence[str] | None, elements: int
+) -> np.ndarray:
     """The complex gains (stations, elements) in a table of station, element, gain_db, phase_deg.
 
     A table without the column `station` serves every station. With `stations` None, as for a live

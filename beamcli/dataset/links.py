@@ -31,6 +31,11 @@ def sample(cache: Cache, rows: np.ndarray, limit: int | None, seed: int) -> np.n
     return np.sort(rows[np.argpartition(draws, limit)[:limit]])
 
 
+def evenly(count: int, most: int) -> np.ndarray:
+    """At most `most` evenly spaced indices under `count`."""
+    return np.arange(min(count, most)) * count // min(count, most)
+
+
 def describe(cache: Cache, rows: np.ndarray) -> dict[str, np.ndarray]:
     """Who and where the links are, as far as the cache knows."""
     return {name: cache.read(name, rows) for name in _LINK_COLUMNS if name in cache}

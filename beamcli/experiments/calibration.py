@@ -12,8 +12,8 @@ gains minimise
 
 The logarithm is the Gaussian likelihood when each sweep has a noise level of its own, so sweeps
 with several strong paths count for little. A step on e eliminates each sweep's four parameters by
-a Schur complement, as bundle adjustment does for points. This is the self-calibration problem of
-Friedlander and Weiss (IEEE Trans. Antennas Propag., 1991), with magnitudes alone.
+a Schur complement, as bundle adjustment does for points. The method is ours; the problem is
+known as array self-calibration, and with magnitudes alone as phase retrieval.
 """
 
 from dataclasses import dataclass
@@ -22,9 +22,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from beamcli.dataset.cache import Cache, open_cache
 from beamcli.dataset.calibration import write_calibration
+from beamcli.dataset.links import evenly
 from beamcli.dataset.locations import latest_cache
 from beamcli.errors import BeamcliError
 from beamcli.limits import check_limit
@@ -36,14 +38,16 @@ MAX_ELEMENTS = 256
 _LEAST_MISFIT = 1e-3
 _GAIN_PENALTY = 0.5
 # The search: random starts on a few sweeps, of which the best goes on with all.
-_STARTS, _START_SWEEPS, _START_PHASE_RAD = 8, 100, 0.3
+_STARTS, _START_PHASE_RAD = 8, 0.3
 _MOST_STEPS, _TOLERANCE = 40, 1e-4
-# A Jacobian has sweeps x beams x elements values, which bounds the sweeps that are used.
-_FEWEST_SWEEPS, _MOST_SWEEPS, _JACOBIAN_VALUES = 10, 2000, 2**24
+_FEWEST_SWEEPS, _START_SWEEPS, _MOST_SWEEPS = 10, (20, 100), (100, 2000)
+# A Jacobian has sweeps x beams x elements values, so large arrays get the low end of those ranges.
+_JACOBIAN_VALUES = 2**24
 # Neighbouring sweeps are often repeats, so every fifth of this many stretches is held out.
 _STRETCHES = 20
-# Phases are settled if this many sweeps would leave under this share of their prior variance.
-_INDEPENDENT_SWEEPS, _PRIOR_DEVIATION, _UNSETTLED_SHARE = 100, 0.35, 0.1
+# Phases are settled if the sweeps leave under this share of a prior's variance. Their errors are
+# systematic, so however many they are, they may raise the mean precision only so many times.
+_UNSETTLED_SHARE, _PRIOR_DEVIATION, _MOST_INFORMATION = 0.1, 0.35, 60.0
 
 
 class StationCalibration(NamedTuple):
@@ -103,7 +107,7 @@ class _Sweeps(NamedTuple):
     amplitudes: np.ndarray
     undetected: np.ndarray
 
-    def at(self, rows: np.ndarray | slice) -> "_Sweeps":
+    def at(self, rows: np.ndarray) -> "_Sweeps":
         return _Sweeps(self.amplitudes[rows], self.undetected[rows])
 
 
@@ -131,8 +135,7 @@ def _read_sweeps(cache: Cache, station: int, codebook: Codebook) -> _Sweeps:
             f"{summary.stations[station]} has {len(rows)} sweeps in {cache.path}, and calibration "
             f"needs {_FEWEST_SWEEPS}. Give more, or leave the station out with `prepare --bs`."
         )
-    affordable = _JACOBIAN_VALUES // (codebook.beams * codebook.array.elements)
-    rows = rows[_evenly(len(rows), min(max(affordable, _START_SWEEPS), _MOST_SWEEPS))]
+    rows = rows[evenly(len(rows), np.clip(_affordable_sweeps(codebook), *_MOST_SWEEPS))]
     pairs_dbm = cache.read("rewards_dbm", rows).reshape(len(rows), -1, summary.user_beams)
     powers_dbm = pairs_dbm[np.arange(len(rows)), :, pairs_dbm.max(axis=1).argmax(axis=1)]
     if cache.probing_codebook:
@@ -148,11 +151,13 @@ def _calibrate_array(sweeps: _Sweeps, codebook: Codebook) -> StationCalibration:
     stretches = min(_STRETCHES, count)
     is_held_out = np.arange(count) * stretches // count % 5 == 2
     fitted, held_out = sweeps.at(~is_held_out), sweeps.at(is_held_out)
-    few = fitted.at(_evenly(len(fitted.amplitudes), _START_SWEEPS))
+    start_sweeps = np.clip(_affordable_sweeps(codebook) // 8, *_START_SWEEPS)
+    few = fitted.at(evenly(len(fitted.amplitudes), start_sweeps))
 
     # For steered beams the ideal array is a saddle point, so each start lies a little off it.
     phases_rad = np.random.default_rng(0).normal(0, _START_PHASE_RAD, (_STARTS, len(ideal)))
-    starts = [_descend(_locate(few, codebook, np.exp(1j * each))) for each in phases_rad]
+    progress = tqdm(phases_rad, desc="Calibrating", unit=" starts", leave=False, disable=None)
+    starts = [_descend(_locate(few, codebook, np.exp(1j * each))) for each in progress]
     best = min(starts, key=lambda fit: fit.objective)
     # Nearly steered beams leave a second minimum near the first one's conjugate mirror image.
     mirrored = _descend(_locate(few, codebook, best.gains[::-1].conj()))
@@ -297,8 +302,8 @@ def _settles_phases(ideal: _Fit, misfits: np.ndarray) -> bool:
     Steered beams fail this: e and its conjugate mirror image give them the same powers, so half of
     the phases have no effect to first order.
     """
-    readings = min(len(misfits), _INDEPENDENT_SWEEPS) * ideal.codebook.beams
-    information = readings * _PRIOR_DEVIATION**2 * ideal.normal_equations(misfits)[0]
+    information = ideal.residuals.size * _PRIOR_DEVIATION**2 * ideal.normal_equations(misfits)[0]
+    information /= max(1, np.diag(information).mean() / _MOST_INFORMATION)
     shares = np.diag(np.linalg.inv(np.eye(len(information)) + information))[1::2]
     never_revealed = 1 + sum(size > 1 for size in ideal.codebook.array.shape)
     revealable = max(len(shares) - never_revealed, 1)
@@ -321,6 +326,5 @@ def _ramps_rad(codebook: Codebook) -> np.ndarray:
     return 2 * np.pi * array.spacing_wavelengths * np.array([across, up])
 
 
-def _evenly(count: int, most: int) -> np.ndarray:
-    """At most `most` evenly spaced indices under `count`."""
-    return np.arange(min(count, most)) * count // min(count, most)
+def _affordable_sweeps(codebook: Codebook) -> int:
+    return _JACOBIAN_VALUES // (codebook.beams * codebook.array.elements)

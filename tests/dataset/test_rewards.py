@@ -7,16 +7,24 @@ import pytest
 
 from beamcli import open_cache, prepare
 from beamcli.dataset.prior import read_prior
-from beamcli.dataset.rewards import blocked_rewards_dbm, probe_refusal, probe_rewards_dbm
+from beamcli.dataset.rewards import (
+    blocked_rewards_dbm,
+    channel_factors,
+    probe_refusal,
+    probe_rewards_dbm,
+)
 from tests.scenario_files import random_scene
 
 SCENE = random_scene()
 TURNED = {"rotation": {"BS2": (10, 20, 70)}, "fov": (200, 100)}
 MATRICES = np.random.default_rng(0).normal(size=(12, 9, 4, 2)).view(complex)[..., 0]
+ERRORS = {"phase_error_deg": 30, "gain_error_db": 2, "dead_elements": 1}
 WIDE_AXES = {"axes": "users,subcarriers,antennas"}
 SOURCES = {
     "paths": (SCENE.paths, TURNED, True),
     "paths over a band": (SCENE.paths, TURNED | {"bandwidth_mhz": 100}, False),
+    "paths with errors": (SCENE.paths, TURNED | ERRORS, True),
+    "channels with errors": (MATRICES[:, 0], {"axes": "users,antennas"} | ERRORS, True),
     "channels": (MATRICES[:, 0], {"axes": "users,antennas", "conjugate": True}, True),
     "few subcarriers": (MATRICES[:, :3], WIDE_AXES, False),
     "many subcarriers": (MATRICES, WIDE_AXES, False),
@@ -33,6 +41,8 @@ def test_data_beams_as_probes_have_their_stored_rewards(source, settings, narrow
             probe_rewards_dbm(cache, rows, weights), stored_dbm[rows], atol=0.01
         )
         assert np.isfinite(probe_rewards_dbm(cache, rows, 0 * weights)).all()
+        power = (abs(channel_factors(cache, rows) @ weights.conj().T) ** 2).sum(axis=1)
+        np.testing.assert_allclose(10 * np.log10(power), stored_dbm[rows], atol=0.01)
         channels = read_prior(cache).channels
     if narrowband:
         np.testing.assert_allclose(
@@ -43,7 +53,7 @@ def test_data_beams_as_probes_have_their_stored_rewards(source, settings, narrow
 
 
 def test_blocked_pairs_are_those_of_a_city_whose_first_path_is_weaker():
-    settings = {"rotation": TURNED["rotation"], "user_antennas": 2, "bandwidth_mhz": 100}
+    settings = {"rotation": TURNED["rotation"], "user_antennas": 2, "bandwidth_mhz": 100} | ERRORS
     weakened = {
         name: paths._replace(gain_db=paths.gain_db - [20, 0, 0, 0])
         for name, paths in SCENE.paths.items()
