@@ -48,6 +48,7 @@ class Prior(NamedTuple):
     lineage: str
     probes_dbm: np.ndarray | None = None
     passes: np.ndarray | None = None
+    path: Path | None = None
 
 
 def read_prior(cache: Cache) -> Prior:
@@ -63,6 +64,7 @@ def read_prior(cache: Cache) -> Prior:
         summary.lineage,
         cache.read("probes_dbm", rows) if summary.probing_beams else None,
         cache.read("pass_index", rows) if "pass_index" in cache else None,
+        cache.path,
     )
 
 

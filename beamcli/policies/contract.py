@@ -63,6 +63,8 @@ class Problem:
     prior_passes: (links,), the measured pass of each link, whose sweeps are in order; or None.
     prior_stations: (links,), an index into `stations`, or -1 for a station of another site.
     prior_channels: complex (links, antennas), so that beam w pays |w^H h|^2 mW; or None.
+
+    prior_routes_dbm: if predicting, routes or passes through that cache, each (periods, arms).
     """
 
     arms: int
@@ -87,6 +89,7 @@ class Problem:
     prior_channels: np.ndarray | None = None
     prior_probes_dbm: np.ndarray | None = None
     prior_passes: np.ndarray | None = None
+    prior_routes_dbm: tuple[np.ndarray, ...] = ()
     phase_bits: int | None = None
     snr_db: float | None = None
     measured_probes: int = 0

@@ -1,12 +1,13 @@
 """A cache with a task and its settings: what every policy of a comparison meets."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from beamcli.dataset.cache import Cache
+from beamcli.dataset.cache import Cache, open_cache
 from beamcli.dataset.links import keys_of, sample
 from beamcli.dataset.prior import Prior
 from beamcli.dataset.rewards import probe_refusal
@@ -20,6 +21,7 @@ from beamcli.radio.channel import TRANSMIT_DBM
 from beamcli.settings.running import RunSettings, TaskSettings
 from beamcli.simulator.job import BATCHED_EPISODES, Chunk, Job
 from beamcli.simulator.receiver import told_of_prior, told_of_receiver
+from beamcli.simulator.routes import sample_routes_dbm
 from beamcli.simulator.simulation import Schedule
 from beamcli.simulator.tasks.catalogue import TASKS, task_class
 
@@ -176,7 +178,15 @@ class Benchmark:
             **radio,
             **told_of_receiver(settings),
             **(told_of_prior(prior, settings) if prior else {}),
+            prior_routes_dbm=self._routes_through(prior),
         )
+
+    def _routes_through(self, prior: Prior | None) -> tuple[np.ndarray, ...]:
+        if prior and prior.path and self.task.predicting:
+            # A prior through which nobody can move still serves as a set of links.
+            with open_cache(prior.path) as cache, suppress(BeamcliError):
+                return sample_routes_dbm(cache, self.settings)
+        return ()
 
 
 def _calibration(cache: Cache, settings: RunSettings, among_stations: bool) -> np.ndarray | None:
