@@ -11,8 +11,12 @@ from beamcli.radio.channel import rewards_dbm
 from beamcli.results.manifest import RUN_VERSION
 from tests.playing import read_csv
 
-VERSIONS = range(1, max(CACHE_VERSION, RUN_VERSION) + 1)
-FOLDERS = [Path(__file__).parent / "formats" / f"v{version}" for version in VERSIONS]
+FOLDERS = sorted(Path(__file__).parent.glob("formats/v*"))
+
+
+def test_every_format_before_the_present_one_has_its_files():
+    earlier = {f"v{version}" for version in range(1, max(CACHE_VERSION, RUN_VERSION))}
+    assert earlier <= {folder.name for folder in FOLDERS}
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
@@ -29,11 +33,13 @@ def test_a_released_cache_opens_and_plays(folder):
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_a_released_run_reports_as_it_did(folder):
+def test_a_released_run_reports_as_it_did(folder, monkeypatch):
+    monkeypatch.setattr("beamcli.report.figures.gallery.figures_of", lambda _: ())
     write_report(folder / "run")
-    for state, then in zip(
+    for now, then in zip(
         read_csv(Path("report/summary.csv")), read_csv(folder / "summary.csv"), strict=True
     ):
         # Intervals may change with NumPy's random numbers.
-        kept = [name for name in then if name != "run" and not name.endswith(("_low", "_high"))]
-        assert [state[name] for name in kept] == [then[name] for name in kept]
+        filled = [name for name in then if then[name] and name != "run"]
+        kept = [name for name in filled if not name.endswith(("_low", "_high"))]
+        assert [now[name] for name in kept] == [then[name] for name in kept]

@@ -8,12 +8,14 @@ from typing import Annotated, Any
 import typer
 
 import beamcli
-from beamcli.cli.options import Application, given, with_flags
+from beamcli.cli.calibrate_command import calibrate
+from beamcli.cli.options import Application, CommandGroup, given, with_flags
 from beamcli.cli.prepare_command import prepare
 from beamcli.cli.process import as_own_process, with_messages
 from beamcli.cli.tune_command import tune
 from beamcli.settings.reporting import ChoiceSettings, ReportSettings
 from beamcli.settings.running import ExecutionSettings, RunSettings
+from beamcli.simulator.tasks.catalogue import TASKS
 
 DEMO_POLICIES = [
     "pr-bayes",
@@ -31,7 +33,9 @@ DEMO_POLICIES = [
 DEMO_REPEATS = 1
 
 app = Application(
-    help="Compare bandit policies for mmWave beam alignment: prepare, run, report.",
+    help="Try `beamcli demo` first. beamcli compares policies that find, track or predict a mmWave "
+    "beam from noisy readings. An experiment takes three commands: prepare, run and report.",
+    cls=CommandGroup,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -65,6 +69,14 @@ def _common(
     ] = False,
 ) -> None:
     pass
+
+
+@app.command()
+def demo() -> None:
+    """Start here: compare ten policies on the bundled city, and write the report."""
+    prepare()
+    beamcli.run(algo=DEMO_POLICIES, repeats=DEMO_REPEATS)
+    report()
 
 
 app.command()(prepare)
@@ -120,7 +132,30 @@ def report(results: Results = None, config: ReportConfig = None, **flags: Any) -
 
     written = beamcli.write_report(results, config=config, **given(flags))
     printing.print_rankings(written.comparisons)
+    printing.print_findings(written.comparisons)
     _logger.info("The report is at %s", written.page)
+
+
+@app.command(name="list")
+def list_policies(
+    algo: Annotated[
+        list[str] | None,
+        typer.Argument(help="Show these policies' settings: NAME or FILE.py:Name."),
+    ] = None,
+    task: Annotated[
+        str | None,
+        typer.Option(metavar="|".join(TASKS), help="Describe each policy that serves this task."),
+    ] = None,
+) -> None:
+    """Choose a policy: those of each task, or the settings of one."""
+    from beamcli.cli import policy_list
+
+    if algo:
+        policy_list.print_details(algo, task)
+    elif task is not None:
+        policy_list.print_task(task)
+    else:
+        policy_list.print_overview()
 
 
 @app.command()
@@ -167,26 +202,7 @@ def runs(
 
 
 app.command()(tune)
-
-
-@app.command(name="list")
-def list_policies(
-    algo: Annotated[list[str] | None, typer.Argument(help="Only these, or FILE.py:Name.")] = None,
-) -> None:
-    """Show the policies and their settings."""
-    from beamcli.cli import printing
-    from beamcli.policies.loading.spec import parse_policy
-    from beamcli.policies.registry import POLICIES
-
-    printing.print_policies([parse_policy(name) for name in algo or POLICIES])
-
-
-@app.command()
-def demo() -> None:
-    """Compare the paper's policies and the best two on the bundled city, and report it."""
-    prepare()
-    beamcli.run(algo=DEMO_POLICIES, repeats=DEMO_REPEATS)
-    report()
+app.command()(calibrate)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from beamcli.declarations import Setting, declared, flag_of, shown, unit_of
 from beamcli.errors import BeamcliError
@@ -17,10 +17,13 @@ Function = TypeVar("Function", bound=Callable[..., None])
 # What help shows after a flag whose name ends in no unit and which has no fixed choices.
 _PLACEHOLDERS = {
     **dict.fromkeys(("antennas", "beams", "user_antennas", "user_beams"), "N|NxM"),
-    **dict.fromkeys(("weights", "patterns", "imag", "positions"), "FILE"),
+    **dict.fromkeys(("weights", "patterns", "imag", "positions", "calibration"), "FILE"),
     **dict.fromkeys(("bs", "variable", "score"), "NAME"),
     **dict.fromkeys(("checkpoint", "step"), "STEP"),
     "algo": "SPEC",
+    "ahead": "PERIODS",
+    "column": "ROLE=NAME",
+    "undetected": "VALUE|none",
     "axes": "A,B,...",
     "fov": "H,V",
     "horizon": "STEPS",
@@ -37,14 +40,17 @@ _PLACEHOLDERS = {
 }
 
 
+class CommandGroup(TyperGroup):
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        _hide_values_of_switches(self.get_params(ctx))
+        super().format_help(ctx, formatter)
+
+
 class CheckedCommand(TyperCommand):
     """Refuses a flag that would be dropped, and says which command a stray flag belongs to."""
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
-        """A switch takes no value, so help shows none after it."""
-        for option in self.get_params(ctx):
-            if getattr(option, "is_flag", False):
-                option.metavar = " "
+        _hide_values_of_switches(self.get_params(ctx))
         super().format_help(ctx, formatter)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -102,6 +108,12 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value not in (None, [])}
 
 
+def _hide_values_of_switches(options: Sequence[Any]) -> None:
+    for option in options:
+        if getattr(option, "is_flag", False):
+            option.metavar = " "
+
+
 def _flags_of(command: Any) -> set[str]:
     return {flag for option in command.params for flag in option.opts if flag.startswith("--")}
 
@@ -119,10 +131,14 @@ def _by_topic(owner: type) -> list[tuple[str | None, Setting]]:
 def _flag(setting: Setting, topic: str | None, swept: bool) -> inspect.Parameter:
     switch = setting.kind is bool
     has_default = not switch and setting.default not in (None, (), "")
-    default = f" Default: {shown(setting.default)}." * has_default
+    sentences = [setting.description]
+    if has_default:
+        sentences.append(f"Default: {shown(setting.default)}.")
+    if setting.repeats:
+        sentences.append("May be repeated.")
     option = typer.Option(
         flag_of(setting.name),
-        help=setting.description + default + " May be repeated." * setting.repeats,
+        help=" ".join(sentences),
         metavar=None if switch else _placeholder(setting),
         show_default=False,
         rich_help_panel=topic,

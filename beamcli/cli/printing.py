@@ -17,7 +17,6 @@ from beamcli.declarations import shown
 
 if TYPE_CHECKING:
     from beamcli.experiments.dry_run import Forecast
-    from beamcli.policies.loading.spec import PolicySpec
     from beamcli.report.inspection import Inspection
     from beamcli.results.comparison import Comparison
     from beamcli.results.listing import Listed
@@ -26,12 +25,22 @@ _LEAST_TEXT_WIDTH = 14
 
 
 def print_rankings(comparisons: Iterable[Comparison]) -> None:
-    from beamcli.report.tables import ranking
+    from beamcli.results.tables import ranking
 
     for comparison in comparisons:
         table = ranking(comparison)
         _print_table(comparison.title, table.headers, table.rows)
         print(comparison.blocks_note, end="\n\n")
+
+
+def print_findings(comparisons: Sequence[Comparison]) -> None:
+    from beamcli.report import findings
+
+    lone = len(comparisons) == 1
+    paragraphs = findings.findings(comparisons[0]) if lone else findings.overview(comparisons)
+    Console(markup=False, emoji=False, highlight=False).print(*paragraphs, sep="\n")
+    if lone and (command := findings.command_for_rivals(comparisons[0])):
+        print(f"To add rivals: {command}")
 
 
 def print_inspection(inspection: Inspection) -> None:
@@ -84,22 +93,10 @@ def print_forecasts(forecasts: Sequence[Forecast]) -> None:
     print(f"{runs} runs: about {_duration(seconds)} on this machine besides compiling, and {disk}.")
 
 
-def print_policies(choices: Iterable[PolicySpec]) -> None:
-    from beamcli.simulator.tasks.catalogue import tasks_served
-
-    console = Console(markup=False, emoji=False, highlight=False)
-    for choice in choices:
-        console.print(choice.title, style="bold", end=" ")
-        console.print(f"({', '.join(tasks_served(choice))})", style="dim")
-        grid = Table.grid(padding=(0, 2))
-        for setting in choice.settings.values():
-            grid.add_row(f"  {setting.name}={shown(setting.default)}", setting.description)
-        console.print(f"  {choice.summary}", grid, "")
-
-
 def _count_and_size(listed: Sequence[Listed]) -> str:
-    size = decimal(sum(each.size_bytes for each in listed))
-    return f"{len(listed):,} run{'s' * (len(listed) != 1)} of {size}"
+    from beamcli.results.descriptions import counted
+
+    return f"{counted(len(listed), 'run')} of {decimal(sum(each.size_bytes for each in listed))}"
 
 
 def _duration(seconds: float) -> str:

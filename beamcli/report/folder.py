@@ -1,9 +1,9 @@
 """A report's folder, in which a report replaces and removes only what a report wrote."""
 
+import base64
 import hashlib
 import html
 import json
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -21,7 +21,7 @@ class ReportFolder:
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser()
-        self._record = self._read_record() or self._files_of_an_unrecorded_report()
+        self._record = self._read_record()
 
     def check(self, names: Iterable[str]) -> None:
         """Refuse if one of these files is there, and is the user's."""
@@ -66,26 +66,11 @@ class ReportFolder:
     def _write_record(self) -> None:
         write_text(self.path / RECORD_NAME, json.dumps(self._record, indent=0))
 
-    def _files_of_an_unrecorded_report(self) -> dict[str, list[str]]:
-        """Release 0.1.0 kept no record. Its page vouches for its tables, and its figures' names
-        hold a digest or a study's number."""
-        page = self._text("index.html")
-        if "<title>beamcli report</title>" not in page or "Made with beamcli 0.1.0." not in page:
-            return {}
-        tabulars = map(html.unescape, re.findall(r"<pre>(.*?)</pre>", page, re.DOTALL))
-        names = ["index.html"]
-        names += ["summary.tex"] * (self._text("summary.tex") == "\n".join(tabulars))
-        names += ["summary.csv"] * self._text("summary.csv").startswith("run,scenario,task,algo,")
-        names += [
-            f"figures/{path.name}"
-            for path in self.path.glob("figures/*")
-            if re.fullmatch(r"(.*_T\d+_[0-9a-f]{6}|study\d+_against)_\w+\.(png|pdf)", path.name)
-        ]
-        return {name: [_digest((self.path / name).read_bytes())] for name in names}
 
-    def _text(self, name: str) -> str:
-        path = self.path / name
-        return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+def image_html(png: Path) -> str:
+    """For a notebook, which may not be able to read the file."""
+    encoded = base64.b64encode(png.read_bytes()).decode()
+    return f'<img alt="{html.escape(png.stem)}" src="data:image/png;base64,{encoded}" width="700">'
 
 
 def _digest(content: bytes) -> str:

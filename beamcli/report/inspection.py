@@ -14,18 +14,15 @@ from beamcli.dataset.cache import Cache, open_cache
 from beamcli.errors import BeamcliError, unknown
 from beamcli.experiments.replay import Replay, replay
 from beamcli.files import spreadsheet_text
-from beamcli.radio.codebook import Codebook
-from beamcli.report.drawing.picture import files_of
-from beamcli.report.figures.episodes import episode_picture
-from beamcli.report.figures.file_names import file_stem, telling_settings
-from beamcli.report.figures.subject import report_style
-from beamcli.report.folder import ReportFolder
+from beamcli.report.drawing.figure import render
+from beamcli.report.figures.context import distinguishing_settings, file_stem, report_style
+from beamcli.report.figures.episodes import Codebooks, episode_figure
+from beamcli.report.folder import ReportFolder, image_html
 from beamcli.report.request import read_request
-from beamcli.report.tables import Table
 from beamcli.results.comparison import Comparison, compare
 from beamcli.results.discovery import Folders
 from beamcli.results.store import Run
-from beamcli.results.summary import link_columns
+from beamcli.results.tables import Table, notebook_html
 
 _logger = logging.getLogger(__name__)
 
@@ -42,6 +39,12 @@ class Inspection(NamedTuple):
     figure: Path
     differences: list[str]
 
+    def __repr__(self) -> str:
+        return f"<Inspection of {self.title}, drawn in {self.figure}>"
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self.title, self.table) + image_html(self.figure)
+
 
 def inspect_link(
     bs: str,
@@ -53,9 +56,12 @@ def inspect_link(
     config: Path | str | None = None,
     **settings: Any,
 ) -> list[Inspection]:
-    """An inspection per set of comparable runs. With `data`, only of the runs on that cache.
+    """Replay the link of station `bs` and `user`, and draw episode `repeat` of every policy.
 
-    The keywords `algo`, `label` and `style` are as for `write_report`.
+    There is an inspection per set of comparable runs. With `data`, only the runs on that cache are
+    replayed, from there. The other arguments are as for `write_report`.
+
+    >>> beamcli.inspect_link("BS1", 35)[0].figure
     """
     request = read_request(results, config, {"out": out} | settings)
     runs = request.runs
@@ -67,15 +73,15 @@ def inspect_link(
     comparisons = compare(_runs_with_link(runs, bs, user), request.names)
     folder, stems = ReportFolder(request.settings.out), set[str]()
     inspections, refusals = [], list[str]()
-    with report_style(comparisons, request.settings.style) as looks:
+    with report_style(comparisons, request.settings.style) as styles:
         for comparison in comparisons:
-            codebook, replays = _replays(comparison, data, bs, user, repeat, refusals)
+            codebooks, replays = _replays(comparison, data, bs, user, repeat, refusals)
             if not replays:
                 continue
             subject = f"inspect_{bs[:16]}_user{user}_repeat{repeat}"
-            stem = file_stem(telling_settings(comparison, comparisons), subject, stems)
+            stem = file_stem(distinguishing_settings(comparison, comparisons), subject, stems)
             stems.add(stem.lower())
-            (files,) = files_of([episode_picture(stem, comparison, codebook, replays, looks)])
+            (files,) = render([episode_figure(stem, comparison, codebooks, replays, styles)])
             folder.write({stem + suffix: content for suffix, content in files.items()})
             figure = folder.path / f"{stem}.png"
             inspections.append(_inspection(comparison, replays, bs, user, figure))
@@ -94,14 +100,14 @@ def _runs_with_link(runs: list[Run], bs: str, user: int) -> list[Run]:
         raise unknown("station", bs, stations)
     found, nearby = [], []
     for run in (run for run in runs if bs in run.manifest.data.stations):
-        links = link_columns(run)
+        links = run.links()
         users = links["user"][links["station"] == run.manifest.data.stations.index(bs)].tolist()
         nearby += sorted(users, key=lambda other: abs(other - user))[:1]
         if user in users:
             found.append(run)
     if not found:
         nearest = min(nearby, key=lambda other: abs(other - user), default=None)
-        hint = f" The nearest is user {nearest}." * bool(nearby)
+        hint = f" The nearest is user {nearest}." if nearby else ""
         raise BeamcliError(f"No run has a link of {bs} and user {user}.{hint}")
     return found
 
@@ -113,19 +119,19 @@ def _replays(
     user: int,
     repeat: int,
     refusals: list[str],
-) -> tuple[Codebook | None, dict[str, Replay]]:
+) -> tuple[Codebooks, dict[str, Replay]]:
     """The station's beams, and each policy's replay. Why one has none is added to `refusals`."""
-    codebook, replays = None, {}
+    codebooks, replays = Codebooks(None, None), {}
     for summary in comparison.summaries:
         try:
             with _cache_of(summary.run, data) as cache:
                 on_station = cache.column("station") == cache.summary.stations.index(bs)
                 (row,) = np.flatnonzero(on_station & (cache.column("user") == user))
                 replays[summary.name] = replay(summary.run, cache, int(row), repeat)
-                codebook = cache.codebook
+                codebooks = Codebooks(cache.codebook, cache.probing_codebook)
         except BeamcliError as refusal:
             refusals.append(str(refusal))
-    return codebook, replays
+    return codebooks, replays
 
 
 @contextmanager
@@ -175,8 +181,7 @@ def _difference(run: Run, replayed: dict[str, str], bs: str, user: int) -> str |
             return (
                 f"The replay of {run.label} differs from its stored row: {score} is {text} now, "
                 f"and {stored.get(score) or 'missing'} in {run.table_path}. Something that it "
-                "depends on has changed, so trust neither until you repeat its `beamcli run` with "
-                "--force."
+                "depends on has changed, so trust neither until you repeat its `beamcli run`."
             )
     return None
 

@@ -59,7 +59,7 @@ def escaped(text: str) -> str:
 def _row(cells: Sequence[str]) -> str:
     row = " & ".join(map(escaped, cells))
     # The line break before it would take a bracket or a star for its own argument.
-    return "{}" * row.startswith(("[", "*")) + row + r" \\"
+    return ("{}" + row if row.startswith(("[", "*")) else row) + r" \\"
 
 
 def _letter(letter: str) -> str:

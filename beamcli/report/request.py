@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from beamcli.declarations import declared, resolve
 from beamcli.errors import BeamcliError
-from beamcli.results.discovery import Folders, find_runs, simulator_notes
+from beamcli.results.discovery import Folders, comparability_notes, find_runs
 from beamcli.results.naming import Names, pick, unknown_policy
 from beamcli.results.store import Run
 from beamcli.settings.reporting import ReportSettings
@@ -43,7 +43,9 @@ def read_request(
         f"{config} has a label for {text}, which has no run." for text in inherited.unused(runs)
     ]
     picked = pick(runs, settings.algo)
-    return Request(settings, picked, own.over(inherited, picked), notes + simulator_notes(picked))
+    return Request(
+        settings, picked, own.over(inherited, picked), notes + comparability_notes(picked)
+    )
 
 
 def _read_config(path: Path) -> tuple[str | None, dict[str, Any]]:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -11,25 +12,42 @@ import jinja2
 from beamcli import __version__
 from beamcli.declarations import shown
 from beamcli.errors import BeamcliError, unknown
-from beamcli.readers.locate import BUNDLED_CITY
-from beamcli.report import latex, tables
+from beamcli.report import findings, latex
+from beamcli.report.figures.context import FigureContext, report_style
 from beamcli.report.figures.gallery import FIGURES_FOLDER, Gallery
-from beamcli.report.figures.subject import Subject, report_style
-from beamcli.report.folder import ReportFolder
+from beamcli.report.folder import ReportFolder, image_html
 from beamcli.report.request import Request, read_request
-from beamcli.report.summary_sheet import summary_csv
+from beamcli.report.sheets import summary_csv
+from beamcli.results import tables
 from beamcli.results.comparison import Comparison, compare
+from beamcli.results.descriptions import counted
 from beamcli.results.discovery import Folders
 
 _PAPER_STEP = 50
+_BUNDLED_CITY = "munich_28ghz"
 
 _logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
+    """`figures` has the path of each PNG by its name, in the page's order."""
+
     page: Path
     comparisons: list[Comparison]
+    figures: dict[str, Path]
+
+    def __repr__(self) -> str:
+        parts = counted(len(self.comparisons), "comparison"), counted(len(self.figures), "figure")
+        return f"<Report of {parts[0]} and {parts[1]}, at {self.page}>"
+
+    def _repr_html_(self) -> str:
+        """The rankings with their findings, and the first figure."""
+        sections = [
+            tables.notebook_html(each.title, tables.ranking(each), findings.findings(each))
+            for each in self.comparisons
+        ]
+        return "".join([*sections, *map(image_html, islice(self.figures.values(), 1))])
 
 
 def write_report(
@@ -39,10 +57,12 @@ def write_report(
     config: Path | str | None = None,
     **settings: Any,
 ) -> Report:
-    """Report the runs in one folder or several, by default `results`, into `out` or `report`.
+    """Write the page, tables and figures of stored runs into the folder `out`.
 
-    The keywords are the flags of `beamcli report`, and `steps` is its --step:
-    `write_report(algo=["pr-bayes", "ucb"], label={"pr-bayes": "Ours"}, pool=True)`.
+    `results` is a folder of runs, a list of them, or what `run` returned; by default "results".
+    The keywords are the flags of `beamcli report`, and `steps` is its --step.
+
+    >>> beamcli.write_report(algo=["pr-bayes", "ucb"], label={"pr-bayes": "Ours"}).page
     """
     request = read_request(results, config, {"out": out, "step": list(steps) or None} | settings)
     folder = ReportFolder(request.settings.out)
@@ -61,7 +81,9 @@ def write_report(
     gallery = _gallery(comparisons, request)
     rankings = [tables.ranking(comparison) for comparison in comparisons]
     tabulars = [
-        latex.tabular(*ranking, f"{comparison.title}. {comparison.blocks_note}")
+        latex.tabular(
+            ranking.headers, ranking.rows, f"{comparison.title}. {comparison.blocks_note}"
+        )
         for comparison, ranking in zip(comparisons, rankings, strict=True)
     ]
     sections = [
@@ -70,7 +92,9 @@ def write_report(
             "ranking": ranking,
             "details": tables.details(comparison),
             "latex": tabular,
-            "caveats": _caveats(comparison),
+            "findings": findings.findings(comparison),
+            "rivals": findings.command_for_rivals(comparison),
+            "caveats": findings.caveats(comparison),
             "figures": figures,
         }
         for comparison, ranking, tabular, figures in zip(
@@ -86,18 +110,20 @@ def write_report(
         ),
         "index.html": template.render(
             sections=sections,
-            trends=gallery.trends,
+            overview=findings.overview(comparisons) if len(comparisons) > 1 else [],
+            sweeps=gallery.sweeps,
             notes=notes,
-            scores={name for comparison in comparisons for name in comparison.scores},
             version=__version__,
-            bundled_city=any(
-                run.manifest.data.scenario == BUNDLED_CITY.name for run in request.runs
-            ),
+            bundled_city=any(run.manifest.data.scenario == _BUNDLED_CITY for run in request.runs),
         ),
     }
     files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
     folder.write(gallery.files | files, clearing=FIGURES_FOLDER)
-    return Report(folder.path / "index.html", comparisons)
+    figures = {
+        each.name: folder.path / FIGURES_FOLDER / f"{each.name}.png"
+        for each in chain(gallery.sweeps, *gallery.details)
+    }
+    return Report(folder.path / "index.html", comparisons, figures)
 
 
 def _gallery(comparisons: list[Comparison], request: Request) -> Gallery:
@@ -109,12 +135,12 @@ def _gallery(comparisons: list[Comparison], request: Request) -> Gallery:
     for name in settings.score:
         if name not in known:
             raise unknown("score of these runs", name, known)
-    with report_style(comparisons, settings.style) as looks:
-        subjects = [
-            Subject(comparison, looks, request.names, own_steps, settings.score)
+    with report_style(comparisons, settings.style) as styles:
+        contexts = [
+            FigureContext(comparison, styles, request.names, own_steps, settings.score)
             for comparison, own_steps in zip(comparisons, steps, strict=True)
         ]
-        gallery = Gallery(subjects, settings.all_figures)
+        gallery = Gallery(contexts, settings.all_figures)
     drawn = " ".join(gallery.files)
     for name in settings.score:
         if f"{name}_against_" not in drawn and f"{name}_over_probes" not in drawn:
@@ -134,13 +160,3 @@ def _steps_of(comparison: Comparison, asked: Sequence[int]) -> list[int]:
                 f"{shown(sorted(kept))}, or run again with --checkpoint {step}."
             )
     return sorted(kept.intersection(asked or (_PAPER_STEP, horizon)))
-
-
-def _caveats(comparison: Comparison) -> list[str]:
-    noisy = "One noisy sweep stands for the truth. Compare each gap with that of random play."
-    slow = [
-        f"{summary.name} was played with compiling turned off, so its time is the interpreter's."
-        for summary in comparison.summaries
-        if not summary.manifest.compiled
-    ]
-    return [*[noisy] * comparison.manifest.data.measured, *comparison.task.layout.caveats, *slow]

@@ -1,16 +1,21 @@
-"""95% intervals that resample blocks of links, since neighbouring links are correlated."""
+"""The block bootstrap: 95% intervals that resample blocks of links, since neighbours are alike.
+
+A block b has a sum s_b over its n_b links. Each resample draws as many blocks as there are, with
+replacement, and gives sum(s_b) / sum(n_b). The interval is a pair of percentiles of those.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
 
 TARGET_BLOCKS = 25
 FEW_BLOCKS = 10
 RESAMPLES = 2000
 
+_Z_SQUARED = 1.96**2
 _MOST_BLOCKS = 1000
 _POINTS_FOR_SIZING = 20_000
 
@@ -72,9 +77,11 @@ def _square_side_m(places_m: np.ndarray) -> float:
     some_m = places_m[:: 1 + len(places_m) // _POINTS_FOR_SIZING]
     extent_m = max(float(places_m.max()), 1.0)
     sides_m = [float(f"{side_m:.2g}") for side_m in extent_m / np.geomspace(2, 100, 60)]
-    return min(
-        sides_m, key=lambda side: abs(len(np.unique(_squares(some_m, side))) - TARGET_BLOCKS)
-    )
+
+    def miss(side_m: float) -> int:
+        return abs(int(np.count_nonzero(np.bincount(_squares(some_m, side_m)))) - TARGET_BLOCKS)
+
+    return min(sides_m, key=miss)
 
 
 def estimate(sums: np.ndarray, counts: np.ndarray) -> Estimate:
@@ -89,7 +96,7 @@ def estimate(sums: np.ndarray, counts: np.ndarray) -> Estimate:
         return Estimate(mean, None, None)
     draws = _draws(len(counts))
     blocks = max(2.0, counts.sum() ** 2 / (counts**2).sum())
-    tail = ndtr(-np.sqrt(blocks / (blocks - 1)) * stdtrit(blocks - 1, 0.975))
+    tail = NormalDist().cdf(-np.sqrt(blocks / (blocks - 1)) * student_quantile(blocks - 1))
     low, high = np.quantile((draws @ sums) / (draws @ counts), [tail, 1 - tail])
     return Estimate(mean, float(low), float(high))
 
@@ -113,12 +120,41 @@ def widened(value: Estimate, sums: np.ndarray, counts: np.ndarray) -> Estimate:
     else:
         variances = (sums - value.mean * counts) ** 2 * stations / (stations - 1)
         freedom = max(1.0, counts.sum() ** 2 / (counts**2).sum() - 1)
-    half_width = stdtrit(freedom, 0.975) * np.sqrt(variances.sum()) / counts.sum()
+    half_width = student_quantile(freedom) * np.sqrt(variances.sum()) / counts.sum()
     return Estimate(
         value.mean,
         value.mean - float(np.hypot(value.mean - value.low, half_width)),
         value.mean + float(np.hypot(value.high - value.mean, half_width)),
     )
+
+
+def of_share(value: Estimate, trials: float, lowest: float = 0.0) -> Estimate:
+    """`value`, a share, with the doubt added that rare events may be absent from so few trials.
+
+    A resample holds only what was seen, so no misses would give [0, 0]. Wilson's interval for
+    none in n reaches z^2 / (n + z^2). That share of the way to each bound is added to that side's
+    half-width, as squares. `lowest` is -1 for a difference of two shares.
+    """
+    if value.low is None or value.high is None:
+        return value
+    unseen = _Z_SQUARED / (trials + _Z_SQUARED)
+    below = np.hypot(value.mean - value.low, unseen * (value.mean - lowest))
+    above = np.hypot(value.high - value.mean, unseen * (1 - value.mean))
+    return Estimate(
+        value.mean, max(lowest, float(value.mean - below)), min(1.0, float(value.mean + above))
+    )
+
+
+@lru_cache(maxsize=256)
+def student_quantile(freedom: float) -> float:
+    """The 97.5% point of Student's t, which SciPy would take a tenth of a short run to import.
+
+    With t = sqrt(freedom) tan(a), the density of the angle a is cos(a)^(freedom - 1).
+    """
+    angles = np.linspace(0, min(np.pi / 2, 8 / np.sqrt(freedom)), 8001)
+    density = np.cos(angles) ** (freedom - 1)
+    areas = np.cumsum(density) - (density + density[0]) / 2
+    return float(np.sqrt(freedom) * np.tan(np.interp(0.95 * areas[-1], areas, angles)))
 
 
 @lru_cache(maxsize=4)

@@ -1,17 +1,20 @@
 """A run's data and settings, as columns and in words."""
 
 from collections.abc import Container, Mapping, Sequence
+from math import isclose
+from pathlib import Path
 from typing import Any
 
 from beamcli.declarations import declared, shown
-from beamcli.results.manifest import Manifest, PolicyRecord
+from beamcli.radio.channel import TRANSMIT_DBM
+from beamcli.results.manifest import PER_RUN_SETTINGS, Manifest
 from beamcli.settings.preparing import PrepareSettings, ReadingSettings, SelectionSettings
 from beamcli.simulator.tasks.catalogue import task_class
 
+_SITE_NAMING = (*declared(SelectionSettings), "channel_seed")
 # These say which links a run had. The others say what was done with them.
-SITE_SETTINGS = frozenset([*declared(SelectionSettings), *declared(ReadingSettings), "limit"])
-
-_ALWAYS_TOLD = ("task", "horizon", "noise_db", "repeats", "checkpoint")
+_SITE_SETTINGS = {*_SITE_NAMING, *declared(ReadingSettings), "links", "limit"} - {"data_beams"}
+_ALWAYS_TOLD = ("task", "horizon", "noise_db", "repeats")
 
 
 def settings_of(manifest: Manifest) -> dict[str, Any]:
@@ -34,20 +37,35 @@ def score_columns(manifest: Manifest) -> list[str]:
 
 
 def setting_columns(
-    settings: Mapping[str, Any], policy: PolicyRecord, taken: Container[str]
+    settings: Mapping[str, Any], manifest: Manifest, taken: Container[str]
 ) -> dict[str, Any]:
     """A column per setting. A `taken` name ends in _setting; the policy's begin with algo_."""
-    own = {name + "_setting" * (name in taken): value for name, value in settings.items()}
-    return own | {f"algo_{name}": _plain(value) for name, value in policy.values.items()}
+    own = {name: _plain(getattr(manifest.settings, name)) for name in PER_RUN_SETTINGS}
+    if manifest.settings.calibration:
+        own["calibration"] = Path(manifest.settings.calibration).name
+    columns = {
+        f"{name}_setting" if name in taken else name: value
+        for name, value in {**settings, **own}.items()
+    }
+    return columns | {f"algo_{name}": _plain(each) for name, each in manifest.policy.values.items()}
+
+
+def is_of_experiment(name: str, manifest: Manifest) -> bool:
+    """Whether that setting says what was done with the links, and holds for every policy."""
+    if name == "detect_dbm":
+        # The source's own threshold comes with its links.
+        own_dbm, settings = manifest.data.detect_dbm, manifest.settings
+        if own_dbm is None or settings.detect_dbm is None:
+            return settings.detect_dbm is not None
+        return not isclose(settings.detect_dbm, own_dbm + settings.transmit_dbm - TRANSMIT_DBM)
+    return name not in _SITE_SETTINGS and name not in PER_RUN_SETTINGS
 
 
 def experiment_of(manifest: Manifest) -> dict[str, Any]:
     """The settings, not at their defaults, that say what was done with the links."""
     changed = manifest.data.changed_settings | manifest.settings.changed()
     return {
-        name: _plain(value)
-        for name, value in changed.items()
-        if name not in SITE_SETTINGS and name != "checkpoint"
+        name: _plain(value) for name, value in changed.items() if is_of_experiment(name, manifest)
     }
 
 
@@ -56,7 +74,7 @@ def site_name(manifest: Manifest) -> str:
     kept = [
         shown(value) if isinstance(value, str) or name == "bs" else f"{name} {shown(value)}"
         for name, value in manifest.data.changed_settings.items()
-        if name in declared(SelectionSettings)
+        if name in _SITE_NAMING
     ]
     return manifest.data.scenario + (f" ({'; '.join(kept)})" if kept else "")
 
@@ -65,8 +83,8 @@ def setting_title(manifests: Sequence[Manifest], site: str) -> str:
     """The title of runs that share their settings: one, or one for each site of a pool."""
     first = manifests[0]
     settings = first.settings
-    task = f", {settings.task}" * ("task" in settings.changed())
-    thermal = settings.thermal_dbm is not None
+    task = f", {settings.task}" if "task" in settings.changed() else ""
+    noiseless = settings.noise_db == 0 and settings.thermal_dbm is not None
     extras = [
         f"{name} {shown(value)}"
         for name, value in experiment_of(first).items()
@@ -74,13 +92,17 @@ def setting_title(manifests: Sequence[Manifest], site: str) -> str:
     ]
     return ", ".join(
         [
-            f"{site}{task}: {sum(manifest.links for manifest in manifests):,} links",
-            f"{settings.repeats} repeat{'s' * (settings.repeats > 1)}",
+            f"{site}{task}: {counted(sum(manifest.links for manifest in manifests), 'link')}",
+            counted(settings.repeats, "repeat"),
             f"T = {first.horizon:,}",
-            *[f"noise {settings.noise_db:g} dB"] * (settings.noise_db > 0 or not thermal),
+            *([] if noiseless else [f"noise {settings.noise_db:g} dB"]),
             *extras,
         ]
     )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _plain(value: Any) -> Any:

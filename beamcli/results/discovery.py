@@ -3,16 +3,19 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from os import PathLike
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from beamcli.declarations import flag_of, shown
 from beamcli.errors import BeamcliError
+from beamcli.files import digest_of
 from beamcli.results.manifest import MANIFEST_NAME, Manifest
 from beamcli.results.naming import changed_values, spec_of
 from beamcli.results.store import Run
+from beamcli.settings.running import RunSettings
 
-Folders = Path | str | Sequence[Path | str]
+Folders = PathLike | str | Sequence[PathLike | str]
 
 
 class Found(NamedTuple):
@@ -29,7 +32,8 @@ def find_runs(results: Folders) -> tuple[list[Run], list[str]]:
     runs = [each.run for each in found if each.state == "finished"]
     notes = [each.note for each in found if each.note]
     if not runs:
-        raise BeamcliError(f"There is no finished run in {shown(results)}. {' '.join(notes)}")
+        folders = shown([str(folder) for folder in _listed(results)])
+        raise BeamcliError(f"There is no finished run in {folders}. {' '.join(notes)}")
     return runs, notes
 
 
@@ -51,9 +55,9 @@ def survey(results: Folders) -> list[Found]:
     finished = [each.run for each in found.values() if each.state == "finished"]
     for rule in _RULES:
         standing = [run for run in finished if found[run.folder].state == "finished"]
-        newest = {rule.kin(run.manifest): run for run in standing}
+        newest = {rule.group_key(run.manifest): run for run in standing}
         for run in standing:
-            newer = newest[rule.kin(run.manifest)]
+            newer = newest[rule.group_key(run.manifest)]
             if rule.version(run) != rule.version(newer):
                 note = f"{run.folder.name} is superseded and is left out: "
                 found[run.folder] = Found(run, "superseded", note + rule.cause.format(newer))
@@ -71,70 +75,152 @@ def outdated(runs: Iterable[Run]) -> list[Run]:
     ]
 
 
-def simulator_notes(runs: Iterable[Run]) -> list[str]:
-    """What to run again, so that runs of an older simulator can be compared with the others."""
+def version_marks(runs: Sequence[Run]) -> dict[Path, str]:
+    """What each run's name gains, by its folder: nothing, unless its policy has other versions."""
+    marks = {}
+    for versions in _versions(runs).values():
+        for version, own in versions.items():
+            mark = f" [version {version}]" if len(versions) > 1 else ""
+            marks |= dict.fromkeys((run.folder for run in own), mark)
+    return marks
+
+
+def comparability_notes(runs: Sequence[Run]) -> list[str]:
+    """Which of these runs are shown apart, or may differ unseen, and what to do about it."""
+    notes = _simulator_notes(runs)
+    for (title, _), versions in _versions(runs).items():
+        if len(versions) > 1:
+            notes.append(
+                f"{title} was played in {len(versions)} versions, which share no row or line. "
+                "To compare them as one, repeat the older `beamcli run`."
+            )
+        for own in versions.values():
+            commands = {run.manifest.command or run.manifest.played_at for run in own}
+            if len(commands) > 1 and not own[0].manifest.policy.is_built_in:
+                notes.append(
+                    f"{title} was played by {len(commands)} different commands. beamcli cannot "
+                    "tell whether a file or a library that it uses changed between them."
+                )
+    return list(dict.fromkeys(notes))
+
+
+def _versions(runs: Sequence[Run]) -> dict[tuple[str, str], dict[str, list[Run]]]:
+    """The runs of each policy and simulator, by the policy's version.
+
+    A version is a source text. Where a replay of the same text gave other numbers, as after
+    retraining, all that the earlier command played is another version.
+    """
+    contradicted = {
+        (run.manifest.policy.title, command) for run in runs for command in run.manifest.contradicts
+    }
+    policies: dict[tuple[str, str], dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        manifest, title = run.manifest, run.manifest.policy.title
+        # In formats 1 and 2, the digest of a user's policy depends on the data too.
+        known = manifest.command or manifest.policy.is_built_in
+        stale = (title, manifest.command) in contradicted
+        version = digest_of([bool(known) and manifest.code_digest, stale and manifest.command])
+        policies[title, manifest.simulator_digest][version[:6]].append(run)
+    return policies
+
+
+def _simulator_notes(runs: Iterable[Run]) -> list[str]:
     groups = defaultdict(list)
     for run in outdated(runs):
-        groups[run.manifest.setting_digest, run.folder.parent].append(run)
+        settings = run.manifest.settings
+        groups[run.manifest.data.digest, settings, run.folder.parent].append(run)
     return [
         f"An older simulator played {', '.join(run.label for run in group)} on "
         f"{group[0].manifest.data.scenario}, and runs of different simulators are ranked apart. "
-        f"To compare them, run again: {_command(group)}"
+        f"To compare them, run again: {command_of(group)}"
         for group in groups.values()
     ]
 
 
-class _Rule(NamedTuple):
-    """Among runs of equal `kin`, those whose `version` is not the newest run's are superseded."""
+def command_of(runs: Sequence[Run], more_specs: Iterable[str] = ()) -> str:
+    """The command that plays these runs, which share their data and settings, and `more_specs`.
 
-    kin: Callable[[Manifest], Hashable]
+    A class from a notebook has no spec, so it is named as if it were in a file.
+    """
+    manifest = runs[0].manifest
+    words = ["beamcli", "run", "--data", manifest.cache_path, "--out", str(runs[0].folder.parent)]
+    for name, value in _typed_settings(manifest.settings).items():
+        for each in value if isinstance(value, tuple) else [value]:
+            words += [flag_of(name)] if each is True else [flag_of(name), shown(each)]
+    for spec in (*(_spec_of_run(run) for run in runs), *more_specs):
+        words += ["--algo", spec]
+    return shlex.join(words)
+
+
+def _typed_settings(settings: RunSettings) -> dict[str, Any]:
+    """The flags that give these settings. One flag may change another's default."""
+    changed = settings.changed()
+    implied = vars(RunSettings.of(changed))
+    return changed | {name: each for name, each in vars(settings).items() if each != implied[name]}
+
+
+def _spec_of_run(run: Run) -> str:
+    policy = run.manifest.policy
+    title = (
+        policy.title if policy.is_built_in else f"{policy.file or 'FILE.py'}:{policy.class_name}"
+    )
+    return spec_of(title, changed_values(policy))
+
+
+class _Rule(NamedTuple):
+    """Among runs of equal `group_key`, one whose `version` is not the newest's is superseded."""
+
+    group_key: Callable[[Manifest], Hashable]
     version: Callable[[Run], Hashable]
     cause: str
 
 
-def _prior_kin(manifest: Manifest) -> Hashable:
+def _prior_key(manifest: Manifest) -> Hashable:
     policy = manifest.policy
-    return policy.prior_lineage or policy.prior_digest
+    lineage = policy.prior_lineage or policy.prior_digest
+    return lineage and (lineage, Path(policy.values["prior"]))
 
 
+def _calibration_key(manifest: Manifest) -> Hashable:
+    file = manifest.settings.calibration
+    return file and (manifest.data.digest, Path(file))
+
+
+# A file corrects another only by taking its place. Two that can both exist are two experiments.
 _RULES = (
     _Rule(
-        lambda manifest: manifest.data.lineage,
+        lambda manifest: (manifest.data.lineage, manifest.cache_path),
         lambda run: run.manifest.data.digest,
         "its data has been corrected since, and {0.folder.name} has the corrected data.",
     ),
     _Rule(
-        _prior_kin,
+        _prior_key,
         lambda run: run.manifest.policy.prior_digest,
         "its prior has been corrected since, and {0.folder.name} has the corrected prior.",
     ),
     _Rule(
+        _calibration_key,
+        lambda run: run.manifest.calibration_digest,
+        "its calibration has been corrected since, and {0.folder.name} has the corrected one.",
+    ),
+    _Rule(
         lambda manifest: manifest.identity,
         lambda run: run.folder,
-        "the newer {0.folder.name} differs from it only in code or checkpoints.",
+        "the newer {0.folder.name} has the same policy, data and settings.",
     ),
 )
 
 
+def _listed(results: Folders) -> list[Path]:
+    given = [results] if isinstance(results, PathLike | str) else results
+    return [Path(folder).expanduser() for folder in given]
+
+
 def _run_folders(results: Folders) -> list[Path]:
     folders: dict[Path, Path] = {}
-    for given in [results] if isinstance(results, Path | str) else results:
-        top = Path(given).expanduser()
+    for top in _listed(results):
         manifests = [*top.glob(MANIFEST_NAME)] or sorted(top.glob(f"*/{MANIFEST_NAME}"))
         if not manifests:
             raise BeamcliError(f"There is no finished run in {top}. Make one with `beamcli run`.")
         folders |= {path.parent.resolve(): path.parent for path in manifests}
     return list(folders.values())
-
-
-def _command(runs: list[Run]) -> str:
-    """The command that plays these runs, which share their data and settings."""
-    manifest = runs[0].manifest
-    words = ["beamcli", "run", "--data", manifest.cache_path, "--out", str(runs[0].folder.parent)]
-    for name, value in manifest.settings.changed().items():
-        for each in value if isinstance(value, tuple) else [value]:
-            words += [flag_of(name)] if each is True else [flag_of(name), shown(each)]
-    for policy in (run.manifest.policy for run in runs):
-        title = f"{policy.file}:{policy.class_name}" if policy.file else policy.title
-        words += ["--algo", spec_of(title, changed_values(policy))]
-    return shlex.join(words)

@@ -32,18 +32,24 @@ def list_runs(results: Path) -> list[Listed]:
 
 
 def delete_runs(listed: list[Listed], states: Collection[str]) -> list[Listed]:
-    """Delete the runs in these states, and give them."""
-    doomed = [each for each in listed if each.state in states]
-    for each in doomed:
-        shutil.rmtree(each.run.folder)
-    return doomed
+    """Delete the runs in these states, and give them. One that a command has taken up is spared."""
+    deleted = []
+    for each in listed:
+        if each.state in states and not each.run.is_being_played():
+            shutil.rmtree(each.run.folder)
+            deleted.append(each)
+    return deleted
 
 
 def _listed(found: Found, is_outdated: bool) -> Listed:
     run, manifest = found.run, found.run.manifest
     ranking, score = ranking_of(manifest), ""
     state: str = "older simulator" if is_outdated else found.state
-    if state != "unfinished":
+    if run.is_being_played():
+        state = "playing"
+    elif state != "unfinished":
+        if state == "finished" and not run.has_whole_table():
+            state = "damaged"
         column = manifest.metrics.index(ranking.name)
         try:
             total = sum(each.means[:, -1, column].sum(dtype=float) for _, each in run.chunks())

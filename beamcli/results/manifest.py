@@ -99,7 +99,12 @@ class Manifest:
         # Defaults too, since one may change between releases.
         settings = _shared(vars(self.settings)), self.policy.values | {"prior": self.policy.label}
         simulator = [self.simulator_digest, self.compiled, self.groups]
-        return digest_of([self.setting_digest, policy, settings, self.checkpoints, simulator])
+        # Policies are told these too, and a cache's own digest leaves them out.
+        data = self.data
+        stations = [data.station_positions_m, data.station_rotations_deg, data.settings["fov"]]
+        return digest_of(
+            [self.setting_digest, stations, policy, settings, self.checkpoints, simulator]
+        )
 
     @property
     def folder_stem(self) -> str:

@@ -6,7 +6,7 @@ import io
 import logging
 import shutil
 import zipfile
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -123,7 +123,7 @@ class Run:
             pass
         return False
 
-    def chunks_to_play(self, unchanged: Callable[[str, str], bool] | None = None) -> list[int]:
+    def chunks_to_play(self) -> list[int]:
         """The chunks that are missing or damaged, or that lack the traces which are asked for."""
         tables = _TRACE_TABLES if self.manifest.settings.trace else ()
         numbers = []
@@ -206,7 +206,9 @@ class Run:
         return replace(self, manifest=manifest)
 
     def has_whole_table(self) -> bool:
-        return self.table_path.exists()
+        """Whether regret.csv is as it was written. Formats 1 and 2 can only tell if it is there."""
+        digest = self._digest_of_table()
+        return digest is not None and self.manifest.table_digest in (None, digest)
 
     def write_table(self) -> None:
         """regret.csv: a row per link, at the horizon, averaged over repeats.
@@ -256,10 +258,7 @@ class Run:
         rows = len(self.manifest.checkpoints) + bool(task.tail_reference)
         counts = np.zeros((rows, GAP_BINS), np.int64)
         counts.flat[arrays["gap_bins"]] = arrays["gap_counts"]
-        transitional: Any = {"opened": {}} if "opened" in Outcome._fields else {}
-        outcome = Outcome(
-            arrays["means"], arrays["curves"], counts, float(arrays["cpu_seconds"]), **transitional
-        )
+        outcome = Outcome(arrays["means"], arrays["curves"], counts, float(arrays["cpu_seconds"]))
         return StoredChunk(_table(arrays, "link"), outcome)
 
     def pieces(self) -> Iterator[StoredChunk]:
@@ -284,6 +283,9 @@ class Run:
         firsts = range(0, self.manifest.chunks, self.manifest.pieces)
         parts = [_table(self._read_arrays(number, scores=False), "link") for number in firsts]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def is_traced(self) -> bool:
+        return all(columns for _, columns in self.traces("episodes"))
 
     def traces(self, table: str) -> Iterator[tuple[Columns, Columns]]:
         """Each chunk's links, and its "trace" or its "episodes", whose `link` indexes them.
@@ -340,10 +342,9 @@ class Runs(list[Run]):
         return f"<{len(self)} {'run' if len(self) == 1 else 'runs'} of {listed}, in {folders}>"
 
     def _repr_html_(self) -> str:
-        # Late, since both read runs.
-        from beamcli.results.comparison import compare
+        from beamcli.results import comparison, tables  # Late, since both import this module.
 
-        return "".join(comparison._repr_html_() for comparison in compare(self))
+        return tables.rankings_html(comparison.compare(self))
 
 
 def _table(arrays: Columns, table: str) -> Columns:

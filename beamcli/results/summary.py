@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from beamcli.results.bootstrap import Blocks, Estimate, estimate, widened
+from beamcli.results.bootstrap import Blocks, Estimate, estimate, of_share, widened
 from beamcli.results.store import Run
+from beamcli.simulator.scores import Score
 from beamcli.simulator.tasks.catalogue import task_class
 from beamcli.simulator.totals import GAP_BIN_DB, curve_stride
 
@@ -14,13 +15,19 @@ from beamcli.simulator.totals import GAP_BIN_DB, curve_stride
 class Summary:
     """`sums` is (line of sight or not, blocks, checkpoints, metrics), and `counts` its links.
 
-    `label` is the policy's spec, and `name` is what tables and figures call it. Where a station
+    `label` is the policy's spec, and `name` is what tables and figures call it. `mark` is the part
+    of the name that tells it from other versions, and whether it was calibrated. Where a station
     learns from its users, `history_sums` is (stations, repeats, checkpoints, metrics).
     """
 
-    def __init__(self, runs: Sequence[Run], blocks: Blocks, label: str, name: str) -> None:
-        self.runs, self.label, self.name = runs, label, name
+    def __init__(
+        self, runs: Sequence[Run], blocks: Blocks, label: str, name: str, mark: str
+    ) -> None:
+        self.runs, self.label, self.name, self.mark = runs, label, name, mark
         self.run, self.manifest = runs[0], runs[0].manifest
+        self._task = task_class(self.manifest.settings.task)
+        scores = self._task.scores(self.manifest.settings)
+        self._shares = {score.name for score in scores if is_share(score)}
         self.checkpoints = sorted(set.intersection(*({*run.manifest.checkpoints} for run in runs)))
         self.sums = np.zeros((2, blocks.total, len(self.checkpoints), len(self.manifest.metrics)))
         self.counts = np.zeros((2, blocks.total))
@@ -36,14 +43,14 @@ class Summary:
                     members = means[cells == cell]
                     self.sums[divmod(cell, blocks.total)] += members.sum(axis=0, dtype=float)
                     self.counts[divmod(cell, blocks.total)] += len(members)
-                # A row past those of the checkpoints is a yardstick's.
+                # A row past those of the checkpoints is a reference line's.
                 rows = [*slots, *range(len(run.manifest.checkpoints), len(outcome.gap_counts))]
                 self.gap_counts = self.gap_counts + outcome.gap_counts[rows]
                 self.curves = self.curves + outcome.curves
                 self.cpu_seconds += outcome.cpu_seconds
                 start += len(numbers)
         self.history_sums = self.history_counts = np.zeros((0, 0))
-        if task_class(self.manifest.settings.task).lifelong:
+        if self._task.lifelong:
             self._sum_histories()
 
     def has(self, metric: str) -> bool:
@@ -60,19 +67,21 @@ class Summary:
         place = self.place(metric, step)
         sums = self.sums[place] - (less.sums[less.place(metric, step)] if less else 0)
         value = estimate(sums.sum(axis=0), self.counts.sum(axis=0))
-        if not self.history_counts.size:
+        if self.history_counts.size:
+            theirs = less.history_sums[less.place(metric, step)] if less else 0
+            value = widened(value, self.history_sums[place] - theirs, self.history_counts)
+        if metric not in self._shares or less is self:
             return value
-        theirs = less.history_sums[less.place(metric, step)] if less else 0
-        return widened(value, self.history_sums[place] - theirs, self.history_counts)
-
-    def behind(self, other: "Summary", metric: str) -> Estimate:
-        return self.estimate(metric, less=other)
+        return of_share(value, self._trials(metric, step, self.counts.sum()), -1 if less else 0)
 
     def estimate_by_sight(self, metric: str, line_of_sight: bool) -> Estimate:
         """Histories are not kept by sight, so where they matter there is no interval."""
         sight = int(line_of_sight)
         value = estimate(self.sums[self.place(metric)][sight], self.counts[sight])
-        return Estimate(value.mean, None, None) if self.history_counts.size else value
+        if self.history_counts.size:
+            return Estimate(value.mean, None, None)
+        trials = self._trials(metric, None, self.counts[sight].sum())
+        return of_share(value, trials) if metric in self._shares else value
 
     def gap_quantile_db(self, share: float, step: int | None = None) -> float:
         """A quantile of the gap at that step over single episodes, to 0.02 dB."""
@@ -96,15 +105,15 @@ class Summary:
         ends = np.arange(1, len(counts) + 1) * curve_stride(self.manifest.horizon)
         return np.minimum(ends, self.manifest.horizon), counts, normalised, gaps_db
 
-    def per_link(self, metric: str, step: int | None = None) -> np.ndarray:
-        slot, column = self.slot(step), self.manifest.metrics.index(metric)
-        return np.concatenate(
-            [
-                outcome.means[:, self._slots(run)[slot], column].copy()
-                for run in self.runs
-                for _, outcome in run.chunks()
-            ]
-        )
+    def per_link(self, metrics: Sequence[str], steps: Sequence[int]) -> np.ndarray:
+        """(metrics, steps, links). Each call reads every chunk."""
+        columns = [self.manifest.metrics.index(metric) for metric in metrics]
+        parts = [
+            outcome.means[:, [run.manifest.checkpoints.index(step) for step in steps]][..., columns]
+            for run in self.runs
+            for _, outcome in run.chunks()
+        ]
+        return np.concatenate(parts).T
 
     def histories(self) -> Iterator[tuple[tuple[int, int], np.ndarray]]:
         """Each repeat of each station: (site, station), and its links' scores as
@@ -120,6 +129,11 @@ class Summary:
         """The index of a score in an array that ends in (checkpoints, metrics)."""
         return ..., self.slot(step), self.manifest.metrics.index(metric)
 
+    def _trials(self, metric: str, step: int | None, links: float) -> float:
+        """How many yes-or-no trials a share is of. The repeats of a link are too alike to count."""
+        of_steps = self._task.predicting or metric == "outage_share"
+        return links * self.checkpoints[self.slot(step)] if of_steps else links
+
     def _sum_histories(self) -> None:
         sums, counts = defaultdict(list), defaultdict(list)
         for station, scores in self.histories():
@@ -132,6 +146,5 @@ class Summary:
         return [run.manifest.checkpoints.index(step) for step in self.checkpoints]
 
 
-def link_columns(run: Run) -> dict[str, np.ndarray]:
-    parts = [links for links, _ in run.chunks()]
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+def is_share(score: Score) -> bool:
+    return score.format.endswith("%")

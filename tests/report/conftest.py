@@ -1,28 +1,34 @@
 import pytest
 
 from beamcli import run
-from beamcli.report.drawing import picture
+from beamcli.report.drawing import figure
 from beamcli.simulator.tasks.catalogue import TASKS, task_class
+
+
+@pytest.fixture(autouse=True)
+def _coarse_and_here(monkeypatch):
+    monkeypatch.setattr(figure, "_MOST_CORES", 1)
 
 
 @pytest.fixture
 def one_figure(monkeypatch):
     """Reports draw only their ranking and trends, which saves seconds."""
     for name in TASKS:
-        monkeypatch.setattr(task_class(name), "figures", ("ranking",))
+        task = task_class(name)
+        monkeypatch.setattr(task, "layout", task.layout._replace(figures=("ranking",)))
 
 
 @pytest.fixture
 def drawn(monkeypatch):
     """Gives the Matplotlib figure that a PNG file was made from."""
-    figures, files = {}, picture._files
+    figures, files = {}, figure._render_images
 
-    def watched(page):
-        contents = files(page)
-        figures[contents[".png"]] = page.picture.figure
+    def watched(job):
+        contents = files(job)
+        figures[contents[".png"]] = job.figure
         return contents
 
-    monkeypatch.setattr(picture, "_files", watched)
+    monkeypatch.setattr(figure, "_render_images", watched)
     return lambda path: figures[path.read_bytes()]
 
 

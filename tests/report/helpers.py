@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from beamcli import prepare
+from beamcli.files import digest_of
 
 
 def sweeps(path, seed=0, **settings):
@@ -37,8 +38,9 @@ def legend(drawing):
 
 
 def rewrite(run, change):
-    """Apply `change` to the contents of run.json."""
+    """Apply `change` to the contents of run.json, as if an older release had written that."""
     path = run.folder / "run.json"
     stored = json.loads(path.read_text())
     change(stored)
-    path.write_text(json.dumps(stored))
+    del stored["checksum"]
+    path.write_text(json.dumps(stored | {"checksum": digest_of(stored)}))

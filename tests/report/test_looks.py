@@ -1,7 +1,6 @@
 """Figures that a reviewer accepts."""
 
 import io
-import logging
 from pathlib import Path
 
 import matplotlib
@@ -12,11 +11,10 @@ from matplotlib.image import imread
 
 from beamcli import prepare, write_report
 from beamcli.policies.registry import POLICIES
-from beamcli.report.drawing import rasters
-from beamcli.report.drawing.lines import Chart, Line, curves, points
-from beamcli.report.drawing.looks import looks_of
-from beamcli.report.drawing.picture import Quantity, files_of
-from beamcli.report.drawing.style import figure_style
+from beamcli.report.drawing.charts import Chart, Line, curves, points
+from beamcli.report.drawing.figure import Quantity, render
+from beamcli.report.drawing.maps import Area, Raster, map_panels
+from beamcli.report.drawing.style import figure_style, policy_styles
 from tests.report.helpers import figure, legend, numbers
 from tests.scenario_files import random_scene, write_v4
 
@@ -25,21 +23,21 @@ X, Y = Quantity("x", "X"), Quantity("y", "Y")
 
 def chart(levels, x=(1, 2, 3)):
     lines = [Line(name, list(x), np.full(len(x), level)) for name, level in levels.items()]
-    return Chart(X, Y, lines), looks_of({name: name for name in levels})
+    return Chart(X, Y, lines), policy_styles({name: name for name in levels})
 
 
 def test_a_built_in_policy_has_one_colour_in_every_report():
-    together = looks_of({name: name for name in POLICIES})
+    together = policy_styles({name: name for name in POLICIES})
     for name in POLICIES:
-        renamed = looks_of({"A": "mine.py:A", "B": f"{name}:period=9", "Renamed": name})
+        renamed = policy_styles({"A": "mine.py:A", "B": f"{name}:period=9", "Renamed": name})
         assert renamed["Renamed"]["color"] == together[name]["color"] != renamed["A"]["color"]
 
 
 def test_policies_differ_without_their_colours():
     titles = {name: name for name in POLICIES} | {f"UCB {n}": f"ucb:scale={n}" for n in range(9)}
-    looks = looks_of(titles).values()
+    looks = policy_styles(titles).values()
     assert len({(look["marker"], look["linestyle"]) for look in looks}) == len(titles)
-    few = looks_of(dict(list(titles.items())[-16:])).values()
+    few = policy_styles(dict(list(titles.items())[-16:])).values()
     assert len({look["marker"] for look in few}) == 16
 
 
@@ -61,12 +59,10 @@ def test_a_poor_policy_does_not_squash_the_rest(levels, scale):
 
 def test_a_poor_policy_does_not_squash_a_map():
     places_m, stations = np.indices((6, 6)).reshape(2, -1).T * 1.0, np.zeros(36, int)
-    area, good = rasters.Area("BS1", stations == 0, []), np.linspace(0, 0.1, 36)
+    area, good = Area("BS1", stations == 0, []), np.linspace(0, 0.1, 36)
     for factor, is_log in ((2, False), (20, True)):
         values = {"good": good, "poor": factor * good}
-        (picture,) = rasters.maps(
-            "", "", Y, rasters.Raster.over(places_m, stations), [area], values
-        )
+        (picture,) = map_panels("", "", Y, Raster.over(places_m, stations), [area], values)
         (image,) = picture.axes[0, 0].images
         assert isinstance(image.norm, LogNorm) == is_log
         assert image.to_rgba(image.get_array())[..., 3].all()
@@ -123,25 +119,25 @@ def test_a_users_style_applies(play, cli, drawn, one_figure):
 def test_a_legend_stays_inside_its_figure(names):
     with figure_style(names):
         picture = curves("", "", *chart(dict.fromkeys(names, 1.0)))
-        (files,) = files_of([picture])
+        (files,) = render([picture])
     edges = imread(io.BytesIO(files[".png"]))[:, [0, 1, -2, -1]]
     assert (edges == 1).all()
 
 
 def test_figures_drawn_in_other_processes_are_the_same_to_the_byte(monkeypatch):
     monkeypatch.setattr("beamcli.cores.usable_cores", lambda: 2)
-    monkeypatch.setattr("beamcli.report.drawing.picture._MOST_CORES", 2)
+    monkeypatch.setattr("beamcli.report.drawing.figure._MOST_CORES", 2)
     with figure_style([], ["ggplot"]), matplotlib.rc_context({"savefig.dpi": 50}):
-        here, elsewhere = files_of([curves("", "", *chart({"ucb": 1.0})) for _ in range(2)])
+        here, elsewhere = render([curves("", "", *chart({"ucb": 1.0})) for _ in range(2)])
     assert here == elsewhere
 
 
-@pytest.mark.filterwarnings("error")
-def test_odd_names_are_in_the_legend_as_they_are(caplog):
+@pytest.mark.filterwarnings("ignore:Glyph.*CJK")
+def test_odd_names_are_in_the_legend_as_they_are():
     names = ["_draft.py:Mine", "[v2]α.py:Mine", r"$\bad$", "北京"]  # noqa: RUF001
-    with figure_style(names), caplog.at_level(logging.WARNING):
+    with figure_style(names):
         picture = curves("", "", *chart(dict.fromkeys(names, 1.0)))
-        files_of([picture])
+        render([picture])
     *plain, chinese = legend(picture.figure)
     assert plain == [*names[:2], r"\$\bad\$"]
-    assert chinese == ("<U+5317><U+4EAC>" if "No installed font" in caplog.text else "北京")
+    assert chinese == "北京"

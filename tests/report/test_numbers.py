@@ -8,7 +8,7 @@ import pytest
 from matplotlib.collections import LineCollection
 
 from beamcli import BeamcliError, inspect_link, load_results, prepare, write_report
-from beamcli.report.figures.kinds import KINDS
+from beamcli.report.figures.gallery import KINDS
 from beamcli.simulator.tasks.catalogue import TASKS, task_class
 from tests.report.helpers import figure, legend, numbers, summary
 from tests.scenario_files import random_scene, write_v4
@@ -18,6 +18,7 @@ STUDIES = {
     "probe": {"algo": ["binary-search", "random"], "snr_db": [0, 10, 20], "horizon": 10},
     "site": {"algo": "random", "horizon": 10},
     "track": {"algo": "pr-greedy", "speed_mps": 9, "blockage_db": 20, "limit": 40, "horizon": 200},
+    "predict": {"algo": ["random", "ucb"], "limit": 20, "horizon": 20, "ahead": [0, 3]},
     "handover": {"algo": "strongest", "limit": 40},
 }
 KEYS = ["series", "policy", "bs", "score"]

@@ -75,15 +75,18 @@ def test_statistics_match_the_links_table(village):
     )
     in_sight = [float(link["n_regret"]) for link in links if int(link["user"]) % 2 == 0]
     assert best.estimate_by_sight("n_regret", True).mean == pytest.approx(np.mean(in_sight))
-    assert worst.behind(best, "n_regret").mean == pytest.approx(
+    assert worst.estimate("n_regret", less=best).mean == pytest.approx(
         worst.mean("n_regret") - best.mean("n_regret")
     )
-    assert best.behind(best, "n_regret") == (0, 0, 0)
+    assert best.estimate("miss_rate", less=best) == (0, 0, 0)
 
 
 def test_the_tail_is_taken_before_averaging_repeats(village):
     (summary,) = compare(run(data=village, algo="random", repeats=20))[0].summaries
-    assert summary.gap_quantile_db(0.95) > np.quantile(summary.per_link("final_gap_db"), 0.95) + 3
+    assert (
+        summary.gap_quantile_db(0.95)
+        > np.quantile(summary.per_link(["final_gap_db"], [200]), 0.95) + 3
+    )
 
 
 def test_runs_on_other_data_or_settings_are_never_pooled(village):
@@ -112,8 +115,6 @@ def test_sweeps_without_positions_get_no_map_and_rank_by_gap(cli):
     (stored,) = run(algo="ucb", horizon=20)
     assert "Mean gap (dB)" in cli("report").out
     assert figures() == {
-        "ranking",
-        "time",
         "cumulative_regret",
         "gap_over_time",
         *(

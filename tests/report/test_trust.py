@@ -103,29 +103,6 @@ def test_a_report_removes_its_own_stale_figures_and_no_others(play):
     assert inspected.exists()
 
 
-def test_a_folder_of_the_first_release_is_reported_into(play, cli):
-    tabular = "% old\n\\begin{tabular}{l}\na & b\n\\end{tabular}\n"
-    old = {
-        "index.html": "<title>beamcli report</title><pre>"
-        + tabular.replace("&", "&amp;")
-        + "</pre>Made with beamcli 0.1.0. Each",
-        "summary.csv": (FORMAT_1 / "summary.csv").read_text(),
-        "summary.tex": tabular + "% and my own line",
-        "figures/hamlet_static_T12_0a1b2c_ranking.pdf": "",
-        "figures/study1_against_noise_db.png": "",
-        "figures/mine.png": "",
-    }
-    Path("report/figures").mkdir(parents=True)
-    for name, text in old.items():
-        Path("report", name).write_text(text)
-    play()
-    assert "summary.tex was not written" in cli.refusal("report")
-    Path("report/summary.tex").write_text(tabular)
-    write_report()
-    left = {path.stem for path in Path("report/figures").iterdir()}
-    assert left == {"mine", "village_static_T20_ranking"}
-
-
 def test_every_setting_is_a_column_even_if_it_is_newer_than_a_run(play):
     source = write_v4(Path("town"), random_scene())
     caches = [prepare(source, f"{count}.h5", antennas=count).path for count in (8, 16)]

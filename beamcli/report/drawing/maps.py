@@ -3,21 +3,18 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import Colormap, ListedColormap, LogNorm, Normalize
+from matplotlib.colors import LogNorm, Normalize
 from matplotlib.image import AxesImage
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
-from scipy.spatial import KDTree
 
-from beamcli.report.drawing.lettering import lettered
-from beamcli.report.drawing.picture import Picture, Quantity
-from beamcli.report.drawing.scales import is_squashed, tick_format
+from beamcli.report.drawing.figure import DataFigure, Quantity, tick_format
 from beamcli.report.drawing.style import (
     COLUMN_INCHES,
     PAGE_INCHES,
-    is_chosen,
+    colour_map,
+    escape_label,
     letters_in,
     text_inches,
 )
@@ -46,10 +43,7 @@ class Raster(NamedTuple):
     @staticmethod
     def over(places_m: np.ndarray, stations: np.ndarray) -> "Raster":
         """A cell is as wide as the users' grid, or wider where that would be too fine to see."""
-        sample_m = np.unique(places_m[stations == stations[0]][:20_000], axis=0)
-        spacing_m = (
-            np.median(KDTree(sample_m).query(sample_m, k=[2])[0]) if len(sample_m) > 1 else 1
-        )
+        spacing_m = _spacing_m(places_m[stations == stations[0]][:20_000])
         low_m = places_m.min(axis=0)
         side_m = spacing_m * max(
             1, np.ceil(np.ptp(places_m, axis=0).max() / spacing_m / _MOST_CELLS)
@@ -74,14 +68,7 @@ class Raster(NamedTuple):
         return {"x_m": left_m + (columns + 0.5) * side_m, "y_m": bottom_m + (rows + 0.5) * side_m}
 
 
-def colour_map() -> Colormap:
-    """The user's, or viridis without its palest end, which in greyscale would look like paper."""
-    if is_chosen("image.cmap"):
-        return matplotlib.colormaps[matplotlib.rcParams["image.cmap"]]
-    return ListedColormap(matplotlib.colormaps["viridis"](np.linspace(0, 0.9, 256)))
-
-
-def maps(
+def map_panels(
     name: str,
     caption: str,
     quantity: Quantity,
@@ -89,7 +76,7 @@ def maps(
     areas: Sequence[Area],
     values: Mapping[str, np.ndarray],
     whole_range: bool = False,
-) -> Iterator[Picture]:
+) -> Iterator[DataFigure]:
     """Series run across and areas down, split into as many figures as stay readable.
 
     `values` has a number per link for each series. The colours leave out the highest 2% unless
@@ -105,37 +92,50 @@ def maps(
     margin_m = 0.04 * np.ptp(corners_m, axis=0).max()
     limits_m = np.column_stack([corners_m.min(axis=0) - margin_m, corners_m.max(axis=0) + margin_m])
     aspect = np.clip(np.ptp(limits_m[1]) / np.ptp(limits_m[0]), 0.3, 1.8)
-    caption += " White has no link in the run." + " A star marks a station." * bool(masts_m)
+    caption += " White has no link in the run."
+    if masts_m:
+        caption += " A star marks a station."
 
+    # Each panel's series, and the index of its area. A lone series has its areas side by side.
+    grid = np.array([[(series, at) for series in images] for at in range(len(areas))], object)
+    lone = len(images) == 1 < len(areas)
+    grid = grid.swapaxes(0, 1) if lone else grid
     parts = [
-        (rows, [list(images)[column] for column in columns])
-        for rows in _even_parts(len(areas), _MOST_ROWS)
-        for columns in _even_parts(len(images), _MOST_COLUMNS)
+        (rows, columns)
+        for rows in _even_parts(grid.shape[0], _MOST_ROWS)
+        for columns in _even_parts(grid.shape[1], _MOST_COLUMNS)
     ]
     for number, (rows, columns) in enumerate(parts, 1):
         too_tall = len(rows) * aspect * PAGE_INCHES / len(columns) > _MOST_HEIGHT_INCHES
         width_inches = COLUMN_INCHES if len(columns) <= 2 + too_tall else PAGE_INCHES
         panel_inches = (width_inches - text_inches(5)) / len(columns)
-        titles = [lettered(series, letters_in(panel_inches)) for series in columns]
+        titles = [
+            escape_label(areas[at].name if lone else series, letters_in(panel_inches))
+            for series, at in grid[0, columns]
+        ]
         text_lines = 7.5 + max(title.count("\n") + 1 for title in titles)
         height_inches = len(rows) * (aspect * panel_inches + 0.05) + text_inches(text_lines)
-        picture = Picture(
-            name + f"_{number}" * (len(parts) > 1),
+        drawing = DataFigure(
+            f"{name}_{number}" if len(parts) > 1 else name,
             caption,
             (width_inches, height_inches),
             (len(rows), len(columns)),
         )
-        for (down, across), panel in np.ndenumerate(picture.axes):
-            area, cells = areas[rows[down]], images[columns[across]][rows[down]]
+        for (down, across), panel in np.ndenumerate(drawing.axes):
+            series, at = grid[rows[down], columns[across]]
+            area, cells = areas[at], images[series][at]
             image = _draw_map(panel, cells, raster, scale, area.masts_m)
             filled = np.nonzero(np.isfinite(cells))
             drawn = raster.centres_m(*filled) | {quantity.column: cells[filled]}
-            picture.keep(columns[across], bs=area.name, **drawn)
-            panel.set(xlim=limits_m[0], ylim=limits_m[1], title=titles[across] * (down == 0))
-            _label(panel, lettered(area.name, letters_in(aspect * panel_inches)))
-        picture.figure.colorbar(
+            drawing.record(series, bs=area.name, **drawn)
+            panel.set(xlim=limits_m[0], ylim=limits_m[1], title="" if down else titles[across])
+            _label(
+                panel,
+                escape_label(series if lone else area.name, letters_in(aspect * panel_inches)),
+            )
+        drawing.figure.colorbar(
             image,
-            ax=picture.axes,
+            ax=drawing.axes,
             location="bottom",
             aspect=45,
             fraction=0.12 / height_inches,
@@ -143,22 +143,31 @@ def maps(
             pad=0.02,
             **bar,
         ).ax.xaxis.set_minor_locator(NullLocator())
-        yield picture
+        yield drawing
+
+
+def _spacing_m(places_m: np.ndarray) -> float:
+    """The median distance to the nearest other place, from about a hundred of them."""
+    points_m = np.unique(places_m[:, 0] + 1j * places_m[:, 1])
+    if len(points_m) == 1:
+        return 1.0
+    some_m = points_m[:: 1 + len(points_m) // 100]
+    return float(np.median([np.partition(abs(points_m - each), 1)[1] for each in some_m]))
 
 
 def _colours(
     images: np.ndarray, quantity: Quantity, whole_range: bool
 ) -> tuple[Normalize, dict[str, Any]]:
     """The scale of the colours, and the keywords of its bar."""
-    bar = {"label": lettered(quantity.title), "format": tick_format(quantity)}
+    bar = {"label": escape_label(quantity.title), "format": tick_format(quantity)}
     if quantity.is_share:
         return Normalize(0, 1), bar
     if whole_range:
         return Normalize(np.nanmin(images), np.nanmax(images)), bar
     low, high = np.nanquantile(images, [0.02, 0.98])
-    if not (high > low and is_squashed(np.nanmean(images, axis=(1, 2, 3)))):
+    if not (high > low and quantity.is_squashed(np.nanmean(images, axis=(1, 2, 3)))):
         return Normalize(0, high or 1), bar | {"extend": "max"}
-    log = {"label": lettered(f"{quantity.title}, log scale"), "ticks": LogLocator(subs=(1, 3))}
+    log = {"label": escape_label(f"{quantity.title}, log scale"), "ticks": LogLocator(subs=(1, 3))}
     return LogNorm(max(low, high / 100), high, clip=True), bar | log | {"extend": "both"}
 
 
@@ -182,15 +191,15 @@ def _draw_map(
     )
 
 
-def _label(panel: Axes, area_name: str) -> None:
+def _label(panel: Axes, row_name: str) -> None:
     """Only the outer panels have ticks, which are most of the time that drawing takes."""
     place: Any = panel.get_subplotspec()
     for axis, outer, title in (
         (panel.xaxis, place.is_last_row(), "x (m)"),
-        (panel.yaxis, place.is_first_col(), f"{area_name}\ny (m)"),
+        (panel.yaxis, place.is_first_col(), f"{row_name}\ny (m)"),
     ):
         axis.set_major_locator(MaxNLocator(3) if outer else NullLocator())
-        axis.set_label_text(title * outer)
+        axis.set_label_text(title if outer else "")
 
 
 def _even_parts(count: int, most: int) -> list[np.ndarray]:
