@@ -46,7 +46,7 @@ def _empty_working_folder(tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def _draw_in_this_process(monkeypatch):
     """The tests already use every core."""
-    monkeypatch.setattr("beamcli.report.drawing.picture._MOST_CORES", 1)
+    monkeypatch.setattr("beamcli.report.drawing.figure._MOST_CORES", 1)
 
 
 class Printed(NamedTuple):
