@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from beamcli.errors import BeamcliError
-from beamcli.readers.formats.arrays import check_shape, read_array, real
-from beamcli.readers.formats.folders import File
+from beamcli.readers.arrays import check_shape, read_array, real
+from beamcli.readers.files import File
 
 BEAMS = 64
 ANGLES_DEG = np.linspace(176, -4, 211)

@@ -40,10 +40,11 @@ def _print_prepared(prepared: "Prepared") -> None:
     arms = f"{summary.beams:,} beams"
     if summary.user_beams > 1:
         arms = f"{summary.beams // summary.user_beams:,} x {summary.user_beams:,} beam pairs"
-    if summary.detect_dbm is not None:
-        arms += f", of which those under {summary.detect_dbm:g} dBm were not detected"
+    if summary.probing_beams:
+        arms += f" and {summary.probing_beams:,} probing beams"
     print(
         f"{summary.scenario}: {summary.source_format}{frequency}",
+        *prepared.understood,
         f"Stations: {', '.join(summary.stations)}",
         f"Kept {summary.links:,} links of {arms}; left out {left_out or 'none'}",
         f"{prepared.path} is up to date" if prepared.reused else f"Wrote {prepared.path}",

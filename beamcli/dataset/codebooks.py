@@ -11,23 +11,19 @@ from beamcli.limits import MAX_ANTENNAS, MAX_BEAMS, check_limit
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.codebook import Codebook
 from beamcli.radio.designs import dft_codebook, paper_codebook, quantised
-from beamcli.readers.measured.patterns import read_patterns
-from beamcli.readers.measured.weights import read_weights
-from beamcli.settings.preparing import DEFAULT_BEAMS, PrepareSettings, Unset
+from beamcli.readers.beam_files import read_patterns, read_weights
+from beamcli.settings.preparing import DEFAULT_BEAMS, PrepareSettings
 
 
 def make_codebook(settings: PrepareSettings, default_beams: int = DEFAULT_BEAMS) -> Codebook:
     """The station's codebook, with the rotation of the stations that are not given their own."""
     shape = array_shape("antennas", settings.antennas)
     array = AntennaArray(shape, settings.spacing, settings.rotation_of(None), settings.fov)
-    if not settings.weights:
-        settings.refuse(("weights_unit",), "needs --weights")
     if settings.patterns:
         angles_deg, gains_db, _ = read_patterns(Path(settings.patterns).expanduser())
         return Codebook(array, pattern_angles_deg=angles_deg, pattern_gains_db=gains_db)
     if settings.weights:
-        path, stated = Path(settings.weights).expanduser(), not isinstance(settings.antennas, Unset)
-        weights = read_weights(path, array, settings.weights_axes, stated, settings.weights_unit)
+        weights = read_weights(Path(settings.weights).expanduser(), array, settings)
         codebook = Codebook(array, weights / np.linalg.norm(weights, axis=1, keepdims=True))
     else:
         codebook = _designed(array, "", settings.beams or str(default_beams), settings)

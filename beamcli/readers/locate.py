@@ -1,4 +1,4 @@
-"""From what the user typed to an open scenario."""
+"""From what the user typed to the files that it means: a scenario, an index or some stations."""
 
 import os
 import re
@@ -8,11 +8,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from beamcli.errors import BeamcliError, unknown
-from beamcli.readers.deepmimo.scenario import Scenario
-from beamcli.readers.deepmimo.v2 import DeepMimoV2
-from beamcli.readers.deepmimo.v3 import DeepMimoV3
-from beamcli.readers.deepmimo.v4 import DeepMimoV4
-from beamcli.readers.formats.folders import (
+from beamcli.readers.arrays import ARRAY_SUFFIXES
+from beamcli.readers.deepmimo_v3 import DeepMimoV2, DeepMimoV3
+from beamcli.readers.deepmimo_v4 import DeepMimoV4
+from beamcli.readers.files import (
     File,
     Folder,
     folders_in_zip,
@@ -20,16 +19,16 @@ from beamcli.readers.formats.folders import (
     natural_order,
     reading,
 )
-from beamcli.readers.formats.text import TEXT_SUFFIXES
-from beamcli.readers.formats.variables import ARRAY_SUFFIXES
-from beamcli.readers.measured.layouts import find_index
-from beamcli.readers.synthetic import SYNTHETIC
+from beamcli.readers.scenario import SYNTHETIC, Scenario
+from beamcli.readers.tables import STATION_NOUNS, TEXT_SUFFIXES
 
 BUNDLED_CITY = Path(__file__).parent / "bundled" / "munich_28ghz"
 # Where DeepMIMO's own tools put their downloads.
 _SHELVES = (Path("deepmimo_scenarios"), Path("scenarios"), Path("Raytracing_scenarios"))
 _PARAMETER_FILE = re.compile(r"params\.json|params\.mat|(?P<prefix>.+)(?<!\.BSBS)\.params\.mat")
 _SNAPSHOT = re.compile(r"scene_?\d+", re.IGNORECASE)
+_STATION = re.compile(rf"(?<![a-z])(?:{STATION_NOUNS}|tx)[ _-]?\d+", re.IGNORECASE)
+_DEEPSENSE_HEADER = re.compile(rb"unit1_pwr(_60ghz|\d)", re.IGNORECASE)
 
 
 def locate(source: str | Path | None) -> Path:
@@ -65,16 +64,22 @@ def open_scenario(path: Path, wanted: Sequence[str] = ()) -> Iterator[Scenario]:
 
 
 def holds_scenario(path: Path, folders: list[Folder]) -> bool:
-    return any(map(_parameter_files, folders)) or bool(_shared_parameters(path))
+    return any(map(_parameter_files, folders)) or bool(_shared_parameters(path, folders))
 
 
 def scenario_in(path: Path, folders: list[Folder], wanted: Sequence[str]) -> Scenario:
     """The one scenario in the `folders` of `path`."""
-    if not any(map(_parameter_files, folders)) and (shared := _shared_parameters(path)):
+    if not any(map(_parameter_files, folders)) and (shared := _shared_parameters(path, folders)):
         name = f"{shared.parent.name}_{scenario_name(path)}"
-        return DeepMimoV3(name, folders[0], wanted, File.on_disk(shared))
+        reader = DeepMimoV3 if shared.suffix == ".mat" else DeepMimoV4
+        return reader(name, folders[0], wanted, File.on_disk(shared))
     folder, parameters = _only_scenario(path, folders)
     name = scenario_name(folder.path)
+    snapshots = [
+        each for each in folders if each.path.parent == folder.path and _has_v4_arrays(each)
+    ]
+    if snapshots and parameters[0] == "params.json" and not _has_v4_arrays(folder):
+        return DeepMimoV4(name, snapshots[0], wanted, folder.need("params.json"))
     if parameters["prefix"]:
         return DeepMimoV2(name, folder, parameters["prefix"], wanted)
     return (DeepMimoV3 if parameters[0] == "params.mat" else DeepMimoV4)(name, folder, wanted)
@@ -84,10 +89,16 @@ def is_parameter_file(path: Path) -> bool:
     return bool(_PARAMETER_FILE.fullmatch(path.name))
 
 
-def _shared_parameters(path: Path) -> Path | None:
-    """The params.mat above `path`, if that is one time snapshot of a v3 scenario."""
-    shared = path.resolve().parent / "params.mat"
-    return shared if _SNAPSHOT.fullmatch(path.resolve().name) and shared.is_file() else None
+def _shared_parameters(path: Path, folders: list[Folder]) -> Path | None:
+    """The parameter file above `path`, if that is one time snapshot of a v3 or v4 scenario."""
+    is_v4 = any(map(_has_v4_arrays, folders[:1]))
+    shared = path.resolve().parent / ("params.json" if is_v4 else "params.mat")
+    is_snapshot = is_v4 or _SNAPSHOT.fullmatch(path.resolve().name)
+    return shared if is_snapshot and path.is_dir() and shared.is_file() else None
+
+
+def _has_v4_arrays(folder: Folder) -> bool:
+    return any(name.startswith("power_t") for name in folder.files)
 
 
 def searched_folders(path: Path, stack: ExitStack) -> list[Folder]:
@@ -120,9 +131,20 @@ def _only_scenario(path: Path, folders: list[Folder]) -> tuple[Folder, re.Match[
     """The folder that holds a parameter file, and that file's name."""
     found = [(folder, match) for folder in folders for match in _parameter_files(folder)]
     homes = {folder.path for folder, _ in found}
-    inner = [folder.path for folder in folders if path in folder.path.parents]
-    snapshots = [place for place in inner if _SNAPSHOT.fullmatch(place.name)]
-    if len(snapshots) > 1 or any(place.parent in homes for place in snapshots):
+    # Version 4 takes any folder under a params.json that has no arrays beside it as a snapshot.
+    bare = {
+        each.path for each, match in found if match[0] == "params.json" and not _has_v4_arrays(each)
+    }
+    snapshots = [
+        each.path
+        for each in folders
+        if path in each.path.parents
+        and (
+            _SNAPSHOT.fullmatch(each.path.name)
+            or (each.path.parent in bare and _has_v4_arrays(each))
+        )
+    ]
+    if len(snapshots) > 1 or any(place.parent in homes - bare for place in snapshots):
         raise BeamcliError(
             f"{path} holds time snapshots, and beamcli reads one scene. Give one of these "
             f"folders, unzipped: {_listed(snapshots, path)}."
@@ -138,6 +160,36 @@ def _only_scenario(path: Path, folders: list[Folder]) -> tuple[Folder, re.Match[
         choices = _listed(homes if len(homes) == len(found) else files, path)
         raise BeamcliError(f"{path} holds several scenarios. Give one of: {choices}.")
     return found[0]
+
+
+def find_index(path: Path, folders: Sequence[Folder]) -> File | None:
+    """The DeepSense index that lies least deep in `folders`, if any does."""
+
+    def is_index(file: File) -> bool:
+        with reading(file), file.opener() as stream:
+            return bool(_DEEPSENSE_HEADER.search(stream.readline(2**16)))
+
+    tables = (file for each in folders for file in each.files.values() if file.suffix == ".csv")
+    indexes = {Path(file.label): file for file in filter(is_index, tables)}
+    depth = min((len(place.parts) for place in indexes), default=0)
+    outermost = [place for place in indexes if len(place.parts) == depth]
+    if len(outermost) > 1:
+        raise BeamcliError(
+            f"{path} holds several DeepSense indexes. Give one, unzipped: "
+            f"{_listed(outermost, path)}."
+        )
+    return indexes[outermost[0]] if outermost else None
+
+
+def station_files(folder: Folder) -> dict[str, File]:
+    """Files whose names differ only in a station's, such as BS1_rsrp.csv and BS2_rsrp.csv."""
+    files, patterns = {}, set()
+    readable = TEXT_SUFFIXES + (ARRAY_SUFFIXES if folder.path.is_dir() else ())  # Not in a zip.
+    for name in sorted(folder.files, key=natural_order):
+        if (match := _STATION.search(name)) and folder.files[name].suffix in readable:
+            files[match[0]] = folder.files[name]
+            patterns.add(_STATION.sub("*", name, count=1))
+    return files if len(patterns) == 1 else {}
 
 
 def _parameter_files(folder: Folder) -> list[re.Match[str]]:

@@ -42,7 +42,7 @@ def test_the_cache_holds_what_users_script_against(city, cli):
         assert file["stations/position_m"][1].tolist() == [-10, 5, 6]
         assert file["codebook/weights"].shape == (180, 16)
         assert file["paths/gain_db"].shape == (22, 4)
-        assert file.attrs["format_version"] == 2
+        assert file.attrs["format_version"] == 3
 
 
 def test_every_format_gives_the_same_rewards_and_delay_changes_none():

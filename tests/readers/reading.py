@@ -9,8 +9,8 @@ import pytest
 from beamcli import prepare
 from beamcli.errors import BeamcliError
 from beamcli.radio.paths import Paths
-from beamcli.readers.deepmimo.scenario import UserBlock
 from beamcli.readers.locate import open_scenario
+from beamcli.readers.scenario import UserBlock
 
 
 def read_all(path, fields=Paths._fields):

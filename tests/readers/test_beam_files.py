@@ -6,13 +6,19 @@ from scipy.io import savemat
 
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.designs import paper_codebook
-from beamcli.readers.measured.patterns import read_patterns
-from beamcli.readers.measured.weights import read_weights
+from beamcli.readers import beam_files
+from beamcli.readers.beam_files import read_patterns
+from beamcli.settings.preparing import PrepareSettings
 from tests.readers.reading import prepared, refusal
 
 HEADER = "angle_deg,beam_0_db,beam_1_db\n"
 WEIGHTS = [[1, 0.5 - 0.5j, -1j], [1, -0.25, 0.5j]]
 THREE, EIGHT = AntennaArray((3, 1)), AntennaArray((8, 1))
+
+
+def read_weights(path, array, axes=None, **settings):
+    settings |= {"antennas": array.elements, "weights": path, "weights_axes": axes}
+    return beam_files.read_weights(path, array, PrepareSettings.of(settings))
 
 
 @pytest.fixture
@@ -21,18 +27,16 @@ def path(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "unit"),
+    "text",
     [
-        (HEADER + "120,-10,10\n60,0,-20", None),
-        ("Beam 1 (dBi);Angle (°);Beam 0 (dBi)\n-20;60,0;0\n10;120,0;-10", None),
-        ("index,angle_deg,beam_0_linear,beam_1_linear\n1,60,1,0.01\n2,120,0.1,10", None),
-        ("angle,beam_0,beam_1\n60,1,0.01\n120,0.1,10", "linear"),
-        ("60,0,-20\n120,-10,10", "db"),
+        HEADER + "120,-10,10\n60,0,-20",
+        "Beam 1 (dBi);Angle (°);Beam 0 (dBi)\n-20;60,0;0\n10;120,0;-10",
+        "index,angle_deg,beam_0_linear,beam_1_linear\n1,60,1,0.01\n2,120,0.1,10",
     ],
 )
-def test_patterns_come_in_db_by_ascending_angle(path, text, unit):
+def test_patterns_come_in_db_by_ascending_angle(path, text):
     path.write_text(text, encoding="utf-8")
-    angles_deg, gains_db, _ = read_patterns(path, unit)
+    angles_deg, gains_db, _ = read_patterns(path)
     assert angles_deg.tolist() == [60, 120]
     np.testing.assert_allclose(gains_db, [[0, -20], [-10, 10]])
 
@@ -43,24 +47,23 @@ def test_an_exact_null_lies_100_db_under_the_peak(path):
 
 
 @pytest.mark.parametrize(
-    ("text", "unit", "cause"),
+    ("text", "cause"),
     [
-        ("angle_deg,beam_0,beam_1\n60,1,2\n120,2,1", None, "linear or in dB"),
-        (HEADER + "60,1,2\n120,2,1", "linear", "as db, not linear"),
-        ("angle_deg,beam_0_db,beam_1_linear\n60,1,2\n120,2,1", None, "several series"),
-        ("angle,beam_0\n60,1\n120,-3", "linear", "line 3"),
-        (HEADER + "60,1,2\n120,,1", None, "line 3"),
-        (HEADER + "60,1,2\n60,2,1", None, "60 more than once"),
-        (HEADER + "60,1,2", None, "two or more"),
-        (HEADER + "-60,1,2\n60,2,1", None, "90 - a"),
-        (HEADER + "0,1,2\n3.14,2,1", None, "in degrees"),
-        ("theta,beam_0_db\n60,1\n120,2", None, "needs the columns angle_deg"),
-        ("\n".join(f"{row},{20 * row},-{row % 3}.5,-1.5" for row in range(9)), "db", "column 2"),
+        ("angle_deg,beam_0,beam_1\n60,1,2\n120,2,1", "beam_0_linear"),
+        ("angle_deg,beam_0_db,beam_1_linear\n60,1,2\n120,2,1", "several series"),
+        ("angle,beam_0_linear\n60,1\n120,-3", "line 3"),
+        (HEADER + "60,1,2\n120,,1", "line 3"),
+        (HEADER + "60,1,2\n60,2,1", "60 more than once"),
+        (HEADER + "60,1,2", "two or more"),
+        (HEADER + "-60,1,2\n60,2,1", "90 - a"),
+        (HEADER + "0,1,2\n3.14,2,1", "in degrees"),
+        ("theta,beam_0_db\n60,1\n120,2", "needs the columns angle_deg"),
+        ("60,0,-20\n120,-10,10", "needs the columns angle_deg"),
     ],
 )
-def test_an_ambiguous_or_faulty_pattern_table_is_refused(path, text, unit, cause):
+def test_an_ambiguous_or_faulty_pattern_table_is_refused(path, text, cause):
     path.write_text(text)
-    message = refusal(read_patterns, path, unit)
+    message = refusal(read_patterns, path)
     assert cause in message
     assert path.name in message
 
@@ -111,15 +114,16 @@ def test_faulty_weights_are_refused(path, text, cause):
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".npy"])
-def test_a_square_table_is_read_only_on_evidence_or_as_told(tmp_path, suffix):
+def test_a_square_table_is_read_only_if_symmetric_or_as_told(tmp_path, suffix):
     def saved(values):
         path = tmp_path / f"square{suffix}"
         (np.save if suffix == ".npy" else np.savetxt)(path, values)
         return path
 
     steered = paper_codebook(EIGHT, 8).weights
-    np.testing.assert_allclose(read_weights(saved(steered), EIGHT), steered)
-    assert "ambiguous. Give --weights-axes" in refusal(read_weights, saved(steered.T), EIGHT)
+    for values in (steered, steered.T):
+        assert "ambiguous. Give --weights-axes" in refusal(read_weights, saved(values), EIGHT)
+    np.testing.assert_allclose(read_weights(saved(steered), EIGHT, "beams,antennas"), steered)
     np.testing.assert_allclose(read_weights(saved(steered.T), EIGHT, "antennas,beams"), steered)
     fourier = np.fft.fft(np.eye(8))
     np.testing.assert_allclose(read_weights(saved(fourier), EIGHT), fourier)
@@ -145,7 +149,7 @@ def test_real_numbers_that_stand_for_complex_ones_are_refused(path, values, caus
     np.savetxt(path, values, delimiter=",")
     message = refusal(read_weights, path, AntennaArray((elements, 1)))
     assert cause in message
-    assert "such as 0.5-0.5j" in message
+    assert ("--weights-unit rad" if cause == "phases" else "such as 0.5-0.5j") in message
 
 
 def test_weights_that_are_truly_real_are_read(path):
@@ -158,3 +162,24 @@ def test_patterns_in_other_layouts_are_told_what_is_wanted(tmp_path):
     (tmp_path / "sector_00.csv").write_text("pan_rad,snr_mean\n-2.7,5.7\n-2.4,8.4")
     for path in (tmp_path, *tmp_path.iterdir()):
         assert "angle_deg, beam_0_db, beam_1_db" in refusal(read_patterns, path)
+
+
+@pytest.mark.parametrize("header", ["", "Ant{}", "Element-{} phase (deg)", "w[{}]"])
+@pytest.mark.parametrize(("unit", "other"), [("deg", "rad"), ("rad", "deg")])
+def test_phases_become_weights(path, header, unit, other):
+    phases_deg = 45.0 * np.outer([-3, 0, 1], np.arange(8)) % 360
+    rows = [list(row) for row in (phases_deg if unit == "deg" else np.radians(phases_deg))]
+    if header:
+        names = ["label", "angle", *(header.format(antenna + 1) for antenna in range(8))]
+        rows = [names, *([f"dft{beam}", 10 * beam, *row] for beam, row in enumerate(rows))]
+    path.write_text("\n".join(",".join(map(str, row)) for row in rows))
+    expected = np.exp(1j * np.radians(phases_deg))
+    np.testing.assert_allclose(read_weights(path, EIGHT, weights_unit=unit), expected, atol=1e-12)
+    assert "--weights-unit" in refusal(read_weights, path, EIGHT)
+    assert f"--weights-unit {unit}" in refusal(read_weights, path, EIGHT, weights_unit=other)
+    assert read_weights(path, EIGHT, weights_unit=other, insist=True).shape == (3, 8)
+
+
+def test_phases_beside_amplitudes_are_not_read_as_phases_alone(path):
+    path.write_text("ant0_amp,ant0_phase,ant1_amp,ant1_phase\n1,0,0.5,90\n1,0,0.5,180\n1,0,1,0")
+    assert "several series" in refusal(read_weights, path, AntennaArray((2, 1)), weights_unit="deg")

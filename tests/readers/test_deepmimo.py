@@ -14,8 +14,8 @@ import pytest
 from scipy.io import savemat
 
 from beamcli.radio.paths import BASIC_FIELDS
-from beamcli.readers.deepmimo.scenario import BLOCK_USERS
 from beamcli.readers.locate import open_scenario
+from beamcli.readers.scenario import BLOCK_USERS
 from tests.readers.reading import assert_holds, prepared, read_all, refusal
 from tests.scenario_files import random_scene, write_matrices, write_v2, write_v3, write_v4
 
@@ -63,7 +63,7 @@ def test_arrays_without_path_columns_give_users_without_paths(tmp_path):
 
 @each_layout
 def test_blocks_are_bounded_and_run_on(tmp_path, write, monkeypatch):
-    monkeypatch.setattr("beamcli.readers.deepmimo.scenario.BLOCK_USERS", 5)
+    monkeypatch.setattr("beamcli.readers.scenario.BLOCK_USERS", 5)
     assert_holds(write(tmp_path, SCENE), SCENE)
     with open_scenario(tmp_path) as scenario:
         assert max(len(block.user) for block in scenario.blocks(scenario.stations[0])) == 5
@@ -300,3 +300,54 @@ def test_a_setting_names_the_array_that_it_lacks(tmp_path, key, setting):
     message = refusal(prepared, tmp_path, **setting)
     assert message.startswith(f"--{next(iter(setting)).replace('_', '-')} needs")
     assert f"the {key} file" in message
+
+
+def converted_by(folder, tracer, **first_station):
+    parameters = json.loads((folder / "params.json").read_text())
+    parameters["rt_params"]["raytracer_name"] = tracer
+    parameters["txrx_sets"]["txrx_set_1"] |= first_station
+    (folder / "params.json").write_text(json.dumps(parameters))
+    return folder
+
+
+def test_sionna_phases_gain_the_delay_phase_only_where_they_lack_it(tmp_path):
+    scene = random_scene(stations=1)
+    paths = scene.paths["BS1"]
+    delay_s = np.float32(paths.delay_s * np.random.default_rng(0).uniform(1, 2, (12, 4)))
+    reflection = np.exp(1j * np.radians(paths.phase_deg))
+    reflection[::2, 0] = 1  # The direct paths.
+    baseband = reflection * np.exp(-2j * np.pi * 28e9 * delay_s.astype(float))
+    for name, written in {"lacking": reflection, "whole": baseband}.items():
+        stored = paths._replace(phase_deg=np.angle(written, deg=True), delay_s=delay_s)
+        folder = write_v4(tmp_path / name, scene._replace(paths={"BS1": stored}))
+        scenario, users = read_all(converted_by(folder, "Sionna Ray Tracing"))
+        found = np.exp(1j * np.radians(users["BS1"].paths.phase_deg))
+        np.testing.assert_allclose(found, baseband, atol=1e-4)
+        assert bool(scenario.understood) == (name == "lacking")
+
+
+@pytest.mark.parametrize(
+    ("tracer", "stations"), [("Sionna Ray Tracing", 1), ("Wireless Insite", 2)]
+)
+def test_the_antennas_of_a_sionna_station_are_one_station(tmp_path, tracer, stations):
+    for file in write_v4(tmp_path, random_scene(stations=1)).glob("*_tx000_*"):
+        file.with_name(file.name.replace("tx000", "tx001")).write_bytes(file.read_bytes())
+    scenario, _ = read_all(converted_by(tmp_path, tracer, num_points=2, num_ant=2))
+    assert len(scenario.stations) == stations
+
+
+def test_aodt_angles_become_zeniths_that_look_back_along_the_ray(tmp_path):
+    scene = random_scene(stations=1)
+    paths = scene.paths["BS1"]
+    paths = paths._replace(arrival_azimuth_deg=paths.phase_deg)
+    azimuth, zenith = np.radians(paths.arrival_azimuth_deg), np.radians(paths.arrival_zenith_deg)
+    travel = -np.exp(1j * azimuth) * np.sin(zenith), -np.cos(zenith)
+    stored = paths._replace(
+        zenith_deg=90 - paths.zenith_deg,
+        arrival_azimuth_deg=np.angle(travel[0], deg=True),
+        arrival_zenith_deg=np.degrees(np.arctan2(travel[1], abs(travel[0]))),
+    )
+    for name, written in {"converted": stored, "mended": paths}.items():
+        folder = write_v4(tmp_path / name, scene._replace(paths={"BS1": written}))
+        _, users = read_all(converted_by(folder, "Aerial Omniverse Digital Twin"))
+        np.testing.assert_allclose(users["BS1"].paths, paths, atol=1e-3)

@@ -37,11 +37,12 @@ def test_calibrated_positions_are_preferred_in_a_file_or_a_column():
         np.testing.assert_allclose(position_m[1], [0, 11.12, 0], atol=0.01)
 
 
-def test_four_arrays_are_one_codebook():
+@pytest.mark.parametrize("arrays", [(1, 2, 3, 4), (1, 2, 3)])
+def test_the_arrays_present_are_one_codebook(arrays):
     Path("scenario36.csv").write_text("seq_index" + "\n1" * 6)
-    for array in (1, 2, 3, 4):
+    for array in arrays:
         add_listed_column(Path("scenario36.csv"), f"unit1_pwr{array}", array * POWER)
-    expected = np.hstack([array * POWER for array in (1, 2, 3, 4)])
+    expected = np.hstack([array * POWER for array in arrays])
     np.testing.assert_allclose(prepared(".").rewards_dbm, 10 * np.log10(expected), atol=1e-5)
 
 
@@ -70,3 +71,12 @@ def test_several_deepsense_indexes_are_listed(tmp_path):
     for name in ("scenario1", "scenario2"):
         write_deepsense(tmp_path, POWER, name=name)
     assert "scenario1.csv, scenario2.csv" in refusal(prepared, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["power_{}", "unit1_pwr_60ghz_{}"])
+def test_a_flattened_index_holds_its_powers(name):
+    header = ["index", "unit1_pwr_60ghz", *map(name.format, range(1, 5)), "beam_label"]
+    rows = [[n, f"./absent_{n}.txt", *power, power.argmax() + 1] for n, power in enumerate(POWER)]
+    Path("flat.csv").write_text("\n".join(",".join(map(str, row)) for row in [header, *rows]))
+    rewards_dbm = prepared("flat.csv", unit="linear").rewards_dbm
+    np.testing.assert_allclose(rewards_dbm, 10 * np.log10(POWER), atol=1e-5)

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from beamcli.radio.array import AntennaArray
-from beamcli.readers.measured.patterns import read_patterns
-from beamcli.readers.measured.weights import read_weights
+from beamcli.readers.beam_files import read_patterns, read_weights
+from beamcli.settings.preparing import PrepareSettings
 from tests.readers.reading import prepared
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -31,7 +31,7 @@ def test_sweeps_and_logs():
 def test_patterns_and_weights():
     patterns, weights = tables("reference/radio.md")
     assert read_patterns(patterns).gains_db.argmax(axis=0).tolist() == [0, 2]
-    assert read_weights(weights, AntennaArray((4, 1)))[1, 1] == 0.5j
+    assert read_weights(weights, AntennaArray((4, 1)), PrepareSettings())[1, 1] == 0.5j
 
 
 def test_channels_from_python():

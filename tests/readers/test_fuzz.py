@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from beamcli.dataset.opening import Arrays, open_source
 from beamcli.dataset.prepare import Selection
+from beamcli.dataset.sources import open_source
 from beamcli.errors import BeamcliError
 from beamcli.radio.array import AntennaArray
-from beamcli.readers.measured.patterns import read_patterns
-from beamcli.readers.measured.weights import read_weights
+from beamcli.readers.beam_files import read_patterns, read_weights
+from beamcli.readers.source import Arrays
 from beamcli.settings.preparing import PrepareSettings
 from tests.readers.reading import read_all
 from tests.scenario_files import (
@@ -28,6 +28,7 @@ from tests.scenario_files import (
     write_zip,
 )
 
+pytestmark = pytest.mark.slow
 fuzz = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 SCENE = random_scene(users=4, stations=1)
 POWER = np.random.default_rng(0).uniform(0.01, 0.5, (4, 3))
@@ -61,13 +62,15 @@ check_channels = partial(check_links, axes="users,antennas", beams=4)
 
 
 def check_patterns(path):
-    angles_deg, gains_db, _ = read_patterns(path, "db")
+    angles_deg, gains_db, _ = read_patterns(path)
     assert (np.diff(angles_deg) > 0).all()
     assert np.isfinite(gains_db).all()
 
 
 def check_weights(path):
-    assert np.isfinite(read_weights(path, AntennaArray((3, 1)))).all()
+    assert np.isfinite(
+        read_weights(path, AntennaArray((3, 1)), PrepareSettings(antennas="3", insist=True))
+    ).all()
 
 
 def write_zipped(folder):

@@ -140,3 +140,13 @@ def test_the_bundled_city_is_the_default_and_has_a_name(tmp_path, monkeypatch):
 
 def test_a_path_that_does_not_exist_is_named(tmp_path):
     assert refusal(locate, tmp_path / "absent") == f"{tmp_path / 'absent'} does not exist."
+
+
+@pytest.mark.parametrize("names", [("scene_0", "scene_1"), ("t0", "t1")])
+def test_v4_snapshots_under_one_parameter_file_are_read_one_by_one(tmp_path, names):
+    later = random_scene(stations=1, seed=1)
+    (write_v4(tmp_path / names[0], SCENE) / "params.json").rename(tmp_path / "params.json")
+    assert_holds(tmp_path, SCENE)
+    (write_v4(tmp_path / names[1], later) / "params.json").unlink()
+    assert ", ".join(names) in refusal(read_all, tmp_path)
+    assert assert_holds(tmp_path / names[1], later).name == f"{tmp_path.name}_{names[1]}"

@@ -19,7 +19,7 @@ def table(header, rows, name="log.csv"):
 
 def wide(header, *leading, name="log.csv"):
     """A row for each of `leading`, whose beam 0 reads -60 less the row's number."""
-    rows = [(*cells, -60 - row, -99) for row, cells in enumerate(leading)]
+    rows = [(*cells, -60 - row, -70 - row) for row, cells in enumerate(leading)]
     return table(f"{header},beam_0_dbm,beam_1_dbm", rows, name)
 
 
@@ -64,16 +64,17 @@ def test_a_power_is_preferred_to_a_ratio_and_two_powers_need_a_choice():
     rows = [(0, 0, -60, 5), (0, 1, -70, 9)]
     assert prepared(table("sweep,beam,rsrp_dbm,sinr_db", rows)).rewards_dbm.tolist() == [[-60, -70]]
     path = table("sweep,beam,rsrp_dbm,rssi_dbm", rows)
-    assert "--variable" in refusal(prepared, path)
+    assert "--column reading=NAME" in refusal(prepared, path)
     assert prepared(path, variable="RSSI (dBm)").rewards_dbm.tolist() == [[5, 9]]
 
 
 @pytest.mark.parametrize(
     ("header", "rows", "cause"),
     [
-        ("sweep,beam,rssi_dbm", [(0, 0, -60), (0, 1, -61), (0, 0, -62)], "no beam twice"),
-        ("time,beam,rssi_dbm", [(0.1, 0, -60), (0.2, 1, -61)], "each of several readings"),
-        ("sweep,beam,rssi_dbm", [(0, 0, -60), (0, "left", -61)], "line 3: 'left'"),
+        ("beam,rssi_dbm", [(beam, -60) for beam in (3, 1, 7, 2, 1, 6, 0, 5, 3)], "sweep=NAME"),
+        ("sweep,beam,rssi_dbm", [(0, 0, -60), (0, "", -61)], "line 3: a reading has no beam"),
+        ("sweep,beam,ssb,rssi_dbm", [(0, 0, 0, -60), (0, 1, 1, -61)], "--column beam=NAME"),
+        ("sweep,beam,rssi_dbm", [(0, 0, -60), (0, "left", -61)], "line 3, column 2: 'left'"),
         ("bs,beam_0_dbm,beam_1_dbm", [("Roof", -1, -2), ("ROOF", -1, -2)], "Spell each one way"),
         ("bs,beam_0_dbm,beam_1_dbm", [("A", -1, -2), ("", -1, -2)], "sweep 2 names no station"),
         ("bs,beam_0_dbm,beam_1_dbm", [(bs, -1, -2) for bs in "AAB"], "Add a column `point`"),

@@ -149,6 +149,7 @@ def test_a_cache_is_no_source():
     assert "is a cache already" in refusal(prepare, prepare("synthetic").path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["npy", "npz", "7.3.mat", "h5"])
 def test_a_large_matrix_is_read_a_slice_at_a_time(kind, monkeypatch):
     monkeypatch.setattr("beamcli.radio.codebook.VALUES_PER_BATCH", 2**16)

@@ -9,6 +9,7 @@ from scipy.io import loadmat
 
 from tests.readers.reading import prepared, read_all, refusal
 
+pytestmark = pytest.mark.slow
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 
 
@@ -65,3 +66,12 @@ def test_a_route_with_a_file_for_each_station(real_data):
     route = prepared(real_data / "insite_route", unit="dbm")
     assert (route.summary.stations, route.summary.beams) == (["BS1", "BS2", "BS3"], 256)
     assert route.user.tolist() == 3 * list(range(824))
+
+
+def test_a_real_radio_is_prepared_from_its_own_files(real_data):
+    path, (weights,) = real_data / "hardware" / "los.npy", (real_data / "hardware").glob("*.csv")
+    assert "--undetected -100" in refusal(prepared, path, unit="dbm")
+    radio = {"weights": weights, "weights_unit": "deg", "antennas": 36, "spacing": 0.57}
+    links = prepared(path, unit="dbm", undetected=-100, data_beams=64, **radio)
+    stored_dbm, read_dbm = np.load(path), np.hstack([links.rewards_dbm, links.probes_dbm])
+    np.testing.assert_array_equal(read_dbm, np.where(stored_dbm == -100, -105, stored_dbm))

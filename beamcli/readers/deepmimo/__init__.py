@@ -1,1 +1,0 @@
-"""DeepMIMO's ray-traced scenarios, in every format."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from beamcli.errors import BeamcliError
 from beamcli.limits import MAX_ARRAY_BYTES, check_limit
-from beamcli.readers.formats.folders import File
+from beamcli.readers.files import File
 
 _HEADER_BYTES = 128
 _MATRIX_TYPE, _COMPRESSED_TYPE = 14, 15

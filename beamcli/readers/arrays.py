@@ -1,4 +1,7 @@
-"""The numeric arrays in a .npy, .npz, .mat or .h5 file, each read a slice at a time."""
+"""Numeric arrays in .npy, .npz, .mat and .h5 files, read whole or a slice at a time.
+
+What a header claims is checked before anything is loaded.
+"""
 
 import math
 import shutil
@@ -8,16 +11,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import h5py
 import numpy as np
 
 from beamcli.errors import BeamcliError, unknown
 from beamcli.limits import MAX_ARRAY_BYTES, MAX_MATRIX_BYTES, check_limit
-from beamcli.readers.formats.arrays import npy_header
-from beamcli.readers.formats.folders import File, reading
-from beamcli.readers.formats.matlab import is_version_7_3, read_variables
+from beamcli.readers.files import File, reading
+from beamcli.readers.matlab import is_version_7_3, read_variables
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".mat", ".h5", ".hdf5")
 
@@ -64,16 +66,20 @@ class Variable(NamedTuple):
 def open_variables(path: Path, stack: ExitStack) -> dict[str, Variable]:
     """By name. A field of a MATLAB struct is `name.field`, and a nested dataset `group/name`."""
     file = File.on_disk(path)
-    if file.suffix not in ARRAY_SUFFIXES:
-        raise BeamcliError(f"{file} is not an array file: {', '.join(ARRAY_SUFFIXES)}.")
     with file.open(MAX_MATRIX_BYTES) as stream:
+        if file.suffix not in ARRAY_SUFFIXES:
+            raise BeamcliError(f"{file} is not an array file: {', '.join(ARRAY_SUFFIXES)}.")
         if file.suffix == ".npy":
             header = npy_header(stream, file.size_bytes(), file, MAX_MATRIX_BYTES)
             variables = {path.stem: Variable(str(file), *header, partial(_mapped, lambda: path))}
         elif file.suffix == ".npz":
             variables = dict(_members(stack.enter_context(zipfile.ZipFile(path)), file, stack))
         elif file.suffix == ".mat" and not is_version_7_3(file):
-            variables = dict(_fields(read_variables(file), "", file))
+            variables = {
+                name: Variable(f"{file} ({name})", array.shape, array.dtype, array.__getitem__)
+                for key, outer in read_variables(file).items()
+                for name, array in _flattened(key, outer).items()
+            }
         else:
             opened = h5py.File(path, "r", locking=False, rdcc_nbytes=_CHUNK_CACHE_BYTES)
             variables = _datasets(stack.enter_context(opened), file)
@@ -81,7 +87,11 @@ def open_variables(path: Path, stack: ExitStack) -> dict[str, Variable]:
 
 
 def pick(
-    variables: dict[str, Variable], name: str | None, path: Path, besides: Sequence[Any] = ()
+    variables: dict[str, Variable],
+    name: str | None,
+    path: Path,
+    besides: Sequence[Any] = (),
+    remedy: str = "Pick one with --variable.",
 ) -> Variable:
     """The variable called `name`, else the only matrix `besides` some names."""
     if name is not None:
@@ -93,10 +103,12 @@ def pick(
     outermost = {key: each for key, each in matrices.items() if "." not in key}
     choices = outermost or matrices or others
     if not choices:
-        raise BeamcliError(f"{path} holds no array of numbers.")
+        raise BeamcliError(
+            f"{path} holds no array of numbers. In MATLAB, stack any cells with cat."
+        )
     if len(choices) > 1:
         listed = ", ".join(f"{key} {each.shape}" for key, each in list(choices.items())[:20])
-        raise BeamcliError(f"{path} holds several arrays: {listed}. Pick one with --variable.")
+        raise BeamcliError(f"{path} holds several arrays: {listed}. {remedy}")
     return next(iter(choices.values()))
 
 
@@ -128,14 +140,24 @@ def _members(
         )
 
 
-def _fields(values: dict[str, Any], prefix: str, file: File) -> Iterator[tuple[str, Variable]]:
-    for key, array in values.items():
-        name = prefix + key
-        if array.dtype.names and array.size == 1:
-            fields = {field: np.asarray(array[field].item()) for field in array.dtype.names}
-            yield from _fields(fields, f"{name}.", file)
-        else:
-            yield name, Variable(f"{file} ({name})", array.shape, array.dtype, array.__getitem__)
+def _flattened(name: str, array: np.ndarray) -> dict[str, np.ndarray]:
+    """The arrays within MATLAB's structs and cells. Those of several members are stacked."""
+    if array.dtype.names and array.size == 1:
+        fields = (
+            _flattened(f"{name}.{key}", np.asarray(array[key].item())) for key in array.dtype.names
+        )
+        return {key: values for field in fields for key, values in field.items()}
+    if not (array.dtype.hasobject and array.size):
+        return {name: array}
+    members = [_flattened(name, np.asarray(member)) for member in array.flat]
+    axes, stacked = [length for length in array.shape if length > 1], {}
+    for key, first in members[0].items():
+        alike = [
+            member[key] for member in members if key in member and member[key].shape == first.shape
+        ]
+        if len(alike) == len(members) and all(each.dtype.kind in "iufc" for each in alike):
+            stacked[key] = np.stack(alike).reshape(*axes, *first.shape)
+    return stacked
 
 
 def _datasets(opened: h5py.File, file: File) -> dict[str, Variable]:
@@ -169,3 +191,58 @@ def _is_complex_record(dtype: np.dtype) -> bool:
         and dtype == np.dtype([("real", dtype[0]), ("imag", dtype[0])])
         and dtype[0].kind in "iuf"
     )
+
+
+def read_array(file: File, key: str | None = None) -> np.ndarray:
+    """The array called `key`, or else the first one, whatever the file's type."""
+    if file.suffix == ".mat":
+        variables = read_variables(file, [key] if key else None)
+        if not variables:
+            raise BeamcliError(f"{file} holds no array{f' called {key}' if key else 's'}.")
+        return next(iter(variables.values()))
+    with file.open() as stream:
+        if file.suffix != ".npz":
+            return _read_npy(stream, file.size_bytes(), file)
+        with zipfile.ZipFile(stream) as archive:
+            if f"{key}.npy" not in archive.namelist():
+                raise BeamcliError(f"{file} holds no array called {key}.")
+            entry = archive.getinfo(f"{key}.npy")
+            with archive.open(entry) as member:
+                return _read_npy(member, entry.file_size, file)
+
+
+def real(values: np.ndarray, file: object, dtype: type = np.float32) -> np.ndarray:
+    """`values` as floats. One that is too large for `dtype` becomes infinite."""
+    if values.dtype.kind not in "iuf":
+        raise BeamcliError(f"{file} holds {values.dtype.name} values where real numbers belong.")
+    with np.errstate(over="ignore", invalid="ignore"):
+        return values.astype(dtype, copy=False)
+
+
+def check_shape(values: np.ndarray, expected: tuple[int, ...], file: File, source: object) -> None:
+    """Refuse an array whose shape is not the one that `source` implies."""
+    if values.shape != expected:
+        raise BeamcliError(f"{file} has shape {values.shape}, but {source} implies {expected}.")
+
+
+def npy_header(
+    stream: IO[bytes], size_bytes: int, file: File, limit_bytes: int
+) -> tuple[tuple[int, ...], np.dtype]:
+    """The shape and type of an array that is no pickle, and fits both its file and the limit."""
+    npy = np.lib.format
+    first_version = npy.read_magic(stream) == (1, 0)
+    read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
+    if dtype.hasobject:
+        raise BeamcliError(f"{file} holds a pickle, which could run code. Save plain numbers.")
+    claimed_bytes = math.prod(max(1, length) for length in shape) * dtype.itemsize
+    check_limit(f"Bytes of the array in {file}", claimed_bytes, limit_bytes)
+    if all(shape) and claimed_bytes > size_bytes - stream.tell():
+        raise EOFError(f"it ends before its array of shape {shape} does.")
+    return shape, dtype
+
+
+def _read_npy(stream: IO[bytes], size_bytes: int, file: File) -> np.ndarray:
+    npy_header(stream, size_bytes, file, MAX_ARRAY_BYTES)
+    stream.seek(0)
+    return np.lib.format.read_array(stream, allow_pickle=False)

@@ -1,4 +1,11 @@
-"""DeepMIMO v4: `params.json`, and a file per array for each transmitter and set of receivers."""
+"""DeepMIMO v4: `params.json`, and a file per array for each transmitter and set of receivers.
+
+Two of DeepMIMO's converters depart from the format, and `params.json` names the ray tracer:
+
+- From Sionna, the phases lack the carrier's delay phase, -360 f delay, and each antenna of an
+  array that was traced in full is a point of its own.
+- From AODT, the `_el` angles are elevations from the horizon, and arrivals point along the ray.
+"""
 
 import json
 from collections import Counter
@@ -10,7 +17,9 @@ import numpy as np
 from beamcli.errors import BeamcliError
 from beamcli.limits import MAX_PATHS, MAX_TEXT_BYTES, check_limit
 from beamcli.radio.paths import BASIC_FIELDS, Paths
-from beamcli.readers.deepmimo.scenario import (
+from beamcli.readers.arrays import check_shape, read_array, real
+from beamcli.readers.files import File, Folder, digest_of, natural_order
+from beamcli.readers.scenario import (
     Scenario,
     Station,
     UserBlock,
@@ -21,13 +30,12 @@ from beamcli.readers.deepmimo.scenario import (
     station_at,
     user_block,
 )
-from beamcli.readers.formats.arrays import check_shape, read_array, real
-from beamcli.readers.formats.folders import File, Folder, digest_of, natural_order
 
 _REQUIRED_KEYS = ("power", "phase", "aod_az", "aod_el", "inter", "rx_pos", "tx_pos")
 _OPTIONAL_KEYS = ("delay", "aoa_az", "aoa_el")
 _KEY_OF_FIELD = dict(zip(Paths._fields, _REQUIRED_KEYS[:4] + _OPTIONAL_KEYS, strict=True))
 _EXTENSIONS = ("mat", "npz", "npy")
+_SIONNA, _AODT = "sionna ray tracing", "aerial omniverse digital twin"
 
 
 class _PointSet(NamedTuple):
@@ -36,6 +44,7 @@ class _PointSet(NamedTuple):
     points: int
     transmits: bool
     receives: bool
+    antennas: int
 
 
 class DeepMimoV4(Scenario):
@@ -43,11 +52,18 @@ class DeepMimoV4(Scenario):
 
     format = "DeepMIMO v4"
 
-    def __init__(self, name: str, folder: Folder, wanted: Sequence[str]) -> None:
+    def __init__(
+        self, name: str, folder: Folder, wanted: Sequence[str], shared: File | None = None
+    ) -> None:
+        """`shared` is the params.json that a time snapshot shares with the others."""
         self.name = name
-        self._parameters = folder.need("params.json")
-        self.frequency_hz, sets = _read_parameters(self._parameters)
+        self._parameters = shared or folder.need("params.json")
+        self.frequency_hz, tracer, sets = _read_parameters(self._parameters)
         station_sets = [points for points in sets if points.transmits]
+        if tracer == _SIONNA and any(min(each.points, each.antennas) > 1 for each in station_sets):
+            # The converter allows one such station. Its first antenna stands for it.
+            station_sets = [points._replace(points=1) for points in station_sets]
+            self.understood += ("The transmitter's points are the antennas of one station",)
         self._user_sets = [points for points in sets if points.receives and not points.transmits]
         self.users = sum(points.points for points in self._user_sets)
         stations = sum(points.points for points in station_sets)
@@ -63,10 +79,16 @@ class DeepMimoV4(Scenario):
         for station in sorted(self._files, key=natural_order):
             file = self._files[station][0]["tx_pos"]
             self.stations.append(station_at(station, real(read_array(file, "tx_pos"), file), file))
-        pairs = (pair for pairs in self._files.values() for pair in pairs)
+        pairs = [pair for pairs in self._files.values() for pair in pairs]
         self.digest = digest_of(
             [self._parameters, *(file for pair in pairs for file in pair.values())]
         )
+        self._lacks_delay_phase = tracer == _SIONNA and _direct_paths_are_real(pairs)
+        self._has_elevations = tracer == _AODT and not any(map(_has_zeniths, pairs))
+        if self._lacks_delay_phase:
+            self.understood += ("Sionna's phases lack the carrier's delay phase, so it was added",)
+        if self._has_elevations:
+            self.understood += ("AODT's elevations became zeniths, and its arrivals were reversed",)
 
     def blocks(self, station: Station, fields: Sequence[str] = BASIC_FIELDS) -> Iterator[UserBlock]:
         first_user = 0
@@ -93,6 +115,19 @@ class DeepMimoV4(Scenario):
         check_limit(f"Paths per user in {power}", slots, MAX_PATHS)
         direct = read("inter", gain_db.shape, power) == 0
         others = {field: read(_KEY_OF_FIELD[field], gain_db.shape, power) for field in fields[1:]}
+        if self._lacks_delay_phase:
+            if "delay" not in files:
+                raise BeamcliError(f"Sionna's phases need the delay file beside {power}.")
+            turns = read("delay", gain_db.shape, power).astype(float) * self.frequency_hz
+            with np.errstate(invalid="ignore"):
+                others["phase_deg"] = np.float32(
+                    (others["phase_deg"] - 360 * turns + 180) % 360 - 180
+                )
+        if self._has_elevations:
+            others["zenith_deg"] = 90 - others["zenith_deg"]
+            if "arrival_zenith_deg" in others:
+                others["arrival_zenith_deg"] = 90 + others["arrival_zenith_deg"]
+                others["arrival_azimuth_deg"] = others["arrival_azimuth_deg"] % 360 - 180
         paths = Paths(gain_db, **others)
         source = f"{power} and its sibling arrays"
         for rows in block_rows(users):
@@ -101,8 +136,29 @@ class DeepMimoV4(Scenario):
             )
 
 
-def _read_parameters(file: File) -> tuple[float, list[_PointSet]]:
-    """The carrier frequency in Hz, and the sets that have points, by id."""
+def _direct_paths_are_real(pairs: list[dict[str, File]]) -> bool:
+    """Whether direct paths have a phase of 0 or 180 degrees, as they do without their delay's.
+
+    True also if there is none, since the converter never adds that phase.
+    """
+    for files in pairs:
+        phase_deg, bounces = (
+            real(read_array(files[key], key), files[key]) for key in ("phase", "inter")
+        )
+        check_shape(bounces, phase_deg.shape, files["inter"], files["phase"])
+        if (direct := (bounces == 0) & np.isfinite(phase_deg)).any():
+            return bool(np.median(abs(np.sin(np.radians(phase_deg[direct])))) < 0.01)
+    return True
+
+
+def _has_zeniths(files: dict[str, File]) -> bool:
+    """Whether an angle is too large for an elevation, as in a file that was mended already."""
+    keys = [key for key in ("aod_el", "aoa_el") if key in files]
+    return any((real(read_array(files[key], key), files[key]) > 90.01).any() for key in keys)
+
+
+def _read_parameters(file: File) -> tuple[float, str, list[_PointSet]]:
+    """The carrier frequency in Hz, the ray tracer, and the sets that have points, by id."""
     with file.open(MAX_TEXT_BYTES) as stream:
         parameters = json.load(stream)
         try:
@@ -113,15 +169,17 @@ def _read_parameters(file: File) -> tuple[float, list[_PointSet]]:
                     points=int(entry["num_points"]),
                     transmits=bool(entry["is_tx"]),
                     receives=bool(entry["is_rx"]),
+                    antennas=int(entry.get("num_ant") or 1),
                 )
                 for entry in parameters["txrx_sets"].values()
             ]
             frequency_hz = float(parameters["rt_params"]["frequency"])
+            tracer = str(parameters["rt_params"].get("raytracer_name")).casefold()
         except KeyError as error:
             raise BeamcliError(f"{file} lacks {error}, which DeepMIMO v4 writes.") from error
     if len({points.id for points in sets}) < len(sets):
         raise BeamcliError(f"{file} gives two of its txrx_sets the same id.")
-    return frequency_hz, sorted(points for points in sets if points.points > 0)
+    return frequency_hz, tracer, sorted(points for points in sets if points.points > 0)
 
 
 def _station_stems(sets: list[_PointSet], source: File) -> dict[str, str]:

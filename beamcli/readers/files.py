@@ -1,0 +1,159 @@
+"""Input files, on disk or inside a zip, and the one place where failing to read one is worded."""
+
+import hashlib
+import os
+import re
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path, PureWindowsPath
+from typing import IO
+
+from beamcli.errors import BeamcliError
+from beamcli.limits import MAX_FILE_BYTES, MAX_UNZIPPED_BYTES, check_limit
+
+SEARCH_DEPTH = 4
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
+# Files that people bring and that beamcli does not read, by a mark in their first bytes.
+_FOREIGN = {
+    b"version https://git-lfs": "a Git LFS pointer, not the data. Fetch it with `git lfs pull`",
+    b"ns3::": "an ns-3 codebook. Save its complex weights as a CSV with a row per beam",
+    b'"PAA_TX"': "the output of a Q-D channel model. Give its paths to beamcli.prepare in Python",
+}
+
+
+@contextmanager
+def reading(label: object) -> Iterator[None]:
+    """Turn whatever a parser raises on a damaged file into one message that names the file."""
+    try:
+        yield
+    except BeamcliError:
+        raise
+    except OSError as error:
+        raise BeamcliError(f"{label} cannot be read: {error.strerror or error}.") from error
+    except Exception as error:
+        raise BeamcliError(f"{label} is damaged or incomplete: {error}") from error
+
+
+@dataclass(frozen=True)
+class File:
+    """A file that is read where it lies, on disk or in a zip.
+
+    `beside(parts)` is the file at that path from this one's folder.
+    """
+
+    label: str
+    size_bytes: Callable[[], int]
+    opener: Callable[[], IO[bytes]]
+    beside: Callable[[tuple[str, ...]], "File"]
+
+    @classmethod
+    def on_disk(cls, path: Path) -> "File":
+        return cls(
+            str(path),
+            lambda: path.stat().st_size,
+            lambda: path.open("rb"),
+            lambda parts: cls.on_disk(path.parent.joinpath(*parts)),
+        )
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.label).suffix.lower()
+
+    def __str__(self) -> str:
+        return self.label
+
+    @contextmanager
+    def open(self, limit_bytes: int = MAX_FILE_BYTES) -> Iterator[IO[bytes]]:
+        """The file's bytes. Any failure inside the block is blamed on the file."""
+        with reading(self):
+            if self.suffix in _WORKBOOK_SUFFIXES:
+                raise BeamcliError(f"{self} is a workbook. Save its sheet as CSV, and give that.")
+            check_limit(f"Bytes in {self}", self.size_bytes(), limit_bytes)
+            with self.opener() as stream:
+                start = stream.read(128)
+                for mark, what in _FOREIGN.items():
+                    if mark in start:
+                        raise BeamcliError(f"{self} is {what}.")
+                stream.seek(0)
+                yield stream
+
+
+@dataclass(frozen=True)
+class Folder:
+    """The files that lie directly in one folder, by name."""
+
+    path: Path
+    files: dict[str, File] = field(default_factory=dict)
+
+    def need(self, *names: str) -> File:
+        """The first of the alternative `names` that is here."""
+        for name in names:
+            if name in self.files:
+                return self.files[name]
+        others = f" (or {', '.join(names[1:])})" if names[1:] else ""
+        raise BeamcliError(f"{self.path} lacks {names[0]}{others}. Is the download complete?")
+
+
+def folders_on_disk(path: Path, depth: int = SEARCH_DEPTH) -> Iterator[Folder]:
+    """`path` and the folders up to `depth` levels under it."""
+    with reading(path):
+        entries = [entry for entry in path.iterdir() if not _is_litter(entry.name)]
+        files = {entry.name: File.on_disk(entry) for entry in entries if entry.is_file()}
+    yield Folder(path, files)
+    for entry in entries if depth else ():
+        if entry.name not in files and entry.is_dir() and os.access(entry, os.R_OK | os.X_OK):
+            yield from folders_on_disk(entry, depth - 1)
+
+
+def folders_in_zip(path: Path, archive: zipfile.ZipFile) -> list[Folder]:
+    """Every folder of the zip at `path` that holds a file."""
+    unzipped_bytes = sum(entry.file_size for entry in archive.infolist())
+    check_limit(f"Unzipped bytes in {path}", unzipped_bytes, MAX_UNZIPPED_BYTES)
+    folders: dict[Path, Folder] = {}
+
+    def beside(home: Path, parts: tuple[str, ...]) -> File:
+        place = home.joinpath(*parts)
+        return folders.get(place.parent, Folder(place.parent)).need(place.name)
+
+    for entry in archive.infolist():
+        parts = inner_parts(entry.filename, path)
+        if parts and not entry.filename.endswith(("/", "\\")) and not any(map(_is_litter, parts)):
+            place = path.joinpath(*parts)
+            folder = folders.setdefault(place.parent, Folder(place.parent))
+            folder.files[place.name] = File(
+                str(place),
+                partial(int, entry.file_size),
+                partial(archive.open, entry),
+                partial(beside, place.parent),
+            )
+    return list(folders.values())
+
+
+def inner_parts(relative: str, listed_in: object) -> tuple[str, ...]:
+    """The parts of a path written with either kind of slash, which must stay in its folder."""
+    path = PureWindowsPath(relative)
+    if path.anchor or ".." in path.parts:
+        raise BeamcliError(f"{listed_in} lists '{relative}', which lies outside its own folder.")
+    return path.parts
+
+
+def digest_of(files: Iterable[File], limit_bytes: int = MAX_FILE_BYTES) -> str:
+    """A SHA-256 of the files' contents, in order. Their names and places do not count."""
+    digest = hashlib.sha256()
+    for file in files:
+        with file.open(limit_bytes) as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())  # type: ignore[call-overload]
+    return digest.hexdigest()
+
+
+def natural_order(name: object) -> list[str | int]:
+    """A sort key that puts BS2 before BS10."""
+    parts = re.split(r"(\d{1,18})", str(name).casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"

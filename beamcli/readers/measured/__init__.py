@@ -1,1 +1,0 @@
-"""Sweeps and beams that were measured on real radios."""
