@@ -1,61 +1,44 @@
-"""Measure beamcli's speed. Run it on an idle machine.
+"""Measure beamcli's speed. Run it on an idle machine, under Linux or macOS.
 
-    python scripts/benchmark.py [SCENARIO] [--only baselines policies ...]
+    python scripts/benchmark.py [SCENARIO] [--against COMMIT] [--only steps live ...]
 
-The scenario defaults to the bundled city. The first use installs SMPyBandits into an environment
-of its own, under .venv/smpybandits. The comparison with version 0.1.0 needs a git clone.
+The scenario defaults to the bundled city. With --against, that commit of this clone takes turns
+with the working tree. The section `peers` installs SMPyBandits and gymnax under .venv/peers.
 """
 
 import argparse
-import os
 import platform
 import tempfile
-from contextlib import chdir
+from contextlib import ExitStack
 from pathlib import Path
 
-# Baselines and kernels get one core each, so BLAS must not bring threads of its own.
-os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
-
-from benchmarks import driven, processes, released, steps
-
-import beamcli
-from beamcli.readers.locate import locate
-
-SECTIONS = {
-    "released": released.against_the_first_release,
-    "demo": released.demo_against_the_first_release,
-    "baselines": steps.against_baselines,
-    "policies": steps.cost_of_policies,
-    "pairs": steps.cost_on_pairs,
-    "site": steps.site_over_users,
-    "live": driven.live_latency,
-    "nr-link": driven.two_million_readings,
-    "gym": driven.gym_steps,
-    "start-up": processes.start_up,
-    "workers": processes.scaling_over_workers,
-    "memory": processes.large_arrays,
-    "probing": processes.probing_config,
-    "million": processes.million_links,
-    "channels": processes.million_channels,
-}
+from benchmarks.checkouts import ROOT, Checkout, exported, print_in_turns
+from benchmarks.sections import SECTIONS
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("scenario", nargs="?")
+    parser.add_argument("scenario", nargs="?", type=Path)
+    parser.add_argument("--against", metavar="COMMIT")
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--rounds", type=int, default=3, help="Each figure is the best of these.")
     arguments = parser.parse_args()
-    source = locate(arguments.scenario).resolve()
-    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        prepared = beamcli.prepare(source)
-        print(
-            f"{prepared.summary.scenario}, {prepared.summary.links:,} links; {platform.platform()}"
-        )
+    source = str(arguments.scenario.resolve()) if arguments.scenario else "munich_28ghz"
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        roots = {"working tree": ROOT}
+        if arguments.against:
+            roots[arguments.against] = exported(arguments.against, Path(scratch, "export"))
+        checkouts = [
+            stack.enter_context(Checkout(root, Path(scratch, str(number)), source))
+            for number, root in enumerate(roots.values())
+        ]
+        print(f"{source}; {platform.platform()}; columns: {', '.join(roots)}")
         for name in arguments.only:
             print(f"\n{name}", flush=True)
-            SECTIONS[name](Path(prepared.path).resolve())
+            for cases in SECTIONS[name]():
+                print_in_turns(cases, checkouts, arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """A simulated 5G NR link for a LivePolicy: bursts of 8, of which the best 4 are reported."""
 
+from typing import Any
+
 import numpy as np
 
-from beamcli.live.policy import LivePolicy
 from beamcli.radio.codebook import Codebook
 
 BURST, REPORTED = 8, 4
@@ -25,7 +26,7 @@ class NrLink:
         rewards_dbm = self.rewards_dbm()
         return float(rewards_dbm.max() - rewards_dbm[beam])
 
-    def serve(self, live: LivePolicy, bursts: int) -> list[list[int]]:
+    def serve(self, live: Any, bursts: int) -> list[list[int]]:
         """Send bursts and report them in steps of 1 dB, losing some reports. Gives the bursts."""
         sent = []
         for _ in range(bursts):
