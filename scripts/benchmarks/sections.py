@@ -84,7 +84,9 @@ def python_policies() -> Groups:
     yield {
         "plain, doing nothing": _step(f"{idle}:Idle", limit=500),
         "batched, doing nothing": _step(f"{idle}:BatchedIdle"),
-        "batched, doing nothing, 14 probes": _step(f"{idle}:BatchedIdle", task="probe", horizon=14),
+        "batched, doing nothing, 14 probes": _step(
+            f"{idle}:BatchedIdle", task="probe", horizon=14, repeats=10
+        ),
     }
     if find_spec("torch"):
         yield {
