@@ -149,7 +149,8 @@ class Cache:
             raise ValueError("its tables disagree in size")
 
     def __contains__(self, name: str) -> bool:
-        return name in self._file
+        with _reading(self.path):
+            return name in self._file
 
     def __enter__(self) -> "Cache":
         return self
@@ -158,7 +159,7 @@ class Cache:
         self._opened.close()
 
     def _dataset(self, name: str) -> h5py.Dataset:
-        if isinstance(dataset := self._file.get(name), h5py.Dataset):
+        if name in self._file and isinstance(dataset := self._file[name], h5py.Dataset):
             return dataset
         raise unknown(f"column of {self.path}", name, self._dataset_names())
 
