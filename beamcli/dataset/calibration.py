@@ -11,8 +11,8 @@ import numpy as np
 
 from beamcli.errors import BeamcliError
 from beamcli.files import spreadsheet_text, write_text
-from beamcli.readers.formats.folders import File
-from beamcli.readers.formats.text import Table, read_table
+from beamcli.readers.files import File
+from beamcli.readers.tables import Table, read_table
 from beamcli.settings.preparing import ArrayErrorSettings
 
 _COLUMNS = ("station", "element", "gain_db", "phase_deg")

@@ -17,14 +17,14 @@ from tqdm import tqdm
 from beamcli.dataset.cache import CacheSummary, CacheWriter, open_cache
 from beamcli.dataset.calibration import draw_element_gains
 from beamcli.dataset.locations import default_path, remember_latest, study_path
-from beamcli.dataset.opening import Arrays, open_source
-from beamcli.dataset.sources import Block, Columns, Source
+from beamcli.dataset.sources import Block, Columns, Source, open_source
 from beamcli.dataset.split import Parts, split_users
 from beamcli.errors import BeamcliError
 from beamcli.files import digest_of, replacing
 from beamcli.provenance.own_code import source_digest
 from beamcli.radio.codebook import batches
-from beamcli.readers.deepmimo.scenario import Station
+from beamcli.readers.scenario import Station
+from beamcli.readers.source import Arrays
 from beamcli.settings.preparing import PrepareSettings
 
 _PREVIEW_USERS = 50_000
