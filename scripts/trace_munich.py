@@ -3,6 +3,7 @@
     pip install sionna-rt==2.2.0
     python scripts/trace_munich.py trace FOLDER
     python scripts/trace_munich.py check FOLDER
+    python scripts/trace_munich.py reference tests/readers
 
 Without a GPU, Sionna needs LLVM: install `libllvm19` and point DRJIT_LIBLLVM_PATH at it.
 """
@@ -33,6 +34,8 @@ SLOTS = 100
 RESOLUTION = 2**-10
 DELAY_RESOLUTION_S = 2**-40
 CHECKED_BATCHES = 3
+REFERENCE_BATCH = 24
+REFERENCE_LINKS = 20
 
 
 def load_scene() -> rt.Scene:
@@ -139,13 +142,58 @@ def trace(folder: Path) -> None:
     (folder / "params.json").write_text(json.dumps(parameters, indent=2) + "\n")
 
 
+def line_of(elements: int, scene: rt.Scene) -> rt.AntennaArray:
+    """A line with element 0 at the traced point. Sionna's own arrays are centred there."""
+    along_y = 0.5 * np.arange(elements)
+    return rt.AntennaArray(scene.rx_array.antenna_pattern, mitsuba.Point3f(0, along_y, 0))
+
+
+def reference(folder: Path) -> None:
+    """Store Sionna's own channels of some links of the bundled city, for the tests.
+
+    paths: the fields of `Paths` (fields, links, slots), since a trace does not repeat to the bit.
+    lines: (links, 4 user antennas, 16 antennas). panel: (links, 32), of a `PlanarArray` of 4 rows
+    and 8 columns, with each element's position in wavelengths.
+    """
+    scene = load_scene()
+    users_m = outdoor_users_m(scene)
+    # Which paths Sionna finds depends on the other users, so this is one of the city's batches.
+    users = REFERENCE_BATCH * USERS_PER_BATCH + np.arange(USERS_PER_BATCH)
+
+    def channels_at_carrier() -> np.ndarray:
+        paths = solve(scene, users_m[users])
+        response = paths.cfr(mitsuba.Float(0), normalize_delays=False, out_type="numpy")
+        return response[..., 0, 0].swapaxes(1, 2)  # (users, stations, user antennas, antennas)
+
+    traced = solve(scene, users_m[users])
+    taps, delay_s = traced.cir(normalize_delays=False, out_type="numpy")
+    amplitude = np.where(taps == 0, np.nan, taps)[:, 0, :, 0, :, 0]
+    angles = traced.phi_t, traced.theta_t, traced.phi_r, traced.theta_r
+    azimuth, zenith, *arrival = (np.degrees(angle.numpy()) for angle in angles)
+    gain_db, phase_deg = 20 * np.log10(abs(amplitude)), np.angle(amplitude, deg=True)
+    fields = np.array([gain_db, phase_deg, azimuth, zenith, delay_s, *arrival], np.float32)
+    scene.tx_array = rt.PlanarArray(num_rows=4, num_cols=8, pattern="iso", polarization="V")
+    panel, positions = channels_at_carrier(), scene.tx_array.normalized_positions.numpy().T
+    scene.tx_array, scene.rx_array = line_of(16, scene), line_of(4, scene)
+    lines = channels_at_carrier()
+    linked = np.argwhere(lines.any(axis=(2, 3)))
+    rows, stations = linked[np.linspace(0, len(linked) - 1, REFERENCE_LINKS).astype(int)].T
+    np.savez_compressed(
+        folder / "sionna_munich.npz",
+        user=users[rows],
+        station=stations,
+        paths=fields[:, rows, stations],
+        lines=lines[rows, stations],
+        panel=panel[rows, stations, 0],
+        panel_positions=positions,
+    )
+
+
 def check(folder: Path) -> None:
     """Trace some batches again with 16 antennas, and compare Sionna's channels with beamcli's."""
     array = AntennaArray()
     scene = load_scene()
-    # Sionna centres its planar arrays; beamcli's phase reference is element 0.
-    along_y = array.spacing_wavelengths * np.arange(array.elements)
-    scene.tx_array = rt.AntennaArray(scene.rx_array.antenna_pattern, mitsuba.Point3f(0, along_y, 0))
+    scene.tx_array = line_of(array.elements, scene)
     users_m = outdoor_users_m(scene)
     with open_scenario(folder) as scenario:
         stored = [next(scenario.blocks(station)).paths for station in scenario.stations]
@@ -172,7 +220,8 @@ def check(folder: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("step", choices=["trace", "check"])
+    steps = {"trace": trace, "check": check, "reference": reference}
+    parser.add_argument("step", choices=steps)
     parser.add_argument("folder", type=Path)
     arguments = parser.parse_args()
-    {"trace": trace, "check": check}[arguments.step](arguments.folder)
+    steps[arguments.step](arguments.folder)
