@@ -1,1 +1,0 @@
-from beamcli.readers.scenario import Scenario, Station, UserBlock  # noqa: F401

@@ -1,1 +1,0 @@
-from beamcli.readers.files import File  # noqa: F401

@@ -1,1 +1,0 @@
-from beamcli.readers.tables import Table, read_table  # noqa: F401
