@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
-from beamcli.errors import BeamcliError
+from beamcli.errors import LostWorkerError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -126,7 +126,7 @@ def lost_processes(what: str, advice: str) -> Iterator[None]:
     try:
         yield
     except BrokenExecutor as error:
-        raise BeamcliError(f"{what}, perhaps for lack of memory. {advice}") from error
+        raise LostWorkerError(f"{what}, perhaps for lack of memory. {advice}") from error
 
 
 def first_done(futures: Iterable[Future[Result]]) -> set[Future[Result]]:

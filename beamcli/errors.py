@@ -8,6 +8,10 @@ class BeamcliError(Exception):
     """A cause that the user can fix. The command line prints it and exits with status 2."""
 
 
+class LostWorkerError(BeamcliError):
+    """A process or a cluster was lost, which says nothing about what it was given."""
+
+
 def unknown(kind: str, name: str, valid: Iterable[str]) -> BeamcliError:
     """The refusal of a misspelt name: it gives the nearest valid one, then all of them."""
     names = list(valid)

@@ -3,11 +3,15 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+import numba
+import numpy as np
 import pytest
 
 from beamcli.cli.app import main
 from beamcli.dataset.prepare import ensure_cache
 from beamcli.settings.preparing import PrepareSettings
+from beamcli.simulator.totals import compiled_adder
+from beamcli.simulator.trace import compiled_totalling
 from tests.scenario_files import random_scene, write_v4
 from tests.user_policies import own_process  # noqa: F401
 
@@ -47,6 +51,15 @@ def _empty_working_folder(tmp_path_factory, monkeypatch):
 def _draw_in_this_process(monkeypatch):
     """The tests already use every core."""
     monkeypatch.setattr("beamcli.report.drawing.figure._MOST_CORES", 1)
+
+
+@pytest.fixture
+def uncompiled(monkeypatch):
+    """Kernels run as plain Python, which checks every index and takes no time to compile."""
+    compiled_adder(), compiled_totalling()  # Later tests get these from a cache.
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", True)
+    with np.errstate(all="ignore"):
+        yield
 
 
 class Printed(NamedTuple):

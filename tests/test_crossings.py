@@ -7,7 +7,6 @@ also the quick test that plays every policy and every task.
 import zlib
 from contextlib import suppress
 
-import numba
 import numpy as np
 import pytest
 
@@ -16,8 +15,6 @@ from beamcli.policies.contract import Needs
 from beamcli.policies.loading.spec import parse_policy
 from beamcli.policies.registry import POLICIES
 from beamcli.simulator.tasks.catalogue import TASKS, tasks_served
-from beamcli.simulator.totals import compiled_adder
-from beamcli.simulator.trace import compiled_totalling
 from tests.playing import play_cache
 from tests.scenario_files import random_scene, write_v4
 
@@ -64,14 +61,6 @@ def sources(tmp_path_factory):
         np.save("channels.npy", np.random.default_rng(0).normal(size=(9, 16)).view(complex) / 1e5)
         caches["matrix"] = prepare("channels.npy", "matrix.h5", axes="users,antennas", **LINE).path
         return {name: path.resolve() for name, path in caches.items()}
-
-
-@pytest.fixture
-def uncompiled(monkeypatch):
-    compiled_adder(), compiled_totalling()  # Later tests get these from a cache.
-    monkeypatch.setattr(numba.config, "DISABLE_JIT", True)
-    with np.errstate(all="ignore"):
-        yield
 
 
 def seeded(*names):

@@ -45,8 +45,14 @@ def tune(
     """
     settings = given({"algo": algo, "data": data, **flags})
     for tuned in beamcli.tune(config, search or (), trials, **settings):
-        before, after = (format(each, tuned.score.format) for each in (tuned.before, tuned.after))
-        _logger.info(
-            "%s went from %s to %s in %d trials:", tuned.score.title, before, after, tuned.trials
+        before, after, gain, low, high = (
+            "?" if each is None else format(each, tuned.score.format)
+            for each in (tuned.before, tuned.after, *tuned.gain)
         )
-        print(f"--algo {shlex.quote(tuned.algo)}")
+        clear = tuned.gain.low is not None and tuned.gain.low > 0
+        _logger.info(
+            f"{tuned.score.title} went from {before} to {after} on fresh noise, after "
+            f"{tuned.trials} trials. The gain of {gain} [{low}, {high}] is "
+            f"{'beyond' if clear else 'not beyond'} chance."
+        )
+        print(f"--algo {shlex.quote(str(tuned.algo))}")

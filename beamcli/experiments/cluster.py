@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future
 from functools import partial
 
-from beamcli.errors import BeamcliError
+from beamcli.errors import BeamcliError, LostWorkerError
 from beamcli.experiments.workers import Workers, packed_job, submit_packed
 from beamcli.simulator.job import Chunk, Job
 from beamcli.simulator.totals import Outcome
@@ -75,7 +75,7 @@ class Cluster(Workers):
             if not lost and not isinstance(error, KilledWorker | ImportError):
                 raise
             cause = "The connection was lost" if lost else f"Its workers failed ({error})"
-            raise BeamcliError(
+            raise LostWorkerError(
                 f"The Dask cluster at {self._address} stopped the run. {cause}. "
                 "Finished chunks are kept: repeat the command to carry on."
             ) from error

@@ -1,8 +1,11 @@
-"""Searching a policy's settings. Nothing is stored."""
+"""Searching a policy's settings by coordinate descent. Nothing is stored.
 
+The best of many noisy trials flatters itself, so the gain is measured again on another seed.
+"""
+
+import logging
 import math
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,14 +15,16 @@ import numpy as np
 from tqdm import tqdm
 
 from beamcli.dataset.cache import open_cache
+from beamcli.dataset.links import describe
 from beamcli.declarations import Setting
-from beamcli.errors import BeamcliError, unknown
-from beamcli.experiments.config import make_study, read_config
+from beamcli.errors import BeamcliError, LostWorkerError, unknown
+from beamcli.experiments.config import make_study, read_config, with_fresh_imports
 from beamcli.experiments.plan import RunPlan
 from beamcli.experiments.run import cache_paths, start_workers
 from beamcli.experiments.workers import Workers
-from beamcli.policies.loading.spec import PolicySpec, spelled
+from beamcli.policies.loading.spec import Algo, PolicySpec, spelled
 from beamcli.provenance.own_code import check_not_edited
+from beamcli.results.bootstrap import Estimate, estimate, make_blocks
 from beamcli.simulator.benchmark import Benchmark
 from beamcli.simulator.scores import Score
 
@@ -27,18 +32,31 @@ from beamcli.simulator.scores import Score
 _FACTORS = (2.0, 2**0.5, 2**0.25)
 # A smaller relative gain is noise.
 _LEAST_GAIN = 0.003
+_MOST_NAMED = 10
 
 Values = dict[str, Any]
+# The settings to vary, each with the values that the user listed for it, if any.
+Space = dict[str, list[Any]]
+# Each holds the caches that are pooled under one set of run settings.
+Cases = list[list[Benchmark]]
+
+_logger = logging.getLogger(__name__)
 
 
 class Tuned(NamedTuple):
-    """`algo` is the text for --algo. The `score` went from `before` to `after`."""
+    """`algo` is what `run` takes. On fresh noise, the `score` went from `before` to `after`.
 
-    algo: str
+    gain: the improvement, with its paired 95% interval.
+    failures: the settings with which the policy failed, and each one's error.
+    """
+
+    algo: Algo
     score: Score
     before: float
     after: float
     trials: int
+    gain: Estimate
+    failures: dict[str, str]
 
 
 def tune(
@@ -52,22 +70,34 @@ def tune(
     The keywords are those of `run`, with one repeat by default. Several caches are pooled, and
     several run settings (such as horizons) count by their geometric mean. `search` names the
     settings to vary, each as NAME or NAME=a,b,c; by default all that `algo` does not fix.
+
+    >>> (tuned,) = tune(algo="gp-ucb", data="train.h5", horizon=50, limit=500)
+    >>> run(algo=tuned.algo, data="test.h5", horizon=50)
     """
     check_not_edited()
     if "repeats" not in (read_config(Path(config).expanduser()) if config else {}):
         settings = {"repeats": 1} | settings
+    search = [search] if isinstance(search, str) else search
+    return with_fresh_imports(_tune, config, settings, search=search, trials=trials)
+
+
+def _tune(
+    config: Path | str | None, search: Sequence[str], trials: int, **settings: Any
+) -> Iterator[Tuned]:
     study = make_study(config, settings)
-    wanted = _wanted([search] if isinstance(search, str) else search, study.policies)
+    wanted = _wanted(search, study.policies)
+    spaces = [search_space(spec, wanted) for spec in study.policies]
     with start_workers(study.execution) as workers, ExitStack() as stack:
         caches = [stack.enter_context(open_cache(path)) for path in cache_paths(study)]
-        cases = [[Benchmark(cache, each) for cache in caches] for each in study.settings]
+        fresh = [replace(each, seed=(each.seed + 2**62) % 2**63) for each in study.settings]
+        cases, fresh_cases = (
+            [[Benchmark(cache, replace(each, trace=False)) for cache in caches] for each in every]
+            for every in (study.settings, fresh)
+        )
         if len({_ranking(benchmark).name for case in cases for benchmark in case}) > 1:
             raise BeamcliError("These caches or tasks are ranked by different scores: tune apart.")
-        searched = [_searched(choice, wanted) for choice in study.policies]
-        return [
-            _tuned(choice, options, cases, trials, workers)
-            for choice, options in zip(study.policies, searched, strict=True)
-        ]
+        for spec, space in zip(study.policies, spaces, strict=True):
+            yield _tuned(spec, space, cases, fresh_cases, trials, workers)
 
 
 def _wanted(search: Sequence[str], policies: list[PolicySpec]) -> dict[str, list[str]]:
@@ -75,7 +105,7 @@ def _wanted(search: Sequence[str], policies: list[PolicySpec]) -> dict[str, list
     for text in search:
         name, _, listed = text.partition("=")
         name = name.strip().replace("-", "_")
-        if name not in (known := {key: 0 for choice in policies for key in choice.settings}):
+        if name not in (known := {key: 0 for spec in policies for key in spec.settings}):
             raise unknown("setting to search", name, known)
         if name in wanted:
             raise BeamcliError(f"--search names {name} twice.")
@@ -83,94 +113,115 @@ def _wanted(search: Sequence[str], policies: list[PolicySpec]) -> dict[str, list
     return wanted
 
 
-def _searched(choice: PolicySpec, wanted: dict[str, list[str]]) -> dict[str, list[Any]]:
-    """The settings to vary, each with the values that the user listed for it, if any."""
-    settings = choice.settings
-    if wanted:
-        searched = {
-            name: [settings[name].checked(value, choice.title) for value in listed]
-            for name, listed in wanted.items()
-            if name in settings
-        }
-    else:
-        searched = {
-            name: []
-            for name, setting in choice.own_settings.items()
-            # To search a seed is to fit the noise.
-            if name not in choice.typed
-            and "seed" not in name
-            and _near(setting, setting.default, 2)
-        }
-    if not searched:
-        raise BeamcliError(f"{choice.title} has no setting left to search. See `beamcli list`.")
-    return searched
+def search_space(spec: PolicySpec, wanted: dict[str, list[str]]) -> Space:
+    # To search a seed is to fit the noise.
+    free = [name for name in spec.own_settings if name not in spec.typed and "seed" not in name]
+    space: Space = {}
+    for name in [each for each in wanted if each in spec.settings] if wanted else free:
+        setting = spec.settings[name]
+        listed = [setting.checked(value, spec.title) for value in wanted.get(name, ())]
+        if listed or _near(setting, spec.values[name], _FACTORS[0]):
+            space[name] = listed
+        elif wanted or {int, float} & {setting.kind, *get_args(setting.kind)}:
+            raise BeamcliError(
+                f"{spec.title}: {name} has no number to start from. List its values, as in "
+                f"--search {name}=A,B,C, or give it a range with beamcli.declarations.Search."
+            )
+    if not space:
+        raise BeamcliError(f"{spec.title} has no setting left to search. See `beamcli list`.")
+    return space
 
 
 def _near(setting: Setting, value: Any, factor: float) -> list[Any]:
-    """Values to try in place of `value`. Those out of the setting's bounds are dropped later."""
+    """The valid values to try in place of `value`. For None, they span the declared range."""
     if isinstance(value, bool):
         return [not value]
     if get_origin(setting.kind) is Literal:
         return list(get_args(setting.kind))
-    if not isinstance(value, int | float):
-        return []
+    search, whole = setting.search, int in (setting.kind, *get_args(setting.kind))
     scales = [factor**power for power in (-1, 1, -2, 2)]
-    whole = int in (setting.kind, *get_args(setting.kind))
-    if value == 0:
-        return [1, 10, 100] if whole else [0.01, 0.1, 1.0, 10.0]
+    if search and not value:
+        spaced = np.geomspace if search.low > 0 else np.linspace
+        # Finer rounds look again, in case the default has beaten every value so far.
+        near = spaced(search.low, search.high, 3 + round(2 / math.log2(factor))).tolist()
+    elif not isinstance(value, int | float):
+        return []
+    elif value == 0:
+        near = [1, 10, 100] if whole else [0.01, 0.1, 1.0, 10.0]
+    else:
+        near = [*(value * scale for scale in scales), 0]
     if whole:
-        return [*(round(value * scale) for scale in scales), value - 1, value + 1, 0]
-    near = [float(f"{value * scale:.2g}") for scale in scales]
-    if 0.5 < value <= 1:  # For a discount, what counts is its distance from 1.
-        near += [round(1 - float(f"{(1 - value or 0.05) * scale:.2g}"), 9) for scale in scales]
-    return [*near, 0.0]
+        near = [*map(round, near), *([value - 1, value + 1] if value else [])]
+    else:
+        near = [float(f"{each:.2g}") for each in near]
+        if value and 0.5 < value <= 1:  # For a discount, what counts is its distance from 1.
+            near += [round(1 - float(f"{(1 - value or 0.05) * each:.2g}"), 9) for each in scales]
+    if search:
+        near = [min(max(each, search.low), search.high) for each in near]
+    valid = []
+    for each in near:
+        with suppress(BeamcliError):
+            valid.append(setting.checked(each, ""))
+    return valid
 
 
-def _tuned(
-    choice: PolicySpec,
-    searched: dict[str, list[Any]],
-    cases: list[list[Benchmark]],
-    trials: int,
-    workers: Workers,
-) -> Tuned:
-    score, scores = _ranking(cases[0][0]), dict[str, float]()
-    sign = -1 if score.higher_is_better else 1
-    with tqdm(desc=f"Tuning {choice.title}", unit=" trials", leave=False, disable=None) as progress:
+def descend(
+    spec: PolicySpec, space: Space, loss: Callable[[Values], float], trials: int
+) -> tuple[Values, int]:
+    """The best settings found, and how many were tried. An infinite loss is a failure.
 
-        def loss(values: Values) -> float:
-            if repr(values) not in scores:
-                if len(scores) >= max(trials, 1):
-                    return math.inf
-                scores[repr(values)] = _score(replace(choice, values=values), cases, workers)
-                progress.update()
-            return sign * scores[repr(values)]
-
-        start = dict(choice.values)
-        before, best = loss(start), _descend(choice, start, searched, loss)
-    name = f"{os.path.relpath(choice.file)}:{choice.name}" if choice.file else choice.name
-    algo = spelled(name, replace(choice, values=best).changed)
-    return Tuned(algo, score, sign * before, sign * loss(best), len(scores))
-
-
-def _descend(
-    choice: PolicySpec,
-    best: Values,
-    searched: dict[str, list[Any]],
-    loss: Callable[[Values], float],
-) -> Values:
-    """Coordinate descent, in steps that shrink whenever a round brings no gain."""
+    One setting changes at a time, in steps that shrink whenever a round brings no gain.
+    """
+    best = dict(spec.values)
+    least = loss(best)
+    tried = {repr(best): least}
     for factor in _FACTORS:
         start = None
         while start != best:
             start = best
-            for name, listed in searched.items():
-                setting = choice.settings[name]
-                for value in listed or _near(setting, best[name], factor):
-                    with suppress(BeamcliError):  # The policy refuses that value.
-                        values = best | {name: setting.checked(value, choice.title)}
-                        if loss(values) < loss(best) - _LEAST_GAIN * abs(loss(best)):
-                            best = values
-    return best
+            for name, listed in space.items():
+                for value in listed or _near(spec.settings[name], best[name], factor):
+                    values = best | {name: value}
+                    if repr(values) not in tried and len(tried) < trials:
+                        tried[repr(values)] = found = loss(values)
+                        if found < least - _LEAST_GAIN * abs(least):
+                            best, least = values, found
+    return best, len(tried)
+
+
+def _tuned(
+    spec: PolicySpec, space: Space, cases: Cases, fresh: Cases, trials: int, workers: Workers
+) -> Tuned:
+    score, failures = _ranking(cases[0][0]), dict[str, str]()
+    sign = -1 if score.higher_is_better else 1
+
+    def loss(values: Values) -> float:
+        progress.update()
+        try:
+            return sign * _overall(_per_link(replace(spec, values=values), cases, workers))
+        except LostWorkerError:
+            raise
+        except BeamcliError as error:
+            if values == spec.values:
+                raise
+            failures[spelled("", {name: values[name] for name in space})[1:]] = str(error)
+            return math.inf
+
+    with tqdm(desc=f"Tuning {spec.title}", unit=" trials", leave=False, disable=None) as progress:
+        best, count = descend(spec, space, loss, trials)
+    if failures:
+        named = [*failures] if len(failures) <= _MOST_NAMED else [*[*failures][:_MOST_NAMED], "..."]
+        message = (
+            f"{spec.title} failed in {len(failures)} of {count} trials: {'; '.join(named)}. "
+            f"The first error: {next(iter(failures.values()))}"
+        )
+        if len(failures) == count - 1:
+            raise BeamcliError(message)
+        _logger.warning("%s", message)
+    tuned = replace(spec, values=best)
+    before, after = (_per_link(each, fresh, workers) for each in (spec, tuned))
+    gain = _gain(fresh, before, after, sign)
+    return Tuned(tuned.algo, score, _overall(before), _overall(after), count, gain, failures)
 
 
 def _ranking(benchmark: Benchmark) -> Score:
@@ -178,20 +229,42 @@ def _ranking(benchmark: Benchmark) -> Score:
     return next(score for score in benchmark.task.scores(benchmark.settings) if score.name == name)
 
 
-def _score(choice: PolicySpec, cases: list[list[Benchmark]], workers: Workers) -> float:
-    means = [
-        np.concatenate([_per_link(benchmark, choice, workers) for benchmark in case]).mean()
-        for case in cases
-    ]
-    return float(np.prod(means, dtype=float) ** (1 / len(means)))
+def _per_link(spec: PolicySpec, cases: Cases, workers: Workers) -> list[np.ndarray]:
+    """For each case, the ranking score of every link of its caches."""
+    return [np.concatenate([_played(each, spec, workers) for each in case]) for case in cases]
 
 
-def _per_link(benchmark: Benchmark, choice: PolicySpec, workers: Workers) -> np.ndarray:
-    plan = workers.aside(RunPlan, benchmark, choice)
+def _played(benchmark: Benchmark, spec: PolicySpec, workers: Workers) -> np.ndarray:
+    plan = RunPlan(benchmark, spec)
     total, column = plan.manifest.chunks, plan.manifest.metrics.index(_ranking(benchmark).name)
+    job, scores = workers.aside(plan.build), np.zeros(len(benchmark.rows))
     chunks = ((number, plan.chunk(number)) for number in range(total))
-    scores = {
-        number: outcome.means[:, -1, column].copy()
-        for number, outcome in workers.play(plan.job, chunks, total)
+    played = {
+        number: each.means[:, -1, column] for number, each in workers.play(job, chunks, total)
     }
-    return np.concatenate([scores[number] for number in range(total)])
+    for number in range(total):
+        scores[np.searchsorted(benchmark.rows, plan.rows(number))] += played[number]
+    return scores / benchmark.pieces
+
+
+def _overall(scores: list[np.ndarray]) -> float:
+    return float(np.prod([each.mean() for each in scores]) ** (1 / len(scores)))
+
+
+def _gain(cases: Cases, before: list[np.ndarray], after: list[np.ndarray], sign: int) -> Estimate:
+    """The interval is that of the geometric mean's first-order change, over blocks of links."""
+    numbers, first = [list[np.ndarray]() for _ in cases], 0
+    for place in range(len(cases[0])):
+        rows = np.unique(np.concatenate([case[place].rows for case in cases]))
+        blocks = make_blocks(describe(cases[0][place].cache, rows))
+        for own, case in zip(numbers, cases, strict=True):
+            own.append(first + blocks.numbers[np.searchsorted(rows, case[place].rows)])
+        first += blocks.total
+    sums, counts, overall = np.zeros(first), np.zeros(first), _overall(before)
+    for own, old, new in zip(map(np.concatenate, numbers), before, after, strict=True):
+        scale = overall / old.mean() if old.mean() else 1
+        sums += np.bincount(own, sign * scale * (old - new), first) / len(own)
+        counts += np.bincount(own, minlength=first) / len(own)
+    linear, gain = estimate(sums, counts), sign * (overall - _overall(after))
+    low, high = (None if end is None else end + gain - linear.mean for end in linear[1:])
+    return Estimate(gain, low, high)

@@ -32,6 +32,11 @@ def _model(problem: Problem, grid: str, paths: int, forget: float = 1.0) -> Esti
         return Estimator.new(hypotheses.fine_table(*ends, paths=paths), forget=forget)
     if paths > 1 or len(ends) > 1 or ends[0].array.planar:
         raise BeamcliError("grid=paper fits one path on one line of antennas: use grid=fine.")
+    if problem.snr_db is not None:
+        raise BeamcliError(
+            "grid=paper has levels 20 dB apart, and --snr-db puts every link at one arbitrary "
+            "level among them: use grid=fine."
+        )
     return Estimator.new(hypotheses.paper_table(ends[0]), level_grid=True, forget=forget)
 
 

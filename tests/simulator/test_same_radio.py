@@ -149,3 +149,21 @@ def test_a_live_burst_longer_than_the_period_restarts_within_it():
     for _ in range(20):
         live.report(dict.fromkeys(live.candidates(8), -70.0))
     assert live._stepper.built.state.count == 160 % 3
+
+
+@pytest.mark.usefixtures("uncompiled")
+@pytest.mark.parametrize("algo", ["sweep", "subset", "ucb", "sliding-ucb", "two-stage:spacing=0.1"])
+def test_a_policy_that_picks_the_strongest_reading_breaks_ties_at_random(algo):
+    live, picks = LivePolicy(algo, horizon=30, antennas=4, beams=6, probing=True), []
+    for user in range(120):
+        live.reset(user=user)
+        for _ in range(12):
+            live.report(-70.0 if 1 <= live.choose() <= 3 else -90.0)
+        picks.append(live.best())
+        assert live.best() == picks[-1]
+    assert np.bincount(picks, minlength=6) == pytest.approx([0, 40, 40, 40, 0, 0], abs=15)
+
+
+def test_the_papers_coarse_grid_of_levels_is_refused_at_a_fixed_snr(village):
+    with pytest.raises(BeamcliError, match="use grid=fine"):
+        play_cache(village, "pr-greedy:grid=paper", snr_db=15)

@@ -69,7 +69,7 @@ def test_scores_own_beams_and_stopping(village, wide):
     np.testing.assert_allclose(played.trace.readings_dbm[:2], read_dbm, atol=1e-2)
 
 
-def test_the_yardstick_is_what_the_sweep_scores(village):
+def test_the_reference_line_is_what_the_sweep_scores(village):
     means = play_cache(village, "sweep", slice(None), task="probe", horizon=180, snr_db=5).means
     assert 0.05 < means["within_1db"].mean() < 0.95
     for name in ("within_1db", "top1", "recommended_gap_db", "effective_rate_bps_hz"):

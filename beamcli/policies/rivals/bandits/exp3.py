@@ -29,7 +29,7 @@ class Exp3(NamedTuple):
     switch_loss: float
     losses: np.ndarray
     weights: np.ndarray
-    tally: ArmStatistics
+    statistics: ArmStatistics
     state: Scalars
 
     @staticmethod
@@ -52,7 +52,7 @@ class Exp3(NamedTuple):
 
     def reset(self, random: Stream) -> None:
         self.losses[:] = 0
-        self.tally.clear()
+        self.statistics.clear(random)
         self.state.arm = -1
         self.state.draws = 0
 
@@ -87,15 +87,15 @@ class Exp3(NamedTuple):
                     break
 
     def update(self, turn: Turn, arm: int, reward: float) -> None:
-        self.tally.add(arm, reward)
+        self.statistics.add(arm, reward)
         self.state.held += 1
         self.state.loss += 1 - reward
 
     def recommend(self) -> int:
-        return self.tally.best()
+        return self.statistics.best()
 
     def beam_scores(self) -> np.ndarray:
-        return self.tally.means
+        return self.statistics.means
 
 
 @declare("Shen, Tekin and van der Schaar 2016; our reading", Needs.HORIZON, abilities=Can.STATIONS)

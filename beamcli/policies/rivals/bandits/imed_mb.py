@@ -26,7 +26,7 @@ class ImedMb(NamedTuple):
     order: np.ndarray
     heights_dbm: np.ndarray
     scores: np.ndarray
-    tally: ArmStatistics
+    statistics: ArmStatistics
 
     @staticmethod
     def build(
@@ -39,11 +39,11 @@ class ImedMb(NamedTuple):
         )
 
     def reset(self, random: Stream) -> None:
-        self.tally.clear()
+        self.statistics.clear(random)
         random.shuffled(self.order)
 
     def choose(self, turn: Turn) -> int:
-        beams, means = len(self.order), self.tally.means
+        beams, means = len(self.order), self.statistics.means
         if turn.step < beams:
             return self.order[turn.step]
         found = 0
@@ -64,15 +64,15 @@ class ImedMb(NamedTuple):
 
     def score(self, first: int, end: int, best_dbm: float) -> None:
         for beam in range(first, end):
-            pulls = self.tally.pulls[beam]
-            divergence = ((best_dbm - self.tally.means[beam]) / self.noise_db) ** 2 / 2
+            pulls = self.statistics.pulls[beam]
+            divergence = ((best_dbm - self.statistics.means[beam]) / self.noise_db) ** 2 / 2
             self.scores[beam] = 0 - (pulls * min(divergence, math.log(pulls)) + math.log(pulls))
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        self.tally.add(arm, reading_dbm)
+        self.statistics.add(arm, reading_dbm)
 
     def recommend(self) -> int:
-        return self.tally.best()
+        return self.statistics.best()
 
     def beam_scores(self) -> np.ndarray:
-        return self.tally.means
+        return self.statistics.means

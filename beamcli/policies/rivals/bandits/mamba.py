@@ -29,7 +29,7 @@ class Mamba(NamedTuple):
     draws: np.ndarray
     totals: np.ndarray
     values: np.ndarray
-    tally: ArmStatistics
+    statistics: ArmStatistics
 
     @staticmethod
     def build(
@@ -49,7 +49,7 @@ class Mamba(NamedTuple):
 
     def reset(self, random: Stream) -> None:
         self.counts[:] = 1
-        self.tally.clear()
+        self.statistics.clear(random)
 
     def choose(self, turn: Turn) -> int:
         self.totals[:] = 0
@@ -70,13 +70,13 @@ class Mamba(NamedTuple):
             for beam in range(len(counts)):
                 counts[beam] = max(np.float32(1), forget * counts[beam])
         self.counts[min(int(reward * levels), levels - 1), arm] += self.boost
-        self.tally.add(arm, reward)
+        self.statistics.add(arm, reward)
 
     def recommend(self) -> int:
-        return self.tally.best()
+        return self.statistics.best()
 
     def beam_scores(self) -> np.ndarray:
-        return self.tally.means
+        return self.statistics.means
 
 
 @kernel

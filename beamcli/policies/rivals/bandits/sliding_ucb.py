@@ -8,8 +8,8 @@ from annotated_types import Ge
 
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
-from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Can, Problem, Turn, best_available, declare
+from beamcli.policies.inference.arm_statistics import strongest, tie_key
 
 
 @declare("Garivier and Moulines 2011", abilities=Can.STATIONS)
@@ -34,11 +34,11 @@ class SlidingUcb(NamedTuple):
         window = min(window, problem.horizon)
         pulls, means_dbm, scores = (aligned(np.zeros(problem.arms)) for _ in range(3))
         past_arms, past_dbm = np.zeros(window, np.int64), np.zeros(window)
-        sums_db, state = np.zeros(problem.arms), scalars(readings=0)
+        sums_db, state = np.zeros(problem.arms), scalars(readings=0, key=np.uint64(0))
         return SlidingUcb(scale_db, past_arms, past_dbm, pulls, sums_db, means_dbm, scores, state)
 
     def reset(self, random: Stream) -> None:
-        self.state.readings = 0
+        self.state.readings, self.state.key = 0, tie_key(random)
         self.pulls[:] = 0
         self.sums_db[:] = 0
         self.means_dbm[:] = -np.inf
@@ -66,7 +66,7 @@ class SlidingUcb(NamedTuple):
         self.means_dbm[arm] = self.sums_db[arm] / self.pulls[arm] if self.pulls[arm] else -np.inf
 
     def recommend(self) -> int:
-        return argmax(self.means_dbm)
+        return strongest(self.means_dbm, self.state.key)
 
     def beam_scores(self) -> np.ndarray:
         return self.means_dbm

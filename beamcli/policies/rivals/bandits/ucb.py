@@ -20,7 +20,7 @@ class Ucb(NamedTuple):
     bonus_db: float
     order: np.ndarray
     indices: np.ndarray
-    tally: ArmStatistics
+    statistics: ArmStatistics
 
     @staticmethod
     def build(
@@ -32,7 +32,7 @@ class Ucb(NamedTuple):
         return Ucb(bonus_db, np.arange(arms), aligned(np.zeros(arms)), ArmStatistics.new(arms))
 
     def reset(self, random: Stream) -> None:
-        self.tally.clear()
+        self.statistics.clear(random)
         random.shuffled(self.order)
 
     def choose(self, turn: Turn) -> int:
@@ -41,11 +41,13 @@ class Ucb(NamedTuple):
         return random_argmax(self.indices, turn.random)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        self.tally.add(arm, reading_dbm)
-        self.indices[arm] = self.tally.means[arm] + self.bonus_db / math.sqrt(self.tally.pulls[arm])
+        self.statistics.add(arm, reading_dbm)
+        self.indices[arm] = self.statistics.means[arm] + self.bonus_db / math.sqrt(
+            self.statistics.pulls[arm]
+        )
 
     def recommend(self) -> int:
-        return self.tally.best()
+        return self.statistics.best()
 
     def beam_scores(self) -> np.ndarray:
-        return self.tally.means
+        return self.statistics.means

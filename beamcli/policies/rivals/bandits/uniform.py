@@ -14,23 +14,23 @@ from beamcli.policies.inference.choosing import random_available
 class Uniform(NamedTuple):
     """Read an available arm uniformly at random."""
 
-    tally: ArmStatistics
+    statistics: ArmStatistics
 
     @staticmethod
     def build(problem: Problem) -> "Uniform":
         return Uniform(ArmStatistics.new(problem.arms))
 
     def reset(self, random: Stream) -> None:
-        self.tally.clear()
+        self.statistics.clear(random)
 
     def choose(self, turn: Turn) -> int:
         return random_available(turn)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        self.tally.add(arm, reading_dbm)
+        self.statistics.add(arm, reading_dbm)
 
     def recommend(self) -> int:
-        return self.tally.best()
+        return self.statistics.best()
 
     def beam_scores(self) -> np.ndarray:
-        return self.tally.means
+        return self.statistics.means

@@ -21,7 +21,7 @@ class UnitUcb(NamedTuple):
     width: float
     growing: bool
     scores: np.ndarray
-    tally: ArmStatistics
+    statistics: ArmStatistics
     state: Scalars
 
     @staticmethod
@@ -30,7 +30,7 @@ class UnitUcb(NamedTuple):
         return UnitUcb(width, growing, aligned(np.zeros(arms)), ArmStatistics.new(arms), state)
 
     def reset(self, random: Stream) -> None:
-        self.tally.clear()
+        self.statistics.clear(random)
         self.state.decisions = 0
         self.state.steps_to_hold = 0
 
@@ -41,25 +41,25 @@ class UnitUcb(NamedTuple):
             return state.arm
         spread = self.width * math.log(turn.step + 1)
         for arm in range(len(self.scores)):
-            pulls = self.tally.pulls[arm]
+            pulls = self.statistics.pulls[arm]
             self.scores[arm] = (
-                self.tally.means[arm] + math.sqrt(spread / pulls) if pulls else np.inf
+                self.statistics.means[arm] + math.sqrt(spread / pulls) if pulls else np.inf
             )
         state.arm = best_available(self.scores, turn)
         state.steps_to_hold = 0
-        if self.growing and self.tally.pulls[state.arm] > 0:
+        if self.growing and self.statistics.pulls[state.arm] > 0:
             state.steps_to_hold = state.decisions
             state.decisions += 1
         return state.arm
 
     def update(self, turn: Turn, arm: int, reward: float) -> None:
-        self.tally.add(arm, reward)
+        self.statistics.add(arm, reward)
 
     def recommend(self) -> int:
-        return self.tally.best()
+        return self.statistics.best()
 
     def beam_scores(self) -> np.ndarray:
-        return self.tally.means
+        return self.statistics.means
 
 
 @declare("Auer et al. 2002, as in the survey", abilities=Can.STATIONS)

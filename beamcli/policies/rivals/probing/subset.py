@@ -29,7 +29,7 @@ class Subset(NamedTuple):
         return Subset(constant(beams, np.int64), ArmStatistics.new(problem.arms))
 
     def reset(self, random: Stream) -> None:
-        self.statistics.clear()
+        self.statistics.clear(random)
 
     def choose(self, turn: Turn) -> int:
         return self.beams[turn.step % len(self.beams)]

@@ -30,7 +30,7 @@ class Lse(NamedTuple):
         return Lse(problem.arms, pulls, Rounds.new(problem.arms), scalars(low=0.0, high=0.0))
 
     def reset(self, random: Stream) -> None:
-        self.rounds.tally.clear()
+        self.rounds.statistics.clear(random)
         self.narrow(0.0, self.beams - 1.0)
 
     def narrow(self, low: float, high: float) -> None:
@@ -53,10 +53,10 @@ class Lse(NamedTuple):
                 self.narrow(self.state.high - width, self.state.high)
 
     def recommend(self) -> int:
-        return self.rounds.tally.best()
+        return self.rounds.statistics.best()
 
     def beam_scores(self) -> np.ndarray:
-        return self.rounds.tally.means
+        return self.rounds.statistics.means
 
 
 @declare("Lattimore 2024, chapter 4; our reading", Needs.LINE | Needs.HORIZON)
@@ -87,7 +87,7 @@ class Bisection(NamedTuple):
         )
 
     def reset(self, random: Stream) -> None:
-        self.rounds.tally.clear()
+        self.rounds.statistics.clear(random)
         self.narrow(0.0, self.beams - 1.0, self.horizon)
 
     def narrow(self, low: float, high: float, steps_left: int) -> None:
@@ -113,10 +113,10 @@ class Bisection(NamedTuple):
             self.narrow(low + (high - low) / 4, high, steps_left)
 
     def recommend(self) -> int:
-        return self.rounds.tally.best()
+        return self.rounds.statistics.best()
 
     def beam_scores(self) -> np.ndarray:
-        return self.rounds.tally.means
+        return self.rounds.statistics.means
 
 
 @declare("Ghosh et al. 2024; our reading", Needs.LINE | Needs.HORIZON)
@@ -143,7 +143,7 @@ class Ub3(NamedTuple):
         return Ub3(problem.arms, phase_pulls, steps / 3, Rounds.new(problem.arms), state)
 
     def reset(self, random: Stream) -> None:
-        self.rounds.tally.clear()
+        self.rounds.statistics.clear(random)
         self.state.phase = 0
         self.narrow(0, self.beams - 1)
 
@@ -174,7 +174,7 @@ class Ub3(NamedTuple):
                 self.narrow(points[1], points[3])
 
     def recommend(self) -> int:
-        return self.rounds.tally.best()
+        return self.rounds.statistics.best()
 
     def beam_scores(self) -> np.ndarray:
-        return self.rounds.tally.means
+        return self.rounds.statistics.means

@@ -27,7 +27,7 @@ class Hba(NamedTuple):
     depths: np.ndarray
     bounds_dbm: np.ndarray
     nodes: ArmStatistics
-    tally: ArmStatistics
+    statistics: ArmStatistics
     state: Scalars
 
     @staticmethod
@@ -55,7 +55,7 @@ class Hba(NamedTuple):
         for node in self.members[: self.state.grown]:
             self.nodes.pulls[node] = self.nodes.sums[node] = 0
             self.bounds_dbm[node] = np.inf
-        self.tally.clear()
+        self.statistics.clear(random)
         self.state.grown = 1
         self.state.answer = -1
 
@@ -69,10 +69,10 @@ class Hba(NamedTuple):
         self.members[self.state.grown] = node
         self.state.grown += 1
         level_size = 1 << self.depths[node]
-        return int(len(self.tally.pulls) * (node - level_size + 0.5) / level_size)
+        return int(len(self.statistics.pulls) * (node - level_size + 0.5) / level_size)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        self.tally.add(arm, reading_dbm)
+        self.statistics.add(arm, reading_dbm)
         node = self.members[self.state.grown - 1]
         if self.state.answer >= 0:
             return
@@ -89,7 +89,7 @@ class Hba(NamedTuple):
             self.bounds_dbm[node] = min(own_dbm + self.slack_db[self.depths[node]], children_dbm)
 
     def recommend(self) -> int:
-        return self.tally.best()
+        return self.statistics.best()
 
     def beam_scores(self) -> np.ndarray:
-        return self.tally.means
+        return self.statistics.means

@@ -7,8 +7,8 @@ from annotated_types import Ge
 
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
-from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Needs, Problem, Turn, declare
+from beamcli.policies.inference.arm_statistics import strongest
 from beamcli.policies.inference.pairs import end_separations
 from beamcli.policies.rivals.searches.rounds import Rounds
 from beamcli.policies.rivals.searches.spreading import (
@@ -68,7 +68,7 @@ class OneEndAtATime(NamedTuple):
 
     def reset(self, random: Stream) -> None:
         self.state.stage = _STATION
-        self.rounds.tally.clear()
+        self.rounds.statistics.clear(random)
         self.rounds.start(1)
         coarse = self.user.coarse
         first = random.below(len(coarse))
@@ -103,15 +103,15 @@ class OneEndAtATime(NamedTuple):
 
     def enter_finalists(self) -> None:
         for pair in range(len(self.candidates_dbm)):
-            self.candidates_dbm[pair] = self.rounds.tally.means[pair]
+            self.candidates_dbm[pair] = self.rounds.statistics.means[pair]
         for _ in range(self.finalists):
-            pair = argmax(self.candidates_dbm)
+            pair = strongest(self.candidates_dbm, self.rounds.statistics.key[0])
             if self.candidates_dbm[pair] > -np.inf:
                 self.rounds.enter(pair)
             self.candidates_dbm[pair] = -np.inf
 
     def recommend(self) -> int:
-        return self.rounds.tally.best()
+        return self.rounds.statistics.best()
 
     def beam_scores(self) -> np.ndarray:
-        return self.rounds.tally.means
+        return self.rounds.statistics.means

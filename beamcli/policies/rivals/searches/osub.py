@@ -31,7 +31,7 @@ class Osub(NamedTuple):
     stride: int
     leads: np.ndarray
     bounds_dbm: np.ndarray
-    tally: ArmStatistics
+    statistics: ArmStatistics
 
     @staticmethod
     def build(problem: Problem, scale: ScaleSetting = 1.0, hop: HopSetting = 0.14) -> "Osub":
@@ -40,13 +40,13 @@ class Osub(NamedTuple):
         return Osub(scale * problem.noise_db, stride, leads, bounds_dbm, ArmStatistics.new(arms))
 
     def reset(self, random: Stream) -> None:
-        self.tally.clear()
+        self.statistics.clear(random)
         self.leads[:] = 0
 
     def choose(self, turn: Turn) -> int:
         if turn.step == 0:
             return turn.random.below(len(self.leads))
-        leader = self.tally.best()
+        leader = self.statistics.best()
         self.leads[leader] += 1
         if self.leads[leader] % 3 == 1:
             return leader
@@ -55,22 +55,22 @@ class Osub(NamedTuple):
             beam = leader + (slot - 1) * self.stride
             if not 0 <= beam < len(self.leads):
                 self.bounds_dbm[slot] = -np.inf
-            elif self.tally.pulls[beam] == 0:
+            elif self.statistics.pulls[beam] == 0:
                 self.bounds_dbm[slot] = np.inf
             else:
                 self.bounds_dbm[slot] = (
-                    self.tally.means[beam] + bonus_db / self.tally.pulls[beam] ** 0.5
+                    self.statistics.means[beam] + bonus_db / self.statistics.pulls[beam] ** 0.5
                 )
         return leader + (random_argmax(self.bounds_dbm, turn.random) - 1) * self.stride
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        self.tally.add(arm, reading_dbm)
+        self.statistics.add(arm, reading_dbm)
 
     def recommend(self) -> int:
-        return self.tally.best()
+        return self.statistics.best()
 
     def beam_scores(self) -> np.ndarray:
-        return self.tally.means
+        return self.statistics.means
 
 
 @declare("Hashemi et al. 2018; our reading", Needs.LINE)

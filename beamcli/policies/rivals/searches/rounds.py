@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from beamcli.kernels.state import Scalars, scalars
-from beamcli.policies.inference.arm_statistics import ArmStatistics
+from beamcli.policies.inference.arm_statistics import ArmStatistics, wins_tie
 
 
 class Rounds(NamedTuple):
-    """`tally` spans the whole episode; `sums_db` only the present round."""
+    """`statistics` spans the whole episode; `sums_db` only the present round."""
 
     arms: np.ndarray
     sums_db: np.ndarray
-    tally: ArmStatistics
+    statistics: ArmStatistics
     state: Scalars
 
     @staticmethod
@@ -33,7 +33,7 @@ class Rounds(NamedTuple):
     def enter(self, position: float) -> None:
         """Add the arm nearest to `position`."""
         slot = self.state.entered
-        self.arms[slot] = min(max(math.floor(position + 0.5), 0), len(self.tally.pulls) - 1)
+        self.arms[slot] = min(max(math.floor(position + 0.5), 0), len(self.statistics.pulls) - 1)
         self.sums_db[slot] = 0
         self.state.entered += 1
 
@@ -48,7 +48,7 @@ class Rounds(NamedTuple):
 
     def add(self, reading_dbm: float) -> bool:
         """Record the reading of `next_arm`, and tell whether it ended the round."""
-        self.tally.add(self.next_arm(), reading_dbm)
+        self.statistics.add(self.next_arm(), reading_dbm)
         self.sums_db[self.state.slot] += reading_dbm
         self.state.slot += 1
         if self.state.slot < self.state.entered:
@@ -59,4 +59,10 @@ class Rounds(NamedTuple):
 
     def winner(self) -> int:
         """The slot with the highest mean."""
-        return int(np.argmax(self.sums_db[: self.state.entered]))
+        best, sums_db, key = 0, self.sums_db, self.statistics.key[0]
+        for slot in range(1, self.state.entered):
+            tied = sums_db[slot] == sums_db[best] and wins_tie(
+                key, self.arms[slot], self.arms[best]
+            )
+            best = slot if sums_db[slot] > sums_db[best] or tied else best
+        return best

@@ -8,6 +8,7 @@ from annotated_types import Ge, Interval
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, scalars
 from beamcli.policies.contract import Needs, Problem, Turn, declare
+from beamcli.policies.inference.arm_statistics import tie_key, wins_tie
 
 
 @declare("after the A3 event of LTE and NR", Needs.STATIONS)
@@ -32,14 +33,14 @@ class Strongest(NamedTuple):
         smoothing: Annotated[float, Interval(gt=0, le=1), "Weight of a new reading."] = 0.3,
     ) -> "Strongest":
         levels_dbm, to_probe = np.zeros(problem.arms), np.zeros(problem.arms, bool)
-        state = scalars(serving=0, probing=False, next_probe=0)
+        state = scalars(serving=0, probing=False, next_probe=0, key=np.uint64(0))
         return Strongest(period, hysteresis_db, smoothing, levels_dbm, to_probe, state)
 
     def reset(self, random: Stream) -> None:
         self.levels_dbm[:] = -np.inf
         self.state.serving = 0
         self.state.probing = False
-        self.state.next_probe = 0
+        self.state.next_probe, self.state.key = 0, tie_key(random)
 
     def choose(self, turn: Turn) -> int:
         state = self.state
@@ -64,10 +65,23 @@ class Strongest(NamedTuple):
         return state.serving
 
     def hand_over(self, turn: Turn) -> None:
-        to_beat_dbm = self.levels_dbm[self.state.serving] + self.hysteresis_db
-        for station in range(len(self.levels_dbm)):
-            if turn.available[station] and self.levels_dbm[station] >= to_beat_dbm:
-                self.state.serving, to_beat_dbm = station, self.levels_dbm[station]
+        best = self.strongest(turn.available)
+        if self.levels_dbm[best] >= self.levels_dbm[self.state.serving] + self.hysteresis_db:
+            self.state.serving = best
+
+    def strongest(self, among: np.ndarray) -> int:
+        best, levels_dbm = -1, self.levels_dbm
+        for station in range(len(levels_dbm)):
+            if among[station] and (
+                best < 0
+                or levels_dbm[station] > levels_dbm[best]
+                or (
+                    levels_dbm[station] == levels_dbm[best]
+                    and wins_tie(self.state.key, station, best)
+                )
+            ):
+                best = station
+        return best
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         if self.levels_dbm[arm] == -np.inf:
@@ -75,4 +89,6 @@ class Strongest(NamedTuple):
         self.levels_dbm[arm] += self.smoothing * (reading_dbm - self.levels_dbm[arm])
 
     def recommend(self) -> int:
-        return int(np.argmax(self.levels_dbm)) if self.state.probing else self.state.serving
+        return (
+            self.strongest(self.levels_dbm > -np.inf) if self.state.probing else self.state.serving
+        )

@@ -31,7 +31,7 @@ class Sweep(NamedTuple):
         return Sweep(problem.arms, pulls, Rounds.new(problem.arms))
 
     def reset(self, random: Stream) -> None:
-        self.rounds.tally.clear()
+        self.rounds.statistics.clear(random)
         self.rounds.start(self.pulls)
         for beam in range(self.beams):
             self.rounds.enter(beam)
@@ -44,10 +44,10 @@ class Sweep(NamedTuple):
             self.rounds.commit(self.rounds.winner())
 
     def recommend(self) -> int:
-        return self.rounds.tally.best()
+        return self.rounds.statistics.best()
 
     def beam_scores(self) -> np.ndarray:
-        return self.rounds.tally.means
+        return self.rounds.statistics.means
 
 
 @declare("after 5G NR's P1 and P2 procedures")
@@ -79,7 +79,7 @@ class TwoStage(NamedTuple):
 
     def reset(self, random: Stream) -> None:
         self.state.refining = False
-        self.rounds.tally.clear()
+        self.rounds.statistics.clear(random)
         self.rounds.start(1)
         for beam in self.spread.coarse:
             self.rounds.enter(beam)
@@ -100,7 +100,7 @@ class TwoStage(NamedTuple):
             self.rounds.enter(beam)
 
     def recommend(self) -> int:
-        return self.rounds.tally.best()
+        return self.rounds.statistics.best()
 
     def beam_scores(self) -> np.ndarray:
-        return self.rounds.tally.means
+        return self.rounds.statistics.means

@@ -1,0 +1,106 @@
+"""The tuner moves every setting, names failures, and claims no gain that fresh noise denies."""
+
+import os
+from typing import get_args
+
+import pytest
+
+import beamcli
+from beamcli import BeamcliError
+from beamcli.experiments.tune import descend, search_space
+from beamcli.policies.loading.spec import parse_policy
+from beamcli.policies.registry import POLICIES
+
+
+def numeric_settings(spec):
+    kinds = {name: {each.kind, *get_args(each.kind)} for name, each in spec.own_settings.items()}
+    return [name for name in kinds if kinds[name] & {int, float}]
+
+
+@pytest.mark.parametrize("name", [name for name in POLICIES if name != "random"])
+def test_every_numeric_setting_of_every_policy_moves(name):
+    spec, tried = parse_policy(name), []
+    seeds = [each for each in numeric_settings(spec) if "seed" in each]
+    for wanted in [{}, *({seed: []} for seed in seeds)]:
+        descend(spec, search_space(spec, wanted), lambda values: tried.append(values) or 1.0, 120)
+    for setting in numeric_settings(spec):
+        assert len({values[setting] for values in tried}) > 2, setting
+
+
+def test_a_default_of_none_is_left_for_the_best_value_of_its_range():
+    def loss(values):
+        return 9.0 if values["length"] is None else 1 + (values["length"] - 1.3) ** 2
+
+    spec = parse_policy("gp-ucb")
+    best, _ = descend(spec, search_space(spec, {"length": []}), loss, 120)
+    assert best["length"] == pytest.approx(1.3, abs=0.15)
+
+
+class Guess:
+    """Recommends the strongest of `reads` random beams. `salt` only stirs its generator."""
+
+    def __init__(self, problem, reads=2, salt=0, fragile=0, unset: float | None = None):
+        if reads == fragile:
+            raise ValueError("cannot take that many")
+        self.arms, self.reads, self.salt = problem.arms, reads, salt
+
+    def reset(self, random):
+        self.readings = {}
+
+    def choose(self, turn):
+        return (turn.random.below(self.arms) + 37 * self.salt) % self.arms
+
+    def update(self, turn, arm, reading_dbm):
+        if turn.step < self.reads:
+            self.readings[arm] = reading_dbm
+
+    def recommend(self):
+        return max(self.readings, key=self.readings.get, default=0)
+
+
+@pytest.fixture
+def probing(village):
+    return {"data": village, "task": "probe", "workers": 1}
+
+
+def test_failures_are_named_with_the_first_error_and_the_search_goes_on(probing, caplog):
+    (tuned,) = beamcli.tune(algo={"name": Guess, "fragile": 4}, search="reads", **probing)
+    assert tuned.algo["reads"] >= 8
+    assert tuned.gain.low > 0
+    assert tuned.gain.mean == pytest.approx(tuned.after - tuned.before)
+    assert "cannot take that many" in tuned.failures["reads=4"]
+    assert "reads=4. The first error" in caplog.text
+    with pytest.raises(BeamcliError, match="failed in 1 of 2 trials: reads=4"):
+        beamcli.tune(algo={"name": Guess, "fragile": 4}, search="reads=4", **probing)
+
+
+def test_a_setting_that_only_salts_a_generator_gains_nothing(probing):
+    salts = ",".join(map(str, range(1, 16)))
+    (tuned,) = beamcli.tune(algo=Guess, search=f"salt={salts}", horizon=2, **probing)
+    assert tuned.trials == 16
+    assert tuned.algo["salt"] > 0
+    assert tuned.gain.low < 0 < tuned.gain.high
+
+
+def test_a_setting_with_nothing_to_start_from_is_refused_and_not_skipped(probing):
+    with pytest.raises(BeamcliError, match="--search unset=A,B,C"):
+        beamcli.tune(algo=Guess, **probing)
+
+
+class Dying(Guess):
+    """It ends any process but the one that built it, unless `reads` is the default."""
+
+    def __init__(self, problem, reads=2):
+        super().__init__(problem, reads)
+        self.builder = os.getpid()
+
+    def reset(self, random):
+        if self.reads != 2 and os.getpid() != self.builder:
+            os._exit(1)
+        super().reset(random)
+
+
+@pytest.mark.slow
+def test_a_lost_worker_stops_the_search(probing):
+    with pytest.raises(BeamcliError, match="worker process died"):
+        beamcli.tune(algo=Dying, **probing | {"workers": 2, "repeats": 4})
