@@ -82,9 +82,12 @@ def test_a_setting_that_only_salts_a_generator_gains_nothing(probing):
     assert tuned.gain.low < 0 < tuned.gain.high
 
 
-def test_a_setting_with_nothing_to_start_from_is_refused_and_not_skipped(probing):
+def test_a_setting_with_nothing_to_start_from_is_never_skipped_in_silence(caplog):
+    spec = parse_policy(Guess)
+    assert "unset" not in search_space(spec, {})
+    assert "unset has no number to start from" in caplog.text
     with pytest.raises(BeamcliError, match="--search unset=A,B,C"):
-        beamcli.tune(algo=Guess, **probing)
+        search_space(spec, {"unset": []})
 
 
 class Dying(Guess):

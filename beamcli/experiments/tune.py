@@ -123,10 +123,13 @@ def search_space(spec: PolicySpec, wanted: dict[str, list[str]]) -> Space:
         if listed or _near(setting, spec.values[name], _FACTORS[0]):
             space[name] = listed
         elif wanted or {int, float} & {setting.kind, *get_args(setting.kind)}:
-            raise BeamcliError(
+            cause = (
                 f"{spec.title}: {name} has no number to start from. List its values, as in "
                 f"--search {name}=A,B,C, or give it a range with beamcli.declarations.Search."
             )
+            if wanted:
+                raise BeamcliError(cause)
+            _logger.warning("%s It is not searched.", cause)
     if not space:
         raise BeamcliError(f"{spec.title} has no setting left to search. See `beamcli list`.")
     return space
