@@ -120,9 +120,8 @@ class DeepMimoV4(Scenario):
                 raise BeamcliError(f"Sionna's phases need the delay file beside {power}.")
             turns = read("delay", gain_db.shape, power).astype(float) * self.frequency_hz
             with np.errstate(invalid="ignore"):
-                others["phase_deg"] = np.float32(
-                    (others["phase_deg"] - 360 * turns + 180) % 360 - 180
-                )
+                phase_deg = (others["phase_deg"] - 360 * turns + 180) % 360 - 180
+            others["phase_deg"] = phase_deg.astype(np.float32)
         if self._has_elevations:
             others["zenith_deg"] = 90 - others["zenith_deg"]
             if "arrival_zenith_deg" in others:

@@ -194,15 +194,15 @@ def open_matrix(
     if settings.imag:
         imaginary = _companion("imag", settings.imag, variables, stack, settings.variable)
     matrix = Matrix(values, named_axes(values, settings.axes), imaginary)
-    given, understood = settings.positions or "", ()
+    given = settings.positions or ""
     if Path(given).suffix.lower() in TEXT_SUFFIXES and given not in variables:
         places, understood = _table_of_positions(Path(given).expanduser(), settings)
-    else:
-        settings.refuse(("column",), "is for a table, and this source is an array")
-        if not given:
-            return matrix, None, ()
-        places = _companion("positions", given, variables, stack, None)
-    return matrix, checked_positions_m(places, matrix.size("users")), understood
+        return matrix, checked_positions_m(places, matrix.size("users")), understood
+    settings.refuse(("column",), "is for a table, and this source is an array")
+    if not given:
+        return matrix, None, ()
+    places = _companion("positions", given, variables, stack, None)
+    return matrix, checked_positions_m(places, matrix.size("users")), ()
 
 
 def matrix_readings(

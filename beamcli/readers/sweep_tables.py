@@ -23,6 +23,7 @@ DEEPSENSE_LOCATIONS = ("unit2_loc_cal", "unit2_loc")
 
 _WIDE, _TURNED = "users,beams", "beams,users"
 _LABEL_WORD = r"^[A-Za-z_ ]+[-#]?(?=\d)"  # As in "Beam 3".
+_BEAM_ID = re.compile(r"[A-Za-z_ ]*\d+([.,]0+)?")
 _DEEPSENSE_COLUMN = re.compile(r"unit\d_(?!pwr_60ghz_\d)")
 
 
@@ -43,7 +44,7 @@ def read_sweep_table(table: Table, settings: ReadingSettings) -> Readings:
     if arrays := _deepsense_arrays(table):
         return _deepsense_readings(table, arrays, settings)
 
-    layout, marker = _layout(table, axes), "^$"
+    layout, marker = _layout(table, axes), ""
     if number(word := settings.undetected or "") is None:  # A word marks them, and not a number.
         marker, settings = f"(?i)^{re.escape(word)}$", replace(settings, undetected="none")
     kind = complex if settings.unit == "amplitude" else float
@@ -82,7 +83,7 @@ def read_sweep_table(table: Table, settings: ReadingSettings) -> Readings:
 def _layout(table: Table, axes: str | None) -> _Layout:
     """Columns that are named for a role win over a numbered series."""
     roles, stated, user_beam = table.roles, table.stated, table.only("user_beam") or np.zeros(1)
-    loose = stated["reading"] or sorted(table.others + roles["reading"])
+    loose = sorted(stated["reading"] or table.others + roles["reading"])
     every = table.series(loose)
     of_beams = [each for each in every if is_named("beam", each.nouns[0])]
     of_readings = [each for each in every if stated["reading"] or is_named("reading", each.words)]
@@ -90,9 +91,11 @@ def _layout(table: Table, axes: str | None) -> _Layout:
 
     # A report of the strongest beams: beam_1, rsrp_1, beam_2, rsrp_2, ...
     ids = [each for each in table.series(stated["beam"] or table.others) if _holds_ids(table, each)]
-    if len(ids) == len(of_readings) == 1 and np.array_equal(ids[0].numbers, of_readings[0].numbers):
-        if any(is_named(role, each.words) for each in every for role in ("station", "user_beam")):
-            raise table.lacks("a row for each reading, since a row names several cells or beams.")
+    if ids and of_readings:
+        mixed = any(is_named("station", e.words) or is_named("user_beam", e.words) for e in every)
+        if mixed or [len(each.columns) for each in ids + of_readings] != [len(ids[0].columns)] * 2:
+            wanted = "one series of beams and one of their readings, or a row for each reading."
+            raise table.lacks(wanted, "'reading=NAME*' or 'ignore=NAME*' to choose")
         return _Layout(of_readings[0].columns, ids[0].columns, user_beam)
     if roles["beam"] and not axes and (not every or (lone and not of_beams)):
         powers = [each for each in lone if not re.search("snr|sinr|gain", table.names[each])]
@@ -101,7 +104,10 @@ def _layout(table: Table, axes: str | None) -> _Layout:
         return _Layout(powers or lone, table.only("beam"), user_beam)
 
     named = {each.words: each for each in of_beams + of_readings}.values()
-    if len(found := list(named) if named and not ids else every) > 1:
+    found = list(named) if named and not ids else every
+    if stated["reading"]:  # Columns that are not one series are the beams in the file's order.
+        found = [each for each in found if len(each.columns) == len(loose)]
+    if len(found) > 1:
         listed = " and ".join(table.listed(each.columns) for each in found[:2])
         raise table.lacks(f"one of several series, such as {listed}.", "'reading=NAME*'")
     columns = [column for column in loose if table.names[column]]
@@ -115,7 +121,14 @@ def _layout(table: Table, axes: str | None) -> _Layout:
     if axes == _TURNED:
         return _Layout(series.columns, table.only("beam") or np.zeros(1), user_beam)
     labels = any(re.fullmatch(r"(?i)(beam|ssb|sector)\W?\d+", cell) for cell in table.cells[0])
-    signs = roles["beam"], lone, labels, is_named("sweep", series.nouns[0])
+    angles = not of_readings and {"angle", "angle_deg", "az", "azimuth"} & set(table.names)
+    signs = (
+        roles["beam"],
+        {*lone} - {*series.columns},
+        labels,
+        angles,
+        is_named("sweep", series.nouns[0]),
+    )
     if not axes and (all(signs[:2]) if of_beams else any(signs)):
         raise BeamcliError(
             f"{table.file} can be read in several ways. If {table.listed(series.columns)} are "
@@ -125,16 +138,18 @@ def _layout(table: Table, axes: str | None) -> _Layout:
     if len(series.nouns) == 1:
         return _Layout(series.columns, series.numbers[:, 0], user_beam)
     at_user = [bool(re.search("rx$|(rx|ue|user)_?(beam|sector)$", noun)) for noun in series.nouns]
-    if sorted(at_user) != [False, True] or roles["user_beam"]:
-        raise table.lacks("names like tx0_rx1 for pairs, or else a row for each reading.")
-    return _Layout(series.columns, *series.numbers.T[np.argsort(at_user)])
+    if sorted(at_user) == [False, True] and not roles["user_beam"]:
+        return _Layout(series.columns, *series.numbers.T[np.argsort(at_user)])
+    if not axes:
+        raise table.lacks(f"names like tx0_rx1, a row for each reading, or --axes {_WIDE}.")
+    return _Layout(sorted(series.columns), np.arange(len(series.columns)), user_beam)
 
 
 def _holds_ids(table: Table, series: Series) -> bool:
-    """Whether a series is named for beams' numbers, and its first row could be some."""
+    """Whether a series is named for beams' numbers, and some of its first rows could be such."""
     named = table.stated["beam"] or re.fullmatch(rf"(\w+_)?{USUAL_NAMES['beam']}", series.words)
-    ids = [each for each in table.cells[0, series.columns] if re.fullmatch(r"[\w ]+(\.0)?", each)]
-    return bool(named and ids) and len(ids) == len(set(ids))
+    rows = ([*filter(_BEAM_ID.fullmatch, row)] for row in table.cells[:20, series.columns])
+    return bool(named) and any(1 < len(ids) == len(set(ids)) for ids in rows)
 
 
 def _check_beams(table: Table, columns: list[int], values: np.ndarray) -> None:
@@ -169,7 +184,7 @@ def _sweep_of_each_row(
 
     cycle = numbered(group, _restarts(arm, group))
     cycles, arms, read = cycle.max() + 1, numbered(arm).max() + 1, len(arm) - _repeats(cycle, arm)
-    cyclic = arms > 1 and read >= cycles * min(4, 0.6 * arms)
+    cyclic = read >= cycles * max(1.2, min(4, 0.6 * arms)) and (cycles > 1 or read == len(arm))
     complete = read == cycles * arms
     position = [column for role in ("x", "y", "z", "lat", "lon") for column in table.roles[role]]
     for columns in filter(None, (time, position, time + position)):
@@ -192,11 +207,13 @@ def _sweep_of_each_row(
         if is_label and _repeats(group, labels, arm) < _repeats(group, arm):
             wanted = f"a role for {name}, which tells readings of one beam apart."
             raise table.lacks(wanted, f"'ROLE={name}' with sweep, user_beam, station or ignore")
-    # A user is swept again and again, whereas a point or a sweep that recurs is a repeat.
-    if named and not (cyclic and all(table.names[n].startswith(("ue", "user")) for n in named)):
+    # A user is swept again and again, a point is measured again, and a frame's number may wrap.
+    nouns = {table.names[column].partition("_")[0] for column in named}
+    if named and (not cyclic or cycles == group.max() + 1 or nouns <= {"point", "location"}):
         return by_name
-    if not cyclic:
-        raise table.lacks("a column `sweep` that numbers the sweeps.", "sweep=NAME")
+    if not cyclic or nouns - {"ue", "user"}:
+        remedy = "sweep=NAME, or --column ignore=NAME for one whose numbers come round again"
+        raise table.lacks("a column that numbers the sweeps.", remedy)
     return cycle, "A sweep ends where the order of the beams starts again"
 
 

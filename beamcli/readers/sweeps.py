@@ -5,7 +5,7 @@ import heapq
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
@@ -156,14 +156,17 @@ def check_bare_table(values: np.ndarray, label: object) -> None:
                 f"{label}: column {place + 1} counts through the beams, so each row looks like "
                 f"one reading. Add a header such as sweep,beam,rssi_dbm. {insist}"
             )
-    check_no_counter(values, label)
+    first, rest = values[0, np.isfinite(values[0])], values[1:, np.isfinite(values[0])]
     with np.errstate(invalid="ignore", over="ignore"):
-        steps = np.diff(values[:2], axis=1)
-        even = (abs(steps - steps[:, :1]) < 0.02 * abs(steps[:, :1])).all(axis=1)
-    if width > 4 and even.tolist() == [True, False]:
+        steps, second = np.diff(first), np.diff(values[:2], axis=1)[-1]
+        even = width > 4 and len(set(steps.round(1))) == 1 < len(set(second.round(1)))
+    # Most angles lie above the readings of the other rows, or else their steps are even.
+    apart = rows > 3 and 2 * (first > np.nanmax(rest, initial=-np.inf)).sum() >= len(first)
+    if len(first) > 2 and abs(np.sign(steps).sum()) == len(steps) and (even or apart):
         raise BeamcliError(
             f"{label}: the first row looks like beam angles. Name them as in az=-30. {insist}"
         )
+    check_no_counter(values, label)
 
 
 def check_no_counter(values: np.ndarray, label: object, first_column: int = 1) -> None:
@@ -220,7 +223,7 @@ def sweeps_of(name: str, readings: Readings, settings: ReadingSettings) -> Sweep
     check_limit(f"Beams in {label}", beams * user_beams, MAX_BEAMS)
     rewards_dbm = readings.dbm.astype(np.float32)
     detected = np.isfinite(rewards_dbm)
-    faults = {
+    faults: dict[str, Any] = {
         "with bad readings": np.isposinf(rewards_dbm).any(axis=(1, 2)),
         "without a reading": ~detected.any(axis=(1, 2)),
     }

@@ -152,21 +152,21 @@ class Table:
         """The text in `columns`, (rows, columns)."""
         return self.cells[:, columns]
 
-    def numbers(self, columns: Sequence[int], kind: type = float, blank: str = "^$") -> np.ndarray:
+    def numbers(self, columns: Sequence[int], kind: type = float, blank: str = "") -> np.ndarray:
         """The values (rows, columns), NaN if missing. What matches `blank` is removed first."""
         cells = self.labels(columns)
-        distinct = set(cells.flat)
         # Spreadsheets separate with semicolons where the comma is the decimal mark.
-        decimal_comma = self._separator == ";" and any("," in cell for cell in distinct)
+        decimal_comma = self._separator == ";" and any("," in cell for cell in cells.flat)
         marks = str.maketrans(",.", ".,") if decimal_comma else {}
-        value = {cell: number(re.sub(blank, "", cell).translate(marks), kind) for cell in distinct}
-        if None in value.values():
-            row, place = next(at for at, cell in np.ndenumerate(cells) if value[cell] is None)
+        plain = (re.sub(blank, "", cell) for cell in cells.flat) if blank else cells.flat
+        values = [number(cell.translate(marks) if marks else cell, kind) for cell in plain]
+        if None in values:
+            row, place = divmod(values.index(None), len(columns))
             raise BeamcliError(
                 f"{self.file}, line {self.lines[row]}, column {columns[place] + 1}: "
                 f"'{cells[row, place][:40]}' is not a plain number such as -61.5."
             )
-        return np.fromiter(map(value.get, cells.flat), kind).reshape(cells.shape)
+        return np.array(values, kind).reshape(cells.shape)
 
 
 def is_named(role: str, name: str) -> bool:
@@ -197,6 +197,7 @@ def read_table(file: File) -> Table:
         raise BeamcliError(f"{file} holds no rows of values.")
     if has_header:
         header = rows.pop(0)[1][:width]
+        rows = rows[1:] if rows[1:] and not "".join(rows[0][1]).strip("-") else rows  # A rule.
         if _filled_width(header) < width:
             raise BeamcliError(f"{file} has rows with more values than its header has names.")
     else:  # NumPy writes its header as a comment.

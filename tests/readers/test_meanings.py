@@ -139,6 +139,8 @@ def test_a_report_of_the_strongest_beams(names):
 def test_a_report_of_several_cells_or_of_differences_is_refused():
     cells = table("pci_1,beam_1,rsrp_1,pci_2,beam_2,rsrp_2", [(7, 0, -60, 8, 1, -70)])
     assert "a row for each reading" in refused(cells)
+    silent_first = table("beam_1,rsrp_1,beam_2,rsrp_2", [["NaN"] * 4, (1, -60, 0, -70)])
+    assert_sweeps(silent_first, [[-70, -60]])
     assert "rsrp_1" in refused(table("beam_1,rsrp_1,beam_2,diff_2", [(3, -60, 1, 4)]))
 
 
@@ -149,6 +151,7 @@ def test_a_report_of_several_cells_or_of_differences_is_refused():
         ("", "Beam {}", "P{}"),
         ("SSB", "SSB{}", "UE {}"),
         ("", "{}", "point{}"),
+        ("angle", "{}0", "loc{}"),
     ],
 )
 def test_a_row_for_each_beam(first, label, name):
@@ -209,6 +212,28 @@ def test_angles_in_the_header_keep_their_signs(name, first_deg):
     angles_deg = first_deg + 15 * np.arange(8)
     links = assert_sweeps(table(",".join(map(name.format, angles_deg)), SWEEPS_DBM))
     assert links.beam_ids.tolist() == angles_deg.tolist()
+
+
+@pytest.mark.parametrize("header", ["-30,-20,0,30", "0,10,20,30", "45,15,-15,-45"])
+def test_bare_angles_are_not_a_sweep(header):
+    assert "looks like beam angles" in refused(table(header, SWEEPS_DBM[:, :4]))
+    assert "looks like beam angles" in refused(table(f",{header}", np.c_[:12, SWEEPS_DBM[:, :4]]))
+
+
+def test_several_series_may_all_be_beams():
+    path = table("dft0,dft1,dft2,dft3,pn0,pn1,pn2,omni", SWEEPS_DBM)
+    assert "--column 'reading=NAME*'" in refused(path)
+    assert_sweeps(path, column="reading=*")
+    path = table(",".join(f"az{az}_el{el}" for el in (0, 9) for az in (-9, 0, 9, 18)), SWEEPS_DBM)
+    assert "--axes users,beams" in refused(path)
+    assert_sweeps(path, axes="users,beams")
+
+
+def test_a_frame_number_that_comes_round_again_is_not_averaged():
+    path = table("frame,ssb,rsrp", [(sweep % 4, beam, dbm) for sweep, beam, dbm in READINGS])
+    assert "--column ignore=NAME" in refused(path)
+    assert_sweeps(path, column="ignore=frame")
+    assert prepared(path, unit="dbm", column="sweep=frame").summary.links == 4
 
 
 def test_other_names_of_beams():

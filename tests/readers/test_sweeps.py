@@ -166,6 +166,7 @@ SAVED_AS = {
     "long preamble": "Gain (dB); 1 2,12\n" * 99 + TABLE,
     "comments": "# roof\n" + TABLE + "# done\n",
     "empty cells around": TABLE.replace("\n", ",\n\n") + ",,,,,\n",
+    "a rule": TABLE.replace("\n", "\n-,-,-,-,-\n", 1),
     "totals": TABLE + "Total,2,5,-122,-135.5\n",
     "typeset": TABLE.upper().replace("-", "\N{MINUS SIGN}").replace("X_M", "x (m)"),
     "reversed": "\n".join(",".join(line.split(",")[::-1]) for line in TABLE.split()),
