@@ -1,4 +1,8 @@
-"""The two phase-retrieval policies of Qin, Duong, Li and Zhang (2025)."""
+"""PR-Greedy and PR-ETC, the phase-retrieval policies of Qin, Duong, Li and Zhang (2025).
+
+Both play the best beam of the least-squares channel. With G[j, a] the gain of hypothesis j on beam
+a in dB, that is the j and the level m that minimise sum_t (reading_t - m - G[j, a_t])^2.
+"""
 
 from typing import Annotated, Literal, NamedTuple
 

@@ -1,4 +1,8 @@
-"""Exponential weights for adversarial rewards: Exp3, and BREW, which plays it in batches."""
+"""Exponential weights for adversarial rewards: Exp3 (Auer et al. 2002), and BREW (Shen, Tekin and
+van der Schaar 2016), which plays it in batches.
+
+    p_a = exp(-eta L_a) / sum_b exp(-eta L_b),    L_a += loss / p_a  for the arm played
+"""
 
 import math
 from typing import Annotated, NamedTuple

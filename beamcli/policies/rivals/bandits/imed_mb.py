@@ -1,4 +1,7 @@
-"""IMED for multimodal bandits."""
+"""Indexed minimum empirical divergence for multimodal bandits (IMED-MB; Saber and Maillard 2024).
+
+index_a = N_a min((best mean - mean_a)^2 / (2 noise^2), ln N_a) + ln N_a  after N_a pulls
+"""
 
 import math
 from typing import Annotated, NamedTuple
@@ -17,8 +20,7 @@ from beamcli.policies.inference.arm_statistics import ArmStatistics
 class ImedMb(NamedTuple):
     """Read every beam once, then play the least IMED index near the highest peaks.
 
-    The index is N min((best mean - mean)^2 / (2 noise^2), ln N) + ln N after N pulls. With fewer
-    than `peaks` local peaks, every beam competes.
+    With fewer than `peaks` local peaks, every beam competes.
     """
 
     peaks: int

@@ -1,4 +1,7 @@
-"""MAMBA's adaptive Thompson sampling over quantised rewards."""
+"""Adaptive Thompson sampling over quantised rewards (MAMBA; Aykin et al. 2020).
+
+q_a ~ Dirichlet(counts_a),    play argmax_a sum_level level q_a[level]
+"""
 
 import math
 from typing import Annotated, NamedTuple

@@ -1,4 +1,7 @@
-"""The myopic policy for arms that are restless good/bad Markov chains."""
+"""The myopic policy for restless good/bad Markov chains (Zhao, Krishnamachari and Liu 2008).
+
+With b the belief that an arm is good, b <- b p_11 + (1 - b) p_01 at each step that it is not read.
+"""
 
 from typing import Annotated, NamedTuple
 

@@ -1,4 +1,4 @@
-"""Random play, the yardstick of normalised regret."""
+"""Random play, by which regret is normalised."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from beamcli.policies.inference.arm_statistics import ArmStatistics
 from beamcli.policies.inference.choosing import random_available
 
 
-@declare("baseline", abilities=Can.STATIONS | Can.OBEY_MASK)
+@declare("baseline", abilities=Can.STATIONS | Can.OBEY_MASK | Can.TAKE_ANY_READING)
 class Uniform(NamedTuple):
     """Read an available arm uniformly at random."""
 

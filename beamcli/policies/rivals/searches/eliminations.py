@@ -1,4 +1,8 @@
-"""Policies that assume one peak and narrow an interval of beams around it."""
+"""Interval elimination for one peak: read a few points of an interval, and drop a weaker side.
+
+LSE (Yu and Mannor 2011) keeps 0.618 of the interval each round, noisy bisection (Lattimore 2024)
+three quarters, and UB3 (Ghosh et al. 2024) two thirds.
+"""
 
 import math
 from typing import Annotated, NamedTuple

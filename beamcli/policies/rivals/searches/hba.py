@@ -1,4 +1,7 @@
-"""Hierarchical beam alignment: optimistic search down a binary tree over the beams."""
+"""Hierarchical beam alignment (HBA; Wu et al. 2019): optimistic search down a tree of beams.
+
+E = mean + scale noise sqrt(2 ln t / pulls) + rho gamma^depth,    Q = min(E, max Q of children)
+"""
 
 import math
 from typing import Annotated, NamedTuple
@@ -16,9 +19,8 @@ from beamcli.policies.inference.arm_statistics import ArmStatistics
 class Hba(NamedTuple):
     """Descend by the larger Q, add the node reached and read its middle beam; commit when narrow.
 
-    A node of depth h has E = mean + scale * noise * sqrt(2 ln t / pulls) + rho_db gamma^h, and
-    Q = min(E, its children's larger Q), which is infinite outside the tree. The root is node 1
-    and node n has the children 2n and 2n + 1. `members` lists the tree, parents first.
+    Q is infinite outside the tree. The root is node 1, and node n has the children 2n and 2n + 1.
+    `members` lists the tree, parents first.
     """
 
     scale_db: float

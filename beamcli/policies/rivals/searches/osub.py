@@ -1,4 +1,7 @@
-"""Hill climbing with confidence bounds: OSUB, and UBA, which adds a stopping rule."""
+"""Unimodal bandits: OSUB (Combes and Proutiere 2014), and UBA (Hashemi et al. 2018), which stops.
+
+Among the leader and its neighbours, play argmax mean + scale noise sqrt(2 ln(times led) / pulls).
+"""
 
 import math
 from typing import Annotated, NamedTuple
@@ -22,10 +25,7 @@ HopSetting = Annotated[
 
 @declare("Combes and Proutiere 2014, in Gaussian form", Needs.LINE)
 class Osub(NamedTuple):
-    """Play the leader every third time it leads; otherwise it or a neighbour, by upper bound.
-
-    The bound is mean + scale * noise * sqrt(2 ln(times led) / pulls).
-    """
+    """Play the leader every third time it leads; otherwise it or a neighbour, by upper bound."""
 
     scale_db: float
     stride: int
