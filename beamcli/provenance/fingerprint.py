@@ -18,7 +18,7 @@ from beamcli.provenance.own_code import is_library, module_digest
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, type(...))
 # Their tables of compiled code fill as work goes on, so `source_digest` speaks for them.
-_MACHINERY = ("beamcli.kernels.compiler", "beamcli.kernels.extensions", "beamcli.kernels.linking")
+_MACHINERY = ("beamcli.kernels.compiler", "beamcli.kernels.extensions", "beamcli.kernels.internals")
 
 
 def fingerprint(value: object) -> str:
