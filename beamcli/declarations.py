@@ -6,12 +6,16 @@ A setting is a keyword parameter with a default, of a dataclass or of a policy's
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+import textwrap
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from os import PathLike
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from beamcli.errors import BeamcliError, unknown
+
+Note = TypeVar("Note")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _UNITS = {
     "_bps_hz": "bit/s/Hz",
@@ -34,21 +38,31 @@ class Search:
     high: float
 
 
+class InputFile:
+    """A note on a policy's setting: it names a file, whose contents are part of the policy."""
+
+
+class OutputFile:
+    """A note on a policy's setting: it names a file to write, which changes no number."""
+
+
 @dataclass(frozen=True)
 class Setting:
     name: str
     annotation: Any
     default: Any
 
+    def note(self, kind: type[Note]) -> Note | None:
+        notes = getattr(self.annotation, "__metadata__", ())
+        return next((note for note in notes if isinstance(note, kind)), None)
+
     @property
     def description(self) -> str:
-        notes = getattr(self.annotation, "__metadata__", ())
-        return next((note for note in notes if isinstance(note, str)), "")
+        return self.note(str) or ""
 
     @property
     def search(self) -> Search | None:
-        notes = getattr(self.annotation, "__metadata__", ())
-        return next((note for note in notes if isinstance(note, Search)), None)
+        return self.note(Search)
 
     @property
     def kind(self) -> Any:
@@ -100,6 +114,41 @@ def declared(owner: Callable[..., Any]) -> dict[str, Setting]:
             annotation = type(parameter.default) if bare else parameter.annotation
             settings[name] = Setting(name, annotation, parameter.default)
     return settings
+
+
+def with_settings(
+    *owners: Callable[..., Any], only: Collection[str] = (), without: Collection[str] = ()
+) -> Callable[[Function], Function]:
+    """Spell out a function's `**settings` in its signature and its docstring, for `help`.
+
+    They are the settings that `owners` declare, but for those that it names itself.
+    """
+
+    def spell_out(function: Function) -> Function:
+        signature = inspect.signature(function)
+        own = {
+            name: each
+            for name, each in signature.parameters.items()
+            if each.kind != each.VAR_KEYWORD
+        }
+        lines = [inspect.cleandoc(function.__doc__ or ""), "", "Settings:"]
+        for name, setting in {
+            key: each for owner in owners for key, each in declared(owner).items()
+        }.items():
+            if name not in own and name not in without and (name in only or not only):
+                own[name] = inspect.Parameter(
+                    name,
+                    inspect.Parameter.KEYWORD_ONLY,
+                    default=setting.default,
+                    annotation=setting.kind,
+                )
+                text = f"{name}: {setting.description}"
+                lines += textwrap.wrap(text, 88, initial_indent=" " * 4, subsequent_indent=" " * 8)
+        function.__signature__ = signature.replace(parameters=[*own.values()])  # type: ignore[attr-defined]
+        function.__doc__ = "\n".join(lines)
+        return function
+
+    return spell_out
 
 
 def resolve(

@@ -11,7 +11,7 @@ from beamcli.dataset.locations import latest_cache
 from beamcli.dataset.prepare import preview_cache
 from beamcli.experiments.config import Recipe, Study, make_study, with_fresh_imports
 from beamcli.experiments.plan import RunPlan
-from beamcli.experiments.run import keeps_stored, pairings
+from beamcli.experiments.run import is_forced, keeps_stored, pairings
 from beamcli.simulator.job import BATCHED_EPISODES
 from beamcli.simulator.totals import MOST_CURVE_POINTS, TRACE_BYTES_PER_READING
 
@@ -65,7 +65,9 @@ def _forecast_run(plan: RunPlan, study: Study, scale: float) -> Forecast:
     links = round(len(benchmark.task.rows) * scale)
     links = min(links, benchmark.settings.limit or links)
     done = plan.run_in(Path(study.execution.out).expanduser()).stored_chunks() / manifest.chunks
-    if study.execution.force or (done == 1 and not keeps_stored(plan.choice, study.execution)):
+    if is_forced(plan.choice, study.execution) or (
+        done == 1 and not keeps_stored(plan.choice, study.execution)
+    ):
         done = 0.0
     seconds = 0.0
     if done < 1:

@@ -2,25 +2,29 @@
 
 import platform
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
+from importlib.metadata import version
 from pathlib import Path
 
-import numba
 import numpy as np
 
 from beamcli import __version__
 from beamcli.dataset.prior import load_prior
+from beamcli.declarations import OutputFile
 from beamcli.experiments.trial import pass_trial
+from beamcli.kernels.extensions import JIT
 from beamcli.policies.loading.building import BuiltPolicy, build_policy
 from beamcli.policies.loading.needs import check_needs
 from beamcli.policies.loading.spec import PolicySpec
-from beamcli.provenance.own_code import module_digest, simulator_digest
+from beamcli.provenance.own_code import simulator_digest
 from beamcli.results.manifest import Manifest, PolicyRecord
 from beamcli.results.store import Run
 from beamcli.simulator.benchmark import Benchmark
 from beamcli.simulator.job import Chunk, Job
 
 _LEAST_SAMPLED_LINKS, _SAMPLED_SHARE = 4, 0.05
+# Reusing a run does not import Numba.
+_numba_version = cache(partial(version, "numba"))
 
 
 class RunPlan:
@@ -44,7 +48,10 @@ class RunPlan:
             policy=PolicyRecord(
                 choice.title,
                 choice.label,
-                dict(choice.values),
+                {
+                    **choice.values,
+                    **{name: choice.settings[name].default for name in choice.files(OutputFile)},
+                },
                 choice.name,
                 str(choice.file) if choice.file else None,
                 prior and prior.digest,
@@ -58,16 +65,14 @@ class RunPlan:
             pieces=benchmark.pieces,
             checkpoints=benchmark.checkpoints,
             metrics=tuple(score.name for score in benchmark.task.scores(benchmark.settings)),
-            code_digest=choice.code.digest
-            if choice.code
-            else module_digest(choice.policy_class.__module__),
+            code_digest=choice.code_digest,
             simulator_digest=simulator_digest(),
-            compiled=not numba.config.DISABLE_JIT,
+            compiled=JIT,
             versions={
                 "beamcli": __version__,
                 "python": platform.python_version(),
                 "numpy": np.__version__,
-                "numba": numba.__version__,
+                "numba": _numba_version(),
             },
             requested_at=now,
             played_at=now,

@@ -6,7 +6,7 @@ tell all that a user's policy depends on, so it is played afresh.
 
 import logging
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -17,14 +17,17 @@ from tqdm import tqdm
 from beamcli.dataset.cache import open_cache
 from beamcli.dataset.links import describe
 from beamcli.dataset.locations import latest_cache
+from beamcli.declarations import OutputFile, with_settings
 from beamcli.experiments.config import Recipe, Study, make_study, with_fresh_imports
 from beamcli.experiments.plan import RunPlan
 from beamcli.experiments.workers import Workers
-from beamcli.policies.loading.spec import PolicySpec
+from beamcli.kernels.extensions import DEBUG
+from beamcli.policies.loading.spec import Algo, PolicySpec
 from beamcli.provenance.own_code import check_not_edited
 from beamcli.results.manifest import MANIFEST_NAME
 from beamcli.results.store import Run, Runs, StoredChunk
-from beamcli.settings.running import ExecutionSettings
+from beamcli.settings.preparing import PrepareSettings
+from beamcli.settings.running import ExecutionSettings, RunSettings
 from beamcli.simulator.benchmark import Benchmark
 from beamcli.simulator.job import Chunk, Job
 
@@ -35,11 +38,31 @@ _MOST_BYTES_KEPT = 2**28
 _logger = logging.getLogger(__name__)
 
 
-def run(config: Path | str | None = None, **settings: Any) -> Runs:
-    """Play every run that the config and the keywords describe, and return them finished.
+@with_settings(RunSettings, ExecutionSettings, PrepareSettings)
+def run(
+    config: Path | str | None = None,
+    *,
+    algo: Algo | Sequence[Algo] | None = None,
+    data: Any = None,
+    source: Any = None,
+    **settings: Any,
+) -> Runs:
+    """Play policies on a cache, store the runs under `out`, and return them finished.
 
-    The keywords are the config's keys, and override it: `run(algo="pr-greedy", horizon=[50, 200])`.
+    config: a TOML study. The keywords are its keys, and override it.
+    algo: a policy, as text for --algo ("gp-ucb:optimism=2", "mine.py:Mine"), as a class, or as a
+        table of either and its settings, {"name": Mine, "stride": 4}.
+    data: a cache, by its path or as `prepare` returned it. By default, the one prepared last.
+    source: a scenario to prepare instead, with the settings of `prepare` that are given here.
+
+    A list in place of a value sweeps it, and every list multiplies the runs. Example:
+
+        cache = beamcli.prepare()
+        runs = beamcli.run(data=cache, algo=["pr-bayes", "gp-ucb"], horizon=[50, 200], limit=100)
+        table = beamcli.load_results(runs)
     """
+    named = {"algo": algo, "data": data, "source": source}
+    settings |= {key: value for key, value in named.items() if value is not None}
     check_not_edited()
     runs = with_fresh_imports(_run, config, settings, command=uuid.uuid4().hex)
     # Files in several folders are played apart, and a study lists its policies innermost.
@@ -128,7 +151,12 @@ def _cache_path(dataset: Path | Recipe) -> Path:
 
 def keeps_stored(choice: PolicySpec, execution: ExecutionSettings) -> bool:
     """Whether a finished run of that policy is taken as it is."""
-    return not execution.force and (execution.reuse or not choice.is_users)
+    return not is_forced(choice, execution) and (execution.reuse or not choice.is_users)
+
+
+def is_forced(choice: PolicySpec, execution: ExecutionSettings) -> bool:
+    """A policy that is to write a file, or to be debugged, must play."""
+    return execution.force or DEBUG or bool(choice.files(OutputFile))
 
 
 def _finish(plan: RunPlan, execution: ExecutionSettings, workers: Workers) -> Run:
@@ -143,7 +171,7 @@ def _chunks_to_play(
     plan: RunPlan, stored: Run, execution: ExecutionSettings, workers: Workers
 ) -> list[int]:
     everything = list(range(plan.manifest.chunks))
-    waiting = everything if execution.force else stored.chunks_to_play()
+    waiting = everything if is_forced(plan.choice, execution) else stored.chunks_to_play()
     kept = sorted({*everything} - {*waiting})
     if kept and plan.choice.is_users:
         if not waiting and not execution.reuse:

@@ -12,7 +12,10 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
+
 from beamcli.files import replacing
+from beamcli.kernels.extensions import JIT
 from beamcli.provenance.fingerprint import fingerprint
 from beamcli.provenance.own_code import source_digest
 
@@ -40,27 +43,46 @@ def bulky_kernel(function: Function) -> Function:
     return function
 
 
-def is_compiling() -> bool:
-    """False if NUMBA_DISABLE_JIT leaves the kernels to Python."""
-    import numba
-
-    return not numba.config.DISABLE_JIT
-
-
 def compile_for(entry_point: Function, *arguments: Any, checked: bool = False) -> Function:
     """`entry_point`, cached on disk, for arguments of exactly the types of `arguments`.
 
     If `checked`, an index past the end of an array raises IndexError, however deep the call.
     """
-    return _program(entry_point, arguments, checked).compiled() if is_compiling() else entry_point
+    return _program(entry_point, arguments, checked).compiled() if JIT else entry_point
 
 
 def needs_compiling(entry_point: Callable[..., Any], *arguments: Any, checked: bool) -> str | None:
     """The name of the machine code, if it is not on disk and another process could put it there."""
-    if not is_compiling():
+    if not JIT:
         return None
     program = _program(entry_point, arguments, checked)
     return program.name if program.path and not (program.code or program.path.exists()) else None
+
+
+def is_compile_error(error: BaseException) -> bool:
+    from numba import NumbaError
+
+    return isinstance(error, NumbaError)
+
+
+def can_compile(value: object) -> bool:
+    """Whether a field of a named tuple may hold `value`."""
+    import numba
+
+    if not isinstance(value, int | float | complex | str | np.ndarray | np.generic | None):
+        return False
+    try:
+        numba.typeof(value)
+    except (ValueError, numba.NumbaError):
+        return False
+    return True
+
+
+def global_generators() -> tuple[Any, ...]:
+    """The states behind `np.random` and `random` in this thread's compiled code."""
+    from beamcli.kernels import internals
+
+    return internals.global_generators()
 
 
 def named_tuple_classes(value: Any) -> Iterator[type]:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 State = TypeVar("State")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+JIT = os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0")
 DEBUG = os.environ.get("BEAMCLI_DEBUG", "0") not in ("", "0")
 
 

@@ -1,4 +1,4 @@
-"""Everything that leans on Numba's internals. Nothing here needs to be understood to write a policy.
+"""Everything that leans on Numba's internals. None of it is needed to write a policy.
 
 It teaches Numba methods on named tuples, optional methods and borrowed arrays, and gives it a
 quicker pipeline. Numba's own optimises and assembles every function with all that it calls, and
@@ -49,6 +49,7 @@ from numba.cpython import slicing
 from numba.extending import infer_getattr, intrinsic, lower_builtin, type_callable, typeof_impl
 
 from beamcli.kernels.extensions import DEBUG, borrow
+from beamcli.kernels.replicas import replica
 from beamcli.provenance.own_code import is_beamcli, is_library
 
 # No blanket fast-math: unplayed arms rely on infinity.
@@ -251,6 +252,29 @@ def _compile_borrow(context: Any, builder: Any, signature: Any, arguments: Any) 
     return value
 
 
+type_callable(replica)(lambda _context: lambda first, index: first)
+
+
+@lower_builtin(replica, types.BaseTuple, types.Integer)
+def _compile_replica(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    index = context.cast(builder, arguments[1], signature.args[1], types.intp)
+
+    def moved(kind: Any, value: Any) -> Any:
+        if isinstance(kind, types.Array) and kind.mutable:
+            array = context.make_array(kind)(context, builder, value)
+            array.data = builder.gep(array.data, [builder.mul(index, array.nitems)])
+            return array._getvalue()
+        if isinstance(kind, types.Record):
+            return builder.gep(value, [index])
+        if isinstance(kind, types.BaseTuple):
+            for place, member_kind in enumerate(kind):
+                member = moved(member_kind, builder.extract_value(value, place))
+                value = builder.insert_value(value, member, place)
+        return value
+
+    return moved(signature.args[0], arguments[0])
+
+
 class _WholeTuple(models.TupleModel):
     """Passed to a function as one value."""
 
@@ -277,7 +301,7 @@ default_manager.register(types.NamedTuple, _tuple_model)
 
 
 class _NullChecking(NRTContext):
-    """Asks first whether an array has an owner, so that the counting of borrowed ones folds away."""
+    """Asks first whether an array has an owner, so that counting borrowed ones folds away."""
 
     def _call_incref_decref(self, builder: Any, kind: Any, value: Any, name: str) -> None:
         for _, owner in self.get_meminfos(builder, kind, value):
@@ -536,9 +560,9 @@ class _DirectBuiltIns(FunctionPass):
         for block in state.func_ir.blocks.values():
             for call in block.find_exprs("call"):
                 called, *others = definitions.get(call.func.name, [None])
-                if isinstance(called, ir.Global) and not others and call.func.is_temp:
-                    if direct := _BUILT_INS.get((called.name, len(call.args))):
-                        called.name, called.value = f"direct_{called.name}", direct
+                is_global = isinstance(called, ir.Global) and not others and call.func.is_temp
+                if is_global and (direct := _BUILT_INS.get((called.name, len(call.args)))):
+                    called.name, called.value = f"direct_{called.name}", direct
         return True
 
 

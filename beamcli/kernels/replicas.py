@@ -8,8 +8,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
-from numba import types
-from numba.extending import lower_builtin, type_callable
 from numpy.lib.stride_tricks import as_strided
 
 from beamcli.kernels.state import read_only
@@ -58,26 +56,3 @@ def _mapped(value: Any, change: Callable[[np.ndarray], np.ndarray]) -> Any:
         # A record that is wrapped anew no longer leads `packed` to the memory of all its copies.
         return value if changed is record else changed.view(np.recarray)[()]
     return change(value) if isinstance(value, np.ndarray) else value
-
-
-type_callable(replica)(lambda _context: lambda first, index: first)
-
-
-@lower_builtin(replica, types.BaseTuple, types.Integer)
-def _compile_replica(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    index = context.cast(builder, arguments[1], signature.args[1], types.intp)
-
-    def moved(kind: Any, value: Any) -> Any:
-        if isinstance(kind, types.Array) and kind.mutable:
-            array = context.make_array(kind)(context, builder, value)
-            array.data = builder.gep(array.data, [builder.mul(index, array.nitems)])
-            return array._getvalue()
-        if isinstance(kind, types.Record):
-            return builder.gep(value, [index])
-        if isinstance(kind, types.BaseTuple):
-            for place, member_kind in enumerate(kind):
-                member = moved(member_kind, builder.extract_value(value, place))
-                value = builder.insert_value(value, member, place)
-        return value
-
-    return moved(signature.args[0], arguments[0])

@@ -8,12 +8,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Self
 
-import numba
 import numpy as np
-from numba import _helperlib
 
 from beamcli.errors import BeamcliError
-from beamcli.kernels.compiler import compile_for, needs_compiling
+from beamcli.kernels.compiler import compile_for, global_generators, needs_compiling
+from beamcli.kernels.extensions import DEBUG, JIT
 from beamcli.policies.loading.batched import SingleEpisode
 from beamcli.policies.loading.building import BuiltPolicy
 from beamcli.policies.loading.explanations import line_with
@@ -75,7 +74,7 @@ class EpisodeRunner:
             if built.plain:
                 contexts.enter_context(_one_plain_policy)
                 contexts.enter_context(seeded_globally())
-            if built.plain or numba.config.DISABLE_JIT:
+            if built.plain or not JIT:
                 contexts.enter_context(built.calling())
             yield self
 
@@ -92,7 +91,7 @@ class EpisodeRunner:
                 else:
                     ending, arm = self._loop(self.policy, self.simulation, first, count)
         except Exception as error:
-            if self.built.checked and not numba.config.DISABLE_JIT:
+            if JIT and not self.built.plain and (self.built.checked or DEBUG):
                 self._find_the_line(error)
             raise
         self.built.check_calls(self._adapter)
@@ -187,8 +186,4 @@ def _python_generators() -> tuple[bytes, ...]:
 
 
 def _global_generators() -> tuple[Any, ...]:
-    """The states behind `np.random` and `random` in this thread's compiled code."""
-    if numba.config.DISABLE_JIT:
-        return _python_generators()
-    pointers = _helperlib.rnd_get_np_state_ptr(), _helperlib.rnd_get_py_state_ptr()
-    return tuple(map(_helperlib.rnd_get_state, pointers))
+    return global_generators() if JIT else _python_generators()

@@ -137,7 +137,7 @@ def test_a_jit_cache_that_cannot_be_saved_does_no_harm(village, tmp_path):
     variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
     done = in_new_process("run", "--data", village, *flags, env=variables, preexec_fn=quota)
     assert done.returncode == 0, done.stderr
-    assert not list(tmp_path.rglob("episode*.nbc"))
+    assert not list(tmp_path.rglob("play_episodes*.jit"))
 
 
 def test_a_truncated_table_is_written_again(village):

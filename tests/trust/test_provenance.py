@@ -36,17 +36,21 @@ def edit(monkeypatch):
 @pytest.mark.slow
 def test_compiled_code_is_cached_cannot_go_stale_and_mends_itself(village, tmp_path):
     algo = write_policy("BEAM", top="from constants import BEAM")
-    variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_DEBUG_CACHE": "1"}
+    variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+
+    def stored():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.jit")}
 
     def run(beam, out):
         Path("constants.py").write_text(f"BEAM = {beam}")
         flags = "--algo", algo, "--out", out, "--horizon", 5
-        done = in_new_process("run", "--data", village, *flags, env=variables)
+        before = stored()
+        in_new_process("run", "--data", village, *flags, env=variables)
         (table,) = Path(out).glob("*/regret.csv")
-        return "data saved" in done.stdout, table.read_text()
+        return stored() != before, table.read_text()
 
     (cold, first), (warm, again) = run(10, "a"), run(10, "b")
-    for path in tmp_path.rglob("*.nb[ic]"):
+    for path in tmp_path.rglob("*.jit"):
         path.write_bytes(path.read_bytes()[:-40])
     (damaged, mended), (stale, edited) = run(10, "c"), run(90, "d")
     assert (cold, warm, damaged, stale) == (True, False, True, True)

@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numba
 import numpy as np
 
 from beamcli.errors import BeamcliError
-from beamcli.kernels.compiler import named_tuple_classes
+from beamcli.kernels.compiler import can_compile, is_compile_error, named_tuple_classes
 from beamcli.kernels.copying import private_copy
 from beamcli.policies import contract
 from beamcli.policies.contract import Policy, Problem, Turn
@@ -82,8 +81,12 @@ class BuiltPolicy:
         with self.calling():
             try:
                 yield
-            except numba.NumbaError as error:
-                if self.code and ", line " not in str(explain_error(error, self.code.path)):
+            except Exception as error:
+                if (
+                    self.code
+                    and is_compile_error(error)
+                    and ", line " not in str(explain_error(error, self.code.path))
+                ):
                     # Its methods compiled, so what fails is the loop's use of them.
                     raise BeamcliError(
                         f"{self.place('choose')} and recommend must return a whole number, and "
@@ -250,19 +253,9 @@ def _check_fields(state: Any, code: UserCode, outer: str = "") -> None:
     for name, value in zip(getattr(state, "_fields", [outer] * len(state)), state, strict=True):
         if isinstance(value, tuple):
             _check_fields(value, code, name)
-        elif not _compiles(value):
+        elif not can_compile(value):
             where = line_with(rf"^\s*{name}\s*:", code.path)
             raise BeamcliError(
                 f"{where}: the field {name} holds a {type(value).__name__}, which cannot be "
                 f"compiled. Keep numbers and NumPy arrays of numbers there, or {WRITE_IT_PLAIN}."
             )
-
-
-def _compiles(value: object) -> bool:
-    if not isinstance(value, int | float | complex | str | np.ndarray | np.generic | None):
-        return False
-    try:
-        numba.typeof(value)
-    except (ValueError, numba.NumbaError):
-        return False
-    return True

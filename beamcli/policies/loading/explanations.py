@@ -5,9 +5,8 @@ import re
 import traceback
 from pathlib import Path
 
-from numba import NumbaError
-
 from beamcli.errors import BeamcliError
+from beamcli.kernels.compiler import is_compile_error
 from beamcli.provenance.own_code import is_beamcli, is_library
 
 WRITE_IT_PLAIN = "write the policy as an ordinary class, which may use any library"
@@ -29,7 +28,7 @@ def explain_error(error: BaseException, policy_file: Path) -> BeamcliError:
         field = assigned[assigned.lastindex or 0]
         where = line_with(rf"\.{field}\b[\w., ]*[-+*/|&%]?=(?!=)", policy_file)
         return BeamcliError(f"{where}: a tuple's field {field} cannot be assigned. {_KEEP_IT}")
-    compiling = isinstance(error, NumbaError)
+    compiling = is_compile_error(error)
     advice = next((said for sign, said in _ADVICE.items() if re.search(sign, innermost)), "")
     if compiling and not advice:
         advice = f"Use only what Numba compiles, or {WRITE_IT_PLAIN}."

@@ -1,5 +1,6 @@
 """A policy with its settings, from the text `NAME[:key=value,...]` or from a class."""
 
+import hashlib
 import inspect
 import os
 import re
@@ -11,11 +12,13 @@ from typing import Annotated, Any, TypeAlias
 
 from annotated_types import Ge
 
-from beamcli.declarations import Setting, declared, resolve, shown
+from beamcli.declarations import InputFile, OutputFile, Setting, declared, resolve, shown
 from beamcli.errors import BeamcliError
+from beamcli.files import digest_of
 from beamcli.policies.contract import Can, Needs, Traits
 from beamcli.policies.loading.user_files import UserCode, UserFile
 from beamcli.policies.registry import POLICIES, built_in
+from beamcli.provenance.own_code import module_digest
 
 # What `algo` takes: text as for --algo, a class, or a table of either as `name` and of settings.
 Algo: TypeAlias = str | type | partial[Any] | Mapping[str, Any]
@@ -94,11 +97,34 @@ class PolicySpec:
         defaults = self.settings
         return {name: each for name, each in self.values.items() if each != defaults[name].default}
 
+    def files(self, kind: type) -> dict[str, Path]:
+        """The files given for settings that are noted as `InputFile`, or as `OutputFile`."""
+        names = (name for name, setting in self.settings.items() if setting.note(kind))
+        return {name: Path(self.values[name]) for name in names if self.values[name]}
+
     @property
     def label(self) -> str:
-        """The title and the changed settings, with a prior by its file's name alone."""
-        changed = self.changed | ({"prior": self.prior_path.name} if self.prior_path else {})
-        return spelled(self.title, changed)
+        """The title and the changed settings, with each file that it reads by its name alone."""
+        read = self.files(InputFile) | ({"prior": self.prior_path} if self.prior_path else {})
+        changed = self.changed | {name: path.name for name, path in read.items()}
+        written = self.files(OutputFile)
+        return spelled(
+            self.title, {key: each for key, each in changed.items() if key not in written}
+        )
+
+    @property
+    def code_digest(self) -> str:
+        """Of the policy's code, and of the files that its settings declare as its input."""
+        digest = self.code.digest if self.code else module_digest(self.policy_class.__module__)
+        for name, path in self.files(InputFile).items():
+            try:
+                with path.expanduser().open("rb") as stream:
+                    digest = digest_of([digest, hashlib.file_digest(stream, "sha256").hexdigest()])
+            except OSError as error:
+                raise BeamcliError(
+                    f"{self.title}: cannot read {name}={path}: {error.strerror}."
+                ) from error
+        return digest
 
 
 def spelled(name: str, values: Mapping[str, Any]) -> str:

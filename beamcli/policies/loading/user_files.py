@@ -23,7 +23,6 @@ from typing import Any
 from weakref import WeakSet
 
 import cloudpickle
-from numba.extending import is_jitted
 
 from beamcli.errors import BeamcliError, unknown
 from beamcli.kernels.copying import packed
@@ -220,6 +219,8 @@ def packed_by_value(value: object) -> bytes:
 @contextmanager
 def uncompiled(policy_class: type) -> Iterator[None]:
     """Meanwhile the user's own Numba functions are Python, which checks its indices."""
+    from numba.extending import is_jitted
+
     methods = filter(inspect.isfunction, vars(policy_class).values())
     spaces = [*map(vars, _users_modules().values()), *(method.__globals__ for method in methods)]
     with ExitStack() as stack:
