@@ -199,7 +199,7 @@ from beamcli.policies.rivals.bandits import uniform
 source = '''def choose(self, turn):
     print("step", turn.step)
     return int(turn.available[turn.step + 179])'''
-exec(compile(source, uniform.__file__, "exec"), scope := {})
+exec(compile(source, uniform.__file__, "exec"), scope := {"__name__": uniform.__name__})
 uniform.Uniform.choose = scope["choose"]
 run(data=%r, algo="random", horizon=2, limit=1, repeats=1)
 """
@@ -212,7 +212,7 @@ def test_a_built_in_policy_can_print_and_in_debug_mode_is_checked(village, debug
     script = script if debug == "1" else script.replace("turn.step + 179", "0")
     variables = os.environ | {"BEAMCLI_DEBUG": debug}
     done = subprocess.run(
-        [sys.executable, "-c", script], env=variables, capture_output=True, text=True, timeout=300
+        [sys.executable, "-c", script], env=variables, capture_output=True, text=True, timeout=100
     )
     assert done.stdout.startswith("step 0\nstep 1\n"), done.stderr
     if debug == "1":
