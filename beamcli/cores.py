@@ -111,6 +111,7 @@ def _call_logging_to(connection: Any, level: int, function: Callable[[], Result]
 def _end_with(parent: int) -> None:
     """Leave Ctrl-C to the parent. If that is killed, do not wait for ever to hand in a result."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    tqdm.set_lock(threading.RLock())  # Its usual one is a semaphore, which a kill would leak.
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -9,7 +9,7 @@ import inspect
 import textwrap
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from os import PathLike
+from os import PathLike, fspath
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from beamcli.errors import BeamcliError, unknown
@@ -91,7 +91,7 @@ class Setting:
         if isinstance(value, bool) and self.kind is not bool:
             raise BeamcliError(f"{refusal}: it is not a yes-or-no setting.")
         if isinstance(value, PathLike):
-            value = str(value)
+            value = fspath(value)
         if self.is_vector and isinstance(value, str):
             value = value.split(",")
         if self.repeats and not isinstance(value, list | tuple):

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -75,11 +74,6 @@ def make_study(config: Path | str | None, overrides: Mapping[str, Any]) -> Study
     if "data" in overrides or "source" in overrides:
         values = {key: value for key, value in values.items() if key not in _PATH}
     values |= overrides
-    if "data" in values:  # What `prepare` returns stands for its path.
-        values["data"] = [
-            each if isinstance(each, str | os.PathLike) else getattr(each, "path", each)
-            for each in _listed("data", values["data"])
-        ]
     preparing, running, executing = map(declared, (PrepareSettings, RunSettings, ExecutionSettings))
     # `detect_dbm` is a flag of both commands, and in a study it is the receiver's.
     preparing = {key: setting for key, setting in preparing.items() if key not in running}

@@ -5,16 +5,20 @@ A digest is of a file's syntax tree, so comments, layout and Python's version do
 
 import ast
 import hashlib
+import json
 import re
 import sysconfig
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
+from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
 
 from beamcli import IMPORTED_AT_NS
 from beamcli.errors import BeamcliError
+from beamcli.files import write_text
 
 PACKAGE = Path(__file__).parents[1]
 
@@ -34,14 +38,16 @@ _PYTHONS_FOLDERS = {
 @cache
 def simulator_digest() -> str:
     """Of the package `simulator` and all that it computes with. Runs of a ranking agree in it."""
-    return _digest(_reached((PACKAGE / "simulator").rglob("*.py")))
+    return _digest((PACKAGE / "simulator").rglob("*.py"), with_imports=True)
 
 
+@cache
 def module_digest(name: str) -> str:
     """Of a module of ours, such as a built-in policy's, and all that it computes with."""
-    return _digest(_reached(module_files(name, PACKAGE.parent)))
+    return _digest(_computing_files(name, PACKAGE), with_imports=True)
 
 
+@cache
 def source_digest(*parts: str) -> str:
     """Of these folders and files of the package."""
     paths = [PACKAGE / part for part in parts]
@@ -121,30 +127,49 @@ def _installed_in(folder: Path) -> set[str]:
     return {name for record in records for name in re.findall(r"(?m)^[^/,\n]+", record)}
 
 
-def _reached(files: Iterable[Path]) -> list[Path]:
-    """`files`, and the modules of ours that they import, however indirectly."""
-    reached = list(files)
+def _digest(files: Iterable[Path], with_imports: bool = False) -> str:
+    """Of files of ours and, `with_imports`, of all that they compute with, however indirectly."""
+    reached, known, digests = list(files), _known_summaries(), []
+    count = len(known)
     for file in reached:
-        reached += _read(file)[1].difference(reached)
-    return reached
+        source = file.read_bytes()
+        key = hashlib.sha256(source).hexdigest()
+        digest, names = known.get(key) or known.setdefault(key, _summary(source))
+        digests.append(digest)
+        for name in names if with_imports else ():
+            reached += [each for each in _computing_files(name, PACKAGE) if each not in reached]
+    if len(known) > count:
+        with suppress(BeamcliError):  # The package may be read-only.
+            write_text(_summaries_path(), json.dumps(dict(known)))
+    return _hash(sorted(digests))
+
+
+def _summary(source: bytes) -> tuple[str, list[str]]:
+    """A file's digest, and the names that it imports from beamcli."""
+    tree = ast.parse(source)
+    names = [name for name in imported_names(tree) if name.startswith("beamcli.")]
+    return _hash(_meaning(tree, prose=False)), names
 
 
 @cache
-def _read(file: Path) -> tuple[str, set[Path]]:
-    """The digest of a file of ours, and the files that it imports and computes with."""
-    tree = ast.parse(file.read_bytes())
-    imported = {
-        each
-        for name in imported_names(tree)
-        if name.startswith("beamcli.")
-        for each in module_files(name, PACKAGE.parent)
-        if not _BYSTANDERS.match(each.relative_to(PACKAGE).as_posix())
-    }
-    return _hash(_meaning(tree, prose=False)), imported
+def _known_summaries() -> dict[str, Any]:
+    """By a hash of each file's bytes. Parsing them all would slow every command by a third."""
+    try:
+        return dict(json.loads(_summaries_path().read_bytes()))
+    except (OSError, ValueError):
+        return {}
 
 
-def _digest(files: Iterable[Path]) -> str:
-    return _hash(sorted(_read(file)[0] for file in files))
+@cache
+def _summaries_path() -> Path:
+    rules = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:16]
+    return Path(cache_from_source(__file__)).with_name(f"digests.{rules}.json")
+
+
+@cache
+def _computing_files(name: str, package: Path) -> list[Path]:
+    files = module_files(name, package.parent)
+    return [file for file in files if not _BYSTANDERS.match(file.relative_to(package).as_posix())]
 
 
 def _hash(value: object) -> str:

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +27,8 @@ def edit(monkeypatch):
         assert old in text
         (package / file).write_text(text.replace(old, new))
         monkeypatch.setattr(own_code, "PACKAGE", package)
-        monkeypatch.setattr(own_code, "simulator_digest", own_code.simulator_digest.__wrapped__)
+        for name in ("simulator_digest", "module_digest"):
+            monkeypatch.setattr(own_code, name, getattr(own_code, name).__wrapped__)
 
     return replace
 
@@ -127,10 +127,10 @@ def test_a_config_without_a_source_varies_the_cache_prepared_last():
     ],
 )
 def test_a_policys_digest_covers_what_it_imports(file, old, new, counts, edit):
-    digest = partial(own_code.module_digest, built_in("ucb").__module__)
-    before = digest()
+    module = built_in("ucb").__module__
+    before = own_code.module_digest(module)
     edit(file, old, new)
-    assert (digest() != before) == counts
+    assert (own_code.module_digest(module) != before) == counts
 
 
 def test_a_digest_does_not_depend_on_pythons_version():

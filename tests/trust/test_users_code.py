@@ -165,7 +165,7 @@ beamcli.run(algo="mine.py:Mine", out="file", **settings)
 beamcli.run(algo=Mine, out="class", **settings)
 assert beamcli.LivePolicy(Mine).choose() == 11
 assert beamcli.LivePolicy("mine.py:Mine").choose() == constants.BEAM == 10
-assert machinery() == before
+assert machinery() == before, [pair for pair in zip(machinery(), before) if pair[0] != pair[1]]
 assert all(sys.modules[name] is module for name, module in modules.items())
 """
 
@@ -176,7 +176,7 @@ def test_a_script_keeps_its_imports_and_its_class_plays_on_all_cores(village, cl
     write_policy("constants.BEAM", top="import constants", plain=True)
     Path("study.py").write_text(SCRIPT)
     done = subprocess.run([sys.executable, "study.py", village], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, done.stderr) == (0, "")
     for out, beam in [("file", 90), ("class", 11)]:
         (found,) = survey(out)
         assert found.run.manifest.chunks > 1
