@@ -57,7 +57,7 @@ class SiteTwin:
     def prior(self, place_m):
         """Each hypothesis's prior, level and variance."""
         count, mean_dbm, variance = self.levels()
-        worth = 1 / (1 + (self.error_m / 50) ** 2)
+        exploration_weight = 1 / (1 + (self.error_m / 50) ** 2)
         self.place_m, (self.aims, self.losses_db) = place_m, self.spots(place_m)
 
         def part(beam, chance, level_dbm, variance):
@@ -72,7 +72,7 @@ class SiteTwin:
             ]
 
         metre_dbm, sight_variance = self.metre() if self.votes else (None, variance)
-        sight = [
+        line_of_sight = [
             part(beam, 1 / 32, metre_dbm - loss_db if self.votes else mean_dbm, sight_variance)
             for beam, loss_db in zip(self.aims, self.losses_db, strict=True)
         ]
@@ -80,7 +80,9 @@ class SiteTwin:
         near, sighted, local = [], 0.0, [(0.2, mean_dbm + side * variance**0.5) for side in (1, -1)]
         for index in np.argsort(squares)[:24]:
             _, in_sight, outcomes = self.users[-self.memory :][index]
-            weight = worth * (1 + squares[index] / (4**2 + 3 * self.error_m**2)) ** -1.7
+            weight = (
+                exploration_weight * (1 + squares[index] / (4**2 + 3 * self.error_m**2)) ** -1.7
+            )
             chance, sighted = weight * (1 - 0.6 * in_sight) / 8, sighted + weight * in_sight
             near += [part(beam, chance, level, doubt + 4) for beam, level, doubt in outcomes]
             local += [(chance, level) for _, level, _ in outcomes]
@@ -89,10 +91,10 @@ class SiteTwin:
         local_variance = np.average((levels_dbm - local_dbm) ** 2, weights=weights)
         in_sight = sum(0.999**age * user[1] for age, user in enumerate(self.users[::-1]))
 
-        sources = sight, near, self.station_parts
+        sources = line_of_sight, near, self.station_parts
         sources += vague(local_dbm, local_variance + 4**2), vague(mean_dbm, variance + 15**2)
         self.sources = np.array([self.moments(parts) for parts in sources])
-        sight_claim = sighted + worth * 0.4 * (in_sight + 1) / (count + 2)
+        sight_claim = sighted + exploration_weight * 0.4 * (in_sight + 1) / (count + 2)
         any_claim = 0.07 + near_claim / 20 + 2 / (count + 5)
         claims = sight_claim, near_claim, 0.1 * count / (count + 10), any_claim, 0.02
         shares = np.array(claims) * (self.credits + 4) / (self.dues + 4)
@@ -154,14 +156,14 @@ class SiteTwin:
 def curious_scores(link, step, horizon, curiosity=0.4, optimism=0.04):
     """From the link's delegates, whose curves pr-bayes's own twin checks."""
     posterior, residual, beams = link.posterior, link.posterior.residual, len(link.forecasts_dbm)
-    count = posterior.delegates.state.count
-    chosen, weights = posterior.delegates.hypotheses[:count], posterior.delegates.weights[:count]
+    count = posterior.sample.state.count
+    chosen, weights = posterior.sample.hypotheses[:count], posterior.sample.weights[:count]
     leans = residual.unexplained[:beams]
-    curves_dbm = (posterior.curves.shapes_db[chosen % 256] + residual.smoothed_dbm)[:, :beams]
-    curves_dbm = curves_dbm + np.outer(posterior.candidates.levels_dbm[chosen], leans)
+    curves_dbm = (posterior.predicted.shapes_db[chosen % 256] + residual.smoothed_dbm)[:, :beams]
+    curves_dbm = curves_dbm + np.outer(posterior.bank.levels_dbm[chosen], leans)
     means_dbm = weights @ curves_dbm.astype(float)
     hopes_dbm = curves_dbm + np.sqrt(residual.variances[:beams])
-    hopes_dbm += 0.7 * np.outer(np.sqrt(posterior.candidates.level_variances[chosen]), leans)
+    hopes_dbm += 0.7 * np.outer(np.sqrt(posterior.bank.level_variances[chosen]), leans)
     upsides = weights @ (hopes_dbm - means_dbm.max()).clip(0) ** 2
     deviations_db, left = np.sqrt(weights @ (curves_dbm - means_dbm) ** 2), horizon - step
     bonus_db = optimism * left * upsides + curiosity * ((left - 1) / 9) ** 0.25 * deviations_db

@@ -7,8 +7,8 @@ from scipy.stats import ncx2, norm
 from beamcli import LivePolicy
 from beamcli.policies.contract import Problem
 from beamcli.policies.pr_bayes import policy as optimist
-from beamcli.policies.pr_bayes.evidence import Evidence, Hearing, as_value, judge
-from beamcli.policies.pr_bayes.residual import Residual, prior_covariance
+from beamcli.policies.pr_bayes.evidence import Evidence, Hearing, as_value, moment_match
+from beamcli.policies.pr_bayes.residual import ResidualProcess, prior_covariance
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.designs import paper_codebook
 from tests.policies.lines import decibels, responses, separation
@@ -69,7 +69,7 @@ class Twin:
         self.gains_db, self.covariance, self.readings = gains_db, covariance, []
         self.levels_dbm = np.full(len(gains_db), level_dbm)
         self.level_variances = np.full(len(gains_db), level_variance)
-        self.misfits, self.tolerance = np.zeros(len(gains_db)), 18.0
+        self.deviances, self.tolerance = np.zeros(len(gains_db)), 18.0
 
     def residual(self, least_influence=0.0):
         """Each hypothesis's curve less its level's part, that part's factor, and the variances."""
@@ -80,7 +80,7 @@ class Twin:
         shapes_dbm = self.gains_db + (values_dbm - self.gains_db[:, beams]) @ influence
         return shapes_dbm, 1 - influence.sum(axis=0), variances
 
-    def weigh(self, beam, evidence, delegates, weights):
+    def weigh(self, beam, evidence, sample, weights):
         shapes_dbm, lean, variance = (part[..., beam] for part in self.residual(0.03))
         expected_dbm = shapes_dbm + lean * self.levels_dbm
         shared = lean * self.level_variances
@@ -88,36 +88,36 @@ class Twin:
         if evidence.heard == 1:
             spreads = spreads + evidence.variance
             pulls, shrinking = (evidence.value_dbm - expected_dbm) / spreads, 1 / spreads
-            least = self.misfits.min()
-            self.misfits += pulls**2 * spreads + np.log(spreads / spreads.min())
-            self.tolerance += 0.55 * (self.misfits.min() - least)
+            least = self.deviances.min()
+            self.deviances += pulls**2 * spreads + np.log(spreads / spreads.min())
+            self.tolerance += 0.55 * (self.deviances.min() - least)
         else:
-            misfits, moved_dbm, narrowed = by_quadrature(evidence, expected_dbm, spreads)
+            deviances, moved_dbm, narrowed = by_quadrature(evidence, expected_dbm, spreads)
             pulls, shrinking = (
                 (moved_dbm - expected_dbm) / spreads,
                 (spreads - narrowed) / spreads**2,
             )
-            self.misfits += misfits
+            self.deviances += deviances
         self.levels_dbm += shared * pulls
         self.level_variances -= shared**2 * shrinking.clip(0)
         value_dbm, noise = evidence.value_dbm, evidence.variance
         if evidence.heard < 1:
-            agreed_dbm = weights @ (shapes_dbm + lean * self.levels_dbm)[delegates]
+            agreed_dbm = weights @ (shapes_dbm + lean * self.levels_dbm)[sample]
             value_dbm, noise = as_value(evidence, agreed_dbm, variance)
         if evidence.heard == 1 or noise <= 1.5 * evidence.bound_variance:
             self.readings.append((beam, value_dbm, noise))
 
 
-def twin_delegates(candidates, lots):
+def twin_delegates(bank, uniforms):
     """From the kernel's own misfits, as a draw can turn on their last digits."""
-    excess = candidates.misfits.astype(float) - candidates.misfits.min()
-    weights = ((1 / (1 + excess / candidates.tolerance()) + 1e-3) ** 8).reshape(-1, 256)
-    totals, delegates = np.zeros(256), np.arange(256)
-    for place, lot in enumerate(lots):
+    excess = bank.deviances.astype(float) - bank.deviances.min()
+    weights = ((1 / (1 + excess / bank.tolerance()) + 1e-3) ** 8).reshape(-1, 256)
+    totals, sample = np.zeros(256), np.arange(256)
+    for place, lot in enumerate(uniforms):
         totals += weights[place]
-        delegates = np.where(weights[place] > lot * totals, 256 * place + np.arange(256), delegates)
+        sample = np.where(weights[place] > lot * totals, 256 * place + np.arange(256), sample)
     kept = totals >= 1.6e-3 * totals.sum()
-    return delegates[kept], totals[kept] / totals[kept].sum()
+    return sample[kept], totals[kept] / totals[kept].sum()
 
 
 def with_own_table(monkeypatch, ends, receiver):
@@ -143,9 +143,9 @@ def with_own_table(monkeypatch, ends, receiver):
 )
 def test_the_twin_makes_the_same_decisions(monkeypatch, ends, receiver):
     live, policy, gains_db = with_own_table(monkeypatch, ends, receiver)
-    hearing, candidates, random = (
+    hearing, bank, random = (
         policy.hearing,
-        policy.posterior.candidates,
+        policy.posterior.bank,
         np.random.default_rng(4),
     )
     rewards_dbm, floor_dbm = (
@@ -176,35 +176,35 @@ def test_the_twin_makes_the_same_decisions(monkeypatch, ends, receiver):
             twin = Twin(gains_db, twin_covariance(ends), *start)
         if held_dbm:
             seen.insert(0, hearing.evidence(np.mean(held_dbm), len(held_dbm), True))
-        delegates, weights = twin_delegates(candidates, policy.posterior.delegates.lots)
+        sample, weights = twin_delegates(bank, policy.posterior.sample.uniforms)
         for evidence in seen:
-            twin.weigh(beam, evidence, delegates, weights)
+            twin.weigh(beam, evidence, sample, weights)
 
-        excess = twin.misfits - twin.misfits.min()
+        excess = twin.deviances - twin.deviances.min()
         likely = excess < 12
-        found = candidates.misfits - candidates.misfits.min()
+        found = bank.deviances - bank.deviances.min()
         np.testing.assert_allclose(found[likely], excess[likely], atol=0.2)
-        np.testing.assert_allclose(
-            candidates.levels_dbm[likely], twin.levels_dbm[likely], atol=0.15
-        )
+        np.testing.assert_allclose(bank.levels_dbm[likely], twin.levels_dbm[likely], atol=0.15)
         if not receiver:
-            assert candidates.tolerance() == pytest.approx(twin.tolerance, rel=0.01)
+            assert bank.tolerance() == pytest.approx(twin.tolerance, rel=0.01)
 
         shapes_dbm, leans, variances = twin.residual()
-        curves_dbm = shapes_dbm[delegates] + candidates.levels_dbm[delegates, None] * leans
+        curves_dbm = shapes_dbm[sample] + bank.levels_dbm[sample, None] * leans
         means_dbm = weights @ curves_dbm
         np.testing.assert_allclose(policy.fitted_dbm(), means_dbm, atol=0.05)
         assert means_dbm[live.best()] == pytest.approx(means_dbm.max(), abs=0.05)
         if live.step < HORIZON:
-            level_variances = candidates.level_variances[delegates]
+            level_variances = bank.level_variances[sample]
             hopes_dbm = (
                 curves_dbm + np.sqrt(variances) + 0.7 * np.sqrt(level_variances)[:, None] * leans
             )
             gap_db = max(floor_dbm - 2 - means_dbm.max(), 0)
             upsides_db = (hopes_dbm - means_dbm.max() - gap_db).clip(0)
-            worth = 0.09 * (HORIZON - live.step)
+            exploration_weight = 0.09 * (HORIZON - live.step)
             scores = (
-                means_dbm - means_dbm.max() + worth * weights @ (upsides_db * (upsides_db + gap_db))
+                means_dbm
+                - means_dbm.max()
+                + exploration_weight * weights @ (upsides_db * (upsides_db + gap_db))
             )
             beam = live.choose()
             assert scores[beam] == pytest.approx(scores.max(), rel=0.01, abs=0.03), live.step
@@ -220,12 +220,12 @@ def test_a_verdict_moves_a_belief_as_quadrature_does(heard):
     evidence = Evidence(*np.float32([heard, -80, 6, -78, 9]))
     means_dbm, variances = np.meshgrid([-110.0, -86, -79, -72, -66], [4.0, 40, 400])
     expected = by_quadrature(evidence, means_dbm.ravel(), variances.ravel())
-    for mean_dbm, variance, misfit, moved_dbm, narrowed in zip(
+    for mean_dbm, variance, deviance, moved_dbm, narrowed in zip(
         means_dbm.flat, variances.flat, *expected, strict=True
     ):
-        if misfit < 25:
-            verdict = judge(evidence, np.float32(mean_dbm), np.float32(variance))
-            assert verdict.misfit == pytest.approx(misfit, abs=0.02)
+        if deviance < 25:
+            verdict = moment_match(evidence, np.float32(mean_dbm), np.float32(variance))
+            assert verdict.deviance == pytest.approx(deviance, abs=0.02)
             assert mean_dbm + variance * verdict.slope == pytest.approx(moved_dbm, abs=0.1)
             assert variance - variance**2 * verdict.curvature == pytest.approx(narrowed, rel=0.05)
 
@@ -247,7 +247,7 @@ def test_rounding_counts_as_noise():
 
 def test_a_full_residual_forgets_its_weakest_beam_exactly():
     covariance, random = twin_covariance([(16, 24)]), np.random.default_rng(5)
-    residual = Residual.new(covariance)
+    residual = ResidualProcess.new(covariance)
     residual = residual._replace(beams=residual.beams[:6])
     residual.reset()
     beams, readings_dbm = np.array([3, 4, 9, 4, 5, 10, 11, 2]), random.normal(-70, 5, 8)

@@ -58,20 +58,20 @@ def unlearned_db():
 def test_the_prior_the_choices_and_the_advice_are_the_twins():
     live, random = station("pr-site:memory=26,scouting=0", beams=60), np.random.default_rng(1)
     state = state_of(live)
-    experience, posterior = state.experience, state.link.posterior
+    site_prior, posterior = state.site_prior, state.link.posterior
     twin = SiteTwin(live.problem, posterior.best_beams, memory=26)
     for user, (place_m, rewards_dbm) in enumerate(visits(live, 32, turn_deg=20)):
         live.new_user(place_m)
         if user:
             slot = (user - 1) % 26
-            draws = experience.beams, experience.levels_dbm, experience.variances
+            draws = site_prior.beams, site_prior.levels_dbm, site_prior.variances
             twin.learn(*(values[slot].astype(float) for values in draws))
         live.choose()
         chances, levels_dbm, variances = twin.prior(place_m)
-        candidates = posterior.candidates
-        np.testing.assert_allclose(candidates.priors, chances, rtol=5e-3)
-        np.testing.assert_allclose(candidates.levels_dbm, levels_dbm, atol=0.02)
-        np.testing.assert_allclose(candidates.level_variances, variances, rtol=0.01, atol=0.05)
+        bank = posterior.bank
+        np.testing.assert_allclose(bank.priors, chances, rtol=5e-3)
+        np.testing.assert_allclose(bank.levels_dbm, levels_dbm, atol=0.02)
+        np.testing.assert_allclose(bank.level_variances, variances, rtol=0.01, atol=0.05)
         for step in range(STEPS):
             is_due, arm = step == 0 or not state.link.hold.steps, live.choose()
             if is_due:
@@ -90,7 +90,7 @@ def test_it_learns(told, share, unlearned_db):
     live = station(**told)
     gaps_db = serve(live, visits(live, 500))
     assert gaps_db[250:].mean() < share * unlearned_db
-    assert not state_of(live).experience.state.restarts
+    assert not state_of(live).site_prior.state.restarts
 
 
 def test_what_it_learned_survives_pickling(unlearned_db):
@@ -109,7 +109,9 @@ def test_it_relearns_after_the_array_is_turned(turn_deg):
     after_db = serve(live, visits(live, 500, seed=1, turn_deg=turn_deg))
     assert after_db[:10].mean() > 1.5 * before_db
     assert after_db[200:].mean() < 1.25 * before_db
-    assert state_of(live).experience.sight.compass.state.turn / 2 == pytest.approx(turn_deg, abs=3)
+    assert state_of(live).site_prior.line_of_sight.yaw.state.turn / 2 == pytest.approx(
+        turn_deg, abs=3
+    )
 
 
 def test_a_belief_that_its_readings_confirm_still_gives_way_to_a_better_beam():
@@ -146,7 +148,7 @@ def test_a_user_who_leaves_without_a_reading_teaches_nothing():
     for _ in range(4):
         live.new_user([50, 0, 1.5])
         live.choose()
-    assert state_of(live).experience.visitors.state.users == 3
+    assert state_of(live).site_prior.nearest_users.state.users == 3
 
 
 def test_it_learns_from_bursts_within_a_mask():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from beamcli import BeamcliError, LivePolicy
-from beamcli.policies.inference.visitors import Visitors
+from beamcli.policies.inference.nearest_users import NearestUsers
 
 BEAMS, STEPS, ERROR_M, BEARING_DEG = 24, 8, 5.0, 30.0
 STATION_M = np.array([10.0, -5.0, 6.0])
@@ -126,20 +126,23 @@ def test_linucb():
 
 
 def test_visitors_are_the_nearest_of_the_latest_even_far_from_the_origin():
-    visitors, places_m = Visitors.new(20, 5), 4e6 + np.random.default_rng(0).random((70, 3))
+    nearest_users, places_m = (
+        NearestUsers.new(20, 5),
+        4e6 + np.random.default_rng(0).random((70, 3)),
+    )
     for user, place_m in enumerate(places_m):
         kept = np.arange(max(user - 20, 0), user)
         nearest = kept[np.linalg.norm((places_m[kept] - place_m)[:, :2], axis=1).argsort()[:5]]
-        np.testing.assert_array_equal(visitors.meet(place_m), nearest % 20)
-        assert visitors.admit() == user % 20
+        np.testing.assert_array_equal(nearest_users.meet(place_m), nearest % 20)
+        assert nearest_users.admit() == user % 20
 
 
 def test_with_no_positions_the_latest_visitors_are_the_nearest():
-    visitors = Visitors.new(4, 3)
+    nearest_users = NearestUsers.new(4, 3)
     for _ in range(6):
-        visitors.meet(np.zeros(0))
-        visitors.admit()
-    assert visitors.meet(np.zeros(0)).tolist() == [1, 0, 3]
+        nearest_users.meet(np.zeros(0))
+        nearest_users.admit()
+    assert nearest_users.meet(np.zeros(0)).tolist() == [1, 0, 3]
 
 
 def test_a_measured_beam_with_no_lobe_does_not_gather_the_votes():

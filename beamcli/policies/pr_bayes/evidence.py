@@ -41,19 +41,19 @@ class Evidence(NamedTuple):
     bound_variance: np.float32
 
 
-class Verdict(NamedTuple):
+class MomentUpdate(NamedTuple):
     """With Z the chance of the evidence under a belief: -2 log Z, and log Z's derivatives.
 
     A belief of mean m and variance v moves to m + v slope and v - v^2 curvature.
     """
 
-    misfit: np.float32
+    deviance: np.float32
     slope: np.float32
     curvature: np.float32
 
 
 @kernel
-def judge(evidence: Evidence, mean_dbm: np.float32, variance: np.float32) -> Verdict:
+def moment_match(evidence: Evidence, mean_dbm: np.float32, variance: np.float32) -> MomentUpdate:
     """Test a Gaussian belief about the reward. It has no branch, so that its loops vectorise."""
     precision = _ONE / (variance + evidence.variance)
     surprise_db = evidence.value_dbm - mean_dbm
@@ -73,7 +73,7 @@ def judge(evidence: Evidence, mean_dbm: np.float32, variance: np.float32) -> Ver
     slope = (bump * pull - edge) * per_chance
     bend = (bump * (pull * pull - precision) - edge * margin * per_db) * per_chance
     curvature = min(slope * slope - bend, max(precision, per_db * per_db))
-    return Verdict(np.float32(2) * fast_log(per_chance), slope, curvature)
+    return MomentUpdate(np.float32(2) * fast_log(per_chance), slope, curvature)
 
 
 @kernel
@@ -87,7 +87,7 @@ def as_value(evidence: Evidence, mean_dbm: float, variance: float) -> tuple[floa
 
     Where the evidence would widen the belief, the reading is a faint one a little way off.
     """
-    verdict = judge(evidence, np.float32(mean_dbm), np.float32(variance))
+    verdict = moment_match(evidence, np.float32(mean_dbm), np.float32(variance))
     slope = float(verdict.slope)
     curvature = max(float(verdict.curvature), abs(slope) / _FURTHEST_PULL_DB, 1e-6)
     noise_variance = max(1 / curvature - variance, float(evidence.bound_variance))

@@ -12,11 +12,11 @@ import numpy as np
 from beamcli.kernels.compiler import bulky_kernel
 from beamcli.kernels.state import aligned, constant
 from beamcli.kernels.vector import add_scaled
-from beamcli.policies.pr_bayes.candidates import Candidates
-from beamcli.policies.pr_bayes.curves import Curves
-from beamcli.policies.pr_bayes.delegates import Delegates, grouped
+from beamcli.policies.pr_bayes.bank import HypothesisBank
 from beamcli.policies.pr_bayes.evidence import Evidence, as_value
-from beamcli.policies.pr_bayes.residual import Residual
+from beamcli.policies.pr_bayes.predicted import PredictedRewards
+from beamcli.policies.pr_bayes.residual import ResidualProcess
+from beamcli.policies.pr_bayes.sample import StratifiedSample, grouped
 
 _DEEPEST = 255
 # Loops over a multiple of this many beams have no slow remainder.
@@ -26,7 +26,7 @@ _LEAST_INFLUENCE = 0.03
 _MOST_BOUND_VARIANCES = 1.5
 
 
-class Mixture(NamedTuple):
+class Posterior(NamedTuple):
     """G is stored in bytes, as G = -step_db * depth, so that it stays in the processor's cache.
 
     depths_by_beam: (beams, hypotheses), so that one reading runs along one row.
@@ -38,10 +38,10 @@ class Mixture(NamedTuple):
     step_db: float
     depths_by_beam: np.ndarray
     best_beams: np.ndarray
-    candidates: Candidates
-    delegates: Delegates
-    residual: Residual
-    curves: Curves
+    bank: HypothesisBank
+    sample: StratifiedSample
+    residual: ResidualProcess
+    predicted: PredictedRewards
     means_dbm: np.ndarray
 
     @staticmethod
@@ -50,21 +50,21 @@ class Mixture(NamedTuple):
         covariance: np.ndarray,
         least_weight: float,
         random: np.random.Generator,
-    ) -> "Mixture":
+    ) -> "Posterior":
         """From G, (hypotheses, beams), which is overwritten, and the residual's covariance."""
         best_beams, beams = gains_db.argmax(axis=1), gains_db.shape[1]
         order, padding = grouped(best_beams, random), (0, -beams % _LANES)
         step_db = max(-float(gains_db.min()), 1.0) / _DEEPEST
         gains_db /= -step_db
         depths = np.rint(gains_db, out=gains_db).astype(np.uint8)[order]
-        return Mixture(
+        return Posterior(
             step_db=step_db,
             depths_by_beam=constant(depths.T, np.uint8),
             best_beams=constant(best_beams[order], np.int32),
-            candidates=Candidates.new(len(order)),
-            delegates=Delegates.new(len(order), least_weight, random),
-            curves=Curves.new(np.pad(depths, ((0, 0), padding), "edge"), step_db),
-            residual=Residual.new(np.pad(covariance, padding)),
+            bank=HypothesisBank.new(len(order)),
+            sample=StratifiedSample.new(len(order), least_weight, random),
+            predicted=PredictedRewards.new(np.pad(depths, ((0, 0), padding), "edge"), step_db),
+            residual=ResidualProcess.new(np.pad(covariance, padding)),
             means_dbm=aligned(np.zeros(beams + padding[1])),
         )
 
@@ -72,25 +72,25 @@ class Mixture(NamedTuple):
     def reset(self) -> None:
         """Forget the readings. The candidates' priors and levels are for the owner to set."""
         self.residual.reset()
-        self.candidates.reset()
-        self.curves.reset()
+        self.bank.reset()
+        self.predicted.reset()
         self.means_dbm.fill(0)
 
     def weigh(self, beam: int, evidence: Evidence) -> None:
         """Take in a reading. It shows in the means only after `summarise`."""
-        residual, candidates = self.residual, self.candidates
+        residual, bank = self.residual, self.bank
         lean, variance = self.predict(beam), residual.variances[beam]
         if evidence.heard == 1:
-            candidates.test_value(evidence.value_dbm, lean, variance + evidence.variance)
+            bank.test_value(evidence.value_dbm, lean, variance + evidence.variance)
         else:
-            candidates.test_evidence(evidence, lean, variance)
-        self.delegates.draw(candidates)
+            bank.test_evidence(evidence, lean, variance)
+        self.sample.draw(bank)
 
         value_dbm, noise_variance = float(evidence.value_dbm), float(evidence.variance)
         if evidence.heard < 1:
             # All hypotheses share one residual, so it learns only of a bound that they all break.
-            agreed_dbm = self.delegates.mean_of(candidates.shapes_dbm)
-            agreed_dbm += float(lean) * self.delegates.mean_of(candidates.levels_dbm)
+            agreed_dbm = self.sample.mean_of(bank.shapes_dbm)
+            agreed_dbm += float(lean) * self.sample.mean_of(bank.levels_dbm)
             value_dbm, noise_variance = as_value(evidence, agreed_dbm, variance)
             if noise_variance > _MOST_BOUND_VARIANCES * evidence.bound_variance:
                 return
@@ -98,7 +98,7 @@ class Mixture(NamedTuple):
 
     def predict(self, beam: int) -> np.float32:
         """Fill the candidates' `shapes_dbm` for `beam`, and give their `lean`."""
-        residual, shapes_dbm = self.residual, self.candidates.shapes_dbm
+        residual, shapes_dbm = self.residual, self.bank.shapes_dbm
         lean, shared_dbm = 1.0, 0.0
         for slot in range(residual.state.slots):
             if abs(residual.influence[slot, beam]) > _LEAST_INFLUENCE:
@@ -116,18 +116,18 @@ class Mixture(NamedTuple):
     def summarise(self) -> None:
         """Work out the means from the delegates."""
         residual, means_dbm = self.residual, self.means_dbm
-        level_dbm = np.float32(self.delegates.mean_of(self.candidates.levels_dbm))
+        level_dbm = np.float32(self.sample.mean_of(self.bank.levels_dbm))
         for beam in range(len(means_dbm)):
             means_dbm[beam] = residual.smoothed_dbm[beam] + level_dbm * residual.unexplained[beam]
-        self.curves.follow(self.delegates, residual, means_dbm)
+        self.predicted.follow(self.sample, residual, means_dbm)
 
     def residual_db(self, beam: int) -> float:
         """What the readings add to the delegates' mean of G + level."""
-        table_dbm = self.delegates.mean_of(self.candidates.levels_dbm)
-        table_dbm -= self.step_db * self.delegates.mean_of(self.depths_by_beam[beam])
+        table_dbm = self.sample.mean_of(self.bank.levels_dbm)
+        table_dbm -= self.step_db * self.sample.mean_of(self.depths_by_beam[beam])
         return self.means_dbm[beam] - table_dbm
 
     def variance(self, beam: int) -> float:
         """Of a beam's reward given the hypothesis, in dB^2."""
-        level_variance = self.delegates.mean_of(self.candidates.level_variances)
+        level_variance = self.sample.mean_of(self.bank.level_variances)
         return self.residual.variances[beam] + self.residual.unexplained[beam] ** 2 * level_variance

@@ -118,13 +118,13 @@ def _main_directions(codebook: Codebook, count: int, random: np.random.Generator
     they all look alike.
     """
     quantiles = (np.arange(count) + 0.5) / count
-    candidates, seen = _near_horizon(codebook, 360 * quantiles, random)
-    order = np.argsort(candidates[:, 0])
-    candidates, seen = candidates[order], seen[order]
-    coverage = np.where(seen, 1, _UNSEEN_COVERAGE) * codebook.gains(candidates).max(axis=1)
-    broadside = np.maximum(1 - candidates[:, 0] ** 2, 1e-6)
+    bank, seen = _near_horizon(codebook, 360 * quantiles, random)
+    order = np.argsort(bank[:, 0])
+    bank, seen = bank[order], seen[order]
+    coverage = np.where(seen, 1, _UNSEEN_COVERAGE) * codebook.gains(bank).max(axis=1)
+    broadside = np.maximum(1 - bank[:, 0] ** 2, 1e-6)
     shares = np.cumsum(coverage**_COVERAGE_EXPONENT * broadside**_BROADSIDE_EXPONENT)
-    return candidates[np.searchsorted(shares, quantiles * shares[-1])]
+    return bank[np.searchsorted(shares, quantiles * shares[-1])]
 
 
 def _near_horizon(

@@ -13,11 +13,11 @@ from beamcli.kernels.vector import add_scaled, argmax
 from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
 from beamcli.policies.inference.choosing import highest_available, random_available
 from beamcli.policies.inference.undetected import FAR_OVER_BOUND_DB
+from beamcli.policies.pr_bayes.acquisition import ExpectedSquaredImprovement
 from beamcli.policies.pr_bayes.evidence import Hearing
-from beamcli.policies.pr_bayes.mixture import Mixture
+from beamcli.policies.pr_bayes.mixture import Posterior
 from beamcli.policies.pr_bayes.multipath import table_of_gains_db
 from beamcli.policies.pr_bayes.residual import prior_covariance
-from beamcli.policies.pr_bayes.upside import Upside
 
 # The best beam is expected this far over the first reading or the floor. That counts only if the
 # reading is weak; after a clear one the level is as good as unknown beforehand.
@@ -56,8 +56,8 @@ class PrBayes(NamedTuple):
     optimism: float
     patience: float
     hearing: Hearing
-    posterior: Mixture
-    upside: Upside
+    posterior: Posterior
+    acquisition: ExpectedSquaredImprovement
     forecasts_dbm: np.ndarray
     hold: Scalars
     state: Scalars
@@ -83,7 +83,7 @@ class PrBayes(NamedTuple):
     ) -> "PrBayes":
         random = np.random.default_rng(table_seed)
         steps = _PROBING_STEPS if problem.probing else problem.horizon
-        posterior = Mixture.new(
+        posterior = Posterior.new(
             table_of_gains_db(problem, hypotheses, random),
             prior_covariance(problem, residual_db),
             float(np.clip(_LEAST_STEPS_AT_STAKE / steps, *_LEAST_WEIGHTS)),
@@ -96,7 +96,7 @@ class PrBayes(NamedTuple):
             patience=0.0 if problem.probing else float(patience),
             hearing=Hearing.of(problem),
             posterior=posterior,
-            upside=Upside.new(posterior),
+            acquisition=ExpectedSquaredImprovement.new(posterior),
             forecasts_dbm=aligned(np.zeros(problem.arms)),
             hold=scalars(beam=0, steps=0, readings=0, sum_dbm=0.0),
             state=scalars(has_levels=False, restart_dbm=0.0, lost=0),
@@ -110,8 +110,8 @@ class PrBayes(NamedTuple):
     def assume(self) -> None:
         """After `reset`, start from the priors and levels that the owner gave the candidates."""
         self.state.has_levels, self.state.restart_dbm = True, math.inf
-        self.posterior.candidates.state.alike = False
-        self.posterior.delegates.draw(self.posterior.candidates)
+        self.posterior.bank.state.alike = False
+        self.posterior.sample.draw(self.posterior.bank)
         self.posterior.summarise()
 
     def choose(self, turn: Turn) -> int:
@@ -121,11 +121,11 @@ class PrBayes(NamedTuple):
         if not self.state.has_levels:
             return random_available(turn)
         steps_left = min(self.horizon - turn.step, _FIRST_PLAN_STEPS + _PLAN_GROWTH * turn.step)
-        worth = self.optimism * (_PROBING_STEPS if self.probing else steps_left)
+        exploration_weight = self.optimism * (_PROBING_STEPS if self.probing else steps_left)
         best_dbm = posterior.means_dbm[highest_available(posterior.means_dbm, turn)]
         gap_db = max(self.hearing.floor_dbm - _HEARD_UNDER_FLOOR_DB - best_dbm, 0.0)
-        self.upside.score(posterior, best_dbm, gap_db, worth)
-        beam = highest_available(self.upside.scores, turn)
+        self.acquisition.score(posterior, best_dbm, gap_db, exploration_weight)
+        beam = highest_available(self.acquisition.scores, turn)
         if hold.steps == 0:
             known = self.hearing.variance(posterior.means_dbm[beam]) / posterior.variance(beam)
             hold.beam, hold.steps = beam, int(min(1 + self.patience * known, steps_left))
@@ -156,10 +156,10 @@ class PrBayes(NamedTuple):
 
     def start_from(self, reading_dbm: float, is_value: bool) -> None:
         """Guess the level from the first reading, and again if that proves to be a lost report."""
-        candidates, anchor_dbm = self.posterior.candidates, max(reading_dbm, self.hearing.floor_dbm)
+        bank, anchor_dbm = self.posterior.bank, max(reading_dbm, self.hearing.floor_dbm)
         self.posterior.reset()
-        candidates.levels_dbm.fill(anchor_dbm + _LEVEL_OVER_FIRST_DB)
-        candidates.level_variances.fill(_VARIANCE_IF_CLEAR if is_value else _VARIANCE_IF_WEAK)
+        bank.levels_dbm.fill(anchor_dbm + _LEVEL_OVER_FIRST_DB)
+        bank.level_variances.fill(_VARIANCE_IF_CLEAR if is_value else _VARIANCE_IF_WEAK)
         self.state.has_levels, self.state.restart_dbm = True, anchor_dbm + FAR_OVER_BOUND_DB
 
     @bulky_kernel

@@ -35,7 +35,7 @@ def _correlation(separation: np.ndarray) -> np.ndarray:
     return bumps @ bumps.T
 
 
-class Residual(NamedTuple):
+class ResidualProcess(NamedTuple):
     """A Kalman filter over the beams, in a form that serves every hypothesis at once.
 
     A Gaussian process's estimate is linear in its data, with weights that depend only on which
@@ -68,10 +68,10 @@ class Residual(NamedTuple):
     state: Scalars
 
     @staticmethod
-    def new(covariance: np.ndarray) -> "Residual":
+    def new(covariance: np.ndarray) -> "ResidualProcess":
         beams = len(covariance)
         slots = min(beams + 1, _MOST_SLOTS)
-        return Residual(
+        return ResidualProcess(
             covariance=constant(covariance),
             variances=aligned(np.zeros(beams)),
             influence=aligned(np.zeros((slots, beams))),

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from beamcli.kernels.state import aligned
-from beamcli.policies.pr_bayes.mixture import Mixture
-from beamcli.policies.pr_bayes.upside import Upside
+from beamcli.policies.pr_bayes.acquisition import ExpectedSquaredImprovement
+from beamcli.policies.pr_bayes.mixture import Posterior
 
 # A bar this far under the mean turns the upside into a whole square.
 _UNDER_ALL_DB = np.float32(50)
 
 
-class Curiosity(NamedTuple):
+class UncertaintyBonus(NamedTuple):
     """Stands in for the `Upside` of pr-bayes, and adds to its score
 
         curiosity * (steps left after this one / 9)^(1/4) * d[a],
@@ -23,35 +23,40 @@ class Curiosity(NamedTuple):
 
     optimism: float
     curiosity: float
-    upside: Upside
-    bars_dbm: np.ndarray
+    acquisition: ExpectedSquaredImprovement
+    thresholds_dbm: np.ndarray
     squares: np.ndarray
     scores: np.ndarray
 
     @staticmethod
-    def around(upside: Upside, optimism: float, curiosity: float) -> "Curiosity":
-        return Curiosity(
-            float(optimism), float(curiosity), upside, *(aligned(upside.scores) for _ in range(3))
+    def around(
+        acquisition: ExpectedSquaredImprovement, optimism: float, curiosity: float
+    ) -> "UncertaintyBonus":
+        return UncertaintyBonus(
+            float(optimism),
+            float(curiosity),
+            acquisition,
+            *(aligned(acquisition.scores) for _ in range(3)),
         )
 
     def score(
-        self, posterior: Mixture, best_dbm: np.float32, gap_db: float, steps_left: float
+        self, posterior: Posterior, best_dbm: np.float32, gap_db: float, steps_left: float
     ) -> None:
-        delegates, residual = posterior.delegates, posterior.residual
+        sample, residual = posterior.sample, posterior.residual
         # A bound is no value, but it leaves every hypothesis some misfit.
-        has_read = posterior.candidates.state.values > 0 or posterior.candidates.state.least > 0
-        self.upside.score(posterior, best_dbm, gap_db, has_read * self.optimism * steps_left)
-        for place in range(delegates.state.count):
-            delegates.tops_dbm[place] = posterior.candidates.levels_dbm[delegates.hypotheses[place]]
-        for beam in range(len(self.bars_dbm)):
-            self.bars_dbm[beam] = (
+        has_read = posterior.bank.state.values > 0 or posterior.bank.state.least > 0
+        self.acquisition.score(posterior, best_dbm, gap_db, has_read * self.optimism * steps_left)
+        for place in range(sample.state.count):
+            sample.tops_dbm[place] = posterior.bank.levels_dbm[sample.hypotheses[place]]
+        for beam in range(len(self.thresholds_dbm)):
+            self.thresholds_dbm[beam] = (
                 posterior.means_dbm[beam] - residual.smoothed_dbm[beam] - _UNDER_ALL_DB
             )
         self.squares.fill(0)
-        posterior.curves.add_upsides(self.squares, delegates, residual, self.bars_dbm, 0.0)
-        worth = np.float32(has_read * self.curiosity * ((steps_left - 1) / 9) ** 0.25)
+        posterior.predicted.add_upsides(self.squares, sample, residual, self.thresholds_dbm, 0.0)
+        exploration_weight = np.float32(has_read * self.curiosity * ((steps_left - 1) / 9) ** 0.25)
         for beam in range(len(self.scores)):
             deviation = np.sqrt(
                 max(self.squares[beam] - _UNDER_ALL_DB * _UNDER_ALL_DB, np.float32(0))
             )
-            self.scores[beam] = self.upside.scores[beam] + worth * deviation
+            self.scores[beam] = self.acquisition.scores[beam] + exploration_weight * deviation

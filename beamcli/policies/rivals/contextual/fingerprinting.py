@@ -9,7 +9,7 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, scalars
 from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.inference.visitors import Visitors
+from beamcli.policies.inference.nearest_users import NearestUsers
 from beamcli.policies.rivals.contextual.guided import (
     DeviationSetting,
     GuidedSearch,
@@ -31,7 +31,7 @@ class Fingerprint(NamedTuple):
 
     lift_db: float
     reach: float
-    visitors: Visitors
+    nearest_users: NearestUsers
     last_beams: np.ndarray
     search: GuidedSearch
     state: Scalars
@@ -48,27 +48,27 @@ class Fingerprint(NamedTuple):
         return Fingerprint(
             float(lift_db),
             float(reach),
-            Visitors.new(_USERS_KEPT, neighbours),
+            NearestUsers.new(_USERS_KEPT, neighbours),
             np.zeros(_USERS_KEPT, np.int64),
             GuidedSearch.new(problem, optimism, deviation_db),
             scalars(served=False),
         )
 
     def reset(self, random: Stream) -> None:
-        self.visitors.clear()
+        self.nearest_users.clear()
         self.state.served = False
         self.search.reset(random)
 
     def next_user(self, random: Stream) -> None:
         if self.state.served:
-            self.last_beams[self.visitors.admit()] = self.recommend()
+            self.last_beams[self.nearest_users.admit()] = self.recommend()
         self.state.served = False
         self.search.reset(random)
 
     def choose(self, turn: Turn) -> int:
         if turn.step == 0:
-            lift_db = self.lift_db / len(self.visitors.nearest)
-            for slot in self.visitors.meet(turn.position_m):
+            lift_db = self.lift_db / len(self.nearest_users.nearest)
+            for slot in self.nearest_users.meet(turn.position_m):
                 self.search.guess(self.last_beams[slot], lift_db, self.reach)
         return self.search.choose(turn)
 

@@ -7,7 +7,7 @@ import numpy as np
 from beamcli.kernels.state import Scalars, aligned, scalars
 
 
-class Visitors(NamedTuple):
+class NearestUsers(NamedTuple):
     """A ring of slots, in which each new user replaces the oldest. Heights are ignored.
 
     places_m: (2, slots), x and y less those of the first user, so that float32 holds them.
@@ -21,8 +21,8 @@ class Visitors(NamedTuple):
     state: Scalars
 
     @staticmethod
-    def new(slots: int, neighbours: int) -> "Visitors":
-        return Visitors(
+    def new(slots: int, neighbours: int) -> "NearestUsers":
+        return NearestUsers(
             aligned(np.zeros((2, slots))),
             aligned(np.zeros(slots)),
             np.zeros(neighbours, np.int64),

@@ -19,7 +19,7 @@ _ALARM = 20.0
 _USUAL_USERS = 200
 
 
-class Panel(NamedTuple):
+class ExpertMixture(NamedTuple):
     """A source's share of the mixed forecast goes as its claim times (credit + 4) / (due + 4).
 
     `credits` sums the parts of past outcomes that a source explained, and `dues` the parts that
@@ -45,8 +45,8 @@ class Panel(NamedTuple):
     state: Scalars
 
     @staticmethod
-    def new(beams: int) -> "Panel":
-        return Panel(
+    def new(beams: int) -> "ExpertMixture":
+        return ExpertMixture(
             aligned(np.zeros((_SOURCES, LAYERS, MOMENTS, beams))),
             aligned(np.zeros((LAYERS, MOMENTS, beams))),
             masses=np.zeros(_SOURCES),
@@ -86,7 +86,7 @@ class Panel(NamedTuple):
                 self.mixed, self.shares[source] / self.masses[source], self.forecasts[source]
             )
 
-    def judge(self, beam: int, level_dbm: float, weight: float) -> None:
+    def moment_match(self, beam: int, level_dbm: float, weight: float) -> None:
         """Share out the credit for one of this user's outcomes."""
         total = 0.0
         for source in range(_SOURCES):

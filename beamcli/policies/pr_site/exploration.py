@@ -23,7 +23,7 @@ _READINGS_OF_A_FIND = 3
 _NOWHERE = -1
 
 
-class Scout(NamedTuple):
+class ForcedExploration(NamedTuple):
     """Now and then a user is sent to a random beam, which it reads while that beats its best.
 
     After three such readings it leaves a lead, to which the next three users near it are sent. So
@@ -41,8 +41,8 @@ class Scout(NamedTuple):
     state: Scalars
 
     @staticmethod
-    def new(problem: Problem, share: float, slots: int) -> "Scout":
-        return Scout(
+    def new(problem: Problem, share: float, slots: int) -> "ForcedExploration":
+        return ForcedExploration(
             float(share) if problem.horizon >= _LEAST_STEPS else 0.0,
             constant(problem.separation < 1, bool),
             np.zeros(slots, np.int32),

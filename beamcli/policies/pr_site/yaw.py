@@ -16,7 +16,7 @@ _KEPT_PER_USER = np.float32(0.998)
 _MISS_WIDTHS = 0.3
 
 
-class Compass(NamedTuple):
+class YawEstimator(NamedTuple):
     """Each turn gains log(1 + odds) from a user, the odds being that the user's best beam points
     along the turned sightline, rather than anywhere. Only the cosine u is compared.
 
@@ -34,10 +34,10 @@ class Compass(NamedTuple):
     state: Scalars
 
     @staticmethod
-    def new(problem: Problem) -> "Compass":
+    def new(problem: Problem) -> "YawEstimator":
         turns = np.linspace(0, 2 * np.pi, _TURNS, endpoint=False)
         width = np.median(problem.codebook.widths[:, 0]) if problem.codebook else 1
-        return Compass(
+        return YawEstimator(
             float(problem.position_error_m or 0),
             float(_MISS_WIDTHS * width),
             constant(np.cos(turns)),

@@ -7,13 +7,13 @@ import numpy as np
 from beamcli.kernels.compiler import kernel
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import add_scaled
-from beamcli.policies.pr_bayes.delegates import ABREAST, GROUPS, Delegates
-from beamcli.policies.pr_bayes.residual import Residual
+from beamcli.policies.pr_bayes.residual import ResidualProcess
+from beamcli.policies.pr_bayes.sample import ABREAST, GROUPS, StratifiedSample
 
 _NOBODY = -1
 
 
-class Curves(NamedTuple):
+class PredictedRewards(NamedTuple):
     """A delegate of gains G expects beam a to pay
 
         shape[a] + level * unexplained[a] + smoothed_dbm[a],
@@ -32,8 +32,8 @@ class Curves(NamedTuple):
     state: Scalars
 
     @staticmethod
-    def new(depths: np.ndarray, step_db: float) -> "Curves":
-        return Curves(
+    def new(depths: np.ndarray, step_db: float) -> "PredictedRewards":
+        return PredictedRewards(
             step_db,
             constant(depths, np.uint8),
             aligned(np.zeros((GROUPS, depths.shape[1]))),
@@ -45,16 +45,16 @@ class Curves(NamedTuple):
         self.owners.fill(_NOBODY)
         self.state.changes = 0
 
-    def follow(self, delegates: Delegates, residual: Residual, sums: np.ndarray) -> None:
+    def follow(self, sample: StratifiedSample, residual: ResidualProcess, sums: np.ndarray) -> None:
         """Bring the shapes up to date, and add their weighted mean to `sums`.
 
         A delegate who stays takes one Kalman step, and a new one's shape is worked out in full.
         """
         missed, gains = residual.state.changes - self.state.changes, residual.kalman_gains
         self.state.changes = residual.state.changes
-        for place in range(delegates.state.count):
-            hypothesis, group = delegates.hypotheses[place], delegates.groups[place]
-            shape_db, weight = self.shapes_db[group], delegates.weights[place]
+        for place in range(sample.state.count):
+            hypothesis, group = sample.hypotheses[place], sample.groups[place]
+            shape_db, weight = self.shapes_db[group], sample.weights[place]
             error_db = shape_db[residual.state.beam] if missed else np.float32(0)
             if missed > 1 or self.owners[group] != hypothesis:
                 self.work_out(shape_db, self.depths[hypothesis], residual)
@@ -64,10 +64,10 @@ class Curves(NamedTuple):
                 shape_db[beam] = value_db
                 sums[beam] += weight * value_db
         self.owners.fill(_NOBODY)
-        for place in range(delegates.state.count):
-            self.owners[delegates.groups[place]] = delegates.hypotheses[place]
+        for place in range(sample.state.count):
+            self.owners[sample.groups[place]] = sample.hypotheses[place]
 
-    def work_out(self, shape_db: np.ndarray, depths: np.ndarray, residual: Residual) -> None:
+    def work_out(self, shape_db: np.ndarray, depths: np.ndarray, residual: ResidualProcess) -> None:
         step_db, slots = np.float32(self.step_db), residual.state.slots
         for beam in range(len(shape_db)):
             shape_db[beam] = -step_db * np.float32(depths[beam])
@@ -85,18 +85,18 @@ class Curves(NamedTuple):
     def add_upsides(
         self,
         sums: np.ndarray,
-        delegates: Delegates,
-        residual: Residual,
-        bars_dbm: np.ndarray,
+        sample: StratifiedSample,
+        residual: ResidualProcess,
+        thresholds_dbm: np.ndarray,
         bonus_db: float,
     ) -> None:
         """Add the weighted mean of u (u + bonus), u = max(shape + top * unexplained - bars, 0)."""
         zero = np.float32(0)
-        for place in range(0, delegates.state.count, ABREAST):
-            rows = _picked(self.shapes_db, _four(delegates.groups, place))
-            weights, tops_dbm = _four(delegates.weights, place), _four(delegates.tops_dbm, place)
+        for place in range(0, sample.state.count, ABREAST):
+            rows = _picked(self.shapes_db, _four(sample.groups, place))
+            weights, tops_dbm = _four(sample.weights, place), _four(sample.tops_dbm, place)
             for beam in range(len(sums)):
-                score, lean, bar_dbm = sums[beam], residual.unexplained[beam], bars_dbm[beam]
+                score, lean, bar_dbm = sums[beam], residual.unexplained[beam], thresholds_dbm[beam]
                 for lane in range(ABREAST):
                     upside_db = max(rows[lane][beam] + tops_dbm[lane] * lean - bar_dbm, zero)
                     score += weights[lane] * upside_db * (upside_db + np.float32(bonus_db))

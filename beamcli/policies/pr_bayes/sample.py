@@ -6,7 +6,7 @@ import numpy as np
 
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import total
-from beamcli.policies.pr_bayes.candidates import Candidates
+from beamcli.policies.pr_bayes.bank import HypothesisBank
 
 GROUPS = 256
 # A pass over the beams serves this many rows, which saves most loads and stores.
@@ -27,7 +27,7 @@ def grouped(best_beams: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return random.permuted(by_best_beam.reshape(GROUPS, -1), axis=1).T.ravel()
 
 
-class Delegates(NamedTuple):
+class StratifiedSample(NamedTuple):
     """Each group of hypotheses draws one delegate by weight, who carries the weight of them all.
 
     So an unlikely direction keeps its small weight, where a plain sample would miss it.
@@ -41,7 +41,7 @@ class Delegates(NamedTuple):
     """
 
     least_weight: float
-    lots: np.ndarray
+    uniforms: np.ndarray
     group_weights: np.ndarray
     group_offsets: np.ndarray
     hypotheses: np.ndarray
@@ -51,10 +51,10 @@ class Delegates(NamedTuple):
     state: Scalars
 
     @staticmethod
-    def new(count: int, least_weight: float, random: np.random.Generator) -> "Delegates":
-        return Delegates(
+    def new(count: int, least_weight: float, random: np.random.Generator) -> "StratifiedSample":
+        return StratifiedSample(
             least_weight=least_weight,
-            lots=constant(random.random(count // GROUPS)),
+            uniforms=constant(random.random(count // GROUPS)),
             group_weights=aligned(np.zeros(GROUPS)),
             group_offsets=aligned(np.zeros(GROUPS), np.int32),
             hypotheses=aligned(np.zeros(GROUPS + ABREAST), np.int32),
@@ -64,17 +64,17 @@ class Delegates(NamedTuple):
             state=scalars(count=0),
         )
 
-    def draw(self, candidates: Candidates) -> None:
+    def draw(self, bank: HypothesisBank) -> None:
         """In each group, a member takes over with probability its weight / the total so far."""
-        totals, offsets, tolerance = self.group_weights, self.group_offsets, candidates.tolerance()
-        shift = tolerance - candidates.state.least
+        totals, offsets, tolerance = self.group_weights, self.group_offsets, bank.tolerance()
+        shift = tolerance - bank.state.least
         totals.fill(0)
         offsets.fill(0)
-        for place in range(len(self.lots)):
-            offset, lot = place * GROUPS, self.lots[place]
-            misfits, priors = candidates.misfits[offset:], candidates.priors[offset:]
+        for place in range(len(self.uniforms)):
+            offset, lot = place * GROUPS, self.uniforms[place]
+            deviances, priors = bank.deviances[offset:], bank.priors[offset:]
             for group in range(len(totals)):
-                weight = tolerance / (shift + misfits[group]) + _LEAST_FIT
+                weight = tolerance / (shift + deviances[group]) + _LEAST_FIT
                 for _ in range(3):
                     weight *= weight
                 weight *= priors[group]

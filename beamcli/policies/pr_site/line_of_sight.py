@@ -9,8 +9,8 @@ from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Problem
 from beamcli.policies.inference.sightlines import Sightlines
-from beamcli.policies.pr_site.compass import Compass
 from beamcli.policies.pr_site.forecast import add_outcome, bell
+from beamcli.policies.pr_site.yaw import YawEstimator
 
 _SPOTS = 32
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
@@ -25,7 +25,7 @@ _VOTE_VARIANCE = 6.0
 _HIDDEN_RANGE_DB = 40.0
 
 
-class Sight(NamedTuple):
+class LineOfSightModel(NamedTuple):
     """The user stands on one of 32 spots about the reported position. In sight, its best beam
     points at that spot, and its level is `state.metre_dbm` - 20 log10 distance.
 
@@ -41,7 +41,7 @@ class Sight(NamedTuple):
     error_m: float
     hypotheses: int
     lines: Sightlines
-    compass: Compass
+    yaw: YawEstimator
     offsets_m: np.ndarray
     blurs: np.ndarray
     beams: np.ndarray
@@ -50,15 +50,15 @@ class Sight(NamedTuple):
     state: Scalars
 
     @staticmethod
-    def new(problem: Problem, blurs: np.ndarray, hypotheses: int) -> "Sight":
+    def new(problem: Problem, blurs: np.ndarray, hypotheses: int) -> "LineOfSightModel":
         error_m, spots = float(problem.position_error_m or 0), np.arange(_SPOTS)
         radii_m = error_m * np.sqrt(-2 * np.log1p(-(spots + 0.5) / _SPOTS))
         turns = np.column_stack([np.cos(spots * _GOLDEN_ANGLE), np.sin(spots * _GOLDEN_ANGLE)])
-        return Sight(
+        return LineOfSightModel(
             error_m,
             hypotheses,
             Sightlines.new(problem),
-            Compass.new(problem),
+            YawEstimator.new(problem),
             constant(radii_m[:, None] * turns, float),
             blurs,
             np.zeros(_SPOTS, np.int64),
@@ -68,7 +68,7 @@ class Sight(NamedTuple):
         )
 
     def forget(self) -> None:
-        self.compass.forget()
+        self.yaw.forget()
         self.votes.fill(0)
         self.state.voters, self.state.users, self.state.height_m, self.state.scatter = (
             0.0,
@@ -78,7 +78,7 @@ class Sight(NamedTuple):
         )
 
     def look(self, station: int, position_m: np.ndarray) -> None:
-        x_m, y_m = self.compass.corrected(self.lines, station, position_m)
+        x_m, y_m = self.yaw.corrected(self.lines, station, position_m)
         height_m = self.likely_height_m(position_m[2])
         for spot in range(_SPOTS):
             spot_m = x_m + self.offsets_m[spot, 0], y_m + self.offsets_m[spot, 1], height_m

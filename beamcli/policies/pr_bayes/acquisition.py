@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from beamcli.kernels.state import aligned
-from beamcli.policies.pr_bayes.mixture import Mixture
+from beamcli.policies.pr_bayes.mixture import Posterior
 
 _LEVEL_DEVIATIONS = np.float32(0.7)
 
 
-class Upside(NamedTuple):
+class ExpectedSquaredImprovement(NamedTuple):
     """A beam's score is its expected reward + worth * the delegates' mean of u^2.
 
     A delegate hopes that its level is 0.7 deviations higher than it expects, and the beam's
@@ -23,24 +23,30 @@ class Upside(NamedTuple):
     Both arrays are (beams,), padded as the mixture's means are.
     """
 
-    bars_dbm: np.ndarray
+    thresholds_dbm: np.ndarray
     scores: np.ndarray
 
     @staticmethod
-    def new(posterior: Mixture) -> "Upside":
-        return Upside(aligned(posterior.means_dbm), aligned(posterior.means_dbm))
+    def new(posterior: Posterior) -> "ExpectedSquaredImprovement":
+        return ExpectedSquaredImprovement(
+            aligned(posterior.means_dbm), aligned(posterior.means_dbm)
+        )
 
-    def score(self, posterior: Mixture, best_dbm: np.float32, gap_db: float, worth: float) -> None:
+    def score(
+        self, posterior: Posterior, best_dbm: np.float32, gap_db: float, exploration_weight: float
+    ) -> None:
         """Fill `scores`, less the best expected reward."""
-        candidates, delegates = posterior.candidates, posterior.delegates
+        bank, sample = posterior.bank, posterior.sample
         residual, scores, bar_dbm = posterior.residual, self.scores, best_dbm + np.float32(gap_db)
         for beam in range(len(scores)):
             hope_dbm = residual.smoothed_dbm[beam] + np.sqrt(residual.variances[beam])
-            self.bars_dbm[beam], scores[beam] = bar_dbm - hope_dbm, 0
-        for place in range(delegates.state.count):
-            index = delegates.hypotheses[place]
-            hope_db = _LEVEL_DEVIATIONS * np.sqrt(candidates.level_variances[index])
-            delegates.tops_dbm[place] = candidates.levels_dbm[index] + hope_db
-        posterior.curves.add_upsides(scores, delegates, residual, self.bars_dbm, gap_db)
+            self.thresholds_dbm[beam], scores[beam] = bar_dbm - hope_dbm, 0
+        for place in range(sample.state.count):
+            index = sample.hypotheses[place]
+            hope_db = _LEVEL_DEVIATIONS * np.sqrt(bank.level_variances[index])
+            sample.tops_dbm[place] = bank.levels_dbm[index] + hope_db
+        posterior.predicted.add_upsides(scores, sample, residual, self.thresholds_dbm, gap_db)
         for beam in range(len(scores)):
-            scores[beam] = posterior.means_dbm[beam] - best_dbm + np.float32(worth) * scores[beam]
+            scores[beam] = (
+                posterior.means_dbm[beam] - best_dbm + np.float32(exploration_weight) * scores[beam]
+            )
