@@ -78,6 +78,7 @@ def test_measured_sweeps_in_every_layout(real_data):
             )
 
 
+@pytest.mark.slow
 def test_regret_on_the_three_cities(real_data):
     cities = [
         real_data / "deepmimo" / f"{name}_28ghz" for name in ("denver", "fortworth", "sandiego")

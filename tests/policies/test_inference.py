@@ -1,10 +1,11 @@
-"""The shared table of gains, prior over channels and kernel over beams."""
+"""The shared table of gains, prior over channels and Gaussian process."""
 
 import numpy as np
 import pytest
 
 from beamcli.policies.inference.channel_prior import ChannelPrior, resampled_sweeps_db
 from beamcli.policies.inference.gain_table import GainTable, arm_power
+from beamcli.policies.inference.gaussian_process import GaussianProcess
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.designs import paper_codebook
 from tests.policies.lines import responses
@@ -57,3 +58,11 @@ def test_resampled_sweeps_hold_every_link_and_reach_other_beams():
     for row_dbm in prior_dbm:
         assert (gains_db == row_dbm - row_dbm.max()).all(axis=1).mean() > 0.3
     assert set(gains_db.argmax(axis=1)) == {0, 1, 2, 3}
+
+
+def test_a_gaussian_process_takes_more_beams_than_it_has_room_for():
+    process = GaussianProcess.new(100 * np.eye(8), 3)
+    process.reset(0.0)
+    for beam in range(8):
+        process.add(beam, float(beam), 0.1)
+    np.testing.assert_allclose(process.means_db, np.arange(8), atol=0.01)

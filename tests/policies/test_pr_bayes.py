@@ -8,10 +8,10 @@ import pytest
 from beamcli import LivePolicy, open_cache
 from beamcli.dataset.prepare import ensure_cache
 from beamcli.policies.contract import Problem
-from beamcli.policies.inference.hypotheses import arm_power
+from beamcli.policies.inference.gain_table import arm_power
 from beamcli.policies.loading.building import build_policy
 from beamcli.policies.loading.spec import parse_policy
-from beamcli.policies.pr_bayes.multipath import borrowed_gains_db, simulated_gains_db
+from beamcli.policies.pr_bayes.posterior import hypotheses_db
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.codebook import Codebook
 from beamcli.radio.designs import paper_codebook
@@ -22,7 +22,8 @@ from beamcli.simulator.receiver import told_of_receiver
 from beamcli.simulator.simulation import Schedule
 from beamcli.simulator.tasks.static import StaticLinks, StaticTask
 from tests import playing
-from tests.policies.lines import responses
+
+pytestmark = pytest.mark.slow
 
 LINE = paper_codebook(AntennaArray(), 180)
 PANEL = paper_codebook(AntennaArray((8, 4)), 256)
@@ -108,13 +109,15 @@ def test_it_leads_in_the_bundled_city_however_the_array_is_turned(radio, tmp_pat
     assert ours < 0.85 * min(rivals)
 
 
-def test_knowing_of_thermal_noise_helps_on_weak_links(munich):
+def test_knowing_of_thermal_noise_and_of_the_level_helps_on_weak_links(munich):
     with open_cache(munich) as cache:
         rewards_dbm = cache.column("rewards_dbm")[::8]
     problem, receiver = problem_for(LINE, horizon=50), {"thermal_dbm": -87, "snr_db": 8}
-    as_gaussian = {"thermal_dbm": None, "added_noise_db": 3.6}
+    as_gaussian = {"thermal_dbm": None, "snr_db": None, "added_noise_db": 3.6}
     unaware = regret(problem, rewards_dbm, untold=as_gaussian, **receiver)
-    assert regret(problem, rewards_dbm, **receiver) < 0.95 * unaware
+    aware = regret(problem, rewards_dbm, untold={"snr_db": None}, **receiver)
+    assert aware < 0.95 * unaware
+    assert regret(problem, rewards_dbm, **receiver) < 0.9 * aware
 
 
 def test_a_beam_that_is_never_detected_is_given_up():
@@ -143,6 +146,20 @@ def test_lost_reports_cost_little():
 
 def test_with_no_horizon_it_still_settles():
     assert live_gaps_db(400, None)[:, 100:].mean() < 1
+
+
+def test_its_chance_of_being_within_1_db_grows_and_does_not_flatter():
+    live, random = LivePolicy("pr-bayes", 60), np.random.default_rng(0)
+    chances, right = np.zeros((2, 150, 60))
+    for user, rewards_dbm in enumerate(links_dbm([LINE], [0, 6], 150)):
+        live.reset(user=user)
+        for step in range(60):
+            live.report(float(rewards_dbm[live.choose()] + 2 * random.normal()))
+            chances[user, step] = live.chance_within_1db()
+            right[user, step] = rewards_dbm[live.best()] >= rewards_dbm.max() - 1
+    assert chances[:, 2].mean() < 0.3 < 0.7 < chances[:, -1].mean()
+    for least in (0.2, 0.5, 0.8):
+        assert right[chances > least].mean() > chances[chances > least].mean() - 0.05
 
 
 def test_it_finds_the_best_of_the_allowed_beams():
@@ -212,34 +229,18 @@ def test_a_thread_needs_little_memory_of_its_own(algo):
     assert writable_bytes(build_policy(parse_policy(algo), problem_for(*PAIRS)).state) < 3e6
 
 
-def test_the_power_of_pairs_is_the_product_of_both_ends_summed_over_paths():
-    cosines, amplitudes = np.array([[0.3, -0.5], [0.8, 0.1]]), np.array([[1, 0.5j]])
-    directions = [np.stack([end, 0 * end], axis=-1)[None] for end in cosines]
-    pairs = (amplitudes.T * responses(16, 64, cosines[0])).T @ responses(4, 16, cosines[1])
-    power = arm_power(PAIRS, amplitudes, directions)
-    np.testing.assert_allclose(power[0], abs(pairs.ravel()) ** 2, rtol=1e-5, atol=1e-9)
-
-
 def test_the_table_depends_on_its_seed_alone():
     first, again, other = (
-        simulated_gains_db([LINE], 300, np.random.default_rng(seed)) for seed in (0, 0, 1)
+        hypotheses_db(problem_for(LINE), 300, np.random.default_rng(seed)) for seed in (0, 0, 1)
     )
     np.testing.assert_array_equal(first, again)
     assert not np.allclose(first, other)
 
 
 def test_the_table_has_every_best_beam_and_both_floors_and_nulls():
-    gains_db = simulated_gains_db([LINE], 4096, np.random.default_rng(0))
+    gains_db = hypotheses_db(problem_for(LINE), 4096, np.random.default_rng(0))
     depths_db = -gains_db.min(axis=1)
     np.testing.assert_allclose(gains_db.max(axis=1), 0, atol=1e-5)
     assert len(set(gains_db.argmax(axis=1))) > 170
     assert depths_db.min() < 6
     assert 45 < depths_db.max() < 55
-
-
-def test_borrowed_hypotheses_hold_every_link_and_reach_other_beams():
-    prior_dbm = np.array([[-60, -70, -75, -80], [-90, -50, -95, -99]], np.float32)
-    gains_db = borrowed_gains_db(prior_dbm, 200, np.random.default_rng(0))
-    for row_dbm in prior_dbm:
-        assert (gains_db == row_dbm - row_dbm.max()).all(axis=1).mean() > 0.3
-    assert set(gains_db.argmax(axis=1)) == {0, 1, 2, 3}

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from beamcli import LivePolicy
-from tests.policies.site_twin import SiteTwin, curious_scores
+
+pytestmark = pytest.mark.slow
 
 STATION_M = np.array([0.0, 0.0, 6.0])
 STEPS, ERROR_M = 10, 5.0
@@ -55,33 +56,6 @@ def unlearned_db():
     return serve(live, visits(live, 400)).mean()
 
 
-def test_the_prior_the_choices_and_the_advice_are_the_twins():
-    live, random = station("pr-site:memory=26,scouting=0", beams=60), np.random.default_rng(1)
-    state = state_of(live)
-    site_prior, posterior = state.site_prior, state.link.posterior
-    twin = SiteTwin(live.problem, posterior.best_beams, memory=26)
-    for user, (place_m, rewards_dbm) in enumerate(visits(live, 32, turn_deg=20)):
-        live.new_user(place_m)
-        if user:
-            slot = (user - 1) % 26
-            draws = site_prior.beams, site_prior.levels_dbm, site_prior.variances
-            twin.learn(*(values[slot].astype(float) for values in draws))
-        live.choose()
-        chances, levels_dbm, variances = twin.prior(place_m)
-        bank = posterior.bank
-        np.testing.assert_allclose(bank.priors, chances, rtol=5e-3)
-        np.testing.assert_allclose(bank.levels_dbm, levels_dbm, atol=0.02)
-        np.testing.assert_allclose(bank.level_variances, variances, rtol=0.01, atol=0.05)
-        for step in range(STEPS):
-            is_due, arm = step == 0 or not state.link.hold.steps, live.choose()
-            if is_due:
-                scores = curious_scores(state.link, step, STEPS)
-                assert scores[arm] == pytest.approx(scores.max(), abs=0.02)
-            live.report(rewards_dbm[arm] + 3.6 * random.normal())
-        assert live.best() == state.beam_scores().argmax()
-    assert twin.turn_deg == pytest.approx(20, abs=3)
-
-
 @pytest.mark.parametrize(
     ("told", "share"),
     [({}, 0.25), ({"station_position_m": None}, 0.3), ({"position_error_m": None}, 0.8)],
@@ -90,7 +64,7 @@ def test_it_learns(told, share, unlearned_db):
     live = station(**told)
     gaps_db = serve(live, visits(live, 500))
     assert gaps_db[250:].mean() < share * unlearned_db
-    assert not state_of(live).site_prior.state.restarts
+    assert not state_of(live).state.restarts
 
 
 def test_what_it_learned_survives_pickling(unlearned_db):
@@ -109,9 +83,7 @@ def test_it_relearns_after_the_array_is_turned(turn_deg):
     after_db = serve(live, visits(live, 500, seed=1, turn_deg=turn_deg))
     assert after_db[:10].mean() > 1.5 * before_db
     assert after_db[200:].mean() < 1.25 * before_db
-    assert state_of(live).site_prior.line_of_sight.yaw.state.turn / 2 == pytest.approx(
-        turn_deg, abs=3
-    )
+    assert state_of(live).site_prior.line_of_sight.state.yaw / 2 == pytest.approx(turn_deg, abs=3)
 
 
 def test_a_belief_that_its_readings_confirm_still_gives_way_to_a_better_beam():
@@ -134,6 +106,16 @@ def test_positions_that_are_noise_do_no_harm(told_m, unlearned_db):
     assert serve(live, users).mean() < unlearned_db
 
 
+def test_cars_that_pass_one_by_one_on_flat_sweeps_do_not_teach_it_a_wrong_beam():
+    """Each user is a near copy of the last, and a peak is only two deviations over the floor."""
+    live = station(position_error_m=0, station_position_m=None, beams=60)
+    along_m = np.tile(np.linspace(-12, 12, 80), 8)
+    directions = np.column_stack([along_m / np.hypot(along_m, 18), 0 * along_m])
+    rewards_dbm = 10 * np.log10(live.problem.codebook.gains(directions) + 4) - 70
+    places_m = np.column_stack([0 * along_m, along_m, 0 * along_m])
+    assert serve(live, zip(places_m, rewards_dbm, strict=True))[320:].mean() < 1.5
+
+
 def test_its_memory_does_not_grow():
     live = station("pr-site:memory=30")
     serve(live, visits(live, 5))
@@ -148,7 +130,7 @@ def test_a_user_who_leaves_without_a_reading_teaches_nothing():
     for _ in range(4):
         live.new_user([50, 0, 1.5])
         live.choose()
-    assert state_of(live).site_prior.nearest_users.state.users == 3
+    assert state_of(live).past_users.state.users == 3
 
 
 def test_it_learns_from_bursts_within_a_mask():

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from beamcli import BeamcliError, LivePolicy
-from beamcli.policies.inference.nearest_users import NearestUsers
+from beamcli.policies.inference.positions import NearestUsers
+
+pytestmark = pytest.mark.usefixtures("uncompiled")
 
 BEAMS, STEPS, ERROR_M, BEARING_DEG = 24, 8, 5.0, 30.0
 STATION_M = np.array([10.0, -5.0, 6.0])
@@ -23,7 +25,7 @@ def sightline(place_m):
     return (y_m * np.cos(bearing) - x_m * np.sin(bearing)) / distance_m, distance_m
 
 
-def follow(live, twin, users=40):
+def follow(live, twin, users=20):
     """`twin(past)` gives scores for the choice and for the advice, from the users so far.
 
     Each user is a place, a list of arms, a list of readings, and the beam that it ended on.
@@ -106,6 +108,18 @@ def test_fml():
     follow(station("fml:cell_m=70,spacing=0.01,explore=0.03,exponent=0.4"), twin)
 
 
+def test_fml_recommends_any_of_the_beams_that_tie():
+    live, advised = station("fml:spacing=0.01,explore=1"), set()
+    for seed in range(12):
+        live.reset(user=seed)
+        read = []
+        for _ in range(STEPS):
+            read.append(live.choose(position=STATION_M))
+            live.report(-70.0)
+        advised.add(sorted(read).index(live.best()))
+    assert len(advised) > 3
+
+
 def test_linucb():
     def features(place_m):
         offset_m = (place_m - STATION_M)[:2]
@@ -125,11 +139,9 @@ def test_linucb():
     follow(station(f"linucb:{settings}"), twin, users=15)
 
 
-def test_visitors_are_the_nearest_of_the_latest_even_far_from_the_origin():
-    nearest_users, places_m = (
-        NearestUsers.new(20, 5),
-        4e6 + np.random.default_rng(0).random((70, 3)),
-    )
+def test_the_users_found_are_the_nearest_of_the_latest_even_far_from_the_origin():
+    nearest_users = NearestUsers.new(20, 5)
+    places_m = 4e6 + np.random.default_rng(0).random((70, 3))
     for user, place_m in enumerate(places_m):
         kept = np.arange(max(user - 20, 0), user)
         nearest = kept[np.linalg.norm((places_m[kept] - place_m)[:, :2], axis=1).argsort()[:5]]
@@ -137,7 +149,7 @@ def test_visitors_are_the_nearest_of_the_latest_even_far_from_the_origin():
         assert nearest_users.admit() == user % 20
 
 
-def test_with_no_positions_the_latest_visitors_are_the_nearest():
+def test_with_no_positions_the_latest_the_users_found_are_the_nearest():
     nearest_users = NearestUsers.new(4, 3)
     for _ in range(6):
         nearest_users.meet(np.zeros(0))

@@ -139,8 +139,8 @@ def resampled_sweeps_db(
     sweeps_dbm: np.ndarray,
     count: int,
     random: np.random.Generator,
-    varied_share: float = 0.25,
     most_stretch: float = 1.0,
+    varied_share: float = 0.25,
 ) -> np.ndarray:
     """An empirical prior: `count` of the sweeps (links, beams), each with its best beam at 0 dB.
 

@@ -3,12 +3,21 @@
 import numpy as np
 
 from beamcli.policies.contract import Problem
-from beamcli.policies.inference.pairs import end_separations
+from beamcli.policies.inference.gain_table import end_codebooks
 
 
 def gaussian_kernel(separation: np.ndarray, length: float) -> np.ndarray:
     """exp(-d^2 / (2 length^2)), with the distances d and the length in beam widths."""
     return np.exp(-((separation / length) ** 2) / 2)
+
+
+def end_separations(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """Distances in beam widths among the station's beams, and among the user's.
+
+    Unless the arms are beam pairs, the user has a single beam.
+    """
+    separation, beams = problem.separation, problem.user_beams
+    return separation[::beams, ::beams], separation[:beams, :beams]
 
 
 def end_features(problem: Problem, length: float) -> list[np.ndarray]:
@@ -27,7 +36,7 @@ def end_features(problem: Problem, length: float) -> list[np.ndarray]:
 
 def aperture_doublings(problem: Problem) -> float:
     """Of both ends together, past 16 elements half a wavelength apart, whose beams are 1/8 wide."""
-    ends = [end for end in (problem.codebook, problem.user_codebook) if end is not None]
+    ends = end_codebooks(problem)
     elements = np.prod([2 / np.median(end.widths, axis=0) for end in ends])
     return float(np.log2(elements / 16)) if problem.codebook else 0.0
 

@@ -2,16 +2,16 @@
 
 The model is reading = level + G[j, beam] + noise, with G[j, a] the gain in dB of beam a under
 hypothesis j. For each j keep the mean m[j] and the centred sum of squares q[j] of
-reading - G[j, beam], by Welford's update. After n readings the loss of Qin et al.'s equation 3 at
-(j, level) is exactly q[j] + n (m[j] - level)^2.
+reading - G[j, beam], by Welford's update. After n readings the loss of equation 3 of Qin, Duong,
+Li and Zhang (2025) at (j, level) is exactly q[j] + n (m[j] - level)^2.
 
 Most steps read the last beam again, so such a streak is kept aside as its count k and its mean r.
-With the surprise s = r - G[j, beam] - m[j], it adds s k / (n + k) to m[j], and s^2 n k / (n + k) to
-q[j] besides a term that all hypotheses share. It is merged in only when another beam is read.
+With the innovation s = r - G[j, beam] - m[j], it adds s k / (n + k) to m[j], and s^2 n k / (n + k)
+to q[j] besides a term that all hypotheses share. It is merged in only when another beam is read.
 
-Within a streak the leader seldom changes. With w = n k / (n + k), s the leader's surprise and d[j]
-how much more j forecasts, j trails by a constant + w d[j]^2 - 2 d[j] w s. Since w only grows, the
-leader is safe while its pull w s stays in a range, and most steps check only that.
+Within a streak the leader seldom changes. With w = n k / (n + k), s the leader's innovation and
+d[j] how much more j forecasts, j trails by a constant + w d[j]^2 - 2 d[j] w s. Since w only grows,
+the leader is safe while its pull w s stays in a range, and most steps check only that.
 """
 
 from typing import NamedTuple
@@ -121,10 +121,10 @@ class Estimator(NamedTuple):
 
     def moments(self, streak: Streak, hypothesis: int) -> tuple[np.float32, np.float32]:
         """m and q, with the streak."""
-        surprise_db = streak.mean_dbm - self.forecasts_dbm[hypothesis]
+        innovation_db = streak.mean_dbm - self.forecasts_dbm[hypothesis]
         return (
-            self.means_db[hypothesis] + streak.share * surprise_db,
-            self.squares[hypothesis] + streak.weight * surprise_db * surprise_db,
+            self.means_db[hypothesis] + streak.share * innovation_db,
+            self.squares[hypothesis] + streak.weight * innovation_db * innovation_db,
         )
 
     def merge(self) -> None:
@@ -177,8 +177,8 @@ class Estimator(NamedTuple):
 
     def pull(self) -> float:
         state = self.state
-        surprises_db = state.sum_db - state.pulls * self.forecasts_dbm[state.leader]
-        return surprises_db * state.merged / self.readings()
+        innovations_db = state.sum_db - state.pulls * self.forecasts_dbm[state.leader]
+        return innovations_db * state.merged / self.readings()
 
     def search(self, streak: Streak) -> None:
         discount, readings = np.float32(self.state.discount), np.float32(self.readings())

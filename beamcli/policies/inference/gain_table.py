@@ -12,6 +12,7 @@ import numpy as np
 
 from beamcli.errors import BeamcliError
 from beamcli.limits import MAX_TABLE_VALUES
+from beamcli.policies.contract import Problem
 from beamcli.radio.channel import pair_power
 from beamcli.radio.codebook import Codebook, batches
 
@@ -64,6 +65,11 @@ class GainTable(NamedTuple):
         tiny = np.finfo(np.float32).tiny
         relative = (self.gains + tiny) / (self.coverage[:, None] + tiny)
         return 10 * np.log10(relative + 10 ** (null_db / 10))
+
+
+def end_codebooks(problem: Problem) -> list[Codebook]:
+    """The station's codebook and then the user's, as far as they are known."""
+    return [codebook for codebook in (problem.codebook, problem.user_codebook) if codebook]
 
 
 def arm_power(

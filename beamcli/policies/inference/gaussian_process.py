@@ -1,8 +1,8 @@
-"""A Gaussian process over the beams' rewards, whose cost grows with the distinct beams read.
+"""Gaussian-process regression of the beams' rewards, at a cost that grows with the beams read.
 
 With C the prior covariance, S the beams read and N the noise variances of their mean readings,
 the posterior covariance is C - C[:, S] P C[S, :], where P = (C[S, S] + N)^-1. A reading changes P
-by a matrix of rank one.
+by a matrix of rank one (Rasmussen and Williams 2006, "Gaussian Processes for Machine Learning").
 """
 
 from typing import NamedTuple
@@ -58,13 +58,19 @@ class GaussianProcess(NamedTuple):
         )
 
     def reset(self, mean_db: float) -> None:
+        self.means_db.fill(mean_db)
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget which beams were read, and take the present means for the prior's."""
         self.state.count, self.state.last_beam = 0, -1
         self.places.fill(-1)
-        self.means_db.fill(mean_db)
         for beam in range(len(self.variances)):
             self.variances[beam] = self.prior[beam, beam]
 
     def add(self, beam: int, reading_db: float, noise_variance: float) -> None:
+        if self.places[beam] < 0 and self.state.count == len(self.read):
+            self.restart()  # More readings have come than there is room for.
         self.find_covariances(beam)
         weights, covariances = self.weights[: self.state.count], self.covariances
         precision = 1 / (covariances[beam] + noise_variance)

@@ -1,4 +1,4 @@
-"""Tables of hypotheses: G[j, a], the gain in dB of arm a under hypothesis j.
+"""The tables that `estimator` fits: G[j, a] is the gain in dB of arm a under hypothesis j.
 
 `ends` holds the station's codebook and, if the arms are beam pairs, the user's.
 """
@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from beamcli.radio.channel import REWARD_DEPTH_DB, pair_power
-from beamcli.radio.codebook import Codebook, batches, directions_at
+from beamcli.policies.inference.gain_table import arm_power
+from beamcli.radio.channel import REWARD_DEPTH_DB
+from beamcli.radio.codebook import Codebook, directions_at
 
 _SEVERAL_PATH_HYPOTHESES = 24_576
 _MOST_VALUES = 2**24
@@ -51,21 +52,6 @@ def prior_table(prior_dbm: np.ndarray) -> np.ndarray:
     return prior_dbm - prior_dbm.max(axis=1, keepdims=True)
 
 
-def arm_power(
-    ends: Sequence[Codebook], amplitudes: np.ndarray, directions: Sequence[np.ndarray]
-) -> np.ndarray:
-    """Linear power, float32 (channels, arms), from paths' amplitudes and directions at each end."""
-    station, (channels, paths) = ends[0], amplitudes.shape
-    power = np.empty((channels, math.prod(end.beams for end in ends)), np.float32)
-    for rows in batches(channels, paths * max(power.shape[1], station.array.elements)):
-        if len(ends) == 1:
-            power[rows] = station.power(amplitudes[rows], directions[0][rows])
-        else:
-            at_user = amplitudes[rows, :, None] * ends[1].responses(directions[1][rows])
-            power[rows] = pair_power(station, directions[0][rows], at_user)
-    return power
-
-
 def _pair_grids(ends: Sequence[Codebook]) -> list[np.ndarray]:
     """8 directions per antenna of a line, or 4 x 4 of a panel; fewer if the table would be huge."""
     arms, density = math.prod(end.beams for end in ends), 0.5
@@ -83,6 +69,6 @@ def _pair_grids(ends: Sequence[Codebook]) -> list[np.ndarray]:
 
 def _decibels(power: np.ndarray) -> np.ndarray:
     """In place, as a table may take hundreds of megabytes."""
-    # Nulls stay as deep as a reward's: a floor at -30 dB nearly doubles pr-greedy's regret.
+    # Deep nulls tell directions apart, so they stay as deep as a reward's.
     np.maximum(power, power.max() * 10 ** (-REWARD_DEPTH_DB / 10), out=power)
     return np.multiply(np.log10(power, out=power), 10, out=power)

@@ -141,6 +141,13 @@ class Likelihood(NamedTuple):
     lost: np.float32
 
 
+@kernel
+def gaussian_likelihood(value_dbm: float, variance: float) -> Likelihood:
+    """A bump alone."""
+    value, spread = np.float32(value_dbm), np.float32(variance)
+    return Likelihood(_ONE, value, spread, _ZERO, value, spread, _ZERO)
+
+
 class ObservationModel(NamedTuple):
     """The receiver as a policy is told of it. Levels that it lacks are far under any reward.
 

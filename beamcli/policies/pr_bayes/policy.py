@@ -1,4 +1,13 @@
-"""Optimism over a posterior of multipath channels, as in docs/reference/pr-bayes.md."""
+"""pr-bayes: Bayesian optimisation over a posterior of multipath channels. The method is ours.
+
+Each reading becomes a likelihood (`inference.observation`), which updates a posterior over
+thousands of channels (`posterior`). The next beam is the one of highest score (`acquisition`), with
+
+    exploration_weight = optimism * steps left.
+
+A better beam pays at every step that is left, so a small chance of one is worth a reading early on
+and none at the end. docs/reference/pr-bayes.md has the whole rule.
+"""
 
 import math
 from typing import Annotated, NamedTuple
@@ -6,56 +15,49 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from annotated_types import Ge, Interval
 
-from beamcli.kernels.compiler import bulky_kernel
+from beamcli.declarations import Search
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import add_scaled, argmax
 from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
 from beamcli.policies.inference.choosing import highest_available, random_available
-from beamcli.policies.inference.undetected import FAR_OVER_BOUND_DB
+from beamcli.policies.inference.observation import (
+    FAR_OVER_BOUND_DB,
+    MOST_LOST_IN_A_ROW,
+    ObservationModel,
+    under_bound,
+)
 from beamcli.policies.pr_bayes.acquisition import ExpectedSquaredImprovement
-from beamcli.policies.pr_bayes.evidence import Hearing
-from beamcli.policies.pr_bayes.mixture import Posterior
-from beamcli.policies.pr_bayes.multipath import table_of_gains_db
+from beamcli.policies.pr_bayes.constants import TUNED
+from beamcli.policies.pr_bayes.posterior import Posterior, hypotheses_db
 from beamcli.policies.pr_bayes.residual import prior_covariance
 
-# The best beam is expected this far over the first reading or the floor. That counts only if the
-# reading is weak; after a clear one the level is as good as unknown beforehand.
-_LEVEL_OVER_FIRST_DB = 18.0
-_VARIANCE_IF_WEAK = 12.0**2
-_VARIANCE_IF_CLEAR = 300.0**2
-# However far off the horizon is, plan for at most this many steps and four times those played.
-_FIRST_PLAN_STEPS = 1000
-_PLAN_GROWTH = 4
-_PROBING_STEPS = 1000
-# A group of hypotheses is left out if it would matter for less than this many steps.
-_LEAST_STEPS_AT_STAKE = 0.3
-_LEAST_WEIGHTS = (1e-4, 1.6e-3)
-_HEARD_UNDER_FLOOR_DB = 2.0
-_LOST_MARGIN_DB = 30.0
-_MOST_LOST_IN_A_ROW = 3
+OptimismSetting = Annotated[
+    float, Interval(ge=0, le=1000), "Weight of a squared dB of improvement, per step left."
+]
 
 
 @declare(
     "ours", Needs.CODEBOOK_OR_PRIOR, abilities=Can.PAIRS | Can.OBEY_MASK | Can.TAKE_ANY_READING
 )
 class PrBayes(NamedTuple):
-    """Weigh thousands of multipath channels, and play the beam of highest mean plus upside.
-
-    After one random beam, play the best score of `Upside`, with worth = optimism * steps left.
-    A better beam pays at every step that is left, so a small chance of one is worth a reading
-    early on and none at the end.
+    """Weigh thousands of multipath channels, and play the best mean plus expected improvement.
 
     A beam known as well as after n readings is held for 1 + patience * n steps, whose mean is one
     reading to the posterior. So a long episode takes few decisions. `hold` is the beam, the steps
     planned for it (0 if a decision is due), and the readings that the posterior has yet to see.
+
+    curiosity: the weight of the hypotheses' deviation about a beam, with 10 steps left.
+    told_level_dbm: the best beam's reward if the problem tells it, and otherwise NaN.
     """
 
     horizon: int
     probing: bool
     optimism: float
+    curiosity: float
     patience: float
-    hearing: Hearing
+    told_level_dbm: float
+    observation: ObservationModel
     posterior: Posterior
     acquisition: ExpectedSquaredImprovement
     forecasts_dbm: np.ndarray
@@ -67,12 +69,11 @@ class PrBayes(NamedTuple):
         problem: Problem,
         hypotheses: Annotated[
             int | None,
+            Search(1024, 16_384),
             Interval(ge=1, le=2**16),
             "Channels in the table; by default 4,096 to 16,384, as the arrays grow.",
         ] = None,
-        optimism: Annotated[
-            float, Interval(ge=0, le=1000), "Worth of a squared dB of upside, per step left."
-        ] = 0.09,
+        optimism: OptimismSetting = 0.09,
         residual_db: Annotated[
             float, Interval(ge=0, le=100), "Deviation of a link from its nearest hypothesis."
         ] = 2.5,
@@ -81,20 +82,37 @@ class PrBayes(NamedTuple):
         ] = 0.28,
         table_seed: Annotated[int, Ge(0), "Seed of the table of hypotheses."] = 0,
     ) -> "PrBayes":
+        return PrBayes.new(problem, optimism, 0.0, residual_db, patience, hypotheses, table_seed)
+
+    @staticmethod
+    def new(
+        problem: Problem,
+        optimism: float,
+        curiosity: float,
+        residual_db: float,
+        patience: float,
+        hypotheses: int | None = None,
+        table_seed: int = 0,
+    ) -> "PrBayes":
         random = np.random.default_rng(table_seed)
-        steps = _PROBING_STEPS if problem.probing else problem.horizon
+        steps = TUNED.probing_steps if problem.probing else problem.horizon
         posterior = Posterior.new(
-            table_of_gains_db(problem, hypotheses, random),
+            hypotheses_db(problem, hypotheses, random),
             prior_covariance(problem, residual_db),
-            float(np.clip(_LEAST_STEPS_AT_STAKE / steps, *_LEAST_WEIGHTS)),
+            float(np.clip(TUNED.least_steps_at_stake / steps, *TUNED.least_stratum_shares)),
             random,
         )
+        observation = ObservationModel.of(problem, least_db=TUNED.least_noise_db)
+        # A user who moves or is blocked does not keep the level that it was scaled to.
+        snr_db = problem.snr_db if problem.period_ms is None else None
         return PrBayes(
             horizon=problem.horizon,
             probing=problem.probing,
             optimism=float(optimism),
+            curiosity=float(curiosity),
             patience=0.0 if problem.probing else float(patience),
-            hearing=Hearing.of(problem),
+            told_level_dbm=math.nan if snr_db is None else observation.thermal_dbm + snr_db,
+            observation=observation,
             posterior=posterior,
             acquisition=ExpectedSquaredImprovement.new(posterior),
             forecasts_dbm=aligned(np.zeros(problem.arms)),
@@ -103,16 +121,18 @@ class PrBayes(NamedTuple):
         )
 
     def reset(self, random: Stream) -> None:
-        self.posterior.reset()
-        self.hold.steps, self.hold.readings, self.hold.sum_dbm = 0, 0, 0.0
-        self.state.has_levels, self.state.restart_dbm, self.state.lost = False, -math.inf, 0
+        hold, state = self.hold, self.state
+        self.posterior.reset(0.0, 0.0)
+        hold.steps, hold.readings, hold.sum_dbm = 0, 0, 0.0
+        state.has_levels, state.restart_dbm, state.lost = False, -math.inf, 0
 
-    def assume(self) -> None:
-        """After `reset`, start from the priors and levels that the owner gave the candidates."""
+    def assume(self, prior: np.ndarray) -> None:
+        """After `reset`, start from a prior over best beams and levels, as `Posterior.assume`.
+
+        The posterior is then still to be summarised.
+        """
         self.state.has_levels, self.state.restart_dbm = True, math.inf
-        self.posterior.bank.state.alike = False
-        self.posterior.sample.draw(self.posterior.bank)
-        self.posterior.summarise()
+        self.posterior.assume(prior)
 
     def choose(self, turn: Turn) -> int:
         hold, posterior = self.hold, self.posterior
@@ -120,73 +140,120 @@ class PrBayes(NamedTuple):
             return hold.beam
         if not self.state.has_levels:
             return random_available(turn)
-        steps_left = min(self.horizon - turn.step, _FIRST_PLAN_STEPS + _PLAN_GROWTH * turn.step)
-        exploration_weight = self.optimism * (_PROBING_STEPS if self.probing else steps_left)
-        best_dbm = posterior.means_dbm[highest_available(posterior.means_dbm, turn)]
-        gap_db = max(self.hearing.floor_dbm - _HEARD_UNDER_FLOOR_DB - best_dbm, 0.0)
-        self.acquisition.score(posterior, best_dbm, gap_db, exploration_weight)
-        beam = highest_available(self.acquisition.scores, turn)
+        longest_plan = TUNED.first_plan_steps + TUNED.plan_growth * turn.step
+        steps_left = max(min(self.horizon - turn.step, longest_plan), 1)
+        # Until a reading fixes the level, the hypotheses differ mostly in that.
+        paying = TUNED.probing_steps if self.probing else steps_left
+        paying = paying if posterior.state.readings else 0
+        means_dbm = posterior.means_dbm
+        best_dbm = means_dbm[highest_available(means_dbm, turn)]
+        detectable_dbm = self.observation.floor_dbm - TUNED.detectable_under_floor_db
+        scores = self.acquisition.score(
+            posterior,
+            best_dbm,
+            np.float32(max(detectable_dbm - best_dbm, 0.0)),
+            np.float32(self.optimism * paying),
+            np.float32(self.curiosity * math.sqrt(math.sqrt(max(paying - 1, 0) / 9))),
+        )
+        beam = highest_available(scores, turn)
         if hold.steps == 0:
-            known = self.hearing.variance(posterior.means_dbm[beam]) / posterior.variance(beam)
-            hold.beam, hold.steps = beam, int(min(1 + self.patience * known, steps_left))
+            known = self.observation.variance(float(means_dbm[beam])) / posterior.variance(beam)
+            hold.beam, hold.steps = beam, min(int(1 + self.patience * known), steps_left)
         return beam
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         hold, state = self.hold, self.state
-        is_value = turn.detected and self.hearing.is_clear(reading_dbm)
-        state.lost = (
-            state.lost + 1 if not turn.detected and self.seems_lost(arm, reading_dbm) else 0
+        seems_lost = (
+            not turn.detected
+            and state.has_levels
+            and self.posterior.means_dbm[arm] > reading_dbm + TUNED.lost_margin_db
         )
-        if 0 < state.lost <= _MOST_LOST_IN_A_ROW:
+        state.lost = state.lost + 1 if seems_lost else 0
+        if 0 < state.lost <= MOST_LOST_IN_A_ROW:
             return
+        is_clear = turn.detected and reading_dbm >= self.observation.clear_dbm
         if reading_dbm > state.restart_dbm:
-            self.start_from(reading_dbm, is_value)
-        if is_value:
+            self.start_from(reading_dbm, is_clear)
+        if is_clear:
             state.restart_dbm = math.inf
-        is_held = is_value and arm == hold.beam
+        is_held = is_clear and arm == hold.beam
         if is_held:
             hold.readings += 1
             hold.sum_dbm += reading_dbm
-        if not is_held or hold.readings >= hold.steps:
-            self.end_hold(arm, math.nan if is_held else reading_dbm, turn.detected)
+            if hold.readings < hold.steps:
+                return
+        self.end_hold()
+        if not is_held:
+            self.posterior.add(arm, self.observation.likelihood(reading_dbm, turn.detected, 1))
+        self.posterior.summarise()
 
-    def seems_lost(self, arm: int, bound_dbm: float) -> bool:
-        """Whether a beam is too strong to go undetected, so that its report must have failed."""
-        return self.state.has_levels and self.posterior.means_dbm[arm] > bound_dbm + _LOST_MARGIN_DB
-
-    def start_from(self, reading_dbm: float, is_value: bool) -> None:
+    def start_from(self, reading_dbm: float, is_clear: bool) -> None:
         """Guess the level from the first reading, and again if that proves to be a lost report."""
-        bank, anchor_dbm = self.posterior.bank, max(reading_dbm, self.hearing.floor_dbm)
-        self.posterior.reset()
-        bank.levels_dbm.fill(anchor_dbm + _LEVEL_OVER_FIRST_DB)
-        bank.level_variances.fill(_VARIANCE_IF_CLEAR if is_value else _VARIANCE_IF_WEAK)
+        anchor_dbm = max(reading_dbm, self.observation.floor_dbm)
+        level_dbm = anchor_dbm + TUNED.level_over_first_db
+        deviation_db = TUNED.level_deviation_if_weak_db
+        if not math.isnan(self.told_level_dbm):
+            level_dbm, deviation_db = self.told_level_dbm, TUNED.level_deviation_if_told_db
+        elif is_clear:
+            deviation_db = TUNED.level_deviation_if_clear_db
+        self.posterior.reset(level_dbm, deviation_db * deviation_db)
         self.state.has_levels, self.state.restart_dbm = True, anchor_dbm + FAR_OVER_BOUND_DB
 
-    @bulky_kernel
-    def end_hold(self, arm: int, reading_dbm: float, detected: bool) -> None:
-        """Tell the posterior of the held readings, and then of one more unless it is NaN."""
+    def end_hold(self) -> None:
+        """Tell the posterior of the held readings. Its means are then still to be summarised."""
         hold = self.hold
-        held = hold.beam, hold.sum_dbm / max(hold.readings, 1), hold.readings, True
-        further = arm, reading_dbm, 0 if math.isnan(reading_dbm) else 1, detected
-        for beam, mean_dbm, readings, heard in (held, further):
-            if readings > 0:
-                self.posterior.weigh(beam, self.hearing.evidence(mean_dbm, readings, heard))
-        self.posterior.summarise()
+        if hold.readings:
+            mean_dbm = hold.sum_dbm / hold.readings
+            self.posterior.add(
+                hold.beam, self.observation.likelihood(mean_dbm, True, hold.readings)
+            )
         hold.steps, hold.readings, hold.sum_dbm = 0, 0, 0.0
 
     def beam_scores(self) -> np.ndarray:
         """The expected rewards in dBm. A hold's readings so far move them as a residual."""
-        hold, posterior, forecasts_dbm = self.hold, self.posterior, self.forecasts_dbm
+        hold, forecasts_dbm, means_dbm = self.hold, self.forecasts_dbm, self.posterior.means_dbm
         for beam in range(len(forecasts_dbm)):
-            forecasts_dbm[beam] = posterior.means_dbm[beam]
+            forecasts_dbm[beam] = means_dbm[beam]
         if hold.readings > 0:
-            mean_dbm, residual = hold.sum_dbm / hold.readings, posterior.residual
-            residual.find_gains(hold.beam, self.hearing.variance(mean_dbm) / hold.readings)
-            add_scaled(forecasts_dbm, mean_dbm - forecasts_dbm[hold.beam], residual.kalman_gains)
+            mean_dbm = hold.sum_dbm / hold.readings
+            noise_variance = self.observation.variance(mean_dbm) / hold.readings
+            gains = self.posterior.residual.gains_of(hold.beam, noise_variance)
+            add_scaled(forecasts_dbm, mean_dbm - forecasts_dbm[hold.beam], gains)
         return forecasts_dbm
 
     def recommend(self) -> int:
         return argmax(self.beam_scores())
+
+    def chance_within_1db(self) -> float:
+        """The mean over the hypotheses of the chance that no beam is 1 dB better.
+
+        Under each, that is taken as the least chance over the beams, with the residual's variance.
+        """
+        if not self.state.has_levels:
+            return 0.0
+        best, posterior = self.recommend(), self.posterior
+        sample, residual = posterior.sample, posterior.residual
+        variances, slopes, means_dbm = residual.variances, residual.slopes, posterior.means_dbm
+        regressions, chance = residual.gains_of(best, 0.0), 0.0
+        for place in range(sample.state.count):
+            shape_db, level_dbm = (
+                sample.shape_db(place),
+                posterior.levels_dbm[sample.members[place]],
+            )
+            least = np.float32(1)
+            for beam in range(len(self.forecasts_dbm)):
+                lead_db = (
+                    shape_db[beam] - shape_db[best] + level_dbm * (slopes[beam] - slopes[best])
+                )
+                lead_db += residual.smoothed_dbm[beam] - residual.smoothed_dbm[best]
+                lead_db += self.forecasts_dbm[beam] - self.forecasts_dbm[best]
+                lead_db -= means_dbm[beam] - means_dbm[best]
+                variance = abs(variances[beam] + variances[best] * (1 - 2 * regressions[beam]))
+                least = min(
+                    least, under_bound(np.float32(lead_db - 1), np.float32(variance + 1e-3))[0]
+                )
+            chance += sample.weights[place] * least
+        return chance
 
     def fitted_dbm(self) -> np.ndarray:
         return self.beam_scores().astype(float)

@@ -1,7 +1,13 @@
-"""Readings that are spent for the sake of later users.
+"""Forced exploration: readings that are spent for the sake of later users.
 
 Users who find what their neighbours found never look further, so a better beam could stay unknown
-for ever.
+for ever. As in an epsilon-greedy rule (Sutton and Barto 2018, "Reinforcement Learning", section
+2.2), a user is therefore sent to a random beam with the chance
+
+    share * users served / (users served + 1000).
+
+It stays there while the readings beat its best beam. After three such readings, the next three
+users near it are sent there too. So a true find spreads, and a false one costs three readings.
 """
 
 from typing import NamedTuple
@@ -9,72 +15,67 @@ from typing import NamedTuple
 import numpy as np
 
 from beamcli.kernels.state import Scalars, constant, scalars
-from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Problem, Turn
 from beamcli.policies.inference.choosing import random_available
+from beamcli.policies.pr_site.constants import TUNED
 
-# By this step a user has its level, and `_LEAST_STEPS` leave time to confirm a find.
-ERRAND_STEP = 3
-
-_LEAST_STEPS = 7
-_SETTLED_USERS = 1000
-_FOLLOW_UPS = 3
-_READINGS_OF_A_FIND = 3
-_NOWHERE = -1
+NO_BEAM = -1
 
 
 class ForcedExploration(NamedTuple):
-    """Now and then a user is sent to a random beam, which it reads while that beats its best.
+    """alike: (beams, beams), whether two beams lie within a width.
+    finds, follow_ups: (slots of past users,), a beam, and how many neighbours are yet to try it.
 
-    After three such readings it leaves a lead, to which the next three users near it are sent. So
-    a true find spreads from user to user, and a false one costs three readings.
-
-    share: of the users who are sent, once the station has long been serving.
-    alike: (beams, beams), whether two beams lie within a width.
-    leads, follow_ups: (slots of the visitors,).
+    In `state`, `beam` is on trial while `active`, and has beaten `best_dbm` `wins` times.
     """
 
     share: float
     alike: np.ndarray
-    leads: np.ndarray
+    finds: np.ndarray
     follow_ups: np.ndarray
     state: Scalars
 
     @staticmethod
     def new(problem: Problem, share: float, slots: int) -> "ForcedExploration":
         return ForcedExploration(
-            float(share) if problem.horizon >= _LEAST_STEPS else 0.0,
+            float(share) if problem.horizon >= TUNED.forced_least_steps else 0.0,
             constant(problem.separation < 1, bool),
             np.zeros(slots, np.int32),
             np.zeros(slots, np.int32),
-            scalars(beam=0, bar_dbm=0.0, under_way=False, wins=0),
+            scalars(beam=0, best_dbm=0.0, active=False, wins=0),
         )
 
     def reset(self) -> None:
-        self.state.under_way, self.state.wins = False, 0
+        self.state.active, self.state.wins = False, 0
 
-    def send(self, turn: Turn, neighbours: np.ndarray, users: int, means_dbm: np.ndarray) -> None:
-        """Perhaps start an errand. There is none to a beam like the one that is best already."""
-        beam, best_beam = _NOWHERE, argmax(means_dbm)
-        for slot in neighbours:
-            if self.follow_ups[slot]:
-                self.follow_ups[slot] -= 1
-                beam = self.leads[slot]
-                break
-        share = self.share * users / (users + _SETTLED_USERS)
-        if beam == _NOWHERE and turn.random.uniform() < share:
+    def consider(
+        self, turn: Turn, neighbours: np.ndarray, users: int, best_beam: int, best_dbm: np.float32
+    ) -> None:
+        """Perhaps start a trial. There is none of a beam like the one that is best already."""
+        beam, state = NO_BEAM, self.state
+        for rank in range(len(neighbours)):
+            if beam == NO_BEAM and self.follow_ups[neighbours[rank]]:
+                self.follow_ups[neighbours[rank]] -= 1
+                beam = self.finds[neighbours[rank]]
+        share = self.share * users / (users + TUNED.forced_half_users)
+        if beam == NO_BEAM and turn.random.uniform() < share:
             beam = random_available(turn)
-        self.state.under_way = beam != _NOWHERE and not self.alike[beam, best_beam]
-        self.state.beam, self.state.bar_dbm = max(beam, 0), means_dbm[best_beam]
+        state.active = beam != NO_BEAM and not self.alike[beam, best_beam]
+        state.beam, state.best_dbm = max(beam, 0), best_dbm
 
-    def hear(self, turn: Turn, arm: int, reading_dbm: float) -> None:
+    def beam(self, turn: Turn) -> int:
+        """The beam that must be read now, or `NO_BEAM`."""
+        return self.state.beam if self.state.active and turn.available[self.state.beam] else NO_BEAM
+
+    def update(self, arm: int, reading_dbm: float, detected: bool) -> None:
         state = self.state
-        if state.under_way and arm == state.beam:
-            wins = turn.detected and reading_dbm > state.bar_dbm
+        if state.active and arm == state.beam:
+            wins = detected and reading_dbm > state.best_dbm
             state.wins += wins
-            state.under_way = wins and state.wins < _READINGS_OF_A_FIND
+            state.active = wins and state.wins < TUNED.confirming_readings
 
-    def close(self, slot: int, best_beam: int) -> None:
+    def end_user(self, slot: int, best_beam: int) -> None:
         """A find may lie on the flank of a lobe, whose peak the user then ended on."""
-        self.leads[slot] = best_beam if self.alike[best_beam, self.state.beam] else self.state.beam
-        self.follow_ups[slot] = _FOLLOW_UPS if self.state.wins == _READINGS_OF_A_FIND else 0
+        state = self.state
+        self.finds[slot] = best_beam if self.alike[best_beam, state.beam] else state.beam
+        self.follow_ups[slot] = TUNED.follow_ups if state.wins == TUNED.confirming_readings else 0

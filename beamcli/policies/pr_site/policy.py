@@ -1,6 +1,17 @@
-"""pr-bayes with a prior that the station learns, as in docs/reference/pr-site.md."""
+"""pr-site: pr-bayes with a prior that the station learns from its users. The method is ours.
 
-import math
+This is empirical Bayes (Robbins 1956, "An empirical Bayes approach to statistics"). One user's
+way through it:
+
+1. `begin_user`: the `SitePrior` forecasts the best beam and its level, and `link` starts there.
+   Where near users are alike, it also takes in their `PooledReadings`.
+2. `choose` is that of `link`, unless `ForcedExploration` names a beam. `update` gives a reading to
+   the link's posterior, and keeps it for pooling.
+3. `end_user`: outcomes drawn from the link's posterior go back into the `SitePrior`.
+
+docs/reference/pr-site.md has the whole rule.
+"""
+
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -9,17 +20,15 @@ from annotated_types import Interval
 from beamcli.kernels.compiler import bulky_kernel
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, scalars
-from beamcli.kernels.vector import largest
+from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
-from beamcli.policies.pr_bayes.policy import PrBayes
-from beamcli.policies.pr_bayes.sample import GROUPS
-from beamcli.policies.pr_site.curiosity import UncertaintyBonus
-from beamcli.policies.pr_site.exploration import ERRAND_STEP, ForcedExploration
-from beamcli.policies.pr_site.forecast import LAYERS, LEAST_VARIANCE
-from beamcli.policies.pr_site.site_prior import DRAWS, SitePrior
-
-_RESIDUAL_DB = 2.0
-_PATIENCE = 0.15
+from beamcli.policies.inference.observation import gaussian_likelihood
+from beamcli.policies.inference.positions import NearestUsers
+from beamcli.policies.pr_bayes.policy import OptimismSetting, PrBayes
+from beamcli.policies.pr_site.constants import TUNED
+from beamcli.policies.pr_site.exploration import NO_BEAM, ForcedExploration
+from beamcli.policies.pr_site.pooling import PooledReadings
+from beamcli.policies.pr_site.site_prior import SitePrior
 
 
 @declare(
@@ -30,118 +39,110 @@ _PATIENCE = 0.15
 class PrSite(NamedTuple):
     """Play `pr-bayes` from a prior that the station learns from its earlier users.
 
-    `experience` forecasts each user's best beam and level, and `link` starts from that forecast.
-    When the user leaves, the link's posterior goes back into the experience.
+    A past user has one slot, which `past_users` deals out, in the arrays of all the later fields.
+    In `state`, the present user has `begun` once it has its prior, has `read` once it has a
+    reading, and is `considered` once forced exploration has had its chance.
     """
 
     link: PrBayes
+    past_users: NearestUsers
     site_prior: SitePrior
     exploration: ForcedExploration
+    pooled: PooledReadings
     state: Scalars
 
     @staticmethod
     def build(
         problem: Problem,
         curiosity: Annotated[
-            float, Interval(ge=0, le=1000), "Worth of a dB of disagreement about a beam."
+            float, Interval(ge=0, le=1000), "Weight of a dB of deviation among the hypotheses."
         ] = 0.4,
-        optimism: Annotated[
-            float, Interval(ge=0, le=1000), "Worth of a squared dB of upside, per step left."
-        ] = 0.04,
+        optimism: OptimismSetting = 0.04,
         scouting: Annotated[
             float, Interval(ge=0, le=1), "Share of users out of sight who try one random beam."
         ] = 0.15,
         memory: Annotated[int, Interval(ge=1, le=2**20), "Users whose places are kept."] = 4096,
     ) -> "PrSite":
-        # With an optimism of 1, the worth that the link passes on is the steps left.
-        link = PrBayes.build(problem, optimism=1, residual_db=_RESIDUAL_DB, patience=_PATIENCE)
-        rule = UncertaintyBonus.around(link.acquisition, optimism, curiosity)
+        link = PrBayes.new(problem, optimism, curiosity, TUNED.residual_db, TUNED.patience)
         return PrSite(
-            link._replace(acquisition=rule),  # type: ignore[arg-type]
+            link,
+            NearestUsers.new(memory, TUNED.neighbours),
             SitePrior.new(problem, link.posterior.best_beams, memory),
             ForcedExploration.new(problem, scouting, memory),
-            scalars(met=False, read=False, asked=False),
+            PooledReadings.new(problem, memory),
+            scalars(begun=False, read=False, considered=False, restarts=0),
         )
 
     def reset(self, random: Stream) -> None:
-        self.site_prior.forget()
+        self.forget()
         self.state.read = False
         self.next_user(random)
 
+    def forget(self) -> None:
+        self.past_users.clear()
+        self.pooled.forget()
+        self.site_prior.forget(self.link.told_level_dbm)
+
     @bulky_kernel
     def next_user(self, random: Stream) -> None:
-        if self.state.read:
-            self.remember(random)
+        state = self.state
+        if state.read:
+            self.end_user(random)
         self.link.reset(random)
-        self.state.met = self.state.read = self.state.asked = False
         self.exploration.reset()
-
-    def choose(self, turn: Turn) -> int:
-        if not self.state.met:
-            self.meet(turn)
-        if turn.step == ERRAND_STEP and not self.state.asked:
-            self.state.asked = True
-            self.consider_errand(turn)
-        if self.exploration.state.under_way and turn.available[self.exploration.state.beam]:
-            return self.exploration.state.beam
-        return self.link.choose(turn)
-
-    def consider_errand(self, turn: Turn) -> None:
-        """No beam can do much better than a line of sight, so such a user is not sent."""
-        site_prior, nearest_users = self.site_prior, self.site_prior.nearest_users
-        means_dbm = self.link.posterior.means_dbm[: len(turn.available)]
-        if not (
-            site_prior.state.has_sightline
-            and site_prior.line_of_sight.is_reached_by(largest(means_dbm))
-        ):
-            self.exploration.send(
-                turn, nearest_users.neighbours(), nearest_users.state.users, means_dbm
-            )
-
-    def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        if not self.state.met:
-            self.meet(turn)
-        self.link.update(turn, arm, reading_dbm)
-        self.exploration.hear(turn, arm, reading_dbm)
-        self.state.read = True
+        state.begun = state.read = state.considered = False
 
     @bulky_kernel
-    def meet(self, turn: Turn) -> None:
-        """Give each hypothesis the prior and the level that its layer has for its best beam."""
-        forecast, posterior = self.site_prior.forecast(turn), self.link.posterior
-        bank, count = posterior.bank, len(posterior.best_beams)
-        for index in range(count):
-            # Layers alternate within each group, and from group to group.
-            layer, beam = (index + index // GROUPS) % LAYERS, np.uint32(posterior.best_beams[index])
-            weight = forecast[layer, 0, beam]
-            level_dbm = forecast[layer, 1, beam] / weight
-            variance = forecast[layer, 2, beam] / weight - level_dbm * level_dbm
-            bank.priors[index] = weight * np.float32(count)
-            bank.levels_dbm[index] = level_dbm
-            bank.level_variances[index] = max(variance, LEAST_VARIANCE)
-        self.link.assume()
-        self.state.met = True
+    def begin_user(self, turn: Turn) -> None:
+        past_users, pooled, link = self.past_users, self.pooled, self.link
+        neighbours = past_users.meet(turn.position_m)
+        neighbours = neighbours[: len(neighbours) if len(turn.position_m) else 0]
+        doubt = pooled.begin_user(past_users.next_slot(), neighbours, past_users.squares)
+        link.assume(self.site_prior.forecast(turn, neighbours, past_users.squares, doubt))
+        for beam in range(len(turn.available)):
+            mean_dbm, variance = pooled.reading(beam)
+            if variance < np.inf:
+                link.posterior.add(beam, gaussian_likelihood(mean_dbm, variance))
+        link.posterior.summarise()
+        self.state.begun = True
 
-    def remember(self, random: Stream) -> None:
+    def choose(self, turn: Turn) -> int:
+        link, exploration, state = self.link, self.exploration, self.state
+        if not state.begun:
+            self.begin_user(turn)
+        if turn.step == TUNED.forced_step and not state.considered:
+            state.considered = True
+            means_dbm = link.posterior.means_dbm[: len(turn.available)]
+            best, past_users = argmax(means_dbm), self.past_users
+            # No beam can do much better than a line of sight.
+            if means_dbm[best] < self.site_prior.free_space_dbm() - TUNED.near_free_space_db:
+                users = past_users.state.users
+                exploration.consider(turn, past_users.neighbours(), users, best, means_dbm[best])
+        forced = exploration.beam(turn)
+        return link.choose(turn) if forced == NO_BEAM else forced
+
+    def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
+        if not self.state.begun:
+            self.begin_user(turn)
+        self.link.update(turn, arm, reading_dbm)
+        self.exploration.update(arm, reading_dbm, turn.detected)
+        if turn.detected:
+            self.pooled.add(arm, reading_dbm, self.link.observation.variance(reading_dbm))
+        self.state.read = True
+
+    def end_user(self, random: Stream) -> None:
         """Draw outcomes at even quantiles of the posterior, and learn from them."""
         link, site_prior, posterior = self.link, self.site_prior, self.link.posterior
-        if link.hold.readings:
-            link.end_hold(0, math.nan, True)
-        sample, bank = posterior.sample, posterior.bank
-        slot, lot, place, passed = site_prior.nearest_users.admit(), random.uniform(), 0, 0.0
-        for draw in range(DRAWS):
-            quantile = (draw + lot) / DRAWS
-            while place < sample.state.count - 1 and passed + sample.weights[place] < quantile:
-                passed += sample.weights[place]
-                place += 1
-            index = sample.hypotheses[place]
-            beam = posterior.best_beams[index]
-            residual_db = posterior.residual_db(beam)
-            site_prior.beams[slot, draw] = beam
-            site_prior.levels_dbm[slot, draw] = bank.levels_dbm[index] + residual_db
-            site_prior.variances[slot, draw] = bank.level_variances[index]
-        self.exploration.close(slot, link.recommend())
-        site_prior.learn(slot)
+        link.end_hold()
+        posterior.summarise()
+        slot, offset = self.past_users.admit(), random.uniform()
+        for draw in range(TUNED.draws):
+            beam, level_dbm, variance = posterior.outcome_at((draw + offset) / TUNED.draws)
+            site_prior.learn(slot, draw, beam, level_dbm, variance)
+        self.exploration.end_user(slot, link.recommend())
+        if site_prior.end_user(slot):
+            self.forget()
+            self.state.restarts += 1
 
     def recommend(self) -> int:
         return self.link.recommend()

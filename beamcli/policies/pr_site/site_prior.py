@@ -1,60 +1,60 @@
-"""What a station remembers of its users, and the forecast that it makes of the next."""
+"""The site's prior: an empirical-Bayes forecast of a new user's best beam and level.
 
+A past user is remembered by 8 outcomes drawn from its last posterior, so doubt stays doubt. Five
+experts forecast the next user's outcome from them, and `experts` mixes the forecasts:
+
+    line of sight   the beams that point at the user, at the level of free space
+    neighbours      the nearest users' outcomes, by kernel regression (Nadaraya 1964, Watson 1964)
+    station         all users' outcomes
+    any beam        any best beam, at the neighbours' levels
+    anything        any best beam, at the station's levels
+
+With e the position error, a neighbour d metres away weighs (1 + d^2 / (4^2 + 3 e^2))^-1.7.
+"""
+
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.kernels.compiler import bulky_kernel
+from beamcli.kernels.compiler import bulky_kernel, kernel
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.policies.contract import Problem, Turn
-from beamcli.policies.inference.nearest_users import NearestUsers
+from beamcli.policies.pr_site.constants import TUNED
 from beamcli.policies.pr_site.experts import (
     ANY_BEAM,
     ANYTHING,
+    LINE_OF_SIGHT,
     NEIGHBOURS,
-    SIGHT,
     STATION,
     ExpertMixture,
+    add_forecast,
+    add_outcome,
+    add_wide_outcome,
+    blurs,
 )
-from beamcli.policies.pr_site.forecast import add_forecast, add_outcome, add_vague, blurs
 from beamcli.policies.pr_site.line_of_sight import LineOfSightModel
 
-DRAWS = 8
-
-_BLUR_WIDTHS = 0.15
-_BLUR_VARIANCE = 2.0**2
-_NEIGHBOURS = 24
-_REACH_M = 4.0
-_FADING = 1.7
-# A position that is this far off is worth half of an exact one.
-_USELESS_ERROR_M = 50.0
-_LEFT_TO_SIGHT = 0.6
-_KEPT_PER_USER = 0.999
-# The station's own figures count as this many neighbours.
-_STATION_WEIGHT = 0.4
-_STATION_CLAIM, _ANY_BEAM_CLAIM, _ANYTHING_CLAIM = 0.1, 0.07, 0.02
-_ANY_BEAM_CLAIM_PER_NEIGHBOUR = 0.05
-_ANY_BEAM_VARIANCE, _ANYTHING_VARIANCE = 4.0**2, 15.0**2
-_FIRST_LEVEL_DBM, _FIRST_VARIANCE = -60.0, 40.0**2
+_OUTCOME = np.dtype([("beam", np.int32), ("level_dbm", np.float32), ("variance", np.float32)])
 
 
 class SitePrior(NamedTuple):
-    """A user is remembered by 8 outcomes drawn from its last posterior, so doubt stays doubt.
+    """position_weight: what a reported position is worth against an exact one.
+    any_beam: (beams,), a blur that gives every hypothesis the same weight.
+    outcomes: (slots of past users, draws).
+    in_sight: (slots,), the chance that each of those users was in line of sight.
+    station: the sum of all users' outcomes, as a forecast.
 
-    beams, levels_dbm, variances: (slots of `visitors`, draws), those outcomes.
-    in_sight: (slots,), the chance that the user was in sight of the station.
-    station: the sum of all users' outcomes as a forecast. It fades, as do the sums in `state`.
-    evenly: (beams,), a blur that gives every hypothesis the same weight.
+    In `state`, `mean_dbm` and `scatter` are Welford's sums of the levels of `users`, of whom
+    `in_sight` were in line of sight. All of these fade, as `station` does. `has_sightline` tells
+    whether geometry has a say about the present user.
     """
 
     reach_square: float
-    position_worth: float
+    position_weight: float
     blurs: np.ndarray
-    evenly: np.ndarray
-    nearest_users: NearestUsers
-    beams: np.ndarray
-    levels_dbm: np.ndarray
-    variances: np.ndarray
+    any_beam: np.ndarray
+    outcomes: np.ndarray
     in_sight: np.ndarray
     station: np.ndarray
     line_of_sight: LineOfSightModel
@@ -64,126 +64,128 @@ class SitePrior(NamedTuple):
     @staticmethod
     def new(problem: Problem, best_beams: np.ndarray, slots: int) -> "SitePrior":
         """`best_beams` are those of the table's hypotheses."""
-        blurring, experts = (
-            blurs(problem.separation, best_beams, _BLUR_WIDTHS),
-            ExpertMixture.new(problem.arms),
-        )
+        blurring, experts = blurs(problem.separation, best_beams), ExpertMixture.new(problem.arms)
         error_m = float(problem.position_error_m or 0)
         return SitePrior(
-            reach_square=_REACH_M**2 + 3 * error_m**2,
-            position_worth=1 / (1 + (error_m / _USELESS_ERROR_M) ** 2),
+            reach_square=TUNED.reach_m**2 + 3 * error_m**2,
+            position_weight=1 / (1 + (error_m / TUNED.useless_error_m) ** 2),
             blurs=blurring,
-            evenly=constant(np.full(problem.arms, 1 / len(best_beams))),
-            nearest_users=NearestUsers.new(slots, _NEIGHBOURS),
-            beams=np.zeros((slots, DRAWS), np.int32),
-            levels_dbm=np.zeros((slots, DRAWS), np.float32),
-            variances=np.zeros((slots, DRAWS), np.float32),
+            any_beam=constant(np.full(problem.arms, 1 / len(best_beams))),
+            outcomes=np.zeros((slots, TUNED.draws), _OUTCOME),
             in_sight=np.zeros(slots),
-            station=aligned(experts.mixed),
+            station=aligned(experts.prior),
             line_of_sight=LineOfSightModel.new(problem, blurring, len(best_beams)),
             experts=experts,
-            state=scalars(
-                users=0.0, in_sight=0.0, mean_dbm=0.0, scatter=0.0, has_sightline=False, restarts=0
-            ),
+            state=scalars(users=0.0, in_sight=0.0, mean_dbm=0.0, scatter=0.0, has_sightline=False),
         )
 
     @bulky_kernel
-    def forget(self) -> None:
-        self.nearest_users.clear()
+    def forget(self, told_level_dbm: float) -> None:
+        """`told_level_dbm` is every user's level if that is known, and otherwise NaN."""
         self.line_of_sight.forget()
         self.experts.forget()
-        self.station.fill(0)
+        self.station.fill(np.float32(0))
         state = self.state
-        state.users, state.in_sight, state.mean_dbm, state.scatter = 0.0, 0.0, _FIRST_LEVEL_DBM, 0.0
+        state.users, state.in_sight, state.scatter = 0.0, 0.0, 0.0
+        state.mean_dbm = TUNED.first_level_dbm if math.isnan(told_level_dbm) else told_level_dbm
 
-    def level_variance(self) -> float:
-        """Of the station's users, and more while they are few."""
-        return (
-            self.state.scatter / max(self.state.users, 1)
-            + _FIRST_VARIANCE / (1 + self.state.users) ** 2
-        )
+    def forecast(
+        self, turn: Turn, neighbours: np.ndarray, squares: np.ndarray, doubt: float
+    ) -> np.ndarray:
+        """A new user's prior, from its neighbours' slots and each slot's squared distance.
 
-    def forecast(self, turn: Turn) -> np.ndarray:
-        experts, state, variance = self.experts, self.state, self.level_variance()
+        `doubt` is as in `ExpertMixture.mix`.
+        """
+        experts, line_of_sight, state = self.experts, self.line_of_sight, self.state
+        forecasts, weights = experts.forecasts, experts.prior_weights
+        users, mean_dbm = state.users, state.mean_dbm
+        unsettled_db = TUNED.first_deviation_db / (1 + users)
+        variance = state.scatter / max(users, 1.0) + unsettled_db * unsettled_db
         experts.clear()
-        sighted, local_dbm, local_variance = self.ask_neighbours(turn.position_m)
-        state.has_sightline = (
-            len(turn.position_m) > 0 and self.line_of_sight.lines.known[turn.station]
+
+        weights[NEIGHBOURS], in_sight, local_dbm, local_variance = self.forecast_by_neighbours(
+            forecasts[NEIGHBOURS], neighbours, squares, variance
         )
+
+        state.has_sightline = len(turn.position_m) > 0 and line_of_sight.knows(turn.station)
         if state.has_sightline:
-            self.line_of_sight.look(turn.station, turn.position_m)
-            self.line_of_sight.forecast(experts.forecasts[SIGHT], state.mean_dbm, variance)
-            usual_share = (state.in_sight + 1) / (state.users + 2)
-            experts.claims[SIGHT] = sighted + self.position_worth * _STATION_WEIGHT * usual_share
+            line_of_sight.locate(turn.station, turn.position_m)
+            line_of_sight.forecast(forecasts[LINE_OF_SIGHT], mean_dbm, variance)
+            usual = TUNED.station_neighbours * (state.in_sight + 1) / (users + 2)
+            weights[LINE_OF_SIGHT] = in_sight + self.position_weight * usual
 
-        if state.users:
-            add_forecast(experts.forecasts[STATION], 1 / state.users, self.station)
-            experts.claims[STATION] = _STATION_CLAIM * state.users / (state.users + 10)
+        if users:
+            add_forecast(forecasts[STATION], 1 / users, self.station)
+            weights[STATION] = TUNED.station_weight * users / (users + TUNED.station_half_users)
 
-        local_variance += _ANY_BEAM_VARIANCE
-        add_vague(
-            experts.forecasts[ANY_BEAM], self.evenly, local_dbm, local_variance, state.mean_dbm
-        )
-        claim = _ANY_BEAM_CLAIM_PER_NEIGHBOUR * experts.claims[NEIGHBOURS]
+        local_variance += TUNED.any_beam_deviation_db * TUNED.any_beam_deviation_db
+        add_wide_outcome(forecasts[ANY_BEAM], self.any_beam, local_dbm, local_variance, mean_dbm)
         # A young station has yet to see whether its positions mean anything.
-        experts.claims[ANY_BEAM] = _ANY_BEAM_CLAIM + claim + 2 / (state.users + 5)
+        weights[ANY_BEAM] = TUNED.any_beam_weight + TUNED.youth_weight / (users + TUNED.youth_users)
+        weights[ANY_BEAM] += TUNED.any_beam_per_neighbour * weights[NEIGHBOURS]
 
-        variance += _ANYTHING_VARIANCE
-        add_vague(
-            experts.forecasts[ANYTHING], self.evenly, state.mean_dbm, variance, state.mean_dbm
-        )
-        experts.claims[ANYTHING] = _ANYTHING_CLAIM
-        experts.mix()
-        return experts.mixed
+        variance += TUNED.anything_deviation_db * TUNED.anything_deviation_db
+        add_wide_outcome(forecasts[ANYTHING], self.any_beam, mean_dbm, variance, mean_dbm)
+        weights[ANYTHING] = TUNED.anything_weight
+        return experts.mix(doubt)
 
-    def ask_neighbours(self, position_m: np.ndarray) -> tuple[float, float, float]:
-        """Fill their forecast. Gives their weight in sight, and their levels' mean and variance."""
-        experts, mean_dbm = self.experts, self.state.mean_dbm
-        sighted = first = 0.0
-        second = _STATION_WEIGHT * self.level_variance()
-        for slot in self.nearest_users.meet(position_m)[: _NEIGHBOURS if len(position_m) else 0]:
-            remoteness = 1 + self.nearest_users.squares[slot] / self.reach_square
-            weight = self.position_worth * remoteness**-_FADING
-            sighted += weight * self.in_sight[slot]
-            # Geometry knows better than a neighbour where a user in sight is.
-            chance = weight * (1 - _LEFT_TO_SIGHT * self.in_sight[slot]) / DRAWS
-            for draw in range(DRAWS):
-                self.add_draw(experts.forecasts[NEIGHBOURS], slot, draw, chance)
-                experts.claims[NEIGHBOURS] += chance
-                first += chance * (self.levels_dbm[slot, draw] - mean_dbm)
-                second += chance * (self.levels_dbm[slot, draw] - mean_dbm) ** 2
-        experts.masses[NEIGHBOURS] = experts.claims[NEIGHBOURS] or 1.0
-        total = _STATION_WEIGHT + experts.claims[NEIGHBOURS]
-        return sighted, mean_dbm + first / total, second / total - (first / total) ** 2
+    def forecast_by_neighbours(
+        self, into: np.ndarray, neighbours: np.ndarray, squares: np.ndarray, station_variance: float
+    ) -> tuple[float, float, float, float]:
+        """Gives their weight, that in line of sight, and their levels' mean and variance."""
+        mean_dbm, draws = self.state.mean_dbm, self.outcomes.shape[1]
+        total = in_sight = first = 0.0
+        second = TUNED.station_neighbours * station_variance
+        for rank in range(len(neighbours)):
+            slot = neighbours[rank]
+            weight = self.position_weight * (1 + squares[slot] / self.reach_square) ** -TUNED.fading
+            in_sight += weight * self.in_sight[slot]
+            chance = weight * (1 - TUNED.left_to_geometry * self.in_sight[slot]) / draws
+            for draw in range(draws):
+                outcome = self.outcomes[slot, draw]
+                _add(into, self.blurs, outcome, chance, mean_dbm)
+                offset_db = outcome["level_dbm"] - mean_dbm
+                total, first = total + chance, first + chance * offset_db
+                second += chance * offset_db * offset_db
+        if total:
+            add_forecast(into, 1 / total - 1, into)
+        count = TUNED.station_neighbours + total
+        return total, in_sight, mean_dbm + first / count, (second - first * first / count) / count
 
-    def add_draw(self, forecast: np.ndarray, slot: int, draw: int, chance: float) -> None:
-        level_dbm, blur = float(self.levels_dbm[slot, draw]), self.blurs[self.beams[slot, draw]]
-        variance = self.variances[slot, draw] + _BLUR_VARIANCE
-        add_outcome(
-            forecast[int(level_dbm < self.state.mean_dbm)], blur, chance, level_dbm, variance
-        )
-
-    def learn(self, slot: int) -> None:
-        """Take in the present user, whose outcomes the owner has put in that slot."""
-        state, self.in_sight[slot] = self.state, 0.0
-        add_forecast(self.station, _KEPT_PER_USER - 1, self.station)
-        state.users *= _KEPT_PER_USER
-        state.scatter *= _KEPT_PER_USER
-        for draw in range(DRAWS):
-            beam, level_dbm = self.beams[slot, draw], float(self.levels_dbm[slot, draw])
-            self.experts.moment_match(beam, level_dbm, 1 / DRAWS)
-            if state.has_sightline:
-                self.in_sight[slot] += self.line_of_sight.learn(beam, level_dbm, 1 / DRAWS) / DRAWS
-            surprise_db = level_dbm - state.mean_dbm
-            state.users += 1 / DRAWS
-            state.mean_dbm += surprise_db / (DRAWS * state.users)
-            state.scatter += (
-                surprise_db * (level_dbm - state.mean_dbm) + self.variances[slot, draw]
-            ) / DRAWS
-            self.add_draw(self.station, slot, draw, 1 / DRAWS)
-        state.in_sight = _KEPT_PER_USER * state.in_sight + self.in_sight[slot]
+    def learn(self, slot: int, draw: int, beam: int, level_dbm: float, variance: float) -> None:
+        """Take in one of the present user's outcomes."""
+        state, outcome, share = self.state, self.outcomes[slot, draw], 1 / TUNED.draws
+        outcome["beam"], outcome["level_dbm"], outcome["variance"] = beam, level_dbm, variance
+        self.experts.learn(beam, level_dbm, share)
+        if draw == 0:
+            self.in_sight[slot] = 0.0
         if state.has_sightline:
-            self.line_of_sight.yaw.learn(self.line_of_sight.lines, self.beams[slot, DRAWS // 2])
-        if self.experts.settle():
-            self.forget()
-            state.restarts += 1
+            self.in_sight[slot] += share * self.line_of_sight.learn(beam, level_dbm, share)
+            if draw == TUNED.draws // 2:
+                self.line_of_sight.learn_yaw(beam)
+        innovation_db = level_dbm - state.mean_dbm
+        state.users += share
+        state.mean_dbm += share * innovation_db / state.users
+        state.scatter += share * (innovation_db * (level_dbm - state.mean_dbm) + variance)
+        _add(self.station, self.blurs, outcome, share, state.mean_dbm)
+
+    def end_user(self, slot: int) -> bool:
+        """After the user's last outcome. Tells whether the site seems to have changed."""
+        state, kept = self.state, TUNED.station_kept
+        add_forecast(self.station, kept - 1, self.station)
+        state.users, state.scatter = kept * state.users, kept * state.scatter
+        state.in_sight = kept * (state.in_sight + self.in_sight[slot])
+        return self.experts.end_user()
+
+    def free_space_dbm(self) -> float:
+        """What the present user would get in line of sight; infinite if that is not known."""
+        return self.line_of_sight.free_space_dbm() if self.state.has_sightline else math.inf
+
+
+@kernel
+def _add(
+    forecast: np.ndarray, blurs: np.ndarray, outcome: Scalars, chance: float, divide_dbm: float
+) -> None:
+    level_dbm = np.float64(outcome["level_dbm"])
+    layer, variance = 1 if level_dbm < divide_dbm else 0, outcome["variance"] + TUNED.blur_db**2
+    add_outcome(forecast[layer], blurs[outcome["beam"]], chance, level_dbm, variance)

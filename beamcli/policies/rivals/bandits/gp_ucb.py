@@ -1,10 +1,18 @@
-"""GP-UCB over the beams' directions."""
+"""GP-UCB (Srinivas, Krause, Kakade and Seeger 2010) over the beams' directions.
+
+With mean and deviation the Gaussian process's posterior, it reads the largest
+
+    mean[a] + optimism * deviation[a].
+
+The kernel, a fixed `optimism` and the handling of undetected readings are our choices.
+"""
 
 from typing import Annotated, NamedTuple
 
 import numpy as np
 from annotated_types import Ge, Gt
 
+from beamcli.declarations import Search
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import argmax, random_argmax
@@ -12,11 +20,11 @@ from beamcli.policies.contract import Can, Problem, Turn, best_available, declar
 from beamcli.policies.inference.choosing import random_available
 from beamcli.policies.inference.correlations import aperture_doublings, end_features, length_factor
 from beamcli.policies.inference.gaussian_process import GaussianProcess
-from beamcli.policies.inference.undetected import (
+from beamcli.policies.inference.observation import (
     FAR_OVER_BOUND_DB,
     LOST_SHARE,
     MOST_DROP_DB,
-    Silences,
+    MissedDetections,
     under_bound,
 )
 
@@ -41,7 +49,7 @@ class GpUcb(NamedTuple):
     optimism: float
     noise_variance: float
     process: GaussianProcess
-    silences: Silences
+    missed: MissedDetections
     scores: np.ndarray
     state: Scalars
 
@@ -49,11 +57,17 @@ class GpUcb(NamedTuple):
     def build(
         problem: Problem,
         optimism: Annotated[
-            float | None, Ge(0), "Deviations added to the mean: 2, and more on larger arrays."
+            float | None,
+            Search(0.25, 6),
+            Ge(0),
+            "Deviations added to the mean: 2, and more on larger arrays.",
         ] = None,
         deviation_db: Annotated[float, Gt(0), "Prior deviation of a beam's reward."] = 8.0,
         length: Annotated[
-            float | None, Gt(0), "Correlation length in beam widths: 0.7, and more likewise."
+            float | None,
+            Search(0.15, 3),
+            Gt(0),
+            "Correlation length in beam widths: 0.7, and more likewise.",
         ] = None,
         misfit_db: Annotated[float, Ge(0), "Model error, added to the noise in power."] = 2.0,
     ) -> "GpUcb":
@@ -64,18 +78,18 @@ class GpUcb(NamedTuple):
         prior *= deviation_db**2
         prior += _LEVEL_DEVIATION_DB**2
         return GpUcb(
-            max(2 + aperture_doublings(problem) / 2, 1.75) if optimism is None else optimism,
+            float(max(2 + aperture_doublings(problem) / 2, 1.75) if optimism is None else optimism),
             problem.noise_db**2 + misfit_db**2,
             GaussianProcess.new(prior, problem.horizon),
-            Silences.new(problem.arms),
+            MissedDetections.new(problem.arms),
             aligned(np.zeros(problem.arms)),
-            scalars(started=False, heard=False, first_dbm=0.0),
+            scalars(started=False, detected=False, first_dbm=0.0),
         )
 
     def reset(self, random: Stream) -> None:
-        self.state.started = self.state.heard = False
+        self.state.started = self.state.detected = False
         self.process.reset(0.0)
-        self.silences.clear()
+        self.missed.clear()
 
     def choose(self, turn: Turn) -> int:
         if not self.state.started:
@@ -90,23 +104,23 @@ class GpUcb(NamedTuple):
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         state, noise_variance = self.state, self.noise_variance
-        if not state.heard:
+        if not state.detected:
             if not state.started or reading_dbm > state.first_dbm + FAR_OVER_BOUND_DB:
                 self.process.reset(reading_dbm)
                 state.first_dbm = reading_dbm
-            state.started, state.heard = True, turn.detected
-        self.silences.add(arm, turn.detected)
+            state.started, state.detected = True, turn.detected
+        self.missed.add(arm, turn.detected)
         if not turn.detected:
-            reading_dbm, noise_variance = self.reading_like(arm, reading_dbm)
+            reading_dbm, noise_variance = self.equivalent_reading(arm, reading_dbm)
         self.process.add(arm, reading_dbm, noise_variance)
 
-    def reading_like(self, arm: int, bound_dbm: float) -> tuple[float, float]:
+    def equivalent_reading(self, arm: int, bound_dbm: float) -> tuple[float, float]:
         """The reading, and its noise variance, that move the arm's belief as a bound does."""
         mean_dbm, variance = self.process.means_db[arm], abs(self.process.variances[arm])
         chance, pull, bend = under_bound(
             np.float32(mean_dbm - bound_dbm), np.float32(variance + self.noise_variance)
         )
-        if chance < LOST_SHARE and self.silences.lasting(arm):
+        if chance < LOST_SHARE and self.missed.lasting(arm):
             return max(bound_dbm, mean_dbm - MOST_DROP_DB), self.noise_variance
         not_lost = chance / (chance + LOST_SHARE / (1 - LOST_SHARE))
         precision = not_lost * bend + 1e-9

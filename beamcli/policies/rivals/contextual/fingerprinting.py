@@ -1,4 +1,10 @@
-"""Inverse fingerprinting: try the beams that served the nearest past users."""
+"""Inverse fingerprinting: try the beams that served the nearest past users.
+
+It is our reading of the abstracts of Va, Shimizu, Bansal and Heath. With b[i] the beam on which
+neighbour i ended, and d the distance in beam widths, the search starts from the prior mean
+
+    guess[a] = lift_db * mean over i of exp(-d(a, b[i])^2 / (2 reach^2)).
+"""
 
 from typing import Annotated, NamedTuple
 
@@ -9,7 +15,7 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, scalars
 from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.inference.nearest_users import NearestUsers
+from beamcli.policies.inference.positions import NearestUsers
 from beamcli.policies.rivals.contextual.guided import (
     DeviationSetting,
     GuidedSearch,
@@ -25,8 +31,7 @@ _USERS_KEPT = 4096
 class Fingerprint(NamedTuple):
     """Search by `gp-ucb`, starting from the beams on which the nearest past users ended.
 
-    Each of them lifts the prior mean at its beam by lift_db / neighbours. With no positions, the
-    latest users stand in.
+    With no positions, the latest users stand in.
     """
 
     lift_db: float

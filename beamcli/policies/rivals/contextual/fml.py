@@ -1,4 +1,8 @@
-"""Fast machine learning (FML): a bandit of its own for each square of the map."""
+"""Fast machine learning (FML): a bandit of its own for each square of the map.
+
+It is our reading of the abstract of Asadi et al. (2018). After t readings in all, a beam is
+under-explored in a cell if it was read there at most explore * t^exponent * ln t times.
+"""
 
 import math
 from typing import Annotated, NamedTuple
@@ -8,8 +12,9 @@ from annotated_types import Ge, Gt, Interval
 
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
-from beamcli.kernels.vector import argmax, random_argmax
+from beamcli.kernels.vector import random_argmax
 from beamcli.policies.contract import Needs, Problem, Turn, declare
+from beamcli.policies.inference.arm_statistics import strongest, tie_key
 from beamcli.policies.rivals.searches.spreading import Spread
 
 # The map repeats after this many cells along each axis, which bounds the memory.
@@ -20,8 +25,7 @@ _CELLS_ACROSS = 64
 class Fml(NamedTuple):
     """In the user's cell of the map, read a beam that was read too seldom, or else the best mean.
 
-    Too seldom is at most explore t^exponent ln t times, t counting the station's readings. Among
-    several such beams the choice is random. With no positions there is one cell.
+    Among several such beams the choice is random. With no positions there is one cell.
 
     beams: those that it plays. `pulls` and `means_dbm` are (cells, those beams).
     """
@@ -53,13 +57,13 @@ class Fml(NamedTuple):
             np.zeros(shape, np.int64),
             aligned(np.zeros(shape)),
             aligned(np.zeros(len(beams))),
-            scalars(readings=0, cell=0, choice=0),
+            scalars(readings=0, cell=0, choice=0, key=np.uint64(0)),
         )
 
     def reset(self, random: Stream) -> None:
         self.pulls.fill(0)
         self.means_dbm.fill(-np.inf)
-        self.state.readings = 0
+        self.state.readings, self.state.key = 0, tie_key(random)
 
     def next_user(self, random: Stream) -> None:
         """Users differ only in their cells."""
@@ -86,4 +90,4 @@ class Fml(NamedTuple):
         self.means_dbm[place] = mean_dbm + (reading_dbm - mean_dbm) / self.pulls[place]
 
     def recommend(self) -> int:
-        return self.beams[argmax(self.means_dbm[self.state.cell])]
+        return self.beams[strongest(self.means_dbm[self.state.cell], self.state.key)]

@@ -1,4 +1,8 @@
-"""LinUCB on the user's position."""
+"""LinUCB (Li, Chu, Langford and Schapire 2010) on the user's position, with one model per arm.
+
+With x = (1, position) / sqrt(2), A = ridge I + sum x x^T and b = sum reward x over an arm's
+readings, it plays the largest x^T A^-1 b + alpha sqrt(x^T A^-1 x).
+"""
 
 import math
 from typing import Annotated, NamedTuple
@@ -16,7 +20,7 @@ from beamcli.policies.contract import (
     best_available,
     declare,
 )
-from beamcli.policies.inference.sightlines import Sightlines
+from beamcli.policies.inference.positions import Sightlines
 from beamcli.policies.rivals.searches.spreading import Spread
 from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
 

@@ -1,4 +1,10 @@
-"""Point at the user's reported position, and search around there."""
+"""Position-aided alignment: point at the reported position, and search around there. It is ours.
+
+With b the beam nearest to the sightline, d the distance in beam widths, and e the widths that the
+position's error subtends at the station, the search starts from the prior mean
+
+    guess[a] = lift_db * exp(-d(a, b)^2 / (2 (reach^2 + e^2))).
+"""
 
 import math
 from typing import NamedTuple
@@ -9,7 +15,7 @@ from beamcli.errors import BeamcliError
 from beamcli.kernels.random import Stream
 from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.inference.sightlines import Sightlines
+from beamcli.policies.inference.positions import Sightlines
 from beamcli.policies.rivals.contextual.guided import (
     DeviationSetting,
     GuidedSearch,
@@ -23,10 +29,7 @@ from beamcli.policies.rivals.contextual.guided import (
 class Point(NamedTuple):
     """Guess the beam whose direction is nearest to the sightline. It learns nothing across users.
 
-    The guess fades over hypot(reach, e) beam widths, e being the angle that the position's error
-    subtends at the station.
-
-    error_width_m: the distance at which that error subtends one beam width.
+    error_width_m: the distance at which the position's error subtends one beam width.
     """
 
     lift_db: float
@@ -60,8 +63,8 @@ class Point(NamedTuple):
 
     def choose(self, turn: Turn) -> int:
         if turn.step == 0:
-            x_m, y_m, z_m = turn.position_m
-            nearest, distance_m = self.sightlines.aim(turn.station, (x_m, y_m, z_m))
+            offset_m = self.sightlines.offset_m(turn.station, turn.position_m)
+            nearest, distance_m = self.sightlines.aim(turn.station, offset_m)
             reach = math.hypot(self.reach, self.error_width_m / distance_m)
             self.search.guess(nearest, self.lift_db, reach)
         return self.search.choose(turn)
