@@ -83,9 +83,7 @@ def read_weights(path: Path, array: AntennaArray, settings: PrepareSettings) -> 
     axes = settings.weights_axes or stated_axes
     if stated_axes not in (None, axes):
         raise BeamcliError(f"The header of {path} says {stated_axes}. Leave out --weights-axes.")
-    with np.errstate(over="ignore", invalid="ignore"):
-        usable = np.isfinite(abs(stored.astype(complex)) ** 2 * max(stored.shape))
-    if not usable.all():
+    if not (usable := abs(stored) < 1e30).all():
         raise BeamcliError(f"{path}: row {np.argwhere(~usable)[0, 0] + 1} has a missing weight.")
     if stored.dtype.kind != "c":
         stored = _from_real(stored.astype(float), array, settings, path)
@@ -134,10 +132,8 @@ def _stored(path: Path, insist: bool) -> tuple[np.ndarray, str | None]:
         with ExitStack() as stack:
             variables = open_variables(path, stack)
             chosen = {name: each for name, each in variables.items() if each.is_complex}
-            if len(chosen) > 1:
-                raise BeamcliError(f"{path} holds several arrays. Save the weights alone.")
-            chosen_one = pick(chosen or variables, None, path, remedy="Save the weights alone.")
-            return np.atleast_2d(chosen_one.whole()), None
+            variable = pick(chosen or variables, None, path, remedy="Save the weights alone.")
+            return np.atleast_2d(variable.whole()), None
     table = read_table(File.on_disk(path))
     if table.has_header and table.names == ["0", "1"]:
         raise BeamcliError(f"{path} starts with 0,1. Use the header antenna_0,antenna_1.")

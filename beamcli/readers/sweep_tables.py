@@ -24,6 +24,8 @@ DEEPSENSE_LOCATIONS = ("unit2_loc_cal", "unit2_loc")
 _WIDE, _TURNED = "users,beams", "beams,users"
 _LABEL_WORD = r"^[A-Za-z_ ]+[-#]?(?=\d)"  # As in "Beam 3".
 _BEAM_ID = re.compile(r"[A-Za-z_ ]*\d+([.,]0+)?")
+_FRACTION = re.compile(r"\d[.,]\d*[1-9]")
+_ANGLE_NAMES = {"angle", "angle_deg", "az", "azimuth"}
 _DEEPSENSE_COLUMN = re.compile(r"unit\d_(?!pwr_60ghz_\d)")
 
 
@@ -120,16 +122,9 @@ def _layout(table: Table, axes: str | None) -> _Layout:
     series = found[0] if found else Series("", [""], np.arange(len(columns))[:, None], columns)
     if axes == _TURNED:
         return _Layout(series.columns, table.only("beam") or np.zeros(1), user_beam)
-    labels = any(re.fullmatch(r"(?i)(beam|ssb|sector)\W?\d+", cell) for cell in table.cells[0])
-    angles = not of_readings and {"angle", "angle_deg", "az", "azimuth"} & set(table.names)
-    signs = (
-        roles["beam"],
-        {*lone} - {*series.columns},
-        labels,
-        angles,
-        is_named("sweep", series.nouns[0]),
-    )
-    if not axes and (all(signs[:2]) if of_beams else any(signs)):
+    lone = [column for column in lone if column not in series.columns]
+    doubt = (roles["beam"] and lone) if of_beams else (lone or _rows_may_be_beams(table, series))
+    if doubt and not axes:
         raise BeamcliError(
             f"{table.file} can be read in several ways. If {table.listed(series.columns)} are "
             f"the beams, give --axes {_WIDE}; if they are sweeps, --axes {_TURNED}. If each row "
@@ -145,10 +140,18 @@ def _layout(table: Table, axes: str | None) -> _Layout:
     return _Layout(sorted(series.columns), np.arange(len(series.columns)), user_beam)
 
 
+def _rows_may_be_beams(table: Table, series: Series) -> bool:
+    """Whether a column names beams or angles, or the series is named for sweeps."""
+    labels = any(re.fullmatch(r"(?i)(beam|ssb|sector)\W?\d+", cell) for cell in table.cells[0])
+    angles = _ANGLE_NAMES & set(table.names) and not is_named("reading", series.words)
+    return bool(table.roles["beam"] or labels or angles or is_named("sweep", series.nouns[0]))
+
+
 def _holds_ids(table: Table, series: Series) -> bool:
     """Whether a series is named for beams' numbers, and some of its first rows could be such."""
     named = table.stated["beam"] or re.fullmatch(rf"(\w+_)?{USUAL_NAMES['beam']}", series.words)
-    rows = ([*filter(_BEAM_ID.fullmatch, row)] for row in table.cells[:20, series.columns])
+    whole = (row for row in table.cells[:20, series.columns] if not _FRACTION.search(" ".join(row)))
+    rows = ([*filter(_BEAM_ID.fullmatch, row)] for row in whole)
     return bool(named) and any(1 < len(ids) == len(set(ids)) for ids in rows)
 
 
@@ -184,6 +187,7 @@ def _sweep_of_each_row(
 
     cycle = numbered(group, _restarts(arm, group))
     cycles, arms, read = cycle.max() + 1, numbered(arm).max() + 1, len(arm) - _repeats(cycle, arm)
+    # The log keeps an order if its rounds hold four beams on average, or most of a few.
     cyclic = read >= cycles * max(1.2, min(4, 0.6 * arms)) and (cycles > 1 or read == len(arm))
     complete = read == cycles * arms
     position = [column for role in ("x", "y", "z", "lat", "lon") for column in table.roles[role]]
@@ -203,7 +207,7 @@ def _sweep_of_each_row(
 
     for column in set(table.others) - set(readings):
         name, labels = table.header[column], table.cells[:, column]
-        is_label = len(set(labels)) <= len(arm) / 2 and not re.search(r"\d[.,]\d*[1-9]", labels[0])
+        is_label = len(set(labels)) <= len(arm) / 2 and not _FRACTION.search(labels[0])
         if is_label and _repeats(group, labels, arm) < _repeats(group, arm):
             wanted = f"a role for {name}, which tells readings of one beam apart."
             raise table.lacks(wanted, f"'ROLE={name}' with sweep, user_beam, station or ignore")
@@ -256,10 +260,10 @@ def _pivoted(
 def _row_facts(table: Table) -> tuple[dict[str, np.ndarray], dict[str, list[int]]]:
     """What the other columns say of each row, as `Readings.known`, and the columns by role."""
     known, told = table_positions(table)
-    if table.only("pass"):
-        known["pass_index"] = table.numbers(table.only("pass"))[:, 0]
-    if table.only("station"):
-        known["station"] = table.labels(table.only("station"))[:, 0]
+    if columns := table.only("pass"):
+        known["pass_index"] = table.numbers(columns)[:, 0]
+    if columns := table.only("station"):
+        known["station"] = table.labels(columns)[:, 0]
     # Stations may number their sweeps alike and yet differ in time, or the other way round.
     sweep, time = table.roles["sweep"], table.roles["time"]
     clues = sweep + time, sweep, time, [n for n, name in enumerate(table.names) if not name]
@@ -315,8 +319,8 @@ def _deepsense_readings(index: Table, arrays: list[int], settings: ReadingSettin
 
 def _listed_numbers(index: Table, column: int) -> np.ndarray:
     """The numbers in the file that each row names, (rows, numbers). An empty cell gives NaN."""
-    listed, table = index.cells[:, column], np.empty((len(index.cells), 0))
-    for row, relative in enumerate(listed):
+    table = np.empty((len(index.cells), 0))
+    for row, relative in enumerate(index.cells[:, column]):
         if not (parts := inner_parts(relative, index.file)):
             continue
         file = index.file.beside(parts)
@@ -328,8 +332,6 @@ def _listed_numbers(index: Table, column: int) -> np.ndarray:
             check_limit(f"Bytes in {index.file}", len(table) * values.nbytes, MAX_ARRAY_BYTES)
             table, first_file = np.full((len(table), len(values)), np.nan), file
         if len(values) != table.shape[1]:
-            raise BeamcliError(
-                f"{file} holds {len(values)} numbers, but {first_file} holds {table.shape[1]}."
-            )
+            raise BeamcliError(f"{file} and {first_file} hold different counts of numbers.")
         table[row] = values
     return table

@@ -144,10 +144,8 @@ def check_bare_table(values: np.ndarray, label: object) -> None:
     rows, width = values.shape
     insist = "Give --axes users,beams if each row is a sweep after all."
     if width > max(64, 4 * rows) and width not in _USUAL_BEAM_COUNTS:
-        raise BeamcliError(
-            f"{label} has only {rows} rows, and {width} columns. Give --axes beams,users if each "
-            "row is a beam, or --axes users,beams if each row is a sweep."
-        )
+        turn = "Give --axes beams,users if each row is a beam."
+        raise BeamcliError(f"{label} has only {rows} rows, and {width} columns. {turn} {insist}")
     for place, column in enumerate(values.T if 1 < width <= _MOST_LOG_COLUMNS else ()):
         period = len(np.unique(column))
         counted = (column == column[0] + np.arange(rows) % period).all()
@@ -163,24 +161,20 @@ def check_bare_table(values: np.ndarray, label: object) -> None:
     # Most angles lie above the readings of the other rows, or else their steps are even.
     apart = rows > 3 and 2 * (first > np.nanmax(rest, initial=-np.inf)).sum() >= len(first)
     if len(first) > 2 and abs(np.sign(steps).sum()) == len(steps) and (even or apart):
-        raise BeamcliError(
-            f"{label}: the first row looks like beam angles. Name them as in az=-30. {insist}"
-        )
+        raise BeamcliError(f"{label}: row 1 looks like beam angles. Write them az=-30. {insist}")
     check_no_counter(values, label)
 
 
 def check_no_counter(values: np.ndarray, label: object, first_column: int = 1) -> None:
     """Refuse supposed beams whose first or last column looks like an index or a time."""
     rows, width = values.shape
-    if rows < 2 or width < 2:
-        return
     with np.errstate(invalid="ignore", over="ignore"):
         steps = np.diff(values, axis=0)
         varies = (abs(steps) > 0).any(axis=0)
         whole = varies & ~(values % 1 > 0).any(axis=0)
         counts = (steps == 1).all(axis=0) & (rows > 2)
         rises = varies & ~(steps < 0).any(axis=0)
-    for column in (0, width - 1):
+    for column in (0, width - 1) if min(rows, width) > 1 else ():
         own, others = values[:, column], np.nan_to_num(np.delete(values, column, axis=1))
         # A beam may rise for some sweeps too, but it stays among the other beams' levels.
         aloof = np.mean(own > others.max()) > 0.5 and (rows >= 8 or others.max() <= 0)
