@@ -112,6 +112,7 @@ class Cache:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._datasets: dict[str, h5py.Dataset] = {}
         with _reading(path), ExitStack() as stack:
             # HDF5's own driver takes locks, which some network file systems refuse. Told not to,
             # it cannot share the file with an h5py.File of the same process.
@@ -159,9 +160,12 @@ class Cache:
         self._opened.close()
 
     def _dataset(self, name: str) -> h5py.Dataset:
-        if name in self._file and isinstance(dataset := self._file[name], h5py.Dataset):
-            return dataset
-        raise unknown(f"column of {self.path}", name, self._dataset_names())
+        """Datasets are kept open, since h5py takes longer to find one than to read a few rows."""
+        if name not in self._datasets:
+            if name not in self._file or not isinstance(self._file[name], h5py.Dataset):
+                raise unknown(f"column of {self.path}", name, self._dataset_names())
+            self._datasets[name] = self._file[name]
+        return self._datasets[name]
 
     def _dataset_names(self) -> list[str]:
         names: list[str] = []
