@@ -56,7 +56,7 @@ def summary_csv(comparisons: Iterable[Comparison]) -> str:
         for results, settings, manifest in rows
     ]
     # Whole numbers stay whole, even in a column with empty cells.
-    return _csv_of(pd.DataFrame(cells, dtype=object).convert_dtypes(convert_string=False))
+    return _csv_of(pd.DataFrame(cells, dtype=object).convert_dtypes())
 
 
 def _results(comparison: Comparison, summary: Summary, step: int) -> dict[str, Any]:
