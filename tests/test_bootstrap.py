@@ -3,8 +3,16 @@
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
+from scipy.stats import binomtest, t
 
-from beamcli.results.bootstrap import Estimate, estimate, make_blocks, widened
+from beamcli.results.bootstrap import (
+    Estimate,
+    estimate,
+    make_blocks,
+    of_share,
+    student_quantile,
+    widened,
+)
 
 SPACING_M = 2.5
 CORRELATION_LENGTH_M = 10.0
@@ -70,3 +78,22 @@ def test_widened_intervals_cover_where_users_share_their_stations_luck(stations,
 
 def test_one_history_gives_no_interval():
     assert widened(Estimate(2, 1, 3), np.full((1, 1), 6.0), np.full((1, 1), 3)) == (2, None, None)
+
+
+@pytest.mark.parametrize("freedom", [1, 1.3, 2, 4.5, 24, 999, 1e5])
+def test_students_quantile_is_scipys(freedom):
+    assert student_quantile(freedom) == pytest.approx(t.ppf(0.975, freedom), rel=1e-4)
+
+
+@pytest.mark.parametrize("share", [0.005, 0.02, 0.05, 0.3, 0.97])
+def test_the_interval_of_a_share_covers_where_few_events_are_seen(share):
+    events = np.random.default_rng(0).binomial(2, share, (300, 25)).astype(float)
+    intervals = [of_share(estimate(each, np.full(25, 2.0)), 50) for each in events]
+    assert np.mean([each.low <= share <= each.high for each in intervals]) >= 0.93
+    wilson = [binomtest(int(each.sum()), 50).proportion_ci(method="wilson") for each in events[:20]]
+    widths = [np.mean([each.high - each.low for each in both[:20]]) for both in (intervals, wilson)]
+    assert widths[0] < 1.25 * widths[1]
+
+
+def test_equal_shares_are_not_known_to_be_equal():
+    assert of_share(Estimate(0, 0, 0), 50, -1) == pytest.approx((0, -0.0713, 0.0713), abs=1e-4)

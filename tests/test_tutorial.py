@@ -5,12 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from PIL import Image
 
 from tests.playing import read_csv
 from tests.user_policies import DOCS, examples
 
 
+@pytest.mark.slow
 def test_the_tutorial_works_as_written():
     Path("zoom.py").write_text(*examples("tutorial.md"))
     script = f'beamcli() {{ "{sys.executable}" -m beamcli "$@"; }}\n'

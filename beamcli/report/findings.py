@@ -3,14 +3,19 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from beamcli.policies.contract import Needs
+from beamcli.policies.contract import Can, Needs
+from beamcli.policies.loading.needs import task_refusal
 from beamcli.policies.loading.spec import parse_policy
 from beamcli.results.comparison import Comparison
 from beamcli.results.descriptions import counted
 from beamcli.results.discovery import command_of
+from beamcli.results.manifest import Manifest
 from beamcli.results.summary import Summary
+from beamcli.simulator.tasks.catalogue import task_class
 
 _MOST_NAMED = 3
+# They stand in for a featured policy that the data cannot serve.
+_BASELINES = ("hold", "random")
 
 
 def findings(comparison: Comparison) -> list[str]:
@@ -50,20 +55,24 @@ def command_for_rivals(comparison: Comparison) -> str | None:
     """For a lone policy on one site, the command that also plays the task's featured policies."""
     if len(comparison.summaries) > 1 or len(comparison.manifests) > 1:
         return None
-    run, data = comparison.summaries[0].run, comparison.manifest.data
-    lacking = Needs.PRIOR
-    if data.measured and not data.codebook_digest:
-        lacking |= Needs.CODEBOOK | Needs.CODEBOOK_OR_PRIOR
-    if data.measured or data.user_beams > 1 or data.settings.get("patterns"):
-        lacking |= Needs.OWN_BEAMS
-    if run.manifest.settings.position_error_m is None:
-        lacking |= Needs.POSITION
-    usable = [
-        spec
-        for spec in (*comparison.task.layout.featured, "random")
-        if spec != run.label and not parse_policy(spec).traits.needs & lacking
-    ]
+    run = comparison.summaries[0].run
+    specs = [*comparison.task.layout.featured, *_BASELINES]
+    usable = [spec for spec in specs if spec != run.label and _can_play(spec, run.manifest)]
     return command_of([run], usable[:2]) if usable else None
+
+
+def _can_play(text: str, manifest: Manifest) -> bool:
+    """As far as a run's record tells, since a report may be made without the cache."""
+    spec, data, task = parse_policy(text), manifest.data, manifest.settings.task
+    lacking, pairs = Needs.PRIOR, data.user_beams > 1
+    unmodelled = pairs and Can.PAIRS not in spec.traits.abilities
+    if unmodelled or (data.measured and not data.codebook_digest):
+        lacking |= Needs.CODEBOOK | Needs.CODEBOOK_OR_PRIOR
+    if pairs or data.measured or data.settings.get("patterns"):
+        lacking |= Needs.OWN_BEAMS
+    if manifest.settings.position_error_m is None:
+        lacking |= Needs.POSITION
+    return not (spec.traits.needs & lacking or task_refusal(spec, task_class(task), task))
 
 
 def caveats(comparison: Comparison) -> list[str]:

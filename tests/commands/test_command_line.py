@@ -1,6 +1,7 @@
 """Flags, help, and how a command ends."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -13,8 +14,10 @@ import typer
 import beamcli
 from beamcli.cli.app import app
 from beamcli.declarations import declared, flag_of
+from beamcli.policies.registry import POLICIES
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import RunSettings
+from beamcli.simulator.tasks.catalogue import TASKS, task_class
 from tests.playing import in_new_process
 
 COMMANDS = typer.main.get_command(app).commands
@@ -53,11 +56,39 @@ def test_help_gives_each_flag_a_topic_and_its_choices_or_unit(name, owner):
     assert all(options[flag].metavar == shown[flag] for flag in shown.keys() & options.keys())
 
 
+def test_help_leads_with_the_demo(cli):
+    out = cli("--help").out
+    assert out.index("beamcli demo") < out.index("prepare")
+    assert next(iter(COMMANDS)) == "demo"
+    assert "bandit" not in out
+
+
+def test_the_list_fits_a_screen_and_names_every_policy(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    out = cli("list").out
+    assert len(out.splitlines()) <= 24
+    assert set(POLICIES) <= set(re.findall(r"[\w-]+", out))
+    for task, part in zip(TASKS, re.split(r"(?m)^--task ", out)[1:], strict=True):
+        assert part.startswith(task)
+        assert all(spec in part.splitlines()[1] for spec in task_class(task).layout.featured)
+
+
+def test_the_list_narrows_to_a_task_or_a_name(cli):
+    names = re.findall(r"(?m)^[a-z]\S+", cli("list", "--task", "probe").out)
+    assert tuple(names[:2]) == task_class("probe").layout.featured
+    assert "hiepm" in names
+    assert "pr-site" not in names
+    assert "optimism=" in cli("list", "gp-ucb").out
+    assert "Did you mean 'probe'" in cli.refusal("list", "--task", "prob")
+    assert "only probes" in cli.refusal("list", "hiepm", "--task", "track")
+
+
 def test_memory_running_out_is_one_message(cli, monkeypatch):
     monkeypatch.setattr(beamcli, "run", lambda *_, **__: np.zeros(2**59), raising=False)
     assert "Memory ran out" in cli.refusal("run", "--algo", "ucb")
 
 
+@pytest.mark.slow
 def test_any_name_is_printed_in_a_narrow_encoding():
     np.save("Łódź.npy", np.random.default_rng(0).normal(-70, 3, (40, 8)))
     beamcli.prepare("Łódź.npy", unit="dbm")
@@ -88,6 +119,7 @@ beamcli.cli.app.main()
 """
 
 
+@pytest.mark.slow
 def test_ctrl_c_is_answered_and_waits_for_no_thread():
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", STUCK, "run"], **pipes) as process:

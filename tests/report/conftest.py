@@ -1,3 +1,4 @@
+import matplotlib
 import pytest
 
 from beamcli import run
@@ -8,6 +9,7 @@ from beamcli.simulator.tasks.catalogue import TASKS, task_class
 @pytest.fixture(autouse=True)
 def _coarse_and_here(monkeypatch):
     monkeypatch.setattr(figure, "_MOST_CORES", 1)
+    monkeypatch.setitem(matplotlib.rcParams, "savefig.dpi", 50)
 
 
 @pytest.fixture

@@ -48,6 +48,7 @@ def test_the_fullest_label_names_a_policy(labels, name):
     assert Names(labels).of(policy) == name
 
 
+@pytest.mark.slow
 def test_a_name_gains_settings_only_to_tell_variants_apart(play):
     play(algo=VARIANTS[1:3])
     for picked, names in [
@@ -58,6 +59,7 @@ def test_a_name_gains_settings_only_to_tell_variants_apart(play):
         assert set(summary().label) == names
 
 
+@pytest.mark.slow
 def test_names_reach_every_table_and_figure_from_flags_and_from_a_config(village, cli):
     Path("study.toml").write_text(f"""
         data = '{village}'
@@ -127,6 +129,7 @@ def test_several_folders_share_a_ranking(play, cli):
     assert summary().behind.max() > 0
 
 
+@pytest.mark.slow
 def test_a_pool_weighs_links_equally_and_pairs_its_intervals(play, village, cli):
     town = prepare(write_v4(Path("town"), random_scene(users=64, seed=1)), bs="BS2").path
     runs = play(data=[village, town], algo=["pr-greedy", "random"], horizon=50)
@@ -148,6 +151,7 @@ def test_a_pool_weighs_links_equally_and_pairs_its_intervals(play, village, cli)
     assert blocks[0] == sum(blocks[1:])
 
 
+@pytest.mark.slow
 def test_a_pool_matches_each_sites_own_prior(play):
     for name, seed in (("east", 1), ("west", 2)):
         prior = sweeps(f"{name}-prior.npy", 10 + seed)

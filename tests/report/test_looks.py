@@ -6,6 +6,7 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 import pytest
+from fontTools.subset import Options
 from matplotlib.colors import LogNorm
 from matplotlib.image import imread
 
@@ -86,6 +87,7 @@ def test_no_line_joins_two_cities(play, village, drawn, one_figure):
 
 
 def test_a_sweep_leads_with_its_trend_and_files_say_what_they_show(play, one_figure):
+    matplotlib.rcParams["savefig.dpi"] = matplotlib.rcParamsDefault["savefig.dpi"]
     play(noise_db=[1, 3.6, 6])
     page = write_report().page.read_text()
     assert page.index("<img") < page.index("<table")
@@ -96,6 +98,36 @@ def test_a_sweep_leads_with_its_trend_and_files_say_what_they_show(play, one_fig
     assert imread(figure("against_noise_db")).shape[1] == 3.5 * 200
     write_report(all_figures=True)
     assert len(list(Path("report/figures").glob("*ranking.pdf"))) == 3
+
+
+def test_settings_that_move_in_step_make_one_figure(play, drawn, one_figure):
+    errors = [(0, 0), (20, 1), (40, 2)]
+    play(
+        data=[
+            prepare("synthetic", f"{at}.h5", links=30, phase_error_deg=at, gain_error_db=gain_db)
+            for at, gain_db in errors
+        ]
+    )
+    write_report()
+    png = figure("against_*")
+    assert numbers(png).query("series == 'ucb'").phase_error_deg.tolist() == [0, 20, 40]
+    (axes,) = drawn(png).axes
+    assert [tick.get_text() for tick in axes.get_xticklabels()] == ["0 / 0", "20 / 1", "40 / 2"]
+    assert axes.get_xlabel() == "Phase error (degrees) / Gain error (dB)"
+
+
+def test_rates_are_on_linear_axes():
+    wide, styles = chart({"a": 0.03, "b": 1.0})
+    for rate in (Quantity("rate_bps_hz", "Rate"), Quantity("miss_rate", "Misses", True)):
+        assert curves("", "", wide._replace(y=rate), styles).axes[0, 0].get_yscale() == "linear"
+
+
+def test_a_pdf_embeds_its_font_and_the_subsetter_is_left_as_it_was():
+    before = Options().drop_tables
+    with figure_style([]):
+        (files,) = render([curves("", "", *chart({"ucb": 1.0}))])
+    assert b"/FontFile2" in files[".pdf"]
+    assert Options().drop_tables == before
 
 
 def test_a_users_style_applies(play, cli, drawn, one_figure):
@@ -117,13 +149,14 @@ def test_a_users_style_applies(play, cli, drawn, one_figure):
     [["GP-UCB", "PR-Bayes", "Zoom", "exhaustive sweep"], ["WWW", "MMMM", "OMWM", "WMWMW", "MMM"]],
 )
 def test_a_legend_stays_inside_its_figure(names):
-    with figure_style(names):
+    with figure_style(names), matplotlib.rc_context({"savefig.dpi": 200}):
         picture = curves("", "", *chart(dict.fromkeys(names, 1.0)))
         (files,) = render([picture])
     edges = imread(io.BytesIO(files[".png"]))[:, [0, 1, -2, -1]]
     assert (edges == 1).all()
 
 
+@pytest.mark.slow
 def test_figures_drawn_in_other_processes_are_the_same_to_the_byte(monkeypatch):
     monkeypatch.setattr("beamcli.cores.usable_cores", lambda: 2)
     monkeypatch.setattr("beamcli.report.drawing.figure._MOST_CORES", 2)

@@ -12,6 +12,8 @@ from beamcli.results.comparison import compare
 from tests.playing import read_csv
 from tests.scenario_files import random_scene, scene_of, write_v4
 
+pytestmark = pytest.mark.slow
+
 SUMMARY_COLUMNS = (
     "run,scenario,task,algo,horizon,noise_db,step,n_regret,n_regret_low,n_regret_high,"
     "simple_regret,miss_rate"

@@ -16,7 +16,7 @@ from beamcli.settings.running import RunSettings
 from tests.report.helpers import figure, numbers, rewrite, summary, sweeps
 from tests.scenario_files import random_scene, write_v4
 
-pytestmark = pytest.mark.usefixtures("one_figure")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_figure")]
 
 FORMAT_1 = Path(__file__).parents[1] / "formats/v1"
 
