@@ -116,8 +116,8 @@ def _question(comparison: Comparison) -> str:
         budget = f"{'up to ' if task.moving and measured else ''}{counted(horizon, 'reading')}"
     link = "one user and its stations" if task.among_stations else "one station and one user"
     return (
-        f"{who} asked to {task.summary}, on {links} of {comparison.site}. A link is {link}, and "
-        f"each episode on it had {budget}."
+        f"{who} asked to {task.summary}, on {links} of {comparison.site}. A link is {link}. "
+        f"Each episode, which is one play of a link, had {budget}."
     )
 
 

@@ -219,6 +219,7 @@ def histogram_rows(
             )
             drawing.record(series, step=step, start=edges[:-1], end=edges[1:], links=counts)
         axes.set_yticks(np.arange(len(names)) + 0.4, minor=True)
+        axes.set_ylim(len(names) - 0.6, -0.5)
         axes.grid(True, "minor", "y", color=MUTED, linewidth=0.4)
         titled = quantity._replace(title=f"{quantity.title} at step {step:,}")
         set_scale(axes, "x", titled, edges, False, letters)
