@@ -11,6 +11,8 @@ from beamcli.results.descriptions import counted
 from beamcli.results.discovery import command_of
 from beamcli.results.manifest import Manifest
 from beamcli.results.summary import Summary
+from beamcli.results.tables import MEANINGS
+from beamcli.simulator.scores import Score
 from beamcli.simulator.tasks.catalogue import task_class
 
 _MOST_NAMED = 3
@@ -40,6 +42,9 @@ def overview(comparisons: Sequence[Comparison]) -> list[str]:
             f"The task was to {task.summary}, in {len(own)} experiments that differ in "
             f"{_joined(varied or ['their simulator'])}."
         ]
+        for score in {each.metric: each.ranking for each in own}.values():
+            meaning = f" ({MEANINGS[score.name]})" if score.name in MEANINGS else ""
+            sentences.append(f"The score is “{score.title}”{meaning}.")
         contests = [each for each in own if len(each.summaries) > 1]
         for name, count in Counter(each.summaries[0].name for each in contests).most_common():
             led = [each for each in contests if each.summaries[0].name == name]
@@ -93,6 +98,8 @@ def caveats(comparison: Comparison) -> list[str]:
             "policy can then know the best beam by its level alone, which a real link does not "
             "allow. --thermal-dbm keeps each link's own power."
         )
+    if manifest.settings.switch_cost_db:
+        notes.append("Gaps include the cost of each handover.")
     notes += comparison.task.layout.caveats
     notes += [
         f"{summary.name} was played with compiling turned off, so its time is the interpreter's."
@@ -124,11 +131,7 @@ def _question(comparison: Comparison) -> str:
 def _leader(comparison: Comparison) -> str:
     (best, *others), score = comparison.summaries, comparison.ranking
     value = best.estimate(score.name)
-    noun = score.title.removesuffix(" (dB)").lower()
-    unit = " dB" if score.title.endswith("(dB)") else ""
-    scored = f"a {noun} of {value.mean:{score.format}}{unit}"
-    if score.name == "within_1db":
-        scored = f"a beam within 1 dB of the best {value.mean:.1%} of the time"
+    scored = _in_words(score, value.mean)
     if value.low is not None:
         scored += f" (95% interval: {value.low:{score.format}} to {value.high:{score.format}})"
     if not others:
@@ -141,7 +144,7 @@ def _leader(comparison: Comparison) -> str:
             tied[_MOST_NAMED - 1 :] = [f"{len(tied) - _MOST_NAMED + 1} others"]
         return f"{lead} Its lead over {_joined(tied)} may be chance."
     return (
-        f"{lead} Next is {others[0].name}, with {others[0].mean(score.name):{score.format}}{unit}, "
+        f"{lead} Next is {others[0].name}, with {_with_unit(score, others[0].mean(score.name))}, "
         "and the lead is beyond chance."
     )
 
@@ -162,7 +165,8 @@ def _meaning(comparison: Comparison) -> str:
         gap_db = best.mean("mean_gap_db")
     sentence = f"{used} is on average {gap_db:.2f} dB below the best {arm}"
     if best.has("random_gap_db"):
-        sentence += f", where random play is {best.mean('random_gap_db'):.2f} dB below"
+        blind = "a blind guess" if task.probing or task.predicting else "random play"
+        sentence += f", where {blind} is {best.mean('random_gap_db'):.2f} dB below"
     sentences = [f"{sentence}."]
     if comparison.metric == "n_regret":
         sentences.insert(
@@ -172,9 +176,20 @@ def _meaning(comparison: Comparison) -> str:
         )
     for line in task.layout.reference_lines:
         if line.bounds == comparison.metric and best.has(line.score):
-            value = format(best.mean(line.score), comparison.ranking.format)
-            sentences.append(f"The {line.legend} would score {value}.")
+            value = _in_words(comparison.ranking, best.mean(line.score))
+            sentences.append(f"The {line.legend} would have {value}.")
     return " ".join(sentences)
+
+
+def _in_words(score: Score, value: float) -> str:
+    """A value of a ranking score, as what a policy "has"."""
+    if score.name == "within_1db":
+        return f"a beam within 1 dB of the best {value:.1%} of the time"
+    return f"a {score.title.removesuffix(' (dB)').lower()} of {_with_unit(score, value)}"
+
+
+def _with_unit(score: Score, value: float) -> str:
+    return format(value, score.format) + (" dB" if score.title.endswith("(dB)") else "")
 
 
 def _joined(words: Sequence[str]) -> str:

@@ -49,7 +49,8 @@ def test_a_lead_is_not_claimed_without_evidence(play):
     assert "too few independent links" in said(play(limit=1))
     (paragraph,) = overview(compare(play(algo=twins, noise_db=[1, 2])))
     assert (
-        "2 experiments that differ in noise_db. ucb leads in 2, and beyond chance in 0" in paragraph
+        "2 experiments that differ in noise_db." in paragraph
+    assert "ucb leads in 2, and beyond chance in 0" in paragraph
     )
 
 

@@ -119,7 +119,7 @@ def gap_over_time(context: FigureContext) -> Iterator[DataFigure]:
         lines.append(Line(summary.name, middles, means_db))
     width = window * int(steps[0])
     step = step_axis(context.comparison)
-    caption = "The gap against time: how far the beam in use is below the best, on average"
+    caption = "The gap against time: how far the choice is below the best, on average"
     if width > 1:
         step = step._replace(title=f"{step.title}, in windows of {width:,}")
     chart = Chart(step, Quantity("gap_db", "Gap to the best (dB)"), lines)
