@@ -48,10 +48,8 @@ def test_a_lead_is_not_claimed_without_evidence(play):
     assert "Its lead over ucb:period=100 may be chance." in said(play(algo=twins))
     assert "too few independent links" in said(play(limit=1))
     (paragraph,) = overview(compare(play(algo=twins, noise_db=[1, 2])))
-    assert (
-        "2 experiments that differ in noise_db." in paragraph
+    assert "2 experiments that differ in noise_db." in paragraph
     assert "ucb leads in 2, and beyond chance in 0" in paragraph
-    )
 
 
 def test_the_report_says_what_snr_db_gives_away(play):

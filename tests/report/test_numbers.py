@@ -12,6 +12,7 @@ from beamcli.report.figures.gallery import KINDS
 from beamcli.simulator.tasks.catalogue import TASKS, task_class
 from tests.report.helpers import figure, legend, numbers, summary
 from tests.scenario_files import random_scene, write_v4
+from tests.user_policies import write_policy
 
 pytestmark = pytest.mark.slow
 
@@ -124,6 +125,48 @@ def test_pairs_are_drawn_by_their_two_ends(play, drawn):
     np.testing.assert_allclose(truth.reward_dbm, replay.rewards_dbm[0, arms], rtol=1e-5)
     read = table[table.series == "Read"]
     assert set(4 * read.station_beam + read.user_beam) == set(replay.trace.arms)
+
+
+def shapes_of_probes(runs):
+    """(probes, beams) in dB, as the first link's inspection draws them."""
+    link = load_results(runs).iloc[0]
+    (inspection,) = inspect_link(link.bs, int(link.user), runs)
+    shapes = numbers(inspection.figure).query("series == 'Shape'")
+    return shapes.pivot(index="probe", columns="beam", values="gain_db").to_numpy()
+
+
+def test_computed_probes_are_drawn_where_they_point(play):
+    weights = "self.weights = problem.codebook.weights"
+    algo = write_policy(
+        "[self.weights[60], 90, self.weights[120]][turn.step]", plain=True, build=weights
+    )
+    shapes_db = shapes_of_probes(play(task="probe", algo=algo, horizon=3, limit=1))
+    assert shapes_db.argmax(axis=1).tolist() == [60, 90, 120]
+
+
+def test_measured_probing_beams_are_drawn_where_they_point(play):
+    # Eight orthogonal data beams, and then copies of two of them that only probe.
+    weights = np.fft.fftshift(np.fft.fft(np.eye(8)), 0)[[*range(8), 5, 2]]
+    np.save("weights.npy", weights)
+    powers_dbm = np.random.default_rng(0).uniform(-90, -60, (20, 10))
+    cache = prepare(powers_dbm, unit="dbm", data_beams=8, weights="weights.npy", antennas=8)
+    algo = write_policy("[9, 3, 8][turn.step]", plain=True)
+    shapes_db = shapes_of_probes(play(data=cache, task="probe", algo=algo, horizon=3, limit=1))
+    assert shapes_db.argmax(axis=1).tolist() == [2, 3, 5]
+
+
+def test_a_prediction_is_drawn_at_the_time_that_it_is_for(play):
+    runs = play(task="predict", algo="hold", limit=1, ahead=3, burst=4, speed_mps=15)
+    link = load_results(runs).iloc[0]
+    (inspection,) = inspect_link(link.bs, int(link.user))
+    table = numbers(inspection.figure)
+    truth = table.query("series == 'True reward'").pivot(index="step", columns="beam").reward_dbm
+    predicted = table.query("series.str.startswith('Predicted') and step <= 20")
+    gaps_db = [
+        truth.loc[at].max() - truth.loc[at, beam] for at, beam in predicted[["step", "beam"]].values
+    ]
+    np.testing.assert_allclose(gaps_db, table.query("series == 'Gap'").gap_db[:17], atol=1e-3)
+    assert (table.series == "Read").sum() == 4 * 20
 
 
 def test_a_wrong_csv_is_caught(play, drawn, one_figure):
