@@ -33,9 +33,9 @@ def csv_text(blocks: Sequence[Mapping[str, Any]]) -> str:
 def _csv_of(table: pd.DataFrame) -> str:
     """Users' text stays text in a spreadsheet."""
     for name in table.select_dtypes(exclude=["number", "bool"]):
-        table[name] = table[name].map(
-            lambda cell: spreadsheet_text(cell) if isinstance(cell, str) else cell
-        )
+        texts = [cell for cell in table[name].unique() if isinstance(cell, str)]
+        if formulas := {text: safe for text in texts if (safe := spreadsheet_text(text)) != text}:
+            table[name] = table[name].replace(formulas)
     table = table.rename(columns=spreadsheet_text)
     return table.to_csv(index=False, float_format="%.6g", lineterminator="\n")
 

@@ -108,7 +108,7 @@ def _link_scores(run: Run, step: int | None) -> tuple[Columns, dict[str, Any]]:
             f"{run.folder.name} did not keep step {step}. It has {shown(manifest.checkpoints)}."
         )
     slot = manifest.checkpoints.index(step)
-    means = np.concatenate([outcome.means[:, slot].astype(float) for _, outcome in run.chunks()])
+    means = np.concatenate([each[:, slot].astype(float) for each in run.means()])
     scores = {name: means[:, manifest.metrics.index(name)] for name in score_columns(manifest)}
     return run.links(), {"step": step, **scores}
 

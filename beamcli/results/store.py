@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import reduce
 from itertools import compress, islice
 from operator import add
 from pathlib import Path
@@ -28,6 +29,7 @@ TABLE_NAME = "regret.csv"
 Columns = dict[str, np.ndarray]
 
 _LOCK_NAME = ".lock"
+_SCORES = ("means", "curves", "cpu_seconds", "gap_bins", "gap_counts")
 # The tables that a chunk holds only under --trace. They dwarf the rest, and are read on demand.
 _TRACE_TABLES = ("trace", "episodes")
 
@@ -129,7 +131,7 @@ class Run:
         numbers = []
         for number in range(self.manifest.chunks):
             try:
-                arrays = self._read_arrays(number, tables)
+                arrays = self._read_arrays(number, "link", *_SCORES, *tables)
                 if not all(_table(arrays, name) for name in tables):
                     numbers.append(number)
             except BeamcliError:
@@ -226,11 +228,11 @@ class Run:
             temporary.open("w", encoding="utf-8", newline="") as stream,
         ):
             print("bs,user,x_m,y_m", *compress(manifest.metrics, shown), sep=",", file=stream)
-            for links, outcome in self.chunks():
+            for links, means in zip(self._links(), self.means(), strict=True):
                 cells = np.empty((len(links["user"]), 3 + sum(shown)), object)
                 cells[:, 0] = links["user"]
                 cells[:, 1:3] = links["position_m"][:, :2] if "position_m" in links else np.nan
-                cells[:, 3:] = outcome.means[:, -1, shown]
+                cells[:, 3:] = means[:, -1, shown]
                 text = (numbers * len(cells) % tuple(cells.ravel().tolist())).replace("nan", "")
                 stream.writelines(map(add, stations[links["station"]], text.splitlines(True)))
 
@@ -254,7 +256,8 @@ class Run:
     # Reading
 
     def read_chunk(self, number: int) -> StoredChunk:
-        arrays, task = self._read_arrays(number), task_class(self.manifest.settings.task)
+        arrays = self._read_arrays(number, "link", *_SCORES)
+        task = task_class(self.manifest.settings.task)
         rows = len(self.manifest.checkpoints) + bool(task.tail_reference)
         counts = np.zeros((rows, GAP_BINS), np.int64)
         counts.flat[arrays["gap_bins"]] = arrays["gap_counts"]
@@ -280,9 +283,19 @@ class Run:
 
     def links(self) -> Columns:
         """The columns of `StoredChunk.links`, over the whole run."""
-        firsts = range(0, self.manifest.chunks, self.manifest.pieces)
-        parts = [_table(self._read_arrays(number, scores=False), "link") for number in firsts]
+        parts = list(self._links())
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def means(self) -> Iterator[np.ndarray]:
+        """Only the `means` of `chunks`, which are several times as quick to read."""
+        count = self.manifest.pieces
+        for first in range(0, self.manifest.chunks, count):
+            pieces = (self._read_arrays(first + piece, "means")["means"] for piece in range(count))
+            yield (reduce(add, (each.astype(float) for each in pieces)) / count).astype(np.float32)
+
+    def _links(self) -> Iterator[Columns]:
+        for number in range(0, self.manifest.chunks, self.manifest.pieces):
+            yield _table(self._read_arrays(number, "link"), "link")
 
     def is_traced(self) -> bool:
         return all(columns for _, columns in self.traces("episodes"))
@@ -293,34 +306,27 @@ class Run:
         The table is empty if the chunk was played without --trace.
         """
         for number in range(self.manifest.chunks):
-            arrays = self._read_arrays(number, [table], scores=False)
+            arrays = self._read_arrays(number, "link", table)
             yield _table(arrays, "link"), _table(arrays, table)
 
-    def _read_arrays(
-        self, number: int, tables: Collection[str] = (), scores: bool = True
-    ) -> Columns:
-        """A chunk's links, its `scores` if they are wanted, and these of its trace tables."""
-
-        def is_wanted(name: str) -> bool:
-            prefix = name.partition("_")[0]
-            if prefix in _TRACE_TABLES:
-                return prefix in tables
-            return scores or prefix in ("link", "owner.npy")
-
-        path = self.chunk_path(number)
+    def _read_arrays(self, number: int, *groups: str) -> Columns:
+        """The members of a chunk that have one of these names, or are of such a table."""
+        path, starts = self.chunk_path(number), ("owner", *groups)
         try:
             # Reading each member to its end is what checks its CRC.
             with zipfile.ZipFile(path) as stored:
+                names = stored.namelist()
                 arrays = {
                     name.removesuffix(".npy"): np.load(io.BytesIO(stored.read(name)))
-                    for name in filter(is_wanted, stored.namelist())
+                    for name in names
+                    if name.startswith(starts)
                 }
+                # A flipped bit in the directory could rename a member, and so hide it.
+                for name in (name for name in names if not name.startswith(starts)):
+                    stored.open(name).close()
             if arrays["owner"] != f"{self.digest} {number}":
                 raise ValueError("another run's chunk")
-            needed = {"link_station", "link_user"}
-            if scores:
-                needed |= {"means", "curves", "cpu_seconds", "gap_bins", "gap_counts"}
-            if not needed <= arrays.keys():
+            if not {f"{name}.npy" for name in ("link_station", "link_user", *_SCORES)} <= {*names}:
                 raise ValueError("a member is missing")
         except MemoryError:
             raise

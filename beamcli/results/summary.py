@@ -109,9 +109,9 @@ class Summary:
         """(metrics, steps, links). Each call reads every chunk."""
         columns = [self.manifest.metrics.index(metric) for metric in metrics]
         parts = [
-            outcome.means[:, [run.manifest.checkpoints.index(step) for step in steps]][..., columns]
+            means[:, [run.manifest.checkpoints.index(step) for step in steps]][..., columns]
             for run in self.runs
-            for _, outcome in run.chunks()
+            for means in run.means()
         ]
         return np.concatenate(parts).T
 

@@ -142,7 +142,7 @@ def _without_shaping_tables() -> Iterator[None]:
     from fontTools.subset import Options
 
     dropped = Options._drop_tables_default
-    Options._drop_tables_default = [*dropped, "GSUB", "GPOS", "GDEF"]
+    Options._drop_tables_default = [*dropped, "GSUB", "GPOS", "GDEF", "kern"]
     try:
         yield
     finally:
@@ -152,7 +152,8 @@ def _without_shaping_tables() -> Iterator[None]:
 def tick_format(quantity: Quantity) -> FuncFormatter:
     """Plain numbers or percentages, and never powers of ten."""
     factor, sign = (100, "%") if quantity.is_share else (1, "")
-    return FuncFormatter(lambda value, _: escape_label(f"{factor * value:,.10g}{sign}"))
+    sign = escape_label(sign)
+    return FuncFormatter(lambda value, _: f"{factor * value:,.10g}{sign}")
 
 
 def set_scale(
