@@ -76,12 +76,23 @@ def outdated(runs: Iterable[Run]) -> list[Run]:
 
 
 def version_marks(runs: Sequence[Run]) -> dict[Path, str]:
-    """What each run's name gains, by its folder: nothing, unless its policy has other versions."""
-    marks = {}
+    """What each run's name gains, by its folder: nothing, unless its policy has other versions.
+
+    Two priors or calibrations of one name, on the same data, are told apart too.
+    """
+    marks, namesakes = {}, defaultdict(list)
     for versions in _versions(runs).values():
         for version, own in versions.items():
             mark = f" [version {version}]" if len(versions) > 1 else ""
             marks |= dict.fromkeys((run.folder for run in own), mark)
+    for run in runs:
+        manifest = run.manifest
+        told = digest_of([manifest.policy.prior_digest, manifest.calibration_digest])[:6]
+        key = run.label, manifest.data.digest, manifest.calibration_digest is None
+        namesakes[key].append((run.folder, told))
+    for pairs in namesakes.values():
+        if len({told for _, told in pairs}) > 1:
+            marks |= {folder: f"{marks[folder]} [{told}]" for folder, told in pairs}
     return marks
 
 

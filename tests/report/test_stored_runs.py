@@ -94,6 +94,15 @@ def test_priors_that_both_exist_do_not_supersede_each_other(play):
     assert states() == ["finished"] * 2
 
 
+@pytest.mark.slow
+def test_two_priors_of_one_name_share_no_line(play):
+    scored = sweeps("scored.npy")
+    for seed, horizon in ((1, 10), (2, 20)):
+        prior = sweeps(f"{seed}/prior.npy", seed, out=f"{seed}/prior.h5")
+        play(data=scored, algo=f"pr-greedy:prior={prior}", horizon=horizon)
+    assert load_results().algo.nunique() == 2
+
+
 def test_equal_caches_are_one_site_whatever_their_names(play):
     (first,), (second,) = (play(data=sweeps(f"{name}.npy"), algo="random") for name in "ab")
     assert first.folder == second.folder

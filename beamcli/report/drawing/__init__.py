@@ -1,1 +1,1 @@
-"""How figures style. Nothing here knows of runs: it draws the numbers that it is given."""
+"""How figures look. Nothing here knows of runs: it draws the numbers that it is given."""

@@ -229,7 +229,7 @@ def histogram_rows(
 def _policy_rows(
     name: str, caption: str, names: Sequence[str], panels: int, row_lines: float, tall: bool = False
 ) -> tuple[DataFigure, int]:
-    """The drawing, and how many letters fit under each panel. If `tall`, few rows are taller."""
+    """The figure, and how many letters fit under each panel. If `tall`, few rows are taller."""
     texts = [escape_label(each, letters_in(_NAME_INCHES)) for each in names]
     # A name may spill over its row, as long as it clears its neighbours.
     text_lines = np.convolve([text.count("\n") + 1 for text in texts], [0.5, 0.5]).max()

@@ -136,7 +136,7 @@ def escape_label(text: str, width: int = 1000) -> str:
 
 
 def colour_map() -> Colormap:
-    """The user's, or viridis without its palest end, which in greyscale would style like paper."""
+    """The user's, or viridis without its palest end, which in greyscale would look like paper."""
     if is_chosen("image.cmap"):
         return matplotlib.colormaps[matplotlib.rcParams["image.cmap"]]
     return ListedColormap(matplotlib.colormaps["viridis"](np.linspace(0, 0.9, 256)))

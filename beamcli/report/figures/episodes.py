@@ -130,9 +130,9 @@ def _pairs(row: EpisodeRow) -> None:
 
 
 def _history(row: EpisodeRow) -> None:
-    """The chosen arm over a drawing of arms against time. What is unavailable is blank.
+    """The chosen arm over an image of arms against time. What is unavailable is blank.
 
-    On pairs each end has a drawing, which shows the best reward over the other end's beams.
+    On pairs each end has an image, which shows the best reward over the other end's beams.
     A prediction is drawn at the time that it is for.
     """
     rewards_dbm, played = row.by_ends(row.replay.rewards_dbm), row.arms >= 0
@@ -182,7 +182,7 @@ def _gaps(row: EpisodeRow) -> None:
 def _probes(row: EpisodeRow) -> None:
     """Down the page go the probes: each one's shape, its reading, and what is believed after it.
 
-    On pairs the drawings are over the station's beams.
+    On pairs the images are over the station's beams.
     """
     (shapes, readings, beliefs), replay = row.panels, row.replay
     beam = _STATION_BEAM if row.user_beams > 1 else _BEAM

@@ -56,7 +56,7 @@ class EmbeddedFigure(NamedTuple):
 
 
 class Gallery:
-    """`sweeps` are the figures of sweeps, `details` those of each context, and `files` both."""
+    """`sweeps` are the figures of sweeps, `details` those of each comparison, and `files` both."""
 
     def __init__(self, contexts: Sequence[FigureContext], all_figures: bool) -> None:
         self.files: dict[str, bytes] = {}
