@@ -17,7 +17,7 @@ from beamcli.simulator.tasks.catalogue import task_class
 
 _MOST_NAMED = 3
 # They stand in for a featured policy that the data cannot serve.
-_BASELINES = ("hold", "random")
+_BASELINES = ("random",)
 
 
 def findings(comparison: Comparison) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beamcli.dataset.cache import Cache, open_cache
+from beamcli.declarations import with_settings
 from beamcli.errors import BeamcliError, unknown
 from beamcli.experiments.replay import Replay, replay
 from beamcli.files import spreadsheet_text
@@ -23,6 +24,7 @@ from beamcli.results.comparison import Comparison, compare
 from beamcli.results.discovery import Folders
 from beamcli.results.store import Run
 from beamcli.results.tables import Table, notebook_html
+from beamcli.settings.reporting import ChoiceSettings
 
 _logger = logging.getLogger(__name__)
 
@@ -46,6 +48,7 @@ class Inspection(NamedTuple):
         return notebook_html(self.title, self.table) + image_html(self.figure)
 
 
+@with_settings(ChoiceSettings)
 def inspect_link(
     bs: str,
     user: int,

@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 
 from beamcli import __version__
-from beamcli.declarations import shown
+from beamcli.declarations import shown, with_settings
 from beamcli.errors import BeamcliError, unknown
 from beamcli.report import findings, latex
 from beamcli.report.figures.context import FigureContext, report_style
@@ -22,6 +22,7 @@ from beamcli.results import tables
 from beamcli.results.comparison import Comparison, compare
 from beamcli.results.descriptions import counted
 from beamcli.results.discovery import Folders
+from beamcli.settings.reporting import ReportSettings
 
 _PAPER_STEP = 50
 _BUNDLED_CITY = "munich_28ghz"
@@ -50,6 +51,7 @@ class Report:
         return "".join([*sections, *map(image_html, islice(self.figures.values(), 1))])
 
 
+@with_settings(ReportSettings, without=("step",))
 def write_report(
     results: Folders | None = None,
     out: Path | str | None = None,
