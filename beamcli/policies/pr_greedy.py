@@ -17,7 +17,7 @@ from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
 from beamcli.policies.inference import hypotheses
 from beamcli.policies.inference.choosing import highest_available, random_available
 from beamcli.policies.inference.estimator import Estimator
-from beamcli.policies.inference.pairs import end_codebooks
+from beamcli.policies.inference.gain_table import end_codebooks
 
 GridSetting = Annotated[
     Literal["fine", "paper"], "fine: exact level, fine angles. paper: 180 angles, 50 levels."

@@ -19,7 +19,7 @@ def tie_key(random: Stream) -> np.uint64:
 @kernel
 def wins_tie(key: np.uint64, arm: int, other: int) -> bool:
     """A random order of the arms. Rounded readings tie, and the first of them is a lobe's edge."""
-    return combine(key, arm) > combine(key, other)
+    return bool(combine(key, arm) > combine(key, other))
 
 
 @kernel

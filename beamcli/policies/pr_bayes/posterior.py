@@ -299,5 +299,5 @@ def equivalent_reading(
     """
     _, pull, bend = moment_match(likelihood, np.float32(mean_dbm), variance)
     precision = max(float(bend), max(float(abs(pull)) / _FURTHEST_PULL_DB, 1e-6))
-    noise_variance = max(1 / precision - variance, float(likelihood.edge_variance))
-    return mean_dbm + pull / precision, noise_variance
+    noise_variance = max(1 / precision - float(variance), float(likelihood.edge_variance))
+    return mean_dbm + float(pull) / precision, noise_variance

@@ -168,7 +168,7 @@ class ExpertMixture(NamedTuple):
                 layer = self.forecasts[expert, index]
                 if layer[0, beam] > 0:
                     mean_dbm, variance = _level_of(layer, beam)
-                    density = normal_density(level_dbm - mean_dbm, np.float64(variance))
+                    density = normal_density(level_dbm - float(mean_dbm), np.float64(variance))
                     likelihoods[expert] += self.weights[expert] * layer[0, beam] * density
             total += likelihoods[expert]
         for expert in range(len(likelihoods)):

@@ -4,7 +4,8 @@ With mean and deviation the Gaussian process's posterior, it reads the largest
 
     mean[a] + optimism * deviation[a].
 
-The kernel, a fixed `optimism` and the handling of undetected readings are our choices.
+The kernel and a fixed `optimism` are our choices. A reading enters in the Gaussian form of
+`inference.observation`, so a weak one counts for less, and an undetected one is a bound.
 """
 
 from typing import Annotated, NamedTuple
@@ -25,11 +26,13 @@ from beamcli.policies.inference.observation import (
     LOST_SHARE,
     MOST_DROP_DB,
     MissedDetections,
+    ObservationModel,
     under_bound,
 )
 
 # A constant in the covariance absorbs the link's unknown level.
 _LEVEL_DEVIATION_DB = 20.0
+_LEAST_NOISE_DB = 0.1
 
 
 @declare(
@@ -47,7 +50,7 @@ class GpUcb(NamedTuple):
     """
 
     optimism: float
-    noise_variance: float
+    observation: ObservationModel
     process: GaussianProcess
     missed: MissedDetections
     scores: np.ndarray
@@ -79,7 +82,7 @@ class GpUcb(NamedTuple):
         prior += _LEVEL_DEVIATION_DB**2
         return GpUcb(
             float(max(2 + aperture_doublings(problem) / 2, 1.75) if optimism is None else optimism),
-            problem.noise_db**2 + misfit_db**2,
+            ObservationModel.of(problem, misfit_db, _LEAST_NOISE_DB),
             GaussianProcess.new(prior, problem.horizon),
             MissedDetections.new(problem.arms),
             aligned(np.zeros(problem.arms)),
@@ -103,25 +106,31 @@ class GpUcb(NamedTuple):
         return random_argmax(self.scores, turn.random)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        state, noise_variance = self.state, self.noise_variance
+        state = self.state
         if not state.detected:
             if not state.started or reading_dbm > state.first_dbm + FAR_OVER_BOUND_DB:
                 self.process.reset(reading_dbm)
                 state.first_dbm = reading_dbm
             state.started, state.detected = True, turn.detected
         self.missed.add(arm, turn.detected)
+        likelihood = self.observation.likelihood(reading_dbm, turn.detected, 1)
+        value_dbm, noise_variance = float(likelihood.value_dbm), float(likelihood.variance)
         if not turn.detected:
-            reading_dbm, noise_variance = self.equivalent_reading(arm, reading_dbm)
-        self.process.add(arm, reading_dbm, noise_variance)
+            value_dbm, noise_variance = self.equivalent_reading(
+                arm, float(likelihood.edge_dbm), float(likelihood.edge_variance)
+            )
+        self.process.add(arm, value_dbm, noise_variance)
 
-    def equivalent_reading(self, arm: int, bound_dbm: float) -> tuple[float, float]:
+    def equivalent_reading(
+        self, arm: int, bound_dbm: float, bound_variance: float
+    ) -> tuple[float, float]:
         """The reading, and its noise variance, that move the arm's belief as a bound does."""
         mean_dbm, variance = self.process.means_db[arm], abs(self.process.variances[arm])
         chance, pull, bend = under_bound(
-            np.float32(mean_dbm - bound_dbm), np.float32(variance + self.noise_variance)
+            np.float32(mean_dbm - bound_dbm), np.float32(variance + bound_variance)
         )
         if chance < LOST_SHARE and self.missed.lasting(arm):
-            return max(bound_dbm, mean_dbm - MOST_DROP_DB), self.noise_variance
+            return max(bound_dbm, mean_dbm - MOST_DROP_DB), bound_variance
         not_lost = chance / (chance + LOST_SHARE / (1 - LOST_SHARE))
         precision = not_lost * bend + 1e-9
         return mean_dbm - not_lost * pull / precision, 1 / precision - variance

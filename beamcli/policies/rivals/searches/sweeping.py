@@ -13,7 +13,7 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.policies.contract import Needs, Problem, Turn, declare
 from beamcli.policies.inference.arm_statistics import strongest
-from beamcli.policies.inference.pairs import end_separations
+from beamcli.policies.inference.correlations import end_separations
 from beamcli.policies.rivals.searches.rounds import Rounds
 from beamcli.policies.rivals.searches.spreading import (
     BudgetSetting,
