@@ -21,6 +21,7 @@ from beamcli.radio.channel import REWARD_DEPTH_DB
 _DB_PER_LOG = 10 / math.log(10)
 _FLOOR = 10 ** (-REWARD_DEPTH_DB / 10)
 _REPHASED_PATHS = 3
+_SWEEP_SHARPNESS, _NULL_SHARE = 3, 0.1
 _ANYWHERE_WIDTHS = 1e4
 
 
@@ -93,33 +94,55 @@ class Simulator:
 
         turn_widths: the deviation of a Gaussian turn in beam widths, for all links or (count,) for
         each; `inf` turns a link anywhere. A channel is multiplied by a phase ramp across the array,
-        which leaves the elements' errors in place. A sweep is rolled, and loses its probing beams.
+        which leaves the elements' errors in place. A sweep is rolled. Its measured probing
+        beams change as their patterns suggest, and are lost if those are unknown.
         level_db: the deviation of a Gaussian change of level, unless `snr_db` sets the level.
         rephase: give each of the three strongest paths that the array resolves a random phase.
         """
-        drawn = self._below(len(self if rows is None else rows), count)
+        choices = len(self if rows is None else rows)
+        drawn = torch.randint(choices, (count,), generator=self.generator, device=self.device)
         batch = self.links(drawn if rows is None else rows[drawn])
         if rephase:
             batch = self._with_factors(batch, self._rephased(batch.channel_factors()))
         return self._levelled(self._turned(batch, turn_widths), level_db)
 
     def routes(
-        self, count: int, periods: int, turn_widths: float | Tensor = 0.0, level_db: float = 0.0
+        self,
+        count: int,
+        periods: int,
+        turn_widths: float | Tensor = 0.0,
+        level_db: float = 0.0,
+        pace: float | Tensor = 1.0,
     ) -> "Batch":
         """`count` stretches of routes or measured passes, with rewards (count, periods, arms).
 
         A period is a step of the task. `turn_widths` and `level_db` vary a whole stretch alike.
+        `pace`, for all or (count,) for each, multiplies the speed as far as the route's length
+        allows, and runs backwards if negative. Rewards between periods are interpolated in dB.
         """
-        table_dbm, periods_left = self._routes
-        starts = (periods_left >= periods).nonzero()[:, 0]
-        if not len(starts):
-            raise BeamcliError(
-                f"No route has {periods} periods; the longest has {int(periods_left.max())}."
-            )
-        rows = starts[self._below(len(starts), count)]
-        rewards_dbm = table_dbm[rows[:, None] + torch.arange(periods, device=self.device)]
-        batch = self._turned(Batch(self, rewards_dbm, rows), turn_widths)
+        table_dbm, firsts, lengths = self._routes
+        if periods > (longest := self.longest_route):
+            raise BeamcliError(f"No route has {periods} periods; the longest has {longest}.")
+        starts = (lengths - periods + 1).clamp(min=0).float()
+        routes = torch.multinomial(starts, count, replacement=True, generator=self.generator)
+        paces, last = torch.as_tensor(pace, device=self.device), lengths[routes] - 1
+        spans = (paces.abs() * (periods - 1)).minimum(last)
+        starts = (self._uniform(count) * ((last - spans).floor() + 1)).floor()
+        steps = torch.arange(periods, device=self.device)
+        steps = torch.where(paces[..., None] < 0, steps.flip(0), steps)
+        places = starts[:, None] + spans[:, None] * steps / max(periods - 1, 1)
+        passed, following = (
+            table_dbm[firsts[routes, None] + whole.long().minimum(last[:, None])]
+            for whole in (places, places + 1)
+        )
+        rewards_dbm = passed.lerp(following, places.frac()[..., None])
+        batch = self._turned(Batch(self, rewards_dbm, routes), turn_widths)
         return batch if self.problem.snr_db is not None else self._levelled(batch, level_db)
+
+    @property
+    def longest_route(self) -> int:
+        """In periods."""
+        return int(self._routes[2].max())
 
     def receive(self, power_dbm: Tensor) -> tuple[Tensor, Tensor]:
         """Readings in dBm of these powers, with fresh noise, and which of them were detected.
@@ -149,8 +172,8 @@ class Simulator:
     def _normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator, device=self.device)
 
-    def _below(self, end: int, count: int) -> Tensor:
-        return torch.randint(end, (count,), generator=self.generator, device=self.device)
+    def _uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self.generator, device=self.device)
 
     def _levelled(self, batch: "Batch", level_db: float = 0.0) -> "Batch":
         problem = self.problem
@@ -174,12 +197,21 @@ class Simulator:
             beams = (widths / self._beam_spacing_widths).round().long() * self.problem.user_beams
             places = (torch.arange(arms, device=self.device) + beams[:, None]) % arms
             places = places.view(len(batch), *[1] * (len(shape) - 2), arms).expand(shape)
-            return replace(batch, rewards_dbm=batch.rewards_dbm.gather(-1, places), probes_dbm=None)
+            rolled_dbm, probes_dbm = batch.rewards_dbm.gather(-1, places), None
+            if batch.probes_dbm is not None and self.problem.probing_codebook:
+                change_db = self._modelled_db(rolled_dbm) - self._modelled_db(batch.rewards_dbm)
+                probes_dbm = batch.probes_dbm + change_db
+            return replace(batch, rewards_dbm=rolled_dbm, probes_dbm=probes_dbm)
         assert self.problem.codebook is not None
         array = self.problem.codebook.array
         across = torch.arange(array.elements, device=self.device) % array.shape[0] / array.shape[0]
         ramps = _phasors(2 * math.pi * (widths % array.shape[0])[:, None, None] * across)
         return self._with_factors(batch, batch.factors * ramps)
+
+    def _modelled_db(self, rewards_dbm: Tensor) -> Tensor:
+        """The probing beams' gains, if paths came from where the strongest data beams point."""
+        shares = (rewards_dbm * (_SWEEP_SHARPNESS / _DB_PER_LOG)).softmax(1)
+        return _DB_PER_LOG * (shares @ self._probing_gains).log()
 
     def _rephased(self, factors: Tensor) -> Tensor:
         """Matching pursuit finds the paths, so this serves channel matrices too."""
@@ -188,7 +220,7 @@ class Simulator:
             strongest = _squared(rest @ self._directions.mH).sum(1).argmax(1)
             direction = self._directions[strongest, None]
             path = (rest * direction.conj()).sum(2, keepdim=True) * direction
-            phases = torch.rand(len(path), 1, 1, generator=self.generator, device=self.device)
+            phases = self._uniform(len(path), 1, 1)
             rest, paths = rest - path, paths + path * _phasors(2 * math.pi * phases)
         return rest + paths
 
@@ -205,6 +237,14 @@ class Simulator:
         return self.tensor(self.problem.codebook.weights)
 
     @cached_property
+    def _probing_gains(self) -> Tensor:
+        """(arms, probing beams). No real null is as deep as a designed one."""
+        codebook, probing = self.problem.codebook, self.problem.probing_codebook
+        assert codebook is not None and probing is not None
+        gains = probing.gains(codebook.directions)
+        return self.tensor(gains + _NULL_SHARE * gains.mean(axis=0))
+
+    @cached_property
     def _directions(self) -> Tensor:
         """Steering vectors of norm 1, (directions, antennas)."""
         codebook = self.problem.codebook
@@ -218,16 +258,16 @@ class Simulator:
         return max(float(np.median(neighbours)), 0.01) if len(neighbours) else 1.0
 
     @cached_property
-    def _routes(self) -> tuple[Tensor, Tensor]:
-        """All routes end to end, and at each of their periods how many are left, itself too."""
+    def _routes(self) -> tuple[Tensor, Tensor, Tensor]:
+        """All routes end to end, and the first row and the length of each."""
         routes_dbm = self.problem.prior_routes_dbm
         if not routes_dbm:
             raise BeamcliError(
                 "Routes need the task track or predict, and measured passes or a traced grid of "
                 "positions to train on."
             )
-        left = np.concatenate([np.arange(len(route), 0, -1) for route in routes_dbm])
-        return self.tensor(np.concatenate(routes_dbm)), torch.tensor(left, device=self.device)
+        lengths = torch.tensor([len(route) for route in routes_dbm], device=self.device)
+        return self.tensor(np.concatenate(routes_dbm)), lengths.cumsum(0) - lengths, lengths
 
 
 @dataclass(frozen=True, eq=False)
@@ -235,7 +275,7 @@ class Batch:
     """Links, or stretches of routes.
 
     rewards_dbm: (count, arms), or for routes (count, periods, arms).
-    rows: (count,), where each came from; for links, the row of `simulator.problem.prior_dbm`.
+    rows: (count,), where each stands in the problem's `prior_dbm`, or in its `prior_routes_dbm`.
     probes_dbm: (count, measured probes), or None.
     factors: complex (count, rank, antennas), scaled so that the best data beam pays 0 dB; or None.
     """

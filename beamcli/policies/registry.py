@@ -20,6 +20,8 @@ POLICIES = {
     "hiepm": "rivals.probing.hiepm:HiePm",
     "subset": "rivals.probing.subset:Subset",
     "neural": "rivals.probing.neural:Neural",
+    "active-sensing": "rivals.probing.active_sensing:ActiveSensing",
+    "recurrent": "rivals.predicting.recurrent:Recurrent",
     "fingerprint": "rivals.contextual.fingerprinting:Fingerprint",
     "fml": "rivals.contextual.fml:Fml",
     "point": "rivals.contextual.point:Point",

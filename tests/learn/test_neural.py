@@ -73,3 +73,20 @@ def test_on_sweeps_it_reads_a_subset():
     with pytest.raises(BeamcliError, match="probes=subset"):
         play(sweeps, "steps=1")
     assert play(sweeps, "steps=200,hidden=64,probes=subset").means["within_1db"].mean() > 0.8
+
+
+@pytest.mark.usefixtures("torch")
+def test_a_subset_takes_the_measured_probing_beams_that_tell_most():
+    """The 32 data beams are needles. Of 10 probing beams, the odd ones spell the best in binary."""
+    sweeps = []
+    for seed in (0, 1):
+        random = np.random.default_rng(seed)
+        best = random.integers(32, size=(300, 1))
+        probes = np.where(np.arange(10) % 2, best >> np.arange(10) // 2 & 1, 0)
+        table = np.hstack([np.arange(32) == best, probes]) * 15 + random.normal(-80, 0.3, (300, 42))
+        sweeps.append(prepare(table, f"{seed}.h5", unit="dbm", data_beams=32).path)
+    subset, even = (
+        play(sweeps, f"steps=150,hidden=64,probes={each}") for each in ("subset", "even")
+    )
+    assert set(subset.trace.arms) >= {33, 35, 37, 39, 41}
+    assert subset.means["within_1db"].mean() > 0.8 > 2 * even.means["within_1db"].mean()

@@ -23,12 +23,15 @@ from beamcli.policies.contract import Needs, Problem, Turn, declare
 from beamcli.policies.rivals.probing.subset import even_subset
 
 if TYPE_CHECKING:
-    from beamcli.learn import Simulator
+    from torch import Tensor
+
+    from beamcli.learn import Batch, Simulator
 
 _BATCH = 256
 _MOST_LEARNED = 1024
 _NETWORK_RATE, _PHASE_RATE = 0.01, 0.2
 _SHARPNESS = 8
+_DEEPEST_DB, _MISFIT_DB = 15.0, 2.0
 _TURN_WIDTHS, _ANYWHERE_SHARE, _LEVEL_DB = 2.0, 0.3, 3.0
 
 
@@ -40,7 +43,8 @@ class Neural:
         self,
         problem: Problem,
         probes: Annotated[
-            Literal["learned", "subset"], "Learned phase-only beams, or some of the numbered beams."
+            Literal["learned", "subset", "even"],
+            "Learned beams, a subset with any measured probing beams, or evenly spaced data beams.",
         ] = "learned",
         steps: Annotated[int, Ge(1), Search(500, 8000), "Steps of Adam for each station."] = 2000,
         hidden: Annotated[
@@ -59,7 +63,10 @@ class Neural:
                 "caches do not hold: add probes=subset."
             )
         assert problem.prior_dbm is not None
-        subset = even_subset(problem, problem.horizon) if probes == "subset" else None
+        simulator = Simulator(problem, device, training_seed)
+        subset = None if probes == "learned" else even_subset(problem, problem.horizon)
+        if probes == "subset" and problem.measured_probes and problem.prior_probes_dbm is not None:
+            subset = telling_subset(simulator)
         count = min(problem.horizon, _MOST_LEARNED) if subset is None else len(subset)
         self.unit_dbm = float(np.median(problem.prior_dbm.max(axis=1)))
 
@@ -69,7 +76,7 @@ class Neural:
         ]
         trained = sorted(set(owners))
         self.network_of = [trained.index(owner) for owner in owners]
-        trainer = Trainer(Simulator(problem, device, training_seed), self.unit_dbm, count, subset)
+        trainer = Trainer(simulator, self.unit_dbm, count, subset)
         with repeatable(training_seed):
             self.beams, self.layers = zip(
                 *(trainer.train(owner, steps, hidden) for owner in trained), strict=True
@@ -107,6 +114,49 @@ class Neural:
         return int(self.beam_scores().argmax())
 
 
+def varied(
+    simulator: "Simulator", count: int, arms: np.ndarray | None, rows: "Tensor | None" = None
+) -> "Batch":
+    """Links that are turned, some of them anywhere, and rescaled, and of which `arms` can be read.
+
+    The users to come stand elsewhere, and a network that saw only these would not know them.
+    """
+    problem = simulator.problem
+    turn_widths = np.where(np.arange(count) < _ANYWHERE_SHARE * count, np.inf, _TURN_WIDTHS)
+    if arms is not None and arms.max() >= problem.arms:
+        # A turn only models the measured probing beams, so half of the links keep the real ones.
+        turn_widths[count // 2 if problem.probing_codebook else 0 :] = 0
+    return simulator.draw(count, simulator.tensor(turn_widths), _LEVEL_DB, rows=rows)
+
+
+def telling_subset(simulator: "Simulator") -> np.ndarray:
+    """Data and measured probing beams that best tell apart links which need different beams.
+
+    Each is added greedily to lower the sum of exp(-d^2 / (8 sigma^2)) over such pairs of links,
+    which bounds the chance of confusing them. d is the distance between their rewards in dB, less
+    most of the difference in level.
+    """
+    problem = simulator.problem
+    arms = np.arange(problem.arms + problem.measured_probes)
+    pairs = [varied(simulator, 2**21 // len(arms), arms) for _ in range(2)]
+    first_db, second_db = (
+        (each.best_dbm[:, None] - each.power_dbm(arms[None])).numpy(force=True) for each in pairs
+    )
+    differ = first_db[np.arange(len(first_db)), second_db[:, : problem.arms].argmin(axis=1)] > 1
+    # Nulls do not repeat from one site to the next.
+    nulls_db = np.quantile(first_db, 0.01, axis=0) + _DEEPEST_DB
+    changes_db = (first_db.clip(max=nulls_db) - second_db.clip(max=nulls_db))[differ]
+    variance = problem.noise_db**2 + _MISFIT_DB**2
+    beams: list[int] = []
+    for count in range(1, min(problem.horizon, len(arms)) + 1):
+        sums = changes_db[:, beams].sum(axis=1, keepdims=True) + changes_db
+        squares = np.square(changes_db[:, beams]).sum(axis=1, keepdims=True) + changes_db**2
+        confusions = np.exp((sums**2 / (count + 0.5) - squares) / (8 * variance)).sum(axis=0)
+        confusions[beams] = np.inf
+        beams.append(int(confusions.argmin()))
+    return np.array(beams)
+
+
 @dataclass
 class Trainer:
     """Amplitudes are in units of `unit_dbm`. `subset` is None if the `count` probes are learned."""
@@ -136,13 +186,10 @@ class Trainer:
         schedule = torch.optim.lr_scheduler.OneCycleLR(
             adam, [_NETWORK_RATE, _PHASE_RATE], total_steps=steps + 1, cycle_momentum=False
         )
-        # The users to come stand elsewhere, and a network that saw only these would not know them.
-        turn_widths = torch.full((_BATCH,), _TURN_WIDTHS)
-        turn_widths[: int(_ANYWHERE_SHARE * _BATCH)] = math.inf
         name = problem.stations[station].name if station >= 0 else "all stations"
         for _ in trange(steps, desc=f"Training for {name}", leave=False, disable=None):
             beams = torch.exp(1j * phases) / math.sqrt(antennas)
-            batch = simulator.draw(_BATCH, turn_widths, _LEVEL_DB, rows=rows)
+            batch = varied(simulator, _BATCH, self.subset, rows)
             readings_dbm = batch.read((beams if self.subset is None else self.subset)[None])
             heard = torch.exp((readings_dbm - self.unit_dbm) * (math.log(10) / 20))
             size = heard.square().mean(1, keepdim=True).sqrt() + 1e-12
