@@ -1,4 +1,4 @@
-"""A fast experiment runner for mmWave beam-alignment bandits.
+"""A fast experiment runner for mmWave beam alignment.
 
 The names in `__all__` are the public API. Each is imported on first use, so that the command
 line starts without NumPy or Numba.
@@ -23,7 +23,7 @@ _HOMES = {
     "write_report": "beamcli.report.writer",
 }
 __all__ = sorted(_HOMES)
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 IMPORTED_AT_NS = time.time_ns()
 
 

@@ -92,8 +92,10 @@ class _Episodes:
         self.results = _Results(
             np.random.default_rng().integers(2**64, size=(count, 1), dtype=np.uint64),
             np.zeros((count, 4 + len(self._first.reported_m)), np.float32),
-            *(np.zeros(count, kind) for kind in (float, float, bool)),
-            np.ones(count, bool),
+            rewards=np.zeros(count),
+            gaps_db=np.zeros(count),
+            stepped=np.zeros(count, bool),
+            ended=np.ones(count, bool),
         )
         self._beams, self._orders = np.zeros(count, np.int64), np.full(count, _LEAVE)
         self._compile()

@@ -8,18 +8,16 @@ from beamcli.simulator.tasks.catalogue import TASKS, tasks_served
 
 def policy_table() -> str:
     rows = [["Policy", "Rule", "Settings", "Needs", "Tasks", "Source"], ["---"] * 6]
-    for choice in map(parse_policy, POLICIES):
-        own = [each for each in choice.settings.values() if each != PERIOD and each.name != "prior"]
+    for spec in map(parse_policy, POLICIES):
+        own = [each for each in spec.settings.values() if each != PERIOD and each.name != "prior"]
         settings = " ".join(
             f"`{each.name}`" if each.default is None else f"`{each.name}={shown(each.default)}`"
             for each in own
         )
-        needs = ", ".join(str(need.name).lower().replace("_", " ") for need in choice.traits.needs)
-        served = tasks_served(choice)
+        needs = ", ".join(str(need.name).lower().replace("_", " ") for need in spec.traits.needs)
+        served = tasks_served(spec)
         tasks = "all" if len(served) == len(TASKS) else ", ".join(served)
-        rows.append(
-            [f"`{choice.name}`", choice.summary, settings, needs, tasks, choice.traits.source]
-        )
+        rows.append([f"`{spec.name}`", spec.summary, settings, needs, tasks, spec.traits.source])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

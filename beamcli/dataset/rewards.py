@@ -83,7 +83,8 @@ def channel_factors(cache: Cache, rows: np.ndarray) -> np.ndarray:
             paths = cache.paths(rows[own[batch]])
             if bandwidth_hz:
                 # With F = QR, |F conj(w)| = |R conj(w)| for every beam w.
-                terms = np.linalg.qr(band_factors(paths, codebook.array, bandwidth_hz), mode="r")
+                band = band_factors(paths, codebook.array, bandwidth_hz)
+                terms = np.asarray(np.linalg.qr(band, mode="r"))
             else:
                 terms = channels(paths, codebook.array)[:, None]
             factors[own[batch]] = amplitude * terms

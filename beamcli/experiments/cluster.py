@@ -53,7 +53,7 @@ class Cluster(Workers):
     def submitter(self, job: Job, chunks: int) -> Callable[[Chunk], Future[Outcome]]:
         if not job.policy.can_travel:
             raise BeamcliError(
-                f"{job.policy.choice.title} cannot be pickled, so it cannot be sent to a cluster. "
+                f"{job.policy.spec.title} cannot be pickled, so it cannot be sent to a cluster. "
                 "Keep no open file, lock or connection in it, or run it without --scheduler."
             )
         # As a task's result, the job is sent once, and made again if its worker is lost.

@@ -97,7 +97,7 @@ def make_study(config: Path | str | None, overrides: Mapping[str, Any]) -> Study
     settings = [RunSettings.of(given) for given in _combinations(values, running)]
     if not values.get("algo"):
         raise BeamcliError("Name a policy with --algo, as in --algo pr-greedy. See `beamcli list`.")
-    policies = [choice for entry in _listed("algo", values["algo"]) for choice in _policies(entry)]
+    policies = [spec for entry in _listed("algo", values["algo"]) for spec in _policies(entry)]
     check_limit(
         "Runs in the study", max(1, len(datasets)) * len(settings) * len(policies), MAX_RUNS
     )

@@ -65,8 +65,8 @@ def _forecast_run(plan: RunPlan, study: Study, scale: float) -> Forecast:
     links = round(len(benchmark.task.rows) * scale)
     links = min(links, benchmark.settings.limit or links)
     done = plan.run_in(Path(study.execution.out).expanduser()).stored_chunks() / manifest.chunks
-    if is_forced(plan.choice, study.execution) or (
-        done == 1 and not keeps_stored(plan.choice, study.execution)
+    if is_forced(plan.spec, study.execution) or (
+        done == 1 and not keeps_stored(plan.spec, study.execution)
     ):
         done = 0.0
     seconds = 0.0

@@ -33,27 +33,27 @@ class RunPlan:
     `command` is the same for all the runs that one command plays.
     """
 
-    def __init__(self, benchmark: Benchmark, choice: PolicySpec, command: str = "") -> None:
-        self.benchmark, self.choice = benchmark, choice
-        prior = load_prior(choice.prior_path, benchmark.cache) if choice.prior_path else None
+    def __init__(self, benchmark: Benchmark, spec: PolicySpec, command: str = "") -> None:
+        self.benchmark, self.spec = benchmark, spec
+        prior = load_prior(spec.prior_path, benchmark.cache) if spec.prior_path else None
         self._problems = [benchmark.problem(prior, array) for array in range(len(benchmark.arrays))]
-        check_needs(choice, self._problems[0], benchmark.no_own_beams, benchmark.settings.task)
+        check_needs(spec, self._problems[0], benchmark.no_own_beams, benchmark.settings.task)
         self._job: Job | None = None
         self.groups = benchmark.groups(
-            plain=not hasattr(choice.policy_class, "build"),
-            batched=bool(getattr(choice.policy_class, "batched", False)),
+            plain=not hasattr(spec.policy_class, "build"),
+            batched=bool(getattr(spec.policy_class, "batched", False)),
         )
         now = datetime.now(UTC).isoformat(timespec="microseconds")
         self.manifest = Manifest(
             policy=PolicyRecord(
-                choice.title,
-                choice.label,
+                spec.title,
+                spec.label,
                 {
-                    **choice.values,
-                    **{name: choice.settings[name].default for name in choice.files(OutputFile)},
+                    **spec.values,
+                    **{name: spec.settings[name].default for name in spec.files(OutputFile)},
                 },
-                choice.name,
-                str(choice.file) if choice.file else None,
+                spec.name,
+                str(spec.file) if spec.file else None,
                 prior and prior.digest,
                 prior and prior.lineage,
             ),
@@ -65,7 +65,7 @@ class RunPlan:
             pieces=benchmark.pieces,
             checkpoints=benchmark.checkpoints,
             metrics=tuple(score.name for score in benchmark.task.scores(benchmark.settings)),
-            code_digest=choice.code_digest,
+            code_digest=spec.code_digest,
             simulator_digest=simulator_digest(),
             compiled=JIT,
             versions={
@@ -85,8 +85,8 @@ class RunPlan:
         if self._job is None:
             benchmark, built = self.benchmark, list[BuiltPolicy]()
             for problem in self._problems:
-                build = partial(build_policy, self.choice, problem, benchmark.no_own_beams)
-                on_trial = self.choice.is_users and not built
+                build = partial(build_policy, self.spec, problem, benchmark.no_own_beams)
+                on_trial = self.spec.is_users and not built
                 built.append(pass_trial(benchmark, build, stop) if on_trial else build())
             self._job = benchmark.job(*built)
         return self._job

@@ -96,9 +96,9 @@ def _algo(run: Run) -> Algo:
 
 def _replay(run: Run, cache: Cache, row: int, repeat: int) -> Replay:
     manifest = run.manifest
-    choice = parse_policy(_algo(run), manifest.policy.values)
-    plan = RunPlan(Benchmark(cache, manifest.settings), choice)
-    known_by = manifest.code_digest if choice.is_users else plan.manifest.code_digest
+    spec = parse_policy(_algo(run), manifest.policy.values)
+    plan = RunPlan(Benchmark(cache, manifest.settings), spec)
+    known_by = manifest.code_digest if spec.is_users else plan.manifest.code_digest
     if replace(plan.manifest, code_digest=known_by).digest != run.digest:
         raise BeamcliError(
             f"{run.folder.name} cannot be replayed, since beamcli's code or the prior has changed. "

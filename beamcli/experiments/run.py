@@ -77,11 +77,11 @@ def _run(config: Path | str | None, command: str, **settings: Any) -> list[Run]:
     with start_workers(study.execution) as workers:
         caches = cache_paths(study)
         kept, runs = _rehearse(study, caches, workers, command), []
-        for number, (benchmark, choice) in enumerate(pairings(study, caches)):
+        for number, (benchmark, spec) in enumerate(pairings(study, caches)):
             plan = kept.pop(number, None)
             # The cache is open anew, and another command may have replaced it meanwhile.
             if plan is None or plan.manifest.data != benchmark.cache.summary:
-                plan = RunPlan(benchmark, choice, command)
+                plan = RunPlan(benchmark, spec, command)
             plan.benchmark = benchmark
             runs.append(_finish(plan, study.execution, workers))
     return runs
@@ -93,7 +93,7 @@ def pairings(study: Study, caches: list[Path]) -> Iterator[tuple[Benchmark, Poli
         with open_cache(path) as cache:
             for settings in study.settings:
                 benchmark = Benchmark(cache, settings)
-                yield from ((benchmark, choice) for choice in study.policies)
+                yield from ((benchmark, spec) for spec in study.policies)
 
 
 def _rehearse(
@@ -103,15 +103,12 @@ def _rehearse(
     kept: dict[int, RunPlan] = {}
     to_compile: dict[str, tuple[Job, Chunk]] = {}
     results, kept_bytes = Path(study.execution.out).expanduser(), 0
-    for number, (benchmark, choice) in enumerate(pairings(study, caches)):
-        plan = RunPlan(benchmark, choice, command)
+    for number, (benchmark, spec) in enumerate(pairings(study, caches)):
+        plan = RunPlan(benchmark, spec, command)
         stored, size_bytes = plan.run_in(results), 0
         if (stored.folder / MANIFEST_NAME).exists():
             Run.open(stored.folder)  # Refuses what a later release wrote.
-        if (
-            not keeps_stored(choice, study.execution)
-            or stored.stored_chunks() < plan.manifest.chunks
-        ):
+        if not keeps_stored(spec, study.execution) or stored.stored_chunks() < plan.manifest.chunks:
             workers.aside(plan.build)
             size_bytes, sample = (
                 sum(each.size_bytes for each in plan.job.policies),
@@ -149,14 +146,14 @@ def _cache_path(dataset: Path | Recipe) -> Path:
     return dataset
 
 
-def keeps_stored(choice: PolicySpec, execution: ExecutionSettings) -> bool:
+def keeps_stored(spec: PolicySpec, execution: ExecutionSettings) -> bool:
     """Whether a finished run of that policy is taken as it is."""
-    return not is_forced(choice, execution) and (execution.reuse or not choice.is_users)
+    return not is_forced(spec, execution) and (execution.reuse or not spec.is_users)
 
 
-def is_forced(choice: PolicySpec, execution: ExecutionSettings) -> bool:
+def is_forced(spec: PolicySpec, execution: ExecutionSettings) -> bool:
     """A policy that is to write a file, or to be debugged, must play."""
-    return execution.force or DEBUG or bool(choice.files(OutputFile))
+    return execution.force or DEBUG or bool(spec.files(OutputFile))
 
 
 def _finish(plan: RunPlan, execution: ExecutionSettings, workers: Workers) -> Run:
@@ -171,9 +168,9 @@ def _chunks_to_play(
     plan: RunPlan, stored: Run, execution: ExecutionSettings, workers: Workers
 ) -> list[int]:
     everything = list(range(plan.manifest.chunks))
-    waiting = everything if is_forced(plan.choice, execution) else stored.chunks_to_play()
+    waiting = everything if is_forced(plan.spec, execution) else stored.chunks_to_play()
     kept = sorted({*everything} - {*waiting})
-    if kept and plan.choice.is_users:
+    if kept and plan.spec.is_users:
         if not waiting and not execution.reuse:
             _logger.info(
                 "%s is played afresh, as your own policies are. If nothing has changed, --reuse "

@@ -58,7 +58,7 @@ def pass_trial(
     unasked = played(twin, steps)
     if played(built, steps, like=unasked) != unasked:
         raise BeamcliError(
-            f"{line_with(_UNSEEDED, built.code.path)}: {built.choice.name} is not repeatable: the "
+            f"{line_with(_UNSEEDED, built.code.path)}: {built.spec.name} is not repeatable: the "
             f"same episodes went differently twice. {USE_THE_STREAM} While building, give each "
             "generator a seed."
         )

@@ -264,10 +264,10 @@ def _gain(cases: Cases, before: list[np.ndarray], after: list[np.ndarray], sign:
             own.append(first + blocks.numbers[np.searchsorted(rows, case[place].rows)])
         first += blocks.total
     sums, counts, overall = np.zeros(first), np.zeros(first), _overall(before)
-    for own, old, new in zip(map(np.concatenate, numbers), before, after, strict=True):
+    for of_link, old, new in zip(map(np.concatenate, numbers), before, after, strict=True):
         scale = overall / old.mean() if old.mean() else 1
-        sums += np.bincount(own, sign * scale * (old - new), first) / len(own)
-        counts += np.bincount(own, minlength=first) / len(own)
+        sums += np.bincount(of_link, sign * scale * (old - new), first) / len(of_link)
+        counts += np.bincount(of_link, minlength=first) / len(of_link)
     linear, gain = estimate(sums, counts), sign * (overall - _overall(after))
     low, high = (None if end is None else end + gain - linear.mean for end in linear[1:])
     return Estimate(gain, low, high)

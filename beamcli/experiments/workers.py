@@ -82,9 +82,7 @@ class Workers:
         if job.policy.plain and min(chunks, self._count) > 1:
             if job.policy.can_travel:
                 return partial(submit_packed, self._processes, packed_job(job))
-            _logger.warning(
-                "%s cannot be pickled, so it plays on one core.", job.policy.choice.title
-            )
+            _logger.warning("%s cannot be pickled, so it plays on one core.", job.policy.spec.title)
         return lambda chunk: self._threads.submit(job.play, chunk, self._stop)
 
 

@@ -366,6 +366,8 @@ _VIEWING_OPERATIONS = (
 class _Lower(lowering.Lower):
     """Keeps a variable that is assigned once out of memory, and unpacks arguments cheaply."""
 
+    context: Any
+
     def pre_lower(self) -> None:
         super().pre_lower()
         counting, kinds = self.context.nrt, self.fndesc.typemap
@@ -605,6 +607,7 @@ class _Program(codegen.JITCodeLibrary):
     """An entry point with all that it reaches, optimised as a whole."""
 
     _optimize_functions = _Translated._optimize_functions
+    _linking_libraries: list[Any]
 
     def finalize(self) -> None:
         _link(self._final_module, self._linking_libraries)

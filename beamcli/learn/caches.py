@@ -43,7 +43,9 @@ def read_links(
 
         factors = channel_factors(cache, rows) if has_channels else None
         prior = Prior(
-            *map(column, ("rewards_dbm", "position_m", "station")),
+            rewards_dbm=column("rewards_dbm"),
+            positions_m=column("position_m"),
+            stations=column("station"),
             channels=factors[:, 0] if factors is not None and factors.shape[1] == 1 else None,
             digest=summary.digest,
             lineage=summary.lineage,
@@ -51,8 +53,8 @@ def read_links(
             passes=column("pass_index"),
         )
         routes_dbm = sample_routes_dbm(cache, settings) if benchmark.task.moving else ()
-        told = told_of_prior(prior, settings) | {"prior_routes_dbm": routes_dbm}
-        problem = replace(benchmark.problem(), **told)
+        told = told_of_prior(prior, settings)
+        problem = replace(benchmark.problem(), prior_routes_dbm=routes_dbm, **told)
         if factors is None:
             return problem, None, settings
         shifts_db = told["prior_dbm"][:, :1, None] - prior.rewards_dbm[:, :1, None]

@@ -56,15 +56,14 @@ class Simulator:
         if problem.prior_dbm is None:
             raise BeamcliError("This problem has no links to train on: give the policy prior=.")
         rewards_dbm = self.tensor(problem.prior_dbm)
-        if factors is not None:
-            factors = self.tensor(factors / 10 ** (problem.prior_dbm.max(1)[:, None, None] / 20))
+        best_amplitudes = 10 ** (problem.prior_dbm.max(1)[:, None, None] / 20)
         probes_dbm = problem.prior_probes_dbm if problem.measured_probes else None
         self._links = Batch(
             self,
             rewards_dbm,
             torch.arange(len(rewards_dbm), device=self.device),
             None if probes_dbm is None else self.tensor(probes_dbm),
-            factors,
+            None if factors is None else self.tensor(factors / best_amplitudes),
         )
 
     def __len__(self) -> int:
@@ -240,7 +239,8 @@ class Simulator:
     def _probing_gains(self) -> Tensor:
         """(arms, probing beams). No real null is as deep as a designed one."""
         codebook, probing = self.problem.codebook, self.problem.probing_codebook
-        assert codebook is not None and probing is not None
+        assert codebook is not None
+        assert probing is not None
         gains = probing.gains(codebook.directions)
         return self.tensor(gains + _NULL_SHARE * gains.mean(axis=0))
 

@@ -66,18 +66,17 @@ class LivePolicy:
         switch_cost_db: float = 0.0,
         **radio: Any,
     ) -> None:
-        choice = parse_policy(algo)
+        spec = parse_policy(algo)
         given = {"horizon": horizon, "seed": seed, "switch_cost_db": switch_cost_db, **radio}
         if noise_db is not None:
             given["noise_db"] = noise_db
-        self.problem, no_own_beams, self._seed = live_problem(choice, stations, given)
-        self._stepper = PolicyStepper(
-            build_policy(choice, self.problem, no_own_beams), self.problem
-        )
+        self.problem, no_own_beams, self._seed = live_problem(spec, stations, given)
+        self._stepper = PolicyStepper(build_policy(spec, self.problem, no_own_beams), self.problem)
         self._period_ms = self.problem.period_ms or 1.0
         self._apart: np.ndarray | None = None
         self._waiting: int | None = None
         self._origin_ms: float | None = None
+        self.step = 0
         self.reset()
 
     @property
@@ -124,7 +123,7 @@ class LivePolicy:
 
         `time_ms` is when the burst will be sent, by default a period after the last report.
         """
-        spec, stepper = self._stepper.built.choice, self._stepper
+        spec, stepper = self._stepper.built.spec, self._stepper
         if not takes_bursts(spec):
             raise BeamcliError(f"{spec.title} cannot choose a burst of beams.")
         allowed, time = self._allowed(available), self._next_time(time_ms)
@@ -162,7 +161,7 @@ class LivePolicy:
                 raise BeamcliError("No beam is waiting for a reading: call choose first.")
             readings = [(self._waiting, *self._power(reading_dbm, under_dbm))]
         else:
-            spec = self._stepper.built.choice
+            spec = self._stepper.built.spec
             if list(reading_dbm) != [self._waiting] and not takes_bursts(spec):
                 self._require(Can.TAKE_ANY_READING, "learn from beams other than the one it chose")
             readings = [
@@ -173,10 +172,10 @@ class LivePolicy:
         time, at_once = self._next_time(time_ms), time_ms is not None or self.problem.predicting
         if time_ms is not None and self._origin_ms is None:
             self._origin_ms = time_ms - time * self._period_ms
-        for slot, reading in enumerate(readings):
+        for slot, (beam, dbm, detected) in enumerate(readings):
             self._time = time if at_once else time + slot
             place = (slot, len(readings)) if at_once else (0, 1)
-            self._stepper.ask(UPDATE, self.step, self._time, *place, *reading)
+            self._stepper.ask(UPDATE, self.step, self._time, *place, beam, dbm, detected)
             self.step += 1
         self._waiting = None
 
@@ -201,7 +200,7 @@ class LivePolicy:
         """The policy's own chance that `best()` is within 1 dB of the best beam."""
         self._check_read()
         if math.isnan(chance := self._stepper.ask(CHANCE)):
-            raise BeamcliError(f"{self._stepper.built.choice.title} gives no chance.")
+            raise BeamcliError(f"{self._stepper.built.spec.title} gives no chance.")
         return chance
 
     def finished(self) -> bool:
@@ -209,11 +208,11 @@ class LivePolicy:
         return self.step > 0 and bool(self._stepper.ask(FINISHED))
 
     def __repr__(self) -> str:
-        return f"<LivePolicy {self._stepper.built.choice.label}, {self.step} readings>"
+        return f"<LivePolicy {self._stepper.built.spec.label}, {self.step} readings>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        choice = self._stepper.built.choice
-        name = None if choice.is_users else choice.name
+        spec = self._stepper.built.spec
+        name = None if spec.is_users else spec.name
         return _restored, (name, _code_digest(name), packed_by_value(vars(self)))
 
     def _begin(self, action: int, bs: str, user: int, repeat: int) -> None:
@@ -225,9 +224,9 @@ class LivePolicy:
         self._stepper.ask(action)
 
     def _require(self, abilities: Can, doing: str) -> None:
-        choice = self._stepper.built.choice
-        if abilities not in choice.traits.abilities:
-            raise BeamcliError(f"{choice.title} cannot {doing}.")
+        spec = self._stepper.built.spec
+        if abilities not in spec.traits.abilities:
+            raise BeamcliError(f"{spec.title} cannot {doing}.")
 
     def _check_steps(self, count: int) -> None:
         if self.step + count > self.problem.horizon:

@@ -28,26 +28,26 @@ _OF_PREDICTION = ("period_ms", "burst", "ahead")
 
 
 def live_problem(
-    choice: PolicySpec, stations: int | None, given: dict[str, Any]
+    spec: PolicySpec, stations: int | None, given: dict[str, Any]
 ) -> tuple[Problem, str, int]:
     """The problem, why it allows no probing beams if it does not, and the seed."""
-    predicting = Needs.BURSTS in choice.traits.needs or not given.keys().isdisjoint(_OF_PREDICTION)
+    predicting = Needs.BURSTS in spec.traits.needs or not given.keys().isdisjoint(_OF_PREDICTION)
     of_run = {name: given.pop(name) for name in (*_OF_RUN, *_OF_PREDICTION) if name in given}
     settings = RunSettings.of(of_run)
-    probing = bool(given.pop("probing", Needs.PROBING in choice.traits.needs))
+    probing = bool(given.pop("probing", Needs.PROBING in spec.traits.needs))
     place_m = given.pop("station_position_m", None)
     if place_m is not None and not (np.shape(place_m) == (3,) and np.isfinite(place_m).all()):
         raise BeamcliError(f"station_position_m must be three finite numbers, not {place_m}.")
-    if settings.horizon is None and Needs.HORIZON in choice.traits.needs:
-        raise BeamcliError(f"{choice.title} plans by its horizon, so it needs one.")
+    if settings.horizon is None and Needs.HORIZON in spec.traits.needs:
+        raise BeamcliError(f"{spec.title} plans by its horizon, so it needs one.")
 
     radio = PrepareSettings.of(given)
     hidden = tuple(declared(ArrayErrorSettings))
     radio.refuse(hidden, "simulates an array's errors: tell a live policy of them by calibration")
     codebook, user_codebook, probes, prior = None, None, None, None
     phase_bits, measured_probes = radio.phase_bits, 0
-    if choice.prior_path:
-        with open_cache(choice.prior_path) as cache:
+    if spec.prior_path:
+        with open_cache(spec.prior_path) as cache:
             prior, codebook, user_codebook = read_prior(cache), cache.codebook, cache.user_codebook
             if not given:
                 probes, measured_probes = cache.probing_codebook, cache.summary.probing_beams
@@ -98,5 +98,5 @@ def live_problem(
         **told_of_receiver(settings),
         **(told_of_prior(prior, settings) if prior else {}),
     )
-    check_needs(choice, problem, no_own_beams)
+    check_needs(spec, problem, no_own_beams)
     return problem, no_own_beams, settings.seed

@@ -80,7 +80,8 @@ def version_marks(runs: Sequence[Run]) -> dict[Path, str]:
 
     Two priors or calibrations of one name, on the same data, are told apart too.
     """
-    marks, namesakes = {}, defaultdict(list)
+    marks: dict[Path, str] = {}
+    namesakes = defaultdict(list)
     for versions in _versions(runs).values():
         for version, own in versions.items():
             mark = f" [version {version}]" if len(versions) > 1 else ""

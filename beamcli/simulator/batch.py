@@ -112,7 +112,7 @@ class BatchLoop:
         states, checkpoints = stacked(simulation.state, count), set(simulation.checkpoints.tolist())
         lengths, size = states["steps"], simulation.burst.size()
         turn = batched_turn(simulation.shown, states["station"], exchange.detected[:count])
-        all_detected = np.broadcast_to(True, count)
+        all_detected: Any = np.broadcast_to(True, count)
         played: Any = Restarting.around(self, self._period) if self._period else self  # type: ignore[arg-type]
         seed_globally(int(simulation.shown.random.state[0]))
         played.reset(turn.random)

@@ -83,7 +83,7 @@ class Job:
         if policy.batched:
             episodes = min(policy.batch_size or BATCHED_EPISODES, _MOST_BATCHED_STEPS // readings)
         episodes = max(1, min(episodes, len(chunk.schedule.links)))
-        spreads = Can.CHOOSE_BURST in policy.choice.traits.abilities
+        spreads = Can.CHOOSE_BURST in policy.spec.traits.abilities
         return EpisodeRunner(policy, self.simulation(chunk, episodes, spreads, stop))
 
     @property

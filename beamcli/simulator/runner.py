@@ -110,7 +110,7 @@ class EpisodeRunner:
             assert self.built.code is not None
             where = line_with(r"(?<!turn\.)(?<!import )\brandom\.", self.built.code.path)
             raise BeamcliError(
-                f"{where}: {self.built.choice.name} draws from a global random generator, so its "
+                f"{where}: {self.built.spec.name} draws from a global random generator, so its "
                 f"numbers would not repeat. {USE_THE_STREAM}"
             )
         if self.built.beams_repeat and not self.built.has_its_beams(self.state):

@@ -142,7 +142,7 @@ def gym_step(count: int, task: str) -> Cost:
     started, played = time.perf_counter(), 0
     for each in actions:
         *_, ended, _, info = environment.step(each)
-        played += np.count_nonzero(info["_gap_db"]) if count else 1
+        played += int(np.count_nonzero(info["_gap_db"])) if count else 1
         if not count and ended:
             environment.reset()
     cost_ns = 1e9 * (time.perf_counter() - started) / played
@@ -152,6 +152,7 @@ def gym_step(count: int, task: str) -> Cost:
 def main() -> None:
     for line in sys.stdin:
         function, keywords = json.loads(line)
+        answer: tuple[Any, str | None]
         try:
             answer = globals()[function](**keywords), None
         except Exception as error:  # An older commit may fail in any way.

@@ -113,7 +113,7 @@ def peers() -> Groups:
 
 
 def _peer(script: str, *arguments: Any) -> Cost:
-    command = [_python_of(script), _HERE / f"{script}.py", *map(str, arguments)]
+    command: list[Any] = [_python_of(script), _HERE / f"{script}.py", *map(str, arguments)]
     output = subprocess.check_output(command, stderr=subprocess.DEVNULL)
     return Cost(float(output.split()[-1]), "ns")
 
@@ -187,7 +187,8 @@ def workers() -> Groups:
 
 def large_arrays() -> Groups:
     size = "--horizon", 2000, "--repeats", 1, "--limit", 2400
-    for name, radio in {"32x32": {"antennas": "32x32", "beams": 1024}, "pairs": _PAIRS}.items():
+    panel: dict[str, Any] = {"antennas": "32x32", "beams": 1024}
+    for name, radio in (("32x32", panel), ("pairs", _PAIRS)):
         yield {
             f"pr-bayes, {name}, {count} workers": _run(
                 "pr-bayes", "--workers", count, *size, radio=radio

@@ -25,8 +25,8 @@ HANDOVER = {
 
 def setting_on_beams(name):
     """The simplest settings in which the policy plays on a line of beams, if there are any."""
-    choice = parse_policy(name)
-    tasks, needs = tasks_served(choice), choice.traits.needs
+    spec = parse_policy(name)
+    tasks, needs = tasks_served(spec), spec.traits.needs
     if tasks == ["handover"] or needs & (Needs.PRIOR | Needs.PAIRS):
         return None
     placed = needs & (Needs.POSITION | Needs.CONTEXT | Needs.MANY_USERS)

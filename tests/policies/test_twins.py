@@ -34,11 +34,11 @@ def best_means(seen, settings):
 
 def follow(algo, live, world, steps=HORIZON, opening=None):
     """`world(step)` gives rewards, availability and position."""
-    choice, seen, noise = parse_policy(algo), twins.Seen(live.problem), np.random.default_rng(1)
+    spec, seen, noise = parse_policy(algo), twins.Seen(live.problem), np.random.default_rng(1)
     seen.opening = opening
-    own = {name: value for name, value in choice.values.items() if name not in ("prior", "period")}
-    own |= {"period": choice.values["period"]} if choice.name == "strongest" else {}
-    twin = getattr(twins, choice.name.replace("-", "_"))(seen, **own)
+    own = {name: value for name, value in spec.values.items() if name not in ("prior", "period")}
+    own |= {"period": spec.values["period"]} if spec.name == "strongest" else {}
+    twin = getattr(twins, spec.name.replace("-", "_"))(seen, **own)
     for step in range(steps):
         rewards_dbm, seen.available, seen.context = world(step)
         seen.random = Stream(live.random.state.copy())

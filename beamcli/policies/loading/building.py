@@ -40,7 +40,7 @@ class BuiltPolicy:
     interpreted: whether a tuple plays as a plain policy, because it computes its probes.
     """
 
-    choice: PolicySpec
+    spec: PolicySpec
     state: Any
     period: int
     code: UserCode | None
@@ -97,7 +97,7 @@ class BuiltPolicy:
     @contextmanager
     def debugging(self) -> Iterator[None]:
         """The context for running compiled methods in Python, to find the line that failed."""
-        with self.calling(), np.errstate(all="ignore"), uncompiled(self.choice.policy_class):
+        with self.calling(), np.errstate(all="ignore"), uncompiled(self.spec.policy_class):
             yield
 
     def unused(self) -> Any:
@@ -153,7 +153,7 @@ class BuiltPolicy:
                 return None
             if self.rules.refusal:
                 raise BeamcliError(
-                    f"{self.choice.title} has probing beams of its own, and {self.rules.refusal}."
+                    f"{self.spec.title} has probing beams of its own, and {self.rules.refusal}."
                 )
             return np.array(self.rules.loaded(beams, (len(beams),), "probing_beams"), complex)
 
@@ -163,29 +163,29 @@ class BuiltPolicy:
 
     def place(self, method: str) -> str:
         """Where a method is written, for a message."""
-        code = getattr(getattr(self.choice.policy_class, method, None), "__code__", None)
+        code = getattr(getattr(self.spec.policy_class, method, None), "__code__", None)
         if self.code and code:
-            return f"{code.co_filename}, line {code.co_firstlineno}: {self.choice.name}.{method}"
-        return f"{self.code.path if self.code else self.choice.title}: {method}"
+            return f"{code.co_filename}, line {code.co_firstlineno}: {self.spec.name}.{method}"
+        return f"{self.code.path if self.code else self.spec.title}: {method}"
 
 
-def build_policy(choice: PolicySpec, problem: Problem, no_own_beams: str = "") -> BuiltPolicy:
-    own = {name: choice.values[name] for name in choice.own_settings}
-    period = 0 if "period" in own else choice.values["period"]
+def build_policy(spec: PolicySpec, problem: Problem, no_own_beams: str = "") -> BuiltPolicy:
+    own = {name: spec.values[name] for name in spec.own_settings}
+    period = 0 if "period" in own else spec.values["period"]
     told = replace(problem, horizon=min(period or problem.horizon, problem.horizon))
-    code = choice.code.anew() if choice.code else None
+    code = spec.code.anew() if spec.code else None
     if code:
         # Its own problem, so that nothing it changes reaches another policy.
-        choice = replace(choice, policy_class=code.policy_class, code=code)
+        spec = replace(spec, policy_class=code.policy_class, code=code)
         told = replace(copy.deepcopy(told))
-    rules = BeamRules.of(problem, choice.traits.abilities, no_own_beams)
-    built = BuiltPolicy(choice, None, period, code, rules)
+    rules = BeamRules.of(problem, spec.traits.abilities, no_own_beams)
+    built = BuiltPolicy(spec, None, period, code, rules)
     had_torch = "torch" in sys.modules
     with built.calling(), seeded_globally() if code else nullcontext():
-        state = constructor(choice.policy_class)(told, **own)
+        state = constructor(spec.policy_class)(told, **own)
         if code and not had_torch and "torch" in sys.modules:  # It came too late to be seeded.
-            return build_policy(choice, problem, no_own_beams)
-        built = replace(built, state=_as_subclass(state, choice.policy_class))
+            return build_policy(spec, problem, no_own_beams)
+        built = replace(built, state=_as_subclass(state, spec.policy_class))
         _check_shape(built)
     built = replace(built, probing_beams=built.beams_of(built.state))
     if code and problem.own_beams_allowed and not built.plain:
@@ -220,7 +220,7 @@ def _as_subclass(state: Any, cls: type) -> Any:
 
 
 def _check_shape(built: BuiltPolicy) -> None:
-    cls, state = built.choice.policy_class, built.state
+    cls, state = built.spec.policy_class, built.state
     if missing := [name for name in _METHODS if not hasattr(state, name)]:
         raise BeamcliError(
             f"{built.place('build' if hasattr(cls, 'build') else '__init__')} must give a policy "
@@ -244,7 +244,7 @@ def _check_methods(built: BuiltPolicy, state: Any) -> None:
         if built.code and not callable(value := getattr(state, name, int)):
             where = line_with(rf"\b{name}\b[\w., ]*(:|=(?!=))", built.code.path)
             raise BeamcliError(
-                f"{where}: {built.choice.name}.{name} is a {type(value).__name__}, but beamcli "
+                f"{where}: {built.spec.name}.{name} is a {type(value).__name__}, but beamcli "
                 f"calls {name}() as a method. Give the attribute another name."
             )
 

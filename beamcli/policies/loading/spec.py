@@ -171,7 +171,7 @@ def parse_policy(algo: Algo, given: Mapping[str, Any] | None = None) -> PolicySp
             'An algo is a name, a class (not an instance) or a table like {name = "ucb"}, '
             f"not {algo!r}."
         )
-    choice = PolicySpec(name, {}, code.policy_class if code else built_in(name), code)
+    spec = PolicySpec(name, {}, code.policy_class if code else built_in(name), code)
     for pair in filter(str.strip, pairs.split(",")):
         key, equals, value = (part.strip() for part in pair.partition("="))
         key = key.replace("-", "_")
@@ -180,5 +180,5 @@ def parse_policy(algo: Algo, given: Mapping[str, Any] | None = None) -> PolicySp
         if key in values:
             raise BeamcliError(f"'{algo}' sets {key} twice.")
         values[key] = value
-    resolved = resolve(choice.settings, values, choice.title)
-    return replace(choice, values=resolved, typed=tuple(values))
+    resolved = resolve(spec.settings, values, spec.title)
+    return replace(spec, values=resolved, typed=tuple(values))

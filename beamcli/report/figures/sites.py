@@ -31,7 +31,8 @@ class SiteMap(NamedTuple):
 def site_map_of(comparison: Comparison) -> SiteMap | None:
     """None for a pool, for links without positions, and for passes, which all start at one kerb."""
     data, links = comparison.manifest.data, comparison.summaries[0].run.links()
-    located = np.isfinite(links.get("position_m", np.array([[np.nan]]))).all(axis=1)
+    positions_m = links.get("position_m", np.array([[np.nan]]))
+    located = np.asarray(np.isfinite(positions_m).all(axis=1))
     passes = comparison.task.moving and data.measured
     if passes or len(comparison.manifests) > 1 or not located.any():
         return None

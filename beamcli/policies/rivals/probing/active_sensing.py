@@ -131,7 +131,7 @@ def _new_network(problem: Problem, hidden: int) -> Any:
     gains = codebook.gains(directions).astype(float) + 1e-12
     best_beams = (gains / gains.max(axis=1, keepdims=True)) ** 16
     tables = {
-        # Row g is the real and imaginary parts of steering(g), and row size + g those of j times it.
+        # Row g is steering(g) as real and imaginary parts, and row size + g is j times it.
         "steering": torch.view_as_real(torch.tensor(np.vstack([steering, 1j * steering]))),
         "best_beams": torch.tensor(best_beams / best_beams.sum(axis=1, keepdims=True)),
     }
