@@ -45,6 +45,9 @@ POLICIES = {
     "linucb": "rivals.contextual.linucb:LinUcb",
     "myopic": "rivals.bandits.myopic:Myopic",
     "strongest": "rivals.searches.strongest:Strongest",
+    "hold": "rivals.predicting.peak_tracking:Hold",
+    "extrapolate": "rivals.predicting.peak_tracking:Extrapolate",
+    "kalman": "rivals.predicting.peak_tracking:Kalman",
 }
 
 

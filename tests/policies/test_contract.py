@@ -27,7 +27,7 @@ def setting_on_beams(name):
     """The simplest settings in which the policy plays on a line of beams, if there are any."""
     spec = parse_policy(name)
     tasks, needs = tasks_served(spec), spec.traits.needs
-    if tasks == ["handover"] or needs & (Needs.PRIOR | Needs.PAIRS):
+    if tasks == ["handover"] or needs & (Needs.PRIOR | Needs.PAIRS | Needs.BURSTS):
         return None
     placed = needs & (Needs.POSITION | Needs.CONTEXT | Needs.MANY_USERS)
     task = {"task": tasks[0], "horizon": 20 if tasks[0] == "probe" else 200}
@@ -86,7 +86,9 @@ def test_contract(algo, task, village):
 
 
 def test_the_contract_covers_every_compiled_policy():
-    assert set(POLICIES) - {name for name, _ in CASES} == {"neural"}
+    """test_peak_tracking.py checks the same of those that need bursts."""
+    bursting = {name for name in POLICIES if Needs.BURSTS in parse_policy(name).traits.needs}
+    assert set(POLICIES) - {name for name, _ in CASES} - bursting == {"neural"}
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,263 @@
+"""Untrained predictors that follow the strongest reading of each burst, and model no channel.
+
+A burst has `local` beams around the predicted one, and spreads the rest evenly, at an offset that
+changes every time. Its readings r_a give one measurement z of the peak's beam number, the centroid
+of those near the strongest:
+
+    z = sum_a w_a a / sum_a w_a,    w_a = 10^(sharpness r_a / 10).
+
+The predictors differ in how they turn the measurements into a line z(t) = position + speed t:
+
+    hold          the last strongest beam, with no speed
+    extrapolate   the Theil-Sen line (Sen 1968): the median of the slopes between all pairs
+    kalman        a Kalman filter of nearly constant velocity (Bar-Shalom, Li and Kirubarajan 2001)
+
+A far beam that reads `margin_db` over all the near ones starts a new line.
+"""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from annotated_types import Interval
+
+from beamcli.kernels.compiler import kernel
+from beamcli.kernels.random import Stream
+from beamcli.kernels.state import Scalars, aligned, constant, scalars
+from beamcli.kernels.vector import largest, random_argmax
+from beamcli.policies.contract import Can, Needs, Problem, Turn, best_available, declare
+
+Local = Annotated[int, Interval(ge=0, le=4096), "Beams of every 8 that lie around the prediction."]
+Spacing = Annotated[float, Interval(ge=0, le=10), "Beam widths between those."]
+Margin = Annotated[float, Interval(ge=0, le=100), "A far beam must read this much higher to win."]
+Sharpness = Annotated[float, Interval(gt=0, le=100), "The exponent of the powers in the centroid."]
+Damping = Annotated[float, Interval(ge=0, le=1), "The share of the speed that is extrapolated."]
+
+# Beams within this many widths of each other see the same peak.
+_NEAR_WIDTHS = 1.5
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+_CROWDED_WIDTHS = np.float32(1e4)
+_ABILITIES = Can.OBEY_MASK | Can.TAKE_ANY_READING | Can.CHOOSE_BURST
+
+
+class PeakTracker(NamedTuple):
+    """The bursts and the measurement. A subclass's `fit` keeps the line in `state`.
+
+    nearness: (arms, arms), minus the distance in beam widths.
+    places: (arms,), from 0 to 1, even in beam widths.
+    readings_dbm: (arms,), of this burst, and -inf if unread or undetected.
+    crowded: (arms,), whether a beam of this burst is nearer than `spacing`.
+    room: for the subclass.
+    `state.count` is the number of measurements on the present line.
+    """
+
+    nearness: np.ndarray
+    places: np.ndarray
+    readings_dbm: np.ndarray
+    crowded: np.ndarray
+    scores: np.ndarray
+    room: np.ndarray
+    settings: Scalars
+    state: Scalars
+
+    @staticmethod
+    def new(problem: Problem, room: np.ndarray, **settings: float) -> "PeakTracker":
+        separation, arms = problem.separation, problem.arms
+        widths = np.cumsum([1e-9, *np.minimum(np.diagonal(separation, 1), 1)])
+        return PeakTracker(
+            constant(-separation),
+            constant(widths / widths[-1]),
+            aligned(np.zeros(arms)),
+            np.zeros(arms, bool),
+            aligned(np.zeros(arms)),
+            room,
+            scalars(ahead=float(problem.ahead), **{k: float(v) for k, v in settings.items()}),
+            scalars(count=0, time=0.0, position=0.0, speed=0.0, offset=0.0),
+        )
+
+    def reset(self, random: Stream) -> None:
+        state = self.state
+        state.count, state.time, state.speed, state.offset = 0, 0.0, 0.0, random.uniform()
+        state.position = (len(self.places) - 1) / 2
+
+    def choose(self, turn: Turn) -> int:
+        state, scores = self.state, self.scores
+        if turn.slot == 0:
+            self.crowded[:] = False
+            state.offset = (state.offset + _GOLDEN_RATIO) % 1
+        # The fraction of a beam is made up over the bursts.
+        local = int(self.settings.local * turn.burst / 8 + state.offset) if state.count else 0
+        nearness = self.nearness[self.beam_at(turn.time, 1.0)]
+        place = (turn.slot - local + state.offset) / max(turn.burst - local, 1)
+        for arm in range(len(scores)):
+            score = nearness[arm] if turn.slot < local else -abs(self.places[arm] - place)
+            scores[arm] = score - _CROWDED_WIDTHS * self.crowded[arm]
+        chosen = best_available(scores, turn)
+        for arm in range(len(scores)):
+            self.crowded[arm] |= -self.nearness[chosen, arm] < self.settings.spacing
+        return chosen
+
+    def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
+        state, readings_dbm = self.state, self.readings_dbm
+        if turn.slot == 0:
+            readings_dbm[:] = -np.inf
+        if turn.detected:
+            readings_dbm[arm] = reading_dbm
+        if turn.slot + 1 < turn.burst or largest(readings_dbm) == -np.inf:
+            return
+        predicted = self.beam_at(turn.time, 1.0)
+        for beam in range(len(readings_dbm)):
+            far = state.count > 0 and not self.near(predicted, beam)
+            self.scores[beam] = readings_dbm[beam] - self.settings.margin_db * far
+        strongest = random_argmax(self.scores, turn.random)
+        state.count = state.count + 1 if self.near(predicted, strongest) else 1
+        self.fit(turn.time, strongest)
+        state.time = turn.time
+
+    def near(self, beam: int, other: int) -> bool:
+        """Beams at the two ends of a line may point alike, but no line leads from one to the other."""
+        same_half = 2 * abs(beam - other) <= len(self.places)
+        return same_half and self.nearness[beam, other] > -_NEAR_WIDTHS
+
+    def fit(self, time: float, strongest: int) -> None:
+        self.state.position = strongest
+
+    def centroid(self, strongest: int) -> float:
+        moment = total = 0.0
+        for beam in range(len(self.places)):
+            if self.readings_dbm[beam] > -np.inf and self.near(strongest, beam):
+                under_db = min(self.readings_dbm[beam] - self.readings_dbm[strongest], 0)
+                weight = 10 ** (self.settings.sharpness * under_db / 10)
+                moment, total = moment + weight * beam, total + weight
+        return moment / total
+
+    def beam_at(self, time: float, damping: float) -> int:
+        position = self.state.position + damping * self.state.speed * (time - self.state.time)
+        return int(min(max(position + 0.5, 0.0), len(self.places) - 1.0))
+
+    def recommend_at(self, time: float) -> int:
+        return self.beam_at(time, self.settings.damping)
+
+    def recommend(self) -> int:
+        return self.recommend_at(self.state.time + self.settings.ahead)
+
+    def beam_scores(self) -> np.ndarray:
+        return self.nearness[self.recommend()]
+
+
+@declare("the usual baseline", Needs.BURSTS, abilities=_ABILITIES | Can.PAIRS)
+class Hold(PeakTracker):
+    """Read evenly spaced beams, and keep the strongest of the last burst."""
+
+    @staticmethod
+    def build(
+        problem: Problem, local: Local = 0, spacing: Spacing = 0.25, margin_db: Margin = 0.0
+    ) -> PeakTracker:
+        return PeakTracker.new(
+            problem, np.zeros(0), local=local, spacing=spacing, margin_db=margin_db, damping=0
+        )
+
+
+@declare("Sen 1968; our reading", Needs.BURSTS | Needs.LINE, abilities=_ABILITIES)
+class Extrapolate(PeakTracker):
+    """Extend a robust line through the peaks of the last bursts."""
+
+    @staticmethod
+    def build(
+        problem: Problem,
+        window: Annotated[int, Interval(ge=2, le=64), "Bursts that the line is fitted to."] = 8,
+        local: Local = 6,
+        spacing: Spacing = 0.35,
+        margin_db: Margin = 3.0,
+        sharpness: Sharpness = 2.0,
+        damping: Damping = 1.0,
+    ) -> PeakTracker:
+        return PeakTracker.new(
+            problem,
+            np.zeros((2 + window, window)),
+            local=local,
+            spacing=spacing,
+            margin_db=margin_db,
+            sharpness=sharpness,
+            damping=damping,
+        )
+
+    def fit(self, time: float, strongest: int) -> None:
+        """`room` has a row of times and a row of measurements, and then space to sort."""
+        state, times, peaks, values = self.state, self.room[0], self.room[1], self.room[2:].ravel()
+        newest, count = (state.count - 1) % len(times), min(state.count, len(times))
+        times[newest], peaks[newest] = time, self.centroid(strongest)
+        slopes = 0
+        for one in range(count):
+            for other in range(count):
+                if times[one] > times[other]:
+                    slope = (peaks[one] - peaks[other]) / (times[one] - times[other])
+                    slopes = _insert(values, slopes, slope)
+        state.speed = _middle(values, slopes) if slopes else 0.0
+        for one in range(count):
+            _insert(values, one, peaks[one] + state.speed * (time - times[one]))
+        state.position = _middle(values, count)
+
+
+@kernel
+def _insert(ascending: np.ndarray, count: int, value: float) -> int:
+    """Add a value to the first `count`, in order. `np.median` would allocate, and compile slowly."""
+    place = count
+    while place > 0 and ascending[place - 1] > value:
+        ascending[place] = ascending[place - 1]
+        place -= 1
+    ascending[place] = value
+    return count + 1
+
+
+@kernel
+def _middle(ascending: np.ndarray, count: int) -> float:
+    return (ascending[(count - 1) // 2] + ascending[count // 2]) / 2
+
+
+@declare("Kalman 1960; our reading", Needs.BURSTS | Needs.LINE, abilities=_ABILITIES)
+class Kalman(PeakTracker):
+    """Filter the peak's direction and speed, and extrapolate them."""
+
+    @staticmethod
+    def build(
+        problem: Problem,
+        acceleration: Annotated[
+            float, Interval(ge=0, le=100), "A period's change of speed, in errors of a measurement."
+        ] = 0.1,
+        first_speed: Annotated[
+            float, Interval(ge=0, le=100), "The deviation of a new line's speed, in the same unit."
+        ] = 0.5,
+        local: Local = 6,
+        spacing: Spacing = 0.35,
+        margin_db: Margin = 3.0,
+        sharpness: Sharpness = 2.0,
+        damping: Damping = 1.0,
+    ) -> PeakTracker:
+        return PeakTracker.new(
+            problem,
+            np.zeros(3),
+            acceleration=acceleration,
+            first_speed=first_speed,
+            local=local,
+            spacing=spacing,
+            margin_db=margin_db,
+            sharpness=sharpness,
+            damping=damping,
+        )
+
+    def fit(self, time: float, strongest: int) -> None:
+        """`room` is the covariance of position and speed, over the variance of a measurement."""
+        state, room, peak = self.state, self.room, self.centroid(strongest)
+        if state.count == 1:
+            state.position, state.speed = peak, 0.0
+            room[0], room[1], room[2] = 1.0, 0.0, self.settings.first_speed**2
+            return
+        periods = time - state.time
+        noise = self.settings.acceleration**2 * periods
+        of_position = room[0] + periods * (2 * room[1] + periods * (room[2] + noise / 3))
+        between, of_speed = room[1] + periods * (room[2] + noise / 2), room[2] + noise
+        precision, predicted = 1 / (of_position + 1), state.position + state.speed * periods
+        state.position = predicted + of_position * precision * (peak - predicted)
+        state.speed += between * precision * (peak - predicted)
+        room[0], room[1] = of_position * precision, between * precision
+        room[2] = of_speed - between * between * precision
