@@ -55,7 +55,10 @@ def print_details(names: Iterable[str], task: str | None) -> None:
         grid = Table.grid(padding=(0, 2))
         for setting in spec.settings.values():
             grid.add_row(f"  {setting.name}={shown(setting.default)}", setting.description)
-        console.print(f"  {spec.summary}", grid, "")
+        needs = ", ".join(str(need.name).lower().replace("_", " ") for need in spec.traits.needs)
+        facts = {"Source": spec.traits.source, "Needs": needs}
+        lines = [spec.summary, *(f"{name}: {fact}." for name, fact in facts.items() if fact)]
+        console.print(Padding("\n".join(lines), (0, 0, 0, 2), expand=False), grid, "")
 
 
 def _featured(task: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ import beamcli
 from tests.playing import read_csv
 from tests.user_policies import examples, own_process, regrets_db, regrets_of_beam_db, write_policy  # noqa: F401
 
-THOMPSON, NETWORK, COMPILED = examples("guides/own-policy.md")
+THOMPSON, BATCHED, COMPILED = examples("guides/own-policy.md")
 COMMANDS = examples("guides/own-policy.md", "sh")
 
 
@@ -32,12 +32,10 @@ def test_the_guides_thompson_sampler_runs_and_learns(cli):
     assert mean_of("n_regret", "Thompson") < 0.5
 
 
-def test_the_guides_network_trains_and_beats_chance(cli):
-    pytest.importorskip("torch")
-    Path("network.py").write_text(NETWORK)
-    follow(cli, COMMANDS[1].replace("--repeats", "--workers 1 --repeats"))
-    assert mean_of("within_1db", "Network") > 0.3
-    assert mean_of("top5", "Network") > mean_of("top1", "Network")
+def test_the_guides_batched_policy_learns(cli, village):
+    Path("batched.py").write_text(BATCHED)
+    cli("run", "--data", village, "--algo", "batched.py:Batched", "--repeats", 1, "--workers", 1)
+    assert mean_of("n_regret", "Batched") < 0.7
 
 
 @pytest.mark.parametrize(
