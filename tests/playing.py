@@ -22,6 +22,8 @@ from beamcli.simulator.simulation import Schedule
 from beamcli.simulator.tasks.catalogue import task_class
 
 BEAMCLI = [sys.executable, "-m", "beamcli"]
+# They need PyTorch and a prior, so tests/learn plays them.
+LEARNED = {"neural", "active-sensing", "recurrent"}
 
 
 class Played(NamedTuple):

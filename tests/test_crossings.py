@@ -11,15 +11,13 @@ import numpy as np
 import pytest
 
 from beamcli import BeamcliError, LivePolicy, open_cache, prepare
-from beamcli.policies.contract import Needs
 from beamcli.policies.loading.spec import parse_policy
 from beamcli.policies.registry import POLICIES
 from beamcli.simulator.tasks.catalogue import TASKS, tasks_served
-from tests.playing import play_cache
+from tests.playing import LEARNED, play_cache
 from tests.scenario_files import random_scene, write_v4
 
-# They are trained in tests of their own.
-UNTRAINED = [name for name in POLICIES if Needs.PRIOR not in parse_policy(name).traits.needs]
+UNTRAINED = [name for name in POLICIES if name not in LEARNED]
 LINE = {"antennas": 8, "beams": 12}
 RADIOS = {
     "line": LINE,

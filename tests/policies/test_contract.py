@@ -10,7 +10,7 @@ from beamcli.policies.contract import Needs
 from beamcli.policies.loading.spec import parse_policy
 from beamcli.policies.registry import POLICIES
 from beamcli.simulator.tasks.catalogue import tasks_served
-from tests.playing import play_cache, walk
+from tests.playing import LEARNED, play_cache, walk
 from tests.scenario_files import random_scene, write_v4
 
 HANDOVER = {
@@ -27,7 +27,7 @@ def setting_on_beams(name):
     """The simplest settings in which the policy plays on a line of beams, if there are any."""
     spec = parse_policy(name)
     tasks, needs = tasks_served(spec), spec.traits.needs
-    if tasks == ["handover"] or needs & (Needs.PRIOR | Needs.PAIRS | Needs.BURSTS):
+    if tasks == ["handover"] or needs & (Needs.PAIRS | Needs.BURSTS) or name in LEARNED:
         return None
     placed = needs & (Needs.POSITION | Needs.CONTEXT | Needs.MANY_USERS)
     task = {"task": tasks[0], "horizon": 20 if tasks[0] == "probe" else 200}
@@ -88,7 +88,7 @@ def test_contract(algo, task, village):
 def test_the_contract_covers_every_compiled_policy():
     """test_peak_tracking.py checks the same of those that need bursts."""
     bursting = {name for name in POLICIES if Needs.BURSTS in parse_policy(name).traits.needs}
-    assert set(POLICIES) - {name for name, _ in CASES} - bursting == {"neural"}
+    assert set(POLICIES) - {name for name, _ in CASES} - bursting <= LEARNED
 
 
 @pytest.fixture(scope="module")
