@@ -84,8 +84,8 @@ class Constants(NamedTuple):
     # Once the pooled neighbours weigh this much, any beam weighs as much as their outcomes do.
     pool_full_weight: float = 0.5
     # Pooling fades out between these discrepancies, in dB^2. A new station starts at the second.
-    trusted_discrepancy: float = 10.0
-    useless_discrepancy: float = 18.0
+    trusted_discrepancy: float = 5.0
+    useless_discrepancy: float = 11.0
     # That start counts as so many readings, and the estimate spans about so many of the latest.
     first_discrepancy_readings: float = 10.0
     discrepancy_readings: float = 2000.0

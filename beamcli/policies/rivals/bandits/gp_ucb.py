@@ -33,6 +33,7 @@ from beamcli.policies.inference.observation import (
 # A constant in the covariance absorbs the link's unknown level.
 _LEVEL_DEVIATION_DB = 20.0
 _LEAST_NOISE_DB = 0.1
+_THERMAL_OPTIMISM = 0.7
 
 
 @declare(
@@ -47,6 +48,7 @@ class GpUcb(NamedTuple):
 
     A larger array's peak is narrower, and stands higher over its side lobes. So by default each
     doubling of the aperture past 16 elements adds 0.5 to `optimism` and a fifth to `length`.
+    Thermal noise leaves the weak beams vague, so there the default `optimism` is 0.7 times as high.
     """
 
     optimism: float
@@ -80,8 +82,11 @@ class GpUcb(NamedTuple):
         prior = np.kron(*((end.T @ end).astype(np.float32) for end in ends))
         prior *= deviation_db**2
         prior += _LEVEL_DEVIATION_DB**2
+        if optimism is None:
+            optimism = max(2 + aperture_doublings(problem) / 2, 1.75)
+            optimism *= 1 if problem.thermal_dbm is None else _THERMAL_OPTIMISM
         return GpUcb(
-            float(max(2 + aperture_doublings(problem) / 2, 1.75) if optimism is None else optimism),
+            float(optimism),
             ObservationModel.of(problem, misfit_db, _LEAST_NOISE_DB),
             GaussianProcess.new(prior, problem.horizon),
             MissedDetections.new(problem.arms),
