@@ -157,7 +157,8 @@ def _near(setting: Setting, value: Any, factor: float) -> list[Any]:
         near = [*map(round, near), *([value - 1, value + 1] if value else [])]
     else:
         near = [float(f"{each:.2g}") for each in near]
-        if value and 0.5 < value <= 1:  # For a discount, what counts is its distance from 1.
+        # For a discount, what counts is its distance from 1.
+        if value and 0.5 < value <= 1 and not (search and search.high > 1):
             near += [round(1 - float(f"{(1 - value or 0.05) * each:.2g}"), 9) for each in scales]
     if search:
         near = [min(max(each, search.low), search.high) for each in near]
