@@ -116,6 +116,15 @@ def test_cars_that_pass_one_by_one_on_flat_sweeps_do_not_teach_it_a_wrong_beam()
     assert serve(live, zip(places_m, rewards_dbm, strict=True))[320:].mean() < 1.5
 
 
+def test_its_chance_of_being_within_1_db_does_not_flatter():
+    live, random, chances, right = station(), np.random.default_rng(1), [], []
+    for place_m, rewards_dbm in visits(live, 400):
+        serve(live, [(place_m, rewards_dbm)], random.integers(2**32))
+        chances.append(live.chance_within_1db())
+        right.append(rewards_dbm[live.best()] >= rewards_dbm.max() - 1)
+    assert 0.5 < np.mean(chances) < np.mean(right) + 0.05
+
+
 def test_its_memory_does_not_grow():
     live = station("pr-site:memory=30")
     serve(live, visits(live, 5))

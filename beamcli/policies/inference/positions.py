@@ -73,12 +73,12 @@ class NearestUsers(NamedTuple):
     Heights are ignored.
 
     places_m: (2, slots), x and y less those of the first user, so that float32 holds them.
-    squares: (slots,), each slot's squared distance from the present user.
+    squared_distances: (slots,), in m^2, from the present user.
     nearest: the slots of the nearest users, nearest first.
     """
 
     places_m: np.ndarray
-    squares: np.ndarray
+    squared_distances: np.ndarray
     nearest: np.ndarray
     state: Scalars
 
@@ -96,7 +96,7 @@ class NearestUsers(NamedTuple):
 
     def meet(self, position_m: np.ndarray) -> np.ndarray:
         """The slots nearest to a new user. Of equals the later come first, as with no position."""
-        state, slots = self.state, len(self.squares)
+        state, slots = self.state, len(self.squared_distances)
         x_m, y_m = (position_m[0], position_m[1]) if len(position_m) else (0.0, 0.0)
         if state.users == 0:
             state.first_x_m, state.first_y_m = x_m, y_m
@@ -104,26 +104,29 @@ class NearestUsers(NamedTuple):
         east_m, north_m = np.float32(state.x_m), np.float32(state.y_m)
         for slot in range(slots):
             across_m, up_m = self.places_m[0, slot] - east_m, self.places_m[1, slot] - north_m
-            self.squares[slot] = across_m * across_m + up_m * up_m
+            self.squared_distances[slot] = across_m * across_m + up_m * up_m
         nearest = self.neighbours()
         slot, found, worst = state.users % slots, 0, np.float32(np.inf)
         for _ in range(min(state.users, slots)):
             slot = slot - 1 if slot else slots - 1
-            if self.squares[slot] < worst or found < len(nearest):
+            if self.squared_distances[slot] < worst or found < len(nearest):
                 place = min(found, len(nearest) - 1)
-                while place and self.squares[nearest[place - 1]] > self.squares[slot]:
+                while (
+                    place
+                    and self.squared_distances[nearest[place - 1]] > self.squared_distances[slot]
+                ):
                     nearest[place] = nearest[place - 1]
                     place -= 1
                 nearest[place], found = slot, min(found + 1, len(nearest))
-                worst = self.squares[nearest[found - 1]]
+                worst = self.squared_distances[nearest[found - 1]]
         return nearest
 
     def neighbours(self) -> np.ndarray:
         """What `meet` gave last, until the user is admitted."""
-        return self.nearest[: min(self.state.users, len(self.squares))]
+        return self.nearest[: min(self.state.users, len(self.squared_distances))]
 
     def next_slot(self) -> int:
-        return self.state.users % len(self.squares)
+        return self.state.users % len(self.squared_distances)
 
     def admit(self) -> int:
         """Keep the user who was met last, and give its slot."""

@@ -47,14 +47,18 @@ class PrBayes(NamedTuple):
     reading to the posterior. So a long episode takes few decisions. `hold` is the beam, the steps
     planned for it (0 if a decision is due), and the readings that the posterior has yet to see.
 
-    curiosity: the weight of the hypotheses' deviation about a beam, with 10 steps left.
+    deviation_weight: the weight of the hypotheses' deviation about a beam, with 10 steps left.
     told_level_dbm: the best beam's reward if the problem tells it, and otherwise NaN.
+
+    In `state`, `has_levels` tells whether the hypotheses have any belief about the level yet. A
+    reading over `restart_dbm` starts that belief afresh. `lost` counts the reports in a row that
+    were taken for lost.
     """
 
     horizon: int
     probing: bool
     optimism: float
-    curiosity: float
+    deviation_weight: float
     patience: float
     told_level_dbm: float
     observation: ObservationModel
@@ -88,7 +92,7 @@ class PrBayes(NamedTuple):
     def new(
         problem: Problem,
         optimism: float,
-        curiosity: float,
+        deviation_weight: float,
         residual_db: float,
         patience: float,
         hypotheses: int | None = None,
@@ -109,7 +113,7 @@ class PrBayes(NamedTuple):
             horizon=problem.horizon,
             probing=problem.probing,
             optimism=float(optimism),
-            curiosity=float(curiosity),
+            deviation_weight=float(deviation_weight),
             patience=0.0 if problem.probing else float(patience),
             told_level_dbm=math.nan if snr_db is None else observation.thermal_dbm + snr_db,
             observation=observation,
@@ -143,8 +147,8 @@ class PrBayes(NamedTuple):
         longest_plan = TUNED.first_plan_steps + TUNED.plan_growth * turn.step
         steps_left = max(min(self.horizon - turn.step, longest_plan), 1)
         # Until a reading fixes the level, the hypotheses differ mostly in that.
-        paying = TUNED.probing_steps if self.probing else steps_left
-        paying = paying if posterior.state.readings else 0
+        paying_steps = TUNED.probing_steps if self.probing else steps_left
+        paying_steps = paying_steps if posterior.state.readings else 0
         means_dbm = posterior.means_dbm
         best_dbm = means_dbm[highest_available(means_dbm, turn)]
         detectable_dbm = self.observation.floor_dbm - TUNED.detectable_under_floor_db
@@ -152,8 +156,8 @@ class PrBayes(NamedTuple):
             posterior,
             best_dbm,
             np.float32(max(detectable_dbm - best_dbm, 0.0)),
-            np.float32(self.optimism * paying),
-            np.float32(self.curiosity * math.sqrt(math.sqrt(max(paying - 1, 0) / 9))),
+            np.float32(self.optimism * paying_steps),
+            np.float32(self.deviation_weight * math.sqrt(math.sqrt(max(paying_steps - 1, 0) / 9))),
         )
         beam = highest_available(scores, turn)
         if hold.steps == 0:

@@ -74,8 +74,8 @@ class Posterior(NamedTuple):
     means_dbm: the expected rewards. They are padded past the last beam, as are the residual and
         the sample.
 
-    `state.least` is the least deviance, and `state.deviance` what `state.values` Gaussian readings
-    have added to it. `state.alike` holds while all level variances are equal.
+    In `state`, `gaussian_deviance` is what the `gaussian_readings`, of all `readings`, have added
+    to the least deviance. `equal_variances` holds while all level variances are equal.
     """
 
     step_db: float
@@ -117,7 +117,13 @@ class Posterior(NamedTuple):
             residual=ResidualProcess.new(np.pad(covariance, padding)),
             sample=StratifiedSample.new(padded_depths, step_db, least_share, random),
             means_dbm=aligned(np.zeros(beams + padding[1])),
-            state=scalars(alike=True, least=_ZERO, deviance=0.0, values=0, readings=0),
+            state=scalars(
+                equal_variances=True,
+                least_deviance=_ZERO,
+                gaussian_deviance=0.0,
+                gaussian_readings=0,
+                readings=0,
+            ),
         )
 
     @bulky_kernel
@@ -130,7 +136,8 @@ class Posterior(NamedTuple):
         self.levels_dbm.fill(np.float32(level_dbm))
         self.level_variances.fill(np.float32(level_variance))
         state = self.state
-        state.alike, state.least, state.deviance, state.values, state.readings = True, 0, 0, 0, 0
+        state.equal_variances, state.least_deviance, state.readings = True, 0, 0
+        state.gaussian_deviance, state.gaussian_readings = 0, 0
 
     def assume(self, prior: np.ndarray) -> None:
         """After `reset`, start from `prior`, (layers, 3, beams).
@@ -144,7 +151,7 @@ class Posterior(NamedTuple):
             self.priors[index] = prior[layer, 0, beam] * np.float32(len(self.priors))
             self.levels_dbm[index] = prior[layer, 1, beam]
             self.level_variances[index] = prior[layer, 2, beam]
-        self.state.alike = False
+        self.state.equal_variances = False
         self.resample()
 
     @bulky_kernel
@@ -191,12 +198,12 @@ class Posterior(NamedTuple):
         """Every hypothesis takes in a Gaussian reading, whose noise is part of `variance`."""
         state, deviances, offsets_dbm = self.state, self.deviances, self.offsets_dbm
         levels_dbm, level_variances = self.levels_dbm, self.level_variances
-        if not state.alike:
+        if not state.equal_variances:
             # A hypothesis pays for being vague.
             scale = slope * slope / variance
             for index in range(len(deviances)):
                 deviances[index] += fast_log(_ONE + scale * level_variances[index])
-        least, least_bits = state.least, LARGEST_KEY
+        least, least_bits = state.least_deviance, LARGEST_KEY
         for index in range(len(deviances)):
             covariance = slope * level_variances[index]
             precision = _ONE / (variance + slope * covariance)
@@ -206,8 +213,9 @@ class Posterior(NamedTuple):
             levels_dbm[index] += covariance * pull
             level_variances[index] *= variance * precision
             deviances[index], least_bits = deviance, min(least_bits, bits_of(deviance))
-        state.least = np.int32(least_bits).view(np.float32)
-        state.deviance, state.values = state.deviance + state.least, state.values + 1
+        state.least_deviance = np.int32(least_bits).view(np.float32)
+        state.gaussian_deviance += state.least_deviance
+        state.gaussian_readings += 1
 
     def moment_update(
         self, likelihood: Likelihood, slope: np.float32, variance: np.float32
@@ -215,7 +223,7 @@ class Posterior(NamedTuple):
         """Every hypothesis takes in a bound or a weak reading."""
         state, deviances, offsets_dbm = self.state, self.deviances, self.offsets_dbm
         levels_dbm, level_variances = self.levels_dbm, self.level_variances
-        least, least_bits = state.least, LARGEST_KEY
+        least, least_bits = state.least_deviance, LARGEST_KEY
         for index in range(len(deviances)):
             covariance = slope * level_variances[index]
             expected_dbm = offsets_dbm[index] + slope * levels_dbm[index]
@@ -226,14 +234,14 @@ class Posterior(NamedTuple):
             level_variances[index] -= covariance * covariance * max(bend, _ZERO)
             deviance = deviances[index] - least + abs(added)
             deviances[index], least_bits = deviance, min(least_bits, bits_of(deviance))
-        state.alike, state.least = False, np.int32(least_bits).view(np.float32)
+        state.equal_variances, state.least_deviance = False, np.int32(least_bits).view(np.float32)
 
     def resample(self) -> None:
         """When even the best hypothesis fits badly, the scale grows and the weights flatten."""
         state = self.state
-        share = TUNED.scale_readings / max(state.values, TUNED.scale_readings)
-        scale = TUNED.least_scale + TUNED.scale_per_deviance * share * state.deviance
-        self.sample.draw(self.priors, self.deviances, state.least, np.float32(scale))
+        share = TUNED.scale_readings / max(state.gaussian_readings, TUNED.scale_readings)
+        scale = TUNED.least_scale + TUNED.scale_per_deviance * share * state.gaussian_deviance
+        self.sample.draw(self.priors, self.deviances, state.least_deviance, np.float32(scale))
 
     @bulky_kernel
     def summarise(self) -> None:

@@ -80,6 +80,11 @@ def add_forecast(target: np.ndarray, factor: float, source: np.ndarray) -> None:
 
 
 @kernel
+def scale_forecast(forecast: np.ndarray, factor: float) -> None:
+    add_forecast(forecast, factor - 1, forecast)
+
+
+@kernel
 def normal_density(offset: float, variance: float) -> float:
     return math.exp(-offset * offset / (2 * variance)) / math.sqrt(2 * math.pi * variance)
 
@@ -135,15 +140,19 @@ class ExpertMixture(NamedTuple):
             self.prior_weights[expert] = 0.0
         self.state.loss = 0.0
 
-    def mix(self, doubt: float) -> np.ndarray:
-        """Fill `prior`, and give it. Any beam weighs at least `doubt` times the neighbours."""
+    def mix(self, pooled_share: float) -> np.ndarray:
+        """Fill `prior`, and give it.
+
+        Pooled readings and the neighbours' outcomes say the same thing twice. So the expert
+        `ANY_BEAM` is given at least `pooled_share` of the weight of `NEIGHBOURS`.
+        """
         prior, weights, total = self.prior, self.weights, 0.0
         for expert in range(len(weights)):
             earned = self.responsibility_sums[expert] + TUNED.record_users
             record = earned / (self.weight_sums[expert] + TUNED.record_users)
             weights[expert] = record * self.prior_weights[expert]
             total += weights[expert]
-        added = max(doubt * weights[NEIGHBOURS] - weights[ANY_BEAM], 0.0)
+        added = max(pooled_share * weights[NEIGHBOURS] - weights[ANY_BEAM], 0.0)
         # Its record must not gain by that, so the prior weight grows too.
         weights[ANY_BEAM] += added
         self.prior_weights[ANY_BEAM] += added

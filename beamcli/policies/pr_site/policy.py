@@ -7,7 +7,8 @@ way through it:
    Where near users are alike, it also takes in their `PooledReadings`.
 2. `choose` is that of `link`, unless `ForcedExploration` names a beam. `update` gives a reading to
    the link's posterior, and keeps it for pooling.
-3. `end_user`: outcomes drawn from the link's posterior go back into the `SitePrior`.
+3. `end_user`, when the next one comes: outcomes drawn from the link's posterior go back into the
+   `SitePrior`. An outcome is a best beam and its level, which is what that beam pays.
 
 docs/reference/pr-site.md has the whole rule.
 """
@@ -39,6 +40,7 @@ from beamcli.policies.pr_site.site_prior import SitePrior
 class PrSite(NamedTuple):
     """Play `pr-bayes` from a prior that the station learns from its earlier users.
 
+    `link` is the pr-bayes that serves the present user.
     A past user has one slot, which `past_users` deals out, in the arrays of all the later fields.
     In `state`, the present user has `begun` once it has its prior, has `read` once it has a
     reading, and is `considered` once forced exploration has had its chance.
@@ -94,11 +96,14 @@ class PrSite(NamedTuple):
 
     @bulky_kernel
     def begin_user(self, turn: Turn) -> None:
+        """Give `link` its prior. This waits for the first turn, which has the user's position."""
         past_users, pooled, link = self.past_users, self.pooled, self.link
         neighbours = past_users.meet(turn.position_m)
-        neighbours = neighbours[: len(neighbours) if len(turn.position_m) else 0]
-        doubt = pooled.begin_user(past_users.next_slot(), neighbours, past_users.squares)
-        link.assume(self.site_prior.forecast(turn, neighbours, past_users.squares, doubt))
+        if len(turn.position_m) == 0:
+            neighbours = neighbours[:0]
+        squared_distances = past_users.squared_distances
+        pooled_share = pooled.begin_user(past_users.next_slot(), neighbours, squared_distances)
+        link.assume(self.site_prior.forecast(turn, neighbours, squared_distances, pooled_share))
         for beam in range(len(turn.available)):
             mean_dbm, variance = pooled.reading(beam)
             if variance < np.inf:
@@ -149,6 +154,9 @@ class PrSite(NamedTuple):
 
     def beam_scores(self) -> np.ndarray:
         return self.link.beam_scores()
+
+    def chance_within_1db(self) -> float:
+        return self.link.chance_within_1db()
 
     def fitted_dbm(self) -> np.ndarray:
         return self.link.fitted_dbm()

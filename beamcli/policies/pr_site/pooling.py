@@ -23,17 +23,18 @@ from beamcli.policies.pr_site.constants import TUNED
 
 _MOST_BEAMS = 24
 _ENTRY = np.dtype([("beam", np.int32), ("precision", np.float32), ("mean_dbm", np.float32)])
-_POOL = np.dtype([("precision", float), ("sum_dbm", float), ("noise", float)])
+_POOL = np.dtype([("precision", float), ("sum_dbm", float), ("sum_noise", float)])
 
 
 class PooledReadings(NamedTuple):
     """entries: (slots of past users, 24), the first beams that each read. Precision 0 is no entry.
     pools: (beams,), the sums of k p, k p r and k^2 p for the present user, who has `state.slot`.
 
-    The discrepancy is `state.excess / state.weight`.
+    The discrepancy is `state.excess / state.weight`: a weighted mean of the squared differences
+    from the pooled means, each less its noise variance.
     """
 
-    reach_square: float
+    squared_reach: float
     entries: np.ndarray
     pools: np.ndarray
     state: Scalars
@@ -51,16 +52,16 @@ class PooledReadings(NamedTuple):
         self.state.weight = TUNED.first_discrepancy_readings
         self.state.excess = TUNED.first_discrepancy_readings * TUNED.useless_discrepancy
 
-    def begin_user(self, slot: int, neighbours: np.ndarray, squares: np.ndarray) -> float:
+    def begin_user(self, slot: int, neighbours: np.ndarray, squared_distances: np.ndarray) -> float:
         """Pool the neighbours' readings, given each slot's squared distance, and empty `slot`.
 
-        Gives how far the neighbours' outcomes are to be doubted, as they rest on the same readings.
+        Gives the pooled share: how far, from 0 to 1, the readings stand in for those neighbours.
         """
         entries, pools, total = self.entries, self.pools, 0.0
         for beam in range(len(pools)):
-            pools[beam]["precision"] = pools[beam]["sum_dbm"] = pools[beam]["noise"] = 0.0
+            pools[beam]["precision"] = pools[beam]["sum_dbm"] = pools[beam]["sum_noise"] = 0.0
         for rank in range(len(neighbours)):
-            remoteness = 1 + squares[neighbours[rank]] / self.reach_square
+            remoteness = 1 + squared_distances[neighbours[rank]] / self.squared_reach
             weight = 1 / (remoteness * remoteness)
             total += weight
             for place in range(entries.shape[1]):
@@ -68,7 +69,7 @@ class PooledReadings(NamedTuple):
                 pool, precision = pools[entry["beam"]], weight * entry["precision"]
                 pool["precision"] += precision
                 pool["sum_dbm"] += precision * entry["mean_dbm"]
-                pool["noise"] += precision * weight
+                pool["sum_noise"] += precision * weight
         for place in range(entries.shape[1]):
             entries[slot, place]["precision"] = 0
         self.state.slot = slot
@@ -96,7 +97,7 @@ class PooledReadings(NamedTuple):
         pool, state = self.pools[beam], self.state
         if pool["precision"] > 0:
             error_db = reading_dbm - pool["sum_dbm"] / pool["precision"]
-            noise = variance + pool["noise"] / (pool["precision"] * pool["precision"])
+            noise = variance + pool["sum_noise"] / (pool["precision"] * pool["precision"])
             # A reading counts as far as the pooled mean would have.
             weight = pool["precision"] * variance / (1 + pool["precision"] * variance)
             kept = 1 - weight * weight / TUNED.discrepancy_readings

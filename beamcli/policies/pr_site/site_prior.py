@@ -32,6 +32,7 @@ from beamcli.policies.pr_site.experts import (
     add_outcome,
     add_wide_outcome,
     blurs,
+    scale_forecast,
 )
 from beamcli.policies.pr_site.line_of_sight import LineOfSightModel
 
@@ -50,7 +51,7 @@ class SitePrior(NamedTuple):
     whether geometry has a say about the present user.
     """
 
-    reach_square: float
+    squared_reach: float
     position_weight: float
     blurs: np.ndarray
     any_beam: np.ndarray
@@ -67,7 +68,7 @@ class SitePrior(NamedTuple):
         blurring, experts = blurs(problem.separation, best_beams), ExpertMixture.new(problem.arms)
         error_m = float(problem.position_error_m or 0)
         return SitePrior(
-            reach_square=TUNED.reach_m**2 + 3 * error_m**2,
+            squared_reach=TUNED.reach_m**2 + 3 * error_m**2,
             position_weight=1 / (1 + (error_m / TUNED.useless_error_m) ** 2),
             blurs=blurring,
             any_beam=constant(np.full(problem.arms, 1 / len(best_beams))),
@@ -90,11 +91,11 @@ class SitePrior(NamedTuple):
         state.mean_dbm = TUNED.first_level_dbm if math.isnan(told_level_dbm) else told_level_dbm
 
     def forecast(
-        self, turn: Turn, neighbours: np.ndarray, squares: np.ndarray, doubt: float
+        self, turn: Turn, neighbours: np.ndarray, squared_distances: np.ndarray, pooled_share: float
     ) -> np.ndarray:
         """A new user's prior, from its neighbours' slots and each slot's squared distance.
 
-        `doubt` is as in `ExpertMixture.mix`.
+        `pooled_share` is as in `ExpertMixture.mix`.
         """
         experts, line_of_sight, state = self.experts, self.line_of_sight, self.state
         forecasts, weights = experts.forecasts, experts.prior_weights
@@ -104,7 +105,7 @@ class SitePrior(NamedTuple):
         experts.clear()
 
         weights[NEIGHBOURS], in_sight, local_dbm, local_variance = self.forecast_by_neighbours(
-            forecasts[NEIGHBOURS], neighbours, squares, variance
+            forecasts[NEIGHBOURS], neighbours, squared_distances, variance
         )
 
         state.has_sightline = len(turn.position_m) > 0 and line_of_sight.knows(turn.station)
@@ -127,28 +128,39 @@ class SitePrior(NamedTuple):
         variance += TUNED.anything_deviation_db * TUNED.anything_deviation_db
         add_wide_outcome(forecasts[ANYTHING], self.any_beam, mean_dbm, variance, mean_dbm)
         weights[ANYTHING] = TUNED.anything_weight
-        return experts.mix(doubt)
+        return experts.mix(pooled_share)
 
     def forecast_by_neighbours(
-        self, into: np.ndarray, neighbours: np.ndarray, squares: np.ndarray, station_variance: float
+        self,
+        into: np.ndarray,
+        neighbours: np.ndarray,
+        squared_distances: np.ndarray,
+        station_variance: float,
     ) -> tuple[float, float, float, float]:
-        """Gives their weight, that in line of sight, and their levels' mean and variance."""
+        """Fill `into` with their outcomes.
+
+        Gives the prior weight of that forecast, the weight of the neighbours who were in line of
+        sight, and the mean and the variance of the neighbours' levels.
+        """
         mean_dbm, draws = self.state.mean_dbm, self.outcomes.shape[1]
         total = in_sight = first = 0.0
         second = TUNED.station_neighbours * station_variance
         for rank in range(len(neighbours)):
             slot = neighbours[rank]
-            weight = self.position_weight * (1 + squares[slot] / self.reach_square) ** -TUNED.fading
+            weight = (
+                self.position_weight
+                * (1 + squared_distances[slot] / self.squared_reach) ** -TUNED.fading
+            )
             in_sight += weight * self.in_sight[slot]
             chance = weight * (1 - TUNED.left_to_geometry * self.in_sight[slot]) / draws
             for draw in range(draws):
                 outcome = self.outcomes[slot, draw]
-                _add(into, self.blurs, outcome, chance, mean_dbm)
+                _add_remembered(into, self.blurs, outcome, chance, mean_dbm)
                 offset_db = outcome["level_dbm"] - mean_dbm
                 total, first = total + chance, first + chance * offset_db
                 second += chance * offset_db * offset_db
         if total:
-            add_forecast(into, 1 / total - 1, into)
+            scale_forecast(into, 1 / total)
         count = TUNED.station_neighbours + total
         return total, in_sight, mean_dbm + first / count, (second - first * first / count) / count
 
@@ -167,12 +179,12 @@ class SitePrior(NamedTuple):
         state.users += share
         state.mean_dbm += share * innovation_db / state.users
         state.scatter += share * (innovation_db * (level_dbm - state.mean_dbm) + variance)
-        _add(self.station, self.blurs, outcome, share, state.mean_dbm)
+        _add_remembered(self.station, self.blurs, outcome, share, state.mean_dbm)
 
     def end_user(self, slot: int) -> bool:
         """After the user's last outcome. Tells whether the site seems to have changed."""
         state, kept = self.state, TUNED.station_kept
-        add_forecast(self.station, kept - 1, self.station)
+        scale_forecast(self.station, kept)
         state.users, state.scatter = kept * state.users, kept * state.scatter
         state.in_sight = kept * (state.in_sight + self.in_sight[slot])
         return self.experts.end_user()
@@ -183,9 +195,10 @@ class SitePrior(NamedTuple):
 
 
 @kernel
-def _add(
+def _add_remembered(
     forecast: np.ndarray, blurs: np.ndarray, outcome: Scalars, chance: float, divide_dbm: float
 ) -> None:
+    """Add a past user's outcome to the layer on its side of `divide_dbm`."""
     level_dbm = np.float64(outcome["level_dbm"])
     layer, variance = 1 if level_dbm < divide_dbm else 0, outcome["variance"] + TUNED.blur_db**2
     add_outcome(forecast[layer], blurs[outcome["beam"]], chance, level_dbm, variance)
