@@ -1,5 +1,6 @@
 import gc
 import os
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,6 +59,8 @@ def uncompiled(monkeypatch):
     """Kernels run as plain Python, which checks every index and takes no time to compile."""
     compiled_adder(), compiled_totalling()  # Later tests get these from a cache.
     monkeypatch.setattr(numba.config, "DISABLE_JIT", True)
+    for module in ("kernels.compiler", "simulator.runner", "experiments.plan"):
+        monkeypatch.setattr(import_module(f"beamcli.{module}"), "JIT", False)
     with np.errstate(all="ignore"):
         yield
 
