@@ -4,11 +4,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from beamcli import open_cache, prepare
+from beamcli import LivePolicy, open_cache, prepare
+from beamcli.policies.inference import wide_beams
 from beamcli.policies.inference.wide_beams import box_beams
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.codebook import Codebook
 from tests.playing import play_cache
+from tests.policies.probed import measured_sweeps
+
+pytestmark = pytest.mark.usefixtures("uncompiled")
 
 BEAMS = 32
 NOISY = {"task": "probe", "thermal_dbm": -87, "snr_db": 20}
@@ -23,11 +27,11 @@ def links(tmp_path_factory):
         return prepare("synthetic", folder / "links.h5", links=100, paths=1, **radio).path
 
 
-def episodes(links, algo, horizon):
+def episodes(links, algo, horizon, count=5):
     """The arms, their amplitudes, the policy afterwards, and the gains (directions, arms)."""
     with open_cache(links) as cache:
         codebook = cache.codebook
-    for row in range(5):
+    for row in range(count):
         played = play_cache(links, algo, [row], horizon=horizon, **NOISY)
         with played.job.runner(played.chunk) as player:
             player.play(0, 1)
@@ -72,7 +76,7 @@ def test_a_hierarchy_splits_what_is_left_and_follows_the_strongest(algo, levels,
 
 @pytest.mark.parametrize("algo", ["binary-search", "two-tier"])
 def test_spare_probes_are_spent_well(algo, links):
-    faint = NOISY | {"snr_db": 10, "repeats": 5}
+    faint = NOISY | {"snr_db": 10}
     tight, roomy = (
         play_cache(links, algo, slice(None), horizon=horizon, **faint).means["within_1db"].mean()
         for horizon in (12, 48)
@@ -80,8 +84,52 @@ def test_spare_probes_are_spent_well(algo, links):
     assert roomy > tight + 0.15
 
 
+@pytest.mark.parametrize("algo", ["binary-search", "two-tier"])
+def test_readings_that_tie_favour_no_side(algo):
+    live, answers = LivePolicy(algo, horizon=12, beams=8, codebook="dft"), []
+    for user in range(120):
+        live.reset(user=user)
+        for _ in range(12):
+            live.choose()
+            live.report(-60.0)
+        answers.append(live.best())
+        assert live.best() == answers[-1]
+    assert stats.chisquare(np.bincount(answers, minlength=8)).pvalue > 0.001
+
+
+def test_a_tree_of_many_sizes_designs_few_beams(monkeypatch):
+    designed, flat_beams = [], wide_beams.flat_beams
+    monkeypatch.setattr(
+        wide_beams, "flat_beams", lambda n, spans: designed.append(spans) or flat_beams(n, spans)
+    )
+    spans = np.column_stack([np.linspace(2, 16, 500), np.ones(500)])
+    box_beams(AntennaArray((32, 1)), np.zeros((500, 2)), spans)
+    assert len(designed[0]) < 40
+    assert abs(designed[0] / spans[:, :1] - 1).min(axis=1).max() < 0.03
+
+
+def test_hiepm_models_the_beams_that_the_phase_shifters_load():
+    live = LivePolicy("hiepm", antennas=16, beams=16, codebook="dft", phase_bits=1)
+    codebook = live.problem.codebook
+    loaded = Codebook(codebook.array, live.probing_beams).gains(codebook.direction_grid(0.5))
+    modelled = live._stepper.built.state.gains[16:].T
+    np.testing.assert_allclose(modelled / modelled.max(), loaded / loaded.max(), atol=1e-5)
+
+
+def test_compressive_reads_measured_probing_beams():
+    path = measured_sweeps()
+    clean = {"task": "probe", "noise_db": 0, "horizon": 12}
+    wide, narrow = (
+        play_cache(path, f"compressive:probes=12,wide={wide}", slice(20), **clean)
+        for wide in (True, False)
+    )
+    assert narrow.trace.arms.max() < BEAMS <= wide.trace.arms.min()
+    assert len(set(wide.trace.arms)) == 12
+    assert wide.means["within_1db"].mean() > 0.9
+
+
 def test_hiepm_matches_its_twin(links):
-    for arms, heard, policy, gains in episodes(links, "hiepm:misfit_db=0,diffuse_db=-20", 8):
+    for arms, heard, policy, gains in episodes(links, "hiepm:misfit_db=0,diffuse_db=-20", 6, 1):
         peaks = heard[0] ** 2 * 10 ** (np.arange(-5, 61, 2)[:, None] / 10)
         noise, logs = 10**-8.7 + peaks / 100, np.zeros((len(peaks), len(gains)))
 

@@ -290,7 +290,7 @@ def mamba(seen, forget, boost, levels, below_db, above_db):
         counts[level, seen.arms[-1]] += boost
 
 
-def compressive(seen, probes):
+def compressive(seen, probes, wide):
     beams = seen.problem.arms
     gains = steered_gains((16, 1), line_aims(beams), line_aims(512)[1::2])
     for _ in range(probes):

@@ -7,6 +7,8 @@ from beamcli.radio.codebook import Codebook
 
 _POINTS_PER_WIDTH = 4
 _ROUNDS = 60
+# Spans are rounded to this many sizes in an octave, so that a tree of any size has few to design.
+_SPANS_PER_OCTAVE = 12
 _CHIRP_STRETCHES = (0.6, 0.8, 1.0, 1.2)
 
 
@@ -23,18 +25,26 @@ def flat_beams(elements: int, spans: np.ndarray) -> np.ndarray:
     sweeps = np.multiply.outer(_CHIRP_STRETCHES, np.maximum(spans - 1, 0))
     weights = np.exp(1j * np.pi * sweeps[..., None] * (places / elements) ** 2)
     for _ in range(_ROUNDS):
-        phases = np.exp(1j * np.angle(np.fft.fft(weights, len(offsets))))
-        weights = np.exp(1j * np.angle(np.fft.ifft(wanted * phases)[..., :elements]))
+        phases = _phases(np.fft.fft(weights, len(offsets)))
+        weights = _phases(np.fft.ifft(wanted * phases)[..., :elements])
     flatness = (wanted * abs(np.fft.fft(weights, len(offsets)))).sum(axis=-1)
     return weights[flatness.round(6).argmax(axis=0), np.arange(len(spans))] / np.sqrt(elements)
+
+
+def _phases(values: np.ndarray) -> np.ndarray:
+    """values / |values|, and 1 at a zero."""
+    values += 1e-100
+    values *= 1 / abs(values)
+    return values
 
 
 def box_beams(array: AntennaArray, centres: np.ndarray, spans: np.ndarray) -> np.ndarray:
     """Weights (count, antennas) that cover boxes: `centres` in (u, v), and `spans` in widths."""
     lines = []
     for elements, axis_spans in zip(array.shape, spans.T, strict=True):
-        distinct, which = np.unique(axis_spans.round(2), return_inverse=True)
-        lines.append(flat_beams(elements, distinct)[which])
+        sizes = np.rint(_SPANS_PER_OCTAVE * np.log2(axis_spans))
+        distinct, which = np.unique(sizes, return_inverse=True)
+        lines.append(flat_beams(elements, 2 ** (distinct / _SPANS_PER_OCTAVE))[which])
     panels = lines[1][:, :, None] * lines[0][:, None, :]
     return panels.reshape(len(spans), array.elements) * array.steering(centres)
 

@@ -1,57 +1,53 @@
-"""The posterior as a posterior of channels: sequential Monte Carlo with Metropolis moves."""
+"""The posterior over channels: a resample-move particle filter (Gilks and Berzuini 2001).
+
+After a reading the particles are drawn again in proportion to its likelihood. Each then tries a few
+Metropolis steps, accepted with the chance min(1, posterior(new) / posterior(old)) on all readings,
+which brings lost directions back.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from beamcli.kernels.compiler import bulky_kernel, kernel
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
-from beamcli.kernels.vector import fast_exp, largest, total
+from beamcli.kernels.vector import DB_PER_LOG, bits_of, fast_exp, fast_log, largest, total
 from beamcli.policies.contract import Problem
-from beamcli.policies.pr_probe.channel_prior import (
+from beamcli.policies.pr_probe.constants import Constants
+from beamcli.policies.pr_probe.history import MeasurementHistory, linear, signal_and_noise
+from beamcli.policies.pr_probe.particle_prior import (
     DIFFUSE,
-    FLOOR,
-    LOG_LIKELIHOOD,
-    LOG_PRIOR,
+    LOG_POSTERIOR,
+    MAIN,
     PATHS,
-    PEAK,
     ROWS,
-    ChannelPrior,
+    SECOND,
+    SPREAD,
+    ParticlePrior,
 )
-from beamcli.policies.pr_probe.history import MeasurementHistory
 from beamcli.policies.pr_probe.probe_set import ProbeSet
 
 _STEPS = 8192
-_FIRST_SNR_DB = 27.0
-# A reading this many times the strongest channel's power starts the levels afresh.
-_OUTSHONE = 30.0
-_USUAL_SURVIVING, _SURPRISE_EXPONENT, _MOST_SURPRISE = 0.3, 0.8, 6.0
-# A path is nudged, leaps any distance at about its power, or is born anew; or all powers change.
-_NUDGE, _LEAP, _BIRTH, _RESCALE = range(4)
-_KIND_SHARES = (0.15, 0.52, 0.25, 0.08)
-_PATH_SHARES = (0.84, 0.13, 0.03)
-_SMALLEST, _LARGEST = 0.5, 3.0
-_LEAP_DEVIATION_DB = 3.0
-_BIRTH_DEVIATION_DB = 15.0
+# A reading this far over every particle's main path starts the levels afresh.
+_OUTSHONE_DB = 15.0
+_SMALLEST_STEP, _LARGEST_STEP = 0.5, 3.0
 
 
 class ParticleFilter(NamedTuple):
-    """After each reading the channels are drawn again by how well they predicted it. Each then
-    tries a few random steps, judged on all the readings, which brings lost directions back.
-
-    gains: (directions, probes), the probe_set's.
-    channels, proposed: (ROWS, count), all of equal weight.
-    first_thermal: the noise assumed before any reading, as a share of the strongest path.
+    """particles, proposed: (ROWS, count), all of equal weight.
+    steps: (ROWS, many), from `proposal_steps`. A move takes a stretch of them.
+    directions, powers: as left by `unpack`.
     """
 
-    gains: np.ndarray
-    prior: ChannelPrior
+    prior: ParticlePrior
     history: MeasurementHistory
     steps: np.ndarray
     moves: int
-    first_thermal: float
-    channels: np.ndarray
+    particles: np.ndarray
     proposed: np.ndarray
+    directions: np.ndarray
+    powers: np.ndarray
     work: np.ndarray
     parents: np.ndarray
     random: Stream
@@ -60,194 +56,193 @@ class ParticleFilter(NamedTuple):
     @staticmethod
     def new(
         problem: Problem,
-        probe_set: ProbeSet,
+        probes: ProbeSet,
         count: int,
         moves: int,
+        tuned: Constants,
         random: np.random.Generator,
     ) -> "ParticleFilter":
         return ParticleFilter(
-            gains=constant(probe_set.gains),
-            prior=ChannelPrior.new(problem, probe_set, count, random),
-            history=MeasurementHistory.new(problem, probe_set, count),
-            steps=constant(proposal_steps(probe_set, _STEPS + 2 * count, random)),
+            prior=ParticlePrior.new(problem, probes, count, tuned, random),
+            history=MeasurementHistory.new(problem, probes, count, tuned),
+            steps=constant(proposal_steps(probes, _STEPS + 2 * count, tuned, random)),
             moves=moves,
-            first_thermal=0.0 if problem.thermal_dbm is None else 10 ** (-_FIRST_SNR_DB / 10),
-            channels=aligned(np.zeros((ROWS, count))),
+            particles=aligned(np.zeros((ROWS, count))),
             proposed=aligned(np.zeros((ROWS, count))),
+            directions=aligned(np.zeros((PATHS, count)), np.uint32),
+            powers=aligned(np.zeros((LOG_POSTERIOR - MAIN, count))),
             work=aligned(np.zeros(count)),
             parents=np.zeros(count, np.uint32),
             random=Stream.new(),
-            state=scalars(station=0, scaled=False),
+            state=scalars(station=0),
         )
 
     def start(self, station: int) -> None:
         self.state.station = min(station, len(self.prior.starts) - 1)
         self.history.clear()
-        self.history.state.thermal = self.first_thermal
         for row in range(ROWS):
             for each in range(len(self.work)):
-                self.channels[row, each] = self.prior.starts[self.state.station, row, each]
+                self.particles[row, each] = self.prior.starts[self.state.station, row, each]
+        self.evaluate(self.particles)
 
-    def add(self, arm: int, reading_dbm: float, detected: bool) -> None:
-        """Enter a reading, which the next `resample_move` takes into account."""
-        is_first, factor = self.history.used() == 0, np.float32(self.history.rebase(reading_dbm))
-        for row in range(PEAK, DIFFUSE):
-            for each in range(len(self.work)):
-                self.channels[row, each] *= factor
-        measured_power = self.history.add(arm, reading_dbm, detected, self.gains[:, arm])
-        loudest = largest(self.channels[PEAK]) + self.history.state.thermal
-        self.state.scaled = is_first or (detected and measured_power > _OUTSHONE * loudest)
-        if self.state.scaled:
-            self.scale_to(arm, measured_power)
-
-    def resample_move(self, effort: float) -> None:
-        """Resample, then move: the fewer channels survive, the more moves it takes to recover."""
-        done, moves = 0, 0
-        while done <= moves:
-            self.propose(done > 0)
-            self.prior.log_density(
-                self.proposed, self.state.station, self.history.state.unit_dbm, self.work
-            )
-            self.history.log_likelihood(self.proposed)
-            if done > 0:
-                self.accept()
-            else:
-                # Channels that were scaled to fit the reading have earned nothing by it.
-                surviving = self.resample(0.0 if self.state.scaled else 1.0)
-                surprise = min((_USUAL_SURVIVING / surviving) ** _SURPRISE_EXPONENT, _MOST_SURPRISE)
-                moves = round(effort * self.moves * (2.0 if self.state.scaled else surprise))
-            done += 1
-        self.state.scaled = False
-
-    def scale_to(self, arm: int, measured_power: float) -> None:
-        """Give each channel the level at which it predicts this reading."""
-        channels = self.channels
-        for each in range(len(self.work)):
-            expected = channels[PEAK, each] * (channels[DIFFUSE, each] + channels[FLOOR, each])
-            for path in range(PATHS):
-                gain = self.gains[np.uint32(channels[path, each]), arm]
-                expected += channels[PEAK + path, each] * gain
-            for row in range(PEAK, DIFFUSE):
-                channels[row, each] *= measured_power / expected
-
-    def propose(self, stepping: bool) -> None:
-        """Fill `proposed` with the channels, each moved by one of the steps if `stepping`."""
-        offset, directions = self.random.below(_STEPS), np.float32(len(self.gains))
-        for row in range(LOG_LIKELIHOOD):
-            old, new, steps = self.channels[row], self.proposed[row], self.steps[row, offset:]
-            if not stepping:
-                for each in range(len(new)):
-                    new[each] = old[each]
-            elif row < PATHS:
-                for each in range(len(new)):
-                    direction = old[each] + steps[each]
-                    new[each] = direction - directions if direction >= directions else direction
-            else:
-                for each in range(len(new)):
-                    new[each] = old[each] * steps[each]
-        for path in (1, 0, 1):
-            self.put_in_order(path)
-
-    def put_in_order(self, path: int) -> None:
-        """Swap this path and the next wherever the next is stronger."""
-        proposed, excess = self.proposed, self.work
-        for each in range(len(excess)):
-            excess[each] = proposed[PEAK + path + 1, each] - proposed[PEAK + path, each]
-        for row in (path, PEAK + path):
-            upper, lower = proposed[row], proposed[row + 1]
-            for each in range(len(excess)):
-                one, other = upper[each], lower[each]
-                upper[each], lower[each] = (other, one) if excess[each] > 0 else (one, other)
-
-    def accept(self) -> None:
-        channels, proposed, margins = self.channels, self.proposed, self.work
-        allowances = self.steps[LOG_LIKELIHOOD, self.random.below(_STEPS) :]
-        for each in range(len(margins)):
-            better = proposed[LOG_LIKELIHOOD, each] - channels[LOG_LIKELIHOOD, each]
-            margins[each] = (
-                better + proposed[LOG_PRIOR, each] - channels[LOG_PRIOR, each] + allowances[each]
-            )
-        for row in range(ROWS):
-            old, new = channels[row], proposed[row]
-            for each in range(len(margins)):
-                kept, taken = old[each], new[each]
-                old[each] = taken if margins[each] > 0 else kept
-
-    def resample(self, trust: float) -> float:
-        """Draw the channels from `proposed`, systematically, by the fit that each has gained.
-
-        Gives the share that survives, as the effective size of the sample over its size.
-        """
-        channels, proposed, weights = self.channels, self.proposed, self.work
+    def add(self, arm: int, reading_dbm: np.float32, detected: bool) -> float:
+        """Resample by a reading. Gives the effort of the `move` that should follow."""
+        history, particles, weights = self.history, self.particles, self.work
+        loudest_dbm = max(largest(particles[MAIN]), history.thermal_dbm)
+        afresh = history.state.used == 0 or (detected and reading_dbm > loudest_dbm + _OUTSHONE_DB)
+        if afresh:
+            self.scale_to(arm, reading_dbm)
+        history.add(arm, reading_dbm, detected)
         for each in range(len(weights)):
-            weights[each] = np.float32(trust) * (
-                proposed[LOG_LIKELIHOOD, each] - channels[LOG_LIKELIHOOD, each]
-            )
-        top = largest(weights)
+            weights[each] = -particles[LOG_POSTERIOR, each]
+        self.evaluate(particles)
         for each in range(len(weights)):
-            weights[each] = fast_exp(weights[each] - top)
-        spacing, offset = total(weights) / len(weights), self.random.uniform()
-        parent, reached, squares = 0, np.float64(weights[0]), 0.0
-        for each in range(len(weights)):
-            while reached < (each + offset) * spacing and parent < len(weights) - 1:
-                parent += 1
-                reached += weights[parent]
-            self.parents[each] = parent
-            squares += np.float64(weights[each]) ** 2
+            weights[each] += particles[LOG_POSTERIOR, each]
+        survival = systematic_sample(weights, self.parents, self.random.uniform())
         for row in range(ROWS):
             for each in range(len(weights)):
-                channels[row, each] = proposed[row, self.parents[each]]
-        return spacing * spacing * len(weights) / squares
-
-    def predict(self, each: int, lift: np.float32, amplitudes: np.ndarray) -> None:
-        """The root of the mean power of every probe on one channel, with the power `lift` added."""
-        channels, gains = self.channels, self.gains
-        first, second, third = (
-            np.uint32(channels[0, each]),
-            np.uint32(channels[1, each]),
-            np.uint32(channels[2, each]),
+                weights[each] = particles[row, self.parents[each]]
+            for each in range(len(weights)):
+                particles[row, each] = weights[each]
+        tuned = history.tuned
+        effort = min(tuned.usual_survival / survival, tuned.most_effort)
+        return (
+            tuned.first_effort
+            if afresh
+            else effort * (10 / (4 + history.state.used)) ** tuned.taper
         )
-        peak, middle, least = (
-            channels[PEAK, each],
-            channels[PEAK + 1, each],
-            channels[PEAK + 2, each],
-        )
-        floor = lift + peak * channels[FLOOR, each]
-        for arm in range(len(amplitudes)):
-            power = (
-                peak * gains[first, arm] + middle * gains[second, arm] + least * gains[third, arm]
-            )
-            amplitudes[arm] = np.sqrt(power + floor)
+
+    def scale_to(self, arm: int, reading_dbm: np.float32) -> None:
+        """Give each particle about the level at which it predicts this reading."""
+        history = self.history
+        self.unpack(self.particles)
+        for each in range(len(self.work)):
+            for path in range(PATHS):
+                history.looked_up[path, each] = history.gains[arm, self.directions[path, each]]
+            signal, _ = signal_and_noise(history.looked_up, self.powers, each, np.float32(0))
+            shift_db = reading_dbm - history.state.unit_dbm - DB_PER_LOG * fast_log(signal)
+            shift_db += history.tuned.first_range_db * np.float32(self.random.uniform() - 0.5)
+            for row in range(MAIN, LOG_POSTERIOR):
+                self.particles[row, each] += shift_db
+
+    def move(self, effort: float) -> None:
+        """`effort` times `moves` Metropolis steps of every particle."""
+        particles, proposed, margins = self.particles, self.proposed, self.work
+        for _ in range(int(effort * self.moves + 0.5)):
+            self.propose()
+            self.evaluate(proposed)
+            allowances = self.steps[LOG_POSTERIOR, self.random.below(_STEPS) :]
+            for each in range(len(margins)):
+                gained = proposed[LOG_POSTERIOR, each] - particles[LOG_POSTERIOR, each]
+                margins[each] = gained + allowances[each]
+            for row in range(ROWS):
+                old, new = particles[row], proposed[row]
+                for each in range(len(margins)):
+                    old[each] = if_negative(margins[each], old[each], new[each])
+
+    def propose(self) -> None:
+        proposed, leads, offset = self.proposed, self.work, self.random.below(_STEPS)
+        for row in range(LOG_POSTERIOR):
+            old, new, steps = self.particles[row], proposed[row], self.steps[row, offset:]
+            period = np.float32(len(self.prior.best_beams) if row < PATHS else np.inf)
+            for each in range(len(leads)):
+                value = old[each] + steps[each]
+                new[each] = value - period if value >= period else value
+        # The paths change places wherever the second has become the stronger.
+        for each in range(len(leads)):
+            leads[each] = proposed[MAIN, each] - proposed[SECOND, each]
+        for row in range(0, DIFFUSE, PATHS):
+            upper, lower = proposed[row], proposed[row + 1]
+            for each in range(len(leads)):
+                lead, one, other = leads[each], upper[each], lower[each]
+                upper[each] = if_negative(lead, other, one)
+                lower[each] = if_negative(lead, one, other)
+
+    @bulky_kernel
+    def evaluate(self, particles: np.ndarray) -> None:
+        """Fill their row LOG_POSTERIOR."""
+        self.unpack(particles)
+        self.prior.log_density(particles, self.directions, self.state.station)
+        self.history.add_log_likelihood(particles[LOG_POSTERIOR], self.directions, self.powers)
+
+    @bulky_kernel
+    def unpack(self, particles: np.ndarray) -> None:
+        """Fill `directions` (PATHS, count) with whole numbers, and `powers` (4, count) with linear
+        ones: MAIN, SECOND and DIFFUSE in the history's unit, and SPREAD as a share of MAIN."""
+        unit_dbm = self.history.state.unit_dbm
+        for path in range(PATHS):
+            for each in range(len(self.work)):
+                self.directions[path, each] = np.int32(particles[path, each])
+        for row in range(MAIN, LOG_POSTERIOR):
+            powers = self.powers[row - MAIN]
+            for each in range(len(powers)):
+                under_dbm = particles[MAIN, each] if row == SPREAD else unit_dbm
+                powers[each] = linear(particles[row, each] - under_dbm)
 
 
-def proposal_steps(probe_set: ProbeSet, count: int, random: np.random.Generator) -> np.ndarray:
-    """(LOG_LIKELIHOOD + 1, count), for an even count. They are symmetric: each one's
-    reverse is there.
+@kernel
+def if_negative(value: np.float32, then: np.float32, otherwise: np.float32) -> np.float32:
+    """By masks, since LLVM turns a choice that may leave memory as it is into a branch."""
+    mask = np.int32(bits_of(value) >> 31)
+    return np.int32(bits_of(then) & mask | bits_of(otherwise) & ~mask).view(np.float32)
 
-    A direction's row is added, around the grid. A power's or share's row is a factor. Row
-    LOG_LIKELIHOOD is
-    the loss of log posterior up to which a move is accepted.
+
+@kernel
+def systematic_sample(weights: np.ndarray, parents: np.ndarray, offset: float) -> float:
+    """Fill `parents` at even quantiles of exp(`weights`), which are overwritten.
+
+    Gives the share that survives: the effective size of the sample over its size.
     """
-    half, directions, columns = count // 2, len(probe_set.gains), probe_set.columns
-    kinds = random.choice(len(_KIND_SHARES), half, p=_KIND_SHARES)
-    nudge, leap, birth, rescale = (kinds == kind for kind in (_NUDGE, _LEAP, _BIRTH, _RESCALE))
-    # A birth often reorders the paths, so it must favour none of them.
-    paths = np.where(birth, random.choice(PATHS, half), random.choice(PATHS, half, p=_PATH_SHARES))
-    moved = np.arange(PATHS)[:, None] == paths
-    sizes = np.exp(random.uniform(np.log(_SMALLEST), np.log(_LARGEST), half))
+    top = largest(weights)
+    for each in range(len(weights)):
+        weights[each], parents[each] = fast_exp(weights[each] - top), 0
+    whole, reached, squares = np.float64(total(weights)), 0.0, 0.0
+    scale = len(weights) / whole
+    # Each marks where its copies start, and the marks are then carried on: no branch to mispredict.
+    for each in range(len(weights)):
+        first = int(reached * scale + offset)
+        if first < len(parents):
+            parents[first] = each
+        reached += weights[each]
+        squares += np.float64(weights[each]) * weights[each]
+    parent = np.uint32(0)
+    for place in range(len(parents)):
+        parent = max(parent, parents[place])
+        parents[place] = parent
+    return whole / scale / squares
 
-    leaps = max(columns / probe_set.per_width, 1) ** random.random(half)
-    deviations = probe_set.per_width * (nudge * sizes / 2 + leap * leaps)
-    across, up = np.rint(deviations * random.normal(size=(2, half)))
-    steps = np.zeros((LOG_LIKELIHOOD, half))
-    steps[:PATHS] = moved * (across + up * columns + birth * random.integers(directions, size=half))
-    own_db = 2 * nudge * sizes + leap * _LEAP_DEVIATION_DB + birth * _BIRTH_DEVIATION_DB
-    steps[PEAK:DIFFUSE] = moved * own_db * random.normal(size=half)
-    steps[PEAK:DIFFUSE] += 3 * rescale * sizes * random.normal(size=half)
-    steps[DIFFUSE:] = (
-        [[3], [2 * probe_set.measured]] * (nudge | rescale) * random.normal(size=(2, half))
+
+def proposal_steps(
+    probes: ProbeSet, count: int, tuned: Constants, random: np.random.Generator
+) -> np.ndarray:
+    """(ROWS, count), to be added to particles. Each step's reverse is there, as Metropolis needs.
+
+    A path is nudged, leaps any distance at about its power, or is born anew; or all powers are
+    rescaled; or the diffuse and spread powers change. Directions wrap around the grid. Row
+    LOG_POSTERIOR is the loss of log posterior up to which a step is accepted.
+    """
+    half, directions, columns = count // 2, len(probes.shares), probes.columns
+    shares = np.array(
+        [tuned.nudges, tuned.leaps, tuned.births, tuned.rescalings, tuned.misfit_steps]
     )
+    kinds = random.choice(len(shares), half, p=shares / shares.sum())
+    nudge, leap, birth, rescale, misfit = kinds == np.arange(len(shares))[:, None]
+    # A birth often reorders the paths, so it must favour neither.
+    second = random.random(half) < np.where(birth, 0.5, tuned.second_share)
+    moved = np.array([~second, second])
+    sizes = np.exp(random.uniform(np.log(_SMALLEST_STEP), np.log(_LARGEST_STEP), half))
+
+    leaps = max(columns / probes.per_width, 1) ** random.random(half)
+    deviations = probes.per_width * (nudge * sizes / 2 + leap * leaps)
+    across, up = np.rint(deviations * random.normal(size=(2, half)))
+    steps = np.zeros((LOG_POSTERIOR, half))
+    steps[:PATHS] = moved * (across + up * columns + birth * random.integers(directions, size=half))
+    own_db = 2 * nudge * sizes + leap * tuned.leap_db + birth * tuned.birth_db
+    steps[MAIN:DIFFUSE] = moved * own_db * random.normal(size=half)
+    steps[MAIN:] += 3 * rescale * sizes * random.normal(size=half)
+    steps[DIFFUSE:] += (3 * nudge + tuned.misfit_step_db * misfit) * random.normal(size=half)
+    steps[DIFFUSE:] += tuned.misfit_step_db / 2 * misfit * random.normal(size=(2, half))
 
     steps = random.permutation(np.hstack([steps, -steps]), axis=1)
-    allowances = random.exponential(size=count)
-    return np.vstack([steps[:PATHS] % directions, 10 ** (steps[PATHS:] / 10), allowances])
+    steps[:PATHS] %= directions
+    return np.vstack([steps, random.exponential(size=count)])

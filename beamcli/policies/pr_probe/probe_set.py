@@ -1,70 +1,78 @@
-"""The probes that pr-probe may read, and the gain of each for a path in each direction."""
+"""The probes that pr-probe may read, and what each makes of a path in each direction."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.limits import MAX_TABLE_VALUES, check_limit
+from beamcli.errors import BeamcliError
+from beamcli.kernels.compiler import kernel
+from beamcli.limits import MAX_TABLE_VALUES
 from beamcli.policies.contract import Problem
+from beamcli.policies.inference.channel_prior import ChannelPrior, resampled_sweeps_db
+from beamcli.policies.inference.gain_table import GainTable
 from beamcli.policies.inference.wide_beams import box_beams
+from beamcli.policies.pr_probe.coded_beams import coded_beams
+from beamcli.policies.pr_probe.constants import Constants
 from beamcli.radio.array import AntennaArray
-from beamcli.radio.codebook import Codebook
+from beamcli.radio.designs import quantised_weights
 
 _GRID_DENSITY = 0.5
-_COVERAGE_EXPONENT = 1.5
-_MEAN_ELEVATION_DEG = 10.0
-_STEEP_SHARE = 0.05
-_BROADSIDE_EXPONENT = 0.2
 _COMB_LOBES = (2, 4, 8)
+# A first burst of at least this many probes is coded, up to the second number.
+_FEWEST_CODED, _MOST_CODED = 5, 32
 _SWEEPS = 1024
-_ROLLED_SHARE = 0.25
 _FLOOR_SHARE = 0.9
 
 
 class ProbeSet(NamedTuple):
     """A direction is a row of `gains`. Rows lie on a grid, so that near rows are alike.
 
-    weights: (wide beams, antennas).
-    gains: (directions, data beams + wide beams), linear, and 1 at a data beam's highest peak.
+    weights: (own beams, antennas). The last `coded` of them are the first burst.
+    gains: uint32 (directions, probes), data beams first. `gain_in` takes from each the gain G, 1 at
+        a data beam's highest peak, and `spread_in` the mean of G around that direction.
     shares: (directions,), the chance that a path leaves that way.
+    best_beams: (directions,), the data beam that serves each best.
     columns: directions in a row of the grid.
     per_width: directions in one beam's width.
-    measured: whether the gains were measured, so that no phase is known and a floor is likely.
     """
 
     weights: np.ndarray
+    coded: int
     gains: np.ndarray
     shares: np.ndarray
+    best_beams: np.ndarray
     columns: int
     per_width: float
-    measured: bool
 
     @staticmethod
-    def new(problem: Problem, wide: bool) -> "ProbeSet":
+    def new(problem: Problem, wide: bool, burst: int, tuned: Constants) -> "ProbeSet":
         codebook = problem.codebook
         if codebook is None or (not codebook.coherent and problem.prior_dbm is not None):
-            return _of_sweeps(problem)
-        array, grid = codebook.array, codebook.direction_grid(_GRID_DENSITY)
-        weights = wide_probes(array) if wide else np.zeros((0, array.elements), complex)
-        size = len(grid) * (codebook.beams + len(weights))
-        check_limit("Values in pr-probe's table of directions by probes", size, MAX_TABLE_VALUES)
-        gains = codebook.gains(grid)
-        peak, coverage = gains.max(), gains.max(axis=1) / gains.max()
-        if len(weights):
-            gains = np.hstack([gains, Codebook(array, weights).gains(grid)])
-        # Users are served where the beams reach, and mostly near the horizon.
-        elevations_deg = abs(np.degrees(np.arcsin(grid[:, 1])))
-        shares = np.exp(-elevations_deg / _MEAN_ELEVATION_DEG) + _STEEP_SHARE
-        shares *= np.maximum(coverage, 1e-6) ** _COVERAGE_EXPONENT
-        # Directions near the array's axis all look alike, and would take too much of the prior.
-        shares *= (1.001 - grid[:, 0] ** 2) ** _BROADSIDE_EXPONENT
-        columns = int(np.sum(grid[:, 1] == grid[0, 1]))
-        per_width = columns * np.median(codebook.widths[:, 0]) / 2
-        measured = not codebook.coherent
-        return ProbeSet(weights, gains / peak, shares / shares.sum(), columns, per_width, measured)
+            return _of_sweeps(problem, wide, tuned)
+        grid = codebook.direction_grid(_GRID_DENSITY)
+        measured = [problem.probing_codebook] if wide and problem.probing_codebook else []
+        table = GainTable.of(codebook, grid, *measured)
+        shares = ChannelPrior().direction_shares(codebook, table)
+        weights, coded = np.zeros((0, codebook.array.elements), complex), 0
+        if wide and problem.own_beams_allowed and not problem.measured_probes:
+            weights = boxes_and_combs(codebook.array)
+            coded = min(burst, _MOST_CODED) if burst >= _FEWEST_CODED else 0
+            if (values := len(grid) * (codebook.beams + len(weights) + coded)) > MAX_TABLE_VALUES:
+                raise BeamcliError(
+                    f"pr-probe's table of directions by probes would hold {values:,} values, past "
+                    f"the limit of {MAX_TABLE_VALUES:,}. Give pr-probe:wide=false to read only "
+                    "the data beams, or use fewer antennas."
+                )
+            if coded:
+                opening = coded_beams(codebook.array, table, shares, coded, problem.phase_bits)
+                weights = np.vstack([weights, opening])
+            table = GainTable.of(codebook, grid, quantised_weights(weights, problem.phase_bits))
+        per_width = table.columns * np.median(codebook.widths[:, 0]) / 2
+        gains = _with_spread(table, problem.separation, tuned)
+        return ProbeSet(weights, coded, gains, shares, table.best_beams, table.columns, per_width)
 
 
-def wide_probes(array: AntennaArray) -> np.ndarray:
+def boxes_and_combs(array: AntennaArray) -> np.ndarray:
     """Phase-only weights (probes, antennas): boxes, and combs of several boxes along u.
 
     A box spans half of all directions, or a quarter, and so on down to two widths. Boxes of a
@@ -86,21 +94,55 @@ def wide_probes(array: AntennaArray) -> np.ndarray:
     return np.concatenate(probes)
 
 
-def _of_sweeps(problem: Problem) -> ProbeSet:
+def _of_sweeps(problem: Problem, wide: bool, tuned: Constants) -> ProbeSet:
     """Other links' sweeps stand for directions, in the order of their best beams.
 
-    Their floor is taken off, as this link has its own. Some are rolled along the beams, in case
-    those links missed a direction.
+    Their floor is taken off, as this link has its own.
     """
     assert problem.prior_dbm is not None
-    (links, beams), random = problem.prior_dbm.shape, np.random.default_rng(0)
-    rows = np.resize(random.permutation(links), (_SWEEPS, 1))
-    shifts = (random.random(rows.shape) < _ROLLED_SHARE) * random.integers(beams, size=rows.shape)
-    sweeps_dbm = problem.prior_dbm[rows, (np.arange(beams) + shifts) % beams]
-    gains = 10 ** ((sweeps_dbm - sweeps_dbm.max(axis=1, keepdims=True)) / 10)
+    random, beams = np.random.default_rng(0), problem.arms
+    if wide and problem.prior_probes_dbm is not None:
+        # Probing beams lie in no order, so these sweeps cannot be rolled.
+        sweeps_dbm = np.hstack([problem.prior_dbm, problem.prior_probes_dbm])
+        gains_db = resampled_sweeps_db(sweeps_dbm, _SWEEPS, random, varied_share=0)
+    else:
+        gains_db = resampled_sweeps_db(problem.prior_dbm, _SWEEPS, random)
+    gains = 10 ** (gains_db / 10)
     gains -= _FLOOR_SHARE * gains.min(axis=1, keepdims=True)
-    gains = gains[np.argsort(gains.argmax(axis=1), kind="stable")]
-    gains /= gains.max(axis=1, keepdims=True)
-    per_width = _SWEEPS * np.mean(problem.separation <= 0.5)
-    shares = np.full(_SWEEPS, 1 / _SWEEPS)
-    return ProbeSet(np.zeros((0, 0), complex), gains, shares, _SWEEPS, per_width, True)
+    gains = gains[np.argsort(gains[:, :beams].argmax(axis=1), kind="stable")]
+    gains /= gains[:, :beams].max(axis=1, keepdims=True)
+    table = GainTable(np.zeros((_SWEEPS, 2)), gains, beams)
+    return ProbeSet(
+        weights=np.zeros((0, 0), complex),
+        coded=0,
+        gains=_with_spread(table, problem.separation, tuned),
+        shares=np.full(_SWEEPS, 1 / _SWEEPS),
+        best_beams=table.best_beams,
+        columns=_SWEEPS,
+        per_width=_SWEEPS * np.mean(problem.separation <= 0.5),
+    )
+
+
+def _with_spread(table: GainTable, separation: np.ndarray, tuned: Constants) -> np.ndarray:
+    """`ProbeSet.gains`. The mean is weighted by exp(-distance of best beams / spread_widths).
+
+    Each number keeps the upper half of its float32, good to 0.02 dB, so one look-up finds both.
+    """
+    beams, groups, sizes = np.unique(table.best_beams, return_inverse=True, return_counts=True)
+    sums = np.add.reduceat(table.gains[np.argsort(groups)], np.cumsum(sizes) - sizes)
+    nearness = np.exp(-separation[np.ix_(beams, beams)] / tuned.spread_widths)
+    spread = (nearness / nearness.sum(axis=1, keepdims=True) / sizes) @ sums
+    upper, lower = (
+        (each.astype(np.float32).view(np.uint32) + 0x8000) >> 16 for each in (table.gains, spread)
+    )
+    return upper << 16 | lower[groups]
+
+
+@kernel
+def gain_in(word: np.uint32) -> np.float32:
+    return np.uint32(word & 0xFFFF0000).view(np.float32)
+
+
+@kernel
+def spread_in(word: np.uint32) -> np.float32:
+    return np.uint32(word << 16).view(np.float32)

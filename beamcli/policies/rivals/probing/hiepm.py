@@ -1,4 +1,11 @@
-"""Hierarchical posterior matching."""
+"""Hierarchical posterior matching (hiePM): Chiu, Ronquillo and Javidi 2019, read for powers.
+
+The posterior over one path's direction j and power S is the product of Rician likelihoods,
+
+    p(j, S | readings) ~ product over t of Rice(reading_t; S G[j, arm_t], thermal + diffuse S).
+
+The next probe is the node of a binary tree of beams whose share of it is nearest one half.
+"""
 
 from typing import Annotated, NamedTuple
 
@@ -9,9 +16,15 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import argmax, fast_exp, largest, total
 from beamcli.policies.contract import Needs, Problem, Turn, declare
-from beamcli.policies.inference.rician import log_likelihood, relative_variance, thermal_mw
+from beamcli.policies.inference.gain_table import GainTable
+from beamcli.policies.inference.observation import (
+    ObservationModel,
+    or_lost,
+    rician_log_likelihood,
+    rician_log_undetected,
+)
 from beamcli.policies.rivals.probing.hierarchies import HierarchicalCodebook, Overlap
-from beamcli.radio.codebook import Codebook
+from beamcli.radio.designs import quantised_weights
 
 # The path's power in its best beam, over the first reading.
 _LEVELS = 10 ** (np.arange(-5, 61, 2.0) / 10)
@@ -25,7 +38,7 @@ _RANGE_DB = 90.0
 class HiePm(NamedTuple):
     """Keep a posterior over one path, and probe the node of a binary tree that holds about half.
 
-    gains: (arms, directions), linear, and at most 1.
+    gains: (arms, directions), linear, and 1 at a data beam's highest peak.
     serves: (directions,), the best data beam of each.
     log_posterior: (levels * directions,), the log posterior.
     chances: (beams,), its sum over the levels and over each beam's directions.
@@ -55,19 +68,19 @@ class HiePm(NamedTuple):
     ) -> "HiePm":
         codebook = problem.codebook
         assert codebook is not None
-        assert codebook.weights is not None
         tree = HierarchicalCodebook.new(codebook, [2], overlap)
-        arms = Codebook(codebook.array, np.concatenate([codebook.weights, tree.weights]))
-        gains = arms.gains(codebook.direction_grid(0.5))
+        loaded = quantised_weights(tree.weights, problem.phase_bits)
+        table = GainTable.of(codebook, codebook.direction_grid(0.5), loaded)
+        model, directions = ObservationModel.of(problem, misfit_db), len(table.directions)
         return HiePm(
             tree,
-            constant(gains.T / gains.max()),
-            constant(gains[:, : problem.arms].argmax(axis=1), np.int64),
-            thermal_mw(problem),
+            constant(table.gains.T),
+            constant(table.best_beams, np.int64),
+            model.thermal_mw,
             10 ** (diffuse_db / 10),
-            np.float32(relative_variance(problem, misfit_db)),
-            aligned(np.zeros(len(_LEVELS) * len(gains))),
-            aligned(np.zeros(len(gains))),
+            model.relative,
+            aligned(np.zeros(len(_LEVELS) * directions)),
+            aligned(np.zeros(directions)),
             aligned(np.zeros(problem.arms)),
             scalars(unit_dbm=0.0),
         )
@@ -108,11 +121,17 @@ class HiePm(NamedTuple):
                 self.log_posterior[level * len(gains) :],
             )
             noise = np.float32(thermal + self.diffuse * peak)
-            for direction in range(len(gains)):
-                signal = peak * gains[direction]
-                log_posterior[direction] += log_likelihood(
-                    measured_power, signal, noise, self.relative, turn.detected
-                )
+            if turn.detected:
+                for direction in range(len(gains)):
+                    log_posterior[direction] += rician_log_likelihood(
+                        measured_power, peak * gains[direction], noise, self.relative
+                    )
+            else:
+                for direction in range(len(gains)):
+                    log_chance = rician_log_undetected(
+                        measured_power, peak * gains[direction], noise, self.relative
+                    )
+                    log_posterior[direction] += or_lost(log_chance)
         self.marginalise()
 
     def marginalise(self) -> None:

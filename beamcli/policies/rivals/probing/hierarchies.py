@@ -10,6 +10,7 @@ from annotated_types import Ge, Interval
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, constant, scalars
 from beamcli.policies.contract import Needs, Problem, Turn, declare
+from beamcli.policies.inference.arm_statistics import tie_key, wins_tie
 from beamcli.policies.inference.wide_beams import covering_beams, places_in_widths
 from beamcli.radio.codebook import Codebook
 
@@ -87,6 +88,7 @@ class HierarchicalSearch(NamedTuple):
     pulls: (levels,), readings of each child of a node at that depth.
     neighbours: (beams, few), each beam and those nearest to it.
     sums, counts: (arms,), of the amplitudes read.
+    state.key: orders the arms whose readings tie.
     """
 
     tree: HierarchicalCodebook
@@ -111,7 +113,7 @@ class HierarchicalSearch(NamedTuple):
             constant(problem.separation),
             np.zeros(arms),
             np.zeros(arms),
-            scalars(node=0, readings=0),
+            scalars(node=0, readings=0, key=np.uint64(0)),
         )
 
     def probing_beams(self) -> np.ndarray:
@@ -120,7 +122,7 @@ class HierarchicalSearch(NamedTuple):
     def reset(self, random: Stream) -> None:
         self.sums[:] = 0
         self.counts[:] = 0
-        self.state.node, self.state.readings = 0, 0
+        self.state.node, self.state.readings, self.state.key = 0, 0, tie_key(random)
 
     def choose(self, turn: Turn) -> int:
         if self.tree.is_leaf(self.state.node):
@@ -144,10 +146,16 @@ class HierarchicalSearch(NamedTuple):
     def mean(self, arm: int) -> float:
         return self.sums[arm] / max(self.counts[arm], 1.0)
 
+    def is_stronger(self, arm: int, other: int) -> bool:
+        """Rounded readings tie, and ties fall at random. An arm that was not read never wins."""
+        if self.counts[arm] > 0 and self.mean(arm) == self.mean(other):
+            return wins_tie(self.state.key, arm, other)
+        return self.mean(arm) > self.mean(other)
+
     def strongest_child(self) -> int:
         strongest, end = self.tree.children[self.state.node]
         for child in range(strongest + 1, end):
-            if self.mean(self.tree.arms[child]) > self.mean(self.tree.arms[strongest]):
+            if self.is_stronger(self.tree.arms[child], self.tree.arms[strongest]):
                 strongest = child
         return strongest
 
@@ -159,7 +167,7 @@ class HierarchicalSearch(NamedTuple):
         under = self.tree.beams_under(node)
         best = under[len(under) // 2]
         for beam in range(len(self.neighbours)):
-            best = beam if self.mean(beam) > self.mean(best) else best
+            best = beam if self.is_stronger(beam, best) else best
         return best
 
     def beam_scores(self) -> np.ndarray:

@@ -8,6 +8,7 @@ from annotated_types import Ge
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, constant, scalars
 from beamcli.policies.contract import Needs, Problem, Turn, declare
+from beamcli.policies.inference.gain_table import GainTable
 
 
 @declare("Steinmetzer et al. 2017; our reading", Needs.CODEBOOK)
@@ -15,10 +16,12 @@ class Compressive(NamedTuple):
     """Probe distinct random beams, then commit to the beam for the best-correlated direction.
 
     With p the readings and x a direction's gains on those beams, both in linear power, that
-    direction maximises (p . x)^2 / |x|^2. `gains` is (beams, directions).
+    direction maximises (p . x)^2 / |x|^2. `gains` is (arms, directions). The beams are drawn from
+    arm `first_arm` on: the measured probing beams if there are any, and else the data beams.
     """
 
     probes: int
+    first_arm: int
     gains: np.ndarray
     best_beams: np.ndarray
     order: np.ndarray
@@ -29,18 +32,25 @@ class Compressive(NamedTuple):
 
     @staticmethod
     def build(
-        problem: Problem, probes: Annotated[int, Ge(1), "Beams read before committing."] = 20
+        problem: Problem,
+        probes: Annotated[int, Ge(1), "Beams read before committing."] = 20,
+        wide: Annotated[bool, "Read measured probing beams, if any; else data beams."] = True,
     ) -> "Compressive":
         codebook = problem.codebook
         assert codebook is not None
-        gains = codebook.gains(codebook.direction_grid(0.5 if codebook.array.planar else 1))
+        grid = codebook.direction_grid(0.5 if codebook.array.planar else 1)
+        measured = [problem.probing_codebook] if wide and problem.probing_codebook else []
+        table = GainTable.of(codebook, grid, *measured)
+        first_arm = problem.arms if measured else 0
+        beams = table.gains.shape[1] - first_arm
         return Compressive(
-            min(probes, problem.arms),
-            constant(gains.T),
-            constant(gains.argmax(axis=1), np.int64),
-            np.arange(problem.arms),
-            np.zeros(len(gains)),
-            np.zeros(len(gains)),
+            min(probes, beams),
+            first_arm,
+            constant(table.gains.T),
+            constant(table.best_beams, np.int64),
+            np.arange(beams),
+            np.zeros(len(grid)),
+            np.zeros(len(grid)),
             np.zeros(problem.arms),
             scalars(answer=-1),
         )
@@ -52,7 +62,8 @@ class Compressive(NamedTuple):
         self.state.answer = -1
 
     def choose(self, turn: Turn) -> int:
-        return self.order[turn.step] if self.state.answer < 0 else self.state.answer
+        answer = self.state.answer
+        return self.first_arm + self.order[turn.step] if answer < 0 else answer
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         if self.state.answer >= 0:
