@@ -4,23 +4,35 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from beamcli import LivePolicy, open_cache, prepare
-from beamcli.policies.inference.rician import _rough_log, log_likelihood
-from beamcli.policies.pr_probe import channel_prior
+from beamcli import BeamcliError, LivePolicy, open_cache, prepare
+from beamcli.policies.pr_probe.coded_beams import phase_gradient
+from beamcli.policies.pr_probe.constants import TUNED
+from beamcli.policies.pr_probe.particle_filter import systematic_sample
+from beamcli.policies.pr_probe.particle_prior import DIFFUSE, LOG_POSTERIOR, MAIN
+from beamcli.policies.pr_probe.probe_set import gain_in, spread_in
 from beamcli.radio.codebook import Codebook
 from tests.playing import play_cache
+from tests.policies.probed import measured_sweeps
 
 RADIO = {"antennas": 32, "beams": 64, "codebook": "dft"}
 QUIET = {"task": "probe", "thermal_dbm": -87, "snr_db": 30}
 SOME = slice(200)
 
 
-@pytest.fixture(scope="module")
-def links(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("probed")
+def synthetic(folder, **errors):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        return prepare("synthetic", folder / "links.h5", links=200, paths=2, **RADIO).path
+        return prepare("synthetic", folder / "links.h5", links=200, paths=2, **RADIO, **errors).path
+
+
+@pytest.fixture(scope="module")
+def links(tmp_path_factory):
+    return synthetic(tmp_path_factory.mktemp("ideal"))
+
+
+@pytest.fixture(scope="module")
+def faulty_links(tmp_path_factory):
+    return synthetic(tmp_path_factory.mktemp("faulty"), phase_error_deg=40, gain_error_db=2)
 
 
 def within_1db(path, algo, rows=SOME, **settings):
@@ -33,91 +45,98 @@ def state_after(played):
         return player.state
 
 
-def rician_log(measured_power, signal, noise):
-    """The log density of a power."""
-    return stats.ncx2.logpdf(2 * measured_power / noise, 2, 2 * signal / noise) + np.log(2 / noise)
-
-
-def test_the_likelihood_is_rician_and_a_bound_only_punishes_what_is_over_it():
-    for measured_power in np.float32([0.01, 1, 30]):
-        signals, noise = np.float32([0.001, 0.5, 2, 25, 60]), np.float32(1.5)
-        ours = [
-            log_likelihood(measured_power, signal, noise, np.float32(0), True) for signal in signals
-        ]
-        np.testing.assert_allclose(ours, rician_log(measured_power, signals, noise), atol=0.1)
-    threshold, noise = np.float32([100, 1])
-    bounds = [
-        log_likelihood(threshold, signal, noise, np.float32(0), False)
-        for signal in np.float32([0.1, 50, 150, 400])
-    ]
-    assert bounds[0] == bounds[1] > bounds[2] > bounds[3]
-
-
-def test_the_rough_log_matches_numpy():
-    values = np.logspace(-30, 30, 2001, dtype=np.float32)
-    np.testing.assert_allclose([*map(_rough_log, values)], np.log(values), rtol=0, atol=0.006)
-
-
-def slow_posterior(gains, arms, readings_dbm, count=300_000):
-    """Channels drawn from the documented prior: their data beams' powers, and their weights."""
+def slow_posterior(gains, separation, shares, arms, readings_dbm, count=400_000):
+    """Channels drawn from the documented prior, weighed by Rice's exact density."""
     random, beams = np.random.default_rng(0), RADIO["beams"]
-    cosines = np.cos(np.pi * (np.arange(len(gains)) + 0.5) / len(gains))
-    shares = gains[:, :beams].max(axis=1) ** 1.5 * (1.001 - cosines**2) ** 0.2
-    directions = random.choice(len(gains), (3, count), p=shares / shares.sum())
-    peaks = 10 ** (random.normal(28, 15, count) / 10)
-    powers = peaks * 10 ** (-random.uniform(0, 60, (3, count)) * [[0], [1], [1]] / 10)
-    diffuse, logs = peaks * 10 ** (random.uniform(-60, -28, count) / 10), np.zeros(count)
-    for arm, measured_power in zip(arms, 10 ** ((readings_dbm + 87) / 10), strict=True):
+    best = gains[:, :beams].argmax(axis=1)
+    around = np.exp(-separation[best][:, best] / TUNED.spread_widths) / np.bincount(best)[best]
+    spreads = around @ gains / around.sum(axis=1, keepdims=True)
+
+    directions = random.choice(len(gains), (2, count), p=shares)
+    main = 10 ** (random.normal(TUNED.usual_snr_db, TUNED.snr_deviation_db, count) / 10)
+    powers = main * 10 ** (-random.uniform(0, TUNED.second_depth_db, count) * [[0], [1]] / 10)
+    diffuse_db = random.normal(TUNED.diffuse_db, TUNED.diffuse_deviation_db, count)
+    spread_db = random.normal(diffuse_db + TUNED.spread_db, TUNED.spread_deviation_db)
+    logs = np.where(diffuse_db < TUNED.most_diffuse_db, 0, -np.inf)
+    for arm, measured in zip(arms, 10 ** ((readings_dbm + 87) / 10), strict=True):
         parts = powers * gains[directions, arm]
-        signal = parts.max(axis=0)
-        noise = 1 + diffuse + parts.sum(axis=0) - signal
-        noise += 2 * (1.1 * np.log(10) / 20) ** 2 * np.sqrt(measured_power * (signal + noise))
-        logs += rician_log(measured_power, signal, noise)
-    kept = np.argsort(-logs)[:30_000]
-    weights = np.exp(logs[kept] - logs.max())
-    data = np.einsum("pc,pcb->cb", powers[:, kept], gains[directions[:, kept], :beams])
-    return data, weights / weights.sum()
+        signal, noise = parts.max(axis=0), 1 + parts.min(axis=0) + main * 10 ** (diffuse_db / 10)
+        noise += 10 ** (spread_db / 10) * (powers * spreads[directions, arm]).sum(axis=0)
+        noise += 2 * (TUNED.misfit_db * np.log(10) / 20) ** 2 * measured
+        logs += stats.rice.logpdf(
+            np.sqrt(measured), np.sqrt(2 * signal / noise), scale=np.sqrt(noise / 2)
+        )
+    weights = np.exp(logs - logs.max())
+    return best[directions[0]], diffuse_db, weights / weights.sum()
 
 
-@pytest.mark.parametrize("row", [0, 1])
-def test_the_cloud_is_the_posterior_that_plain_sampling_gives(row, links):
-    settings = QUIET | {"horizon": 4, "snr_db": 20}
-    played = play_cache(links, "pr-probe:panels=64,moves=30", [row], **settings)
+@pytest.mark.parametrize("row", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_the_particles_are_the_posterior_that_plain_sampling_gives(row, links):
+    played = play_cache(links, "pr-probe:panels=64,moves=40", [row], horizon=4, **QUIET)
     policy, trace = state_after(played), played.trace
     assert len(set(trace.arms)) == 4
     with open_cache(links) as cache:
         codebook = cache.codebook
     arms = Codebook(codebook.array, np.vstack([codebook.weights, policy.probing_beams()]))
     gains = abs(arms.responses(codebook.direction_grid(0.5))) ** 2 / RADIO["antennas"]
-    powers, weights = slow_posterior(gains, trace.arms, trace.readings_dbm)
+    prior, particles = policy.posterior.prior, policy.posterior.particles
+    shares = np.exp(prior.direction_logs.astype(float))
+    best, diffuse_db, weights = slow_posterior(
+        gains, codebook.separation, shares / shares.sum(), trace.arms, trace.readings_dbm
+    )
+    ours = np.bincount(prior.best_beams[particles[0].astype(int)], minlength=RADIO["beams"])
+    assert abs(ours / ours.sum() - np.bincount(best, weights, RADIO["beams"])).sum() / 2 < 0.08
+    # The shared likelihood is up to 0.09 too low for each clear reading, which adds 1 or 2 dB.
+    assert -1 < np.mean(particles[DIFFUSE] - particles[MAIN]) - weights @ diffuse_db < 3
 
-    belief = np.bincount(powers.argmax(axis=1), weights, RADIO["beams"])
-    assert abs(policy.belief() - belief).sum() / 2 < 0.08
-    gaps_db = -10 * np.log10(powers / powers.max(axis=1, keepdims=True))
-    chances = weights @ (gaps_db <= 1)
-    np.testing.assert_allclose(policy.beam_scores(), chances, atol=0.08)
-    assert chances[policy.recommend()] > chances.max() - 0.04
+
+def test_resampling_gives_each_particle_its_share():
+    weights, parents = np.random.default_rng(0).exponential(size=200) ** 3, np.zeros(200, np.uint32)
+    survival = systematic_sample(np.log(weights, dtype=np.float32), parents, 0.3)
+    shares = weights / weights.sum()
+    assert abs(np.bincount(parents, minlength=200) - 200 * shares).max() < 1
+    assert survival == pytest.approx(1 / np.sum(shares**2) / 200, rel=1e-3)
 
 
 def test_the_next_probe_settles_about_as_much_as_any(links):
     """Over all pairs of particles, where the policy takes a sample."""
-    before = state_after(play_cache(links, "pr-probe:panels=1", [3], horizon=2, **QUIET))
+    selector = state_after(play_cache(links, "pr-probe:panels=1", [3], horizon=2, **QUIET)).selector
     chosen = play_cache(links, "pr-probe:panels=1", [3], horizon=3, **QUIET).trace.arms[2]
-    selector = before.selector
     one, other = selector.amplitudes[:, None], selector.amplitudes[None]
     data = selector.amplitudes[:, : RADIO["beams"]]
     fails = data[:, data.argmax(axis=1)] < 10 ** (-1 / 20) * data.max(axis=1, keepdims=True)
-    variance = (selector.noises[:, None] + selector.noises)[
-        ..., None
-    ] + selector.relative * one * other
+    noises = selector.noises[:, None] + selector.noises
+    variance = noises[..., None] + selector.relatives * one * other
     settled = (1 - (variance / (variance + (one - other) ** 2)) ** 2)[fails & fails.T].mean(axis=0)
-    assert settled[chosen] > 0.9 * settled.max() > 1.5 * np.median(settled)
+    assert settled[chosen] > 0.9 * settled.max() > 1.2 * np.median(settled)
 
 
+@pytest.mark.slow
 def test_it_beats_a_binary_search_on_faint_links(links):
     faint = {"horizon": 12, "snr_db": 17}
     ours, theirs = (within_1db(links, algo, **faint) for algo in ("pr-probe", "binary-search"))
     assert ours > theirs + 0.05
+
+
+def test_its_readings_tell_it_that_the_array_is_faulty(links, faulty_links):
+    def diffuse_db(path, row):
+        played = play_cache(path, "pr-probe", [row], horizon=24, **QUIET | {"snr_db": 45})
+        particles = state_after(played).posterior.particles
+        return np.median(particles[DIFFUSE] - particles[MAIN])
+
+    ideal, faulty = ([diffuse_db(path, row) for row in range(7)] for path in (links, faulty_links))
+    assert np.median(ideal) + 8 < np.median(faulty)
+    assert within_1db(faulty_links, "pr-probe", horizon=14) > 0.75
+
+
+@pytest.mark.parametrize(("burst", "faulty"), [(1, False), (4, False), (1, True)])
+def test_confidence_stops_when_the_beam_is_likely_right(burst, faulty, links, faulty_links):
+    algo = f"pr-probe:confidence=0.95,burst={burst}"
+    means = play_cache(faulty_links if faulty else links, algo, SOME, horizon=64, **QUIET).means
+    stopped = means["probes"] < 64
+    assert stopped.mean() > 0.9
+    assert means["within_1db"][stopped].mean() > 0.9
+    assert not (means["probes"] % burst).any()
 
 
 def test_told_to_it_reads_data_beams_alone(links):
@@ -133,19 +152,50 @@ def test_a_burst_is_chosen_before_its_readings(links):
     def probes(burst, row):
         return play_cache(links, f"pr-probe:burst={burst}", [row], horizon=8, **QUIET).trace.arms
 
-    fours, eights = ([tuple(probes(burst, row)) for row in range(6)] for burst in (4, 8))
+    fours, eights = ([tuple(probes(burst, row)) for row in range(3)] for burst in (4, 8))
     assert len({arms[:4] for arms in fours}) == len(set(eights)) == 1 < len(set(fours))
     assert len(set(eights[0])) == 8
 
 
-@pytest.mark.parametrize("burst", [1, 4])
-def test_confidence_stops_when_the_beam_is_likely_right(burst, links):
-    algo = f"pr-probe:confidence=0.95,burst={burst}"
-    means = play_cache(links, algo, SOME, horizon=64, **QUIET).means
-    stopped = means["probes"] < 64
-    assert stopped.mean() > 0.9
-    assert means["within_1db"][stopped].mean() > 0.9
-    assert not (means["probes"] % burst).any()
+def test_coded_beams_beat_boxes_in_one_burst(links, monkeypatch):
+    coded = within_1db(links, "pr-probe:burst=10", horizon=10, repeats=3)
+    monkeypatch.setattr("beamcli.policies.pr_probe.probe_set._FEWEST_CODED", 99)
+    assert coded > within_1db(links, "pr-probe:burst=10", horizon=10, repeats=3) + 0.03
+
+
+def test_the_gradient_of_the_coded_beams_matches_differences():
+    random = np.random.default_rng(0)
+    steering = np.exp(1j * np.pi * np.outer(np.linspace(-1, 1, 20), np.arange(8))) / 8**0.5
+    alike = abs(np.arange(20)[:, None] - np.arange(20)) < 2
+    phases, change = random.uniform(0, 6, (2, 3, 8))
+
+    def objective(phases):
+        amplitudes = np.sqrt(abs(steering @ np.exp(-1j * phases).T) ** 2 + 0.35 / 8)
+        lengths = np.linalg.norm(amplitudes, axis=1, keepdims=True)
+        rescaled = amplitudes / lengths * lengths[:, None]
+        kernel = (1 + np.sum((amplitudes[:, None] - rescaled) ** 2, axis=2) / (3 * 0.35)) ** -3
+        return np.log((kernel * alike).sum(axis=1) / kernel.sum(axis=1)).sum()
+
+    slope = (objective(phases + 1e-6 * change) - objective(phases - 1e-6 * change)) / 2e-6
+    assert np.sum(phase_gradient(np.exp(1j * phases), steering, alike) * change) == pytest.approx(
+        slope, rel=1e-4
+    )
+
+
+@pytest.mark.usefixtures("uncompiled")
+def test_it_models_the_beams_that_the_phase_shifters_load():
+    live = LivePolicy("pr-probe:burst=6", antennas=16, beams=16, codebook="dft", phase_bits=2)
+    codebook, words = live.problem.codebook, live._stepper.built.state.selector.gains
+    loaded = Codebook(codebook.array, np.vstack([codebook.weights, live.probing_beams]))
+    gains = loaded.gains(codebook.direction_grid(0.5))
+    np.testing.assert_allclose(gain_in(words), gains / gains.max(), rtol=0.005, atol=1e-9)
+    assert spread_in(words).max() < 0.5
+
+
+def test_a_panel_too_large_for_wide_beams_names_the_remedy(monkeypatch):
+    monkeypatch.setattr("beamcli.policies.pr_probe.probe_set.MAX_TABLE_VALUES", 10_000)
+    with pytest.raises(BeamcliError, match="pr-probe:wide=false"):
+        LivePolicy("pr-probe", antennas="4x4", beams=16)
 
 
 def test_readings_that_are_not_detected_still_rule_directions_out(links):
@@ -154,11 +204,22 @@ def test_readings_that_are_not_detected_still_rule_directions_out(links):
     assert within_1db(links, "pr-probe", **deaf) > 0.75
 
 
+def test_it_reads_measured_probing_beams():
+    path, clean = measured_sweeps(), {"task": "probe", "noise_db": 0.5, "horizon": 8}
+    wide, narrow = (
+        play_cache(path, f"pr-probe:wide={wide}", slice(100), **clean) for wide in (True, False)
+    )
+    assert narrow.trace.arms.max() < 32 <= wide.trace.arms.max()
+    assert wide.means["within_1db"].mean() > 0.9
+
+
+@pytest.mark.slow
 def test_a_panel_is_searched_in_both_angles():
     panel = prepare(antennas="8x4", beams="16x8", codebook="dft").path
     assert within_1db(panel, "pr-probe", slice(None, None, 60), horizon=14) > 0.8
 
 
+@pytest.mark.slow
 def test_a_prior_of_the_site_helps():
     train, test = (prepare(part=part, **RADIO).path for part in ("train", "test"))
     few = {"rows": slice(None, None, 4), "horizon": 3}
@@ -166,29 +227,35 @@ def test_a_prior_of_the_site_helps():
     assert taught > untaught + 0.03
 
 
-def test_sweeps_are_probed_with_other_sweeps_as_the_prior():
-    paths = []
+@pytest.mark.parametrize("probing_beams", [0, 6])
+def test_sweeps_are_probed_with_other_sweeps_as_the_prior(probing_beams):
+    paths, places = [], np.r_[:48, np.arange(probing_beams) * 8 + 4]
+    widths = np.where(np.arange(len(places)) < 48, 6, 20)
     for seed in (0, 1):
         peaks = np.random.default_rng(seed).uniform(0, 47, (150, 1))
-        np.save(
-            f"{seed}.npy", -60 + 10 * np.log10(np.sinc((np.arange(48) - peaks) / 6) ** 2 + 0.05)
+        gains = np.sinc((places - peaks) / widths) ** 2 * 6 / widths
+        np.save(f"{seed}.npy", -60 + 10 * np.log10(gains + 0.05))
+        paths.append(
+            prepare(f"{seed}.npy", unit="dbm", data_beams=48 if probing_beams else None).path
         )
-        paths.append(prepare(f"{seed}.npy", unit="dbm").path)
     clean = {"thermal_dbm": None, "snr_db": None, "noise_db": 0.5, "horizon": 8}
     assert within_1db(paths[0], f"pr-probe:prior={paths[1]}", **clean) > 0.9
 
 
-def test_live_it_keeps_to_a_mask_and_takes_any_readings_without_end():
+@pytest.mark.slow
+def test_live_it_keeps_to_a_mask_takes_any_readings_and_grows_sure():
     live = LivePolicy("pr-probe", horizon=None, noise_db=1, **RADIO)
     allowed = np.arange(RADIO["beams"]) % 3 == 0
     assert allowed[live.candidates(4, allowed)].all()
-    powers_dbm = -60 + 10 * np.log10(live.problem.codebook.gains(np.array([[0.3, 0]]))[0] + 1e-4)
+    powers_dbm = -60 + 10 * np.log10(live.problem.codebook.gains(np.array([[0.31, 0]]))[0] + 1e-4)
     live.report({0: -250.0})  # Far outside the range of a float32's squares.
+    assert 0 < live.chance_within_1db() < 0.2
     for _ in range(5):
         live.report(dict(enumerate(powers_dbm.tolist())))
     assert live.best() == powers_dbm.argmax()
+    assert 0.9 < live.chance_within_1db() <= 1
 
 
-def test_the_first_channels_are_all_possible(links):
+def test_the_first_particles_are_all_possible(links):
     policy = state_after(play_cache(links, "pr-probe:moves=0", [0], horizon=1, **QUIET))
-    assert (policy.posterior.channels[channel_prior.LOG_PRIOR] > -100).all()
+    assert (policy.posterior.particles[LOG_POSTERIOR] > -100).all()

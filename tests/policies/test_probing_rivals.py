@@ -74,6 +74,7 @@ def test_a_hierarchy_splits_what_is_left_and_follows_the_strongest(algo, levels,
         assert [policy.recommend()] == left == [policy.beam_scores().argmax()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["binary-search", "two-tier"])
 def test_spare_probes_are_spent_well(algo, links):
     faint = NOISY | {"snr_db": 10}
@@ -84,7 +85,7 @@ def test_spare_probes_are_spent_well(algo, links):
     assert roomy > tight + 0.15
 
 
-@pytest.mark.parametrize("algo", ["binary-search", "two-tier"])
+@pytest.mark.parametrize("algo", ["binary-search", "two-tier:sectors=4"])
 def test_readings_that_tie_favour_no_side(algo):
     live, answers = LivePolicy(algo, horizon=12, beams=8, codebook="dft"), []
     for user in range(120):
