@@ -9,11 +9,14 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import dask
 import pytest
 from distributed import Client
 
 from beamcli import run
 from tests.user_policies import write_policy
+
+pytestmark = pytest.mark.slow
 
 
 class Cluster(NamedTuple):
@@ -108,7 +111,7 @@ def test_a_lost_scheduler_gives_one_message_and_the_run_carries_on(cluster, muni
 
 
 def test_an_unreachable_scheduler_gives_one_message(village, cli):
-    with socket.socket() as silent:
+    with socket.socket() as silent, dask.config.set({"distributed.comm.timeouts.connect": "1s"}):
         silent.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
         message = cli.refusal("run", "--data", village, "--algo", "ucb", "--scheduler", address)

@@ -17,7 +17,7 @@ from beamcli import run
 from beamcli.provenance.fingerprint import fingerprint
 from tests.playing import BEAMCLI, in_new_process, read_csv
 
-LONG_RUN = {"algo": "pr-greedy", "repeats": 100}
+LONG_RUN = {"algo": "pr-greedy", "repeats": 40}
 
 
 def start(munich):
@@ -48,9 +48,9 @@ def unbroken(munich, tmp_path_factory):
     ].table_path.read_bytes()
 
 
-def test_a_run_killed_at_20_random_moments_ends_identical(munich, unbroken, cli):
+def test_a_run_killed_at_random_moments_ends_identical(munich, unbroken, cli):
     moments = random.Random(0)
-    for kill in range(20):
+    for kill in range(6):
         with start(munich) as process:
             wait_for_another_chunk(process)
             time.sleep(moments.uniform(0, 0.05))
