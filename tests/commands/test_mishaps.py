@@ -48,6 +48,7 @@ def unbroken(munich, tmp_path_factory):
     ].table_path.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_run_killed_at_random_moments_ends_identical(munich, unbroken, cli):
     moments = random.Random(0)
     for kill in range(6):
@@ -62,6 +63,7 @@ def test_a_run_killed_at_random_moments_ends_identical(munich, unbroken, cli):
     assert kept == {path: path.stat().st_mtime_ns for path in kept}
 
 
+@pytest.mark.slow
 def test_two_commands_on_one_run_do_no_harm(munich, unbroken):
     with start(munich) as first, start(munich) as second:
         assert (first.wait(), second.wait()) == (0, 0)
@@ -69,6 +71,7 @@ def test_two_commands_on_one_run_do_no_harm(munich, unbroken):
     assert table.read_bytes() == unbroken
 
 
+@pytest.mark.slow
 def test_a_full_disk_gives_one_message_and_loses_nothing(munich, village, cli):
     def fill_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
@@ -106,6 +109,7 @@ def test_a_damaged_foreign_or_newer_cache_is_named(village, cli):
 
 
 @pytest.mark.parametrize("damage", ["truncated", "foreign"])
+@pytest.mark.slow
 def test_a_damaged_chunk_is_named_by_report_and_mended_by_run(village, cli, damage):
     broken, sound = run(data=village, algo=["random", "ucb"])
     table, path = broken.table_path.read_bytes(), broken.chunk_path(0)
@@ -126,9 +130,10 @@ def test_any_flipped_bit_in_a_chunk_is_harmless_or_noticed(village):
         damaged = bytearray(whole)
         damaged[-places.randrange(places.choice([800, len(whole)]))] ^= 1 << places.randrange(8)
         path.write_bytes(damaged)
-        assert stored.chunks_to_play(None) or fingerprint(stored.read_chunk(0)) == sound
+        assert stored.chunks_to_play() or fingerprint(stored.read_chunk(0)) == sound
 
 
+@pytest.mark.slow
 def test_a_jit_cache_that_cannot_be_saved_does_no_harm(village, tmp_path):
     def quota():
         resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
@@ -164,6 +169,7 @@ def test_a_damaged_or_newer_manifest_is_named_and_left_alone(village, cli):
         assert path.read_text() == content
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_is_never_shown_as_whole(village, cli):
     partial, _ = run(data=village, algo=["random", "ucb"])
     partial.chunk_path(1).unlink()

@@ -104,6 +104,7 @@ def test_a_planar_codebook_is_refused_by_policies_that_need_a_line(cli):
     assert max(mean_regret(greedy), mean_regret(staged)) < 0.6 * mean_regret(blind)
 
 
+@pytest.mark.slow
 def test_without_a_codebook_physics_needs_a_prior(village, cli):
     with beamcli.open_cache(village) as cache:
         rewards_dbm = cache.column("rewards_dbm")
@@ -146,6 +147,7 @@ def test_a_prior_with_a_neighbour_or_another_codebook_is_refused(cli):
     assert "another codebook" in cli.refusal("run", "--algo", "pr-bayes:prior=dft.h5")
 
 
+@pytest.mark.slow
 def test_it_runs_with_nowhere_to_cache_compiled_code(village, tmp_path):
     """Files where the cache folders would be stop even a user who may write anywhere."""
     package = Path(beamcli.__file__).parent

@@ -36,6 +36,7 @@ def study():
     return "study.toml"
 
 
+@pytest.mark.slow
 def test_lists_multiply_and_the_report_plots_each_against_regret(study):
     runs = run(study)
     assert len({stored.folder for stored in runs}) == 12
@@ -144,6 +145,7 @@ VALUES = st.recursive(
     derandomize=True, max_examples=300, deadline=None, suppress_health_check=list(HealthCheck)
 )
 @given(st.dictionaries(st.sampled_from(KEYS), VALUES, max_size=3), st.binary(max_size=30))
+@pytest.mark.slow
 def test_any_config_gives_a_study_or_a_message(values, content):
     Path("fuzzed.toml").write_bytes(content)
     for config, overrides in [(None, {"algo": "ucb"} | values), ("fuzzed.toml", {"algo": "ucb"})]:

@@ -46,6 +46,7 @@ CASES = [
 @pytest.mark.parametrize(
     ("algo", "task"), CASES, ids=[f"{name}-{task.get('task')}" for name, task in CASES]
 )
+@pytest.mark.slow
 def test_contract(algo, task, village):
     """No index overruns, and arms are valid and repeatable. The live policy, which is given nothing
     but the readings, makes the same choices: so the one in the loop cannot have used the truth."""
@@ -103,6 +104,7 @@ def few_beams(tmp_path_factory):
 
 
 @pytest.mark.parametrize("algo", ON_BEAMS)
+@pytest.mark.slow
 def test_short_horizons_few_beams_and_every_receiver(algo, few_beams):
     harsh = {"thermal_dbm": -70, "report_step_db": 2, "detect_dbm": -66}
     for beams, horizon in [(12, 1), (12, 11), (12, 13), (2, 30), (1, 1), (1, 30)]:

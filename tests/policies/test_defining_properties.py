@@ -12,6 +12,8 @@ from beamcli.simulator.mobility import Routes
 from beamcli.simulator.tasks.handover import Stations
 from tests.playing import play_environment
 
+pytestmark = pytest.mark.slow
+
 ROUTES = 20
 TEXTBOOK_UCB = "survey-ucb:width=1,below_db=20,above_db=20"
 

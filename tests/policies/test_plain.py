@@ -24,6 +24,7 @@ def mean_of(column, pattern):
     return np.mean([float(row[column]) for row in read_csv(table)])
 
 
+@pytest.mark.slow
 def test_the_guides_thompson_sampler_runs_and_learns(cli):
     Path("thompson.py").write_text(THOMPSON)
     cli("prepare")
@@ -41,6 +42,7 @@ def test_the_guides_batched_policy_learns(cli, village):
 @pytest.mark.parametrize(
     "task", [{}, {"task": "track", "speed_mps": 9, "thermal_dbm": -87}, {"task": "site"}]
 )
+@pytest.mark.slow
 def test_one_policy_written_both_ways_gives_the_same_table(village, task):
     start, end = COMPILED.index("    epsilon: float"), COMPILED.index("    def reset")
     constructor = (
@@ -76,6 +78,7 @@ def test_a_policy_that_cannot_be_pickled_plays_on_one_core(village, caplog):
     assert "one core" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_failure_in_another_process_is_one_message_and_keeps_finished_chunks(village, cli):
     failing = "1 // int(turn.step != 1100 or turn.station == 0)"
     algo = write_policy(failing, plain=True)
@@ -108,6 +111,7 @@ def test_a_prior_comes_at_the_runs_power_with_positions_and_channels(cli):
         np.testing.assert_array_equal(told["places"], train.column("position_m"))
 
 
+@pytest.mark.slow
 def test_tune_finds_a_users_best_setting_and_prints_what_run_takes(village, cli):
     Path("epsilon.py").write_text(COMPILED.replace("epsilon=0.1", "epsilon=0.9"))
     flags = "--data", village, "--workers", 1, "--repeats", 1

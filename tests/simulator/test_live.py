@@ -17,6 +17,7 @@ WITH_A_MODEL = ["pr-bayes", "pr-greedy", "pr-track", "gp-ucb"]
 
 
 @pytest.mark.parametrize("example", examples("guides/live-radio.md"))
+@pytest.mark.slow
 def test_the_guides_examples_find_the_beam(example):
     scope = {"measure_dbm": lambda beam: -60 - min(abs(beam - 70), 8) * 3.0}
     exec(example, scope)
@@ -48,6 +49,7 @@ def test_a_mask_is_obeyed(algo):
         live.report(-60 - abs(beam - 70) / 3)
 
 
+@pytest.mark.slow
 def test_a_saved_policy_carries_on_in_another_process():
     algo = write_policy(
         "int(self.state.sum() + turn.random.below(9))",

@@ -147,7 +147,7 @@ def test_a_pass_ends_when_it_ends(passes, cli):
 
 
 def test_a_route_without_pass_numbers_is_one_pass(cli):
-    rows = [f"{-60 - step},{-70 + step},-80" for step in range(8)]
+    rows = [f"{-60 - step},{-70 + step},{-72 - step}" for step in range(8)]
     tables = {
         "bare": ["beam_0,beam_1,beam_2", *rows],
         "numbered": ["pass,beam_0,beam_1,beam_2", *(f"1,{row}" for row in rows)],

@@ -52,6 +52,7 @@ def test_a_static_policy_starts_afresh_for_each_user(village):
         np.testing.assert_allclose(*values, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_workers_and_resuming_change_no_number(village):
     settings = {"data": village, "algo": "pr-site", "task": "site", "position_error_m": 2}
     settings |= {"horizon": 10, "repeats": 3}
