@@ -170,10 +170,10 @@ def test_the_gradient_of_the_coded_beams_matches_differences():
     phases, change = random.uniform(0, 6, (2, 3, 8))
 
     def objective(phases):
-        amplitudes = np.sqrt(abs(steering @ np.exp(-1j * phases).T) ** 2 + 0.35 / 8)
+        amplitudes = np.sqrt(abs(steering @ np.exp(-1j * phases).T) ** 2 + 0.3 / 8)
         lengths = np.linalg.norm(amplitudes, axis=1, keepdims=True)
         rescaled = amplitudes / lengths * lengths[:, None]
-        kernel = (1 + np.sum((amplitudes[:, None] - rescaled) ** 2, axis=2) / (3 * 0.35)) ** -3
+        kernel = (1 + np.sum((amplitudes[:, None] - rescaled) ** 2, axis=2) / (3 * 0.3)) ** -3
         return np.log((kernel * alike).sum(axis=1) / kernel.sum(axis=1)).sum()
 
     slope = (objective(phases + 1e-6 * change) - objective(phases - 1e-6 * change)) / 2e-6

@@ -20,7 +20,7 @@ from beamcli.radio.codebook import squared
 from beamcli.radio.designs import quantised_weights
 
 # Thermal noise and other paths, as a share of a probe's mean gain.
-_NOISE = 0.35
+_NOISE = 0.3
 # The exponent k. The tail is heavy because some links are far noisier than others.
 _TAIL = 3
 _ROUNDS, _FIRST_STEP_RAD, _MOMENTUM = 160, 0.2, 0.8

@@ -12,58 +12,60 @@ class Constants(NamedTuple):
 
     # The main path is expected this far over the receiver's floor. The second is uniform in dB
     # down to this depth under it.
-    usual_snr_db: float = 37.0
-    snr_deviation_db: float = 13.0
-    second_depth_db: float = 48.0
+    usual_snr_db: float = 39.0
+    snr_deviation_db: float = 12.0
+    second_depth_db: float = 28.0
     # The diffuse power over the main path's is Gaussian in dB, up to a bound. It is the policy's
     # distrust of the physics: ray tracing on an ideal array has -40, and 40 degrees of error -19.
-    diffuse_db: float = -28.0
+    diffuse_db: float = -27.0
     diffuse_deviation_db: float = 12.0
     most_diffuse_db: float = -10.0
     # The power spread around the paths, over the diffuse power, and how far it reaches.
-    spread_db: float = 6.0
+    spread_db: float = 7.0
     spread_deviation_db: float = 10.0
-    spread_widths: float = 2.3
+    spread_widths: float = 2.0
     # The share of all but the loudest path that fades a reading, and does not just add to it.
     fading: float = 1.0
     # Every beam's gain is off by this much, however often it is read.
-    misfit_db: float = 1.1
+    misfit_db: float = 1.0
     # A measured probing beam's is off by more: it is not steered, so it rests on every phase.
     measured_probe_misfit_db: float = 2.0
     # A report may be lost, so a reading that was not detected costs a particle at most this.
     most_log_undetected: float = 7.0
 
     # Before any reading, the main path is taken to lie this far over the thermal noise.
-    first_snr_db: float = 25.0
+    first_snr_db: float = 27.0
     # The first reading scatters the particles' levels over this range.
-    first_range_db: float = 10.0
+    first_range_db: float = 12.0
     # The shares of the Metropolis steps, in the order of `particle_filter.proposal_steps`.
-    nudges: float = 0.18
-    leaps: float = 0.31
-    births: float = 0.19
-    rescalings: float = 0.17
-    misfit_steps: float = 0.09
+    nudges: float = 0.22
+    leaps: float = 0.45
+    births: float = 0.15
+    rescalings: float = 0.11
+    misfit_steps: float = 0.07
     # The share of nudges and leaps that move the second path.
     second_share: float = 0.1
     # The deviations of those steps in power.
     leap_db: float = 2.0
-    birth_db: float = 13.0
+    birth_db: float = 14.0
     misfit_step_db: float = 6.0
     # A reading that this share of the particles survives takes `moves` steps. A greater surprise
     # takes more, up to this factor, and a long history fewer, as each costs more.
-    usual_survival: float = 0.4
+    usual_survival: float = 0.5
     most_effort: float = 3.0
-    first_effort: float = 1.5
+    first_effort: float = 1.9
     second_look_effort: float = 16.0
-    taper: float = 0.55
+    taper: float = 0.4
+    # Coded beams leave many separate directions possible, and no decision waits between them.
+    coded_effort: float = 2.5
 
     # A pair of particles with different best beams has this weight if either beam would do.
-    near_tie_weight: float = 0.05
+    near_tie_weight: float = 0.15
     # Two predictions count as apart only at this many variances. That variance holds this share
     # of the diffuse power, and at least this share of the predicted power.
-    margin: float = 2.9
+    margin: float = 4.0
     diffuse_noise: float = 0.5
-    least_relative: float = 0.02
+    least_relative: float = 0.03
     # After the first reading, a measured probing beam is credited with this share of the conflict
     # that it would settle: near paths disturb it more than the model knows.
     measured_probe_worth: float = 0.7
@@ -72,9 +74,9 @@ class Constants(NamedTuple):
     # This share of the model's error is taken to be peculiar to the beam that was read.
     own_error: float = 0.3
     # A prediction moves this far towards half of the bound that the beam once fell under.
-    undetected_pull: float = 0.6
+    undetected_pull: float = 0.45
     # A beam counts as within 1 dB by a ramp, about this many dB wide.
-    ramp_db: float = 1.0
+    ramp_db: float = 1.2
 
     def record(self) -> Scalars:
         """For kernels, as float32."""
@@ -85,11 +87,13 @@ TUNED = Constants()
 # For patterns or sweeps without phases, chosen on DeepSense scenario 1. There paths mostly add in
 # power, and the diffuse power stands for the receiver's floor.
 TUNED_WITHOUT_PHASES = TUNED._replace(
-    second_depth_db=40.0,
-    diffuse_db=-10.0,
-    diffuse_deviation_db=8.0,
+    second_depth_db=42.0,
+    diffuse_db=-6.5,
+    diffuse_deviation_db=10.0,
     most_diffuse_db=0.0,
-    spread_db=-15.0,
-    fading=0.08,
-    misfit_db=0.55,
+    spread_db=-16.0,
+    fading=0.04,
+    misfit_db=0.4,
+    own_error=0.1,
+    ramp_db=1.6,
 )
