@@ -1,19 +1,26 @@
-"""The measurements of docs/results/site.md that need users in an order no run gives them.
+"""The measurements of docs/results/site.md that no run can make.
 
 python scripts/site_checks.py harm CACHE...
-python scripts/site_checks.py passes CACHE...
+python scripts/site_checks.py ablations CACHE...
 """
 
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 
 from beamcli.dataset.cache import open_cache
 from beamcli.experiments.plan import RunPlan
+from beamcli.policies.contract import Problem
+from beamcli.policies.inference.positions import Sightlines
 from beamcli.policies.loading.spec import parse_policy
+from beamcli.policies.pr_site import line_of_sight, pooling
 from beamcli.settings.running import RunSettings
 from beamcli.simulator.benchmark import Benchmark
 from beamcli.simulator.job import Chunk, Job
@@ -21,6 +28,7 @@ from beamcli.simulator.tasks.static import StaticLinks
 
 HORIZONS = (10, 50)
 FIRST_USERS, FIRST_REPEATS = 20, 60
+ABLATION_REPEATS, YAW_ERROR_DEG = 3, 10
 
 
 def histories(
@@ -69,32 +77,36 @@ def harm(paths: list[Path]) -> None:
         print(f"{name:24}", *(f"{cell:.4f}" for cell in cells), flush=True)
 
 
-def held_out_gaps_db(job: Job, chunk: Chunk, held_out: np.ndarray) -> list[float]:
-    """pr-site learns from the other links, and then serves these without learning any more."""
-    is_held_out = held_out[chunk.schedule.links]
-    schedule = chunk.schedule.part(np.argsort(is_held_out, kind="stable"))
-    gaps_db = []
-    with job.runner(chunk._replace(schedule=schedule)) as player:
-        for user, is_scored in enumerate(np.sort(is_held_out)):
-            player.play(user, 1)
-            if is_scored:
-                gaps_db.append(job.episodes(player.simulation, user, 1).gaps_db.mean())
-                player.state.state.read = False
-    return gaps_db
+def told_wrong_yaw(problem: Problem) -> Sightlines:
+    stations = tuple(
+        replace(station, rotation_deg=np.add(station.rotation_deg, (0, 0, YAW_ERROR_DEG)))
+        for station in problem.stations
+    )
+    return Sightlines.new(replace(problem, stations=stations))
 
 
-def passes(paths: list[Path]) -> None:
-    print("Mean gap in dB of a held-out half: sweeps at random, then whole passes")
-    for path, horizon in product(paths, HORIZONS):
-        with open_cache(path) as cache:
-            by_pass = np.unique(cache.column("pass_index"), return_inverse=True)[1] % 2 == 0
-        ((job, chunk),) = histories([path], "pr-site", horizon, 0, 1)
-        cells = [
-            np.mean(held_out_gaps_db(job, chunk, half) + held_out_gaps_db(job, chunk, ~half))
-            for half in (np.random.default_rng(0).permutation(by_pass), by_pass)
-        ]
-        print(f"{path.stem}, T = {horizon}:", *(f"{cell:.2f}" for cell in cells), flush=True)
+def ablations(paths: list[Path]) -> None:
+    """A part is switched off by leaving it no room: no readings to keep, or one yaw to try."""
+    with open_cache(paths[0]) as cache:
+        error_m = 0 if cache.summary.measured else 1
+    no_pooling = patch.object(pooling, "_MOST_BEAMS", 0)
+    no_yaw_estimator = patch.object(line_of_sight, "_YAWS", 1)
+    wrong_yaw = patch.object(line_of_sight, "Sightlines", SimpleNamespace(new=told_wrong_yaw))
+    print(f"Normalised regret at T = 10, with {error_m} m of position error")
+    for name, algo, patches in [
+        ("pr-site", "pr-site", ()),
+        ("no pooling", "pr-site", (no_pooling,)),
+        ("no forced exploration", "pr-site:scouting=0", ()),
+        (f"told a yaw {YAW_ERROR_DEG} degrees off", "pr-site", (wrong_yaw,)),
+        ("and no yaw estimator", "pr-site", (wrong_yaw, no_yaw_estimator)),
+    ]:
+        with ExitStack() as stack:
+            for each in patches:
+                stack.enter_context(each)
+            played = histories(paths, algo, 10, error_m, ABLATION_REPEATS)
+            regret = np.concatenate([regrets(*each, None, False) for each in played]).mean()
+        print(f"{name:28} {regret:.4f}", flush=True)
 
 
 if __name__ == "__main__":
-    {"harm": harm, "passes": passes}[sys.argv[1]]([Path(name) for name in sys.argv[2:]])
+    {"harm": harm, "ablations": ablations}[sys.argv[1]]([Path(name) for name in sys.argv[2:]])
