@@ -79,7 +79,7 @@ class Constants(NamedTuple):
     # A neighbour's readings are pooled with the weight (1 + d^2 / (reach^2 + 3 e^2))^-2.
     pool_reach_m: float = 0.8
     # Pooled readings err together, so each gets this variance more. Vaguer ones are left out.
-    pool_added_variance: float = 8.0
+    pool_added_variance: float = 2.0
     pool_most_variance: float = 60.0
     # Once the pooled neighbours weigh this much, any beam weighs as much as their outcomes do.
     pool_full_weight: float = 0.5

@@ -59,7 +59,7 @@ class PrSite(NamedTuple):
         curiosity: Annotated[
             float, Interval(ge=0, le=1000), "Weight of a dB of deviation among the hypotheses."
         ] = 0.4,
-        optimism: OptimismSetting = 0.04,
+        optimism: OptimismSetting = 0.025,
         scouting: Annotated[
             float, Interval(ge=0, le=1), "Share of users out of sight who try one random beam."
         ] = 0.15,

@@ -8,7 +8,7 @@ that no neighbour read stays in doubt. They are pooled by kernel regression (Nad
     P[a] = sum of k[i] p[i, a],    mean[a] = sum of k[i] p[i, a] r[i, a] / P[a],
     k[i] = (1 + d[i]^2 / reach^2)^-2.
 
-That mean enters the new user's posterior as a reading of variance 1 / P[a] + discrepancy + 8 dB^2.
+That mean enters the new user's posterior as a reading of variance 1 / P[a] + discrepancy + 2 dB^2.
 The discrepancy is the variance by which users' own readings differ from the pooled means, beyond
 their noise. The station estimates it by the method of moments, and stops pooling if it is large.
 """
