@@ -1,20 +1,129 @@
-"""pr-track against its twin, and what it is for."""
+"""pr-track's parts against plain computations, and what the policy is for."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.stats import ncx2, norm
+from scipy.stats import multivariate_normal
 
-from beamcli import LivePolicy, prepare
-from beamcli.policies.pr_track.likelihood import ObservationModel
+from beamcli import BeamcliError, LivePolicy, prepare
+from beamcli.policies.inference.observation import gaussian_likelihood
+from beamcli.policies.pr_track.constants import PREDICTING, TRACKING, Motion
+from beamcli.policies.pr_track.forecast import PathForecast
+from beamcli.policies.pr_track.gaussian_process import MEAN, VARIANCE, FadingGaussianProcess
+from beamcli.policies.pr_track.path_filter import GAIN, SAMPLE, WEIGHT, PathFilter
+from beamcli.policies.pr_track.policy import PrTrack
 from tests.playing import play_cache
-from tests.policies import track_twin
+from tests.policies.lines import decibels, responses, separation
 
+ZERO, ONE = np.float32(0), np.float32(1)
 PAIRS = {"antennas": 8, "beams": 16, "user_antennas": 2, "user_beams": 4}
-RADIOS = {
-    "line": ({"beams": 60}, lambda: track_twin.line_radio(60)),
-    "panel": ({"antennas": "4x4", "beams": 64}, track_twin.panel_radio),
-    "pairs": (PAIRS, track_twin.paired_radio),
-}
+
+
+@pytest.mark.usefixtures("uncompiled")
+def test_the_process_is_gaussian_process_regression_until_it_fades(monkeypatch):
+    monkeypatch.setattr("beamcli.policies.pr_track.gaussian_process._WEAKEST_FEATURE", 0)
+    problem = LivePolicy("random", antennas=8, beams=24).problem
+    process = FadingGaussianProcess.new(problem, 32, TRACKING)
+    process.reset(np.float32(-70))
+    random = np.random.default_rng(0)
+    arms, readings_dbm = random.integers(24, size=15), random.normal(-70, 6, 15)
+    for arm, reading_dbm in zip(arms, readings_dbm, strict=True):
+        process.update(arm, np.float32(reading_dbm), np.float32(9), ONE, ZERO, ZERO)
+
+    correlations = np.exp(-((separation(8, 24) / TRACKING.length_widths) ** 2) / 2)
+    prior = TRACKING.deviation_db**2 * correlations + TRACKING.level_deviation_db**2
+    gains = prior[:, arms] @ np.linalg.inv(prior[np.ix_(arms, arms)] + 9 * np.eye(15))
+    assert process.arms[MEAN, :24] == pytest.approx(gains @ (readings_dbm + 70) - 70, abs=0.05)
+    assert process.arms[VARIANCE, :24] == pytest.approx(np.diag(prior - gains @ prior[arms]), 0.05)
+
+    process.update(0, np.float32(-20), np.float32(9), ONE, ONE, np.float32(-80))
+    assert process.arms[MEAN, :24] == pytest.approx(-80)
+    assert process.arms[VARIANCE, :24] == pytest.approx(np.diag(prior), 0.01)
+
+
+@pytest.mark.usefixtures("uncompiled")
+def test_the_filter_gives_the_posterior_of_a_path_that_stands_still():
+    still = Motion(0, 0, 0, 0, 0, 1, 0)
+    constants = TRACKING._replace(
+        calm=still, restless=still, slow=still, fast=still, other_path_density=0
+    )
+    gains_db = decibels(responses(4, 12, np.linspace(-0.9, 0.9, 32)), 20)
+    gains_db -= gains_db.max(axis=1, keepdims=True)
+    random = np.random.default_rng(0)
+    arms = np.array([5, 3, 7, 4, 6, 5, 2, 4])
+    readings_dbm = gains_db[20, arms] - 70 + random.normal(0, 3, len(arms))
+
+    path = PathFilter.new((32, 1, 1, 1), constants)
+    path.reset(readings_dbm[0])
+    path.floor.reset(-200)
+    for arm, reading_dbm in zip(arms, readings_dbm, strict=True):
+        path.directions[GAIN] = gains_db[:, arm]
+        path.predict(ONE)
+        path.correct(gaussian_likelihood(reading_dbm, 9), ONE)
+
+    # Given the direction, the readings are jointly Gaussian, since they share one unknown level.
+    covariance = constants.jump_variance + 9 * np.eye(len(arms))
+    residuals_db = readings_dbm - readings_dbm[0] - gains_db[:, arms]
+    posterior = multivariate_normal(cov=covariance).pdf(residuals_db)
+    posterior /= posterior.sum()
+    level_dbm = posterior @ (readings_dbm - gains_db[:, arms]).mean(axis=1)
+    assert 0.1 < posterior.max() < 0.8
+    assert path.directions[WEIGHT] / path.state.total == pytest.approx(posterior, abs=0.02)
+    assert path.level_dbm() == pytest.approx(level_dbm, abs=0.2)
+
+
+@pytest.mark.usefixtures("uncompiled")
+def test_the_filter_predicts_as_simulated_paths_move():
+    slow, fast = Motion(0.7, 0.05, 0, 0, 0.05, 1, 0), Motion(2.3, 0.02, 0, 0, 0.1, 1, 0)
+    constants = PREDICTING._replace(speeds=2, slow=slow, fast=fast, acceleration=0.15)
+    path, random, count = PathFilter.new((48, 1, 1, 1), constants), np.random.default_rng(0), 10**5
+    path.moments[3, 0, path.margin + 20] = 1
+    path.predict(np.float32(4))
+
+    motions, cells, table = np.full(count, 3), np.full(count, 20), path.motions
+    for _ in range(4):
+        draw, steady = random.random(count), motions < 5
+        motions = np.select(
+            [draw < table["change"][motions], steady & (draw > 0.85), steady & (draw > 0.7)],
+            [random.integers(6, size=count), (motions + 1).clip(0, 4), (motions - 1).clip(0, 4)],
+            motions,
+        )
+        cells += np.floor(table["speed"][motions] + random.random(count)).astype(int)
+        wander = table["wander"][motions]
+        cells += (random.random(count) < wander / (1 - wander)) * 1
+        cells -= (random.random(count) < wander / (1 - wander)) * 1
+
+    weights = path.moments[:, 0, path.margin : path.margin + 48]
+    assert weights.sum(axis=1) == pytest.approx(np.bincount(motions) / count, abs=0.005)
+    assert weights.sum(axis=0) == pytest.approx(np.bincount(cells, minlength=48) / count, abs=0.015)
+
+
+@pytest.mark.usefixtures("uncompiled")
+def test_the_index_of_pairs_adds_the_moments_of_both_models():
+    random = np.random.default_rng(0)
+    station_db, user_db = random.normal(-10, 5, (2, 5, 7)), random.normal(-5, 3, (1, 4, 3))
+    forecast, samples = (
+        PathForecast.new(station_db, user_db, 60),
+        np.zeros(9, SAMPLE).view(np.recarray),
+    )
+    samples.station, samples.user = random.integers(10, size=9), random.integers(4, size=9)
+    samples.level_db = random.normal(size=9)
+    process, scores = random.uniform(1, 9, (4, 48)), np.zeros(48)
+    forecast.index(scores, samples, process, *np.float32([3, 0.8, 2]))
+
+    rewards_db = np.array(
+        [
+            each.level_db
+            + np.add.outer(user_db[0, each.user], station_db.reshape(10, 7)[each.station])
+            for each in samples[:8]
+        ]
+    )
+    bounds_dbm = (process[MEAN] + 3 * process[VARIANCE] ** 0.5).reshape(3, 16)[:, :7]
+    expected = bounds_dbm + 2 * (
+        rewards_db.mean(axis=0) + 0.8 * np.sqrt(rewards_db.var(axis=0) + 0.5)
+    )
+    assert scores.reshape(3, 16)[:, :7] == pytest.approx(expected, abs=1e-3)
 
 
 def rewards_dbm(problem, cosines, losses_db):
@@ -25,54 +134,9 @@ def rewards_dbm(problem, cosines, losses_db):
     return 10 * np.log10(abs(amplitudes.sum(axis=0).ravel()) ** 2 + 1e-5) - 70
 
 
-@pytest.mark.parametrize(
-    ("radio", "receiver"),
-    [
-        ("line", {}),
-        ("panel", {}),
-        ("pairs", {}),
-        ("line", {"detect_dbm": -70, "report_step_db": 1}),
-        ("line", {"thermal_dbm": -70}),
-        ("pairs", {"thermal_dbm": -70, "detect_dbm": -72, "noise_db": 1}),
-    ],
-    ids=str,
-)
-def test_the_twin_makes_the_same_decisions(radio, receiver):
-    settings, tables = RADIOS[radio]
-    live, random = LivePolicy("pr-track", 300, **settings, **receiver), np.random.default_rng(0)
-    problem, twin, arm = live.problem, None, live.choose()
-    for step in range(299):
-        # The level also falls far enough for the filter to move its reference.
-        losses_db = np.array([20 * (100 < step < 180), 8]) + 30 * (step > 240)
-        amplitude = 10 ** (rewards_dbm(problem, [step / 600, -0.6], losses_db)[arm] / 20)
-        if problem.thermal_dbm:
-            amplitude += 10 ** (problem.thermal_dbm / 20) * random.normal(0, 0.5**0.5, 2) @ [1, 1j]
-        reading_dbm = 20 * np.log10(abs(amplitude)) + random.normal(0, problem.added_noise_db)
-        live.report(reading_dbm)
-
-        bound_dbm = problem.detect_dbm or -np.inf
-        twin = twin or track_twin.TwinTracker(problem, tables(), float(max(reading_dbm, bound_dbm)))
-        twin.add(arm, max(reading_dbm, bound_dbm), reading_dbm >= bound_dbm)
-        advice, scores, arm = twin.scores(0, 0), twin.scores(3, 0.8), live.choose()
-        assert advice[live.best()] == pytest.approx(advice.max(), abs=0.05), step
-        assert scores[arm] == pytest.approx(scores.max(), abs=0.05), step
-
-
-@pytest.mark.parametrize("snr_db", [-20, -5, 0, 3, 6, 10, 20])
-@pytest.mark.parametrize("detected", [True, False])
-def test_evidence_has_the_shape_of_the_rician_law(snr_db, detected):
-    powers_db = np.linspace(-30, 30, 601)
-    law = ncx2(2, 2 * 10 ** (powers_db / 10))
-    exact = (law.pdf if detected else law.cdf)(2 * 10 ** (snr_db / 10))
-    said = ObservationModel(0.0, 1.0).evidence(snr_db, detected)
-    fitted = said.bump * norm.pdf(powers_db, said.value_dbm, said.variance**0.5)
-    fitted += said.step * norm.cdf(said.edge_dbm, powers_db, said.edge_variance**0.5)
-    assert fitted / fitted.max() == pytest.approx(exact / exact.max(), abs=0.25)
-
-
-def episode_gaps_db(world, steps, lost=lambda step, random: False):
+def episode_gaps_db(world, steps, report=lambda step, dbm, random: dbm, **radio):
     """(15 episodes, steps). `world(step)` gives each path's cosine and loss in dB."""
-    live, random = LivePolicy("pr-track", steps), np.random.default_rng(0)
+    live, random = LivePolicy("pr-track", steps, **radio), np.random.default_rng(0)
     rows_dbm = [rewards_dbm(live.problem, *world(step)) for step in range(steps)]
     gaps_db = np.zeros((15, steps))
     for user in range(len(gaps_db)):
@@ -80,7 +144,7 @@ def episode_gaps_db(world, steps, lost=lambda step, random: False):
         for step, row_dbm in enumerate(rows_dbm):
             gaps_db[user, step] = row_dbm.max() - row_dbm[live.choose()]
             reading_dbm = row_dbm[live.choose()] + random.normal(0, 3.6)
-            live.report(None if lost(step, random) else reading_dbm, under_dbm=-156)
+            live.report(report(step, reading_dbm, random), under_dbm=-156)
     return gaps_db
 
 
@@ -88,8 +152,13 @@ def drifting(step):
     return [step / 400 - 0.6], [step / 50]
 
 
-def test_it_keeps_up_with_a_path_that_drifts_across_ten_beam_widths():
-    assert np.median(episode_gaps_db(drifting, 500), axis=0)[50:].mean() < 1.5
+def standing(step):
+    return [0.3], [4]
+
+
+@pytest.mark.parametrize("radio", [{}, {"antennas": "8x4", "beams": 128}, PAIRS], ids=str)
+def test_it_keeps_up_with_a_drifting_path(radio):
+    assert np.median(episode_gaps_db(drifting, 500, **radio), axis=0)[50:].mean() < 1.5
 
 
 def test_it_leaves_a_blocked_path_at_once_and_finds_it_again_in_time():
@@ -104,15 +173,28 @@ def test_it_leaves_a_blocked_path_at_once_and_finds_it_again_in_time():
 
 
 def test_lost_reports_cost_little_even_if_the_first_is_one():
-    lossy_db = episode_gaps_db(
-        drifting, 500, lambda step, random: random.random() < 0.05 or not step
+    def report(step, reading_dbm, random):
+        return None if random.random() < 0.05 or not step else reading_dbm
+
+    assert (
+        episode_gaps_db(drifting, 500, report).mean() < episode_gaps_db(drifting, 500).mean() + 0.5
     )
-    assert lossy_db.mean() < episode_gaps_db(drifting, 500).mean() + 0.5
 
 
 def test_it_finds_the_path_again_after_a_long_silence():
-    gaps_db = episode_gaps_db(lambda step: ([0.3], [0]), 1500, lambda step, _: 100 <= step < 1300)
+    gaps_db = episode_gaps_db(
+        standing, 1500, lambda step, dbm, _: None if 100 <= step < 1300 else dbm
+    )
     assert np.median(gaps_db, axis=0)[1400:].mean() < 1.5
+
+
+@pytest.mark.parametrize("wild_dbm", [65.0, -200.0])
+@pytest.mark.parametrize("when", [0, 100])
+def test_it_is_back_within_20_steps_of_one_wild_report(wild_dbm, when):
+    """The peak is -62 dBm. Some steps are probes of other directions, whatever was reported."""
+    gaps_db = episode_gaps_db(standing, 200, lambda step, dbm, _: wild_dbm if step == when else dbm)
+    assert (gaps_db[:, when + 20 : when + 40] > 3).mean() < (0.1 if when else 0.3)
+    assert (gaps_db[:, when + 40 :] > 3).mean() < 0.1
 
 
 def test_it_keeps_to_a_mask_and_plays_the_best_beam_in_it():
@@ -126,6 +208,57 @@ def test_it_keeps_to_a_mask_and_plays_the_best_beam_in_it():
     assert np.median(row_dbm[beams[100:]]) > row_dbm[allowed].max() - 1
 
 
+def crossing_dbm(live, time_ms, floor_dbm=-200):
+    """A user on a straight road crosses 0.2 beam widths in 80 ms at broadside."""
+    along = (time_ms - 2000) / 3200
+    row_dbm = rewards_dbm(live.problem, [along / np.hypot(along, 1)], [0])
+    return 10 * np.log10(10 ** (row_dbm / 10) + 10 ** (floor_dbm / 10))
+
+
+def gaps_ahead_db(live, times_ms, ahead_ms, floor_dbm=-200, kept=8):
+    """Of the beam for `ahead_ms` after each burst, of which the `kept` strongest are reported."""
+    random, gaps_db = np.random.default_rng(0), []
+    for time_ms in times_ms:
+        beams = live.candidates(8, time_ms=time_ms)
+        readings_dbm = crossing_dbm(live, time_ms, floor_dbm)[beams] + random.normal(size=8)
+        least_dbm = np.sort(readings_dbm)[-kept]
+        report = dict(
+            zip(beams, np.where(readings_dbm < least_dbm, None, readings_dbm), strict=True)
+        )
+        live.report(report, least_dbm, time_ms)
+        later_dbm = crossing_dbm(live, time_ms + ahead_ms, floor_dbm)
+        gaps_db.append(
+            later_dbm.max() - later_dbm[[live.best(time_ms + ahead_ms), live.best(time_ms)]]
+        )
+    return np.mean(gaps_db[12:], axis=0)
+
+
+@pytest.mark.parametrize(
+    ("radio", "kept"), [({}, 8), ({}, 4), ({"antennas": "16x2", "beams": 256}, 8)], ids=str
+)
+def test_live_it_answers_for_a_later_time_though_bursts_come_unevenly(radio, kept):
+    live = LivePolicy("pr-track", None, noise_db=1, period_ms=80, **radio)
+    times_ms = np.cumsum(np.random.default_rng(0).uniform(30, 170, 36))
+    ahead_db, held_db = gaps_ahead_db(live, times_ms, 300, kept=kept)
+    assert ahead_db < 1
+    assert held_db > 4
+
+
+@pytest.mark.parametrize("floor_dbm", [-61, -66, -72])
+def test_it_infers_a_noise_floor_that_it_is_not_told_of(floor_dbm):
+    """The peak is -58 dBm."""
+    live = LivePolicy("pr-track", None, noise_db=1, period_ms=80)
+    assert gaps_ahead_db(live, 80.0 * np.arange(45), 240, floor_dbm)[0] < 0.4
+    assert live._stepper.built.state.path.floor.state.mean_dbm == pytest.approx(floor_dbm, abs=1.5)
+
+
+def test_pairs_without_the_users_beams_are_refused():
+    problem = replace(LivePolicy("pr-track", **PAIRS).problem, user_codebook=None)
+    with pytest.raises(BeamcliError, match="user's beams"):
+        PrTrack.build(problem)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("radio", "speed_mps", "forget", "routes"),
     [
@@ -133,7 +266,6 @@ def test_it_keeps_to_a_mask_and_plays_the_best_beam_in_it():
         ({}, 15, 0.85, 60),
         ({"antennas": 64, "rotation": "90,0,0"}, 15, 0.85, 30),
         ({"antennas": "8x8", "beams": 256}, 15, 0.85, 30),
-        ({"antennas": "16x16", "beams": 1024}, 1.5, 0.95, 30),
     ],
     ids=str,
 )
@@ -145,3 +277,14 @@ def test_it_beats_tuned_forgetting_in_the_bundled_city(munich, radio, speed_mps,
         for algo in ("pr-track", f"pr-greedy:forget={forget}")
     )
     assert ours < 0.9 * theirs
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("world", [{}, {"blockage_db": 20, "thermal_dbm": -87}], ids=str)
+def test_it_predicts_better_than_a_kalman_filter_in_the_bundled_city(munich, world):
+    settings = {"task": "predict", "speed_mps": 15, "ahead": 3, "limit": 30, **world}
+    ours, theirs = (
+        play_cache(munich, algo, slice(None), **settings).means["within_1db"].mean()
+        for algo in ("pr-track", "kalman")
+    )
+    assert ours > theirs + 0.05

@@ -1,99 +1,119 @@
-"""A Gaussian process over all arms' rewards, which fades back to its prior as time passes.
+"""A time-varying Gaussian process over the arms' rewards, in weight space.
 
-It knows nothing of paths, so it can hold several peaks at once. The prior covariance of arms d
-beam widths apart is deviation^2 exp(-d^2 / (2 length^2)) + level^2. It is written as F^T F, so that
-a reading is a Kalman update of a few weights, at a cost that never grows.
+It knows nothing of paths, so it can hold several peaks at once. Arms d beam widths apart have the
+prior covariance deviation^2 exp(-d^2 / (2 length^2)) + level_deviation^2, written as F^T F with a
+few features F. A reading y of arm a, with noise variance R, is then a Kalman update of the
+covariance C of the features' weights, at a cost that never grows:
+
+    g = C F[:, a],    k = F^T g,    S = k[a] + R,
+    means += k (y - means[a]) / S,    C -= g g^T / S.
+
+As time passes the posterior fades to the prior, C <- (1 - f) C + f I, as in Bogunovic, Scarlett and
+Cevher 2016, "Time-varying Gaussian process bandit optimization".
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from beamcli.kernels.compiler import kernel
 from beamcli.kernels.state import aligned, constant
-from beamcli.kernels.vector import add_scaled, largest
 from beamcli.policies.contract import Problem
 from beamcli.policies.inference.correlations import end_features, length_factor
+from beamcli.policies.pr_track.constants import Constants
 
-DEVIATION_DB = 5.3
-LEVEL_DEVIATION_DB = 6.0
-LENGTH_WIDTHS, LONGEST_WIDTHS = 1.0, 1.8
-# An arm long unread is expected this far under the best.
-DEPTH_DB = 6.0
-# A reading this far over every mean shows the map to be stale, as after an outage.
-STALE_DB = 30.0
+MEAN, VARIANCE, PRIOR_VARIANCE, GAIN = range(4)
+
+_LONGEST_WIDTHS = 1.8
 # Features weaker than this share of the mean variance are dropped.
-WEAKEST_FEATURE = 0.05
+_WEAKEST_FEATURE = 0.15
 # A loop over fewer values than this gets no vector instructions.
 _ROW = 32
 
 
 class FadingGaussianProcess(NamedTuple):
-    """`means_dbm` and `variances` are the posterior of each arm's reward, (arms,).
+    """An arm's place is user beam * width + station beam, with the station's beams padded to width.
 
-    features: F, (rank, arms).
-    covariance: that of the weights, (rank, rank) padded with zeros. Their prior's is the identity.
+    features: F, (rank, places), with zero rows up to a multiple of 4.
+    covariance: (rank + 1, padded rank). That is C, and then a row for g.
+    arms: (4, places). Each arm's MEAN in dBm, VARIANCE and PRIOR_VARIANCE; and its last GAIN k.
     """
 
     features: np.ndarray
-    prior_variances: np.ndarray
     covariance: np.ndarray
-    weight_gains: np.ndarray
-    arm_gains: np.ndarray
-    means_dbm: np.ndarray
-    variances: np.ndarray
+    arms: np.ndarray
 
     @staticmethod
-    def new(problem: Problem) -> "FadingGaussianProcess":
-        length = min(LENGTH_WIDTHS * length_factor(problem), LONGEST_WIDTHS)
+    def new(problem: Problem, width: int, constants: Constants) -> "FadingGaussianProcess":
+        length = min(constants.length_widths * length_factor(problem), _LONGEST_WIDTHS)
         station, user = end_features(problem, length)
+        station = np.pad(station, ((0, 0), (0, width - station.shape[1])))
         strengths = np.outer((station**2).sum(axis=1), (user**2).sum(axis=1))
         bumps = [
-            DEVIATION_DB * np.kron(station[first], user[second])
-            for first, second in np.argwhere(strengths > WEAKEST_FEATURE)
+            constants.deviation_db * np.kron(user[second], station[first])
+            for first, second in np.argwhere(strengths > _WEAKEST_FEATURE)
         ]
-        features = np.array([np.full(problem.arms, LEVEL_DEVIATION_DB), *bumps])
-        rank, arms = features.shape
-        padded = -(-rank // _ROW) * _ROW
-        work = (aligned(np.zeros(shape)) for shape in ((rank, padded), padded, arms, arms, arms))
-        return FadingGaussianProcess(constant(features), constant((features**2).sum(axis=0)), *work)
+        features = np.array(
+            [np.full(width * problem.user_beams, constants.level_deviation_db), *bumps]
+        )
+        features = np.pad(features, ((0, -len(features) % 4), (0, 0)))
+        rank, places = features.shape
+        arms = aligned(np.zeros((4, places)))
+        arms[PRIOR_VARIANCE] = (features**2).sum(axis=0)
+        covariance = aligned(np.zeros((rank + 1, rank + -rank % _ROW)))
+        return FadingGaussianProcess(constant(features), covariance, arms)
 
-    def reset(self, mean_dbm: float) -> None:
-        self.means_dbm.fill(mean_dbm)
-        self.covariance.fill(0)
-        for weight in range(len(self.covariance)):
-            self.covariance[weight, weight] = 1
-        for arm in range(len(self.variances)):
-            self.variances[arm] = self.prior_variances[arm]
+    def update(
+        self,
+        place: int,
+        value_dbm: np.float32,
+        noise_variance: np.float32,
+        belief: np.float32,
+        fading: np.float32,
+        prior_dbm: np.float32,
+    ) -> None:
+        """Learn a value that is true with the chance `belief`, then fade towards `prior_dbm`.
 
-    def add(self, arm: int, value_dbm: float, noise_variance: float, belief: float) -> None:
-        """A Kalman update, scaled by the chance `belief` that the value is true."""
-        fresh_dbm = value_dbm - STALE_DB
-        # The first test spares most readings the search for the largest.
-        if fresh_dbm > self.means_dbm[arm] and fresh_dbm > largest(self.means_dbm):
-            self.reset(value_dbm)
-        rank, weight_gains, arm_gains = len(self.features), self.weight_gains, self.arm_gains
-        weight_gains.fill(0)
-        arm_gains.fill(0)
-        for weight in range(rank):
-            add_scaled(weight_gains, self.features[weight, arm], self.covariance[weight])
-        for weight in range(rank):
-            add_scaled(arm_gains, weight_gains[weight], self.features[weight])
-        precision = np.float32(belief / (arm_gains[arm] + noise_variance))
-        for weight in range(rank):
-            add_scaled(self.covariance[weight], -precision * weight_gains[weight], weight_gains)
-        step = np.float32(precision * (value_dbm - self.means_dbm[arm]))
-        for other in range(len(arm_gains)):
-            self.means_dbm[other] += step * arm_gains[other]
-            self.variances[other] -= precision * arm_gains[other] * arm_gains[other]
+        A `fading` of 1 forgets everything.
+        """
+        features, covariance, arms = self
+        weight_gains, arm_gains = covariance[len(features)], arms[GAIN]
+        _combine_rows(weight_gains, features[:, place], covariance)
+        _combine_rows(arm_gains, weight_gains[: len(features)], features)
+        keeping = np.float32(1) - fading
+        precision = keeping * belief / (arm_gains[place] + noise_variance)
+        for row in range(len(features)):
+            factor = precision * weight_gains[row]
+            for column in range(len(weight_gains)):
+                covariance[row, column] = (
+                    keeping * covariance[row, column] - factor * weight_gains[column]
+                )
+            covariance[row, row] += fading
+        step, offset_dbm = precision * (value_dbm - arms[MEAN, place]), fading * prior_dbm
+        for arm in range(len(arm_gains)):
+            gain, renewed = arm_gains[arm], fading * arms[PRIOR_VARIANCE, arm]
+            arms[MEAN, arm] = keeping * arms[MEAN, arm] + offset_dbm + step * gain
+            arms[VARIANCE, arm] = keeping * arms[VARIANCE, arm] + renewed - precision * gain * gain
 
-    def fade(self, share: np.float32, reading_dbm: float) -> None:
-        """Move `share` of the way to the prior. Bounds alone must not sink the map for ever."""
-        entries, means_dbm, variances = self.covariance.ravel(), self.means_dbm, self.variances
-        for entry in range(len(entries)):
-            entries[entry] *= np.float32(1) - share
-        for weight in range(len(self.covariance)):
-            self.covariance[weight, weight] += share
-        usual_dbm = np.float32(max(float(largest(means_dbm)), reading_dbm - DEPTH_DB) - DEPTH_DB)
-        for arm in range(len(means_dbm)):
-            means_dbm[arm] += share * (usual_dbm - means_dbm[arm])
-            variances[arm] += share * (self.prior_variances[arm] - variances[arm])
+    def reset(self, mean_dbm: np.float32) -> None:
+        self.covariance.ravel()[:] = np.float32(0)
+        for row in range(len(self.features)):
+            self.covariance[row, row] = 1
+        for arm in range(self.arms.shape[1]):
+            self.arms[MEAN, arm], self.arms[VARIANCE, arm] = (
+                mean_dbm,
+                self.arms[PRIOR_VARIANCE, arm],
+            )
+
+
+@kernel
+def _combine_rows(target: np.ndarray, factors: np.ndarray, rows: np.ndarray) -> None:
+    """target = factors @ rows, four rows to a pass, since a short loop costs mostly its start."""
+    target[:] = np.float32(0)
+    for block in range(len(factors) >> 2):
+        i = 4 * block
+        a, b, c, d = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
+        for j in range(len(target)):
+            target[j] += (a * rows[i, j] + b * rows[i + 1, j]) + (
+                c * rows[i + 2, j] + d * rows[i + 3, j]
+            )

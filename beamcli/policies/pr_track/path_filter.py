@@ -1,181 +1,380 @@
-"""A Bayes filter for the strongest path: its direction, its level and how it moves.
+"""A point-mass filter for the strongest path, with interacting motions and a Kalman-filtered level.
 
-The model is power = level + G[j, arm], with G[j, a] the gain in dB of arm a for a path in direction
-j of a grid. For pairs, j is a direction at each end, the station's running fastest, and G is the
-sum of both ends' gains. Each (motion, direction) has a weight and a Gaussian level.
+The state is a direction j on a grid, a motion m, and a level x: the power of the path's best beam.
+
+    reading of arm a = (x + G[j, a]) (+) F + noise,    in dB.
+
+G[j, a] <= 0 is the table of gains, and (+) F adds the power of any `NoiseFloor`.
+
+Each cell (m, j) holds a weight w and a Gaussian N(mean, v) over x, as the moments w, w mean and
+w (mean^2 + v). Gaussians are then merged by adding, as in the interacting multiple model filter
+(Blom and Bar-Shalom 1988). Prediction lets the motions switch, and shifts each by its speed.
+Correction adds three explanations of a reading:
+
+    the same path    an extended Kalman update of x, weighed by the density of its innovation
+    a jump           a new level, and a new direction, mostly where the path has lately been
+    unrelated        a lost report or, off the main lobe, a weaker path; the cell stays as it is
+
+For pairs, j is a direction at each end, the station's running fastest.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.kernels.state import Scalars, aligned, scalars
-from beamcli.kernels.vector import add_scaled, total
+from beamcli.kernels.compiler import kernel, summing_kernel
+from beamcli.kernels.state import Scalars, aligned, constant, scalars
+from beamcli.kernels.vector import add_scaled
 from beamcli.limits import MAX_TABLE_VALUES, check_limit
-from beamcli.policies.pr_track.direction_grid import DirectionGrid
-from beamcli.policies.pr_track.likelihood import Likelihood
-from beamcli.policies.pr_track.measurement_update import (
-    kalman_moments,
-    moments,
-    unrelated_likelihood,
-)
-from beamcli.policies.pr_track.transition import MOTIONS, TransitionModel
-from beamcli.radio.codebook import Codebook
+from beamcli.policies.inference.observation import Likelihood, under_bound
+from beamcli.policies.pr_track.constants import Constants, Motion
+from beamcli.policies.pr_track.noise_floor import NoiseFloor, power_sum
 
-JUMP_VARIANCE = 400.0
-# Most jumps return to where the path has been in the last few hundred steps.
-RETURN_SHARE = 0.9
-OCCUPANCY_RATE = 0.003
-# The reference follows a level that strays this far, so that float32 can square the levels.
-_MOST_LEVEL_DB = 20.0
+# The rows of `PathFilter.directions`. JUMPED is the first of three.
+WEIGHT, OCCUPANCY, GAIN, UNRELATED, JUMPED = range(5)
+# A direction at each end, the level there over the mean level, and room for `PathForecast`.
+SAMPLE = np.dtype(
+    (np.record, [("station", "u4"), ("user", "u4"), ("level_db", "f4"), ("offset_db", "f4")])
+)
+
+# A path wanders this much less in zenith, and at the user's end.
+_SIDEWAYS_SHARE = 0.3
+# The density of another path falls to 0 over this many dB around the level.
+_OTHER_PATH_EDGE_DB = np.float32(7)
+# After a jump, a power under a bound is uniform over this many dB.
+_UNDER_BOUND_DB = 25.0
+# After a longer pause than this, a jump explains the next reading anyway.
+_MOST_INTERVALS = 32
+# These keep every weight a normal float32 number.
+_LEAST_JUMP, _MOST_JUMP, _LEAST_WEIGHT = np.float32(1e-7), np.float32(0.9), np.float32(1e-30)
+_ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
+
+Moments = tuple[np.float32, np.float32, np.float32]
 
 
 class PathFilter(NamedTuple):
-    """Levels are in dB over `state.reference_dbm`.
+    """Levels are in dB over `state.reference_dbm`, which follows them so that float32 can square.
 
-    moments: (3, motions, directions); in any other order LLVM fears overlap and will not vectorise.
-    totals: (3, directions), their sum over motions.
-    jumped: (3, directions), the moments after a jump and the last reading.
-    gains_db: (directions,), G for the arm being read.
-    occupancy: (directions,), a running mean of their weights.
+    motions: a record of `Motion` for each.
+    columns, stations: the cells along the grid's first axis, and those of the station's grid.
+    strides: the steps to a cell's neighbours along the other axes.
+    moments: (motions, 2, values). [:, 0] has the three moments of all directions one after the
+        other, with `margin` zeros around each. [:, 1] is room.
+    inside: 1 on the cells of a motion's three moments and 0 between them, so one loop moves all.
+    pool: room for one motion's moments.
+    directions: (7, directions). WEIGHT is the sum over motions, and sums to `state.total`.
+        OCCUPANCY is the running mean of its share. GAIN is G for the arm being read, which the
+        caller fills. UNRELATED is the likelihood of that reading if it is not of this path, and
+        JUMPED holds the moments after a jump and that reading.
     shares: (motions,), the chance of each.
+    samples: what `sample` fills, and one to spare.
+    `state.lag` is the time by which the moments are behind the last reading.
     """
 
-    station: DirectionGrid
-    user: DirectionGrid
-    transition: TransitionModel
+    constants: Scalars
+    motions: np.ndarray
+    columns: int
+    stations: int
+    strides: np.ndarray
+    margin: int
     moments: np.ndarray
-    totals: np.ndarray
-    jumped: np.ndarray
-    gains_db: np.ndarray
-    occupancy: np.ndarray
+    inside: np.ndarray
+    pool: np.ndarray
+    directions: np.ndarray
     shares: np.ndarray
+    samples: np.ndarray
+    floor: NoiseFloor
     state: Scalars
 
     @staticmethod
-    def new(codebook: Codebook, user_codebook: Codebook | None) -> "PathFilter":
-        station = DirectionGrid.of_station(codebook, paired=user_codebook is not None)
-        user = DirectionGrid.of_user(user_codebook)
-        count = len(station.weights) * len(user.weights)
-        check_limit("Values in pr-track's filter", 3 * len(MOTIONS) * count, MAX_TABLE_VALUES)
-        grid = [size for end in (station, user) for size in (end.row, len(end.weights) // end.row)]
+    def new(shape: tuple[int, ...], constants: Constants) -> "PathFilter":
+        """`shape` counts the station's angles and zeniths, and then the user's."""
+        sizes = np.cumprod(shape)
+        strides, count = sizes[:-1][np.array(shape[1:]) > 1], int(sizes[-1])
+        motions = _motion_table(constants, len(strides))
+        farthest = math.ceil(constants.fast.speed * constants.interval) + 2
+        margin = 16 * math.ceil(strides.max(initial=farthest) / 16)
+        room = (len(motions), 2, 3 * (count + margin) + margin)
+        check_limit("Values in pr-track's filter", math.prod(room), MAX_TABLE_VALUES)
+        numbers = {k: np.float32(v) for k, v in constants._asdict().items() if np.isscalar(v)}
         return PathFilter(
-            station,
-            user,
-            TransitionModel.new(tuple(grid)),
-            aligned(np.zeros((3, len(MOTIONS), count))),
-            aligned(np.zeros((3, count))),
-            aligned(np.zeros((3, count))),
-            aligned(np.zeros(count)),
-            aligned(np.zeros(count)),
-            np.zeros(len(MOTIONS)),
-            scalars(reference_dbm=np.float32(0), level_db=np.float32(0)),
+            scalars(**numbers),
+            constant(motions, motions.dtype),
+            shape[0],
+            int(sizes[1]),
+            constant(np.concatenate([strides, -strides]), np.int64),
+            margin,
+            aligned(np.zeros(room)),
+            constant(np.tile(np.pad(np.ones(count), (0, margin)), 3)[:-margin]),
+            aligned(np.zeros(room[2])),
+            aligned(np.zeros((JUMPED + 3, count))),
+            aligned(np.zeros(len(motions))),
+            aligned(np.zeros(constants.samples + 1, SAMPLE), SAMPLE),
+            NoiseFloor.new(),
+            scalars(lag=_ZERO, reference_dbm=_ZERO, level_db=_ZERO, total=_ONE),
         )
 
     def reset(self, level_dbm: float) -> None:
-        """As after a jump to anywhere, from that level."""
-        weight = 1 / (len(MOTIONS) * len(self.occupancy))
-        self.moments[0].fill(weight)
-        self.moments[1].fill(0)
-        self.moments[2].fill(weight * JUMP_VARIANCE)
-        self.shares.fill(1 / len(MOTIONS))
-        self.occupancy.fill(1 / len(self.occupancy))
-        self.state.reference_dbm, self.state.level_db = level_dbm, 0
+        """Empty the cells, so that a jump from that level to anywhere explains the next reading."""
+        state = self.state
+        state.lag, state.reference_dbm, state.level_db, state.total = _ZERO, level_dbm, _ZERO, _ONE
+        self.floor.reset(level_dbm)
+        self.moments.ravel()[:] = _ZERO
+        self.directions.ravel()[:] = np.float32(1 / self.directions.shape[1])
+        self.shares[:] = np.float32(1 / len(self.shares))
 
-    def add(self, arm: int, evidence: Likelihood) -> float:
-        """Let one step pass, and learn from its reading. Gives that reading's likelihood."""
-        if abs(self.state.level_db) > _MOST_LEVEL_DB:
-            self.move_reference()
-        for order in range(3):
-            self.transition.move(self.moments[order])
-        self.aim(arm)
-        # Each call is compiled apart, so the usual reading does not pay for a step.
-        if evidence.step > 0 or evidence.lost > 0:
-            self.correct(evidence, True)
-        else:
-            self.correct(evidence, False)
-        likelihood = self.normalise()
-        self.forecast()
-        return likelihood
+    def level_dbm(self) -> np.float32:
+        """The mean level."""
+        return self.state.reference_dbm + self.state.level_db
 
-    def move_reference(self) -> None:
-        for index in range(len(MOTIONS)):
-            weights, firsts = self.moments[0, index], self.moments[1, index]
-            add_scaled(self.moments[2, index], -self.state.level_db, firsts)
-            add_scaled(firsts, -self.state.level_db, weights)
-            add_scaled(self.moments[2, index], -self.state.level_db, firsts)
-        self.state.reference_dbm += self.state.level_db
-        self.state.level_db = 0
+    def predict(self, periods: np.float32) -> None:
+        """Let that much time pass. The moments follow it in whole intervals."""
+        state, interval = self.state, self.constants.interval
+        state.lag = min(state.lag + periods, np.float32(_MOST_INTERVALS) * interval)
+        while state.lag > _HALF * interval:
+            state.lag -= interval
+            _switch(self.moments, self.pool, self.motions, self.constants)
+            _move(self.moments, self.motions, self.strides, self.inside, self.margin, interval)
 
-    def aim(self, arm: int) -> None:
-        station_beam, user_beam = divmod(arm, len(self.user.means_db))
-        station_db = self.station.beam_gains_db[station_beam]
-        for arrival, user_db in enumerate(self.user.beam_gains_db[user_beam]):
-            gains_db = self.gains_db[arrival * len(station_db) :]
-            for j in range(len(station_db)):
-                gains_db[j] = station_db[j] + user_db
+    def correct(self, likelihood: Likelihood, periods: np.float32) -> np.float32:
+        """Learn from a reading that comes `periods` after the last, and give its likelihood."""
+        state, constants, shares = self.state, self.constants, self.shares
+        exposure = max(periods, constants.least_periods)
+        state.reference_dbm += state.level_db
+        self.floor.predict(likelihood, periods)
+        floored = self.floor.state.mean_dbm > state.reference_dbm - constants.floor_depth_db
+        floor_density = self.floor.density(likelihood) if floored else _ZERO
+        _jump(self.directions, likelihood, floor_density, state, constants, exposure)
+        total = level_db = score = information = _ZERO
+        for index in range(len(shares)):
+            motion = self.motions[index]
+            jump = min(motion.jump * exposure, _MOST_JUMP)
+            cells, growth = self.moments[index, 0], motion.level_variance * exposure
+            staying, jumping = (_ONE - jump) / state.total, jump * shares[index] + _LEAST_JUMP
+            changes = staying, jumping, growth
+            # Each call is optimised apart, so a clear reading pays for no bound and no floor.
+            if likelihood.step > 0:
+                sums = _correct(cells, self, changes, likelihood, True, True)
+            elif floored:
+                sums = _correct(cells, self, changes, likelihood, True, False)
+            else:
+                sums = _correct(cells, self, changes, likelihood, False, False)
+            shares[index], total, level_db = sums[0], total + sums[0], level_db + sums[1]
+            score, information = score + sums[2], information + sums[3]
+        self.floor.correct(score / total, information / total)
+        for index in range(len(shares)):
+            shares[index] /= total
+        state.total, state.level_db = total, level_db / total
+        return total
 
-    def correct(self, evidence: Likelihood, stepped: bool) -> None:
-        """Add up three accounts of a reading: the same path, a jump, or nothing to do with it."""
-        gains_db, jumped, reference_dbm = self.gains_db, self.jumped, self.state.reference_dbm
-        anywhere, last_db = np.float32((1 - RETURN_SHARE) / len(gains_db)), self.state.level_db
-        for j in range(len(gains_db)):
-            landing = anywhere + np.float32(RETURN_SHARE) * self.occupancy[j]
-            offset_dbm = reference_dbm + gains_db[j]
-            jumped[0, j], jumped[1, j], jumped[2, j] = kalman_moments(
-                landing, last_db, np.float32(JUMP_VARIANCE), offset_dbm, evidence, stepped
-            )
-        for index, motion in enumerate(MOTIONS):
-            sums, growth = self.moments, np.float32(motion.level_variance)
-            weights, firsts, seconds = sums[0, index], sums[1, index], sums[2, index]
-            staying, jump = np.float32(1 - motion.jump), motion.jump * self.shares[index]
-            for j in range(len(weights)):
-                weight, inverse = weights[j], np.float32(1) / weights[j]
-                level_db, offset_dbm = firsts[j] * inverse, reference_dbm + gains_db[j]
-                variance = abs(seconds[j] * inverse - level_db * level_db) + growth
-                same = kalman_moments(
-                    staying * weight, level_db, variance, offset_dbm, evidence, stepped
-                )
-                weight *= unrelated_likelihood(gains_db[j], reference_dbm + level_db, evidence)
-                other = moments(weight, level_db, variance)
-                weights[j] = same[0] + other[0]
-                firsts[j] = same[1] + other[1]
-                seconds[j] = same[2] + other[2]
-            for order in range(3):
-                add_scaled(sums[order, index], jump, jumped[order])
+    def sample(self, periods: np.float32) -> np.ndarray:
+        """Evenly spaced quantiles of the direction, each carried `periods` on at its mean speed."""
+        state, samples, weights = self.state, self.samples, self.directions[WEIGHT]
+        count = len(samples) - 1
+        for k in range(count):
+            samples[k].station = 0
+        # Systematic resampling with no branch: quantile k follows the last cell that falls short.
+        scale, reached = np.float32(count) / state.total, _HALF
+        for j in range(len(weights) - 1):
+            reached += scale * weights[j]
+            samples[np.uint32(np.int32(min(np.float32(count), reached)))].station = j + 1
 
-    def normalise(self) -> float:
-        """Bring the summaries up to date. The weights then sum to 1; gives their sum before."""
-        likelihood = 0.0
-        for index in range(len(MOTIONS)):
-            self.shares[index] = total(self.moments[0, index])
-            likelihood += self.shares[index]
-        for index in range(len(MOTIONS)):
-            self.shares[index] /= likelihood
-        for order in range(3):
-            totals = self.totals[order]
-            totals.fill(0)
-            for index in range(len(MOTIONS)):
-                moment = self.moments[order, index]
-                for j in range(len(moment)):
-                    moment[j] *= np.float32(1 / likelihood)
-                    totals[j] += moment[j]
-        self.state.level_db = total(self.totals[1])
-        for j in range(len(self.occupancy)):
-            self.occupancy[j] += np.float32(OCCUPANCY_RATE) * (
-                self.totals[0, j] - self.occupancy[j]
-            )
-        return likelihood
+        j, periods = 0, state.lag + periods
+        span = np.uint64(self.margin + len(weights))
+        for k in range(count):
+            sample, first, travel = samples[k], _ZERO, _ZERO
+            j = max(j, np.int64(sample.station))
+            cell = np.uint64(self.margin + j)
+            for index in range(len(self.motions)):
+                first += self.moments[index, 0, cell + span]
+                travel += self.moments[index, 0, cell] * self.motions[index].speed
+            column = np.int64(np.uint32(j) % np.uint32(self.columns))
+            moved = np.float32(column) + _HALF + periods * travel / weights[j]
+            moved = min(max(moved, _ZERO), np.float32(self.columns - 1))
+            sample.user = np.uint32(j) // np.uint32(self.stations)
+            sample.station = j - np.int64(sample.user) * self.stations - column + np.int64(moved)
+            sample.level_db = first / weights[j] - state.level_db
+        return samples
 
-    def forecast(self) -> None:
-        """Each end forecasts its beams from its own marginal. The level goes with the station."""
-        station, count = self.station, len(self.station.weights)
-        station.weights.fill(0)
-        station.weighted_db.fill(0)
-        for arrival in range(len(self.user.weights)):
-            first, end = arrival * count, (arrival + 1) * count
-            add_scaled(station.weights, 1.0, self.totals[0, first:end])
-            add_scaled(station.weighted_db, 1.0, self.totals[1, first:end])
-            self.user.weights[arrival] = total(self.totals[0, first:end])
-        station.forecast(self.state.level_db, self.state.reference_dbm)
-        self.user.forecast(np.float32(0), np.float32(0))
+
+@kernel
+def _jump(
+    rows: np.ndarray,
+    likelihood: Likelihood,
+    floor_density: np.float32,
+    state: Scalars,
+    constants: Scalars,
+    periods: np.float32,
+) -> None:
+    """Move WEIGHT into OCCUPANCY, and fill UNRELATED and JUMPED.
+
+    The level's prior is so wide that the reading alone sets the new level. The prior only weighs
+    it, by (1 - z / 8)^8 in place of exp(-z). A reading that may be the floor alone is a bound.
+    """
+    bounded = (likelihood.step + floor_density) * np.float32(_UNDER_BOUND_DB)
+    mass = likelihood.bump + bounded
+    bounded /= mass
+    drop_db = likelihood.edge_dbm - np.float32(_UNDER_BOUND_DB / 2) - likelihood.value_dbm
+    power_db = likelihood.value_dbm + bounded * drop_db - state.reference_dbm
+    spread = np.float32(_UNDER_BOUND_DB**2 / 12) + (_ONE - bounded) * drop_db * drop_db
+    variance = likelihood.variance + bounded * spread
+
+    per_square = np.float32(1 / 16) / constants.jump_variance
+    mass /= np.sqrt(np.float32(2 * math.pi) * constants.jump_variance)
+    returning = mass * constants.return_share
+    anywhere = (mass - returning) / np.float32(rows.shape[1])
+    weaker = _HALF + (state.reference_dbm - likelihood.value_dbm) / _OTHER_PATH_EDGE_DB
+    other_path = likelihood.bump * constants.other_path_density * min(max(weaker, _ZERO), _ONE)
+    main_lobe_db = constants.main_lobe_db
+    scale, rate = _ONE / state.total, min(constants.occupancy_rate * periods, _ONE)
+    for j in range(rows.shape[1]):
+        rows[OCCUPANCY, j] += rate * (scale * rows[WEIGHT, j] - rows[OCCUPANCY, j])
+        rows[WEIGHT, j] = 0
+        rows[UNRELATED, j] = likelihood.lost + (
+            other_path if rows[GAIN, j] < main_lobe_db else _ZERO
+        )
+        mean_db = power_db - rows[GAIN, j]
+        mean_db -= bounded * max(mean_db, _ZERO)  # A bound is no reason to rise.
+        prior = _eighth_power(max(_ONE - per_square * mean_db * mean_db, np.float32(0.1)))
+        after = _moments(prior * (anywhere + returning * rows[OCCUPANCY, j]), mean_db, variance)
+        rows[JUMPED, j], rows[JUMPED + 1, j], rows[JUMPED + 2, j] = after
+
+
+@summing_kernel
+def _correct(
+    cells: np.ndarray,
+    path: PathFilter,
+    changes: tuple[np.float32, np.float32, np.float32],
+    likelihood: Likelihood,
+    floored: bool,
+    bounded: bool,
+) -> tuple[np.float32, np.float32, np.float32, np.float32]:
+    """Update one motion's `cells`. Give the sums of their weights and first moments, and then of
+    their weighted arguments for `NoiseFloor.correct`.
+
+    `changes` are the weights of staying and of jumping, and the growth of the level's variance.
+    The innovation e, of variance S, is weighed by (1 + e^2 / 32 S)^-16. That is Student's law,
+    which has heavier tails than the Gaussian, and is quicker. Unless `floored` there is no floor,
+    and unless `bounded` the likelihood has no step.
+    """
+    rows, state, floor = path.directions, path.state, path.floor.state
+    staying, jumping, growth = changes
+    weights, span = cells[path.margin :], path.margin + rows.shape[1]
+    firsts, seconds = weights[span:], weights[2 * span :]
+    shift_db = state.level_db
+    value_db = likelihood.value_dbm - state.reference_dbm
+    edge_db = likelihood.edge_dbm - state.reference_dbm
+    height = likelihood.bump * np.float32((2 * math.pi) ** -0.5)
+    floor_db, floor_variance = floor.mean_dbm - state.reference_dbm, floor.variance
+    share = level_db = score = information = _ZERO
+    for j in range(rows.shape[1]):
+        inverse, weight = _ONE / (weights[j] + _LEAST_WEIGHT), staying * weights[j]
+        mean_db, gain_db = firsts[j] * inverse, rows[GAIN, j]
+        variance = abs(seconds[j] * inverse - mean_db * mean_db) + growth
+        mean_db -= shift_db
+
+        expected_db, slope, rest, noise = mean_db + gain_db, _ONE, _ZERO, likelihood.variance
+        if floored:
+            expected_db, slope = power_sum(expected_db, floor_db)
+            rest = _ONE - slope
+            noise += rest * rest * floor_variance
+        innovation_db = value_db - expected_db
+        spread = noise + slope * slope * variance
+        precision, wide = _ONE / spread, np.float32(32) * spread
+        root = _eighth_power(max(wide / (wide + innovation_db * innovation_db), np.float32(0.2)))
+        fitting, gain = (root * root) * (height * weight * np.sqrt(precision)), variance * precision
+        same = _moments(fitting, mean_db + gain * slope * innovation_db, gain * noise)
+
+        unrelated = _moments(weight * rows[UNRELATED, j], mean_db, variance)
+
+        zeroth = same[0] + unrelated[0] + jumping * rows[JUMPED, j]
+        first = same[1] + unrelated[1] + jumping * rows[JUMPED + 1, j]
+        second = same[2] + unrelated[2] + jumping * rows[JUMPED + 2, j]
+        if floored:
+            score += fitting * precision * rest * innovation_db
+            information += fitting * precision * rest * rest
+        if bounded:
+            excess_db = mean_db + gain_db - edge_db
+            chance, pull, bend = under_bound(excess_db, variance + likelihood.edge_variance)
+            weight *= likelihood.step * chance
+            under = _moments(weight, mean_db - variance * pull, variance * (_ONE - variance * bend))
+            zeroth, first, second = zeroth + under[0], first + under[1], second + under[2]
+        weights[j], firsts[j], seconds[j] = zeroth, first, second
+        rows[WEIGHT, j] += zeroth
+        share, level_db = share + zeroth, level_db + first
+    return share, level_db, score, information
+
+
+@kernel
+def _moments(weight: np.float32, mean_db: np.float32, variance: np.float32) -> Moments:
+    return weight, weight * mean_db, weight * (mean_db * mean_db + variance)
+
+
+@kernel
+def _eighth_power(value: np.float32) -> np.float32:
+    value *= value
+    value *= value
+    return value * value
+
+
+@kernel
+def _switch(moments: np.ndarray, pool: np.ndarray, motions: np.ndarray, constants: Scalars) -> None:
+    """From [:, 0] to [:, 1]: a motion changes to any, through `pool`, or to the next in speed."""
+    count, interval = len(motions), constants.interval
+    pool[:] = _ZERO
+    for index in range(count):
+        leaving = motions[index].change * interval / np.float32(count)
+        add_scaled(pool, leaving, moments[index, 0])
+    passing = constants.acceleration * interval
+    for index in range(count):
+        # The restless motion is last, and has no speed to change.
+        slower = moments[max(index - 1, 0) if index < count - 1 else index, 0]
+        faster = moments[index + 1 if index < count - 2 else index, 0]
+        own, target = moments[index, 0], moments[index, 1]
+        stay = _ONE - motions[index].change * interval - passing - passing
+        for j in range(len(pool)):
+            target[j] = pool[j] + stay * own[j] + passing * (slower[j] + faster[j])
+
+
+@kernel
+def _move(
+    moments: np.ndarray,
+    motions: np.ndarray,
+    strides: np.ndarray,
+    inside: np.ndarray,
+    margin: int,
+    periods: np.float32,
+) -> None:
+    """From [:, 1] back to [:, 0]: shift by whole cells, and share out the rest among neighbours.
+
+    What leaves the grid is lost.
+    """
+    for index in range(len(motions)):
+        shift, wander = motions[index].speed * periods, motions[index].wander * periods
+        whole = np.rint(shift)
+        rise, fall = wander + max(shift - whole, _ZERO), wander + max(whole - shift, _ZERO)
+        sideways = np.float32(_SIDEWAYS_SHARE) * wander
+        stay = _ONE - rise - fall - np.float32(len(strides)) * sideways
+        target, source = moments[index, 0, margin:], moments[index, 1]
+        near = source[margin - np.int64(whole) - 1 :]
+        for j in range(len(inside)):
+            target[j] = inside[j] * (rise * near[j] + stay * near[j + 1] + fall * near[j + 2])
+        for side in range(len(strides)):
+            near = source[margin + strides[side] :]
+            for j in range(len(inside)):
+                target[j] += inside[j] * sideways * near[j]
+
+
+def _motion_table(constants: Constants, other_axes: int) -> np.ndarray:
+    """Records of `Motion` in order of speed, but for the restless one, which is last."""
+    slow, fast = np.array(constants.slow), np.array(constants.fast)
+    shares = np.linspace(0, 1, constants.speeds) ** 1.5
+    forwards = [Motion(*slow + share * (fast - slow)) for share in shares]
+    backwards = [motion._replace(speed=-motion.speed) for motion in reversed(forwards)]
+    rows = [*backwards, constants.calm, *forwards, constants.restless]
+    table = np.array(rows, (np.record, [(name, np.float32) for name in Motion._fields]))
+    # Half of a cell's weight may leave by its speed, so at most half may wander.
+    most = 0.25 / (1 + _SIDEWAYS_SHARE * other_axes) / constants.interval
+    table["wander"] = np.minimum(table["wander"], most)
+    return table
