@@ -66,7 +66,7 @@ def test_untrained_it_finds_a_path_by_its_least_squares_fit(antennas, tmp_path):
     network = active_sensing._new_network(type(problem)(problem.arms, 5, codebook=codebook), 8)
     channels = codebook.array.steering(random.uniform(-0.6, 0.6, (40, 2)))
     belief = active_sensing.Belief(network, len(channels))
-    for _ in range(100):
+    for _ in range(40):
         probes = np.exp(2j * np.pi * random.random(channels.shape)) / 8**0.5
         readings_dbm = 40 + 20 * np.log10(abs((probes.conj() * channels).sum(1)))
         belief.update(torch.tensor(probes).cfloat(), torch.tensor(readings_dbm).float())

@@ -120,8 +120,8 @@ def _new_network(problem: Problem, hidden: int) -> Any:
     codebook = problem.codebook
     assert codebook is not None
     array = codebook.array
-    rows = 2 * array.shape[1] if array.planar else 1
-    columns = max(2 * array.shape[0], _LEAST_DIRECTIONS // rows)
+    per_width = max(2, math.ceil((_LEAST_DIRECTIONS / array.elements) ** (1 / (1 + array.planar))))
+    columns, rows = per_width * array.shape[0], per_width * array.shape[1] if array.planar else 1
     row, column = np.divmod(np.arange(size := rows * columns), columns)
     cycles = np.column_stack([column / columns, row / rows])
     directions = cycles / array.spacing_wavelengths
