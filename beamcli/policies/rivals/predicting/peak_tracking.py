@@ -12,7 +12,8 @@ The predictors differ in how they turn the measurements into a line z(t) = posit
     extrapolate   the Theil-Sen line (Sen 1968): the median of the slopes between all pairs
     kalman        a Kalman filter of nearly constant velocity (Bar-Shalom, Li and Kirubarajan 2001)
 
-A far beam that reads `margin_db` over all the near ones starts a new line.
+A far beam that reads `margin_db` over all the near ones starts a new line. The defaults of
+`extrapolate` and `kalman` were chosen on the tuning links and DeepSense scenario 1 together.
 """
 
 from typing import Annotated, NamedTuple
@@ -26,7 +27,7 @@ from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import largest, random_argmax
 from beamcli.policies.contract import Can, Needs, Problem, Turn, best_available, declare
 
-Local = Annotated[int, Interval(ge=0, le=4096), "Beams of every 8 that lie around the prediction."]
+Local = Annotated[int, Interval(ge=0, le=8), "Beams of every 8 that lie around the prediction."]
 Spacing = Annotated[float, Interval(ge=0, le=10), "Beam widths between those."]
 Margin = Annotated[float, Interval(ge=0, le=100), "A far beam must read this much higher to win."]
 Sharpness = Annotated[float, Interval(gt=0, le=100), "The exponent of the powers in the centroid."]
@@ -164,12 +165,12 @@ class Extrapolate(PeakTracker):
     @staticmethod
     def build(
         problem: Problem,
-        window: Annotated[int, Interval(ge=2, le=64), "Bursts that the line is fitted to."] = 8,
+        window: Annotated[int, Interval(ge=2, le=64), "Bursts that the line is fitted to."] = 9,
         local: Local = 6,
         spacing: Spacing = 0.35,
-        margin_db: Margin = 3.0,
-        sharpness: Sharpness = 2.0,
-        damping: Damping = 1.0,
+        margin_db: Margin = 1.5,
+        sharpness: Sharpness = 4.0,
+        damping: Damping = 0.8,
     ) -> PeakTracker:
         return PeakTracker.new(
             problem,
@@ -223,14 +224,14 @@ class Kalman(PeakTracker):
         problem: Problem,
         acceleration: Annotated[
             float, Interval(ge=0, le=100), "A period's change of speed, in errors of a measurement."
-        ] = 0.1,
+        ] = 0.25,
         first_speed: Annotated[
             float, Interval(ge=0, le=100), "The deviation of a new line's speed, in the same unit."
-        ] = 0.5,
-        local: Local = 6,
-        spacing: Spacing = 0.35,
-        margin_db: Margin = 3.0,
-        sharpness: Sharpness = 2.0,
+        ] = 0.3,
+        local: Local = 5,
+        spacing: Spacing = 0.17,
+        margin_db: Margin = 0.0,
+        sharpness: Sharpness = 4.0,
         damping: Damping = 1.0,
     ) -> PeakTracker:
         return PeakTracker.new(
