@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from beamcli import LivePolicy
 from beamcli.policies.contract import Problem
 from beamcli.policies.inference.observation import (
     LOST_SHARE,
@@ -126,3 +127,15 @@ def test_a_bound_moves_a_belief_as_truncation_does():
 def test_the_rough_log_matches_numpy():
     values = np.logspace(-30, 30, 2001, dtype=np.float32)
     np.testing.assert_allclose([*map(rough_log, values)], np.log(values), rtol=0, atol=0.006)
+
+
+def test_gp_ucb_trusts_a_reading_less_near_the_thermal_noise(uncompiled):
+    def deviation_db(reading_dbm):
+        live = LivePolicy("gp-ucb:misfit_db=0", 4, beams=24, thermal_dbm=THERMAL_DBM)
+        beam = live.choose()
+        live.report(reading_dbm)
+        return np.sqrt(live._stepper.built.state.process.variances[beam])
+
+    # Far over the noise, a reading's deviation is sqrt(2 / SNR) in nepers of power.
+    assert deviation_db(THERMAL_DBM + 20) == pytest.approx(4.343 * np.sqrt(2 / 100), rel=0.05)
+    assert deviation_db(THERMAL_DBM) > 3
