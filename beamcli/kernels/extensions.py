@@ -17,7 +17,8 @@ def unless_defined(default: Function) -> Function:
 
     @wraps(default)
     def call(owner: Any, *arguments: Any) -> Any:
-        return getattr(type(owner), default.__name__, default)(owner, *arguments)
+        method = getattr(owner, default.__name__, None)
+        return default(owner, *arguments) if method is None else method(*arguments)
 
     call.default_method = default  # type: ignore[attr-defined]
     return cast(Function, call)

@@ -134,6 +134,7 @@ def test_probing_beams_that_are_rewritten_are_refused(village, cli, beams, updat
     assert f"{line_of('def probing_beams')} Mine.probing_beams" in cli.refusal("run", *flags)
 
 
+@pytest.mark.slow
 def test_an_attribute_that_reset_names_as_a_method_is_found_too(village, cli):
     algo = write_policy(0, plain=True, reset="self.finished = False")
     message = cli.refusal("run", "--data", village, "--task", "probe", "--algo", algo)

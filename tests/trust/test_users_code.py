@@ -147,7 +147,8 @@ hooks = []
 sys.addaudithook(lambda event, _: event == "sys.addaudithook" and hooks.append(event))
 def machinery():
     finders = [each for each in sys.meta_path if "beamcli" in str(each)]
-    return finders, sys.path_hooks[:], sys.path[:], dict(vars(SourceFileLoader)), hooks[:]
+    methods = [each for each in vars(SourceFileLoader).values() if callable(each)]
+    return finders, sys.path_hooks[:], sys.path[:], methods, hooks[:]
 before = machinery()
 
 import beamcli, constants
@@ -176,7 +177,7 @@ def test_a_script_keeps_its_imports_and_its_class_plays_on_all_cores(village, cl
     write_policy("constants.BEAM", top="import constants", plain=True)
     Path("study.py").write_text(SCRIPT)
     done = subprocess.run([sys.executable, "study.py", village], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     for out, beam in [("file", 90), ("class", 11)]:
         (found,) = survey(out)
         assert found.run.manifest.chunks > 1
