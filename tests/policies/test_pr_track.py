@@ -105,10 +105,10 @@ def test_the_index_of_pairs_adds_the_moments_of_both_models():
     station_db, user_db = random.normal(-10, 5, (2, 5, 7)), random.normal(-5, 3, (1, 4, 3))
     forecast, samples = (
         PathForecast.new(station_db, user_db, 60),
-        np.zeros(9, SAMPLE).view(np.recarray),
+        np.zeros(8, SAMPLE).view(np.recarray),
     )
-    samples.station, samples.user = random.integers(10, size=9), random.integers(4, size=9)
-    samples.level_db = random.normal(size=9)
+    samples.station, samples.user = random.integers(10, size=8), random.integers(4, size=8)
+    samples.level_db = random.normal(size=8)
     process, scores = random.uniform(1, 9, (4, 48)), np.zeros(48)
     forecast.index(scores, samples, process, *np.float32([3, 0.8, 2]))
 
@@ -116,7 +116,7 @@ def test_the_index_of_pairs_adds_the_moments_of_both_models():
         [
             each.level_db
             + np.add.outer(user_db[0, each.user], station_db.reshape(10, 7)[each.station])
-            for each in samples[:8]
+            for each in samples
         ]
     )
     bounds_dbm = (process[MEAN] + 3 * process[VARIANCE] ** 0.5).reshape(3, 16)[:, :7]

@@ -70,11 +70,11 @@ class PathForecast(NamedTuple):
     ) -> None:
         """Fill `scores` with pr-track's index. `process` is `FadingGaussianProcess.arms`."""
         station_db, sums, squares = self.station_db, self.sums[0], self.sums[1]
-        share = np.float32(1 / (len(samples) - 1))
+        share = np.float32(1 / len(samples))
         for user_beam in range(self.user_db.shape[1]):
             for beam in range(len(sums)):
                 sums[beam] = squares[beam] = 0
-            for k in range(len(samples) - 1):
+            for k in range(len(samples)):
                 samples[k].offset_db = (
                     samples[k].level_db + self.user_db[samples[k].user, user_beam]
                 )

@@ -26,7 +26,7 @@ MEAN, VARIANCE, PRIOR_VARIANCE, GAIN = range(4)
 
 _LONGEST_WIDTHS = 1.8
 # Features weaker than this share of the mean variance are dropped.
-_WEAKEST_FEATURE = 0.15
+_WEAKEST_FEATURE = 0.3
 # A loop over fewer values than this gets no vector instructions.
 _ROW = 32
 

@@ -68,7 +68,7 @@ class PathFilter(NamedTuple):
         caller fills. UNRELATED is the likelihood of that reading if it is not of this path, and
         JUMPED holds the moments after a jump and that reading.
     shares: (motions,), the chance of each.
-    samples: what `sample` fills, and one to spare.
+    samples: what `sample` fills.
     `state.lag` is the time by which the moments are behind the last reading.
     """
 
@@ -110,7 +110,7 @@ class PathFilter(NamedTuple):
             aligned(np.zeros(room[2])),
             aligned(np.zeros((JUMPED + 3, count))),
             aligned(np.zeros(len(motions))),
-            aligned(np.zeros(constants.samples + 1, SAMPLE), SAMPLE),
+            aligned(np.zeros(constants.samples, SAMPLE), SAMPLE),
             NoiseFloor.new(),
             scalars(lag=_ZERO, reference_dbm=_ZERO, level_db=_ZERO, total=_ONE),
         )
@@ -171,14 +171,16 @@ class PathFilter(NamedTuple):
     def sample(self, periods: np.float32) -> np.ndarray:
         """Evenly spaced quantiles of the direction, each carried `periods` on at its mean speed."""
         state, samples, weights = self.state, self.samples, self.directions[WEIGHT]
-        count = len(samples) - 1
+        count = len(samples)
         for k in range(count):
             samples[k].station = 0
-        # Systematic resampling with no branch: quantile k follows the last cell that falls short.
+        # Systematic resampling in which quantile k follows the last cell that falls short of it.
         scale, reached = np.float32(count) / state.total, _HALF
         for j in range(len(weights) - 1):
             reached += scale * weights[j]
-            samples[np.uint32(np.int32(min(np.float32(count), reached)))].station = j + 1
+            if not reached < np.float32(count):
+                break
+            samples[np.uint32(np.int32(reached))].station = j + 1
 
         j, periods = 0, state.lag + periods
         span = np.uint64(self.margin + len(weights))
