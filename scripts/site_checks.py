@@ -6,7 +6,7 @@ python scripts/site_checks.py ablations CACHE...
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -78,11 +78,12 @@ def harm(paths: list[Path]) -> None:
 
 
 def told_wrong_yaw(problem: Problem) -> Sightlines:
-    stations = tuple(
-        replace(station, rotation_deg=np.add(station.rotation_deg, (0, 0, YAW_ERROR_DEG)))
-        for station in problem.stations
-    )
-    return Sightlines.new(replace(problem, stations=stations))
+    stations = []
+    for station in problem.stations:
+        roll_deg, pitch_deg, yaw_deg = station.rotation_deg
+        turned_deg = roll_deg, pitch_deg, yaw_deg + YAW_ERROR_DEG
+        stations.append(replace(station, rotation_deg=turned_deg))
+    return Sightlines.new(replace(problem, stations=tuple(stations)))
 
 
 def ablations(paths: list[Path]) -> None:
@@ -93,13 +94,14 @@ def ablations(paths: list[Path]) -> None:
     no_yaw_estimator = patch.object(line_of_sight, "_YAWS", 1)
     wrong_yaw = patch.object(line_of_sight, "Sightlines", SimpleNamespace(new=told_wrong_yaw))
     print(f"Normalised regret at T = 10, with {error_m} m of position error")
-    for name, algo, patches in [
+    variants: list[tuple[str, str, tuple[AbstractContextManager[object], ...]]] = [
         ("pr-site", "pr-site", ()),
         ("no pooling", "pr-site", (no_pooling,)),
         ("no forced exploration", "pr-site:scouting=0", ()),
         (f"told a yaw {YAW_ERROR_DEG} degrees off", "pr-site", (wrong_yaw,)),
         ("and no yaw estimator", "pr-site", (wrong_yaw, no_yaw_estimator)),
-    ]:
+    ]
+    for name, algo, patches in variants:
         with ExitStack() as stack:
             for each in patches:
                 stack.enter_context(each)

@@ -106,14 +106,15 @@ def test_positions_that_are_noise_do_no_harm(told_m, unlearned_db):
     assert serve(live, users).mean() < unlearned_db
 
 
-def test_cars_that_pass_one_by_one_on_flat_sweeps_do_not_teach_it_a_wrong_beam():
+@pytest.mark.parametrize("seed", range(4))
+def test_cars_that_pass_one_by_one_on_flat_sweeps_do_not_teach_it_a_wrong_beam(seed):
     """Each user is a near copy of the last, and a peak is only two deviations over the floor."""
     live = station(position_error_m=0, station_position_m=None, beams=60)
     along_m = np.tile(np.linspace(-12, 12, 80), 8)
     directions = np.column_stack([along_m / np.hypot(along_m, 18), 0 * along_m])
     rewards_dbm = 10 * np.log10(live.problem.codebook.gains(directions) + 4) - 70
     places_m = np.column_stack([0 * along_m, along_m, 0 * along_m])
-    assert serve(live, zip(places_m, rewards_dbm, strict=True))[320:].mean() < 1.5
+    assert serve(live, zip(places_m, rewards_dbm, strict=True), seed)[320:].mean() < 0.7
 
 
 def test_its_chance_of_being_within_1_db_does_not_flatter():

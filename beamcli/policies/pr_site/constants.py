@@ -81,8 +81,9 @@ class Constants(NamedTuple):
     # Pooled readings err together, so each gets this variance more. Vaguer ones are left out.
     pool_added_variance: float = 2.0
     pool_most_variance: float = 60.0
-    # Once the pooled neighbours weigh this much, any beam weighs as much as their outcomes do.
+    # Once the pooled neighbours weigh this much, any beam outweighs their outcomes so many times.
     pool_full_weight: float = 0.5
+    pool_any_beam_weight: float = 4.0
     # Pooling fades out between these discrepancies, in dB^2. A new station starts at the second.
     trusted_discrepancy: float = 5.0
     useless_discrepancy: float = 11.0

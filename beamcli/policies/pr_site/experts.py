@@ -143,8 +143,8 @@ class ExpertMixture(NamedTuple):
     def mix(self, pooled_share: float) -> np.ndarray:
         """Fill `prior`, and give it.
 
-        Pooled readings and the neighbours' outcomes say the same thing twice. So the expert
-        `ANY_BEAM` is given at least `pooled_share` of the weight of `NEIGHBOURS`.
+        The neighbours' outcomes repeat what their pooled readings say, and can confirm themselves.
+        So `ANY_BEAM` is given at least 4 * `pooled_share` times the weight of `NEIGHBOURS`.
         """
         prior, weights, total = self.prior, self.weights, 0.0
         for expert in range(len(weights)):
@@ -152,7 +152,8 @@ class ExpertMixture(NamedTuple):
             record = earned / (self.weight_sums[expert] + TUNED.record_users)
             weights[expert] = record * self.prior_weights[expert]
             total += weights[expert]
-        added = max(pooled_share * weights[NEIGHBOURS] - weights[ANY_BEAM], 0.0)
+        least = TUNED.pool_any_beam_weight * pooled_share * weights[NEIGHBOURS]
+        added = max(least - weights[ANY_BEAM], 0.0)
         # Its record must not gain by that, so the prior weight grows too.
         weights[ANY_BEAM] += added
         self.prior_weights[ANY_BEAM] += added
