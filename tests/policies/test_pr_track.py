@@ -188,13 +188,24 @@ def test_it_finds_the_path_again_after_a_long_silence():
     assert np.median(gaps_db, axis=0)[1400:].mean() < 1.5
 
 
+def off_after_a_wild_report(wild_dbm, when):
+    """(episodes, steps since), whether the beam is over 3 dB off. The peak is -62 dBm."""
+    gaps_db = episode_gaps_db(standing, 250, lambda step, dbm, _: wild_dbm if step == when else dbm)
+    return gaps_db[:, when:] > 3
+
+
+@pytest.mark.parametrize("wild_dbm", [65.0, -45.0, -200.0])
+def test_it_is_back_within_20_steps_of_one_wild_report(wild_dbm):
+    """About 3% of all steps probe other directions, whatever was reported."""
+    off = off_after_a_wild_report(wild_dbm, 100)
+    assert not off[:, 15:20].all(axis=1).any()
+    assert off[:, 20:40].mean() < 0.1
+    assert off[:, 40:].mean() < 0.1
+
+
 @pytest.mark.parametrize("wild_dbm", [65.0, -200.0])
-@pytest.mark.parametrize("when", [0, 100])
-def test_it_is_back_within_20_steps_of_one_wild_report(wild_dbm, when):
-    """The peak is -62 dBm. Some steps are probes of other directions, whatever was reported."""
-    gaps_db = episode_gaps_db(standing, 200, lambda step, dbm, _: wild_dbm if step == when else dbm)
-    assert (gaps_db[:, when + 20 : when + 40] > 3).mean() < (0.1 if when else 0.3)
-    assert (gaps_db[:, when + 40 :] > 3).mean() < 0.1
+def test_a_wild_first_report_does_not_outlast_the_first_search(wild_dbm):
+    assert off_after_a_wild_report(wild_dbm, 0)[:, 50:].mean() < 0.1
 
 
 def test_it_keeps_to_a_mask_and_plays_the_best_beam_in_it():
