@@ -1,19 +1,15 @@
 """The examples in the manual's pages on data are read as those pages say."""
 
-import re
 from pathlib import Path
 
+import pytest
+
+from beamcli import open_cache
 from beamcli.radio.array import AntennaArray
 from beamcli.readers.beam_files import read_patterns, read_weights
 from beamcli.settings.preparing import PrepareSettings
 from tests.readers.reading import prepared
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def examples(page, language):
-    text = (DOCS / page).read_text(encoding="utf-8")
-    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+from tests.user_policies import examples
 
 
 def tables(page):
@@ -38,3 +34,12 @@ def test_channels_from_python():
     names = {}
     exec(examples("guides/channels.md", "python")[0], names)
     assert (names["prepared"].path.name, names["prepared"].summary.links) == ("rayleigh.h5", 100)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("number", "name"), [(1, "canyon"), (2, "umi")])
+def test_channels_from_sionna(number, name):
+    pytest.importorskip("sionna")
+    exec(examples("guides/channels.md")[number], {})
+    with open_cache(f"cache/{name}.h5") as cache:
+        assert cache.summary.links > 30
