@@ -2,10 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from beamcli.kernels.state import Scalars, scalars
-
 
 class Constants(NamedTuple):
     """Chosen on the tuning links, with and without array errors, and on the tuning captures."""
@@ -60,7 +56,7 @@ class Constants(NamedTuple):
     coded_effort: float = 2.5
 
     # A pair of particles with different best beams has this weight if either beam would do.
-    near_tie_weight: float = 0.15
+    near_tie_weight: float = 0.08
     # Two predictions count as apart only at this many variances. That variance holds this share
     # of the diffuse power, and at least this share of the predicted power.
     margin: float = 4.0
@@ -78,14 +74,11 @@ class Constants(NamedTuple):
     # A beam counts as within 1 dB by a ramp, about this many dB wide.
     ramp_db: float = 1.2
 
-    def record(self) -> Scalars:
-        """For kernels, as float32."""
-        return scalars(**{name: np.float32(value) for name, value in self._asdict().items()})
-
 
 TUNED = Constants()
 # For patterns or sweeps without phases, chosen on DeepSense scenario 1. There paths mostly add in
-# power, and the diffuse power stands for the receiver's floor.
+# power, and the diffuse power stands for the receiver's floor. The kernels take most of the
+# other constants straight from TUNED.
 TUNED_WITHOUT_PHASES = TUNED._replace(
     second_depth_db=42.0,
     diffuse_db=-6.5,

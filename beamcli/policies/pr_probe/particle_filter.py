@@ -14,8 +14,8 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import DB_PER_LOG, bits_of, fast_exp, fast_log, largest, total
 from beamcli.policies.contract import Problem
-from beamcli.policies.pr_probe.constants import Constants
-from beamcli.policies.pr_probe.history import MeasurementHistory, linear, signal_and_noise
+from beamcli.policies.pr_probe.constants import TUNED, Constants
+from beamcli.policies.pr_probe.history import MeasurementHistory, linear
 from beamcli.policies.pr_probe.particle_prior import (
     DIFFUSE,
     LOG_POSTERIOR,
@@ -37,7 +37,7 @@ _SMALLEST_STEP, _LARGEST_STEP = 0.5, 3.0
 class ParticleFilter(NamedTuple):
     """particles, proposed: (ROWS, count), all of equal weight.
     steps: (ROWS, many), from `proposal_steps`. A move takes a stretch of them.
-    directions, powers: as left by `unpack`.
+    directions, powers: from `unpack`; after `start` and `move`, those of `particles`.
     """
 
     prior: ParticlePrior
@@ -92,10 +92,14 @@ class ParticleFilter(NamedTuple):
         afresh = history.state.used == 0 or (detected and reading_dbm > loudest_dbm + _OUTSHONE_DB)
         if afresh:
             self.scale_to(arm, reading_dbm)
-        history.add(arm, reading_dbm, detected)
+        appended = history.add(arm, reading_dbm, detected)
         for each in range(len(weights)):
             weights[each] = -particles[LOG_POSTERIOR, each]
-        self.evaluate(particles)
+        if appended and not afresh:
+            logs, last = particles[LOG_POSTERIOR], history.state.used - 1
+            history.add_log_likelihood(logs, self.directions, self.powers, last)
+        else:
+            self.evaluate(particles)
         for each in range(len(weights)):
             weights[each] += particles[LOG_POSTERIOR, each]
         survival = systematic_sample(weights, self.parents, self.random.uniform())
@@ -104,24 +108,19 @@ class ParticleFilter(NamedTuple):
                 weights[each] = particles[row, self.parents[each]]
             for each in range(len(weights)):
                 particles[row, each] = weights[each]
-        tuned = history.tuned
-        effort = min(tuned.usual_survival / survival, tuned.most_effort)
-        return (
-            tuned.first_effort
-            if afresh
-            else effort * (10 / (4 + history.state.used)) ** tuned.taper
-        )
+        if afresh:
+            return TUNED.first_effort
+        effort = min(TUNED.usual_survival / survival, TUNED.most_effort)
+        return effort * (10 / (4 + history.state.used)) ** TUNED.taper
 
     def scale_to(self, arm: int, reading_dbm: np.float32) -> None:
         """Give each particle about the level at which it predicts this reading."""
         history = self.history
-        self.unpack(self.particles)
+        history.predict(arm, self.directions, self.powers)
         for each in range(len(self.work)):
-            for path in range(PATHS):
-                history.looked_up[path, each] = history.gains[arm, self.directions[path, each]]
-            signal, _ = signal_and_noise(history.looked_up, self.powers, each, np.float32(0))
-            shift_db = reading_dbm - history.state.unit_dbm - DB_PER_LOG * fast_log(signal)
-            shift_db += history.tuned.first_range_db * np.float32(self.random.uniform() - 0.5)
+            power = history.signals[each] + history.noises[each]
+            shift_db = reading_dbm - history.state.unit_dbm - DB_PER_LOG * fast_log(power)
+            shift_db += np.float32(TUNED.first_range_db * (self.random.uniform() - 0.5))
             for row in range(MAIN, LOG_POSTERIOR):
                 self.particles[row, each] += shift_db
 
@@ -139,6 +138,7 @@ class ParticleFilter(NamedTuple):
                 old, new = particles[row], proposed[row]
                 for each in range(len(margins)):
                     old[each] = if_negative(margins[each], old[each], new[each])
+        self.unpack(particles)
 
     def propose(self) -> None:
         proposed, leads, offset = self.proposed, self.work, self.random.below(_STEPS)
@@ -163,7 +163,7 @@ class ParticleFilter(NamedTuple):
         """Fill their row LOG_POSTERIOR."""
         self.unpack(particles)
         self.prior.log_density(particles, self.directions, self.state.station)
-        self.history.add_log_likelihood(particles[LOG_POSTERIOR], self.directions, self.powers)
+        self.history.add_log_likelihood(particles[LOG_POSTERIOR], self.directions, self.powers, 0)
 
     @bulky_kernel
     def unpack(self, particles: np.ndarray) -> None:

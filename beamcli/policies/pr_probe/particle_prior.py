@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.kernels.state import Scalars, constant
+from beamcli.kernels.state import constant
 from beamcli.policies.contract import Problem
 from beamcli.policies.pr_probe.constants import Constants
 from beamcli.policies.pr_probe.probe_set import ProbeSet
@@ -37,13 +37,14 @@ class ParticlePrior(NamedTuple):
     main_logs: (stations, beams, levels + 1), what the main path adds, by the best beam of its
         direction and by its power. Without `prior=`, a single table serves all stations.
     starts: (stations, ROWS, particles), a sample.
+    laws: the numbers of those laws, as `log_density` takes them.
     """
 
     direction_logs: np.ndarray
     best_beams: np.ndarray
     main_logs: np.ndarray
     starts: np.ndarray
-    tuned: Scalars
+    laws: np.ndarray
 
     @staticmethod
     def new(
@@ -69,17 +70,22 @@ class ParticlePrior(NamedTuple):
             # Even quantiles leave no direction out by chance.
             reached = np.cumsum(shares * marginal[best_beams, 0])
             own[0] = np.searchsorted(reached, (np.arange(count) + 0.5) / count * reached[-1])
+        laws = [
+            tuned.second_depth_db,
+            *(tuned.diffuse_db, tuned.most_diffuse_db, 0.5**0.5 / tuned.diffuse_deviation_db),
+            *(tuned.spread_db, 0.5**0.5 / tuned.spread_deviation_db),
+        ]
         return ParticlePrior(
             constant(np.log(shares)),
             constant(best_beams, np.uint32),
             constant(np.log(np.concatenate([tables, marginals], axis=-1))),
             constant(starts),
-            tuned.record(),
+            constant(np.array(laws)),
         )
 
     def log_density(self, particles: np.ndarray, directions: np.ndarray, station: int) -> None:
         """Fill row LOG_POSTERIOR. `directions` holds the first two rows as whole numbers."""
-        logs, main_dbm, tuned = particles[LOG_POSTERIOR], particles[MAIN], self.tuned
+        logs, main_dbm = particles[LOG_POSTERIOR], particles[MAIN]
         for each in range(len(logs)):
             level = (main_dbm[each] - np.float32(_LOWEST_DBM)) * np.float32(1 / _LEVEL_STEP_DB)
             column = np.uint32(np.int32(min(max(level, np.float32(0)), np.float32(_LEVELS))))
@@ -87,9 +93,7 @@ class ParticlePrior(NamedTuple):
             logs[each] = self.main_logs[station, self.best_beams[main], column] + (
                 self.direction_logs[main] + self.direction_logs[second]
             )
-        usual_db, most_db, depth_db = tuned.diffuse_db, tuned.most_diffuse_db, tuned.second_depth_db
-        diffuse_scale = np.float32(0.5**0.5) / tuned.diffuse_deviation_db
-        excess_db, spread_scale = tuned.spread_db, np.float32(0.5**0.5) / tuned.spread_deviation_db
+        depth_db, usual_db, most_db, diffuse_scale, excess_db, spread_scale = self.laws
         for each in range(len(logs)):
             diffuse_db = particles[DIFFUSE, each] - main_dbm[each]
             diffuse = diffuse_scale * (diffuse_db - usual_db)

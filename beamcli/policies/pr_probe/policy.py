@@ -19,7 +19,7 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import argmax, largest
 from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
-from beamcli.policies.pr_probe import constants
+from beamcli.policies.pr_probe.constants import TUNED, TUNED_WITHOUT_PHASES
 from beamcli.policies.pr_probe.particle_filter import ParticleFilter
 from beamcli.policies.pr_probe.probe_selector import PANEL_SIZE, ProbeSelector
 from beamcli.policies.pr_probe.probe_set import ProbeSet
@@ -66,7 +66,7 @@ class PrProbe(NamedTuple):
     ) -> "PrProbe":
         random, burst = np.random.default_rng(table_seed), min(burst, problem.horizon)
         has_phases = problem.codebook is not None and problem.codebook.coherent
-        tuned = constants.TUNED if has_phases else constants.TUNED_WITHOUT_PHASES
+        tuned = TUNED if has_phases else TUNED_WITHOUT_PHASES
         probes = ProbeSet.new(problem, wide, burst, tuned)
         posterior = ParticleFilter.new(problem, probes, panels * PANEL_SIZE, moves, tuned, random)
         return PrProbe(
@@ -75,7 +75,7 @@ class PrProbe(NamedTuple):
             horizon=problem.horizon,
             confidence=float(confidence) if confidence < 1 else np.inf,
             posterior=posterior,
-            selector=ProbeSelector.new(problem, probes, posterior, burst, random),
+            selector=ProbeSelector.new(problem, probes, posterior, burst, tuned, random),
             chances=aligned(np.zeros(problem.arms)),
             queue=np.zeros(burst, np.int64),
             state=scalars(readings=0, taken=0, started=False, fresh=False, chance=0.0),
@@ -127,7 +127,7 @@ class PrProbe(NamedTuple):
             return
         effort = self.posterior.add(arm, np.float32(reading_dbm), turn.detected)
         if self.state.readings < self.coded:
-            effort *= self.selector.tuned.coded_effort
+            effort *= TUNED.coded_effort
         self.state.readings += 1
         # A posterior that is sure may only have lost its other particles, so it looks again.
         for _ in range(2):
@@ -135,7 +135,7 @@ class PrProbe(NamedTuple):
             self.estimate_chances()
             if not self.finished():
                 break
-            effort = self.selector.tuned.second_look_effort
+            effort = TUNED.second_look_effort
 
     @bulky_kernel
     def estimate_chances(self) -> None:

@@ -17,6 +17,7 @@ import numpy as np
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import argmax, total
 from beamcli.policies.contract import Problem
+from beamcli.policies.pr_probe.constants import TUNED, Constants
 from beamcli.policies.pr_probe.history import linear
 from beamcli.policies.pr_probe.particle_filter import ParticleFilter
 from beamcli.policies.pr_probe.probe_set import ProbeSet, gain_in, spread_in
@@ -28,6 +29,12 @@ _NEAR = np.float32(10 ** (-1 / 20))
 _PAIRS, _MOST_PAIRS, _SAMPLED_PAIRS, _OFFSETS = 384, 6144, 176, 8192
 # Even particles that agree are worth telling apart a little, so that no probe is wasted.
 _LEAST_WEIGHT = np.float32(1e-3)
+_MARGIN = np.float32(TUNED.margin)
+_DIFFUSE_NOISE = np.float32(TUNED.diffuse_noise)
+_SPREAD_LIFT = np.float32(TUNED.spread_lift)
+_UNDETECTED_PULL = np.float32(TUNED.undetected_pull)
+_NEAR_TIE_WEIGHT = np.float32(TUNED.near_tie_weight)
+_MEASURED_PROBE_WORTH = np.float32(TUNED.measured_probe_worth)
 _REPEATED_PULL = np.float32(0.97)
 _HALF, _ONE = np.float32(0.5), np.float32(1)
 
@@ -59,7 +66,8 @@ class ProbeSelector(NamedTuple):
     relatives: np.ndarray
     measured_probes: int
     detect_dbm: np.float32
-    tuned: Scalars
+    own_error: np.float32
+    ramp_db: np.float32
     state: Scalars
 
     @staticmethod
@@ -68,10 +76,11 @@ class ProbeSelector(NamedTuple):
         probes: ProbeSet,
         posterior: ParticleFilter,
         burst: int,
+        tuned: Constants,
         random: np.random.Generator,
     ) -> "ProbeSelector":
         pairs, count = min(_PAIRS * burst, _MOST_PAIRS), probes.gains.shape[1]
-        history, tuned = posterior.history, posterior.history.tuned
+        history = posterior.history
         return ProbeSelector(
             gains=constant(probes.gains, np.uint32),
             pulled=aligned(np.zeros(count)),
@@ -87,42 +96,42 @@ class ProbeSelector(NamedTuple):
             ),
             measured_probes=count - problem.arms - len(probes.weights),
             detect_dbm=np.float32(-1e4 if problem.detect_dbm is None else problem.detect_dbm),
-            tuned=tuned,
+            own_error=np.float32(tuned.own_error),
+            ramp_db=np.float32(tuned.ramp_db),
             state=scalars(offset=0, worth=_ONE),
         )
 
     def take_readings(self, posterior: ParticleFilter) -> None:
         """Prepare for `predict_panel`."""
-        history, tuned = posterior.history, self.tuned
+        history = posterior.history
         # The first probes are the same in every episode, so one burst of all is a fixed set.
         self.state.offset = posterior.random.below(_OFFSETS) if history.state.used else 0
-        self.state.worth = tuned.measured_probe_worth if history.state.used else _ONE
-        posterior.unpack(posterior.particles)
-        diffuse = tuned.fading * total(posterior.powers[2]) / np.float32(len(posterior.work))
+        self.state.worth = _MEASURED_PROBE_WORTH if history.state.used else _ONE
+        diffuse = history.fading * total(posterior.powers[2]) / np.float32(len(posterior.work))
         for probe in range(len(self.kept)):
             self.pulled[probe], self.kept[probe] = 0, 1
         for place in range(history.state.used):
             entry = history.entries[place]
-            lasting = tuned.own_error * (diffuse + history.misfits[entry.arm] * entry.power)
+            lasting = self.own_error * (diffuse + history.misfits[entry.arm] * entry.power)
             passing = (history.state.thermal + history.relative * entry.power) / entry.count
             pull, power = lasting / (lasting + passing), entry.power
             if not entry.detected:
-                pull = tuned.undetected_pull if entry.count < 2 else _REPEATED_PULL
+                pull = _UNDETECTED_PULL if entry.count < 2 else _REPEATED_PULL
                 power *= _HALF
             self.pulled[entry.arm], self.kept[entry.arm] = pull * np.sqrt(power), _ONE - pull
 
     def predict_panel(self, posterior: ParticleFilter, panel: int, counts: np.ndarray) -> None:
         """Fill `amplitudes`. Each particle adds 1 to the `counts` of the beams within its 1 dB."""
-        powers, levels, tuned = posterior.powers, posterior.history.state, self.tuned
+        powers, history, levels = posterior.powers, posterior.history, posterior.history.state
         bound = linear(self.detect_dbm - levels.unit_dbm)
         for particle in range(PANEL_SIZE):
             each = particle * (len(posterior.work) // PANEL_SIZE) + panel
             main, second, diffuse = powers[0, each], powers[1, each], powers[2, each]
-            fading = tuned.fading * diffuse
-            self.noises[particle] = tuned.margin * (
-                _HALF * (levels.thermal + bound) + tuned.diffuse_noise * fading
+            fading = history.fading * diffuse
+            self.noises[particle] = _MARGIN * (
+                _HALF * (levels.thermal + bound) + _DIFFUSE_NOISE * fading
             )
-            spread_lift = tuned.spread_lift * powers[3, each]
+            spread_lift = _SPREAD_LIFT * powers[3, each]
             # A reading's median is lifted by about half of its noise.
             lift = _HALF * (levels.thermal + fading)
             floor, amplitudes = lift + diffuse - fading, self.amplitudes[particle]
@@ -139,7 +148,7 @@ class ProbeSelector(NamedTuple):
             lift = min(lift, _HALF * top * top)
             bar = np.sqrt(_NEAR * _NEAR * (top * top - lift) + lift)
             # The hint ranks the beams that no particle would take.
-            slope, hint = _ONE / (tuned.ramp_db * (top - bar)), np.float32(1e-3) / top
+            slope, hint = _ONE / (self.ramp_db * (top - bar)), np.float32(1e-3) / top
             for beam in range(len(counts)):
                 near = _HALF + slope * (amplitudes[beam] - bar)
                 counts[beam] += min(max(near, hint * amplitudes[beam]), _ONE)
@@ -152,7 +161,7 @@ class ProbeSelector(NamedTuple):
             conflict = (amplitudes[one, yours] < _NEAR * amplitudes[one, mine]) & (
                 amplitudes[other, mine] < _NEAR * amplitudes[other, yours]
             )
-            near_tie = self.tuned.near_tie_weight * (mine != yours)
+            near_tie = _NEAR_TIE_WEIGHT * (mine != yours)
             self.pair_weights[pair] = conflict + near_tie + _LEAST_WEIGHT
 
     def discount_pairs(self, arm: int) -> None:
