@@ -49,11 +49,12 @@ class Constants(NamedTuple):
     # takes more, up to this factor, and a long history fewer, as each costs more.
     usual_survival: float = 0.5
     most_effort: float = 3.0
-    first_effort: float = 1.9
-    second_look_effort: float = 16.0
+    first_effort: float = 2.5
+    second_look_effort: float = 32.0
     taper: float = 0.4
-    # Coded beams leave many separate directions possible, and no decision waits between them.
-    coded_effort: float = 2.5
+    # Unlike boxes, narrow and coded beams leave many separate directions possible, and need more.
+    narrow_effort: float = 2.0
+    coded_effort: float = 5.0
 
     # A pair of particles with different best beams has this weight if either beam would do.
     near_tie_weight: float = 0.08

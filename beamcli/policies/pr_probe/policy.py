@@ -61,7 +61,7 @@ class PrProbe(NamedTuple):
             float, Interval(gt=0, le=1), "Stop once this sure of being within 1 dB; 1 is never."
         ] = 1.0,
         panels: Annotated[int, Interval(ge=1, le=256), "Channels in the posterior, in 128s."] = 4,
-        moves: Annotated[int, Interval(ge=0, le=1000), "Steps a channel tries per reading."] = 4,
+        moves: Annotated[int, Interval(ge=0, le=1000), "Steps a channel tries per reading."] = 2,
         table_seed: Annotated[int, Ge(0), "Seed of the first channels and of their steps."] = 0,
     ) -> "PrProbe":
         random, burst = np.random.default_rng(table_seed), min(burst, problem.horizon)
@@ -128,6 +128,8 @@ class PrProbe(NamedTuple):
         effort = self.posterior.add(arm, np.float32(reading_dbm), turn.detected)
         if self.state.readings < self.coded:
             effort *= TUNED.coded_effort
+        elif not len(self.weights):
+            effort *= TUNED.narrow_effort
         self.state.readings += 1
         # A posterior that is sure may only have lost its other particles, so it looks again.
         for _ in range(2):
