@@ -74,6 +74,10 @@ class Constants(NamedTuple):
     undetected_pull: float = 0.45
     # A beam counts as within 1 dB by a ramp, about this many dB wide.
     ramp_db: float = 1.2
+    # Particles that are nearly sure miss what no particle holds. So a chance c is reported as
+    # c - excess_misses (1 - c) c^exponent, with which 0.95 means 95% on the worst tuning set.
+    excess_misses: float = 3.5
+    excess_exponent: float = 16.0
 
 
 TUNED = Constants()

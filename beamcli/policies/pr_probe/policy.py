@@ -35,7 +35,7 @@ class PrProbe(NamedTuple):
     chances: (beams,), each data beam's chance of being within 1 dB of the best.
     queue: (burst,), the probes planned; `state.taken` of them have been chosen.
     state.fresh: whether the selector's panel is new since the last probe was planned.
-    state.chance: the highest of `chances`.
+    state.chance: the highest of `chances`, recalibrated.
     """
 
     weights: np.ndarray
@@ -149,7 +149,7 @@ class PrProbe(NamedTuple):
         while panels < len(self.posterior.work) // PANEL_SIZE:
             self.selector.predict_panel(self.posterior, panels, chances)
             panels += 1
-            state.chance = largest(chances) / (panels * PANEL_SIZE)
+            state.chance = recalibrated(largest(chances) / (panels * PANEL_SIZE))
             if state.readings < self.horizon and state.chance < self.confidence:
                 break
         for beam in range(len(chances)):
@@ -172,6 +172,12 @@ class PrProbe(NamedTuple):
     def belief(self) -> np.ndarray:
         """Each data beam's chance of being the best, by the last panel."""
         return np.bincount(self.selector.best_beams, minlength=len(self.chances)) / PANEL_SIZE
+
+
+@kernel
+def recalibrated(chance: float) -> float:
+    """It rises from 0 to 1 as `chance` does, and only lowers those near 1."""
+    return chance - TUNED.excess_misses * (1 - chance) * chance**TUNED.excess_exponent
 
 
 @kernel
