@@ -110,7 +110,7 @@ def test_the_index_of_pairs_adds_the_moments_of_both_models():
     samples.station, samples.user = random.integers(10, size=8), random.integers(4, size=8)
     samples.level_db = random.normal(size=8)
     process, scores = random.uniform(1, 9, (4, 48)), np.zeros(48)
-    forecast.index(scores, samples, process, *np.float32([3, 0.8, 2]))
+    forecast.fill_index(scores, samples, process, *np.float32([3, 0.8, 2]))
 
     rewards_db = np.array(
         [

@@ -59,7 +59,7 @@ class PathForecast(NamedTuple):
                 part_db[j] = station_db[j] + user_db
 
     @bulky_kernel
-    def index(
+    def fill_index(
         self,
         scores: np.ndarray,
         samples: np.ndarray,

@@ -97,7 +97,9 @@ class PathFilter(NamedTuple):
         margin = 16 * math.ceil(strides.max(initial=farthest) / 16)
         room = (len(motions), 2, 3 * (count + margin) + margin)
         check_limit("Values in pr-track's filter", math.prod(room), MAX_TABLE_VALUES)
-        numbers = {k: np.float32(v) for k, v in constants._asdict().items() if np.isscalar(v)}
+        numbers = {
+            k: np.float32(v) for k, v in constants._asdict().items() if not isinstance(v, Motion)
+        }
         return PathFilter(
             scalars(**numbers),
             constant(motions, motions.dtype),
@@ -186,7 +188,7 @@ class PathFilter(NamedTuple):
         span = np.uint64(self.margin + len(weights))
         for k in range(count):
             sample, first, travel = samples[k], _ZERO, _ZERO
-            j = max(j, np.int64(sample.station))
+            j = max(j, int(np.int64(sample.station)))
             cell = np.uint64(self.margin + j)
             for index in range(len(self.motions)):
                 first += self.moments[index, 0, cell + span]

@@ -131,7 +131,7 @@ class PrTrack(NamedTuple):
         elif state.started:
             samples = self.path.sample(np.float32(turn.time - state.time))
             factors = state.optimism, state.dither, state.trust
-            self.forecast.index(scores, samples, self.process.arms, *factors)
+            self.forecast.fill_index(scores, samples, self.process.arms, *factors)
         else:
             scores[:] = _ZERO
         if turn.masked or not state.started:
@@ -188,7 +188,7 @@ class PrTrack(NamedTuple):
     def recommend_at(self, time: float) -> int:
         scores, samples = self.scores[1], self.path.sample(np.float32(time - self.state.time))
         factors = _ZERO, _ZERO, self.state.trust
-        self.forecast.index(scores, samples, self.process.arms, *factors)
+        self.forecast.fill_index(scores, samples, self.process.arms, *factors)
         user_beam, beam = divmod(argmax(scores), self.width)
         return beam * len(self.user_overlaps) + user_beam
 

@@ -115,7 +115,7 @@ class PeakTracker(NamedTuple):
         state.time = turn.time
 
     def near(self, beam: int, other: int) -> bool:
-        """Beams at the two ends of a line may point alike, but no line leads from one to the other."""
+        """The first and last beams may point alike, but no line leads from one to the other."""
         same_half = 2 * abs(beam - other) <= len(self.places)
         return same_half and self.nearness[beam, other] > -_NEAR_WIDTHS
 
@@ -201,7 +201,7 @@ class Extrapolate(PeakTracker):
 
 @kernel
 def _insert(ascending: np.ndarray, count: int, value: float) -> int:
-    """Add a value to the first `count`, in order. `np.median` would allocate, and compile slowly."""
+    """Add a value to the first `count`, in order. `np.median` allocates, and compiles slowly."""
     place = count
     while place > 0 and ascending[place - 1] > value:
         ascending[place] = ascending[place - 1]
