@@ -263,6 +263,17 @@ def test_it_infers_a_noise_floor_that_it_is_not_told_of(floor_dbm):
     assert live._stepper.built.state.path.floor.state.mean_dbm == pytest.approx(floor_dbm, abs=1.5)
 
 
+def test_it_finds_and_keeps_a_path_that_is_just_over_the_thermal_noise():
+    """The peak is 6 dB over the noise, so nearly every other beam reads noise alone."""
+
+    def report(step, reading_dbm, random):
+        noise = 10 ** (-68 / 20) * random.normal(0, 0.5**0.5, 2) @ [1, 1j]
+        return 20 * np.log10(abs(10 ** (reading_dbm / 20) + noise))
+
+    gaps_db = episode_gaps_db(standing, 600, report, thermal_dbm=-68, noise_db=3.6)
+    assert np.median(gaps_db, axis=0)[200:].mean() < 1
+
+
 def test_pairs_without_the_users_beams_are_refused():
     problem = replace(LivePolicy("pr-track", **PAIRS).problem, user_codebook=None)
     with pytest.raises(BeamcliError, match="user's beams"):

@@ -55,6 +55,8 @@ class Constants(NamedTuple):
     The Gaussian process:
     deviation_db, length_widths, level_deviation_db: its prior covariance.
     depth_db: its prior mean is this far under the path's level.
+    faint_drop_db, faint_span_db: a reading that is thermal noise alone counts as this much lower.
+        The chance of that weighs the likelihood's step, over this span, against its bump.
 
     The index:
     dither_scale: multiplies the setting, for readings that cost no regret.
@@ -85,6 +87,8 @@ class Constants(NamedTuple):
     length_widths: float
     level_deviation_db: float
     depth_db: float
+    faint_drop_db: float
+    faint_span_db: float
     dither_scale: float
     penalty_db: float
     penalty_widths: float
@@ -115,6 +119,8 @@ TRACKING = Constants(
     length_widths=1.0,
     level_deviation_db=9.5,
     depth_db=6.5,
+    faint_drop_db=16.0,
+    faint_span_db=10.0,
     dither_scale=0.85,
     penalty_db=10.0,
     penalty_widths=0.35,

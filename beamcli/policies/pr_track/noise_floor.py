@@ -22,6 +22,8 @@ from beamcli.policies.inference.observation import Likelihood
 _FIRST_DEPTH_DB, _FIRST_VARIANCE, _GROWTH = np.float32(2), np.float32(25), np.float32(0.005)
 # Its ceiling is this many deviations over the lowest reading, and rises this much with each.
 _CEILING_DEVIATIONS, _CEILING_RISE_DB = np.float32(1.5), np.float32(0.0007)
+# A reading at the receiver's declared limit shows that no other floor matters: it goes this deep.
+_DECLARED_DEPTH_DB = np.float32(100)
 # Two powers add as the larger does when they are this far apart.
 _APART_DB = 12.0
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
@@ -43,6 +45,7 @@ class NoiseFloor(NamedTuple):
         """Let time pass, and keep under the reading that has come."""
         state = self.state
         highest_dbm = likelihood.value_dbm + _CEILING_DEVIATIONS * np.sqrt(likelihood.variance)
+        highest_dbm -= _DECLARED_DEPTH_DB if likelihood.step > 0 else _ZERO
         state.ceiling_dbm = min(state.ceiling_dbm + _CEILING_RISE_DB, highest_dbm)
         state.mean_dbm = min(state.mean_dbm, state.ceiling_dbm)
         state.variance = min(state.variance + _GROWTH * periods, _FIRST_VARIANCE)

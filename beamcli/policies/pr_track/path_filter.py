@@ -155,9 +155,9 @@ class PathFilter(NamedTuple):
             cells, growth = self.moments[index, 0], motion.level_variance * exposure
             staying, jumping = (_ONE - jump) / state.total, jump * shares[index] + _LEAST_JUMP
             changes = staying, jumping, growth
-            # Each call is optimised apart, so a clear reading pays for no bound and no floor.
+            # Each call is optimised apart, so a reading pays for no bound or floor that it lacks.
             if likelihood.step > 0:
-                sums = _correct(cells, self, changes, likelihood, True, True)
+                sums = _correct(cells, self, changes, likelihood, False, True)
             elif floored:
                 sums = _correct(cells, self, changes, likelihood, True, False)
             else:

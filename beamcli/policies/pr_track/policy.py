@@ -176,6 +176,10 @@ class PrTrack(NamedTuple):
             value_dbm = min(max(value_dbm, mean_dbm - np.float32(MOST_DROP_DB)), mean_dbm)
             if not self.missed.lasting(arm):
                 belief = max(_ONE - likelihood.lost / evidence, _ZERO)
+        elif likelihood.step > 0:
+            # The process has no bounds, so a reading that may be noise alone counts as a low one.
+            noise_mass = likelihood.step * path.constants.faint_span_db
+            value_dbm -= path.constants.faint_drop_db * noise_mass / (noise_mass + likelihood.bump)
         prior_dbm = path.level_dbm() - path.constants.depth_db
         process.update(place, value_dbm, likelihood.variance, belief, fading, prior_dbm)
         if not (state.outliers and turn.detected):
