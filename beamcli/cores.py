@@ -21,6 +21,8 @@ Result = TypeVar("Result")
 
 # Each process has one core to itself.
 _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
+# Or a new process would take a user's copy.py or random.py, in the working folder, for Python's.
+_SAFE_PATH = {"PYTHONSAFEPATH": "1"}
 KEPT = "Finished chunks are kept: repeat the command, with fewer --workers if it happens again."
 
 _logger = logging.getLogger("beamcli")
@@ -53,9 +55,6 @@ class _Pool:
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
         with ExitStack() as stack:
             if os.name == "posix":  # A new process inherits this thread's mask.
-                from multiprocessing.resource_tracker import ensure_running
-
-                ensure_running()  # Starting the tracker would lift the mask.
                 before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
                 stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
             return self._executor.submit(function, *arguments)
@@ -66,9 +65,21 @@ def process_pool(count: int, variables: dict[str, str] = _ONE_THREAD) -> Iterato
     """Processes that are killed on leaving, so that Ctrl-C waits for none."""
     from loky import ProcessPoolExecutor
 
-    executor = ProcessPoolExecutor(
-        count, timeout=30, env=variables, initializer=_end_with, initargs=[os.getpid()]
-    )
+    with ExitStack() as stack:
+        if _SAFE_PATH.keys().isdisjoint(os.environ):  # The trackers of semaphores inherit it.
+            os.environ.update(_SAFE_PATH)
+            stack.callback(os.environ.pop, *_SAFE_PATH)
+        if os.name == "posix":
+            from multiprocessing.resource_tracker import ensure_running
+
+            ensure_running()  # If a worker's start did this, it would lift the mask on Ctrl-C.
+        executor = ProcessPoolExecutor(
+            count,
+            timeout=30,
+            env=variables | _SAFE_PATH,
+            initializer=_end_with,
+            initargs=[os.getpid()],
+        )
     try:
         yield _Pool(executor)
     finally:

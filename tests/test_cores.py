@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from beamcli.cores import on_cores
 
@@ -17,6 +18,17 @@ def test_results_keep_their_order_and_this_process_takes_a_share(monkeypatch):
     assert items == (0, 1, 2, 3, 4)
     assert os.getpid() in processes
     assert len(set(processes)) == 2
+
+
+def test_a_users_file_named_like_a_standard_module_stops_no_process():
+    for name in ("copy", "random", "signal"):
+        Path(f"{name}.py").write_text("raise SystemExit('not the standard module')")
+    Path("program").mkdir()
+    Path("program/study.py").write_text(
+        "from beamcli.cores import in_new_process; print(in_new_process(int))"
+    )
+    done = subprocess.run([sys.executable, "program/study.py"], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("0\n", "")
 
 
 KILLED = """

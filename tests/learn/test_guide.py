@@ -13,7 +13,8 @@ def test_the_guide_trains_scores_and_plots(tmp_path):
     assert program.count("steps=300") == program.count("limit=200") == 1
     names = {"__name__": "guide"}
     exec(
-        program.replace("steps=300", "steps=200").replace("limit=200", "limit=100, workers=1"), names
+        program.replace("steps=300", "steps=200").replace("limit=200", "limit=100, workers=1"),
+        names,
     )
     assert names["phases"].grad.abs().min() > 0
     learned, subset = sorted(names["scores"].items())

@@ -12,7 +12,7 @@ A network sees these and its last belief, rolled so that the likeliest direction
 gives a new belief p(g) and coefficients c(g), and the next probe has the phases of
 sum c(g) p(g)^(1/4) steering(g). The loss is minus the log of the belief in beams within 1 dB.
 
-To start a policy of your own, copy this file and run `--algo copy.py:ActiveSensing:prior=train.h5`.
+To start a policy of your own, copy this file and run `--algo mine.py:ActiveSensing:prior=train.h5`.
 """
 
 import math

@@ -4,7 +4,7 @@ The network maps the probes' amplitudes y, as y / rms(y) and log rms(y), to a sc
 Its loss is the cross-entropy against targets proportional to each beam's power to the eighth.
 After Heng, Mo and Andrews, "Learning site-specific probing beams for fast mmWave beam alignment".
 
-To start a policy of your own, copy this file and run `--algo copy.py:Neural:prior=train.h5`.
+To start a policy of your own, copy this file and run `--algo mine.py:Neural:prior=train.h5`.
 PyTorch is imported only to train. The trained network is NumPy arrays, which play faster.
 """
 
