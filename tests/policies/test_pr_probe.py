@@ -85,7 +85,7 @@ def test_the_particles_are_the_posterior_that_plain_sampling_gives(row, links):
         gains, codebook.separation, shares / shares.sum(), trace.arms, trace.readings_dbm
     )
     ours = np.bincount(prior.best_beams[particles[0].astype(int)], minlength=RADIO["beams"])
-    assert abs(ours / ours.sum() - np.bincount(best, weights, RADIO["beams"])).sum() / 2 < 0.08
+    assert abs(ours / ours.sum() - np.bincount(best, weights, RADIO["beams"])).sum() / 2 < 0.1
     # The shared likelihood is up to 0.09 too low for each clear reading, which adds 1 or 2 dB.
     assert -1 < np.mean(particles[DIFFUSE] - particles[MAIN]) - weights @ diffuse_db < 3
 

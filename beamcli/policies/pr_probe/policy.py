@@ -149,7 +149,7 @@ class PrProbe(NamedTuple):
         while panels < len(self.posterior.work) // PANEL_SIZE:
             self.selector.predict_panel(self.posterior, panels, chances)
             panels += 1
-            state.chance = recalibrated(largest(chances) / (panels * PANEL_SIZE))
+            state.chance = recalibrated(np.float64(largest(chances)) / (panels * PANEL_SIZE))
             if state.readings < self.horizon and state.chance < self.confidence:
                 break
         for beam in range(len(chances)):
