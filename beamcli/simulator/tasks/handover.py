@@ -128,7 +128,7 @@ class HandoverTask(Task):
     context_size = 2
 
     layout = TrackTask.layout._replace(
-        featured=("sliding-ucb", "strongest"),
+        featured=("myopic", "linucb"),
         headline=("outage_share", "switches", "ping_pongs", "rate_bps_hz"),
         reference_lines=(BEST_RATE._replace(legend="best station"),),
     )

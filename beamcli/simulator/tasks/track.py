@@ -132,7 +132,7 @@ class TrackTask(Task):
     extras = ("fixed_regret_db",)
 
     layout = Layout(
-        featured=("pr-track", "pr-greedy:period=100"),
+        featured=("pr-track", "pr-greedy:forget=0.9"),
         headline=("outage_share", "rate_bps_hz"),
         details=("final_gap_db", "gap_p95_db", "recommended_gap_db", "recovery_steps"),
         figures=("ranking", "time", "gap_over_time", "histograms", "cdf", "events", "maps"),
