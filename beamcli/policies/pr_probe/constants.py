@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 
 class Constants(NamedTuple):
-    """Chosen on the tuning links, with and without array errors, and on the tuning captures."""
+    """Chosen on the tuning links, with and without array errors, on the tuning captures, and on
+    sums of those captures' sweeps."""
 
     # The main path is expected this far over the receiver's floor. The second is uniform in dB
     # down to this depth under it.
