@@ -64,7 +64,7 @@ def inspect_link(
     There is an inspection per set of comparable runs. With `data`, only the runs on that cache are
     replayed, from there. The other arguments are as for `write_report`.
 
-    >>> beamcli.inspect_link("BS1", 35)[0].figure
+    >>> beamcli.inspect_link("BS1", 24)[0].figure
     """
     request = read_request(results, config, {"out": out} | settings)
     runs = request.runs

@@ -14,11 +14,11 @@ class Constants(NamedTuple):
     second_depth_db: float = 28.0
     # The diffuse power over the main path's is Gaussian in dB, up to a bound. It is the policy's
     # distrust of the physics: ray tracing on an ideal array has -40, and 40 degrees of error -19.
-    diffuse_db: float = -27.0
+    diffuse_db: float = -32.0
     diffuse_deviation_db: float = 12.0
     most_diffuse_db: float = -10.0
     # The power spread around the paths, over the diffuse power, and how far it reaches.
-    spread_db: float = 7.0
+    spread_db: float = 14.0
     spread_deviation_db: float = 10.0
     spread_widths: float = 2.0
     # The share of all but the loudest path that fades a reading, and does not just add to it.
