@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 # Each process has one core to itself.
 _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
 # Or a new process would take a user's copy.py or random.py, in the working folder, for Python's.
-_SAFE_PATH = {"PYTHONSAFEPATH": "1"}
+_SAFE_PATH = "PYTHONSAFEPATH"
 KEPT = "Finished chunks are kept: repeat the command, with fewer --workers if it happens again."
 
 _logger = logging.getLogger("beamcli")
@@ -66,9 +66,9 @@ def process_pool(count: int, variables: dict[str, str] = _ONE_THREAD) -> Iterato
     from loky import ProcessPoolExecutor
 
     with ExitStack() as stack:
-        if _SAFE_PATH.keys().isdisjoint(os.environ):  # The trackers of semaphores inherit it.
-            os.environ.update(_SAFE_PATH)
-            stack.callback(os.environ.pop, *_SAFE_PATH)
+        if _SAFE_PATH not in os.environ:  # The trackers of semaphores inherit it.
+            os.environ[_SAFE_PATH] = "1"
+            stack.callback(os.environ.pop, _SAFE_PATH, None)
         if os.name == "posix":
             from multiprocessing.resource_tracker import ensure_running
 
@@ -76,7 +76,7 @@ def process_pool(count: int, variables: dict[str, str] = _ONE_THREAD) -> Iterato
         executor = ProcessPoolExecutor(
             count,
             timeout=30,
-            env=variables | _SAFE_PATH,
+            env=variables | {_SAFE_PATH: "1"},
             initializer=_end_with,
             initargs=[os.getpid()],
         )
