@@ -12,8 +12,6 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
-from tqdm import tqdm
-
 from beamcli.errors import LostWorkerError
 
 Item = TypeVar("Item")
@@ -121,6 +119,8 @@ def _call_logging_to(connection: Any, level: int, function: Callable[[], Result]
 
 def _end_with(parent: int) -> None:
     """Leave Ctrl-C to the parent. If that is killed, do not wait for ever to hand in a result."""
+    from tqdm import tqdm
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     tqdm.set_lock(threading.RLock())  # Its usual one is a semaphore, which a kill would leak.
 
@@ -159,6 +159,8 @@ def on_cores(
 
     This process takes an item whenever it is free, so one core's work starts no other process.
     """
+    from tqdm import tqdm  # Late, since --help loads this module.
+
     cores, busy = min(cores, len(items)), threading.Lock()
     cores = min(cores, usable_cores()) if cores > 1 else cores
     if not cores:
