@@ -5,6 +5,13 @@
     python scripts/trace_munich.py check FOLDER
     python scripts/trace_munich.py reference tests/readers
 
+`trace` takes about five minutes, and does not repeat to the bit: another machine missed 146 of the
+104,626 paths, found 95 others and moved phases by up to 5 degrees. The bundled delays and arrival
+angles come from that trace. `check` compares beamcli's channels with Sionna's on 649 links, where
+the worst element's error had a median of 0.4% of the RMS magnitude and was at most 3%, mostly from
+Sionna's single precision. `reference` stores the 20 links on which the tests hold rewards to
+0.05 dB of Sionna's.
+
 Without a GPU, Sionna needs LLVM: install `libllvm19` and point DRJIT_LIBLLVM_PATH at it.
 """
 
