@@ -67,6 +67,7 @@ def test_the_version_2_scenario(real_data):
     assert prepare(real_data / "deepmimo" / "DeepSenseScenario1_v1").summary.links == 6774
 
 
+@pytest.mark.slow
 def test_measured_sweeps_in_every_layout(real_data):
     source = real_data / "deepsense" / "scenario1_unit1_pwr_60ghz_1-2422.npy"
     np.savetxt("sweeps.csv", power := np.load(source), delimiter=",")

@@ -126,11 +126,13 @@ def test_an_untried_beam_is_not_recommended_over_negative_readings(algo):
         assert live.best() in tried
 
 
+@pytest.mark.slow
 def test_a_restarted_policy_begins_again(village):
     arms = play_cache(village, "sweep:period=30", horizon=90).trace.arms
     np.testing.assert_array_equal(arms, np.arange(90) % 30)
 
 
+@pytest.mark.slow
 def test_a_window_holds_readings_however_many_steps_have_no_station(village):
     alone, after_others = (
         play_cache(village, "sliding-ucb:window=20", rows, **HANDOVER).trace.arms

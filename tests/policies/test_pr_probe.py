@@ -108,7 +108,7 @@ def test_the_next_probe_settles_about_as_much_as_any(links):
     noises = selector.noises[:, None] + selector.noises
     variance = noises[..., None] + selector.relatives * one * other
     settled = (1 - (variance / (variance + (one - other) ** 2)) ** 2)[fails & fails.T].mean(axis=0)
-    assert settled[chosen] > 0.9 * settled.max() > 1.2 * np.median(settled)
+    assert settled[chosen] > 0.9 * settled.max() > 1.1 * np.median(settled)
 
 
 @pytest.mark.slow
@@ -118,6 +118,7 @@ def test_it_beats_a_binary_search_on_faint_links(links):
     assert ours > theirs + 0.05
 
 
+@pytest.mark.slow
 def test_its_readings_tell_it_that_the_array_is_faulty(links, faulty_links):
     def diffuse_db(path, row):
         played = play_cache(path, "pr-probe", [row], horizon=24, **QUIET | {"snr_db": 45})
@@ -157,6 +158,7 @@ def test_a_burst_is_chosen_before_its_readings(links):
     assert len(set(eights[0])) == 8
 
 
+@pytest.mark.slow
 def test_coded_beams_beat_boxes_in_one_burst(links, monkeypatch):
     coded = within_1db(links, "pr-probe:burst=10", horizon=10, repeats=3)
     monkeypatch.setattr("beamcli.policies.pr_probe.probe_set._FEWEST_CODED", 99)

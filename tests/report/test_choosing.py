@@ -16,6 +16,7 @@ pytestmark = pytest.mark.usefixtures("one_figure")
 VARIANTS = ["pr-greedy", "pr-greedy:forget=0.9", "pr-greedy:grid=paper,forget=0.5", "random"]
 
 
+@pytest.mark.slow
 def test_a_spec_picks_its_run_or_else_its_variants(play):
     runs = play(algo=VARIANTS)
     for specs, places in [
@@ -99,6 +100,7 @@ def test_names_reach_every_table_and_figure_from_flags_and_from_a_config(village
         (["results", "absent"], "no finished run in absent"),
     ],
 )
+@pytest.mark.slow
 def test_what_would_be_dropped_is_refused(play, cli, flags, cause):
     play()
     assert cause in cli.refusal("report", *flags)
@@ -115,12 +117,14 @@ def test_what_would_be_dropped_is_refused(play, cli, flags, cause):
         ("[report]\nlabel = 3", "SPEC=Name"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_config_is_refused(play, cli, text, cause):
     play()
     Path("study.toml").write_text(text)
     assert cause in cli.refusal("report", "--config", "study.toml")
 
 
+@pytest.mark.slow
 def test_several_folders_share_a_ranking(play, cli):
     play(algo="ucb", out="one")
     play(out="two")
@@ -160,6 +164,7 @@ def test_a_pool_matches_each_sites_own_prior(play):
     assert [(each.name, len(each.runs)) for each in pool.summaries] == [("pr-greedy:prior=*", 2)]
 
 
+@pytest.mark.slow
 def test_a_pool_counts_no_link_twice(play, cli):
     play(limit=[50, 100])
     assert "count twice" in cli.refusal("report", "--pool")

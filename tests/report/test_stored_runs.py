@@ -181,6 +181,7 @@ _OF_TASKS = {"blockage_db": 20, "speed_mps": 15, "ahead": 0, "burst": 4, "positi
     task=st.sampled_from(list(TASKS)),
     algo=st.sampled_from(["random", "random:period=7", "sliding-ucb:window=30"]),
 )
+@pytest.mark.slow
 def test_the_printed_command_gives_the_same_run(village, monkeypatch, shared, level, task, algo):
     def planned(config, **keywords):
         study = make_study(config, keywords)

@@ -10,6 +10,7 @@ from beamcli.results.comparison import compare
 LINK = ["algo", "bs", "user"]
 
 
+@pytest.mark.slow
 def test_a_traced_run_is_the_untraced_one_and_keeps_its_traces(play):
     (plain,) = play(algo="ucb")
     table = plain.table_path.read_bytes()
@@ -22,6 +23,7 @@ def test_a_traced_run_is_the_untraced_one_and_keeps_its_traces(play):
     assert set(load_traces().algo) == set(load_results(episodes=True).algo) == {"ucb"}
 
 
+@pytest.mark.slow
 def test_steps_add_up_to_episodes_and_those_to_links(play, village, monkeypatch):
     monkeypatch.setattr("beamcli.simulator.benchmark._MOST_LINKS_PER_CHUNK", 16)
     runs = play(trace=True, limit=50, noise_db=[0, 2])

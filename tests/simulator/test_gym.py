@@ -22,6 +22,7 @@ TASKS = [
 
 
 @pytest.mark.parametrize("task", TASKS, ids=lambda task: task["task"])
+@pytest.mark.slow
 def test_an_agent_that_replays_a_policy_gets_that_episodes_readings(village, task):
     settings = {"horizon": 30, "repeats": 3} | task
     environment = gymnasium.make(NAME, data=village, **settings)

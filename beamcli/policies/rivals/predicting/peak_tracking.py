@@ -21,13 +21,16 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from annotated_types import Interval
 
+from beamcli.declarations import Search
 from beamcli.kernels.compiler import kernel
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import largest, random_argmax
 from beamcli.policies.contract import Can, Needs, Problem, Turn, best_available, declare
 
-Local = Annotated[int, Interval(ge=0, le=8), "Beams of every 8 that lie around the prediction."]
+Local = Annotated[
+    int, Interval(ge=0, le=8), Search(0, 8), "Beams of every 8 that lie around the prediction."
+]
 Spacing = Annotated[float, Interval(ge=0, le=10), "Beam widths between those."]
 Margin = Annotated[float, Interval(ge=0, le=100), "A far beam must read this much higher to win."]
 Sharpness = Annotated[float, Interval(gt=0, le=100), "The exponent of the powers in the centroid."]
