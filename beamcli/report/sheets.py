@@ -1,10 +1,11 @@
 """summary.csv and the figures' numbers, in which an unknown value is an empty cell."""
 
+import csv
+import io
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from beamcli.files import spreadsheet_text
 from beamcli.results.comparison import Comparison
@@ -20,24 +21,25 @@ _FIRST_COLUMNS = (
 
 def csv_text(blocks: Sequence[Mapping[str, Any]]) -> str:
     """Blocks of rows, one under another. A block's column is a list, or one value for all rows."""
-    frames = [
-        pd.DataFrame(block if any(map(np.ndim, block.values())) else [block]) for block in blocks
-    ]
-    return _csv_of(
-        pd.concat([frame.dropna(axis=1, how="all") for frame in frames]).reindex(
-            columns=list(dict.fromkeys(name for block in blocks for name in block))
-        )
-    )
+    names = list(dict.fromkeys(name for block in blocks for name in block))
+    # Importing pandas for this would take a quarter of a short report's time.
+    writer = csv.writer(stream := io.StringIO(), lineterminator="\n")
+    writer.writerow(map(spreadsheet_text, names))
+    for block in blocks:
+        rows = max((len(each) for each in block.values() if np.ndim(each)), default=1)
+        columns = [
+            map(_cell, each) if np.ndim(each) else [_cell(each)] * rows
+            for each in map(block.get, names)
+        ]
+        writer.writerows(zip(*columns, strict=True))
+    return stream.getvalue()
 
 
-def _csv_of(table: pd.DataFrame) -> str:
+def _cell(value: Any) -> Any:
     """Users' text stays text in a spreadsheet."""
-    for name in table.select_dtypes(exclude=["number", "bool"]):
-        texts = [cell for cell in table[name].unique() if isinstance(cell, str)]
-        if formulas := {text: safe for text in texts if (safe := spreadsheet_text(text)) != text}:
-            table[name] = table[name].replace(formulas)
-    table = table.rename(columns=spreadsheet_text)
-    return table.to_csv(index=False, float_format="%.6g", lineterminator="\n")
+    if isinstance(value, float | np.floating):
+        return f"{value:.6g}".replace("nan", "")
+    return spreadsheet_text(value) if isinstance(value, str) else value
 
 
 def summary_csv(comparisons: Iterable[Comparison]) -> str:
@@ -55,8 +57,7 @@ def summary_csv(comparisons: Iterable[Comparison]) -> str:
         names | results | setting_columns(settings, manifest, taken)
         for results, settings, manifest in rows
     ]
-    # Whole numbers stay whole, even in a column with empty cells.
-    return _csv_of(pd.DataFrame(cells, dtype=object).convert_dtypes())
+    return csv_text(cells)
 
 
 def _results(comparison: Comparison, summary: Summary, step: int) -> dict[str, Any]:

@@ -110,7 +110,7 @@ class _RenderJob(NamedTuple):
 
 def render(drawings: Sequence[DataFigure]) -> list[dict[str, bytes]]:
     """The contents of each figure's PNG, PDF and CSV, by suffix. Several are drawn at once."""
-    from beamcli.report.sheets import csv_text  # The processes that only draw need no pandas.
+    from beamcli.report.sheets import csv_text  # The processes that only draw need no results.
 
     settings = {key: matplotlib.rcParams[key] for key in matplotlib.rcParams if key != "backend"}
     jobs = [_RenderJob(each.figure, settings, fontManager.ttflist) for each in drawings]
