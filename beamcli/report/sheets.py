@@ -29,7 +29,7 @@ def csv_text(blocks: Sequence[Mapping[str, Any]]) -> str:
         rows = max((len(each) for each in block.values() if np.ndim(each)), default=1)
         columns = [
             map(_cell, each) if np.ndim(each) else [_cell(each)] * rows
-            for each in map(block.get, names)
+            for each in (block.get(name, "") for name in names)
         ]
         writer.writerows(zip(*columns, strict=True))
     return stream.getvalue()
