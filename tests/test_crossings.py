@@ -61,6 +61,11 @@ def sources(tmp_path_factory):
         return {name: path.resolve() for name, path in caches.items()}
 
 
+def small(name):
+    """The start of a spec. Uncompiled, every particle takes time."""
+    return f"{name}:panels=1," if name == "pr-probe" else f"{name}:"
+
+
 def seeded(*names):
     random = np.random.default_rng(zlib.crc32(repr(names).encode()))
     return random, lambda options: list(options)[random.integers(len(options))]
@@ -75,7 +80,7 @@ def play_crossings(name, task, sources, wanted, seed=0):
         settings = {"task": task, **pick(RECEIVERS), **pick(OF_TASK.get(task, [{}]))}
         settings |= {"horizon": pick([8, 9] if task == "predict" else [1, 3, 14])}
         settings |= pick([{}, {"position_error_m": 2}]) | {"trace": pick([False, True])}
-        algo = name if "period" in own else f"{name}:period={pick([0, 0, 1, 5])}"
+        algo = name if "period" in own else f"{small(name)}period={pick([0, 0, 1, 5])}"
         try:
             played = play_cache(sources[source], algo, slice(2), **settings)
         except BeamcliError as error:
@@ -125,7 +130,7 @@ def test_live_use_in_any_order_gives_beams_or_a_clear_refusal(name):
         told |= pick([{}, {"position_error_m": 3, "station_position_m": (0, 0, 9)}])
         if tasks_served(spec) == ["handover"]:
             told = {"stations": 12, "horizon": 30}
-        algo = name if "period" in spec.own_settings else f"{name}:period={pick([0, 4])}"
+        algo = name if "period" in spec.own_settings else f"{small(name)}period={pick([0, 4])}"
         with suppress(BeamcliError):
             readings += drive(LivePolicy(algo, **told), random, pick)
         if readings >= 20:

@@ -34,6 +34,7 @@ def test_two_rotations_of_every_station_are_refused(cli):
     assert "--rotation" in cli.refusal("prepare", "--rotation", "0,0,10", "--rotation", "0,0,20")
 
 
+@pytest.mark.slow
 def test_a_repeated_setting_of_run_is_a_sweep(village, cli):
     flags = "--horizon", 20, "--horizon", 50, "--noise-db=1", "--noise-db=2"
     cli("run", "--data", village, "--algo", "random", *flags)

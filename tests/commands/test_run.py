@@ -40,6 +40,7 @@ def test_run_takes_the_cache_prepared_last(cli):
 
 
 @pytest.mark.parametrize("task", [{}, {"task": "track", "speed_mps": 10, "blockage_db": 20}])
+@pytest.mark.slow
 def test_a_links_row_depends_on_nothing_but_the_link(munich, task):
     settings = {"algo": "pr-greedy", "repeats": 2, "horizon": 100} | task
     (one,), (two,) = (

@@ -108,6 +108,7 @@ def test_a_bad_config_is_refused(cli, text, cause):
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.name)
+@pytest.mark.slow
 def test_every_shipped_config_can_be_planned(config, munich, cli):
     for flags in re.findall(r"#.*beamcli prepare (.*)", config.read_text()):
         cli("prepare", *flags.split())

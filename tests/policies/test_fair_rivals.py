@@ -41,6 +41,7 @@ def test_a_coarse_sweep_leaves_no_hole_and_keeps_its_budget(design, shape, beams
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_gp_ucb_explores_more_on_a_larger_array(radio):
     cache = links(**radio)
     as_for_16_elements = mean_of("n_regret", cache, "gp-ucb:optimism=2,length=0.7")

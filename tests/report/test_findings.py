@@ -42,6 +42,7 @@ def test_the_page_opens_with_who_leads_and_what_that_is_worth(play, village, one
         assert text in opening
 
 
+@pytest.mark.slow
 def test_a_lead_is_not_claimed_without_evidence(play):
     # Until it has read every beam, a restart at step 100 changes nothing.
     twins = ["ucb", "ucb:period=100"]

@@ -25,6 +25,7 @@ def test_the_guides_examples_find_the_beam(example):
 
 
 @pytest.mark.parametrize("algo", WITH_A_MODEL)
+@pytest.mark.slow
 def test_bursts_with_partial_reports_find_the_beam_and_a_copy_carries_on_alike(algo):
     live = LivePolicy(algo, horizon=None, report_step_db=1)
     link = NrLink(live.problem.codebook, drift=0)
