@@ -98,17 +98,22 @@ def test_resampling_gives_each_particle_its_share():
     assert survival == pytest.approx(1 / np.sum(shares**2) / 200, rel=1e-3)
 
 
-def test_the_next_probe_settles_about_as_much_as_any(links):
-    """Over all pairs of particles, where the policy takes a sample."""
-    selector = state_after(play_cache(links, "pr-probe:panels=1", [3], horizon=2, **QUIET)).selector
-    chosen = play_cache(links, "pr-probe:panels=1", [3], horizon=3, **QUIET).trace.arms[2]
+@pytest.mark.parametrize(("row", "contrast"), [(0, 1.2), (1, 1.2), (2, 1.2), (3, 1.1)])
+def test_the_next_probe_settles_about_as_much_as_any(links, row, contrast):
+    """Over all pairs of particles, where the policy takes a sample.
+
+    `contrast` shows that a typical probe would not pass. On link 3 the probes differ less.
+    """
+    algo = "pr-probe:panels=1"
+    selector = state_after(play_cache(links, algo, [row], horizon=2, **QUIET)).selector
+    chosen = play_cache(links, algo, [row], horizon=3, **QUIET).trace.arms[2]
     one, other = selector.amplitudes[:, None], selector.amplitudes[None]
     data = selector.amplitudes[:, : RADIO["beams"]]
     fails = data[:, data.argmax(axis=1)] < 10 ** (-1 / 20) * data.max(axis=1, keepdims=True)
     noises = selector.noises[:, None] + selector.noises
     variance = noises[..., None] + selector.relatives * one * other
     settled = (1 - (variance / (variance + (one - other) ** 2)) ** 2)[fails & fails.T].mean(axis=0)
-    assert settled[chosen] > 0.9 * settled.max() > 1.1 * np.median(settled)
+    assert settled[chosen] > 0.9 * settled.max() > contrast * np.median(settled)
 
 
 @pytest.mark.slow
