@@ -74,6 +74,8 @@ class Source:
     channel_bytes: about how much a link's paths or channel add to the cache.
     beam_ids: the numbers that a file gives the station's beams.
     probing_beams: how many measured beams only probe. They are the column `probes_dbm`.
+    origin_deg: for GPS positions, the latitude and longitude of the point x = y = 0. The axes x
+    and y point east and north, on a sphere of radius 6,371 km.
     understood: sentences that say which column or axis was taken for what.
     The other fields are those of `CacheSummary`.
     """
@@ -96,6 +98,7 @@ class Source:
     detect_dbm: float | None = None
     probing_beams: int = 0
     probing_codebook: Codebook | None = None
+    origin_deg: tuple[float, float] | None = None
     understood: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -383,6 +386,7 @@ def _sweep_source(sweeps: Sweeps, location: str | None, settings: PrepareSetting
         if sweeps.readings.beam_ids is None
         else sweeps.readings.beam_ids[order][:data_beams],
         detect_dbm=sweeps.detect_dbm,
+        origin_deg=sweeps.origin_deg,
         understood=sweeps.understood,
     )
 

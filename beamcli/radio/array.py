@@ -45,6 +45,14 @@ class AntennaArray:
             steering *= self.element_gains
         return steering
 
+    def steering_phases(self, directions: np.ndarray) -> np.ndarray:
+        """`steering` with every magnitude set to 1, which is what phase shifters can load.
+
+        These weights undo each element's known phase error, and leave its gain error as it is.
+        """
+        steering = self.steering(directions)
+        return steering if self.element_gains is None else np.exp(1j * np.angle(steering))
+
     def effective_weights(self, weights: np.ndarray) -> np.ndarray:
         """w conj(e), (..., elements): what an ideal array would load to form the same beams."""
         return weights if self.element_gains is None else weights * np.conj(self.element_gains)

@@ -80,6 +80,11 @@ class Sweeps(NamedTuple):
     faults: dict[str, np.ndarray]
     detect_dbm: float | None
 
+    @property
+    def origin_deg(self) -> tuple[float, float] | None:
+        """The latitude and longitude from which `position_m` counts, if it came from GPS."""
+        return first_fix_deg(self.readings.known.get("degrees", np.zeros((0, 2))))
+
 
 def in_dbm(
     values: np.ndarray, settings: ReadingSettings, label: str, words: Sequence[str] = ()
@@ -277,6 +282,12 @@ def _places(readings: Readings, faults: dict[str, np.ndarray]) -> dict[str, np.n
             raise BeamcliError(f"{readings.label}: the pass {passes[faulty][0]:g} is not whole.")
         places["pass_index"] = passes.astype(np.int64)
     return places
+
+
+def first_fix_deg(degrees: np.ndarray) -> tuple[float, float] | None:
+    """The first row of latitudes and longitudes (rows, 2) that is neither missing nor 0, 0."""
+    fixes = degrees[np.isfinite(degrees).all(axis=1) & degrees.any(axis=1)]
+    return (float(fixes[0, 0]), float(fixes[0, 1])) if len(fixes) else None
 
 
 def local_metres(degrees: np.ndarray, file: object) -> np.ndarray:
