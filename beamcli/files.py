@@ -1,20 +1,47 @@
-"""Writing files so that a crash leaves the old one whole, and text that spreadsheets keep."""
+"""Writing files safely, and the digests and format stamps that identify them."""
 
 import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from beamcli.errors import BeamcliError
 
 
+def check_output(path: Path, kind: str, is_of_kind: Callable[[Path], object]) -> None:
+    """Refuse an output path that holds anything but an empty file or a file of the output's kind.
+
+    Every command calls this before it starts its work. If `is_of_kind` raises an error, the file
+    is not of that kind. Example: `check_output(out, "a file of weights", holds_weights)`.
+    """
+    if not path.exists():
+        return
+    with suppress(Exception):
+        if path.is_file() and (path.stat().st_size == 0 or is_of_kind(path)):
+            return
+    raise BeamcliError(
+        f"{path} already exists and is not {kind}, so beamcli will not replace it. "
+        "Choose another name, or move it away."
+    )
+
+
+def holds_weights(path: Path) -> bool:
+    """Whether a file was written by `torch.save`, which makes a zip archive with a data.pkl."""
+    with zipfile.ZipFile(path) as archive:
+        return any(name.endswith("/data.pkl") for name in archive.namelist())
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path beside `path`, which becomes `path` once it is written and on disk."""
+    """Give a temporary path to write to, and rename it to `path` once the data is on disk.
+
+    A crash or an error therefore leaves the old file whole.
+    """
     temporary = path.with_name(f".{uuid.uuid4().hex[:12]}.tmp{path.suffix}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -36,8 +63,14 @@ def write_text(path: Path, text: str) -> None:
 
 
 def digest_of(value: Any) -> str:
-    """A hash of anything that JSON can hold."""
+    """The SHA-256 hash of any value that JSON can hold, in hexadecimal."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 hash of a file's bytes, in hexadecimal."""
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def spreadsheet_text(text: str) -> str:
@@ -46,7 +79,10 @@ def spreadsheet_text(text: str) -> str:
 
 
 def check_format(path: Path, stamp: Any, kind: str, newest: int) -> None:
-    """Refuse a file whose `stamp` (a mapping) is not of `kind`, or is from a later release."""
+    """Refuse a file of another kind, or one that a later release of beamcli wrote.
+
+    `stamp` is the mapping in the file that holds its `format` and its `format_version`.
+    """
     if str(stamp.get("format")) != kind:
         raise BeamcliError(f"{path} is not a {kind}.")
     if int(stamp["format_version"]) > newest:
