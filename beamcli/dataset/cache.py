@@ -23,7 +23,7 @@ from beamcli.radio.paths import BASIC_FIELDS, Paths
 from beamcli.settings.preparing import FILE_SETTINGS, PrepareSettings
 
 CACHE_FORMAT = "beamcli cache"
-CACHE_VERSION = 3
+CACHE_VERSION = 4
 
 _CODEBOOKS = ("codebook", "user_codebook", "probing_codebook")
 _CODEBOOK_ARRAYS = ("weights", "pattern_angles_deg", "pattern_gains_db", "aims")
@@ -47,6 +47,8 @@ class CacheSummary:
     undetected_share: the share of the rewards that are under `detect_dbm`.
     probing_beams: how many measured beams only probe. Their powers are the column `probes_dbm`.
     codebook_digest: a hash of the nominal beams at both ends, if they are known.
+    measured: whether the RSRP are sweeps as a radio read them, and not computed from channels.
+    origin_deg: for GPS positions, the latitude and longitude of x = y = 0.
     division: shared by the two parts of a source that `--part` divided by passes or stretches.
 
     The fields with defaults are those that format 1 lacks.
@@ -73,8 +75,14 @@ class CacheSummary:
     undetected_share: float = 0.0
     probing_beams: int = 0
     codebook_digest: str | None = None
+    measured: bool | None = None
+    origin_deg: list[float] | None = None
 
     def __post_init__(self) -> None:
+        if self.measured is None:
+            # Formats 1 to 3 did not store this, and gave measured sources these names.
+            measured = self.source_format.endswith(("sweeps", "DeepSense 6G"))
+            object.__setattr__(self, "measured", measured)
         if not self.lineage:
             object.__setattr__(self, "lineage", self.digest)
         if not self.station_rotations_deg:
@@ -94,11 +102,6 @@ class CacheSummary:
     @property
     def bandwidth_hz(self) -> float:
         return 1e6 * self.settings.get("bandwidth_mhz", 0.0)
-
-    @property
-    def measured(self) -> bool:
-        """Whether the rewards are sweeps as a radio read them, and not computed from channels."""
-        return self.source_format.endswith("sweeps") or self.source_format == "DeepSense 6G"
 
 
 def origin_of(location: str, settings: Mapping[str, Any]) -> str:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.dataset.prior import LEAK_DISTANCE_M
 from beamcli.dataset.sources import Columns
 from beamcli.errors import BeamcliError
+from beamcli.provenance.training_record import LEAK_DISTANCE_M
 
 TEST_SHARE = 0.3
 SQUARE_M = 25.0

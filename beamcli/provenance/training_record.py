@@ -1,0 +1,321 @@
+"""What a prior, saved weights or a calibration was learned from, and the one check of that.
+
+A `TrainingRecord` describes an array, its codebook and some links. `check_record` compares the
+record of what was learned with the record of the links that a run scores. It refuses
+
+1. another array or codebook, and
+2. overlap: the scored links themselves, or links of the same station within 10 m of them, unless
+   those were measured on other passes.
+"""
+
+import json
+import math
+import zipfile
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from beamcli.declarations import shown
+from beamcli.errors import BeamcliError
+
+LEAK_DISTANCE_M = 10.0
+# A file of weights is a zip archive, and holds its records as a member with this name.
+RECORDS_MEMBER = "training_records.jsonl"
+
+_SAME_MAST_M = 0.1
+_EARTH_RADIUS_M = 6_371_000.0
+# Two best beams agree if they are at most this share of the codebook apart.
+_AGREEING_SHARE = 1 / 32
+_LINK_TYPES = {
+    "station": np.int64,
+    "user": np.int64,
+    "fingerprint": np.uint64,
+    "best_beam": np.float64,
+    "position_m": np.float64,
+    "pass_index": np.int64,
+}
+
+
+@dataclass(frozen=True)
+class BeamSetup:
+    """An array and its codebook. A field is None if it is unknown, and then matches any value.
+
+    beams: the number of beams, or of beam pairs.
+    array: the station's array in words, such as "8 x 4 antennas 0.5 wavelengths apart".
+    codebook, user_codebook: the digest of the beams at each end.
+    """
+
+    beams: int | None = None
+    user_beams: int | None = None
+    array: str | None = None
+    codebook: str | None = None
+    user_codebook: str | None = None
+
+    @classmethod
+    def of(cls, beams: int, codebook: Any, user_beams: int, user_codebook: Any) -> "BeamSetup":
+        """The set-up of a cache or a live radio. Each codebook is a `Codebook` or None."""
+        array = None
+        if codebook and codebook.coherent:
+            (across, up), spacing = codebook.array.shape, codebook.array.spacing_wavelengths
+            array = f"{across} x {up} antennas {spacing:g} wavelengths apart"
+        digests = [end and end.digest for end in (codebook, user_codebook)]
+        return cls(beams, user_beams, array, *digests)
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingRecord:
+    """A beam set-up, and the identity and place of some links.
+
+    source_digest: a hash of the source's contents, whatever the settings of `prepare`.
+    stations, masts_m, rotations_deg: each station's name, position (or None) and rotation.
+    beam_order: which of `--conjugate` and `--reverse-beams` the source was read with.
+    origin_deg: for GPS positions, the latitude and longitude of x = y = 0.
+
+    `links` holds arrays with a row per link:
+    station, user: with the source's digest, these identify a link.
+    fingerprint: a hash of what the source holds for the link, or 0 for none. It identifies a link
+        that was copied into another file.
+    best_beam: the place of the station's best beam in its codebook, from 0 to 1.
+    position_m, pass_index: present if the source has them.
+    """
+
+    setup: BeamSetup
+    source_digest: str
+    stations: list[str]
+    masts_m: list[list[float] | None]
+    rotations_deg: list[list[float]]
+    beam_order: list[str]
+    origin_deg: list[float] | None
+    links: dict[str, np.ndarray]
+
+    def take(self, rows: np.ndarray) -> "TrainingRecord":
+        """The record of some of the links."""
+        return replace(self, links={name: values[rows] for name, values in self.links.items()})
+
+    def for_any_codebook(self) -> "TrainingRecord":
+        """The record of something that belongs to the array alone, as element gains do."""
+        return replace(self, setup=BeamSetup(array=self.setup.array))
+
+    def to_json(self) -> str:
+        """One line of text, which `from_json` reads."""
+        links = {
+            name: (values.astype(float).round(4) if values.dtype.kind == "f" else values).tolist()
+            for name, values in self.links.items()
+        }
+        return json.dumps(asdict(self) | {"links": links}, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str, file: object) -> "TrainingRecord":
+        """The record in `text`. `file` names its origin in the message for a damaged record."""
+        try:
+            stored = json.loads(text)
+            links = {
+                name: np.array(rows, _LINK_TYPES[name]) for name, rows in stored["links"].items()
+            }
+            return cls(**stored | {"setup": BeamSetup(**stored["setup"]), "links": links})
+        except (ValueError, TypeError, LookupError, AttributeError, OverflowError):
+            raise BeamcliError(
+                f"The record in {file} of what it learned from is damaged."
+            ) from None
+
+
+def records_in(path: Path) -> list[TrainingRecord]:
+    """The records in a file of weights, one for each training. Any other file has none."""
+    if not zipfile.is_zipfile(path):
+        return []
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = [name for name in archive.namelist() if name.endswith(f"/{RECORDS_MEMBER}")]
+            lines = [line for name in names for line in archive.read(name).splitlines()]
+    except zipfile.BadZipFile as error:
+        raise BeamcliError(f"{path} is damaged: {error}.") from None
+    return [TrainingRecord.from_json(line.decode(), path) for line in lines]
+
+
+def check_record(
+    learned: TrainingRecord,
+    scored: TrainingRecord | BeamSetup,
+    label: str,
+    allow_overlap: bool = False,
+) -> bool:
+    """Refuse what was learned on another radio or from the scored links, as the module describes.
+
+    `scored` is the record of the run's cache. A live radio has no links, so it gives its set-up.
+    `label` starts the message, as in "The prior train.h5". The result says whether the links
+    overlap, which can be true only with `allow_overlap`.
+    """
+    _check_setup(learned.setup, scored if isinstance(scored, BeamSetup) else scored.setup, label)
+    if isinstance(scored, BeamSetup):
+        return False
+    _check_orientation(learned, scored, label)
+    overlap = next(_overlaps(learned, scored), None)
+    if overlap and not allow_overlap:
+        raise BeamcliError(
+            f"{label} would leak the answer: {overlap}. Learn from another site, or divide this "
+            "one with `prepare --part train` and `--part test`. To run all the same, with the run "
+            "marked in its report, give --allow-overlap."
+        )
+    return overlap is not None
+
+
+def same_stations(learned: TrainingRecord, scored: TrainingRecord) -> np.ndarray:
+    """Which learned stations are which scored ones, as bool (learned stations, scored stations).
+
+    Stations are the same if they have one name in one source, or one mast. Where two sources give
+    no masts, stations are the same if users at the same positions have the same best beams.
+    """
+    same = _same_by_source_or_mast(learned, scored)
+    if learned.source_digest != scored.source_digest:
+        for theirs, ours in np.ndindex(same.shape):
+            if learned.masts_m[theirs] is None or scored.masts_m[ours] is None:
+                their_rows, our_rows, _ = _near_links(learned, theirs, scored, ours)
+                same[theirs, ours] = _best_beams_agree(
+                    learned.links["best_beam"][their_rows], scored.links["best_beam"][our_rows]
+                )
+    return same
+
+
+def in_frame_of(
+    scored: TrainingRecord, learned: TrainingRecord, positions_m: np.ndarray
+) -> np.ndarray:
+    """Positions (links, 3) of `learned`, counted from the origin of `scored` if both use GPS."""
+    if learned.origin_deg is None or scored.origin_deg is None:
+        return positions_m
+    offset_deg = (np.subtract(learned.origin_deg, scored.origin_deg) + 180) % 360 - 180
+    north_m, east_at_equator_m = _EARTH_RADIUS_M * np.radians(offset_deg)
+    their_scale, our_scale = np.cos(np.radians([learned.origin_deg[0], scored.origin_deg[0]]))
+    moved_m = positions_m * [our_scale / their_scale, 1, 1]
+    return (moved_m + np.array([east_at_equator_m * our_scale, north_m, 0])).astype(np.float32)
+
+
+def _check_setup(learned: BeamSetup, present: BeamSetup, label: str) -> None:
+    differences = {
+        "array": "another array: {}, and not {}",
+        "beams": "another codebook: {} beams, and not {}",
+        "user_beams": "another codebook: {} beams at the user, and not {}",
+        "codebook": "another codebook, with as many beams",
+        "user_codebook": "another codebook at the user",
+    }
+    for name, difference in differences.items():
+        then, now = getattr(learned, name), getattr(present, name)
+        if None not in (then, now) and then != now:
+            raise BeamcliError(
+                f"{label} comes from {difference.format(then, now)}. Make it again with the "
+                "antennas and beams that are used here."
+            )
+
+
+def _check_orientation(learned: TrainingRecord, scored: TrainingRecord, label: str) -> None:
+    """Refuse a record in which a scored station's beams point in other directions."""
+    for theirs, ours in np.argwhere(_same_by_source_or_mast(learned, scored)):
+        then_deg, now_deg = learned.rotations_deg[theirs], scored.rotations_deg[ours]
+        flags = sorted({*learned.beam_order} ^ {*scored.beam_order})
+        if flags:
+            difference = f"another choice of {flags[0]}"
+        elif learned.setup.beams and not _same_rotation(then_deg, now_deg):
+            name = scored.stations[ours]
+            difference = f"--rotation {shown(then_deg)} for {name}, and not {shown(now_deg)}"
+        else:
+            continue
+        raise BeamcliError(
+            f"{label} comes from a cache prepared with {difference}, so its beams point elsewhere "
+            "than the scored ones. Prepare both caches alike."
+        )
+
+
+def _same_rotation(first_deg: list[float], second_deg: list[float]) -> bool:
+    """Whether two triples of angles give one rotation, as 0,0,90 and 180,180,270 do."""
+    from scipy.spatial.transform import Rotation  # SciPy is slow to import.
+
+    first, second = Rotation.from_euler("xyz", [first_deg, second_deg], degrees=True).as_matrix()
+    return np.allclose(first, second, atol=1e-4)
+
+
+def _same_names(learned: TrainingRecord, scored: TrainingRecord) -> np.ndarray:
+    return np.array(learned.stations)[:, None] == np.array(scored.stations)
+
+
+def _same_by_source_or_mast(learned: TrainingRecord, scored: TrainingRecord) -> np.ndarray:
+    their_m, our_m = (
+        np.array([mast_m or [np.nan] * 3 for mast_m in record.masts_m])
+        for record in (learned, scored)
+    )
+    same_mast = (abs(their_m[:, None] - our_m) <= _SAME_MAST_M).all(axis=-1)
+    same_source = learned.source_digest == scored.source_digest
+    return same_mast | (same_source & _same_names(learned, scored))
+
+
+def _overlaps(learned: TrainingRecord, scored: TrainingRecord) -> Iterator[str]:
+    """A description of each way in which the learned links overlap the scored ones."""
+    if count := _shared_links(learned, scored):
+        yield f"it comes from {count:,} of the very links that are scored"
+    same_source = learned.source_digest == scored.source_digest
+    have_passes = "pass_index" in learned.links and "pass_index" in scored.links
+    if have_passes and not same_source:
+        return  # Two measurements that share no sweep are taken to share no pass.
+    compared = same_stations(learned, scored)
+    if learned.origin_deg and scored.origin_deg:
+        compared |= _same_names(learned, scored)
+    for theirs, ours in np.argwhere(compared):
+        *_, distances_m = _near_links(learned, theirs, scored, ours, within_passes=have_passes)
+        if len(distances_m):
+            name = scored.stations[ours]
+            yield f"it comes from a link of {name} {distances_m.min():.1f} m from a scored one"
+
+
+def _shared_links(learned: TrainingRecord, scored: TrainingRecord) -> int:
+    """The number of scored links that are learned links too."""
+    theirs, ours = learned.links, scored.links
+    if learned.source_digest != scored.source_digest:
+        known = theirs["fingerprint"][theirs["fingerprint"] > 0]
+        return int(np.isin(ours["fingerprint"], known).sum())
+    count = 0
+    for their_station, our_station in np.argwhere(_same_names(learned, scored)):
+        known = theirs["user"][theirs["station"] == their_station]
+        count += int(np.isin(ours["user"][ours["station"] == our_station], known).sum())
+    return count
+
+
+def _near_links(
+    learned: TrainingRecord,
+    their_station: int,
+    scored: TrainingRecord,
+    our_station: int,
+    within_passes: bool = False,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each scored link of one station that has a learned link of another within 10 m.
+
+    The result is the rows of the nearest learned links, the scored rows, and their distances.
+    """
+    if "position_m" not in learned.links or "position_m" not in scored.links:
+        return np.zeros(0, int), np.zeros(0, int), np.zeros(0)
+    from scipy.spatial import KDTree  # SciPy is slow to import.
+
+    their_m = in_frame_of(scored, learned, learned.links["position_m"])
+    our_m = scored.links["position_m"]
+    if within_passes:
+        # The pass becomes a fourth coordinate, which puts different passes far apart.
+        their_m = np.column_stack([their_m, 2 * LEAK_DISTANCE_M * learned.links["pass_index"]])
+        our_m = np.column_stack([our_m, 2 * LEAK_DISTANCE_M * scored.links["pass_index"]])
+    their_rows = np.flatnonzero(learned.links["station"] == their_station)
+    our_rows = np.flatnonzero(scored.links["station"] == our_station)
+    distances_m, nearest = KDTree(their_m[their_rows]).query(
+        our_m[our_rows], distance_upper_bound=2 * LEAK_DISTANCE_M
+    )
+    near = distances_m <= LEAK_DISTANCE_M
+    return their_rows[nearest[near]], our_rows[near], distances_m[near]
+
+
+def _best_beams_agree(theirs: np.ndarray, ours: np.ndarray) -> bool:
+    """Whether paired links have the same best beam far more often than links paired at random."""
+    if not len(ours):
+        return False
+    shuffled = np.random.default_rng(0).permutation(theirs)
+    paired, by_chance = (
+        np.mean(abs(beams - ours) <= _AGREEING_SHARE) for beams in (theirs, shuffled)
+    )
+    # A share of n pairs has a standard deviation of at most 0.5 / sqrt(n).
+    return bool(paired - by_chance > max(0.25, 2 / math.sqrt(len(ours))))
