@@ -46,7 +46,7 @@ def record_of(cache: Cache) -> TrainingRecord:
 
 
 def channel_fingerprints(channels: np.ndarray) -> np.ndarray:
-    """uint64 (links,) for channels (links, antennas), whatever their element order or conjugation."""
+    """uint64 (links,) for channels (links, antennas), in any element order or conjugated."""
     parts = abs(np.hstack([channels.real, channels.imag]))
     return _hashed(_bits(np.sort(parts, axis=1), dropped=8))
 
