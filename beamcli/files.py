@@ -13,6 +13,16 @@ from typing import Any
 from beamcli.errors import BeamcliError
 
 
+def beside(folder: Path, text: str) -> Path:
+    """The path that `text` means in a file that lies in `folder`. An absolute path is kept."""
+    return folder / os.path.expanduser(text)  # noqa: PTH111 (Path's raises on an unknown user)
+
+
+def names_a_file(text: str, folder: Path = Path()) -> bool:
+    """Whether any text, however long or odd, is the path of a file as seen from `folder`."""
+    return os.path.isfile(beside(folder, text))  # noqa: PTH113 (Path's raises on a long name)
+
+
 def check_output(path: Path, kind: str, is_of_kind: Callable[[Path], object]) -> None:
     """Refuse an output path that holds anything but an empty file or a file of the output's kind.
 

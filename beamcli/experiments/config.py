@@ -1,9 +1,9 @@
-"""A study, from a TOML file and the flags that override it. Every list multiplies its runs."""
+"""From a config and the flags that override it to a study. Every list multiplies the runs."""
 
 import itertools
 import math
-import tomllib
-from collections.abc import Callable, Iterable, Mapping
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,34 +12,67 @@ from typing import Any, TypeVar
 from beamcli.cores import in_new_process, is_own_process
 from beamcli.dataset.cache import open_cache
 from beamcli.dataset.locations import has_latest, latest_cache
-from beamcli.declarations import Setting, declared, resolve
+from beamcli.declarations import Setting, declared, resolve, shown
 from beamcli.errors import BeamcliError, unknown
-from beamcli.limits import MAX_CONFIG_BYTES, MAX_RUNS, check_limit
+from beamcli.experiments.config_file import Config, Keys, underscored
+from beamcli.experiments.config_file import read_config as _read_config
+from beamcli.files import digest_of
+from beamcli.limits import MAX_RUNS, check_limit
 from beamcli.policies.loading.spec import PolicySpec, file_of, parse_policy
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import ExecutionSettings, RunSettings
 
 Result = TypeVar("Result")
 
-_PATH = {name: Setting(name, str, None) for name in ("data", "source")}
+_DATA, _SOURCE = ({name: Setting(name, str, None)} for name in ("data", "source"))
+_RUNNING, _EXECUTING = declared(RunSettings), declared(ExecutionSettings)
+_PREPARING = declared(PrepareSettings)
+# `detect_dbm` is a flag of both commands. Outside a table [caches.NAME] it is the receiver's.
+_RADIO = {key: setting for key, setting in _PREPARING.items() if key not in _RUNNING}
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A cache to prepare if need be."""
+    """A cache that is prepared unless it is up to date. Without `path` it goes into cache/."""
 
     source: str | None
     settings: PrepareSettings
+    path: Path | None = None
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Every policy under every set of run settings, on one cache.
+
+    data: the cache, or None for the one prepared last.
+    training_sets: the named caches that the policies' settings refer to.
+    """
+
+    data: Path | Recipe | None
+    settings: list[RunSettings]
+    policies: list[PolicySpec]
+    training_sets: list[Recipe]
+    execution: ExecutionSettings
 
 
 @dataclass(frozen=True)
 class Study:
-    """Every policy with every setting on every dataset. No dataset means the latest cache."""
+    """All that one command is asked to run. The experiments share their workers."""
 
-    datasets: list[Path | Recipe]
-    settings: list[RunSettings]
-    policies: list[PolicySpec]
-    execution: ExecutionSettings
+    experiments: list[Experiment]
+
+    @property
+    def execution(self) -> ExecutionSettings:
+        return self.experiments[0].execution
+
+    @property
+    def runs(self) -> int:
+        return sum(len(part.settings) * len(part.policies) for part in self.experiments)
+
+
+def read_config(path: Path) -> Keys:
+    config = _read_config(path)
+    return config.shared | {"report": config.report}
 
 
 def with_fresh_imports(
@@ -48,12 +81,7 @@ def with_fresh_imports(
     settings: Mapping[str, Any],
     **others: Any,
 ) -> list[Result]:
-    """`function(config, **settings, **others)`, where a policy file's helpers are imported anew.
-
-    Python imports a module once, and holds one of each name. So the files of each folder get a new
-    process. The command line's own will do for one folder.
-    """
-    algo = ((read_config(Path(config).expanduser()) if config else {}) | {**settings}).get("algo")
+    algo = (_read_config(config).shared | {**settings}).get("algo")
     folders, groups = list[Path](), [list[Any]()]
     for entry in _listed("algo", algo):
         if (file := file_of(entry)) and [file.parent] != folders[-1:]:
@@ -64,47 +92,130 @@ def with_fresh_imports(
     def call(**changes: Any) -> list[Result]:
         return list(function(config, **{**settings, **others, **changes}))
 
-    if len(folders) <= is_own_process():
+    if len(folders) <= is_own_process() or "algo" not in settings:
         return call()
     return [result for group in groups for result in in_new_process(partial(call, algo=group))]
 
 
-def make_study(config: Path | str | None, overrides: Mapping[str, Any]) -> Study:
-    values = read_config(Path(config).expanduser()) if config else {}
-    if "data" in overrides or "source" in overrides:
-        values = {key: value for key, value in values.items() if key not in _PATH}
-    values |= overrides
-    preparing, running, executing = map(declared, (PrepareSettings, RunSettings, ExecutionSettings))
-    # `detect_dbm` is a flag of both commands, and in a study it is the receiver's.
-    preparing = {key: setting for key, setting in preparing.items() if key not in running}
-    valid = ["algo", "report", *_PATH, *running, *executing, *preparing]
-    for key in values:
-        if key not in valid:
-            raise unknown("key", key, valid)
+def make_study(
+    path: Path | str | None, flags: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
+) -> Study:
+    """Expand a config. `flags` override its keys, which override `defaults`."""
+    config, experiments = _read_config(path), []
+    for table in config.experiments:
+        for key in table.keys() & {"workers", "scheduler"}:
+            raise BeamcliError(f"'{key}' serves all experiments: put it at the top of {path}.")
+        values = _merged([defaults or {}, config.shared, table, flags], config)
+        for experiment in _experiments(config, values, flags):
+            experiments.append(experiment)
+            check_limit("Runs in the study", Study(experiments).runs, MAX_RUNS)
+    return Study(experiments)
 
-    if "data" in values:
-        if "source" in values:
-            raise BeamcliError(
-                "'source' is for preparing a cache, but 'data' names a finished one."
-            )
-        radios = _combinations(values, preparing)
-        datasets: list[Path | Recipe] = [
-            _prepared_as(Path(resolve(_PATH, path, "run")["data"]), radios)
-            for path in _combinations(values, _PATH)
-        ]
-    else:
-        datasets = [_recipe(given) for given in _combinations(values, _PATH | preparing) if given]
-    settings = [RunSettings.of(given) for given in _combinations(values, running)]
+
+def _merged(layers: Iterable[Mapping[str, Any]], config: Config) -> Keys:
+    """Later layers override earlier ones. `data` and `source` also override each other."""
+    valid = ["algo", *_DATA, *_SOURCE, *_RUNNING, *_EXECUTING, *_RADIO]
+    values: Keys = {}
+    for layer in layers:
+        for key in layer:
+            if key not in valid:
+                raise unknown("key", key, [*valid, "caches", "experiment", "report"])
+        if "source" in layer:
+            values.pop("data", None)
+        # Named caches that have no source of their own still need the shared one.
+        if "data" in layer and not config.caches:
+            if "source" in layer:
+                raise BeamcliError(
+                    "'source' is for preparing a cache, but 'data' names a finished one."
+                )
+            values.pop("source", None)
+        values |= layer
+    return values
+
+
+def _experiments(config: Config, values: Keys, flags: Mapping[str, Any]) -> Iterator[Experiment]:
+    """An experiment for each cache that one table's `data`, `source` and keys of `prepare` give."""
+    settings = [RunSettings.of(given) for given in _combinations(values, _RUNNING)]
     if not values.get("algo"):
         raise BeamcliError("Name a policy with --algo, as in --algo pr-greedy. See `beamcli list`.")
-    policies = [spec for entry in _listed("algo", values["algo"]) for spec in _policies(entry)]
-    check_limit(
-        "Runs in the study", max(1, len(datasets)) * len(settings) * len(policies), MAX_RUNS
-    )
-    execution = {key: value for key, value in values.items() if key in executing}
-    return Study(
-        datasets, settings, policies, ExecutionSettings(**resolve(executing, execution, "run"))
-    )
+    folder = Path() if "algo" in flags else config.folder
+    entries = _listed("algo", values["algo"])
+    policies = [spec for entry in entries for spec in _policies(entry, folder)]
+    executing = {key: value for key, value in values.items() if key in _EXECUTING}
+    execution = ExecutionSettings(**resolve(_EXECUTING, executing, "run"))
+    for given in _combinations(values, _DATA | _SOURCE | _RADIO):
+        name = _DATA["data"].checked(given.pop("data", None), "run")
+        caches = _NamedCaches(config, given, Path(execution.out))
+        specs = [spec.with_paths(folder, caches.path_of) for spec in policies]
+        data: Path | Recipe | None
+        if name is None:
+            data = _recipe(given) if given else None
+        elif name in config.caches:
+            data = caches.scored(name)
+        elif config.caches and not Path(name).suffix and not Path(name).exists():
+            raise unknown("cache", Path(name).name, config.caches)
+        else:
+            data = _prepared_as(Path(name), _combinations(values, _RADIO))
+        yield Experiment(data, settings, specs, list(caches.used.values()), execution)
+
+
+class _NamedCaches:
+    """The tables [caches.NAME] as one experiment sees them.
+
+    A table inherits each key of `prepare` that the experiment has and that the table lacks. The
+    files lie in the results folder, so that a study's paths do not depend on the working folder.
+    """
+
+    def __init__(self, config: Config, inherited: Keys, results: Path) -> None:
+        self._config, self._inherited = config, inherited
+        self._folder = results.expanduser() / "caches" / config.name
+        # The keys whose values are this experiment's own, and not the whole config's.
+        self._particular = {
+            key: value for key, value in inherited.items() if value != config.shared.get(key)
+        }
+        self.used: dict[str, Recipe] = {}
+
+    def path_of(self, name: str) -> Path | None:
+        """The path of a training set, or None if no cache has that name."""
+        if name not in self._config.caches:
+            return None
+        self.used[name] = self._recipe(name)
+        return self.used[name].path
+
+    def scored(self, name: str) -> Recipe:
+        """The cache that `data` names."""
+        table = self._config.caches[name]
+        for key, value in self._particular.items():
+            if table.get(key, value) != value:
+                raise BeamcliError(
+                    f"An experiment has {key} = {shown(value)}, but [caches.{name}] fixes {key}. "
+                    "Remove one of the two keys."
+                )
+        return self._recipe(name)
+
+    def _recipe(self, name: str) -> Recipe:
+        table = dict(self._config.caches[name])
+        out = _EXECUTING["out"].checked(table.pop("out", ""), f"[caches.{name}]")
+        for key, value in table.items():
+            if key not in _SOURCE | _PREPARING:
+                raise unknown(f"key of [caches.{name}]", key, ["source", "out", *_PREPARING])
+            if not _is_one_value(value, (_SOURCE | _PREPARING)[key]):
+                raise BeamcliError(
+                    f"[caches.{name}] is one cache, so its {key} takes one value. To vary {key}, "
+                    "move that key to an [[experiment]] or to the top of the file."
+                )
+        path = Path(out) if out else self._folder / f"{name}.h5"
+        # Without the config's folder, so that a copy of the study has the same file names.
+        particular = {
+            key: shown(value).removeprefix(f"{self._config.folder}{os.sep}")
+            for key, value in self._particular.items()
+            if key not in table
+        }
+        if particular:
+            path = path.parent / digest_of(particular)[:8] / path.name
+        given = self._inherited | table
+        source = _SOURCE["source"].checked(given.pop("source", None), "run")
+        return Recipe(source, PrepareSettings.of(given), path)
 
 
 def _prepared_as(path: Path, radios: list[dict[str, Any]]) -> Path:
@@ -113,7 +224,7 @@ def _prepared_as(path: Path, radios: list[dict[str, Any]]) -> Path:
         return path
     if len(radios) > 1:
         raise BeamcliError(
-            "The study sweeps a key of `prepare`, but 'data' names a finished cache."
+            "The study varies a key of `prepare`, but 'data' names a finished cache."
         )
     with open_cache(path) as cache:
         actual, wanted = map(PrepareSettings.of, (cache.summary.settings, radios[0]))
@@ -128,7 +239,7 @@ def _prepared_as(path: Path, radios: list[dict[str, Any]]) -> Path:
 
 def _recipe(given: dict[str, Any]) -> Recipe:
     """With no source, the cache prepared last is varied; before any, the bundled city."""
-    source = _PATH["source"].checked(given.pop("source", None), "run")
+    source = _SOURCE["source"].checked(given.pop("source", None), "run")
     if source is None and has_latest():
         with open_cache(latest_cache()) as latest:
             source, changed = (
@@ -144,40 +255,17 @@ def _recipe(given: dict[str, Any]) -> Recipe:
     return Recipe(source, PrepareSettings.of(given))
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    """The file's keys, which may be spelt with hyphens as the flags are."""
-    try:
-        check_limit(f"Bytes in {path}", path.stat().st_size, MAX_CONFIG_BYTES)
-        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise BeamcliError(f"Cannot read the config {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise BeamcliError(
-            f"{path} is not UTF-8 text, as TOML must be: save it as UTF-8."
-        ) from error
-    except (ValueError, RecursionError) as error:
-        raise BeamcliError(f"{path} is not valid TOML: {error}.") from error
-    return _underscored(stored, str(path))
-
-
-def _underscored(table: Mapping[str, Any], owner: str) -> dict[str, Any]:
-    values = {key.replace("-", "_"): value for key, value in table.items()}
-    if len(values) < len(table):
-        raise BeamcliError(f"{owner} gives a key twice, with hyphens and with underscores.")
-    return values
-
-
-def _policies(entry: Any) -> list[PolicySpec]:
+def _policies(entry: Any, folder: Path) -> list[PolicySpec]:
     """An `algo` entry is text as for --algo, a class, or a table of such a `name` and settings."""
     if not isinstance(entry, Mapping) or "name" not in entry:
-        return [parse_policy(entry)]
-    values = _underscored(entry, str(entry["name"]))
+        return [parse_policy(entry, folder=folder)]
+    values = underscored(entry, str(entry["name"]))
     name = values.pop("name")
-    settings = (bare := parse_policy(name)).settings
+    settings = (bare := parse_policy(name, folder=folder)).settings
     for key in values:
         if key not in settings:
             raise unknown(f"setting of {bare.title}", key, settings)
-    return [parse_policy(name, given) for given in _combinations(values, settings)]
+    return [parse_policy(name, given, folder) for given in _combinations(values, settings)]
 
 
 def _combinations(
@@ -194,7 +282,7 @@ def _combinations(
 
 
 def _is_one_value(value: Any, setting: Setting) -> bool:
-    """`bs = ["BS1", "BS2"]` and `fov = [120, 90]` are one value; sweep them with nested lists."""
+    """`bs = ["BS1", "BS2"]` and `fov = [120, 90]` are one value; vary them with nested lists."""
     if not isinstance(value, list | tuple | range):
         return True
     several = (list, tuple, str) if setting.is_vector else (list, tuple)

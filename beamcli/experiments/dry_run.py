@@ -3,12 +3,13 @@
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from beamcli.cores import usable_cores
 from beamcli.dataset.locations import latest_cache
-from beamcli.dataset.prepare import preview_cache
+from beamcli.dataset.prepare import Prepared, preview_cache
 from beamcli.experiments.config import Recipe, Study, make_study, with_fresh_imports
 from beamcli.experiments.plan import RunPlan
 from beamcli.experiments.run import is_forced, keeps_stored, pairings
@@ -39,24 +40,39 @@ def forecast(config: Path | str | None = None, **settings: Any) -> list[Forecast
 
 def _forecast(config: Path | str | None, **settings: Any) -> Iterator[Forecast]:
     study = make_study(config, settings)
-    for dataset in study.datasets or [latest_cache()]:
-        with tempfile.TemporaryDirectory() as scratch:
-            path, scale = dataset, 1.0
-            if isinstance(dataset, Recipe):
-                started = time.perf_counter()
-                preview, scale = preview_cache(dataset.source, dataset.settings, Path(scratch))
-                path, summary = preview.path, preview.summary
-                if not preview.reused:
-                    seconds = (time.perf_counter() - started) * scale
-                    links, size_bytes = round(summary.links * scale), path.stat().st_size * scale
-                    changed = summary.changed_settings
-                    yield Forecast(
-                        summary.scenario, "prepare", changed, links, seconds, size_bytes, 0
-                    )
-            assert isinstance(path, Path)
-            yield from (
-                _forecast_run(RunPlan(*pair), study, scale) for pair in pairings(study, [path])
-            )
+    previews: dict[Recipe, tuple[Path, float]] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        for experiment in study.experiments:
+            for recipe in (*experiment.training_sets, experiment.data):
+                if isinstance(recipe, Recipe) and recipe not in previews:
+                    started, folder = time.perf_counter(), Path(scratch, str(len(previews)))
+                    preview, scale = preview_cache(recipe.source, recipe.settings, folder)
+                    previews[recipe] = preview.path, scale
+                    if not preview.reused:
+                        yield _forecast_cache(preview, time.perf_counter() - started, scale)
+            data = experiment.data or latest_cache()
+            path, scale = previews[data] if isinstance(data, Recipe) else (data, 1.0)
+            stand_ins = {
+                str(recipe.path): previews[recipe][0] for recipe in experiment.training_sets
+            }
+            policies = [spec.with_paths(Path(), stand_ins.get) for spec in experiment.policies]
+            alone = Study([replace(experiment, policies=policies)])
+            for benchmark, spec, _ in pairings(alone, [path]):
+                yield _forecast_run(RunPlan(benchmark, spec), alone, scale)
+
+
+def _forecast_cache(preview: Prepared, seconds: float, scale: float) -> Forecast:
+    """`scale` is the size of the real cache over that of its preview."""
+    summary, size_bytes = preview.summary, preview.path.stat().st_size
+    return Forecast(
+        summary.scenario,
+        "prepare",
+        summary.changed_settings,
+        round(summary.links * scale),
+        seconds * scale,
+        size_bytes * scale,
+        share_done=0,
+    )
 
 
 def _forecast_run(plan: RunPlan, study: Study, scale: float) -> Forecast:

@@ -77,23 +77,25 @@ def _run(config: Path | str | None, command: str, **settings: Any) -> list[Run]:
     with start_workers(study.execution) as workers:
         caches = cache_paths(study)
         kept, runs = _rehearse(study, caches, workers, command), []
-        for number, (benchmark, spec) in enumerate(pairings(study, caches)):
+        for number, (benchmark, spec, execution) in enumerate(pairings(study, caches)):
             plan = kept.pop(number, None)
             # The cache is open anew, and another command may have replaced it meanwhile.
             if plan is None or plan.manifest.data != benchmark.cache.summary:
                 plan = RunPlan(benchmark, spec, command)
             plan.benchmark = benchmark
-            runs.append(_finish(plan, study.execution, workers))
+            runs.append(_finish(plan, execution, workers))
     return runs
 
 
-def pairings(study: Study, caches: list[Path]) -> Iterator[tuple[Benchmark, PolicySpec]]:
+def pairings(
+    study: Study, caches: list[Path]
+) -> Iterator[tuple[Benchmark, PolicySpec, ExecutionSettings]]:
     """Each benchmark can be used until one on the next cache is asked for."""
-    for path in caches:
+    for experiment, path in zip(study.experiments, caches, strict=True):
         with open_cache(path) as cache:
-            for settings in study.settings:
+            for settings in experiment.settings:
                 benchmark = Benchmark(cache, settings)
-                yield from ((benchmark, spec) for spec in study.policies)
+                yield from ((benchmark, spec, experiment.execution) for spec in experiment.policies)
 
 
 def _rehearse(
@@ -102,13 +104,13 @@ def _rehearse(
     """Plan, build and compile every run first, so that no refusal comes after hours of work."""
     kept: dict[int, RunPlan] = {}
     to_compile: dict[str, tuple[Job, Chunk]] = {}
-    results, kept_bytes = Path(study.execution.out).expanduser(), 0
-    for number, (benchmark, spec) in enumerate(pairings(study, caches)):
+    kept_bytes = 0
+    for number, (benchmark, spec, execution) in enumerate(pairings(study, caches)):
         plan = RunPlan(benchmark, spec, command)
-        stored, size_bytes = plan.run_in(results), 0
+        stored, size_bytes = plan.run_in(Path(execution.out).expanduser()), 0
         if (stored.folder / MANIFEST_NAME).exists():
             Run.open(stored.folder)  # Refuses what a later release wrote.
-        if not keeps_stored(spec, study.execution) or stored.stored_chunks() < plan.manifest.chunks:
+        if not keeps_stored(spec, execution) or stored.stored_chunks() < plan.manifest.chunks:
             workers.aside(plan.build)
             size_bytes, sample = (
                 sum(each.size_bytes for each in plan.job.policies),
@@ -133,17 +135,22 @@ def start_workers(execution: ExecutionSettings) -> AbstractContextManager[Worker
 
 
 def cache_paths(study: Study) -> list[Path]:
-    """The study's caches, prepared where need be."""
-    return [_cache_path(dataset) for dataset in study.datasets or [latest_cache()]]
+    """Each experiment's cache. It and the experiment's training sets are prepared if need be."""
+    paths: dict[Path | Recipe | None, Path] = {}
+    for experiment in study.experiments:
+        for data in (*experiment.training_sets, experiment.data):
+            if data not in paths:
+                paths[data] = _cache_path(data)
+                _logger.info("Using %s", paths[data])
+    return [paths[experiment.data] for experiment in study.experiments]
 
 
-def _cache_path(dataset: Path | Recipe) -> Path:
-    if isinstance(dataset, Recipe):
-        from beamcli.dataset.prepare import ensure_cache  # The readers are slow to import.
+def _cache_path(data: Path | Recipe | None) -> Path:
+    if not isinstance(data, Recipe):
+        return data or latest_cache()
+    from beamcli.dataset.prepare import ensure_cache  # The readers are slow to import.
 
-        dataset = ensure_cache(dataset.source, dataset.settings, None, tagged=True).path
-    _logger.info("Using %s", dataset)
-    return dataset
+    return ensure_cache(data.source, data.settings, data.path, tagged=True).path
 
 
 def keeps_stored(spec: PolicySpec, execution: ExecutionSettings) -> bool:

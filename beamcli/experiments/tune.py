@@ -5,7 +5,8 @@ The best of many noisy trials flatters itself, so the gain is measured again on 
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from beamcli.dataset.cache import open_cache
 from beamcli.dataset.links import describe
 from beamcli.declarations import Setting
 from beamcli.errors import BeamcliError, LostWorkerError, unknown
-from beamcli.experiments.config import make_study, read_config, with_fresh_imports
+from beamcli.experiments.config import make_study, with_fresh_imports
 from beamcli.experiments.plan import RunPlan
 from beamcli.experiments.run import cache_paths, start_workers
 from beamcli.experiments.workers import Workers
@@ -75,8 +76,6 @@ def tune(
     >>> run(algo=tuned.algo, data="test.h5", horizon=50)
     """
     check_not_edited()
-    if "repeats" not in (read_config(Path(config).expanduser()) if config else {}):
-        settings = {"repeats": 1} | settings
     search = [search] if isinstance(search, str) else search
     return with_fresh_imports(_tune, config, settings, search=search, trials=trials)
 
@@ -84,20 +83,38 @@ def tune(
 def _tune(
     config: Path | str | None, search: Sequence[str], trials: int, **settings: Any
 ) -> Iterator[Tuned]:
-    study = make_study(config, settings)
-    wanted = _wanted(search, study.policies)
-    spaces = [search_space(spec, wanted) for spec in study.policies]
+    study = make_study(config, settings, defaults={"repeats": 1})
+    policies = _distinct(spec for part in study.experiments for spec in part.policies)
+    wanted = _wanted(search, policies)
+    spaces = [search_space(spec, wanted) for spec in policies]
     with start_workers(study.execution) as workers, ExitStack() as stack:
-        caches = [stack.enter_context(open_cache(path)) for path in cache_paths(study)]
-        fresh = [replace(each, seed=(each.seed + 2**62) % 2**63) for each in study.settings]
-        cases, fresh_cases = (
-            [[Benchmark(cache, replace(each, trace=False)) for cache in caches] for each in every]
-            for every in (study.settings, fresh)
-        )
-        if len({_ranking(benchmark).name for case in cases for benchmark in case}) > 1:
-            raise BeamcliError("These caches or tasks are ranked by different scores: tune apart.")
-        for spec, space in zip(study.policies, spaces, strict=True):
+        paths = cache_paths(study)
+        caches = {path: stack.enter_context(open_cache(path)) for path in dict.fromkeys(paths)}
+        for spec, space in zip(policies, spaces, strict=True):
+            pooled = defaultdict(list)
+            for experiment, path in zip(study.experiments, paths, strict=True):
+                if any(other.algo == spec.algo for other in experiment.policies):
+                    for run_settings in experiment.settings:
+                        pooled[replace(run_settings, trace=False)].append(caches[path])
+            cases, fresh_cases = (
+                [
+                    [
+                        Benchmark(cache, replace(shared, seed=(shared.seed + shift) % 2**63))
+                        for cache in own
+                    ]
+                    for shared, own in pooled.items()
+                ]
+                for shift in (0, 2**62)
+            )
+            if len({_ranking(benchmark).name for case in cases for benchmark in case}) > 1:
+                raise BeamcliError(
+                    "These caches or tasks are ranked by different scores: tune apart."
+                )
             yield _tuned(spec, space, cases, fresh_cases, trials, workers)
+
+
+def _distinct(policies: Iterable[PolicySpec]) -> list[PolicySpec]:
+    return list({repr(spec.algo): spec for spec in policies}.values())
 
 
 def _wanted(search: Sequence[str], policies: list[PolicySpec]) -> dict[str, list[str]]:

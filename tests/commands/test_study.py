@@ -1,7 +1,6 @@
 """Configs, and the studies that their lists expand to."""
 
 import re
-from itertools import starmap
 from pathlib import Path
 
 import pytest
@@ -9,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from beamcli import BeamcliError, run, write_report
-from beamcli.dataset.locations import has_latest
+from beamcli.dataset.locations import has_latest, remember_latest
 from beamcli.declarations import declared
 from beamcli.experiments.config import make_study
 from beamcli.experiments.plan import RunPlan
@@ -17,6 +16,7 @@ from beamcli.experiments.run import cache_paths, pairings
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import RunSettings
 from tests.scenario_files import random_scene, write_v4
+from tests.user_policies import write_policy
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.toml"))
 STUDY = """
@@ -49,9 +49,42 @@ def test_lists_multiply_and_the_report_plots_each_against_regret(study):
 
 
 def test_a_finished_cache_serves_a_study_only_if_it_has_its_radio(village):
-    assert make_study(None, {"algo": "ucb", "data": village, "antennas": 16}).datasets == [village]
+    assert make_study(None, {"algo": "ucb", "data": village, "antennas": 16}).runs == 1
     with pytest.raises(BeamcliError, match="antennas = 32"):
         make_study(None, {"algo": "ucb", "data": village, "antennas": 32})
+
+
+PAPER = """
+source = "synthetic"
+links = 12
+repeats = 1
+horizon = 4
+[caches.train]
+channel_seed = 1
+[caches.test]
+[[experiment]]
+data = "test"
+beams = [16, 32]
+algo = ["pr-greedy:prior=train", "mine.py:Mine"]
+[[experiment]]
+data = "train"
+algo = "random"
+"""
+
+
+def test_a_config_prepares_its_named_caches_and_finds_its_files(cli, uncompiled):
+    write_policy(0, "paper/mine.py", plain=True)
+    Path("paper/paper.toml").write_text(PAPER)
+    assert "5 runs" in cli("run", "--config", "paper/paper.toml", "--dry-run").out
+    assert [path.name for path in Path().iterdir()] == ["paper"]
+    runs = run("paper/paper.toml", workers=1)
+    assert [(stored.label, stored.manifest.data.beams) for stored in runs] == [
+        ("pr-greedy:prior=train.h5", 16),
+        ("mine.py:Mine", 16),
+        ("pr-greedy:prior=train.h5", 32),
+        ("mine.py:Mine", 32),
+        ("random", 180),
+    ]
 
 
 def test_a_dry_run_writes_nothing_and_knows_what_is_stored(study, cli):
@@ -92,9 +125,17 @@ def test_a_file_saved_on_windows_reads_the_same(study):
         ('algo = "ucb"\nnoise_db = "3,6"', "noise_db cannot be '3,6'"),
         ('algo = "ucb"\nhorizon = []', "empty list"),
         ('algo = "ucb"\nnoise_db = 1\nnoise-db = 2', "twice"),
-        ('algo = "ucb"\ndata = "a.h5"\nbeams = [8, 64]', "sweeps a key of `prepare`"),
+        ('algo = "ucb"\ndata = "a.h5"\nbeams = [8, 64]', "varies a key of `prepare`"),
         ('algo = "ucb"\ndata = "a.h5"\nsource = "city"', "'source' is for preparing"),
         ("algo = ucb", "line 1"),
+        ('[experiment]\nalgo = "ucb"', "[[experiment]]"),
+        ('[[experiment]]\nalgo = "ucb"\nworkers = 1', "at the top"),
+        ('algo = "ucb"\n[caches]\nsource = "city"', "[caches.NAME]"),
+        ('algo = "ucb"\n[caches."../a"]', "cannot be named"),
+        ('algo = "ucb"\ndata = "tset"\n[caches.test]', "Did you mean 'test'"),
+        ('algo = "ucb"\ndata = "a"\n[caches.a]\nhorizon = 5', "key of [caches.a] 'horizon'"),
+        ('algo = "ucb"\ndata = "a"\n[caches.a]\nbeams = [8, 16]', "takes one value"),
+        ('algo = "ucb"\ndata = "a"\nbeams = [8, 16]\n[caches.a]\nbeams = 8', "fixes beams"),
         (
             f'algo = "ucb"\nseed = {list(range(200))}\nhorizon = {list(range(1, 200))}',
             "past the limit",
@@ -113,8 +154,11 @@ def test_every_shipped_config_can_be_planned(config, munich, cli):
     for flags in re.findall(r"#.*beamcli prepare (.*)", config.read_text()):
         cli("prepare", *flags.split())
     study = make_study(config, {})
-    paths = cache_paths(study) if study.datasets or has_latest() else [munich]
-    planned = list(starmap(RunPlan, pairings(study, paths)))
+    if not has_latest():
+        remember_latest(munich)
+    planned = [
+        RunPlan(benchmark, spec) for benchmark, spec, _ in pairings(study, cache_paths(study))
+    ]
     assert len({plan.manifest.digest for plan in planned}) == len(planned) > 1
 
 
@@ -151,7 +195,7 @@ def test_any_config_gives_a_study_or_a_message(values, content):
     Path("fuzzed.toml").write_bytes(content)
     for config, overrides in [(None, {"algo": "ucb"} | values), ("fuzzed.toml", {"algo": "ucb"})]:
         try:
-            outcome = make_study(config, overrides).policies
+            outcome = make_study(config, overrides).runs
         except BeamcliError as error:
             outcome = str(error)
         assert outcome

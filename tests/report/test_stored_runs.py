@@ -186,7 +186,7 @@ def test_the_printed_command_gives_the_same_run(village, monkeypatch, shared, le
     def planned(config, **keywords):
         study = make_study(config, keywords)
         with open_cache(village) as cache:
-            (own,), (policy,) = study.settings, study.policies
+            (own,), (policy,) = study.experiments[0].settings, study.experiments[0].policies
             return RunPlan(Benchmark(cache, own), policy).run_in(Path("my results"))
 
     def stop(config, **keywords):

@@ -14,7 +14,7 @@ from annotated_types import Ge
 
 from beamcli.declarations import InputFile, OutputFile, Setting, declared, resolve, shown
 from beamcli.errors import BeamcliError
-from beamcli.files import digest_of
+from beamcli.files import beside, digest_of, names_a_file
 from beamcli.policies.contract import Can, Needs, Traits
 from beamcli.policies.loading.user_files import UserCode, UserFile
 from beamcli.policies.registry import POLICIES, built_in
@@ -102,6 +102,22 @@ class PolicySpec:
         names = (name for name, setting in self.settings.items() if setting.note(kind))
         return {name: Path(self.values[name]) for name in names if self.values[name]}
 
+    def with_paths(self, folder: Path, caches: Callable[[str], Path | None]) -> "PolicySpec":
+        """The spec as a file in `folder` means it. `caches` gives the path of a named cache."""
+        inputs = [*self.files(InputFile), *(["prior"] if self.prior_path else [])]
+        values = dict(self.values)
+        for name in self.typed:
+            text = values[name]
+            if not isinstance(text, str) or not text:
+                continue
+            if name in inputs and (cache := caches(text)):
+                values[name] = str(cache)
+            elif name in (*inputs, *self.files(OutputFile)) or (
+                self.is_users and names_a_file(text, folder)
+            ):
+                values[name] = text if folder == Path() else str(beside(folder, text))
+        return replace(self, values=values)
+
     @property
     def label(self) -> str:
         """The title and the changed settings, with each file that it reads by its name alone."""
@@ -138,31 +154,33 @@ def constructor(policy_class: Any) -> Callable[..., Any]:
     return getattr(policy_class, "build", policy_class)
 
 
-def file_of(algo: object) -> Path | None:
+def file_of(algo: object, folder: Path = Path()) -> Path | None:
     """The file that an `algo` names, without running it."""
     name = algo.get("name") if isinstance(algo, Mapping) else algo
-    return _parts(name)[0] if isinstance(name, str) else None
+    return _parts(name, folder)[0] if isinstance(name, str) else None
 
 
-def _parts(text: str) -> tuple[Path | None, str, str]:
+def _parts(text: str, folder: Path) -> tuple[Path | None, str, str]:
     """The file, the name and the settings."""
     name, _, pairs = text.partition(":")
     in_file = re.fullmatch(r"(.+?\.py)(?::([^:]*))?(?::(.*))?", text.strip())
     if in_file and name.strip().lower() not in POLICIES:
-        return Path(in_file[1]).expanduser().resolve(), (in_file[2] or "").strip(), in_file[3] or ""
+        return beside(folder, in_file[1]).resolve(), (in_file[2] or "").strip(), in_file[3] or ""
     return None, name.strip().lower(), pairs
 
 
-def parse_policy(algo: Algo, given: Mapping[str, Any] | None = None) -> PolicySpec:
+def parse_policy(
+    algo: Algo, given: Mapping[str, Any] | None = None, folder: Path = Path()
+) -> PolicySpec:
     """Read `NAME[:key=value,...]`, `FILE.py:Name[:key=value,...]` or a class, plus `given`."""
     values, pairs = dict(given or {}), ""
     if isinstance(algo, partial):
         return parse_policy(algo.func, algo.keywords | values)  # type: ignore[arg-type]
     if isinstance(algo, Mapping) and "name" in algo:
         values = dict(algo) | values
-        return parse_policy(values.pop("name"), values)
+        return parse_policy(values.pop("name"), values, folder)
     if isinstance(algo, str):
-        file, name, pairs = _parts(algo)
+        file, name, pairs = _parts(algo, folder)
         code: UserCode | None = UserFile(file, name) if file else None
     elif isinstance(algo, type):
         name, code = algo.__name__, UserCode(algo)
