@@ -46,7 +46,7 @@ def box_beams(array: AntennaArray, centres: np.ndarray, spans: np.ndarray) -> np
         distinct, which = np.unique(sizes, return_inverse=True)
         lines.append(flat_beams(elements, 2 ** (distinct / _SPANS_PER_OCTAVE))[which])
     panels = lines[1][:, :, None] * lines[0][:, None, :]
-    return panels.reshape(len(spans), array.elements) * array.steering(centres)
+    return panels.reshape(len(spans), array.elements) * array.steering_phases(centres)
 
 
 def places_in_widths(codebook: Codebook) -> np.ndarray:
