@@ -23,7 +23,7 @@ _HOMES = {
     "write_report": "beamcli.report.writer",
 }
 __all__ = sorted(_HOMES)
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 IMPORTED_AT_NS = time.time_ns()
 
 

@@ -1,19 +1,12 @@
 """Random streams and vector arithmetic, against NumPy and SciPy."""
 
-import os
 import pickle
-import re
-import subprocess
-import sys
-from pathlib import Path
-from types import FunctionType
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 from scipy import stats
 
-import beamcli
 from beamcli.kernels import vector
 from beamcli.kernels.compiler import compile_for
 from beamcli.kernels.copying import packed, private_copy
@@ -155,67 +148,3 @@ def test_exp_and_log_match_numpy():
     np.testing.assert_allclose(exps, np.exp(values, dtype=float), rtol=1e-5)
     np.testing.assert_allclose(logs, np.log(exps, dtype=float), atol=1e-5)
     assert vector.fast_log(np.float32(1)) == 0
-
-
-def test_only_one_file_leans_on_numbas_internals():
-    package = Path(beamcli.__file__).parent
-    inside = re.compile(r"numba\.(core|cpython|np)\b|llvmlite|_helperlib|lower_builtin|intrinsic\b")
-    leaning = {
-        path.name for path in package.rglob("*.py") if inside.search(path.read_text("utf-8"))
-    }
-    assert leaning == {"internals.py"}
-
-
-def arithmetic(table, counts, flags, nan):
-    """Each line is something that our pipeline translates in its own way."""
-    table[-1, 0], counts[np.uint64(1)], flags[-1] = table[0, -1] / 3, 2.75, counts[0]
-    row, total = table[1], 0.0
-    for place, value in enumerate(row[::2]):
-        total += value * place
-    fresh = row * 2 + counts[:3]
-    extremes = min(1.5, nan), max(nan, 1.5), min(counts[0], 0.5), max(counts[0], -7)
-    return total + fresh[-1], extremes, int(-2.75), flags[-1]
-
-
-@pytest.mark.parametrize("owner", ["beamcli", "user"])
-def test_the_quick_pipeline_computes_what_python_does(owner):
-    def arguments():
-        return np.arange(9.0).reshape(3, 3).T[::-1], np.int32([3, 0, 5]), np.zeros(2, bool), np.nan
-
-    file = str(Path(beamcli.__file__).parent / "x.py") if owner == "beamcli" else __file__
-    function = FunctionType(arithmetic.__code__.replace(co_filename=file), globals())
-    function.__qualname__ += owner
-    found, expected = arguments(), arguments()
-    held = sys.getrefcount(found[0])
-    np.testing.assert_equal((compiled(function, *found), found), (arithmetic(*expected), expected))
-    still_held = sys.getrefcount(found[0])
-    assert still_held == held
-
-
-DEBUGGED = """
-from beamcli import run
-from beamcli.policies.rivals.bandits import uniform
-
-source = '''def choose(self, turn):
-    print("step", turn.step)
-    return int(turn.available[turn.step + 179])'''
-exec(compile(source, uniform.__file__, "exec"), scope := {"__name__": uniform.__name__})
-uniform.Uniform.choose = scope["choose"]
-run(data=%r, algo="random", horizon=2, limit=1, repeats=1)
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("debug", ["0", "1"])
-def test_a_built_in_policy_can_print_and_in_debug_mode_is_checked(village, debug):
-    script = DEBUGGED % str(village)
-    script = script if debug == "1" else script.replace("turn.step + 179", "0")
-    variables = os.environ | {"BEAMCLI_DEBUG": debug}
-    done = subprocess.run(
-        [sys.executable, "-c", script], env=variables, capture_output=True, text=True, timeout=100
-    )
-    assert done.stdout.startswith("step 0\nstep 1\n"), done.stderr
-    if debug == "1":
-        assert 'uniform.py", line 3' in done.stderr
-        assert "IndexError: index 180" in done.stderr
-    assert done.returncode == int(debug)

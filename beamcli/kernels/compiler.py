@@ -1,8 +1,12 @@
 """How plain functions and the methods of named tuples become one piece of machine code.
 
-Kernels stay ordinary Python until an entry point that calls them is compiled by `compile_for`,
-and Numba is imported only then. With NUMBA_DISABLE_JIT=1 the same code runs under the debugger.
-With BEAMCLI_DEBUG=1 Numba's own pipeline compiles it, and every index is checked.
+A *kernel* is a function that compiled code may call, and an *entry point* is a compiled function
+that Python calls. Kernels stay ordinary Python until `compile_for` compiles an entry point that
+calls them, and Numba is imported only then. Three environment variables change that:
+
+- NUMBA_DISABLE_JIT=1 runs the same code in Python, where a debugger can follow it.
+- BEAMCLI_ACCELERATOR=0 compiles with Numba's own pipeline instead of `accelerator.py`.
+- BEAMCLI_DEBUG=1 does the same, and also checks every index.
 """
 
 import hashlib
@@ -10,7 +14,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -26,33 +30,48 @@ _last_seen: dict[tuple[type, ...], str] = {}
 
 
 def kernel(function: Function) -> Function:
-    """Let compiled code call `function`."""
+    """Mark `function` as one that compiled code may call. Python can still call it.
+
+    Example:
+
+        @kernel
+        def to_db(power_mw): return 10 * np.log10(power_mw)
+    """
     function.kernel_options = {}  # type: ignore[attr-defined]
     return function
 
 
 def summing_kernel(function: Function) -> Function:
-    """A kernel whose float sums may be reordered, which is what lets them vectorise."""
+    """Mark a kernel whose floating-point sums may be reordered, so that they can be vectorised."""
     function.kernel_options = {"fastmath": {"reassoc", "nsz"}}  # type: ignore[attr-defined]
     return function
 
 
 def bulky_kernel(function: Function) -> Function:
-    """A long kernel with several callers. It is compiled once, and not into each of them."""
+    """Mark a long kernel with several callers, so that it is not inlined into each of them."""
     function.kernel_options = {"forceinline": False}  # type: ignore[attr-defined]
     return function
 
 
 def compile_for(entry_point: Function, *arguments: Any, checked: bool = False) -> Function:
-    """`entry_point`, cached on disk, for arguments of exactly the types of `arguments`.
+    """Compile `entry_point`, or load it from the disk, and return a function that calls it.
 
-    If `checked`, an index past the end of an array raises IndexError, however deep the call.
+    That function must be given arguments of exactly the types of `arguments`, and may return only
+    numbers. If `checked`, an index past the end of an array raises IndexError in any kernel.
+
+    Example: `compile_for(total, values)(values)`.
     """
-    return _program(entry_point, arguments, checked).compiled() if JIT else entry_point
+    if not JIT:
+        return entry_point
+    machine_code = _program(entry_point, arguments, checked).compiled()
+    return cast(Function, lambda *arguments: machine_code(arguments))
 
 
 def needs_compiling(entry_point: Callable[..., Any], *arguments: Any, checked: bool) -> str | None:
-    """The name of the machine code, if it is not on disk and another process could put it there."""
+    """The name of the machine code if another process could usefully compile it, or else None.
+
+    That is so if the code is neither in memory nor on the disk, and the JIT cache is writable.
+    """
     if not JIT:
         return None
     program = _program(entry_point, arguments, checked)
@@ -66,7 +85,7 @@ def is_compile_error(error: BaseException) -> bool:
 
 
 def can_compile(value: object) -> bool:
-    """Whether a field of a named tuple may hold `value`."""
+    """Whether compiled code can use `value` as a field of a named tuple."""
     import numba
 
     if not isinstance(value, int | float | complex | str | np.ndarray | np.generic | None):
@@ -79,7 +98,7 @@ def can_compile(value: object) -> bool:
 
 
 def global_generators() -> tuple[Any, ...]:
-    """The states behind `np.random` and `random` in this thread's compiled code."""
+    """The states of `np.random` and of `random` in this thread's compiled code."""
     from beamcli.kernels import internals
 
     return internals.global_generators()
@@ -99,9 +118,9 @@ def _program(entry_point: Any, arguments: tuple[Any, ...], checked: bool) -> "_P
 
     from beamcli.kernels import internals
 
-    signature = tuple(numba.typeof(argument) for argument in arguments)
+    signature = numba.typeof(arguments)
     classes = tuple(named_tuple_classes(arguments))
-    # In a notebook, a class outlives a change in the constants that its methods read.
+    # In a notebook, a class stays the same object when a constant that its methods read changes.
     users = tuple(cls for cls in classes if not cls.__module__.startswith("beamcli."))
     version = fingerprint(users)
     with internals.lock:
@@ -113,14 +132,15 @@ def _program(entry_point: Any, arguments: tuple[Any, ...], checked: bool) -> "_P
 
 
 class _Program:
-    """Numba checks a cache against one file only. So a program is named after a fingerprint of
-    all the code and constants that it reaches: after any change it is not found, never stale.
+    """An entry point's machine code, and the file in which it is cached.
 
-    Its file is only a shortcut, so whatever goes wrong with that, it is compiled instead.
+    Numba's own cache notices changes to one source file only. This file is instead named after a
+    fingerprint of all the code and constants that the entry point reaches, so it is never stale.
+    If the file is missing, damaged or unreadable, the entry point is compiled again.
     """
 
     def __init__(
-        self, entry_point: Any, signature: tuple[Any, ...], classes: tuple[type, ...], checked: bool
+        self, entry_point: Any, signature: Any, classes: tuple[type, ...], checked: bool
     ) -> None:
         from beamcli.kernels import internals
 

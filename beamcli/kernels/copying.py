@@ -20,7 +20,7 @@ State = TypeVar("State")
 
 
 def packed(value: object) -> bytes:
-    """`value` for `pickle.loads`. Classes and functions that cannot be imported go with it."""
+    """Pickle `value`, together with any classes and functions that cannot be imported by name."""
     stream = io.BytesIO()
     _Packer(stream).dump(value)
     return stream.getvalue()
@@ -34,7 +34,7 @@ def private_copy(state: State) -> State:
 
 
 class _Memory:
-    """The array that owns the bytes under some views."""
+    """The bytes of an array, which are copied once however many views of that array there are."""
 
     def __init__(self, owner: np.ndarray) -> None:
         self._bytes = owner.ravel("A").view(np.ndarray).view(np.uint8).data
@@ -89,7 +89,10 @@ class _CopyReader(pickle.Unpickler):
 
 
 def _place_in_memory(value: Any) -> tuple[np.ndarray, tuple[Any, ...]] | None:
-    """For an array or a record of `scalars`: the array that owns it, and the rest of `_view`."""
+    """The array that owns the memory of `value`, and the arguments with which `_view` remakes it.
+
+    The result is None unless `value` is an array or a record of `scalars` in contiguous memory.
+    """
     is_record = isinstance(value, np.void) and value.base is not None
     if not (is_record or type(value) in (np.ndarray, np.recarray)) or value.dtype.hasobject:
         return None
@@ -104,7 +107,7 @@ def _place_in_memory(value: Any) -> tuple[np.ndarray, tuple[Any, ...]] | None:
 
 
 def _placed(contents: bytes | memoryview, offset: int) -> np.ndarray:
-    """A copy that starts `offset` bytes into a cache line."""
+    """A copy of `contents` that starts `offset` bytes into a processor's cache line."""
     memory = aligned_bytes(offset + len(contents))[offset:]
     memory[:] = np.frombuffer(contents, np.uint8)
     return memory

@@ -1,4 +1,7 @@
-"""What compiled code may call besides kernels, as it behaves in Python. `internals` compiles it."""
+"""The compiler's switches, and two functions that `internals.py` teaches to Numba.
+
+This module does not import Numba, so a command that compiles nothing starts quickly.
+"""
 
 import os
 from collections.abc import Callable
@@ -10,10 +13,18 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 JIT = os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0")
 DEBUG = os.environ.get("BEAMCLI_DEBUG", "0") not in ("", "0")
+ACCELERATOR_WANTED = os.environ.get("BEAMCLI_ACCELERATOR", "1") != "0" and not DEBUG
 
 
 def unless_defined(default: Function) -> Function:
-    """`name(owner, ...)` calls `owner.name(...)` if there is one, and else `default`."""
+    """Declare an optional method, whose default is the decorated function.
+
+    Example: after the lines below, `finished(policy)` calls `policy.finished()` if the policy has
+    that method, and otherwise returns False. It works in Python and in compiled code.
+
+        @unless_defined
+        def finished(policy): return False
+    """
 
     @wraps(default)
     def call(owner: Any, *arguments: Any) -> Any:
@@ -25,9 +36,10 @@ def unless_defined(default: Function) -> Function:
 
 
 def borrow(state: State) -> State:
-    """The tuple `state`, with reference counting off for its arrays; the caller keeps them alive.
+    """The tuple `state`, with reference counting turned off for its arrays.
 
-    Otherwise every method call counts every array up and down atomically, which costs more than
-    a policy's step and makes threads fight over shared tables.
+    Only the compiler calls this, on the arguments that Python passes to compiled code. Otherwise
+    every call of a method would count every array up and down atomically, which costs more than
+    a policy's step and makes threads contend for the tables that they share.
     """
     return state

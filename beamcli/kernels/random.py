@@ -43,19 +43,22 @@ def _mix(word: np.uint64) -> np.uint64:
 
 @kernel
 def combine(key: np.uint64, number: int) -> np.uint64:
-    """A new key from a key and a number. Either may be a uint64 array."""
+    """Hash a 64-bit key and a number into a new key. Either may be an array of uint64."""
     return _mix(_mix(key + _INCREMENT) ^ np.uint64(number))
 
 
 @kernel
 def _ziggurat_draw(word: np.uint64) -> tuple[np.uint64, float]:
-    """A layer, and a point that is uniform across it."""
+    """From 64 random bits, a layer of the ziggurat and a point x that is uniform across it."""
     layer = word & np.uint64(_LAYERS - 1)
     return layer, (float(np.int64(word >> np.uint64(11))) * 2.0**-52 - 1) * _EDGES[layer]
 
 
 class Stream(NamedTuple):
-    """A sequence of random numbers that depends on its key alone."""
+    """A sequence of random numbers, which depends only on the arguments of its last `restart`.
+
+    Example: `turn.random.below(4)` is 0, 1, 2 or 3, each with the same probability.
+    """
 
     state: np.ndarray
 
@@ -93,7 +96,7 @@ class Stream(NamedTuple):
 
     @bulky_kernel
     def fill_normal(self, values: np.ndarray, deviation: float) -> None:
-        """As `deviation * normal()` for each value, but with the state in a register."""
+        """Set each of `values` to `deviation * normal()`, more quickly than a loop of calls."""
         state = self.state[0]
         for place in range(len(values)):
             layer, value = _ziggurat_draw(_mix(state + _INCREMENT))
@@ -106,6 +109,7 @@ class Stream(NamedTuple):
         self.state[0] = state
 
     def normal_tail(self) -> float:
+        """A Gaussian draw given that it lies past the ziggurat's base, by Marsaglia's method."""
         while True:
             excess = -math.log(1 - self.uniform()) / _TAIL_START
             if -2 * math.log(1 - self.uniform()) > excess * excess:

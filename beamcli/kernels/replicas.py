@@ -1,7 +1,8 @@
-"""Many copies of one named tuple's state, among which compiled code moves at no cost.
+"""Many copies (replicas) of a named tuple, for simulating a batch of episodes side by side.
 
-Each writable array and each record of `scalars` gets its copies side by side in memory, and
-read-only arrays are shared. So the first copy tells where all the others lie.
+The copies of each writable array, and of each record of `scalars`, lie one after another in memory.
+Read-only arrays are shared. Compiled code therefore needs only the first replica, and reaches any
+other by adding an offset to each address.
 """
 
 from collections.abc import Callable
@@ -16,7 +17,10 @@ State = TypeVar("State")
 
 
 def replicate(state: State, count: int) -> State:
-    """The first of `count` copies. Arrays that were one array, or views of it, still are."""
+    """Make `count` replicas of `state`, and return the first.
+
+    Fields that start at the same address in `state` share their memory in the first replica too.
+    """
     stacks: dict[int, np.ndarray] = {}
 
     def copies(values: np.ndarray) -> np.ndarray:
@@ -39,7 +43,10 @@ def stacked(first: Any, count: int) -> np.ndarray:
 
 
 def replica(first: State, index: int) -> State:
-    """Copy number `index`. Its read-only views still follow the first copy's arrays."""
+    """Replica number `index`, given the first. `index` is not checked against their count.
+
+    Its read-only fields are those of the first replica, even if they are views of a writable field.
+    """
 
     def moved(values: np.ndarray) -> np.ndarray:
         return stacked(values, index + 1)[index, ...] if values.flags.writeable else values
@@ -53,6 +60,6 @@ def _mapped(value: Any, change: Callable[[np.ndarray], np.ndarray]) -> Any:
     if isinstance(value, np.void):
         record = np.asarray(value)
         changed = change(record)
-        # A record that is wrapped anew no longer leads `packed` to the memory of all its copies.
+        # An unchanged record is kept as it is, so that `packed` can find the array that owns it.
         return value if changed is record else changed.view(np.recarray)[()]
     return change(value) if isinstance(value, np.ndarray) else value

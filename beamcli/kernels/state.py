@@ -18,9 +18,9 @@ def scalars(**initial: float | np.number) -> Scalars:
 
 
 def aligned_bytes(count: int) -> np.ndarray:
-    """Zeros that start on a cache line and share none.
+    """`count` zero bytes that start on a processor's cache line and share no line with other data.
 
-    So no vector load straddles two lines, and threads do not fight over each other's counters.
+    No vector load then straddles two lines, and no two threads write to the same line.
     """
     room = np.zeros(count + 2 * CACHE_LINE_BYTES, np.uint8)
     start = -room.ctypes.data % CACHE_LINE_BYTES
@@ -28,19 +28,22 @@ def aligned_bytes(count: int) -> np.ndarray:
 
 
 def aligned(values: np.ndarray, dtype: DTypeLike = np.float32) -> np.ndarray:
-    """A copy of `values` in `aligned_bytes`."""
+    """A copy of `values`, converted to `dtype`, that starts on a processor's cache line."""
     copy = aligned_bytes(values.size * np.dtype(dtype).itemsize).view(dtype).reshape(values.shape)
     copy[...] = values
     return copy
 
 
 def read_only(values: np.ndarray) -> np.ndarray:
-    """A view that follows `values` and cannot change them."""
+    """A view of `values` that shows later changes to them, but cannot make any."""
     view = values.view()
     view.flags.writeable = False
     return view
 
 
 def constant(values: np.ndarray, dtype: DTypeLike = np.float32) -> np.ndarray:
-    """An aligned, read-only copy. All threads share such a table, and copy every other array."""
+    """An aligned, read-only copy of `values`, for a table that never changes.
+
+    Threads share a policy's read-only arrays, whereas each thread copies its writable ones.
+    """
     return read_only(aligned(values, dtype))

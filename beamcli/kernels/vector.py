@@ -19,13 +19,13 @@ _ROOT_HALF_BITS = np.float32(np.sqrt(0.5)).view(np.int32)
 
 @kernel
 def bits_of(value: np.float32) -> np.int32:
-    """Floats that are not negative sort as their bits do."""
+    """The bits of a float32 as an integer. For values of 0 or more, both sort in one order."""
     return np.float32(value).view(np.int32)
 
 
 @kernel
 def order_key(value: np.float32) -> np.int32:
-    """An integer that sorts as `value` does."""
+    """An integer key for a float32 of either sign, so that a larger value has a larger key."""
     bits = bits_of(value)
     return np.int32(bits ^ (np.int32(bits >> 31) & LARGEST_KEY))
 
@@ -52,7 +52,7 @@ def largest(values: np.ndarray) -> np.float32:
 
 @summing_kernel
 def total(values: np.ndarray) -> float:
-    """The sum of `values` in their own precision, in any order."""
+    """The sum of `values`, added in their own precision and in whichever order is quickest."""
     result = values.dtype.type(0)
     for index in range(len(values)):
         result += values[index]
