@@ -1,10 +1,10 @@
-"""The HDF5 cache, read and written: a row per link, with its expected reward for every beam."""
+"""The HDF5 cache, read and written: a row per link, with the true RSRP of every beam."""
 
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from itertools import pairwise
 from os import PathLike
@@ -33,23 +33,22 @@ _CHUNK_BYTES = 2**20
 
 @dataclass(frozen=True)
 class CacheSummary:
-    """What a cache says of itself. A run keeps a copy, so that reports need no cache.
+    """A cache's description. Each run stores a copy, so that a report needs no cache.
 
-    digest: a hash of the links and the codebooks. recipe: a hash of how they were made.
-    source_digest: a hash of the source's contents. Neither digest depends on a file's name.
-    beams: the number of arms, which for pairs is the station's beams times `user_beams`.
-    left_out: counts by cause.
-    location: what `prepare` was given, as an absolute path if it was one. Format 1 has None.
-    lineage: shared by two caches if the later corrects the earlier. They have the same location and
-    settings, apart from those that say how to read the files.
-    detect_dbm: for sweeps with beams that were not detected, a level under every real reading and
-    over the rewards that stand in for those beams.
-    undetected_share: the share of the rewards that are under `detect_dbm`.
-    probing_beams: how many measured beams only probe. Their powers are the column `probes_dbm`.
+    source_digest: a hash of the source's contents, whatever its files are called.
+    recipe: a hash of the source, the settings and the code that made the cache.
+    digest: a hash of the links and the codebooks.
+    beams: the number of data beams. For pairs it is the station's beams times `user_beams`.
+    left_out: the number of users that were dropped, by cause.
+    location: what `prepare` was given, with a path made absolute. Format 1 has None.
+    lineage: a hash of the location and of the settings, apart from those that say how to read it.
+    detect_dbm: for sweeps with undetected beams, the threshold of detection. The RSRP stored for
+        those beams lies under it.
+    undetected_share: the share of the stored RSRP that is under `detect_dbm`.
+    probing_beams: how many measured beams only probe. Their RSRP is the column `probes_dbm`.
     codebook_digest: a hash of the nominal beams at both ends, if they are known.
-    measured: whether the RSRP are sweeps as a radio read them, and not computed from channels.
+    measured: whether the RSRP was read by a radio, and not computed from channels.
     origin_deg: for GPS positions, the latitude and longitude of x = y = 0.
-    division: shared by the two parts of a source that `--part` divided by passes or stretches.
 
     The fields with defaults are those that format 1 lacks.
     """
@@ -71,7 +70,6 @@ class CacheSummary:
     location: str | None = None
     lineage: str = ""
     detect_dbm: float | None = None
-    division: str | None = None
     undetected_share: float = 0.0
     probing_beams: int = 0
     codebook_digest: str | None = None
@@ -89,9 +87,14 @@ class CacheSummary:
             rotations_deg = [list(self.settings["rotation"]) for _ in self.stations]
             object.__setattr__(self, "station_rotations_deg", rotations_deg)
 
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> "CacheSummary":
+        """The summary in a file of any format. Fields that only older formats have are ignored."""
+        return cls(**{key.name: stored[key.name] for key in fields(cls) if key.name in stored})
+
     @property
     def changed_settings(self) -> dict[str, Any]:
-        """The settings of `prepare` that were not at their defaults; files by name alone."""
+        """The settings of `prepare` that are not at their defaults. A file is given by its name."""
         changed = PrepareSettings.of(self.settings).changed()
         return changed | {key: Path(changed[key]).name for key in FILE_SETTINGS if key in changed}
 
@@ -105,23 +108,23 @@ class CacheSummary:
 
 
 def origin_of(location: str, settings: Mapping[str, Any]) -> str:
-    """What tells a source from others: its location, and which variable or seed of it."""
+    """A source's location, followed by the variable or the seed that was taken from it."""
     seed = settings.get("channel_seed")
     return "/".join(filter(None, [location, settings.get("variable"), seed and f"seed {seed}"]))
 
 
 class Cache:
-    """An open cache. It stays whole and readable even if `prepare` replaces the file."""
+    """An open cache. It stays readable even if `prepare` replaces its file meanwhile."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._datasets: dict[str, h5py.Dataset] = {}
         with _reading(path), ExitStack() as stack:
-            # HDF5's own driver takes locks, which some network file systems refuse. Told not to,
-            # it cannot share the file with an h5py.File of the same process.
+            # h5py is given a Python file, because HDF5's own driver takes locks that some network
+            # file systems refuse. With locking off, that driver clashes with other h5py.Files.
             self._file = stack.enter_context(h5py.File(stack.enter_context(path.open("rb")), "r"))
             check_format(path, self._file.attrs, CACHE_FORMAT, CACHE_VERSION)
-            self.summary = CacheSummary(**json.loads(self._file.attrs["summary"]))
+            self.summary = CacheSummary.of(json.loads(self._file.attrs["summary"]))
             self._check_attributes()
             self._check_sizes()
             self._opened = stack.pop_all()
@@ -163,7 +166,7 @@ class Cache:
         self._opened.close()
 
     def _dataset(self, name: str) -> h5py.Dataset:
-        """Datasets are kept open, since h5py takes longer to find one than to read a few rows."""
+        """An HDF5 dataset. It stays open, as h5py takes longer to find one than to read rows."""
         if name not in self._datasets:
             if name not in self._file or not isinstance(self._file[name], h5py.Dataset):
                 raise unknown(f"column of {self.path}", name, self._dataset_names())
@@ -180,12 +183,12 @@ class Cache:
             return self._dataset(name).shape
 
     def column(self, name: str) -> np.ndarray:
-        """A whole dataset. For the narrow ones: `station`, `user`, `position_m` and the like."""
+        """A whole column, such as `user` or `position_m`. `read` suits the large ones better."""
         with _reading(self.path):
             return self._dataset(name)[()]
 
     def read(self, name: str, rows: np.ndarray) -> np.ndarray:
-        """The given ascending rows of a dataset, read slab by slab."""
+        """These rows of a column, which must ascend. The file is read 512 rows at a time."""
         with _reading(self.path):
             dataset = self._dataset(name)
             values = np.empty((len(rows), *dataset.shape[1:]), dataset.dtype)
@@ -207,23 +210,23 @@ class Cache:
         return True
 
     def paths(self, rows: np.ndarray) -> Paths:
-        """Delays are there if the cache has a bandwidth, and arrival angles if it has pairs."""
+        """These links' paths. Delays need a cache with a bandwidth, and arrival angles pairs."""
         names = [name for name in Paths._fields if name in BASIC_FIELDS or f"paths/{name}" in self]
         return Paths(**{name: self.read(f"paths/{name}", rows) for name in names})
 
     @cached_property
     def codebook(self) -> Codebook | None:
-        """The station's beams on an ideal array, turned as the first station is."""
+        """The station's beams on an ideal array, rotated as the first station is."""
         return self._codebook("codebook")
 
     def codebook_of(self, station: int) -> Codebook | None:
-        """`codebook`, turned as the station of this index is. It says nothing of any errors."""
+        """`codebook`, rotated as the station of this index is, and without the array's errors."""
         x_deg, y_deg, z_deg = self.summary.station_rotations_deg[station]
         return self.codebook and self.codebook.turned((x_deg, y_deg, z_deg))
 
     @cached_property
     def element_gains(self) -> np.ndarray | None:
-        """The true complex gains (stations, elements) of imperfect arrays. Not for policies."""
+        """The true complex gains (stations, elements) of arrays with errors, or None."""
         return self.column("stations/element_gains") if "stations/element_gains" in self else None
 
     @cached_property
@@ -233,7 +236,7 @@ class Cache:
 
     @cached_property
     def user_codebook(self) -> Codebook | None:
-        """The user's beams, if the arms are pairs."""
+        """The user's beams, if the cache has beam pairs."""
         return self._codebook("user_codebook")
 
     def _codebook(self, group_name: str) -> Codebook | None:
@@ -250,11 +253,20 @@ class Cache:
 
 
 def open_cache(path: PathLike[str] | str) -> Cache:
-    """Open a cache, for use in a `with` block."""
+    """Open a cache for reading.
+
+    Example: `with open_cache("test.h5") as cache: rsrp_dbm = cache.column("rewards_dbm")`.
+    """
     path = Path(path).expanduser()
     if not path.is_file():
         raise BeamcliError(f"There is no cache file at {path}. Make one with `beamcli prepare`.")
     return Cache(path)
+
+
+def is_cache(path: Path) -> bool:
+    """Whether an HDF5 file is stamped as a cache. Any other file raises `OSError`."""
+    with path.open("rb") as stream, h5py.File(stream, "r") as file:
+        return bool(file.attrs.get("format") == CACHE_FORMAT)
 
 
 class CacheWriter:
@@ -335,7 +347,7 @@ class CacheWriter:
 
 
 def _attribute_checksum(file: h5py.File) -> str:
-    """HDF5 keeps text attributes in a heap that none of its own checksums covers."""
+    """A hash of the text attributes, which none of HDF5's own checksums covers."""
     texts = [file.attrs[name] for name in ("source_digest", "settings", "summary")]
     arrays = {name: file[name].attrs["array"] for name in _CODEBOOKS if name in file}
     return digest_of([int(file.attrs["format_version"]), texts, arrays])

@@ -1,4 +1,4 @@
-"""Links as runs know them: a random key each, seeded samples, and what results say of them."""
+"""Each link's random key, seeded samples of links, and the columns that results keep of them."""
 
 import hashlib
 
@@ -8,23 +8,25 @@ from beamcli.dataset.cache import Cache
 from beamcli.kernels.random import combine
 
 _LINK_COLUMNS = ("station", "user", "position_m", "line_of_sight", "pass_index")
-_SAMPLING = 2**62  # A repeat number that no run reaches.
+# `sample` draws from the random stream of this repeat, which no run reaches.
+_SAMPLING = 2**62
 
 
 def link_keys(seed: int, names: list[str], stations: np.ndarray, users: np.ndarray) -> np.ndarray:
-    """A uint64 per link from (seed, station name, user), whatever else is in the cache or run."""
+    """A uint64 key for each link's random streams: a hash of the seed, station name and user."""
     hashes = (hashlib.sha256(f"{seed} {name}".encode()).digest()[:8] for name in names)
     station_keys = np.frombuffer(b"".join(hashes), "<u8")
     return np.asarray(combine(station_keys[stations], users))  # type: ignore[arg-type]
 
 
 def keys_of(cache: Cache, rows: np.ndarray, seed: int) -> np.ndarray:
+    """`link_keys` for these rows of a cache."""
     stations, users = cache.read("station", rows), cache.read("user", rows)
     return link_keys(seed, cache.summary.stations, stations, users)
 
 
 def sample(cache: Cache, rows: np.ndarray, limit: int | None, seed: int) -> np.ndarray:
-    """A uniform sample of `limit` of `rows`, ascending. A larger one contains every smaller one."""
+    """`limit` of `rows` at random, ascending. A larger limit keeps the rows of a smaller one."""
     if limit is None or limit >= len(rows):
         return rows
     draws = combine(keys_of(cache, rows, seed), _SAMPLING)  # type: ignore[arg-type]
@@ -37,5 +39,5 @@ def evenly(count: int, most: int) -> np.ndarray:
 
 
 def describe(cache: Cache, rows: np.ndarray) -> dict[str, np.ndarray]:
-    """Who and where the links are, as far as the cache knows."""
+    """The links' station, user, position, line of sight and pass, where the cache has them."""
     return {name: cache.read(name, rows) for name in _LINK_COLUMNS if name in cache}

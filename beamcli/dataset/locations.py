@@ -19,6 +19,7 @@ _POINTER = _FOLDER / "latest.txt"
 
 
 def remember_latest(cache: Path) -> None:
+    """Make `cache` the one that commands in this folder take when they are given none."""
     # With --out elsewhere, the working folder need not be writable.
     with suppress(BeamcliError):
         write_text(_POINTER, str(cache))
@@ -40,7 +41,7 @@ def latest_cache() -> Path:
 def default_path(source: "Source") -> tuple["Source", Path]:
     """`cache/<name>.h5`, and the source under that name.
 
-    If another source of the same name has that file, the name gains what tells the two apart:
+    If that file holds another source of the same name, a folder's name is added to this one's:
     after `siteA/sweeps.npy`, the file `siteB/sweeps.npy` is called "sweeps (siteB)".
     """
     part = source.settings.part
@@ -53,7 +54,7 @@ def default_path(source: "Source") -> tuple["Source", Path]:
 
 
 def study_path(source: "Source") -> Path:
-    """A tagged name, so that a study's caches coexist and a corrected source replaces its own."""
+    """`cache/<name>-<digest>.h5`, where the digest is of the source's location and settings."""
     tag = digest_of([source.origin, source.settings.changed()])[:8]
     return _path(source.name, f"-{tag}")
 
@@ -64,7 +65,7 @@ def _path(name: str, tag: str) -> Path:
 
 
 def _other_origin(path: Path, source: "Source") -> str | None:
-    """The origin of the cache at `path`, unless its source is this one or a copy of it."""
+    """Where the cache at `path` came from; None if from this source or from a copy of it."""
     if not (path.exists() and path.stat().st_size):
         return None
     with open_cache(path) as cache:
@@ -75,5 +76,5 @@ def _other_origin(path: Path, source: "Source") -> str | None:
 
 def _difference(origin: str, other: str) -> str:
     """The last part of `origin` that is not the same in `other`."""
-    ours, theirs = (PurePath(each).parts[::-1] for each in (origin, other))
+    ours, theirs = (PurePath(text).parts[::-1] for text in (origin, other))
     return next((our for our, their in zip_longest(ours, theirs) if our and our != their), ours[-1])

@@ -1,4 +1,4 @@
-"""From a source to a cache of bandit instances."""
+"""`prepare`: select the links of a source, and write them to a cache with their true RSRP."""
 
 import logging
 import shutil
@@ -14,13 +14,13 @@ import numpy as np
 from rich.filesize import decimal
 from tqdm import tqdm
 
-from beamcli.dataset.cache import CacheSummary, CacheWriter, open_cache
+from beamcli.dataset.cache import CacheSummary, CacheWriter, is_cache, open_cache
 from beamcli.dataset.calibration import draw_element_gains
 from beamcli.dataset.locations import default_path, remember_latest, study_path
 from beamcli.dataset.sources import Block, Columns, Source, open_source
-from beamcli.dataset.split import Parts, split_users
+from beamcli.dataset.split import Part, choose_part
 from beamcli.errors import BeamcliError
-from beamcli.files import digest_of, replacing
+from beamcli.files import check_output, digest_of, replacing
 from beamcli.provenance.own_code import source_digest
 from beamcli.radio.codebook import batches
 from beamcli.readers.scenario import Station
@@ -30,7 +30,7 @@ from beamcli.settings.preparing import PrepareSettings
 _PREVIEW_USERS = 50_000
 _LARGE_BYTES = 10**9
 _NARROW_COLUMN_BYTES = 40
-# Rewards that differ by less are equal up to float32 rounding.
+# Two values of RSRP that differ by less than this are equal up to float32 rounding.
 _FLAT_DB = 1e-4
 
 _logger = logging.getLogger("beamcli")
@@ -38,7 +38,10 @@ _logger = logging.getLogger("beamcli")
 
 @dataclass(frozen=True)
 class Prepared:
-    """`understood` has sentences that say which column or axis of the source was taken for what."""
+    """A cache that `prepare` wrote or reused. It can be given wherever a cache's path is wanted.
+
+    understood: sentences that say how each column or axis of the source was read.
+    """
 
     path: Path
     summary: CacheSummary
@@ -50,38 +53,40 @@ class Prepared:
 
     def __repr__(self) -> str:
         summary = self.summary
-        return f"<Prepared {self.path}: {summary.links:,} links of {summary.beams:,} arms>"
+        return f"<Prepared {self.path}: {summary.links:,} links of {summary.beams:,} beams>"
 
 
 class Selection(NamedTuple):
-    """A source, and its division into parts if `--part` asks for one."""
+    """The links of a source that a cache keeps. `part` is set if `--part` was given."""
 
     source: Source
-    parts: Parts | None = None
+    part: Part | None = None
 
     @classmethod
     def of(cls, source: Source) -> "Selection":
-        """All stations decide the parts, so that a user's part does not depend on `--bs`."""
-        whole = cls(source)
-        if not source.settings.part:
+        """The selection that the source's settings ask for."""
+        whole, settings = cls(source), source.settings
+        if not settings.part:
             return whole
-        return cls(source, split_users(source.name, map(whole.places, source.stations)))
+        # All stations decide the parts, so that a user's part does not depend on --bs.
+        places = map(whole.places, source.stations)
+        return cls(source, choose_part(source.name, places, settings.part, settings.val_share))
 
     def places(self, station: Station) -> Iterator[Columns]:
-        """Who and where the station's links are, without the cost of their rewards."""
+        """The user numbers, positions and passes of a station's links. No RSRP is computed."""
         for block in self.source.blocks(station):
             rows = self._candidates(block, Counter())
             yield {name: values[rows] for name, values in block.places.items()}
 
     def links(self, block: Block, left_out: Counter[str]) -> Iterator[Columns]:
-        """The cache's columns, a batch at a time. Other users are counted in `left_out`."""
+        """The cache's columns for a block, in batches. `left_out` counts the dropped users."""
         candidates = self._candidates(block, left_out)
         for batch in batches(len(candidates), self.source.arms):
             rows = candidates[batch]
             columns = {name: values[rows] for name, values in block.places.items()}
             columns |= block.columns(rows)
             best_dbm, worst_dbm = (pick(columns["rewards_dbm"], 1) for pick in (np.max, np.min))
-            # A lone beam is trivially equal to itself, and still makes a valid problem.
+            # A link whose beams are all equal has no best beam, unless there is only one beam.
             flat = (best_dbm <= worst_dbm + _FLAT_DB) & (self.source.arms > 1)
             faults = {"whose paths cancel": np.isneginf(best_dbm), "with all beams equal": flat}
             if len(kept := _without(faults, left_out)):
@@ -96,13 +101,13 @@ class Selection(NamedTuple):
             place_m = block.places["position_m"][:, :2]
             faults["outside the region"] = ((place_m < low_m) | (place_m > high_m)).any(axis=1)
         faults |= block.faults
-        if self.parts:
-            faults |= self.parts.faults(block.places["user"], settings.part == "test")
+        if self.part:
+            faults |= self.part.faults(block.places["user"])
         return _without(faults, left_out)
 
 
 def _without(faults: dict[str, np.ndarray], left_out: Counter[str]) -> np.ndarray:
-    """The rows with no fault. Each of the others is counted under its first."""
+    """The rows that no fault applies to. `left_out` counts each other row under its first fault."""
     kept = np.ones(len(next(iter(faults.values()))), bool)
     for cause, applies in faults.items():
         left_out[cause] += int((kept & applies).sum())
@@ -117,7 +122,9 @@ def prepare(
 
     `source` is a file, a folder or a scenario's name. It may also be an array of channels or
     sweeps, or `Paths`, or a mapping from stations' names to such; then `positions` may be an array
-    too, and `name` names the scenario. The other keywords are those of `PrepareSettings`.
+    too, and `name` names the scenario. The other keywords are the flags of `beamcli prepare`.
+
+    Example: `prepare(out="train.h5", part="train", antennas=32, beams=64, codebook="dft")`.
     """
     if isinstance(source, str | PathLike | None):
         if name is not None:
@@ -138,7 +145,11 @@ def ensure_cache(
     out: Path | None,
     tagged: bool = False,
 ) -> Prepared:
-    """If `tagged`, the default file name carries a digest, so that a study's caches coexist."""
+    """Reuse the cache at `out` if it has this source and these settings, and else write it.
+
+    Without `out` the cache goes to `cache/`. If `tagged`, its name there includes a digest of the
+    settings, so that the caches of a parameter study do not replace each other.
+    """
     with open_source(location, settings) as source:
         if out is None and tagged:
             out = study_path(source)
@@ -148,11 +159,15 @@ def ensure_cache(
 
 
 def preview_cache(
-    location: Path | str | None, settings: PrepareSettings, scratch: Path
+    location: Path | str | None, settings: PrepareSettings, scratch: Path, out: Path | None = None
 ) -> tuple[Prepared, float]:
-    """A study's cache if it exists, else a part of it in `scratch`; and whole size over part."""
+    """A cache for a dry run, and the ratio of the whole cache's size to its size.
+
+    That is the cache at `out` if it is up to date. Otherwise it is a sample of the source, written
+    into the folder `scratch`.
+    """
     with open_source(location, settings) as source:
-        if existing := _reusable(study_path(source), source):
+        if existing := _reusable(out or study_path(source), source):
             return existing, 1.0
         stride = 1 + source.users // _PREVIEW_USERS
         sample = replace(
@@ -161,12 +176,13 @@ def preview_cache(
             blocks=lambda station: islice(source.blocks(station), 0, None, stride),
         )
         selection = Selection.of(source)._replace(source=sample)
-        return _written(scratch / "preview.h5", selection), float(stride)
+        return _written(scratch / (out.name if out else "preview.h5"), selection), float(stride)
 
 
 def _reusable(path: Path, source: Source) -> Prepared | None:
+    """The cache at `path` if it is up to date. A file of another kind there is refused."""
+    check_output(path, "a cache", is_cache)
     if path.exists() and path.stat().st_size:
-        # This also refuses to overwrite anything that is not a cache.
         with open_cache(path) as old:
             if old.summary.recipe == _recipe(source) and old.is_intact():
                 return Prepared(path, old.summary, reused=True, understood=source.understood)
@@ -174,7 +190,10 @@ def _reusable(path: Path, source: Source) -> Prepared | None:
 
 
 def _recipe(source: Source) -> str:
-    beams = [each and each.digest for each in (source.codebook, source.probing_codebook)]
+    """A hash of everything that decides a cache's contents, the code included."""
+    beams = [
+        codebook and codebook.digest for codebook in (source.codebook, source.probing_codebook)
+    ]
     code = source_digest("readers", "radio", "dataset")
     identity = [source.name, source.location, source.digest]
     return digest_of([*identity, source.settings.changed(), beams, code])
@@ -190,7 +209,7 @@ def _written(path: Path, selection: Selection) -> Prepared:
 
 
 def _check_room(path: Path, selection: Selection) -> None:
-    """State a large cache's size, and refuse one that will not fit."""
+    """Warn of a cache over 1 GB, and refuse one that will not fit on its disk."""
     source = selection.source
     link_bytes = (
         4 * (source.arms + source.probing_beams) + source.channel_bytes + _NARROW_COLUMN_BYTES
@@ -198,7 +217,7 @@ def _check_room(path: Path, selection: Selection) -> None:
     most_bytes = source.users * len(source.wanted_stations) * link_bytes
     free_bytes = shutil.disk_usage(path.parent).free
     if most_bytes > free_bytes:
-        # Many users may have no link, so only a count can tell.
+        # The estimate counts users without a link too, so count the real links before refusing.
         links = 0
         for station in source.wanted_stations:
             for places in selection.places(station):
@@ -242,7 +261,6 @@ def _write(writer: CacheWriter, selection: Selection) -> CacheSummary:
         causes = ", ".join(f"{count:,} {cause}" for cause, count in (+left_out).items())
         raise BeamcliError(f"{source.name} has no link to keep ({causes or 'it is empty'}).")
     ends = codebook, source.user_codebook
-    division = selection.parts and selection.parts.digest
     summary = CacheSummary(
         scenario=source.name,
         source_format=source.format,
@@ -264,7 +282,6 @@ def _write(writer: CacheWriter, selection: Selection) -> CacheSummary:
         location=source.location,
         lineage=digest_of([source.origin, settings.experiment()]),
         detect_dbm=source.detect_dbm,
-        division=digest_of([source.digest, division]) if division else None,
         undetected_share=undetected / (writer.links * source.arms),
         probing_beams=source.probing_beams,
         codebook_digest=digest_of([end.digest for end in ends if end]) if codebook else None,

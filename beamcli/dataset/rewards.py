@@ -1,7 +1,7 @@
-"""Rewards that a cache does not store, worked out from its paths or channels.
+"""True RSRP that a cache does not store, computed from its paths or channels.
 
-`rows` are ascending rows of the cache. Everything is at the 30 dBm that the cache assumes, and
-passes through the errors of the station's array. A stored channel includes them already.
+`rows` are ascending rows of the cache. Every result is for a transmit power of 30 dBm, and includes
+the errors of the station's array.
 """
 
 from collections.abc import Iterator
@@ -25,16 +25,16 @@ def probe_refusal(cache: Cache) -> str | None:
     if cache.summary.measured or cache.codebook is None:
         return f"{cache.path} holds measured sweeps, which give no power for any other beam"
     if cache.user_codebook:
-        return f"the arms of {cache.path} are beam pairs; prepare it without --user-antennas"
+        return f"{cache.path} has beam pairs; prepare it without --user-antennas"
     if not cache.codebook.coherent:
         return f"{cache.path} has measured patterns and no array; prepare it without --patterns"
     return None
 
 
 def probe_rewards_dbm(cache: Cache, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The rewards of beams `weights` (probes, antennas): float32 (links, probes).
+    """The true RSRP of the beams `weights` (probes, antennas): float32 (links, probes).
 
-    As in the cache, none is more than 100 dB under the link's best data beam.
+    As in the cache, no value is more than 100 dB under the link's best data beam.
     """
     assert cache.codebook is not None
     probes = Codebook(cache.codebook.array, np.asarray(weights, complex))
@@ -51,9 +51,9 @@ def probe_rewards_dbm(cache: Cache, rows: np.ndarray, weights: np.ndarray) -> np
 def blocked_rewards_dbm(
     cache: Cache, rows: np.ndarray, blockage_db: float, bearing_deg: np.ndarray | None = None
 ) -> np.ndarray:
-    """The rewards with each link's strongest path weakened: float32 (links, arms). Needs paths.
+    """The true RSRP (links, beams) with each link's strongest path weakened by `blockage_db`.
 
-    `bearing_deg` (links,) turns the users' arrays otherwise than the cache does.
+    The cache must have paths. `bearing_deg` (links,) replaces the rotations of the users' arrays.
     """
     assert cache.codebook is not None
     blocked_dbm = _traced_dbm(cache, rows, cache.codebook, blockage_db, bearing_deg)
@@ -64,10 +64,10 @@ def blocked_rewards_dbm(
 
 
 def channel_factors(cache: Cache, rows: np.ndarray) -> np.ndarray:
-    """f, complex64 (links, rank, antennas): any beam w pays 10 log10 sum_k |w^H f_k|^2 dBm.
+    """Vectors f_k (links, rank, antennas) such that beam w has the RSRP sum_k |w^H f_k|^2 mW.
 
-    The array's errors are included. The rank is 1 unless rewards are a mean over a band, and is
-    never over the number of antennas. The cache must have no `probe_refusal`.
+    The rank is 1 unless the RSRP is a mean over a band, and it is never more than the number of
+    antennas. The cache must have no `probe_refusal`.
     """
     assert cache.codebook is not None
     amplitude = 10 ** (TRANSMIT_DBM / 20)
@@ -92,9 +92,9 @@ def channel_factors(cache: Cache, rows: np.ndarray) -> np.ndarray:
 
 
 def link_channels(cache: Cache, rows: np.ndarray) -> np.ndarray | None:
-    """h (links, antennas) such that any beam's reward is 10 log10 |w^H h|^2 dBm, if there is one.
+    """Channels h (links, antennas) such that beam w has the RSRP |w^H h|^2 mW.
 
-    There is none for sweeps, measured patterns, pairs, or a mean over a band.
+    The result is None for sweeps, measured patterns, pairs, or a mean over a band.
     """
     subcarriers = cache.shape("channels")[1] if "channels" in cache else 1
     if probe_refusal(cache) or cache.summary.bandwidth_hz or subcarriers > 1:
@@ -127,7 +127,7 @@ def _traced_dbm(
 def _by_station(
     cache: Cache, rows: np.ndarray, codebook: Codebook
 ) -> Iterator[tuple[np.ndarray, Codebook]]:
-    """For each station, the indices of its own `rows`, and the beams on its true array."""
+    """For each station, which of `rows` are its links, and its beams with rotation and errors."""
     stations = cache.read("station", rows)
     for station in np.unique(stations):
         x_deg, y_deg, z_deg = cache.summary.station_rotations_deg[station]

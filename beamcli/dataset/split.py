@@ -1,10 +1,11 @@
-"""A division of a source's users into a training part and a test part, about 70 to 30.
+"""The division of a source's users into training, validation and test parts.
 
 Neighbouring users have nearly the same channel, so users are divided in groups: by measured pass,
-else by square of the map, else by stretch of consecutive users.
+else by square of the map, else by stretch of consecutive users. The test part takes about 30% of
+each station's links. Where the groups are squares, the users within 10 m of the test part belong
+to no part. A validation part is held out of the remaining users in the same way.
 """
 
-import hashlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -20,68 +21,89 @@ SQUARE_M = 25.0
 _FEWEST_PASSES = 3
 _FEWEST_SQUARES_ACROSS = 3
 _STRETCHES = 20
-_TRIALS = 64
-_TRIAL_LINKS = 5_000
+# The best of this many random divisions is kept. Each is judged on a sample of the links.
+_TRIALS, _TRIAL_LINKS = 64, 5_000
 
 
-class Parts(NamedTuple):
-    """`test` and `strip` are masks over `users`, which ascend. The strip belongs to neither part.
-
-    digest: names a division that positions cannot vouch for, or is None.
-    """
+class Part(NamedTuple):
+    """`users` are all the source's, ascending. `left_out` has a mask over them for each cause."""
 
     users: np.ndarray
-    test: np.ndarray
-    strip: np.ndarray
-    digest: str | None
+    left_out: dict[str, np.ndarray]
 
-    def faults(self, users: np.ndarray, keep_test: bool) -> dict[str, np.ndarray]:
-        """Which of `users` are outside the part that is kept, and why."""
+    def faults(self, users: np.ndarray) -> dict[str, np.ndarray]:
+        """For each cause, which of `users` it keeps out of this part."""
         rows = np.searchsorted(self.users, users).clip(max=len(self.users) - 1)
-        if keep_test:
-            return {"outside the test part": ~self.test[rows]}
-        near = f"within {LEAK_DISTANCE_M:g} m of the test part"
-        return {"in the test part": self.test[rows], near: self.strip[rows]}
+        return {cause: applies[rows] for cause, applies in self.left_out.items()}
 
 
-def split_users(name: str, places: Iterable[Iterable[Columns]]) -> Parts:
-    """`places` holds, for each station, blocks of who and where its links are."""
+def choose_part(
+    name: str, places: Iterable[Iterable[Columns]], part: str, val_share: float | None
+) -> Part:
+    """The users of the part "train", "val" or "test" of the source called `name`.
+
+    `places` holds, for each station, blocks of the columns `user`, `position_m` and `pass_index`.
+    """
     blocks = [(station, block) for station, own in enumerate(places) for block in own]
     stations = np.concatenate([np.full(len(block["user"]), index) for index, block in blocks])
     links = {key: np.concatenate([block[key] for _, block in blocks]) for key in blocks[0][1]}
-    users, first, user_of_link = np.unique(links["user"], return_index=True, return_inverse=True)
+    users, first_links, user_of_link = np.unique(
+        links["user"], return_index=True, return_inverse=True
+    )
     if len(users) < 2:
         raise BeamcliError(f"{name} has too few links for --part to divide.")
+    groups, ground_m = _groups(links, first_links)
 
+    left_out: dict[str, np.ndarray] = {}
+    remaining = np.ones(len(users), bool)
+    for held_part, share in {"test": TEST_SHARE, "val": val_share}.items():
+        if share is None:
+            break
+        kept = remaining[user_of_link]
+        held = remaining & _best_division(
+            groups, ground_m, stations[kept], user_of_link[kept], share
+        )
+        strip = remaining & _near(ground_m, held)
+        remaining &= ~(held | strip)
+        if not remaining.any():
+            remedy = "Give a smaller --val-share" if left_out else "Train on another site"
+            raise BeamcliError(
+                f"{name} covers too little ground for a {held_part} part and a training part, "
+                f"which are other passes or else {LEAK_DISTANCE_M:g} m apart. {remedy}."
+            )
+        if part == held_part:
+            return Part(users, {f"outside the {part} part": ~held})
+        left_out[f"in the {held_part} part"] = held
+        left_out[f"within {LEAK_DISTANCE_M:g} m of the {held_part} part"] = strip
+    return Part(users, left_out)
+
+
+def _groups(links: Columns, first_links: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each user's group, counted from 0, and its x and y if the groups are squares."""
     ground_m = None
     if len(np.unique(links.get("pass_index", []))) >= _FEWEST_PASSES:
-        groups = links["pass_index"][first]
+        groups = links["pass_index"][first_links]
     elif "position_m" in links:
-        ground_m = links["position_m"][first, :2].astype(float)
+        ground_m = links["position_m"][first_links, :2].astype(float)
         side_m = min(SQUARE_M, (np.ptp(ground_m, axis=0).max() + 0.01) / _FEWEST_SQUARES_ACROSS)
         column, row = ((ground_m - ground_m.min(axis=0)) // side_m).astype(np.int64).T
         groups = column * (row.max() + 1) + row
     else:
-        groups = np.arange(len(users)) * _STRETCHES // len(users)
-    groups = np.unique(groups, return_inverse=True)[1]
-
-    test = _best_division(groups, ground_m, stations, user_of_link)
-    strip = _near(ground_m, test)
-    if not test.any() or (test | strip).all():
-        raise BeamcliError(
-            f"{name} covers too little ground for --part, which keeps the two parts "
-            f"{LEAK_DISTANCE_M:g} m apart. Take a prior from another site."
-        )
-    digest = hashlib.sha256(users[test].tobytes()).hexdigest() if ground_m is None else None
-    return Parts(users, test, strip, digest)
+        groups = np.arange(len(first_links)) * _STRETCHES // len(first_links)
+    return np.unique(groups, return_inverse=True)[1], ground_m
 
 
 def _best_division(
-    groups: np.ndarray, ground_m: np.ndarray | None, stations: np.ndarray, user_of_link: np.ndarray
+    groups: np.ndarray,
+    ground_m: np.ndarray | None,
+    stations: np.ndarray,
+    user_of_link: np.ndarray,
+    share: float,
 ) -> np.ndarray:
-    """Which users are for testing: of some seeded divisions, the best for the worst-off station.
+    """Which users to hold out: of some seeded divisions, the one with the least cost.
 
-    A station is well off if the test part has near 30% of its links, and the strip takes few.
+    `stations` and `user_of_link` have a row for each link that is to be divided. A station's cost
+    is 2 |its share held out - `share`| plus its share lost in the strip. The worst station counts.
     """
     stations = np.unique(stations, return_inverse=True)[1]
     shares = np.zeros((groups.max() + 1, stations.max() + 1))
@@ -96,31 +118,34 @@ def _best_division(
     def cost(chosen: np.ndarray) -> float:
         strip = _near(judged_m, chosen[groups[users]])
         lost = np.bincount(stations, strip, len(counts)) / counts
-        return float((2 * abs(shares[chosen].sum(axis=0) - TEST_SHARE) + lost).max())
+        return float((2 * abs(shares[chosen].sum(axis=0) - share) + lost).max())
 
     # With very many groups, any division is as good as another.
     trials = _TRIALS if len(shares) < _TRIAL_LINKS else 1
-    divisions = (_draw_test_groups(shares, random) for _ in range(trials))
+    divisions = (_draw_groups(shares, share, random) for _ in range(trials))
     return min(divisions, key=cost)[groups]
 
 
-def _draw_test_groups(shares: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Take groups in random order, each if it brings the stations' shares nearer to 30%."""
-    chosen, missing = np.zeros(len(shares), bool), np.full(shares.shape[1], TEST_SHARE)
-    for group in random.permutation(len(shares)):
+def _draw_groups(shares: np.ndarray, share: float, random: np.random.Generator) -> np.ndarray:
+    """Take groups in random order, each if it brings the stations' shares nearer to `share`.
+
+    `shares` (groups, stations) is the share of each station's links that lies in each group.
+    """
+    chosen, missing = np.zeros(len(shares), bool), np.full(shares.shape[1], share)
+    for group in random.permutation(np.flatnonzero(shares.any(axis=1))):
         if not chosen.any() or shares[group] @ (2 * missing - shares[group]) > 0:
             chosen[group] = True
             missing -= shares[group]
     return chosen
 
 
-def _near(ground_m: np.ndarray | None, test: np.ndarray) -> np.ndarray:
-    """Which of the other users are so near a test user that a prior may not hold them."""
-    near = np.zeros(len(test), bool)
+def _near(ground_m: np.ndarray | None, held: np.ndarray) -> np.ndarray:
+    """Which of the other users lie within 10 m of a user who is held out."""
+    near = np.zeros(len(held), bool)
     if ground_m is not None:
-        from scipy.spatial import KDTree  # Slow to import, and only --part needs it.
+        from scipy.spatial import KDTree  # SciPy is slow to import, and only --part needs it.
 
         reach_m = LEAK_DISTANCE_M + 1e-3
-        distances_m, _ = KDTree(ground_m[test]).query(ground_m[~test], distance_upper_bound=reach_m)
-        near[~test] = np.isfinite(distances_m)
+        distances_m, _ = KDTree(ground_m[held]).query(ground_m[~held], distance_upper_bound=reach_m)
+        near[~held] = np.isfinite(distances_m)
     return near

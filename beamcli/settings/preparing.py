@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -22,21 +22,28 @@ Rotation = tuple[float, float, float]
 
 
 class Unset(str):
-    """A default size, which a matrix's own size may replace. A size that was typed must match."""
+    """A size that the user did not type, so that a channel matrix's own size may replace it."""
 
 
 @dataclass(frozen=True)
 class StationSettings(Settings):
     topic: ClassVar[str] = "The station's array and beams"
 
-    antennas: Annotated[str, "Elements in a line (16), or across x up (8x4)."] = Unset("16")
+    antennas: Annotated[
+        str, "The station's antennas: a line (16), or a panel of across x up (8x4)."
+    ] = Unset("16")
     spacing: Annotated[float, Interval(gt=0, le=8), "Element spacing in wavelengths."] = 0.5
-    beams: Annotated[str | None, "Beams (180), or azimuths x elevations (32x8)."] = None
+    beams: Annotated[
+        str | None,
+        "The data beams (Set A): a count, by default 180, or azimuths x elevations (32x8).",
+    ] = None
     codebook: Annotated[
         Literal["paper", "dft"] | None,
-        "paper (even in angle; the default for ray tracing) or dft (oversampled).",
+        "paper (evenly spaced in angle; the default for ray tracing) or dft (oversampled DFT).",
     ] = None
-    weights: Annotated[str | None, "Your own codebook: complex weights, beams by antennas."] = None
+    weights: Annotated[
+        str | None, "A file with your own codebook: complex weights, beams by antennas."
+    ] = None
     weights_axes: Annotated[
         Literal["beams,antennas", "antennas,beams"] | None, "The rows and columns of --weights."
     ] = None
@@ -58,12 +65,12 @@ class ArrayErrorSettings(Settings):
     topic: ClassVar[str] = "Errors of the station's array, which no policy is told"
 
     phase_error_deg: Annotated[
-        float, Interval(ge=0, le=360), "The deviation of each element's fixed phase error."
+        float, Interval(ge=0, le=360), "The standard deviation of each element's fixed phase error."
     ] = 0.0
     gain_error_db: Annotated[
-        float, Interval(ge=0, le=20), "The deviation of each element's fixed gain error."
+        float, Interval(ge=0, le=20), "The standard deviation of each element's fixed gain error."
     ] = 0.0
-    dead_elements: Annotated[int, Ge(0), "This many elements, drawn at random, give nothing."] = 0
+    dead_elements: Annotated[int, Ge(0), "How many elements, drawn at random, radiate nothing."] = 0
     error_seed: Annotated[int, Ge(0), "The seed of the errors."] = 0
 
     @property
@@ -75,15 +82,18 @@ class ArrayErrorSettings(Settings):
 class UserSettings(Settings):
     topic: ClassVar[str] = "The user's array and the band"
 
-    user_antennas: Annotated[str, "The user's elements. With several, arms are beam pairs."] = (
-        Unset("1")
-    )
+    user_antennas: Annotated[
+        str, "The user's antennas. With several, a policy chooses a beam pair."
+    ] = Unset("1")
     user_beams: Annotated[str | None, "The user's beams. Default: two per antenna."] = None
     user_bearing_deg: Annotated[
-        float | None, "Turns the user's array about z. Default: at random, fixed per user."
+        float | None,
+        "The rotation of the user's array about z. Default: a random one for each user.",
     ] = None
     bandwidth_mhz: Annotated[
-        float, Interval(ge=0, le=100_000), "Rewards are the mean power over this band."
+        float,
+        Interval(ge=0, le=100_000),
+        "The RSRP is the mean power over this band; 0 is narrowband.",
     ] = 0.0
 
 
@@ -96,7 +106,15 @@ class SelectionSettings(Settings):
         tuple[float, float, float, float] | None, "Keep only users in X0,Y0,X1,Y1, in metres."
     ] = None
     part: Annotated[
-        Literal["train", "test"] | None, "Keep about 70% for a prior, or the 30% to test it on."
+        Literal["train", "val", "test"] | None,
+        "Keep one part. The test part has about 30% of the links. The training part has the other "
+        "passes, or the links over 10 m from the test part, which is about 45% of a city.",
+    ] = None
+    val_share: Annotated[
+        float | None,
+        Interval(gt=0, lt=1),
+        "Hold this share of the training part out as the part val. Give the same share with "
+        "--part train and --part val.",
     ] = None
 
 
@@ -152,6 +170,14 @@ class PrepareSettings(
             settings.refuse(("codebook", "beams"), "cannot go with --weights, which fix the beams")
         else:
             settings.refuse(("weights_axes",), "needs --weights")
+        if settings.part == "val" and not settings.val_share:
+            raise BeamcliError(
+                "--part val needs --val-share, such as 0.2. Give the same share with --part train."
+            )
+        if not settings.part:
+            settings.refuse(("val_share",), "needs --part train or --part val")
+        if settings.part == "test":
+            settings = replace(settings, val_share=None)  # The test part does not depend on it.
         if not all(abs(angle_deg) <= 180 for angle_deg in settings.angles_deg):
             raise BeamcliError("--angles-deg must lie between -180 and 180.")
         if not all(0 <= zenith_deg <= 180 for zenith_deg in settings.zeniths_deg):
@@ -176,7 +202,7 @@ class PrepareSettings(
 
 
 def _rotation_texts(given: Any) -> tuple[str, ...]:
-    """One spelling for three numbers, a mapping of stations to them, or texts as typed."""
+    """Rotations as sorted texts, given three numbers, a mapping of stations to them, or texts."""
     if isinstance(given, Mapping):
         texts = [f"{station}={_joined(angles_deg)}" for station, angles_deg in given.items()]
     elif isinstance(given, str) or not isinstance(given, Iterable):
@@ -211,7 +237,7 @@ def _parse_rotations(texts: Iterable[str]) -> dict[str | None, Rotation]:
         if station in rotations:
             raise BeamcliError(
                 f"--rotation is given twice for {station or 'all stations'}. Name each station "
-                "once, as in --rotation BS1=0,0,90. A config sweeps it as [[0, 0, 0], [0, 0, 90]]."
+                "once, as in --rotation BS1=0,0,90. A config varies it as [[0, 0, 0], [0, 0, 90]]."
             )
         rotations[station] = x_deg, y_deg, z_deg
     return rotations

@@ -98,3 +98,13 @@ def test_the_digests_follow_the_contents_and_no_name():
     )
     for digest in ("digest", "source_digest"):
         assert getattr(first, digest) == getattr(renamed, digest) != getattr(other, digest)
+
+
+def test_out_replaces_no_file_of_another_kind():
+    Path("notes.h5").write_text("Measured on the roof.")
+    with h5py.File("channels.h5", "w") as file:
+        file["H"] = np.ones((3, 4), complex)
+    for path in (Path("notes.h5"), Path("channels.h5")):
+        before = path.read_bytes()
+        assert "a cache" in refusal(prepare, "synthetic", path, links=3)
+        assert path.read_bytes() == before

@@ -59,3 +59,33 @@ def test_passes_along_one_street_are_divided_whole():
 def test_without_positions_stretches_are_divided(source, settings):
     train, test = both_parts(source, **settings)
     assert (len(test.user), sorted([*train.user, *test.user])) == (30, list(range(100)))
+
+
+@pytest.mark.parametrize("kind", ["squares", "passes", "stretches"])
+def test_a_validation_part_comes_out_of_the_training_part_and_is_kept_apart(kind):
+    source, settings = {
+        "squares": (None, {"beams": 4, "bs": "BS1"}),
+        "passes": (write_deepsense(Path("street"), POWER, np.arange(100) // 5), {}),
+        "stretches": (POWER, {"unit": "linear"}),
+    }[kind]
+    whole, test = (prepared(source, part=part, **settings) for part in ("train", "test"))
+    parts = {
+        part: prepare(source, f"{part}.h5", part=part, val_share=0.25, **settings).path
+        for part in ("train", "val", "test")
+    }
+    with open_cache(parts["val"]) as val, open_cache(parts["test"]) as scored:
+        np.testing.assert_array_equal(scored.column("user"), test.user)
+        assert set(val.column("user")) < set(whole.user)
+        assert val.summary.links / len(whole.user) == pytest.approx(0.25, abs=0.06)
+        for prior, other in [("train", val), ("train", scored), ("val", scored)]:
+            assert (load_prior(parts[prior], other).stations == 0).all()
+        undivided = prepare(source, part="train", **settings).path
+        assert "would leak" in refusal(load_prior, undivided, val)
+
+
+def test_a_validation_part_needs_its_share_and_a_share_needs_a_part():
+    assert "needs --val-share" in refusal(prepare, part="val")
+    assert "needs --part" in refusal(prepare, val_share=0.2)
+    assert "smaller --val-share" in refusal(
+        prepare, POWER, unit="linear", part="val", val_share=0.99
+    )
