@@ -106,9 +106,9 @@ def test_another_array_or_codebook_is_refused_even_if_overlap_is_allowed(radio, 
 
 
 def drive(name, first_m, seed, passes=True):
-    """Ten passes of 100 m northwards along one street, past a mast that stands beside its middle."""
+    """Ten passes of 100 m northwards along one street, with a best beam that follows the car."""
     north_m = first_m + np.tile(np.arange(0, 100, 2.0), 10)
-    degrees = np.column_stack([60 + np.degrees(north_m / 6_371_000), np.full(500, 10)])
+    degrees = np.column_stack([60 + np.degrees(north_m / 6371e3), np.full(500, 10)])
     noise_db = np.random.default_rng(seed).normal(0, 0.5, (500, 32))
     powers = 10 ** ((noise_db - abs(np.arange(32) - north_m[:, None] / 5)) / 10)
     if passes:
