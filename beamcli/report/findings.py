@@ -61,7 +61,7 @@ def command_for_rivals(comparison: Comparison) -> str | None:
     if len(comparison.summaries) > 1 or len(comparison.manifests) > 1:
         return None
     run = comparison.summaries[0].run
-    specs = [*comparison.task.layout.featured, *_BASELINES]
+    specs = [*comparison.layout.featured, *_BASELINES]
     usable = [spec for spec in specs if spec != run.label and _can_play(spec, run.manifest)]
     return command_of([run], usable[:2]) if usable else None
 
@@ -100,7 +100,7 @@ def caveats(comparison: Comparison) -> list[str]:
         )
     if manifest.settings.switch_cost_db:
         notes.append("Gaps include the cost of each handover.")
-    notes += comparison.task.layout.caveats
+    notes += comparison.layout.caveats
     notes += [
         f"{summary.name} was played with compiling turned off, so its time is the interpreter's."
         for summary in comparison.summaries
@@ -174,10 +174,10 @@ def _meaning(comparison: Comparison) -> str:
             "Normalised regret is the power lost while searching, on a scale where always using "
             "the best beam scores 0 and random play scores 1.",
         )
-    for line in task.layout.reference_lines:
-        if line.bounds == comparison.metric and best.has(line.score):
-            value = _in_words(comparison.ranking, best.mean(line.score))
-            sentences.append(f"The {line.legend} would have {value}.")
+    for legend, name in comparison.references(comparison.metric).items():
+        sentences.append(
+            f"The {legend} would have {_in_words(comparison.ranking, best.mean(name))}."
+        )
     return " ".join(sentences)
 
 

@@ -76,19 +76,9 @@ def _results(comparison: Comparison, summary: Summary, step: int) -> dict[str, A
     }
     paired = comparison.behind_the_best(summary, step) if step in best.checkpoints else [None] * 3
     row |= zip(("behind", "behind_low", "behind_high"), paired, strict=True)
-    task = comparison.task
-    bounded = {
-        "n_regret",
-        "mean_gap_db",
-        comparison.metric,
-        *task.layout.headline,
-        *task.layout.plotted,
-    }
-    reference_lines = [
-        each.score for each in task.layout.reference_lines if summary.has(each.score)
+    references = [
+        name for score in comparison.scores for name in comparison.references(score).values()
     ]
-    for name in (*score_columns(summary.manifest), *reference_lines):
-        row[name] = summary.mean(name, step)
-        if name in bounded:
-            _, row[f"{name}_low"], row[f"{name}_high"] = summary.estimate(name, step)
+    for name in (*score_columns(summary.manifest), *references):
+        row[name], row[f"{name}_low"], row[f"{name}_high"] = summary.estimate(name, step)
     return row

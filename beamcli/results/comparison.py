@@ -12,7 +12,6 @@ import numpy as np
 
 from beamcli.declarations import shown
 from beamcli.errors import BeamcliError
-from beamcli.results.bootstrap import Blocks, Estimate, make_blocks
 from beamcli.results.descriptions import (
     experiment_of,
     is_of_experiment,
@@ -21,6 +20,8 @@ from beamcli.results.descriptions import (
     site_name,
 )
 from beamcli.results.discovery import outdated, version_marks
+from beamcli.results.intervals import Blocks, Estimate, make_blocks
+from beamcli.results.layouts import Layout, layout_of
 from beamcli.results.manifest import Manifest
 from beamcli.results.naming import Names
 from beamcli.results.store import Columns, Run
@@ -47,11 +48,6 @@ class Comparison:
     def __repr__(self) -> str:
         return f"<Comparison of {', '.join(each.name for each in self.summaries)} on {self.title}>"
 
-    def _repr_html_(self) -> str:
-        from beamcli.results.tables import rankings_html  # Late, since it imports this module.
-
-        return rankings_html([self])
-
     @property
     def manifest(self) -> Manifest:
         """The best run's; all that does not concern the policy holds for every run."""
@@ -65,6 +61,15 @@ class Comparison:
     @property
     def task(self) -> type[Task]:
         return task_class(self.manifest.settings.task)
+
+    @property
+    def layout(self) -> Layout:
+        return layout_of(self.manifest.settings.task)
+
+    def references(self, score: str) -> dict[str, str]:
+        """For each reference line of `score`, give its legend and the score that holds it."""
+        lines = self.layout.references(score).items()
+        return {legend: name for legend, name in lines if name in self.scores}
 
     @cached_property
     def scores(self) -> dict[str, Score]:

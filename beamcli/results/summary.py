@@ -1,23 +1,27 @@
-"""One policy's run, or its runs on the sites of a pool, reduced to sums per block of links."""
+"""One policy's stored scores, summed over blocks of links, with their means and intervals."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
-from beamcli.results.bootstrap import Blocks, Estimate, estimate, of_share, widened
+from beamcli.results.intervals import Blocks, Estimate, estimate, intervals
 from beamcli.results.store import Run
-from beamcli.simulator.scores import Score
 from beamcli.simulator.tasks.catalogue import task_class
 from beamcli.simulator.totals import GAP_BIN_DB, curve_stride
 
 
 class Summary:
-    """`sums` is (line of sight or not, blocks, checkpoints, metrics), and `counts` its links.
+    """The results of one run, or of one policy's runs on all the sites of a pool.
 
-    `label` is the policy's spec, and `name` is what tables and figures call it. `mark` is the part
-    of the name that tells it from other versions, and whether it was calibrated. Where a station
-    learns from its users, `history_sums` is (stations, repeats, checkpoints, metrics).
+    label: the policy's spec. name: what tables and figures call it.
+    mark: the end of `name`, which tells versions apart and says that a run was calibrated.
+    sums: (checkpoints, metrics, line of sight or not, blocks). counts: the links in each sum.
+    gap_counts: a histogram of episodes' gaps for each checkpoint, and then a reference line's.
+    history_sums: (checkpoints, metrics, stations, repeats), if a station learns from its users.
+
+    A method's `step` is a checkpoint, and None stands for the horizon.
     """
 
     def __init__(
@@ -25,126 +29,179 @@ class Summary:
     ) -> None:
         self.runs, self.label, self.name, self.mark = runs, label, name, mark
         self.run, self.manifest = runs[0], runs[0].manifest
-        self._task = task_class(self.manifest.settings.task)
-        scores = self._task.scores(self.manifest.settings)
-        self._shares = {score.name for score in scores if is_share(score)}
         self.checkpoints = sorted(set.intersection(*({*run.manifest.checkpoints} for run in runs)))
-        self.sums = np.zeros((2, blocks.total, len(self.checkpoints), len(self.manifest.metrics)))
-        self.counts = np.zeros((2, blocks.total))
+        self.metrics = [
+            metric
+            for metric in self.manifest.metrics
+            if all(metric in run.manifest.metrics for run in runs)
+        ]
+        shape = len(self.checkpoints), len(self.metrics)
+        self.sums, self.counts = np.zeros((*shape, 2, blocks.total)), np.zeros((2, blocks.total))
+        self._least, self._most = np.full(shape, np.inf), np.full(shape, -np.inf)
+        self._is_count = np.ones(len(self.metrics), bool)
         self.gap_counts = self.curves = np.zeros(1, np.int64)
-        self.cpu_seconds, start = 0.0, 0
+        self.cpu_seconds = 0.0
         for run in runs:
-            slots = self._slots(run)
-            for links, outcome in run.chunks():
-                numbers = blocks.numbers[start : start + len(links["user"])]
-                sight = links.get("line_of_sight", np.zeros(len(numbers))).astype(int)
-                cells, means = sight * blocks.total + numbers, outcome.means[:, slots]
-                for cell in np.unique(cells):
-                    members = means[cells == cell]
-                    self.sums[divmod(cell, blocks.total)] += members.sum(axis=0, dtype=float)
-                    self.counts[divmod(cell, blocks.total)] += len(members)
-                # A row past those of the checkpoints is a reference line's.
-                rows = [*slots, *range(len(run.manifest.checkpoints), len(outcome.gap_counts))]
-                self.gap_counts = self.gap_counts + outcome.gap_counts[rows]
-                self.curves = self.curves + outcome.curves
-                self.cpu_seconds += outcome.cpu_seconds
-                start += len(numbers)
+            self._add_run(run, blocks)
         self.history_sums = self.history_counts = np.zeros((0, 0))
-        if self._task.lifelong:
+        if task_class(self.manifest.settings.task).lifelong:
             self._sum_histories()
 
-    def has(self, metric: str) -> bool:
-        return metric in self.manifest.metrics and not np.isnan(self.mean(metric))
+    @property
+    def run_names(self) -> str:
+        """The names of the runs' folders."""
+        return " + ".join(run.folder.name for run in self.runs)
+
+    def has(self, metric: str, step: int | None = None) -> bool:
+        return metric in self.metrics and not np.isnan(self.mean(metric, step))
 
     def mean(self, metric: str, step: int | None = None) -> float:
-        """At a checkpoint, or else at the horizon."""
-        return float(self.sums[self.place(metric, step)].sum() / self.counts.sum())
+        return float(self._intervals[0][self.place(metric, step)])
 
     def estimate(
         self, metric: str, step: int | None = None, less: "Summary | None" = None
     ) -> Estimate:
-        """With `less`, the paired difference: the same resampled blocks serve both runs."""
+        """Give a score's mean and interval, or with `less` the paired difference from that run."""
         place = self.place(metric, step)
-        sums = self.sums[place] - (less.sums[less.place(metric, step)] if less else 0)
-        value = estimate(sums.sum(axis=0), self.counts.sum(axis=0))
+        if less is None:
+            return Estimate.of(self._intervals[:, *place])
+        other_place = less.place(metric, step)
+        sums, counts = (self.sums[place] - less.sums[other_place]).sum(0), self.counts.sum(0)
+        histories = None
         if self.history_counts.size:
-            theirs = less.history_sums[less.place(metric, step)] if less else 0
-            value = widened(value, self.history_sums[place] - theirs, self.history_counts)
-        if metric not in self._shares or less is self:
-            return value
-        return of_share(value, self._trials(metric, step, self.counts.sum()), -1 if less else 0)
+            history_sums = self.history_sums[place] - less.history_sums[other_place]
+            histories = history_sums, self.history_counts
+        if less is not self and self._is_share[place] and less._is_share[other_place]:
+            return estimate(sums, counts, (-1, 1), counts.sum(), histories)
+        return estimate(sums, counts, histories=histories)
 
     def estimate_by_sight(self, metric: str, line_of_sight: bool) -> Estimate:
-        """Histories are not kept by sight, so where they matter there is no interval."""
-        sight = int(line_of_sight)
-        value = estimate(self.sums[self.place(metric)][sight], self.counts[sight])
-        if self.history_counts.size:
-            return Estimate(value.mean, None, None)
-        trials = self._trials(metric, None, self.counts[sight].sum())
-        return of_share(value, trials) if metric in self._shares else value
+        """Estimate a score over only the links with, or without, a line of sight."""
+        place, counts = self.place(metric), self.counts[int(line_of_sight)]
+        lowest, highest = self._limits
+        value = estimate(
+            self.sums[place][int(line_of_sight)],
+            counts,
+            (lowest[place], highest[place]),
+            counts.sum() if self._is_share[place] else np.inf,
+        )
+        # Histories are not summed by line of sight, so the interval would be too narrow.
+        return Estimate(value.mean, None, None) if self.history_counts.size else value
 
     def gap_quantile_db(self, share: float, step: int | None = None) -> float:
-        """A quantile of the gap at that step over single episodes, to 0.02 dB."""
+        """Give the gap that this share of single episodes stay within, to 0.02 dB."""
         running = np.cumsum(self.gap_counts[self.slot(step)])
         return float(np.searchsorted(running, share * running[-1]) * GAP_BIN_DB)
 
     def recovery_steps(self, step: int | None = None) -> float | None:
-        """Steps outside 3 dB after a change of state, per change. None if nothing changed."""
+        """Give the mean steps from a change of state to a gap under 3 dB; None if none changed."""
         changes = self.mean("state_changes", step) if self.has("state_changes") else 0
         return self.mean("recovering_steps", step) / changes if changes else None
 
     @property
     def step_ns(self) -> float:
-        """CPU time of a step, with its noise, environment and scoring."""
-        return 1e9 * self.cpu_seconds / max(self.curves[:, 0].sum(), 1)
+        """The CPU time of a step, including its noise, environment and scoring.
+
+        An episode with no readings counts as one step.
+        """
+        episodes = self.counts.sum() * self.manifest.settings.repeats
+        return 1e9 * self.cpu_seconds / max(self.curves[:, 0].sum(), episodes)
 
     def curve(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Per point of the curve: its last step, and then sums over episodes of the steps played,
-        of the normalised gap, and of the gap in dB. A point is one step, up to 4,096 of them."""
+        """Give the gap against time, as four arrays with up to 4,096 points.
+
+        They are each point's last step, and the sums over episodes of the point's steps, of their
+        normalised gaps and of their gaps in dB.
+        """
         counts, normalised, gaps_db = self.curves[self.curves[:, 0] > 0].T
         ends = np.arange(1, len(counts) + 1) * curve_stride(self.manifest.horizon)
         return np.minimum(ends, self.manifest.horizon), counts, normalised, gaps_db
 
     def per_link(self, metrics: Sequence[str], steps: Sequence[int]) -> np.ndarray:
-        """(metrics, steps, links). Each call reads every chunk."""
-        columns = [self.manifest.metrics.index(metric) for metric in metrics]
-        parts = [
-            means[:, [run.manifest.checkpoints.index(step) for step in steps]][..., columns]
-            for run in self.runs
-            for means in run.means()
-        ]
+        """Read each link's scores from the disk again, as (metrics, steps, links)."""
+        parts = []
+        for run in self.runs:
+            slots, columns = self._indices(run, metrics, steps)
+            parts += [means[:, slots, columns] for means in run.means()]
         return np.concatenate(parts).T
 
     def histories(self) -> Iterator[tuple[tuple[int, int], np.ndarray]]:
-        """Each repeat of each station: (site, station), and its links' scores as
-        (links, checkpoints, metrics). Only where a station learns from its users."""
+        """Yield (site, station) and its links' scores, for each repeat of a station that learns.
+
+        The scores are (checkpoints, metrics, links).
+        """
         for site, run in enumerate(self.runs):
+            slots, columns = self._indices(run, self.metrics, self.checkpoints)
             for links, outcome in run.pieces():
-                yield (site, int(links["station"][0])), outcome.means[:, self._slots(run)]
+                scores = np.moveaxis(outcome.means[:, slots, columns], 0, -1)
+                yield (site, int(links["station"][0])), scores
 
     def slot(self, step: int | None) -> int:
-        return self.checkpoints.index(step or self.checkpoints[-1])
+        return len(self.checkpoints) - 1 if step is None else self.checkpoints.index(step)
 
-    def place(self, metric: str, step: int | None = None) -> tuple:
-        """The index of a score in an array that ends in (checkpoints, metrics)."""
-        return ..., self.slot(step), self.manifest.metrics.index(metric)
+    def place(self, metric: str, step: int | None = None) -> tuple[int, int]:
+        """Give a score's index in an array whose first axes are (checkpoints, metrics)."""
+        return self.slot(step), self.metrics.index(metric)
 
-    def _trials(self, metric: str, step: int | None, links: float) -> float:
-        """How many yes-or-no trials a share is of. The repeats of a link are too alike to count."""
-        of_steps = self._task.predicting or metric == "outage_share"
-        return links * self.checkpoints[self.slot(step)] if of_steps else links
+    # A score's limits, and whether it is a share, are read from its values. A user's score then
+    # gets the same interval as the built-in score that it copies.
+
+    @cached_property
+    def _limits(self) -> tuple[np.ndarray, np.ndarray]:
+        positive = self._least >= 0
+        return np.where(positive, 0, -np.inf), np.where(positive & (self._most <= 1), 1, np.inf)
+
+    @cached_property
+    def _is_share(self) -> np.ndarray:
+        return self._is_count & (self._limits[1] == 1)
+
+    @cached_property
+    def _intervals(self) -> np.ndarray:
+        # The repeats of a link are too alike to count as separate trials.
+        trials = np.where(self._is_share, self.counts.sum(), np.inf)
+        histories = (self.history_sums, self.history_counts) if self.history_counts.size else None
+        return intervals(self.sums.sum(2), self.counts.sum(0), self._limits, trials, histories)
+
+    def _add_run(self, run: Run, blocks: Blocks) -> None:
+        slots, columns = self._indices(run, self.metrics, self.checkpoints)
+        gap_counts = None
+        for links, outcome in run.chunks():
+            start = int(self.counts.sum())
+            numbers = blocks.numbers[start : start + len(links["user"])]
+            in_sight = links.get("line_of_sight", 0) * np.ones_like(numbers)
+            self._add_links(outcome.means[:, slots, columns], in_sight * blocks.total + numbers)
+            gap_counts = np.add(outcome.gap_counts, 0 if gap_counts is None else gap_counts)
+            self.curves = self.curves + outcome.curves
+            self.cpu_seconds += outcome.cpu_seconds
+        assert gap_counts is not None
+        rows = [*slots.ravel(), *range(len(run.manifest.checkpoints), len(gap_counts))]
+        self.gap_counts = self.gap_counts + gap_counts[rows]
+
+    def _add_links(self, means: np.ndarray, cells: np.ndarray) -> None:
+        """Add scores (links, checkpoints, metrics) to their cells of (line of sight, block)."""
+        order = np.argsort(cells, kind="stable")
+        occupied, starts, sizes = np.unique(cells[order], return_index=True, return_counts=True)
+        sums = np.add.reduceat(means[order], starts, dtype=float)
+        place = np.divmod(occupied, self.counts.shape[1])
+        self.sums[..., *place] += np.moveaxis(sums, 0, -1)
+        self.counts[place] += sizes
+        self._least = np.minimum(self._least, means.min(axis=0))
+        self._most = np.maximum(self._most, means.max(axis=0))
+        totals = means[:, -1] * self.manifest.settings.repeats
+        self._is_count &= (abs(totals - totals.round()) <= 1e-5 * abs(totals)).all(axis=0)
 
     def _sum_histories(self) -> None:
         sums, counts = defaultdict(list), defaultdict(list)
         for station, scores in self.histories():
-            sums[station].append(scores.sum(axis=0, dtype=float))
-            counts[station].append(len(scores))
-        self.history_sums = np.array(list(sums.values()))
+            sums[station].append(scores.sum(axis=-1, dtype=float))
+            counts[station].append(scores.shape[-1])
+        self.history_sums = np.moveaxis(np.array(list(sums.values())), (0, 1), (2, 3))
         self.history_counts = np.array(list(counts.values()), float)
 
-    def _slots(self, run: Run) -> list[int]:
-        return [run.manifest.checkpoints.index(step) for step in self.checkpoints]
-
-
-def is_share(score: Score) -> bool:
-    return score.format.endswith("%")
+    @staticmethod
+    def _indices(run: Run, metrics: Sequence[str], steps: Sequence[int]) -> tuple[np.ndarray, ...]:
+        """Give the indices that pick (steps, metrics) from a run's (checkpoints, metrics)."""
+        manifest = run.manifest
+        return np.ix_(
+            [*map(manifest.checkpoints.index, steps)], [*map(manifest.metrics.index, metrics)]
+        )

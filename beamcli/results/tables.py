@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from html import escape
 from typing import NamedTuple
 
-from beamcli.results.bootstrap import Estimate
 from beamcli.results.comparison import Comparison
+from beamcli.results.intervals import Estimate
 from beamcli.results.summary import Summary
 
 # What each score or statistic means, as a page's headings and captions say it.
@@ -65,14 +65,15 @@ def ranking(comparison: Comparison) -> Table:
             score.title, lambda each: interval(each.estimate(score.name), score.format), score.name
         ),
         *([_Column("Behind the best", behind, "behind")] if len(comparison.summaries) > 1 else []),
-        *_columns(comparison, comparison.task.layout.headline),
+        *_columns(comparison, comparison.layout.headline),
     ]
     table = _table(comparison, columns)
-    reference_lines = [
-        each for each in comparison.task.layout.reference_lines if each.score in comparison.scores
-    ]
-    for legend in dict.fromkeys(each.legend for each in reference_lines):
-        own = {each.bounds: each.score for each in reference_lines if each.legend == legend}
+    for legend in dict.fromkeys(line.legend for line in comparison.layout.reference_lines):
+        own = {
+            name: comparison.references(name)[legend]
+            for name in comparison.scores
+            if legend in comparison.references(name)
+        }
         cells = [
             format(best.mean(own[column.score]), comparison.scores[column.score].format)
             if column.score in own
@@ -96,7 +97,7 @@ def details(comparison: Comparison) -> Table:
             header, lambda each: interval(each.estimate_by_sight(score.name, sight), score.format)
         )
 
-    columns = _columns(comparison, comparison.task.layout.details)
+    columns = _columns(comparison, comparison.layout.details)
     # A route passes in and out of sight.
     if not comparison.task.moving and best.counts.any(axis=1).all():
         columns += [by_sight("line of sight", True), by_sight("no line of sight", False)]

@@ -3,7 +3,7 @@ import pytest
 
 from beamcli import run
 from beamcli.report.drawing import figure
-from beamcli.simulator.tasks.catalogue import TASKS, task_class
+from beamcli.results.layouts import LAYOUTS
 
 
 @pytest.fixture(autouse=True)
@@ -15,9 +15,8 @@ def _coarse_and_here(monkeypatch):
 @pytest.fixture
 def one_figure(monkeypatch):
     """Reports draw only their ranking and trends, which saves seconds."""
-    for name in TASKS:
-        task = task_class(name)
-        monkeypatch.setattr(task, "layout", task.layout._replace(figures=("ranking",)))
+    for task, layout in LAYOUTS.items():
+        monkeypatch.setitem(LAYOUTS, task, layout._replace(figures=("ranking",)))
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from beamcli.report.drawing.style import (
     letters_in,
     text_inches,
 )
-from beamcli.results.bootstrap import Estimate
+from beamcli.results.intervals import Estimate
 
 _MARKERS_PER_LINE = 7
 _MOST_TICKS = 9

@@ -13,10 +13,9 @@ from beamcli.declarations import shown
 from beamcli.report.drawing.charts import Line
 from beamcli.report.drawing.figure import Quantity
 from beamcli.report.drawing.style import Styles, figure_style, policy_styles
-from beamcli.results.bootstrap import Estimate
 from beamcli.results.comparison import Comparison
+from beamcli.results.intervals import Estimate
 from beamcli.results.naming import Names
-from beamcli.results.summary import is_share
 from beamcli.results.tables import MEANINGS
 from beamcli.simulator.scores import Score
 
@@ -38,18 +37,14 @@ class FigureContext:
     def plotted(self) -> list[Score]:
         """The scores to draw against a setting: those asked for, or else the task's choice."""
         comparison = self.comparison
-        wanted = self.scores or [comparison.metric, *comparison.task.layout.plotted]
+        wanted = self.scores or [comparison.metric, *comparison.layout.plotted]
         return [
             comparison.scores[name] for name in dict.fromkeys(wanted) if name in comparison.scores
         ]
 
     def reference_lines(self, score: Score) -> dict[str, str]:
         """The lines of reference for a score: each one's legend, and the score that holds it."""
-        return {
-            each.legend: each.score
-            for each in self.comparison.task.layout.reference_lines
-            if each.bounds == score.name and each.score in self.comparison.scores
-        }
+        return self.comparison.references(score.name)
 
 
 @contextmanager
@@ -63,7 +58,7 @@ def report_style(comparisons: Sequence[Comparison], styles: Sequence[str]) -> It
 
 
 def quantity_of(score: Score) -> Quantity:
-    return Quantity(score.name, score.title, is_share(score))
+    return Quantity(score.name, score.title, score.format.endswith("%"))
 
 
 def explained(score: Score) -> str:

@@ -66,7 +66,7 @@ def episode_figure(
     replays: Mapping[str, Replay],
     styles: Styles,
 ) -> DataFigure:
-    draw, widths, pair_widths = _KINDS[comparison.task.layout.episode_figure]
+    draw, widths, pair_widths = _KINDS[comparison.layout.episode_figure]
     pairs = comparison.manifest.data.user_beams > 1 and not comparison.task.among_stations
     widths = pair_widths if pairs else widths
     size_inches = PAGE_INCHES, text_inches(7) + (1.15 + text_inches(2)) * len(replays)
@@ -247,5 +247,6 @@ def _shaded_beliefs(beliefs: np.ndarray, replay: Replay) -> tuple[np.ndarray, Qu
 _KINDS: dict[str, tuple[Callable[[EpisodeRow], None], list[int], list[int]]] = {
     "beams": (_beams, [5, 3], [4, 4, 3]),
     "history": (_history, [5, 3], [4, 4, 3]),
+    "predictions": (_history, [5, 3], [4, 4, 3]),
     "probes": (_probes, [3, 1, 3], [3, 1, 3]),
 }

@@ -42,7 +42,7 @@ _MOST_WAITING = 24
 def figures_of(context: FigureContext) -> Iterator[DataFigure]:
     """The sweeps of the policies' own settings, and then the figures that the task declares."""
     yield from policy_sweep_figures(context)
-    for kind in context.comparison.task.layout.figures:
+    for kind in context.comparison.layout.figures:
         yield from KINDS[kind](context)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from beamcli.report.drawing.charts import Chart, Line, curves, dots, histogram_rows
 from beamcli.report.drawing.figure import DataFigure, Quantity
 from beamcli.report.figures.context import FigureContext, explained, line_of, quantity_of
-from beamcli.results.bootstrap import Estimate
 from beamcli.results.comparison import Comparison
+from beamcli.results.intervals import Estimate
 from beamcli.results.summary import Summary
 from beamcli.simulator.scores import Score
 from beamcli.simulator.totals import GAP_BIN_DB, GAP_BINS
@@ -62,7 +62,7 @@ def events(context: FigureContext) -> Iterator[DataFigure]:
         quantity_of(comparison.scores[name]): {
             each.name: each.estimate(name) for each in comparison.summaries
         }
-        for name in comparison.task.layout.headline
+        for name in comparison.layout.headline
         if name in comparison.scores
     }
     if comparison.summaries[0].recovery_steps() is not None:
@@ -207,8 +207,8 @@ def gap_cdf(context: FigureContext) -> Iterator[DataFigure]:
     comparison = context.comparison
     score, best = comparison.scores[comparison.task.tail_score], comparison.summaries[0]
     counts = {each.name: each.gap_counts[each.slot(None)] for each in comparison.summaries}
-    if reference := comparison.task.tail_reference:
-        counts[reference.legend] = best.gap_counts[-1]
+    for legend in comparison.references(score.name):
+        counts[legend] = best.gap_counts[-1]
     # The last bin takes every gap beyond it, so it has no upper edge.
     last = min(max(np.flatnonzero(each).max() for each in counts.values()) + 1, GAP_BINS - 1)
     ends = np.unique(np.geomspace(1, max(last, 1 / GAP_BIN_DB), 160).round().astype(int))

@@ -10,8 +10,8 @@ from beamcli.report.drawing.figure import DataFigure, Quantity
 from beamcli.report.drawing.maps import Area, Raster, map_panels
 from beamcli.report.figures.context import FigureContext, explained, line_of, quantity_of
 from beamcli.report.figures.scores import ranking_and_last_step
-from beamcli.results.bootstrap import estimate
 from beamcli.results.comparison import Comparison
+from beamcli.results.intervals import estimate
 from beamcli.results.summary import Summary
 
 # Users are averaged in bins that end at 10, 20, 50, 100, ... users served.

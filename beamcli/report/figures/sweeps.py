@@ -79,7 +79,7 @@ def sweep_figures(sweep: Sweep, held: str) -> Iterator[DataFigure]:
     comparison, setting = first.comparison, sweep.settings[0]
     periods = f"periods of {comparison.manifest.settings.period_ms:g} ms"
     titles = _TITLES | {
-        "horizon": comparison.task.layout.horizon_title,
+        "horizon": f"Horizon ({comparison.layout.step}s)",
         "ahead": f"Time ahead ({'sweeps' if comparison.manifest.data.measured else periods})",
     }
     if "period_ms" in sweep.settings:
