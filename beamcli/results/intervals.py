@@ -128,9 +128,9 @@ def intervals(
     sums: (..., blocks), the scores summed over each block's links. counts: (blocks,), its links.
     limits: the lowest and the highest score possible. Scores near one limit are skewed away from
         it, so the half-width h on the far side becomes h (1 + min(1, h / distance to the limit)).
-    trials: for a share of n yes-or-no trials, n. Such a sample may have missed a rare outcome
-        altogether, so z^2 / (n + z^2) of the distance to each limit is added in quadrature, as in
-        Wilson's interval.
+    trials: for a share of n yes-or-no trials, n. The half-width is then at least the binomial one.
+        The sample may also have missed a rare outcome altogether, so z^2 / (n + z^2) of the
+        distance to each limit is added in quadrature, as in Wilson's interval.
     histories: for a station that learns from its users, the same sums as (..., stations, repeats)
         and their counts as (stations, repeats). Their half-width is added in quadrature.
     """
@@ -140,6 +140,9 @@ def intervals(
     if histories:
         half_width = np.hypot(half_width, _history_half_width(*histories))
     room_below, room_above = mean - limits[0], limits[1] - mean
+    # A few blocks may agree by chance, but a share is never surer than its trials allow.
+    binomial = np.where(np.equal(limits[0], 0), abs(mean * (1 - mean)) / trials, 0)
+    half_width = np.maximum(half_width, np.sqrt(_Z_SQUARED * binomial))
     unseen = _Z_SQUARED / (np.asarray(trials) + _Z_SQUARED)
 
     def reach(room_ahead: np.ndarray, room_behind: np.ndarray) -> np.ndarray:
