@@ -14,7 +14,6 @@ from beamcli.dataset.cache import Cache, open_cache
 from beamcli.errors import BeamcliError
 from beamcli.experiments.plan import RunPlan
 from beamcli.kernels.compiler import compile_for
-from beamcli.kernels.extensions import borrow
 from beamcli.policies.contract import beam_scores, belief, fitted_dbm
 from beamcli.policies.loading.returns import COMPUTED_PROBE, as_array
 from beamcli.policies.loading.spec import Algo, parse_policy
@@ -119,7 +118,8 @@ def _replay(run: Run, cache: Cache, row: int, repeat: int) -> Replay:
     with job.runner(chunk) as runner:
         *_, episodes = job.batches(runner)
         steps, trace = int(episodes.trace.steps[-1]), episodes.trace
-        estimates_dbm, readings = _asked(runner, fitted_dbm), steps * runner.simulation.burst.size()
+        estimates_dbm = _asked(runner, fitted_dbm)
+        readings = steps * runner.simulation.rounds.readings_per_step
         own, read_arms = runner.built.probing_beams, trace.read_arms[-1, :readings]
         computed = np.flatnonzero(read_arms == COMPUTED_PROBE)
         read_arms[computed] = runner.simulation.readable + np.arange(len(computed))
@@ -177,7 +177,6 @@ def _beliefs(job: Job, chunk: Chunk, steps: int) -> tuple[np.ndarray | None, boo
 def _record_rewards(
     simulation: Simulation, episode: int, steps: int, history_dbm: np.ndarray
 ) -> None:
-    simulation = borrow(simulation)
     environment = simulation.environment
     simulation.begin(episode)
     for step in range(steps):

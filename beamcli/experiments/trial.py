@@ -62,7 +62,7 @@ def pass_trial(
             f"same episodes went differently twice. {USE_THE_STREAM} While building, give each "
             "generator a seed."
         )
-    for quiet, asked in zip(unasked, played(built, *range(1, steps + 1)), strict=True):
+    for quiet, asked in zip(unasked, played(built, *range(min(steps, 1), steps + 1)), strict=True):
         # A recommendation may break its ties at random.
         if quiet.choices != asked.choices or (quiet.draws == asked.draws and quiet != asked):
             also = " or beam_scores" if hasattr(built.state, "beam_scores") else ""

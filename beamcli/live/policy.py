@@ -32,7 +32,7 @@ from beamcli.policies.loading.spec import Algo, parse_policy
 from beamcli.policies.loading.user_files import packed_by_value
 from beamcli.policies.registry import built_in
 from beamcli.provenance.own_code import module_digest, source_digest
-from beamcli.simulator.bursts import Burst, beams_apart
+from beamcli.simulator.rounds import RoundMask, beams_apart
 
 _LARGEST_READING_DB = 1000.0
 # A float is tested first, as a test against an abstract class takes a microsecond.
@@ -133,16 +133,17 @@ class LivePolicy:
         if self._apart is None:
             spreads = Can.CHOOSE_BURST in spec.traits.abilities
             self._apart = read_only(beams_apart(self.problem.separation, spreads))
-        burst = Burst.new(count, self._apart, stepper.available)
+        mask, beams = RoundMask.new(stepper.available, self._apart), []
         stepper.turn = stepper.turn._replace(masked=True)
         for slot in range(count):
             step = min(self.step + slot, self.problem.horizon - 1)
             beam = stepper.arm(CHOOSE, step, time, slot, int(count))
             if beam >= len(allowed):
                 raise BeamcliError("A burst takes data beams only: use choose for probing beams.")
-            burst.add(slot, beam)
+            mask.hide(beam)
+            beams.append(beam)
         stepper.allow(allowed)
-        return burst.arms.tolist()
+        return beams
 
     def report(
         self,

@@ -7,7 +7,6 @@ import numpy as np
 
 from beamcli.errors import BeamcliError
 from beamcli.kernels.compiler import compile_for, kernel
-from beamcli.kernels.extensions import borrow
 from beamcli.kernels.state import Scalars, read_only
 from beamcli.policies import contract
 from beamcli.policies.contract import Policy, Problem, Turn
@@ -119,7 +118,6 @@ def _act(
     dbm: float,
     detected: bool,
 ) -> float:
-    policy, turn = borrow((policy, turn))
     return _call(policy, turn.in_burst(step, detected, time, slot, burst, 0), method, arm, dbm)
 
 

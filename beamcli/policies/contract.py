@@ -18,6 +18,7 @@ from beamcli.kernels.extensions import unless_defined
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import read_only
 from beamcli.kernels.vector import random_argmax
+from beamcli.provenance.training_record import TrainingRecord
 from beamcli.radio.codebook import Codebook
 
 NO_SCORES = np.zeros(0, np.float32)
@@ -50,6 +51,11 @@ class Problem:
     own_beams_allowed: whether the policy may bring `probing_beams`, or compute its probes.
     measured_probes: measured probing beams, read as arms `arms + i`, and never recommended.
     probing_codebook: what those beams are, if known.
+    rounds: the probes of each round. It is empty if each reading is reported at once.
+    set_b: the beams of the first round, if the policy does not choose them. Wide ones are probing
+    beams, numbered from `arms`, whose weights are `probing_codebook.weights`.
+    report_top: if not None, only this many of a round's strongest readings are detected.
+    noise_floor_dbm: a constant power that the receiver adds to every reading, or None.
     lifelong: whether the policy lives on from user to user.
     predicting: whether readings come `burst` at a time, and the answer is for `ahead` periods on.
     period_ms: the unit of `Turn.time`; None if nobody moves.
@@ -99,6 +105,11 @@ class Problem:
     burst: int = 1
     ahead: int = 0
     period_ms: float | None = None
+    prior_record: TrainingRecord | None = None
+    rounds: tuple[int, ...] = ()
+    set_b: tuple[int, ...] = ()
+    report_top: int | None = None
+    noise_floor_dbm: float | None = None
 
     def __post_init__(self) -> None:
         _lock_arrays(self)
@@ -107,6 +118,11 @@ class Problem:
     def among_stations(self) -> bool:
         """Whether the arms are stations, and not beams."""
         return self.context_size > 0
+
+    @property
+    def first_own_beam(self) -> int:
+        """The number by which a policy reads the first of its own `probing_beams`."""
+        return self.arms + self.measured_probes
 
     @cached_property
     def separation(self) -> np.ndarray:
@@ -231,6 +247,25 @@ def finished(policy: Policy) -> bool:
 
 
 @unless_defined
+def search_unfinished(policy: Policy) -> bool:
+    """Whether the policy is a search that has not reached its end. Reports mark such a run."""
+    return False
+
+
+@unless_defined
+def see_position(policy: Policy, turn: Turn) -> None:
+    """Learn the station and the user's reported position, before an episode's first reading.
+
+    With a horizon of 0, this is the only `Turn` that a policy gets.
+    """
+
+
+@unless_defined
+def identify_episode(policy: Policy, station: int, user: int, repeat: int) -> None:
+    """Learn which episode has just been reset. Only a built-in policy is told this."""
+
+
+@unless_defined
 def next_user(policy: Policy, random: Stream) -> None:
     """Another user of the same station arrives: keep what was learned of the site."""
     policy.reset(random)
@@ -248,7 +283,12 @@ def chance_within_1db(policy: Policy) -> float:
     return np.nan
 
 
-# These three are called from Python only, so they need not compile.
+# The methods below are called from Python only, so they need not compile.
+@unless_defined
+def check_links(policy: Policy, stations: np.ndarray, users: np.ndarray, repeats: int) -> None:
+    """Refuse a run by the links (links,) that it scores. Only a built-in policy is told them."""
+
+
 @unless_defined
 def probing_beams(policy: Policy) -> np.ndarray | None:
     """Complex weights (probes, antennas), which the policy reads as arms `arms + probe`."""
@@ -307,6 +347,12 @@ class Can(Flag):
     """Its probing beams need more than phase shifters."""
     CHOOSE_BURST = auto()
     """It spreads a burst's beams itself, so the neighbours of those chosen stay available."""
+    PLAN_ROUNDS = auto()
+    """It chooses each of `Problem.rounds` as a set, and no beam is hidden from it."""
+    RANK_AFTER_ONE_ROUND = auto()
+    """It reads one round and then only ranks. beamcli spends later rounds on its top beams."""
+    TAKE_SET_B = auto()
+    """It learns from `Problem.set_b`, even if that holds wide beams."""
 
 
 @dataclass(frozen=True)

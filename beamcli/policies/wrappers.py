@@ -13,6 +13,8 @@ from beamcli.policies.contract import Policy, Turn
 BelowSetting = Annotated[float, Gt(0), "A reading this far under the first maps to 0."]
 AboveSetting = Annotated[float, Gt(0), "A reading this far over the first maps to 1."]
 
+_LARGEST_READING_DB = 1000.0
+
 
 class Wrapper(NamedTuple):
     """Hands every method of the contract to `inner`. A subclass keeps its numbers in `state`."""
@@ -30,6 +32,12 @@ class Wrapper(NamedTuple):
     def next_user(self, random: Stream) -> None:
         self.begin(True)
         contract.next_user(self.inner, random)
+
+    def identify_episode(self, station: int, user: int, repeat: int) -> None:
+        contract.identify_episode(self.inner, station, user, repeat)
+
+    def see_position(self, turn: Turn) -> None:
+        contract.see_position(self.inner, turn)
 
     def choose(self, turn: Turn) -> int:
         return self.inner.choose(turn)
@@ -49,8 +57,14 @@ class Wrapper(NamedTuple):
     def finished(self) -> bool:
         return contract.finished(self.inner)
 
+    def search_unfinished(self) -> bool:
+        return contract.search_unfinished(self.inner)
+
     def chance_within_1db(self) -> float:
         return contract.chance_within_1db(self.inner)
+
+    def check_links(self, stations: np.ndarray, users: np.ndarray, repeats: int) -> None:
+        contract.check_links(self.inner, stations, users, repeats)
 
     def probing_beams(self) -> np.ndarray | None:
         return contract.probing_beams(self.inner)
@@ -92,6 +106,106 @@ class Restarting(Wrapper):
                 contract.next_user(self.inner, turn.random)
             else:
                 self.inner.reset(turn.random)
+            contract.see_position(self.inner, turn)
+
+
+class _TopBeamsState(NamedTuple):
+    """The arrays are (beams,).
+
+    ranking: the inner policy's scores, with the highest for the beam that it recommends.
+    visits: how often each beam has been chosen from that ranking.
+    sums_db, counts: of each beam's detected readings.
+    """
+
+    first_step: int
+    ranking: np.ndarray
+    visits: np.ndarray
+    sums_db: np.ndarray
+    counts: np.ndarray
+    scores: np.ndarray
+    flags: Scalars
+
+
+class TopBeams(Wrapper):
+    """3GPP's top-K sweep: from `first_step` on, read the beams in the order of `inner`'s ranking.
+
+    `inner` gets only the readings before that step. Of the beams swept, the one with the highest
+    mean reading is recommended. If none was detected, `inner`'s ranking stands.
+    """
+
+    @staticmethod
+    def around(inner: Policy, beams: int, first_step: int) -> "TopBeams":
+        flags = scalars(sweeping=False, ranks_all=False)
+        arrays = (np.zeros(beams) for _ in range(5))
+        return TopBeams(inner, _TopBeamsState(first_step, *arrays, flags))  # type: ignore[call-arg]
+
+    def begin(self, new_user: bool) -> None:
+        state = self.state
+        state.flags.sweeping = False
+        state.visits.fill(0)
+        state.sums_db.fill(0)
+        state.counts.fill(0)
+
+    def choose(self, turn: Turn) -> int:
+        state = self.state
+        if turn.step < state.first_step:
+            return self.inner.choose(turn)
+        if not state.flags.sweeping:
+            self.ask_for_ranking()
+            state.flags.sweeping = True
+        chosen = 0
+        for beam in range(len(state.visits)):
+            fewer = state.visits[chosen] - state.visits[beam]
+            if fewer > 0 or (fewer == 0 and state.ranking[beam] > state.ranking[chosen]):
+                chosen = beam
+        state.visits[chosen] += 1
+        return chosen
+
+    def ask_for_ranking(self) -> None:
+        """Without scores from `inner`, beams are ranked by nearness in number to its first."""
+        state, first = self.state, self.inner.recommend()
+        scores, highest = contract.beam_scores(self.inner), 0.0
+        state.flags.ranks_all = len(scores) == len(state.ranking)
+        for beam in range(len(state.ranking)):
+            state.ranking[beam] = scores[beam] if state.flags.ranks_all else -abs(beam - first)
+            highest = max(highest, state.ranking[beam])
+        if 0 <= first < len(state.ranking):
+            state.ranking[first] = 2 * highest + 1
+
+    def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
+        state = self.state
+        if turn.step < state.first_step:
+            self.inner.update(turn, arm, reading_dbm)
+        if turn.detected and arm < len(state.counts):
+            state.sums_db[arm] += reading_dbm
+            state.counts[arm] += 1
+
+    def recommend(self) -> int:
+        if not self.state.flags.sweeping:
+            return self.inner.recommend()
+        scores, best = self.beam_scores(), 0
+        for beam in range(len(scores)):
+            tied = scores[beam] == scores[best]
+            ranked_higher = self.state.ranking[beam] > self.state.ranking[best]
+            if scores[beam] > scores[best] or (tied and ranked_higher):
+                best = beam
+        return best
+
+    def beam_scores(self) -> np.ndarray:
+        """The swept beams that were detected come first, by their mean reading."""
+        state = self.state
+        if not state.flags.sweeping:
+            self.ask_for_ranking()
+            return state.ranking[: len(state.ranking) * state.flags.ranks_all]
+        above_ranking = state.ranking.max() + _LARGEST_READING_DB
+        for beam in range(len(state.scores)):
+            state.scores[beam] = state.ranking[beam]
+            if state.visits[beam] and state.counts[beam]:
+                state.scores[beam] = above_ranking + state.sums_db[beam] / state.counts[beam]
+        return state.scores[:]
+
+    def chance_within_1db(self) -> float:
+        return np.nan if self.state.flags.sweeping else contract.chance_within_1db(self.inner)
 
 
 class UnitRewards(Wrapper):

@@ -1,14 +1,17 @@
 """The settings of `run`, by topic."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Annotated, Any, ClassVar, Self
 
 from annotated_types import Ge, Interval
 
-from beamcli.declarations import declared, resolve
-from beamcli.limits import MAX_BEAMS, MAX_HORIZON, MAX_REPEATS
+from beamcli.declarations import declared, resolve, shown
+from beamcli.errors import BeamcliError
+from beamcli.limits import MAX_BEAMS, MAX_HORIZON, MAX_REPEATS, check_limit
 from beamcli.settings.base import Settings
 
 DEFAULT_HORIZON = 200
@@ -16,6 +19,9 @@ DEFAULT_HORIZON = 200
 USUAL_THERMAL_DBM = -87.0
 # Stands in for thermal noise, for policies that know only Gaussian noise in dB.
 THERMAL_AS_GAUSSIAN_DB = 2.0
+
+# Each value of these settings is one text with commas, so a list of numbers is one value too.
+COMMA_SEPARATED = ("rounds", "set_b")
 
 _DECIBELS = Interval(ge=0, le=200)
 _POWER = Interval(ge=-300, le=100)
@@ -29,7 +35,7 @@ class EpisodeSettings:
     task: Annotated[str, "What the policy is asked to do."] = "static"
     horizon: Annotated[
         int | None,
-        Interval(ge=1, le=MAX_HORIZON),
+        Interval(ge=0, le=MAX_HORIZON),
         "Steps, probes or bursts per episode. Each task has its own default.",
     ] = None
     repeats: Annotated[int, Interval(ge=1, le=MAX_REPEATS), "Episodes per link."] = 10
@@ -64,6 +70,10 @@ class ReceiverSettings:
     calibration: Annotated[
         str | None, "Tell policies each element's gain and phase: a CSV from `calibrate`."
     ] = None
+    impairment: Annotated[
+        str | None,
+        "Change the power that reaches the receiver with your own class: FILE.py:Name[:key=value].",
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +87,21 @@ class TaskSettings:
         Interval(ge=0, le=1e6),
         "Tell policies the user's position, with this Gaussian error on each axis.",
     ] = None
+    rounds: Annotated[
+        str | None,
+        "Probe in rounds of these sizes, each chosen before any of it is reported: 16,8, or 14x1 "
+        "for 14 rounds of one probe. The horizon is their sum.",
+    ] = None
+    set_b: Annotated[
+        str | None,
+        "The first round, the same for every policy: even (evenly spaced data beams), wide (wide "
+        "beams that tile the directions), or beams such as 0,5,10.",
+    ] = None
+    report_top: Annotated[
+        int | None, Ge(1), "Report only this many of a round's strongest readings."
+    ] = None
+    probe_us: Annotated[float, Interval(ge=0, le=1e9), "Time that one probe takes."] = 10.0
+    round_us: Annotated[float, Interval(ge=0, le=1e9), "Wait for the report of a round."] = 500.0
     coherence_steps: Annotated[int, Ge(1), "Steps that probes and data share."] = 1000
     speed_mps: Annotated[float, Interval(ge=0, le=1000), "Speed along a route."] = 1.5
     step_ms: Annotated[float, _POSITIVE, "Time between readings."] = 20.0
@@ -98,7 +123,12 @@ class TaskSettings:
 class RunSettings(TaskSettings, ReceiverSettings, EpisodeSettings, Settings):
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
+        given = {
+            name: shown(value) if name in COMMA_SEPARATED and value is not None else value
+            for name, value in given.items()
+        }
         values = resolve(declared(cls), given, "run")
+        values |= _rounds_and_horizon(values["rounds"], values["set_b"], values["horizon"])
         if values["snr_db"] is not None and values["thermal_dbm"] is None:
             values["thermal_dbm"] = USUAL_THERMAL_DBM
         if values["thermal_dbm"] is not None and "noise_db" not in given:
@@ -112,7 +142,21 @@ class RunSettings(TaskSettings, ReceiverSettings, EpisodeSettings, Settings):
             settings.refuse(("block_rate_hz", "clear_rate_hz"), "needs --blockage-db")
         if not settings.sleep_share:
             settings.refuse(("sleep_ms",), "needs --sleep-share")
+        if settings.rounds is None and settings.set_b is None:
+            settings.refuse(("report_top", "probe_us", "round_us"), "needs --rounds or --set-b")
         return settings
+
+    @property
+    def round_sizes(self) -> tuple[int, ...]:
+        """The probes of each round. It is empty unless --rounds or --set-b is given."""
+        if self.rounds is not None:
+            return _round_sizes(self.rounds)
+        return (self.horizon,) if self.set_b is not None and self.horizon else ()
+
+    @property
+    def listed_set_b(self) -> tuple[int, ...]:
+        """The beams that --set-b names by number, if it does."""
+        return _listed_beams(self.set_b)
 
     @property
     def told_added_noise_db(self) -> float:
@@ -127,12 +171,74 @@ class RunSettings(TaskSettings, ReceiverSettings, EpisodeSettings, Settings):
         return max(math.hypot(self.told_added_noise_db, thermal_db, rounding_db), 0.1)
 
 
+def _items(text: str) -> list[str]:
+    return re.split(r"\s*,\s*|\s+", text.strip().lower().strip("[](), "))
+
+
+def _round_sizes(text: str) -> tuple[int, ...]:
+    """The text `16,2x4` gives (16, 4, 4)."""
+    sizes: list[int] = []
+    for item in _items(re.sub(r"\s*[xX*\u00d7]\s*", "x", text)):
+        if not (parts := re.fullmatch(r"(?:([1-9]\d{0,17})x)?([1-9]\d{0,17})", item)):
+            raise BeamcliError(
+                f"--rounds cannot be {text!r}: give sizes of 1 or more, such as 16,8, or 14x1 for "
+                "14 rounds of one probe."
+            )
+        count, size = int(parts[1] or 1), int(parts[2])
+        check_limit("Probes of an episode", sum(sizes) + count * size, MAX_HORIZON)
+        sizes += [size] * count
+    return tuple(sizes)
+
+
+def _listed_beams(set_b: str | None) -> tuple[int, ...]:
+    if set_b is None or set_b in ("even", "wide"):
+        return ()
+    if not all(re.fullmatch(r"\d{1,18}", item) for item in _items(set_b)):
+        raise BeamcliError(
+            f"--set-b cannot be {set_b!r}: give even, wide, or beams counted from 0, as in 0,5,10."
+        )
+    return tuple(map(int, _items(set_b)))
+
+
+def _rounds_and_horizon(
+    rounds: str | None, set_b: str | None, horizon: int | None
+) -> dict[str, Any]:
+    """These three settings, checked against each other and spelled in one standard way."""
+    set_b = None if set_b is None else set_b.strip().lower()
+    beams = _listed_beams(set_b)
+    sizes = () if rounds is None else _round_sizes(rounds)
+    if beams and sizes and len(beams) != sizes[0]:
+        raise BeamcliError(
+            f"--set-b lists {len(beams)} beams, and the first of --rounds has {sizes[0]} probes."
+        )
+    probes = sum(sizes) or len(beams)
+    if probes and horizon not in (None, probes):
+        flag = "--rounds" if sizes else "--set-b"
+        raise BeamcliError(f"{flag} makes {probes} probes, and --horizon is {horizon}: drop it.")
+    if set_b and horizon == 0:
+        raise BeamcliError("--set-b needs probes, and --horizon is 0.")
+    spelled = []
+    for size, equal in groupby(sizes):
+        count = len(list(equal))
+        spelled += [f"{count}x{size}"] if count > 2 else [str(size)] * count
+    return {
+        "rounds": ",".join(spelled) or None,
+        "set_b": shown(beams) or set_b,
+        "horizon": probes or horizon,
+    }
+
+
 @dataclass(frozen=True)
 class WorkerSettings:
     topic: ClassVar[str] = "Execution"
 
     workers: Annotated[int | None, Interval(ge=1, le=1024), "Cores to use. Default: all."] = None
     scheduler: Annotated[str | None, "Play on the Dask cluster at this address instead."] = None
+    allow_overlap: Annotated[
+        bool,
+        "Run even if a training set, weights or a calibration came from the scored links. Tables "
+        "and figures mark such a run.",
+    ] = False
 
 
 @dataclass(frozen=True)

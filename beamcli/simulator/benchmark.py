@@ -15,13 +15,14 @@ from beamcli.declarations import declared
 from beamcli.errors import BeamcliError
 from beamcli.files import digest_of
 from beamcli.limits import MAX_CHECKPOINTS, check_limit
-from beamcli.policies.contract import Problem, Station
+from beamcli.policies.contract import Problem, Station, check_links
 from beamcli.policies.loading.building import BuiltPolicy
 from beamcli.radio.channel import TRANSMIT_DBM
 from beamcli.settings.running import RunSettings, TaskSettings
 from beamcli.simulator.job import BATCHED_EPISODES, Chunk, Job
 from beamcli.simulator.receiver import told_of_prior, told_of_receiver
 from beamcli.simulator.routes import sample_routes_dbm
+from beamcli.simulator.set_b import with_set_b
 from beamcli.simulator.simulation import Schedule
 from beamcli.simulator.tasks.catalogue import TASKS, task_class
 
@@ -40,7 +41,9 @@ class Benchmark:
         _check_settings(cache, settings)
         settings = _with_the_sources_threshold(cache, settings)
         self.cache, self.task = cache, task_class(settings.task)(cache, settings)
-        self.horizon = settings.horizon or self.task.natural_horizon
+        self.horizon = self.task.natural_horizon if settings.horizon is None else settings.horizon
+        if self.horizon == 0 and not self.task.probing:
+            raise BeamcliError("--horizon 0 needs --task probe.")
         self.rows = sample(cache, self.task.rows, settings.limit, settings.seed)
         for step in settings.checkpoint:
             if not 1 <= step <= self.horizon:
@@ -54,10 +57,12 @@ class Benchmark:
             limit=settings.limit if len(self.rows) < len(self.task.rows) else None,
             assumed_noise_db=None if as_told else settings.assumed_noise_db,
         )
+        self.task.settings = self.settings
         steps = {*self.task.checkpoints(self.horizon), *settings.checkpoint, self.horizon}
         self.checkpoints = tuple(sorted(step for step in steps if step <= self.horizon))
         self._element_gains = _calibration(cache, settings, self.task.among_stations)
         self.arrays, self._array_of_station = self._distinct_arrays()
+        self._problems: dict[int, Problem] = {}
 
     def _distinct_arrays(self) -> tuple[list[int], np.ndarray]:
         """A station for each array that policies must be told of, and each station's array."""
@@ -77,6 +82,9 @@ class Benchmark:
         return None if gains is None else digest_of(gains.view(float).tolist())
 
     def job(self, *policies: BuiltPolicy) -> Job:
+        if policies and policies[0].code is None and hasattr(policies[0].state, "check_links"):
+            stations, users = (self.cache.read(name, self.rows) for name in ("station", "user"))
+            check_links(policies[0].state, stations, users, self.settings.repeats)
         return Job(type(self.task), self.settings, self.checkpoints, policies)
 
     @property
@@ -91,7 +99,7 @@ class Benchmark:
 
     def groups(self, plain: bool = False, batched: bool = False) -> list[np.ndarray]:
         """The rows of each group of links. They depend on the run alone, not on who plays it."""
-        per_link = self.readings * self.settings.repeats
+        per_link = max(self.readings, 1) * self.settings.repeats
         slowness = _SLOW_STEP if plain or self.task.probing else 1
         steps = max(len(self.rows) * per_link // _WANTED_CHUNKS, _LEAST_STEPS_PER_CHUNK // slowness)
         steps = min(steps, _MOST_STEPS_PER_CHUNK // slowness)
@@ -121,19 +129,31 @@ class Benchmark:
             episodes = np.arange(len(rows) * self.settings.repeats)
             links, repeats = np.divmod(episodes, self.settings.repeats)
         stations = self.cache.read("station", rows).astype(np.int64)
+        users = self.cache.read("user", rows).astype(np.int64)
         schedule = Schedule(links, repeats, keys[links], stations[links])
         array = int(self._array_of_station[stations[0]]) if job and len(job.policies) > 1 else 0
         policy = job.policies[array] if job else None
-        environment = self.task.environment(
-            rows, keys, self.horizon, policy.probing_beams if policy else None
-        )
+        probing_beams, set_b = policy.probing_beams if policy else None, tuple[int, ...]()
+        if self.settings.set_b:
+            told = self._without_prior(int(self._array_of_station[stations[0]]))
+            set_b = told.set_b
+            if told.own_beams_allowed and told.probing_codebook:
+                own = [] if probing_beams is None else [probing_beams]
+                probing_beams = np.vstack([told.probing_codebook.weights, *own])  # type: ignore[list-item]
+        environment = self.task.environment(rows, keys, self.horizon, probing_beams)
         if (computed_probes or (policy and policy.plain)) and not self.no_own_beams:
             environment = self.task.with_computed_probes(environment, rows)
-        return Chunk(len(rows), schedule, environment, array, self._separation)
+        return Chunk(len(rows), schedule, environment, array, self._separation, set_b, users)
+
+    def _without_prior(self, array: int) -> Problem:
+        if array not in self._problems:
+            self._problems[array] = self.problem(array=array)
+        return self._problems[array]
 
     @cached_property
     def _separation(self) -> np.ndarray | None:
-        return self.problem().separation.astype(np.float32) if self.task.predicting else None
+        in_rounds = self.task.predicting or self.settings.round_sizes
+        return self.problem().separation.astype(np.float32) if in_rounds else None
 
     @cached_property
     def no_own_beams(self) -> str:
@@ -160,7 +180,7 @@ class Benchmark:
                 )
         period_ms = settings.period_ms if task.predicting else settings.step_ms
         places: Any = zip(data.station_positions_m, data.station_rotations_deg, strict=True)
-        return Problem(
+        problem = Problem(
             arms=task.arms,
             horizon=self.readings,
             context_size=task.context_size,
@@ -180,6 +200,7 @@ class Benchmark:
             **(told_of_prior(prior, settings) if prior else {}),
             prior_routes_dbm=self._routes_through(prior),
         )
+        return with_set_b(problem, settings, self.no_own_beams)
 
     def _routes_through(self, prior: Prior | None) -> tuple[np.ndarray, ...]:
         if prior and prior.path and self.task.predicting:

@@ -1,10 +1,10 @@
 """The one episode loop. It joins an environment, the receiver and a policy, and names none."""
 
-from beamcli.kernels.compiler import kernel
-from beamcli.kernels.extensions import borrow
-from beamcli.policies.contract import Policy, finished, next_user
+import numpy as np
+
+from beamcli.policies.contract import Policy, finished, identify_episode, next_user, see_position
 from beamcli.simulator.simulation import Simulation
-from beamcli.simulator.tasks.task import score_step
+from beamcli.simulator.tasks.task import recommendation_of, score_step
 
 # How `play_episodes` ended.
 FINISHED, STOPPED, BAD_CHOICE, BAD_RECOMMENDATION = range(4)
@@ -13,49 +13,57 @@ FINISHED, STOPPED, BAD_CHOICE, BAD_RECOMMENDATION = range(4)
 def play_episodes(
     policy: Policy, simulation: Simulation, first: int, count: int
 ) -> tuple[int, int]:
-    """Play a chunk's episodes into the rows of the trace. Gives the ending and the arm at fault."""
-    return _play_episodes(*borrow((policy, simulation)), first, count)
+    """Simulate `count` episodes of the schedule, from number `first`, into the rows of the trace.
 
-
-@kernel
-def _play_episodes(
-    policy: Policy, simulation: Simulation, first: int, count: int
-) -> tuple[int, int]:
-    burst, random = simulation.burst, simulation.shown.random
+    It returns how it ended and, if the policy gave a beam that is refused, that beam.
+    """
+    rounds, schedule, trace = simulation.rounds, simulation.schedule, simulation.trace
     for row in range(count):
-        step, served, steps = 0, False, simulation.begin(first + row)
-        if simulation.lifelong and first + row > 0:
-            next_user(policy, random)
+        episode = first + row
+        step, number, served, steps = 0, 0, False, simulation.begin(episode)
+        if simulation.lifelong and episode > 0:
+            next_user(policy, simulation.shown.random)
         else:
-            policy.reset(random)
+            policy.reset(simulation.shown.random)
+        if len(simulation.users):
+            station, user = schedule.stations[episode], simulation.users[schedule.links[episode]]
+            identify_episode(policy, station, user, schedule.repeats[episode])
 
         for checkpoint in range(len(simulation.checkpoints)):
-            while step < min(simulation.checkpoints[checkpoint], steps):
+            # Round 0 always takes place. With a horizon of 0 it holds no reading.
+            while number == 0 or step < min(simulation.checkpoints[checkpoint], steps):
                 if simulation.stop[0]:
                     return STOPPED, 0
                 served = simulation.advance(row, step)
+                if number == 0:
+                    see_position(policy, simulation.turn(0, 0, True))
                 if served:
-                    for slot in range(burst.size()):
-                        arm = policy.choose(simulation.turn(step, slot, True))
+                    start, size = rounds.first_reading(number), rounds.size(number)
+                    for slot in range(size):
+                        arm = rounds.fixed_beam(start + slot)
+                        if arm < 0:
+                            arm = policy.choose(simulation.turn(number, slot, True))
                         if not simulation.can_read(arm):
                             return BAD_CHOICE, arm
-                        burst.add(slot, arm)
-                    burst.close()
-                    for slot in range(burst.size()):
-                        arm, reading_dbm, detected = simulation.read(row, step, slot)
-                        policy.update(simulation.turn(step, slot, detected), arm, reading_dbm)
-                    arm = score_step(simulation.environment, policy, simulation.trace, row, step)
+                        simulation.read(row, start + slot, arm)
+                    simulation.report(row, number)
+                    for slot in range(size):
+                        turn = simulation.turn(number, slot, trace.detected[row, start + slot])
+                        arm = np.int64(trace.read_arms[row, start + slot])
+                        policy.update(turn, arm, trace.readings_dbm[row, start + slot])
+                    arm = score_step(simulation.environment, policy, trace, row, step)
                     if not simulation.can_recommend(arm):
                         return BAD_RECOMMENDATION, arm
-                step += 1
+                number += 1
+                step = rounds.step_of(rounds.first_reading(number))
                 if simulation.probing and finished(policy):
                     steps = step
 
-            simulation.trace.recommended_dbm[row, checkpoint] = 0.0
+            trace.recommended_dbm[row, checkpoint] = 0.0
             if served:
-                arm = policy.recommend()
+                arm = recommendation_of(simulation.environment, policy)
                 if not simulation.can_recommend(arm):
                     return BAD_RECOMMENDATION, arm
-                simulation.record(row, checkpoint, policy, arm)
-        simulation.trace.steps[row] = steps
+                simulation.record(row, checkpoint, policy, arm, step)
+        trace.steps[row] = step
     return FINISHED, 0

@@ -12,9 +12,10 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import read_only, scalars
 from beamcli.policies.contract import Can, Turn
 from beamcli.policies.loading.building import BuiltPolicy
+from beamcli.policies.loading.needs import plans_rounds
 from beamcli.settings.running import RunSettings
-from beamcli.simulator.bursts import Burst, SingleReading, beams_apart
 from beamcli.simulator.receiver import Receiver
+from beamcli.simulator.rounds import RoundMask, Rounds, SingleReadings, beams_apart
 from beamcli.simulator.runner import EpisodeRunner
 from beamcli.simulator.simulation import NoRanking, Ranking, Schedule, Simulation
 from beamcli.simulator.tasks.task import Environment, Task, probe_weights, probing_arms
@@ -25,6 +26,7 @@ from beamcli.simulator.trace import Episodes, Trace
 _STEPS_PER_BATCH = 2**16
 # A batched policy pays Python's overhead once a step, so it gets more, within bounded memory.
 BATCHED_EPISODES, _MOST_BATCHED_STEPS = 512, 2**21
+_NO_USERS = np.zeros(0, np.int64)
 
 
 class Chunk(NamedTuple):
@@ -39,6 +41,8 @@ class Chunk(NamedTuple):
     environment: Environment
     array: int = 0
     separation: np.ndarray | None = None
+    set_b: tuple[int, ...] = ()
+    users: np.ndarray = _NO_USERS
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,13 +82,34 @@ class Job:
         return self._new_runner(chunk, None).code_to_compile()
 
     def _new_runner(self, chunk: Chunk, stop: np.ndarray | None) -> EpisodeRunner:
-        policy, readings = self.policies[chunk.array], self.checkpoints[-1] * self._burst_size
+        policy, readings = self.policies[chunk.array], self._steps * self._burst_size
         episodes = _STEPS_PER_BATCH // readings
         if policy.batched:
             episodes = min(policy.batch_size or BATCHED_EPISODES, _MOST_BATCHED_STEPS // readings)
         episodes = max(1, min(episodes, len(chunk.schedule.links)))
-        spreads = Can.CHOOSE_BURST in policy.spec.traits.abilities
-        return EpisodeRunner(policy, self.simulation(chunk, episodes, spreads, stop))
+        return EpisodeRunner(policy, self.simulation(chunk, episodes, stop))
+
+    @property
+    def _steps(self) -> int:
+        """The columns of the trace. A round that passes the last checkpoint is still completed."""
+        return max(self.checkpoints[-1], sum(self.settings.round_sizes), 1)
+
+    def _rounds(self, chunk: Chunk) -> Rounds | SingleReadings:
+        settings, apart = self.settings, None
+        spec = self.policy.spec if self.policies else None
+        sizes = (0,) if settings.horizon == 0 else settings.round_sizes
+        masked = self.task.predicting or (
+            spec and max(sizes, default=1) > 1 and not plans_rounds(spec)
+        )
+        if masked and chunk.separation is not None:
+            spreads = spec is not None and Can.CHOOSE_BURST in spec.traits.abilities
+            apart = beams_apart(chunk.separation, spreads)
+        mask = RoundMask.new(chunk.environment.available, apart)
+        if self.task.predicting:
+            return Rounds.of_bursts(settings.burst, self._steps, mask)
+        if sizes:
+            return Rounds.of_probes(sizes, chunk.set_b, settings.report_top, mask)
+        return SingleReadings()
 
     @property
     def _burst_size(self) -> int:
@@ -94,24 +119,21 @@ class Job:
         self,
         chunk: Chunk,
         episodes: int = 1,
-        spread_by_policy: bool = False,
         stop: np.ndarray | None = None,
     ) -> Simulation:
         """The chunk, ready to play, with a trace for so many episodes at a time."""
         task, environment, settings = self.task, chunk.environment, self.settings
-        arms, readings = len(environment.available), self.checkpoints[-1] * self._burst_size
-        burst: Burst | SingleReading = SingleReading.new()
-        if chunk.separation is not None:
-            apart = beams_apart(chunk.separation, spread_by_policy)
-            burst = Burst.new(settings.burst, apart, environment.available)
+        arms, readings = len(environment.available), self._steps * self._burst_size
+        rounds = self._rounds(chunk)
         # The exhaustive sweep is scored on the same noise.
         receiver = Receiver.new(settings, max(readings, arms) if task.probing else readings)
         reported_m = np.zeros(len(receiver.position_errors_m))
-        masked = task.among_stations or task.predicting
+        masked = task.among_stations or (isinstance(rounds, Rounds) and len(rounds.mask.apart) > 0)
         size = settings.burst if task.predicting else None
         return Simulation(
             arms + probing_arms(environment),
             len(probe_weights(environment)) > 0,
+            read_only(chunk.users if self.policies and not self.policy.code else _NO_USERS),
             task.among_stations,
             task.moving,
             task.probing,
@@ -121,15 +143,25 @@ class Job:
             Schedule._make(map(read_only, chunk.schedule)),
             environment,
             receiver,
-            burst,
+            rounds,
             Ranking(np.zeros(arms)) if settings.trace else NoRanking(),
             Stream.new(),
             Turn.showing(environment.available, environment.context, reported_m, masked),
             reported_m,
-            Trace.new(episodes, self.checkpoints, len(task.extras), task.moving, size),
+            Trace.new(
+                episodes, self._steps, len(self.checkpoints), len(task.extras), task.moving, size
+            ),
             np.zeros(1, bool) if stop is None else stop,
             scalars(
-                episode=0, station=0, settled=False, best_dbm=0.0, step=0, steps=0, checkpoint=0
+                episode=0,
+                key=np.uint64(0),
+                round_number=0,
+                station=0,
+                settled=False,
+                best_dbm=0.0,
+                step=0,
+                steps=0,
+                checkpoint=0,
             ),
         )
 

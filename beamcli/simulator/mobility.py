@@ -7,7 +7,6 @@ import numpy as np
 from beamcli.dataset.cache import Cache
 from beamcli.errors import BeamcliError
 from beamcli.kernels.compiler import compile_for, kernel
-from beamcli.kernels.extensions import borrow
 from beamcli.kernels.random import ROUTE, Stream
 from beamcli.kernels.state import Scalars, read_only, scalars
 from beamcli.limits import MAX_HORIZON, MAX_ROUTE_POINTS, check_limit
@@ -195,7 +194,6 @@ def _walk_all(
     walks: _Walks,
 ) -> None:
     """Chain shortest paths to random waypoints of the patch until `length_m` is covered."""
-    streets, search, random = borrow((streets, search, random))
     repeats = len(walks.counts) // len(origins)
     for episode in range(len(walks.counts)):
         random.restart(keys[episode // repeats], episode % repeats, ROUTE)

@@ -117,9 +117,10 @@ def told_of_receiver(settings: RunSettings) -> dict[str, Any]:
     """The fields of a `Problem` that come from the settings."""
     as_given = (
         *("thermal_dbm", "snr_db", "report_step_db", "detect_dbm"),
-        *("position_error_m", "switch_cost_db"),
+        *("position_error_m", "switch_cost_db", "noise_floor_dbm", "report_top"),
     )
     return {
+        "rounds": settings.round_sizes,
         "noise_db": settings.told_noise_db,
         "added_noise_db": settings.told_added_noise_db,
         **{name: getattr(settings, name) for name in as_given},
@@ -134,6 +135,7 @@ def told_of_prior(prior: Prior, settings: RunSettings) -> dict[str, Any]:
     return {
         "prior_dbm": prior.rewards_dbm + shifts_db,
         "prior_probes_dbm": None if prior.probes_dbm is None else prior.probes_dbm + shifts_db,
+        "prior_record": prior.record,
         "prior_passes": prior.passes,
         "prior_positions_m": prior.positions_m,
         "prior_stations": prior.stations,

@@ -40,7 +40,8 @@ class EpisodeRunner:
     def __init__(self, built: BuiltPolicy, simulation: Simulation) -> None:
         self.built, self.simulation, self.state = built, simulation, built.unused()
         self._batch: BatchLoop | None = None
-        if built.batched and not (simulation.lifelong or simulation.among_stations):
+        one_at_a_time = simulation.lifelong or simulation.among_stations or built.top_beams_from
+        if built.batched and not one_at_a_time:
             self._batch = BatchLoop(self.state, built.period, built.rules, simulation)
         weights = probe_weights(simulation.environment)
         self.policy, self._adapter = built.for_loop(self.state, simulation.shown, weights)
@@ -98,7 +99,9 @@ class EpisodeRunner:
         if ending == STOPPED:
             raise InterruptedError
         if ending != FINISHED:
-            place = self.built.place("choose" if ending == BAD_CHOICE else "recommend")
+            predicts = self.simulation.predicting and hasattr(self.state, "recommend_at")
+            answer = "recommend_at" if predicts else "recommend"
+            place = self.built.place("choose" if ending == BAD_CHOICE else answer)
             arms = (
                 self.simulation.readable
                 if ending == BAD_CHOICE
@@ -138,7 +141,7 @@ class EpisodeRunner:
     def first_episode(self) -> tuple[bytes, int]:
         """What the policy chose and recommended in the trace's first row."""
         trace = self.simulation.trace
-        steps, readings = trace.steps[0], trace.steps[0] * self.simulation.burst.size()
+        steps, readings = trace.steps[0], trace.steps[0] * self.simulation.rounds.readings_per_step
         choices = trace.arms[0, :steps], trace.read_arms[0, :readings], trace.gaps_db[0, :steps]
         return b"".join(map(np.ndarray.tobytes, choices)), int(trace.recommended[0])
 

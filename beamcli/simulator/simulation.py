@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.kernels.random import POLICY, WORLD, Stream
+from beamcli.kernels.random import POLICY, WORLD, Stream, combine
 from beamcli.kernels.state import Scalars
 from beamcli.policies.contract import Policy, Turn, beam_scores
 from beamcli.policies.loading.returns import COMPUTED_PROBE
-from beamcli.simulator.bursts import Burst, SingleReading
 from beamcli.simulator.receiver import Receiver
+from beamcli.simulator.rounds import Rounds, SingleReadings
 from beamcli.simulator.scores import best_beam_rank
 from beamcli.simulator.tasks.task import Environment, record_extras, scored_dbm
 from beamcli.simulator.trace import Trace
@@ -70,6 +70,7 @@ class Simulation(NamedTuple):
 
     readable: int
     computed_probes: bool
+    users: np.ndarray
     among_stations: bool
     moving: bool
     probing: bool
@@ -79,7 +80,7 @@ class Simulation(NamedTuple):
     schedule: Schedule
     environment: Environment
     receiver: Receiver
-    burst: Burst | SingleReading
+    rounds: Rounds | SingleReadings
     ranking: Ranking | NoRanking
     world: Stream
     shown: Turn
@@ -99,14 +100,15 @@ class Simulation(NamedTuple):
         self.shown.random.restart(key, repeat, POLICY)
         self.receiver.start(key, repeat)
         self.state.episode, self.state.settled = episode, False
+        self.state.key = combine(key, repeat)
         self.state.station = self.schedule.stations[episode]
         link, horizon = self.schedule.links[episode], self.checkpoints[-1]
         return self.environment.start(link, repeat, horizon, self.world)
 
-    def turn(self, step: int, slot: int, detected: bool) -> Turn:
-        size = self.burst.size()
-        reading, station = step * size + slot, self.state.station
-        return self.shown.in_burst(reading, detected, step + 0.0, slot, size, station)
+    def turn(self, number: int, slot: int, detected: bool) -> Turn:
+        """What the policy is shown for reading `slot` of round `number`."""
+        reading, size = self.rounds.first_reading(number) + slot, self.rounds.size(number)
+        return self.shown.in_burst(reading, detected, number + 0.0, slot, size, self.state.station)
 
     def advance(self, row: int, step: int) -> bool:
         """Move the world to `step` and note the truth. Tells whether any arm is available."""
@@ -132,7 +134,7 @@ class Simulation(NamedTuple):
     def can_read(self, arm: int) -> bool:
         if not 0 <= arm < self.readable:
             return arm == COMPUTED_PROBE and self.computed_probes
-        return not self.among_stations or self.environment.available[arm]
+        return self.environment.available[arm] if self.among_stations else self.rounds.admits(arm)
 
     def can_recommend(self, arm: int) -> bool:
         return 0 <= arm < len(self.environment.available)
@@ -143,18 +145,24 @@ class Simulation(NamedTuple):
         reading_dbm, detected = self.receiver.read(reading, reward_dbm)
         return reading_dbm, detected, self.state.best_dbm - reward_dbm
 
-    def read(self, row: int, step: int, slot: int) -> tuple[int, float, bool]:
-        """Measure and write down a chosen arm: it, its reading, and whether that was detected."""
-        arm, reading, trace = self.burst.arms[slot], step * self.burst.size() + slot, self.trace
+    def read(self, row: int, reading: int, arm: int) -> None:
+        """Measure a beam into the trace. The policy may see the reading only after `report`."""
+        trace, step = self.trace, self.rounds.step_of(reading)
         reading_dbm, detected, gap_db = self.measure(reading, arm)
         trace.read_arms[row, reading], trace.gaps_db[row, step] = arm, gap_db
         trace.readings_dbm[row, reading], trace.detected[row, reading] = reading_dbm, detected
-        return arm, reading_dbm, detected
+        self.rounds.add(arm)
 
-    def record(self, row: int, checkpoint: int, policy: Policy, arm: int) -> None:
+    def report(self, row: int, number: int) -> None:
+        """End round `number`, and leave in the trace only what the user reports of it."""
+        start, end = self.rounds.first_reading(number), self.rounds.first_reading(number + 1)
+        trace, key = self.trace, self.state.key + np.uint64(number)
+        self.rounds.close(trace.readings_dbm[row, start:end], trace.detected[row, start:end], key)
+
+    def record(self, row: int, checkpoint: int, policy: Policy, arm: int, steps: int) -> None:
         """Write down a recommendation. An unavailable station counts as the one in use."""
         environment, trace = self.environment, self.trace
-        arm = arm if environment.available[arm] else self.burst.arms[0]
+        arm = arm if environment.available[arm] else trace.arms[row, steps - 1]
         trace.recommended_dbm[row, checkpoint] = scored_dbm(environment, arm)
         trace.recommended[row] = arm
         trace.ranks[row] = self.ranking.rank(environment, policy, arm)

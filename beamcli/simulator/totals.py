@@ -1,5 +1,6 @@
 """What is kept of a chunk's episodes: scores per link, sums per step and a histogram of gaps."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
@@ -7,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from beamcli.kernels.compiler import compile_for
-from beamcli.kernels.extensions import borrow
 from beamcli.policies.loading.returns import COMPUTED_PROBE
 from beamcli.settings.running import RunSettings
 from beamcli.simulator.simulation import Schedule
@@ -75,7 +75,7 @@ class Totals:
         self._sums = _Sums(
             np.zeros((links, len(checkpoints), len(self._scores))),
             np.zeros(links),
-            np.zeros((3, checkpoints[-1])),
+            np.zeros((3, max(checkpoints[-1], 1))),
             np.zeros((len(checkpoints) + bool(task.tail_reference), GAP_BINS), np.int64),
         )
 
@@ -156,7 +156,6 @@ def compiled_adder() -> Callable[[_Sums, _Batch], None]:
 
 
 def _add_batch(sums: _Sums, batch: _Batch) -> None:
-    sums, batch = borrow((sums, batch))
     counts, normalised, in_db = sums.per_step[0], sums.per_step[1], sums.per_step[2]
     for row in range(len(batch.links)):
         link, gaps_db, scale = batch.links[row], batch.gaps_db[row], batch.per_mean_spread[row]
@@ -174,4 +173,4 @@ def _add_batch(sums: _Sums, batch: _Batch) -> None:
 
 
 def curve_stride(horizon: int) -> int:
-    return -(-horizon // MOST_CURVE_POINTS)
+    return max(math.ceil(horizon / MOST_CURVE_POINTS), 1)

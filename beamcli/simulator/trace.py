@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from beamcli.kernels.compiler import compile_for
-from beamcli.kernels.extensions import borrow
 from beamcli.kernels.vector import total
 from beamcli.settings.running import RunSettings
 
@@ -43,12 +42,9 @@ class Trace(NamedTuple):
 
     @staticmethod
     def new(
-        episodes: int, checkpoints: tuple[int, ...], extras: int, moving: bool, burst: int | None
+        episodes: int, steps: int, checkpoints: int, extras: int, moving: bool, burst: int | None
     ) -> "Trace":
-        per_step, per_reading = (
-            (episodes, checkpoints[-1]),
-            (episodes, checkpoints[-1] * (burst or 1)),
-        )
+        per_step, per_reading = (episodes, steps), (episodes, steps * (burst or 1))
         arms = np.zeros(per_step, np.int32)
         per_moment = per_step if moving else (episodes, 1)
         return Trace(
@@ -62,10 +58,10 @@ class Trace(NamedTuple):
             np.zeros(per_moment),
             np.zeros(per_moment),
             np.zeros(per_moment, bool),
-            np.zeros((episodes, len(checkpoints))),
+            np.zeros((episodes, checkpoints)),
             np.zeros(episodes, np.int64),
             np.zeros(episodes),
-            np.zeros((episodes, len(checkpoints), extras)),
+            np.zeros((episodes, checkpoints, extras)),
             np.zeros(episodes),
         )
 
@@ -160,7 +156,6 @@ def compiled_totalling() -> Callable[..., None]:
 
 
 def _fill_totals(per_step: np.ndarray, ends: np.ndarray, totals: np.ndarray) -> None:
-    per_step, ends, totals = borrow((per_step, ends, totals))
     for row in range(len(ends)):
         start, so_far = 0, 0.0
         for slot in range(ends.shape[1]):

@@ -1,5 +1,8 @@
 """The predict task: what a policy can see, and its scores recomputed in NumPy."""
 
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 
@@ -34,7 +37,8 @@ class Recorder:
         return self.last_dbm.argmax()
 
     def recommend_at(self, time):
-        return round(time)
+        self.asked_about = time
+        return self.recommend()
 
     def chance_within_1db(self):
         return len(self.calls) / 100
@@ -80,6 +84,61 @@ def test_scores_are_of_the_later_sweep_from_the_eighth_burst_on(sweeps_dbm, ahea
     }
     assert expected["top1"] < expected["top3"] < 1
     assert {name: played.means[name][0] for name in expected} == pytest.approx(expected, abs=1e-4)
+
+
+class CompiledClock(NamedTuple):
+    """Predicts beam t modulo 12 for the time t, and recommends beam 0 for the present."""
+
+    stride: int
+
+    @staticmethod
+    def build(problem, stride=1):
+        return CompiledClock(stride)
+
+    def reset(self, random):
+        pass
+
+    def choose(self, turn):
+        return self.stride * turn.slot
+
+    def update(self, turn, arm, reading_dbm):
+        pass
+
+    def recommend(self):
+        return 0
+
+    def recommend_at(self, time):
+        return int(time) % BEAMS
+
+
+class PlainClock:
+    def __init__(self, problem, stride=1):
+        self.stride = stride
+
+    reset, choose, update = CompiledClock.reset, CompiledClock.choose, CompiledClock.update
+    recommend, recommend_at = CompiledClock.recommend, CompiledClock.recommend_at
+
+
+class BatchedClock(PlainClock):
+    batched = True
+
+    def reset(self, random, count):
+        self.count = count
+
+    def choose(self, turn):
+        return np.full(self.count, super().choose(turn))
+
+    def recommend_at(self, time):
+        return np.full(self.count, super().recommend_at(time))
+
+
+@pytest.mark.parametrize("clock", [CompiledClock, PlainClock, BatchedClock])
+def test_recommend_at_gives_the_scored_beam_and_a_burst_repeats_none(sweeps_dbm, clock, uncompiled):
+    path = cache_of(sweeps_dbm, "pass")
+    played = play_cache(path, clock, task="predict", ahead=3)
+    assert played.trace.arms[: SWEEPS - 3].tolist() == [time % BEAMS for time in range(3, SWEEPS)]
+    with pytest.raises(BeamcliError, match="choose returned 0, which is not available"):
+        play_cache(path, partial(clock, stride=0), task="predict")
 
 
 def test_a_policy_sees_no_reading_before_its_burst_is_chosen_and_nothing_of_the_future(sweeps_dbm):
@@ -128,7 +187,8 @@ def test_a_live_policy_is_told_times_in_periods():
     for time_ms in (5000.0, 5040.0, 5140.0):
         live.report({3: -70.0, 9: -80.0}, time_ms=time_ms)
     assert [call[1] for call in live._stepper.built.state.calls] == [0, 0, 1, 1, 3.5, 3.5]
-    assert (live.best(), live.best(time_ms=5400), live.chance_within_1db()) == (3, 10, 0.06)
+    assert (live.best(), live.best(time_ms=5400), live.chance_within_1db()) == (3, 3, 0.06)
+    assert live._stepper.built.state.asked_about == 10
     with pytest.raises(BeamcliError, match="before the last report"):
         live.report({3: -70.0}, time_ms=5100)
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beamcli.kernels.compiler import compile_for
-from beamcli.kernels.extensions import borrow
 from beamcli.kernels.random import Stream
 from beamcli.kernels.replicas import replica, stacked
 from beamcli.kernels.state import read_only
@@ -50,7 +49,6 @@ def _compiled_draw() -> Callable[[Stream, int, np.ndarray], None]:
 
 
 def _draw(first: Stream, kind: int, values: np.ndarray) -> None:
-    first = borrow(first)
     for episode in range(len(values)):
         random = replica(first, episode)
         if kind == _SHUFFLED:
@@ -79,6 +77,12 @@ class SingleEpisode:
 
     def next_user(self, random: Stream) -> None:
         getattr(self.batched_policy, "next_user", self.batched_policy.reset)(Streams(random, 1), 1)
+
+    def see_position(self, turn: Turn) -> None:
+        contract.see_position(self.batched_policy, self._turn(turn))
+
+    def search_unfinished(self) -> Any:
+        return _only(contract.search_unfinished(self.batched_policy), 0)
 
     def choose(self, turn: Turn) -> Any:
         choices = self.batched_policy.choose(self._turn(turn))

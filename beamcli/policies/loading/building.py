@@ -14,14 +14,14 @@ from beamcli.errors import BeamcliError
 from beamcli.kernels.compiler import can_compile, is_compile_error, named_tuple_classes
 from beamcli.kernels.copying import private_copy
 from beamcli.policies import contract
-from beamcli.policies.contract import Policy, Problem, Turn
+from beamcli.policies.contract import Can, Policy, Problem, Turn
 from beamcli.policies.loading.batched import SingleEpisode
 from beamcli.policies.loading.explanations import WRITE_IT_PLAIN, explain_error, line_with
 from beamcli.policies.loading.plain import PythonAdapter, seeded_globally
 from beamcli.policies.loading.returns import BadReturnError, BeamRules, are_weights
 from beamcli.policies.loading.spec import PolicySpec, constructor
 from beamcli.policies.loading.user_files import UserCode, packed_by_value, uncompiled
-from beamcli.policies.wrappers import Restarting
+from beamcli.policies.wrappers import Restarting, TopBeams
 
 _METHODS = ("reset", "choose", "update", "recommend")
 _OPTIONAL_METHODS = [
@@ -37,6 +37,7 @@ class BuiltPolicy:
     code: the user's code that `state` came from.
     probing_beams: (probes, antennas), or None.
     beams_repeat: whether a user's `probing_beams()` gives them again whenever it is asked.
+    top_beams_from: the step from which beamcli reads the policy's top beams for it, or 0.
     interpreted: whether a tuple plays as a plain policy, because it computes its probes.
     """
 
@@ -48,6 +49,7 @@ class BuiltPolicy:
     probing_beams: np.ndarray | None = None
     beams_repeat: bool = False
     interpreted: bool = False
+    top_beams_from: int = 0
 
     @property
     def plain(self) -> bool:
@@ -126,6 +128,8 @@ class BuiltPolicy:
             single = SingleEpisode(state) if self.batched else state
             adapter = PythonAdapter(single, turn, self.rules, weights, live)
         policy = adapter.callback() if adapter else state
+        if self.top_beams_from:
+            return TopBeams.around(policy, len(turn.available), self.top_beams_from), adapter
         return Restarting.around(policy, self.period) if self.period else policy, adapter
 
     @contextmanager
@@ -173,13 +177,17 @@ def build_policy(spec: PolicySpec, problem: Problem, no_own_beams: str = "") -> 
     own = {name: spec.values[name] for name in spec.own_settings}
     period = 0 if "period" in own else spec.values["period"]
     told = replace(problem, horizon=min(period or problem.horizon, problem.horizon))
+    top_beams_from = 0
+    if len(problem.rounds) > 1 and Can.RANK_AFTER_ONE_ROUND in spec.traits.abilities:
+        top_beams_from = problem.rounds[0]
+        told = replace(problem, horizon=top_beams_from, rounds=problem.rounds[:1])
     code = spec.code.anew() if spec.code else None
     if code:
         # Its own problem, so that nothing it changes reaches another policy.
         spec = replace(spec, policy_class=code.policy_class, code=code)
         told = replace(copy.deepcopy(told))
     rules = BeamRules.of(problem, spec.traits.abilities, no_own_beams)
-    built = BuiltPolicy(spec, None, period, code, rules)
+    built = BuiltPolicy(spec, None, period, code, rules, top_beams_from=top_beams_from)
     had_torch = "torch" in sys.modules
     with built.calling(), seeded_globally() if code else nullcontext():
         state = constructor(spec.policy_class)(told, **own)
@@ -188,6 +196,12 @@ def build_policy(spec: PolicySpec, problem: Problem, no_own_beams: str = "") -> 
         built = replace(built, state=_as_subclass(state, spec.policy_class))
         _check_shape(built)
     built = replace(built, probing_beams=built.beams_of(built.state))
+    renumbered = built.probing_beams is not None and problem.measured_probes
+    if renumbered and Can.TAKE_SET_B not in spec.traits.abilities:
+        raise BeamcliError(
+            f"{spec.title} has probing beams of its own, which a wide Set B renumbers. It must "
+            "declare Can.TAKE_SET_B, and count them from problem.first_own_beam."
+        )
     if code and problem.own_beams_allowed and not built.plain:
         built = replace(built, interpreted=_computes_probes(built, problem))
     if code and built.probing_beams is not None and built.can_travel:

@@ -34,8 +34,32 @@ def check_needs(spec: PolicySpec, problem: Problem, no_own_beams: str = "", task
     models_beams = needs & (Needs.CODEBOOK | Needs.CODEBOOK_OR_PRIOR)
     if pairs and models_beams and Can.PAIRS not in abilities and Needs.PAIRS not in needs:
         causes.append("models the station's beams alone, and this cache holds beam pairs")
+    causes += filter(None, [_rounds_refusal(spec, problem)])
     if causes:
         raise BeamcliError(f"{spec.title} {causes[0]}.")
+
+
+def _rounds_refusal(spec: PolicySpec, problem: Problem) -> str:
+    """Why the policy cannot work in these rounds, or from this Set B. It is empty if it can."""
+    abilities, cls = spec.traits.abilities, spec.policy_class
+    if problem.horizon == 0 and not (spec.is_users or hasattr(cls, "see_position")):
+        return "cannot answer without a probe, and --horizon is 0"
+    if problem.rounds and "period" not in spec.own_settings and spec.values["period"]:
+        return "cannot be restarted with period= in rounds"
+    if problem.set_b and Can.TAKE_SET_B not in abilities:
+        if Can.TAKE_ANY_READING not in abilities:
+            return "learns only from beams that it chose itself, so it cannot take --set-b"
+        if max(problem.set_b) >= problem.arms and not spec.is_users:
+            return "learns only from data beams, and this --set-b holds wide ones"
+    chosen_rounds = problem.rounds[1:] if problem.set_b else problem.rounds
+    if max(chosen_rounds, default=1) > 1 and not (takes_bursts(spec) or plans_rounds(spec)):
+        return "needs each reading before its next choice, so it cannot work in rounds"
+    return ""
+
+
+def plans_rounds(spec: PolicySpec) -> bool:
+    """Whether the policy fills a round with different beams without the help of a mask."""
+    return bool(spec.traits.abilities & (Can.PLAN_ROUNDS | Can.RANK_AFTER_ONE_ROUND))
 
 
 def task_refusal(spec: PolicySpec, rules: Any, task: str = "") -> str:

@@ -16,6 +16,7 @@ from beamcli.policies.loading.returns import COMPUTED_PROBE, BeamRules, are_weig
 
 # The contract's methods, wherever a call must pass between Python and compiled code as a number.
 RESET, NEXT_USER, CHOOSE, UPDATE, RECOMMEND, RECOMMEND_AT, BEAM_SCORES, FINISHED, CHANCE = range(9)
+SEE_POSITION, SEARCH_UNFINISHED = range(9, 11)
 
 _INT, _FLOAT, _BOOL = ctypes.c_int64, ctypes.c_double, ctypes.c_bool
 _Callback = ctypes.CFUNCTYPE(_INT, _INT, _INT, _FLOAT, _INT, _INT, _BOOL, _BOOL, _FLOAT, _INT, _INT)
@@ -49,6 +50,12 @@ class CallbackPolicy(NamedTuple):
 
     def next_user(self, random: Stream) -> None:
         self.ask(NEXT_USER, 0.0)
+
+    def see_position(self, turn: Turn) -> None:
+        self.tell(SEE_POSITION, turn, 0, 0.0)
+
+    def search_unfinished(self) -> bool:
+        return self.ask(SEARCH_UNFINISHED, 0.0) > 0
 
     def choose(self, turn: Turn) -> int:
         return self.tell(CHOOSE, turn, 0, 0.0)
@@ -89,7 +96,7 @@ class PythonAdapter:
         self.computed: list[np.ndarray] = []
         self._shared = turn.random, turn.available, turn.context, turn.position_m
         self._numbers = np.zeros(len(turn.available))
-        self._returned: Any = None
+        self._returned: dict[int, Any] = {}
 
     def callback(self) -> CallbackPolicy:
         return CallbackPolicy(_Callback(self._call), self._numbers)
@@ -104,19 +111,24 @@ class PythonAdapter:
             return -1
         try:
             if method == CHOOSE:
-                choice = self.policy.choose(Turn(step, *self._shared, *rest_of_turn))
-                return self._load(choice) if are_weights(choice) else whole(choice, "choose")
-            if method != UPDATE:
+                turn = Turn(step, *self._shared, *rest_of_turn)
+                choice = self.policy.choose(turn)
+                return self._load(choice, turn) if are_weights(choice) else whole(choice, "choose")
+            if method == UPDATE:
+                turn = Turn(step, *self._shared, *rest_of_turn)
+                read = self._returned[turn.slot] if arm == COMPUTED_PROBE else arm
+                self.policy.update(turn, read, number)
+            elif method == SEE_POSITION:
+                contract.see_position(self.policy, Turn(step, *self._shared, *rest_of_turn))
+            else:
                 return self._ask(method, number)
-            read = self._returned if arm == COMPUTED_PROBE else arm
-            self.policy.update(Turn(step, *self._shared, *rest_of_turn), read, number)
         except BaseException as error:
             self.error = error
         return -1
 
-    def _load(self, returned: Any) -> int:
+    def _load(self, returned: Any, turn: Turn) -> int:
         self.weights[:] = loaded = self._rules.loaded(returned, (), "choose")
-        self._returned = self._rules.as_returned(loaded, returned)
+        self._returned[turn.slot] = self._rules.as_returned(loaded, returned)
         if not self._live:
             self.computed.append(self.weights.copy())
         return COMPUTED_PROBE
@@ -129,6 +141,8 @@ class PythonAdapter:
             return whole(contract.recommend_at(policy, time), "recommend_at")
         if method == FINISHED:
             return int(bool(contract.finished(policy)))
+        if method == SEARCH_UNFINISHED:
+            return int(bool(contract.search_unfinished(policy)))
         if method == BEAM_SCORES:
             if (scores := contract.beam_scores(policy)) is contract.NO_SCORES:
                 return 0

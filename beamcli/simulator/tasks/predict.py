@@ -10,7 +10,7 @@ from beamcli.errors import BeamcliError
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.limits import MAX_HORIZON, check_limit
-from beamcli.policies.contract import Policy, beam_scores
+from beamcli.policies.contract import Policy, beam_scores, recommend_at
 from beamcli.settings.running import RunSettings
 from beamcli.simulator.mobility import NO_FADING, Passes
 from beamcli.simulator.receiver import Receiver
@@ -82,8 +82,12 @@ class DelayedLinks(NamedTuple):
     def scored_dbm(self, arm: int) -> float:
         return self.future.reward_dbm(arm)
 
+    def recommendation_of(self, policy: Policy) -> int:
+        return recommend_at(policy, self.state.next_step - 1.0)
+
     def score_step(self, policy: Policy, trace: Trace, row: int, step: int) -> int:
-        arm, best_dbm, newest = policy.recommend(), trace.best_dbm[row, step], self.state.newest
+        arm = self.recommendation_of(policy)
+        best_dbm, newest = trace.best_dbm[row, step], self.state.newest
         if 0 <= arm < len(self.available):
             trace.arms[row, step], trace.gaps_db[row, step] = arm, best_dbm - self.scored_dbm(arm)
             trace.clear_best_dbm[row, step] = self.past_clear_dbm[newest]

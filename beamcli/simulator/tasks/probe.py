@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from beamcli.dataset.cache import CacheSummary
 from beamcli.dataset.rewards import channel_factors, probe_rewards_dbm
+from beamcli.errors import BeamcliError
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, read_only, scalars
-from beamcli.policies.contract import Policy, beam_scores
+from beamcli.policies.contract import Policy, beam_scores, search_unfinished
 from beamcli.policies.loading.returns import COMPUTED_PROBE
 from beamcli.radio.channel import REWARD_DEPTH_DB
 from beamcli.settings.running import RunSettings
@@ -36,6 +38,9 @@ from beamcli.simulator.tasks.task import (
 from beamcli.simulator.trace import Episodes
 
 _MOST_SINGLE_CHECKPOINTS = 32
+_TABLED_TOP_K = (1, 3, 5)
+# The other values of K are kept for figures. Runs with many checkpoints keep fewer, to save space.
+_FEW_TOP_K, _ALL_TOP_K = (2, 4, 8, 13), (2, 4, *range(6, 17))
 # Weights that went through float32 are still the same.
 _SAME_WEIGHT = 1e-6
 
@@ -127,7 +132,7 @@ class ProbedLinks(NamedTuple):
         least_dbm, scores = links.best_dbm[link] - TIE_DB, beam_scores(policy)
         extras[0] = rank_among(links.rewards_dbm[link], least_dbm, recommendation, scores)
         extras[1] = self.links.reward_dbm(self.state.swept)
-        extras[2] = len(self.available)
+        extras[2], extras[3] = len(self.available), search_unfinished(policy)
 
     def strongest_in_a_sweep(self, receiver: Receiver) -> int:
         """What reading every data beam once would choose, on this episode's noise."""
@@ -147,7 +152,15 @@ def _top(count: int) -> Score:
         ranks = episodes.extra("rank")
         return np.where((ranks > 0) | (count == 1), abs(ranks) <= count, np.nan)
 
-    return Score(f"top{count}", f"Top-{count}", measure, ".1%", True)
+    return Score(f"top{count}", f"Top-{count}", measure, ".1%", True, count in _TABLED_TOP_K)
+
+
+def _rounds_used(episodes: Episodes) -> np.ndarray:
+    return 1 + np.searchsorted(np.cumsum(episodes.settings.round_sizes), episodes.ends)
+
+
+def _time_ms(episodes: Episodes, rounds: np.ndarray | int, probes: np.ndarray) -> np.ndarray:
+    return (rounds * episodes.settings.round_us + probes * episodes.settings.probe_us) / 1000
 
 
 def _effective(episodes: Episodes, rewards_dbm: np.ndarray, probes: np.ndarray) -> np.ndarray:
@@ -165,7 +178,7 @@ def _rate(name: str, title: str, measure: Measure) -> Score:
 
 _SCORES = (
     Score("within_1db", "Within 1 dB", lambda e: e.recommended_gaps_db <= NEAR_DB, ".1%", True),
-    *map(_top, (1, 3, 5)),
+    *map(_top, _TABLED_TOP_K),
     *RECOMMENDATION_SCORES,
     Score("probes", "Probes", lambda e: e.ends, ".1f"),
     _rate(
@@ -173,6 +186,15 @@ _SCORES = (
         "Effective rate",
         lambda e: _effective(e, e.trace.recommended_dbm, e.ends),
     ),
+)
+_TIMES = (
+    Score("rounds", "Rounds", _rounds_used, ".1f"),
+    Score(
+        "alignment_time_ms", "Alignment time (ms)", lambda e: _time_ms(e, _rounds_used(e), e.ends)
+    ),
+)
+_UNFINISHED = Score(
+    "unfinished", "Search unfinished", lambda e: e.extra("unfinished"), ".1%", in_table=False
 )
 _RATES = (
     _rate("rate_bps_hz", "Rate", lambda e: e.rates_bps_hz(e.trace.recommended_dbm)),
@@ -185,14 +207,18 @@ _SWEPT: dict[str, Measure] = {
     "recommended_gap_db": _swept_gaps_db,
     "rate_bps_hz": lambda e: e.rates_bps_hz(e.extra("swept_dbm")),
     "effective_rate_bps_hz": lambda e: _effective(e, e.extra("swept_dbm"), e.extra("beams")),
+    "alignment_time_ms": lambda e: _time_ms(e, 1, e.extra("beams")),
 }
 
 
 class ProbeTask(Task):
     summary = "probe a few times, then choose a beam"
-    takes = ("position_error_m", "coherence_steps")
+    takes = (
+        *("position_error_m", "coherence_steps"),
+        *("rounds", "set_b", "report_top", "probe_us", "round_us"),
+    )
     probing = True
-    extras = ("rank", "swept_dbm", "beams")
+    extras = ("rank", "swept_dbm", "beams", "unfinished")
     natural_horizon = 16
 
     tail_score = "recommended_gap_db"
@@ -215,19 +241,27 @@ class ProbeTask(Task):
 
     @classmethod
     def scores(cls, settings: RunSettings) -> tuple[Score, ...]:
-        shown = (*_SCORES, *(_RATES if settings.thermal_dbm is not None else ()))
+        rates = _RATES if settings.thermal_dbm is not None else ()
+        shown = (*_SCORES, *rates, *(_TIMES if settings.round_sizes else ()))
+        top_k = _ALL_TOP_K if settings.round_sizes or settings.horizon == 0 else _FEW_TOP_K
+        blind_gap = RANDOM_GAP._replace(measure=lambda e: e.last(e.trace.spreads_db))
         swept = [
             each._replace(name=f"swept_{each.name}", measure=_SWEPT[each.name], in_table=False)
             for each in shown
             if each.name in _SWEPT
         ]
-        return (*shown, *swept, RANDOM_GAP)
+        return (*shown, *swept, blind_gap, *map(_top, top_k), _UNFINISHED)
 
     @classmethod
     def ranking(cls, data: CacheSummary) -> str:
         return "within_1db"
 
     def checkpoints(self, horizon: int) -> Sequence[int]:
+        if sizes := self.settings.round_sizes:
+            ends = list(accumulate(sizes))
+            if stray := set(self.settings.checkpoint).difference(ends):
+                raise BeamcliError(f"--checkpoint {min(stray)} is not the end of a round.")
+            return ends[:_MOST_SINGLE_CHECKPOINTS]
         spaced = [factor * 2**power for power in range(4, 20) for factor in (3, 4)]
         return [*range(1, _MOST_SINGLE_CHECKPOINTS + 1), *spaced]
 

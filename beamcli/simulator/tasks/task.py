@@ -86,6 +86,12 @@ def scored_dbm(environment: Environment, arm: int) -> float:
 
 
 @unless_defined
+def recommendation_of(environment: Environment, policy: Policy) -> int:
+    """An optional method: ask the policy for the beam that is scored."""
+    return policy.recommend()
+
+
+@unless_defined
 def score_step(environment: Environment, policy: Policy, trace: Trace, row: int, step: int) -> int:
     """An optional method: after a step's readings, write another arm and gap into the trace.
 
