@@ -16,6 +16,7 @@ import numpy as np
 from beamcli.dataset.cache import origin_of
 from beamcli.dataset.calibration import draw_element_gains
 from beamcli.dataset.codebooks import array_shape, make_codebook, make_user_codebook
+from beamcli.dataset.identity import channel_fingerprints
 from beamcli.errors import BeamcliError, unknown
 from beamcli.files import digest_of
 from beamcli.limits import MAX_BEAMS, check_limit
@@ -98,6 +99,7 @@ class Source:
     detect_dbm: float | None = None
     probing_beams: int = 0
     probing_codebook: Codebook | None = None
+    measured: bool = False
     origin_deg: tuple[float, float] | None = None
     understood: tuple[str, ...] = ()
 
@@ -265,6 +267,7 @@ def _channel_source(channels: Channels, location: str | None, settings: PrepareS
             values = values[:, :, elements[:, None], user_elements]
         values = values if gains is None else values * gains[:, None]
         made = {"rewards_dbm": matrix_rewards_dbm(values, codebook, user_codebook)}
+        made["fingerprint"] = channel_fingerprints(block[rows, 0, :, 0])
         # The channels serve probing beams, which pairs do not have.
         return made if user_codebook else made | {"channels": _condensed(values[..., 0])}
 
@@ -386,6 +389,7 @@ def _sweep_source(sweeps: Sweeps, location: str | None, settings: PrepareSetting
         if sweeps.readings.beam_ids is None
         else sweeps.readings.beam_ids[order][:data_beams],
         detect_dbm=sweeps.detect_dbm,
+        measured=True,
         origin_deg=sweeps.origin_deg,
         understood=sweeps.understood,
     )

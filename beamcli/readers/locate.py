@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from beamcli.errors import BeamcliError, unknown
+from beamcli.files import beside
 from beamcli.readers.arrays import ARRAY_SUFFIXES
 from beamcli.readers.deepmimo_v3 import DeepMimoV2, DeepMimoV3
 from beamcli.readers.deepmimo_v4 import DeepMimoV4
@@ -31,20 +32,20 @@ _STATION = re.compile(rf"(?<![a-z])(?:{STATION_NOUNS}|tx)[ _-]?\d+", re.IGNORECA
 _DEEPSENSE_HEADER = re.compile(rb"unit1_pwr(_60ghz|\d)", re.IGNORECASE)
 
 
-def locate(source: str | Path | None) -> Path:
-    """The file or folder that `source` means. None is the bundled city.
+def locate(source: str | Path | None, folder: Path = Path()) -> Path:
+    """The file or folder that `source` means, as seen from `folder`. None is the bundled city.
 
     A bare name is also sought, in any letter case, among DeepMIMO's downloads and the bundled city.
     """
     if source is None:
         return BUNDLED_CITY
     with reading(source):
-        path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises on an unknown user)
+        path = beside(folder, str(source))
         if path.exists():
             return path
-        if len(path.parts) > 1:
+        if len(Path(source).parts) > 1:
             raise BeamcliError(f"{path} does not exist.")
-        shelved = [entry for shelf in _SHELVES for entry in sorted(shelf.glob("[!.]*"))]
+        shelved = [entry for shelf in _SHELVES for entry in sorted((folder / shelf).glob("[!.]*"))]
         known = [*filter(Path.is_dir, shelved), *filter(_is_zip, shelved), BUNDLED_CITY]
     for entry in sorted(known, key=lambda entry: entry.name != path.name):
         if path.name.casefold() in (entry.name.casefold(), scenario_name(entry).casefold()):
