@@ -18,9 +18,7 @@ Constants reach the compiled code as data, so changing them compiles nothing.
 """
 
 import argparse
-import itertools
 import re
-import tomllib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -32,18 +30,18 @@ import numpy as np
 
 from beamcli.dataset.cache import open_cache
 from beamcli.dataset.links import describe
-from beamcli.dataset.prepare import ensure_cache
+from beamcli.experiments.config import Recipe, Study, make_study
 from beamcli.experiments.plan import RunPlan
+from beamcli.experiments.run import cache_paths
 from beamcli.files import digest_of
 from beamcli.policies.loading.spec import PolicySpec, parse_policy
-from beamcli.results.bootstrap import Estimate, estimate, make_blocks
-from beamcli.settings.preparing import PrepareSettings
-from beamcli.settings.running import RunSettings
+from beamcli.results.intervals import Estimate, make_blocks, paired_difference
 from beamcli.simulator.benchmark import Benchmark
 
 GRID = Path(__file__).parents[1] / "configs" / "grid" / "tuning.toml"
 STORED_BASELINES = Path("cache") / "grid-baselines"
 SHARE_MARGIN, RELATIVE_MARGIN = 0.01, 0.03
+UNLABELLED = ("task", "limit", "repeats")
 
 Changes = dict[str, float]
 
@@ -91,7 +89,7 @@ class Cell:
         self.ours, *self.baselines = policies
         self.score = benchmark.task.ranking(benchmark.cache.summary)
         self.is_share = self.score == "within_1db"
-        self.blocks = make_blocks(describe(benchmark.cache, benchmark.rows)).numbers
+        self.blocks = make_blocks(describe(benchmark.cache, benchmark.rows))
 
     def run(self, spec: PolicySpec, benchmark: Benchmark | None = None) -> dict[str, np.ndarray]:
         """Each score of each link, averaged over its repeats."""
@@ -120,40 +118,25 @@ class Cell:
     def gain(self, new: np.ndarray, old: np.ndarray) -> Estimate:
         """How much better `new` is than `old`, in margins, with its paired interval."""
         margin = SHARE_MARGIN if self.is_share else -RELATIVE_MARGIN * old.mean()
-        return estimate(np.bincount(self.blocks, (new - old) / margin), np.bincount(self.blocks))
+        return paired_difference(new / margin, old / margin, self.blocks)
 
 
 def read_cells(arguments: argparse.Namespace, open_caches: ExitStack) -> Iterator[Cell]:
     """The cells of the grid whose first policy is the one named, and whose label matches."""
-    config = tomllib.loads(arguments.config.read_text(encoding="utf-8"))
-    recipes, experiments = config.pop("caches"), config.pop("experiment")
-
-    def prepared(name: str) -> Path:
-        recipe = dict(recipes[name])
-        for key in recipe.keys() & {"source", "patterns", "weights"}:
-            if "/" in recipe[key]:
-                recipe[key] = str((arguments.config.parent / recipe[key]).resolve())
-        source = recipe.pop("source")
-        return ensure_cache(source, PrepareSettings.of(recipe), None, tagged=True).path
-
-    for experiment in experiments:
-        keys = config | experiment
-        algo = keys.pop("algo")
-        if algo[0].partition(":")[0] != arguments.policy:
-            continue
-        listed = [value if isinstance(value, list) else [value] for value in keys.values()]
-        for values in itertools.product(*listed):
-            given = dict(zip(keys, values, strict=True))
-            name = given.pop("data")
-            shown = [f"{k}={v}" for k, v in given.items() if k not in ("task", "limit", "repeats")]
-            label = " ".join([given["task"], name, *shown])
-            if not re.search(arguments.cells, label):
-                continue
-            if "limit" in given:
-                given["limit"] = round(arguments.size * given["limit"])
-            cache = open_caches.enter_context(open_cache(prepared(name)))
-            texts = [re.sub(r"(?<=prior=)[\w-]+", lambda m: str(prepared(m[0])), t) for t in algo]
-            yield Cell(label, Benchmark(cache, RunSettings.of(given)), [*map(parse_policy, texts)])
+    for experiment in make_study(arguments.config, {}).experiments:
+        assert isinstance(experiment.data, Recipe)
+        assert experiment.data.path
+        for settings in experiment.settings:
+            shown = [f"{k}={v}" for k, v in settings.changed().items() if k not in UNLABELLED]
+            label = " ".join([settings.task, experiment.data.path.stem, *shown])
+            if experiment.policies[0].name == arguments.policy and re.search(
+                arguments.cells, label
+            ):
+                (path,) = cache_paths(Study([experiment]))
+                limit = settings.limit and round(arguments.size * settings.limit)
+                cache = open_caches.enter_context(open_cache(path))
+                benchmark = Benchmark(cache, replace(settings, limit=limit))
+                yield Cell(label, benchmark, experiment.policies)
 
 
 def with_interval(gain: Estimate) -> str:
