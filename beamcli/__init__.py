@@ -19,6 +19,7 @@ _HOMES = {
     "open_cache": "beamcli.dataset.cache",
     "prepare": "beamcli.dataset.prepare",
     "run": "beamcli.experiments.run",
+    "score": "beamcli.simulator.users_scores",
     "tune": "beamcli.experiments.tune",
     "write_report": "beamcli.report.writer",
 }

@@ -188,6 +188,19 @@ def test_an_entry_point_cannot_return_an_array():
         compile_for(wrapped, np.zeros(3))
 
 
+def element(values, index):
+    return values[index]
+
+
+@pytest.mark.slow
+def test_only_the_users_indices_may_be_checked():
+    values, ours = np.arange(4.0)[:2], built_in(element)
+    assert compile_for(ours, values, 3, checked="users")(values, 3) == 3
+    for function, checked in [(element, "users"), (ours, True)]:
+        with pytest.raises(IndexError):
+            compile_for(function, values, 3, checked=checked)(values, 3)
+
+
 UNTESTED_RELEASE = """
 import sys, numba, numpy
 numba.version_info = numba.version_info._replace(short=(9, 9))

@@ -19,7 +19,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from beamcli.files import replacing
-from beamcli.kernels.extensions import JIT
+from beamcli.kernels.extensions import JIT, Checked
 from beamcli.provenance.fingerprint import fingerprint
 from beamcli.provenance.own_code import source_digest
 
@@ -53,11 +53,12 @@ def bulky_kernel(function: Function) -> Function:
     return function
 
 
-def compile_for(entry_point: Function, *arguments: Any, checked: bool = False) -> Function:
+def compile_for(entry_point: Function, *arguments: Any, checked: Checked = False) -> Function:
     """Compile `entry_point`, or load it from the disk, and return a function that calls it.
 
     That function must be given arguments of exactly the types of `arguments`, and may return only
-    numbers. If `checked`, an index past the end of an array raises IndexError in any kernel.
+    numbers. If `checked`, an index past the end of an array raises IndexError in any kernel. If it
+    is "users", that holds only in the user's own functions, and beamcli's keep their speed.
 
     Example: `compile_for(total, values)(values)`.
     """
@@ -67,7 +68,9 @@ def compile_for(entry_point: Function, *arguments: Any, checked: bool = False) -
     return cast(Function, lambda *arguments: machine_code(arguments))
 
 
-def needs_compiling(entry_point: Callable[..., Any], *arguments: Any, checked: bool) -> str | None:
+def needs_compiling(
+    entry_point: Callable[..., Any], *arguments: Any, checked: Checked
+) -> str | None:
     """The name of the machine code if another process could usefully compile it, or else None.
 
     That is so if the code is neither in memory nor on the disk, and the JIT cache is writable.
@@ -113,7 +116,7 @@ def named_tuple_classes(value: Any) -> Iterator[type]:
             yield from named_tuple_classes(member)
 
 
-def _program(entry_point: Any, arguments: tuple[Any, ...], checked: bool) -> "_Program":
+def _program(entry_point: Any, arguments: tuple[Any, ...], checked: Checked) -> "_Program":
     import numba
 
     from beamcli.kernels import internals
@@ -140,7 +143,7 @@ class _Program:
     """
 
     def __init__(
-        self, entry_point: Any, signature: Any, classes: tuple[type, ...], checked: bool
+        self, entry_point: Any, signature: Any, classes: tuple[type, ...], checked: Checked
     ) -> None:
         from beamcli.kernels import internals
 

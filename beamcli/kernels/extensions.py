@@ -6,10 +6,12 @@ This module does not import Numba, so a command that compiles nothing starts qui
 import os
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 State = TypeVar("State")
 Function = TypeVar("Function", bound=Callable[..., Any])
+# Whose indices are checked: nobody's, everybody's, or only those in the user's functions.
+Checked = bool | Literal["users"]
 
 JIT = os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0")
 DEBUG = os.environ.get("BEAMCLI_DEBUG", "0") not in ("", "0")

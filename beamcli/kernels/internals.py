@@ -27,7 +27,7 @@ from numba.core.runtime import rtsys
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate
 from numba.extending import infer_getattr, lower_builtin, type_callable, typeof_impl
 
-from beamcli.kernels.extensions import ACCELERATOR_WANTED, DEBUG, borrow
+from beamcli.kernels.extensions import ACCELERATOR_WANTED, DEBUG, Checked, borrow
 from beamcli.kernels.replicas import replica
 from beamcli.provenance.own_code import is_beamcli, is_library
 
@@ -44,8 +44,8 @@ _OPTIONS = {
     "forceinline": True,
     "no_cfunc_wrapper": True,
 }
-# The name of the program that is being compiled if its indices are checked, and otherwise "".
-_checked_program: ContextVar[str] = ContextVar("checked_program", default="")
+# The name of the program that is being compiled, and whose indices are checked in it.
+_compiling: ContextVar[tuple[str, Checked]] = ContextVar("compiling", default=("", False))
 
 lock = global_compiler_lock
 
@@ -64,14 +64,14 @@ def cache_folder(function: Callable[..., Any]) -> Path | None:
         return None
 
 
-def compiled(entry_point: Any, tuple_type: Any, name: str, checked: bool) -> Any:
+def compiled(entry_point: Any, tuple_type: Any, name: str, checked: Checked) -> Any:
     """Compile `entry_point`, and return Numba's `CompileResult`.
 
     The machine code takes all the arguments as one tuple, whose Numba type is `tuple_type`. Python
     holds that tuple until the call returns, so references to its arrays are not counted. For that
     reason an entry point may return only numbers.
     """
-    token, collecting = _checked_program.set(name if checked else ""), gc.isenabled()
+    token, collecting = _compiling.set((name, checked)), gc.isenabled()
     gc.disable()  # Numba makes millions of objects, and nearly all of them stay alive.
     try:
         function = _callee_type(entry_point).dispatcher
@@ -86,7 +86,7 @@ def compiled(entry_point: Any, tuple_type: Any, name: str, checked: bool) -> Any
         )
         dispatcher.compile((tuple_type,))
     finally:
-        _checked_program.reset(token)
+        _compiling.reset(token)
         if collecting:
             gc.enable()
     (result,) = dispatcher.overloads.values()
@@ -177,14 +177,14 @@ def _uniquely_named(function: Any) -> Any:
 
 def _callee_type(function: Any) -> Any:
     """A user's function is compiled for each program, as the constants that it reads may change."""
-    program = _checked_program.get()
-    return types.Dispatcher(_callee(function, program if _is_users(function) else bool(program)))
+    name, checked = _compiling.get()
+    return types.Dispatcher(_callee(function, name if _is_users(function) else checked is True))
 
 
 def _is_users(function: Any) -> bool:
     """Whether a user's program is being compiled and `function` lies in one of the user's files."""
-    file = function.__code__.co_filename
-    return bool(_checked_program.get()) and not is_library(file) and not is_beamcli(file)
+    file, (_, checked) = function.__code__.co_filename, _compiling.get()
+    return bool(checked) and not is_library(file) and not is_beamcli(file)
 
 
 @typeof_impl.register(FunctionType)

@@ -13,7 +13,7 @@ from beamcli.kernels.compiler import bulky_kernel, kernel
 from beamcli.kernels.state import aligned
 
 # What a stream is for. Each purpose has a stream of its own in every episode.
-NOISE, POLICY, WORLD, ROUTE, THERMAL, POSITION, ARRIVALS = range(7)
+NOISE, POLICY, WORLD, ROUTE, THERMAL, POSITION, ARRIVALS, IMPAIRMENT = range(8)
 
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 _LAYERS = 256
