@@ -13,6 +13,7 @@ _HOMES = {
     "LivePolicy": "beamcli.live.policy",
     "Paths": "beamcli.radio.paths",
     "calibrate": "beamcli.experiments.calibration",
+    "export": "beamcli.experiments.export",
     "inspect_link": "beamcli.report.inspection",
     "load_results": "beamcli.results.frames",
     "load_traces": "beamcli.results.frames",
@@ -21,6 +22,7 @@ _HOMES = {
     "run": "beamcli.experiments.run",
     "score": "beamcli.simulator.users_scores",
     "tune": "beamcli.experiments.tune",
+    "write_predictions": "beamcli.experiments.predictions",
     "write_report": "beamcli.report.writer",
 }
 __all__ = sorted(_HOMES)

@@ -9,6 +9,7 @@ import typer
 
 import beamcli
 from beamcli.cli.calibrate_command import calibrate
+from beamcli.cli.export_command import export
 from beamcli.cli.options import Application, CommandGroup, given, with_flags
 from beamcli.cli.prepare_command import prepare
 from beamcli.cli.process import as_own_process, with_messages
@@ -202,6 +203,7 @@ def runs(
 
 
 app.command()(tune)
+app.command()(export)
 app.command()(calibrate)
 
 

@@ -82,7 +82,9 @@ class Application(typer.Typer):
         return super().command(*arguments, cls=CheckedCommand, **options)
 
 
-def with_flags(*owners: type, swept: Sequence[type] = ()) -> Callable[[Function], Function]:
+def with_flags(
+    *owners: type, swept: Sequence[type] = (), only: Sequence[str] = ()
+) -> Callable[[Function], Function]:
     """Turn a command's `**flags` into an option per setting of `swept` and of `owners`.
 
     Values arrive as text, or None if not given. The API checks them, as it does a config's.
@@ -96,6 +98,7 @@ def with_flags(*owners: type, swept: Sequence[type] = ()) -> Callable[[Function]
             _flag(setting, topic, owner in swept)
             for owner in (*swept, *owners)
             for topic, setting in _by_topic(owner)
+            if setting.name in only or not only
         ]
         command.__signature__ = signature.replace(parameters=[*own, *flags])  # type: ignore[attr-defined]
         command.__annotations__ = {each.name: each.annotation for each in [*own, *flags]}

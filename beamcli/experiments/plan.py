@@ -1,6 +1,7 @@
 """One run, worked out down to its chunks before anything is played."""
 
 import platform
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from importlib.metadata import version
@@ -38,6 +39,11 @@ class RunPlan:
         prior = load_prior(spec.prior_path, benchmark.cache) if spec.prior_path else None
         self._problems = [benchmark.problem(prior, array) for array in range(len(benchmark.arrays))]
         check_needs(spec, self._problems[0], benchmark.no_own_beams, benchmark.settings.task)
+        if spec.title == "predictions":
+            from beamcli.experiments.predictions import read_predictions  # It imports the readers.
+
+            found = read_predictions(benchmark, spec.values["file"], spec.values["count_from"])
+            self._problems = [replace(problem, predictions=found) for problem in self._problems]
         self._job: Job | None = None
         self.groups = benchmark.groups(
             plain=not hasattr(spec.policy_class, "build"),

@@ -56,6 +56,7 @@ class Problem:
     beams, numbered from `arms`, whose weights are `probing_codebook.weights`.
     report_top: if not None, only this many of a round's strongest readings are detected.
     noise_floor_dbm: a constant power that the receiver adds to every reading, or None.
+    predictions: for the built-in `predictions` alone, the links of its file and their beams.
     lifelong: whether the policy lives on from user to user.
     predicting: whether readings come `burst` at a time, and the answer is for `ahead` periods on.
     period_ms: the unit of `Turn.time`; None if nobody moves.
@@ -110,6 +111,7 @@ class Problem:
     set_b: tuple[int, ...] = ()
     report_top: int | None = None
     noise_floor_dbm: float | None = None
+    predictions: tuple[np.ndarray, np.ndarray] | None = None
 
     def __post_init__(self) -> None:
         _lock_arrays(self)

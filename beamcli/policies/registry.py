@@ -23,6 +23,7 @@ POLICIES = {
     "active-sensing": "rivals.probing.active_sensing:ActiveSensing",
     "recurrent": "rivals.predicting.recurrent:Recurrent",
     "fingerprint": "rivals.contextual.fingerprinting:Fingerprint",
+    "predictions": "rivals.predictions:Predictions",
     "fml": "rivals.contextual.fml:Fml",
     "point": "rivals.contextual.point:Point",
     "compressive": "rivals.searches.compressive:Compressive",

@@ -4,9 +4,11 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 from beamcli import BeamcliError, LivePolicy
 from beamcli.policies.inference.positions import NearestUsers
+from beamcli.policies.rivals.contextual import kernel_regression
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
 
@@ -172,3 +174,26 @@ def test_a_measured_beam_with_no_lobe_does_not_gather_the_votes():
             firsts += [beam] * (step == 0)
             live.report(patterns_db[beam, 35 + 25 * (user % 3)] - 60)
     assert 0 not in firsts[20:]
+
+
+def test_the_kernel_regression_is_its_formula():
+    random = np.random.default_rng(0)
+    rsrp_dbm, positions_m = random.normal(-70, 4, (30, 6)), random.normal(0, 9, (30, 2))
+    elsewhere = 1.0 * (np.arange(30) % 3 == 1)
+    values = {"label_db": 3, "station": 0.5, "along_m": 20, "across_m": 9, "shear": np.exp(0.4)}
+    values |= {"shape": 0.6, "contrast_db": 8, "level_db": 11}
+    links = kernel_regression._Links(rsrp_dbm[:, ::2], positions_m, elsewhere)
+    logs = {name: np.log(value) for name, value in values.items()}
+    found = kernel_regression._Regression(links, rsrp_dbm, logs).probabilities(
+        links, np.eye(30) > 0
+    )
+
+    expected, (x_m, y_m) = np.zeros(6), positions_m.T
+    shapes = [np.exp(row[::2] / 8) / np.linalg.norm(np.exp(row[::2] / 8)) for row in rsrp_dbm]
+    for link in range(1, 30):
+        along_m, across_m = x_m[link] - x_m[0], y_m[link] - y_m[0]
+        squared = ((along_m + 0.4 * across_m) / 20) ** 2 + (across_m / 9) ** 2
+        squared += (elsewhere[link] / 0.5) ** 2 + ((shapes[link] - shapes[0]) ** 2).sum() / 0.36
+        squared += (rsrp_dbm[link, ::2].max() - rsrp_dbm[0, ::2].max()) ** 2 / 121
+        expected += softmax(rsrp_dbm[link] / 3) / (1 + squared) ** 8
+    np.testing.assert_allclose(found[0], expected / expected.sum(), rtol=1e-3)

@@ -75,7 +75,8 @@ def task_refusal(spec: PolicySpec, rules: Any, task: str = "") -> str:
         return "it chooses among beams, and here the arms are stations"
     if not rules.among_stations and Needs.STATIONS in needs:
         return "it chooses among stations, and here the arms are beams"
-    if not rules.lifelong and Needs.MANY_USERS in needs:
+    learns_from_training_set = rules.probing and Can.RANK_AFTER_ONE_ROUND in abilities
+    if Needs.MANY_USERS in needs and not (rules.lifelong or learns_from_training_set):
         return "it learns from one user for the next, and here each link is played alone"
     if not rules.probing and needs & (Needs.PROBING | Needs.OWN_BEAMS):
         return "it only probes, and serves no other task"
