@@ -285,7 +285,7 @@ def _write(writer: CacheWriter, selection: Selection) -> CacheSummary:
         undetected_share=undetected / (writer.links * source.arms),
         probing_beams=source.probing_beams,
         codebook_digest=digest_of([end.digest for end in ends if end]) if codebook else None,
-        measured=getattr(source, "measured", None),
+        measured=source.measured,
         origin_deg=source.origin_deg and list(source.origin_deg),
     )
     writer.finish(summary)

@@ -27,7 +27,7 @@ def play(parts, settings, name="neural"):
 
 def test_without_pytorch_it_says_what_to_install(parts, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    monkeypatch.delitem(sys.modules, "beamcli.learn", raising=False)
+    monkeypatch.delitem(sys.modules, "beamcli.policies.training", raising=False)
     with pytest.raises(BeamcliError, match=r"pip install .*\[learn\]"):
         play(parts, "steps=1")
 

@@ -199,7 +199,7 @@ def test_mistakes_are_named(village, three_beams):
     batch = Simulator(village).draw(4)
     mistakes = {
         "shape that starts with": lambda: batch.read(random_weights(3, 16)),
-        "arms or complex weights": lambda: batch.read(torch.ones(4, 16)),
+        "beam numbers or complex weights": lambda: batch.read(torch.ones(4, 16)),
         "16 antennas": lambda: batch.read(random_weights(4, 8)),
         "0 to 179": lambda: batch.read([180]),
         "numbered beams": lambda: Simulator(three_beams).draw(1).read(random_weights(1, 3)),

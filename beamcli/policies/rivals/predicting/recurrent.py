@@ -19,7 +19,7 @@ from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from beamcli.learn import Simulator
+    from beamcli.policies.training import Simulator
 
 _BATCH, _BURSTS = 64, 20
 _LEVEL_DB, _PACE_SPREAD = 3.0, 0.3
@@ -50,7 +50,7 @@ class Recurrent:
         training_seed: Annotated[int, Interval(ge=0, lt=2**63), "Seed of the training."] = 0,
         device: Annotated[str, "Where PyTorch trains, such as cuda."] = "cpu",
     ) -> None:
-        from beamcli.learn import Simulator, minimise, repeatable
+        from beamcli.policies.training import Simulator, minimise, repeatable
 
         if max(map(len, problem.prior_routes_dbm), default=0) <= problem.ahead + 1:
             raise BeamcliError(

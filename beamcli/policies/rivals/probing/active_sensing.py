@@ -28,7 +28,7 @@ from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from beamcli.learn import Simulator
+    from beamcli.policies.training import Simulator
 
 _BATCH = 128
 _MOST_TRAINED_PROBES = 32
@@ -59,7 +59,13 @@ class ActiveSensing:
         weights: Annotated[str, InputFile(), "Start from this file, and train if prior=."] = "",
         save: Annotated[str, OutputFile(), "Write the weights to this file."] = "",
     ) -> None:
-        from beamcli.learn import Simulator, load_weights, minimise, repeatable, save_weights
+        from beamcli.policies.training import (
+            Simulator,
+            load_weights,
+            minimise,
+            repeatable,
+            save_weights,
+        )
 
         trains = problem.prior_dbm is not None
         if problem.prior_channels is None and (trains or not weights):
@@ -179,7 +185,7 @@ class Belief:
         """The next probes, complex (count, antennas)."""
         import torch
 
-        from beamcli.learn import quantised
+        from beamcli.policies.training import quantised
 
         real, imaginary = self.combined().unbind(2)
         power = real.square() + imaginary.square()

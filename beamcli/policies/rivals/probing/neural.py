@@ -25,7 +25,7 @@ from beamcli.policies.rivals.probing.subset import even_subset
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from beamcli.learn import Batch, Simulator
+    from beamcli.policies.training import Batch, Simulator
 
 _BATCH = 256
 _MOST_LEARNED = 1024
@@ -53,7 +53,7 @@ class Neural:
         training_seed: Annotated[int, Interval(ge=0, lt=2**63), "Seed of the training."] = 0,
         device: Annotated[str, "Where PyTorch trains, such as cuda."] = "cpu",
     ) -> None:
-        from beamcli.learn import Simulator, repeatable
+        from beamcli.policies.training import Simulator, repeatable
 
         if probes == "learned" and (
             problem.prior_channels is None or not problem.own_beams_allowed

@@ -1,0 +1,102 @@
+"""A repeatable training loop, with the Muon optimiser for matrices and Adam for the rest."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from tqdm import trange
+
+from beamcli.errors import BeamcliError
+from beamcli.policies.training.weights import recording
+
+_WARM_UP_STEPS, _DECAY_SHARE = 20, 0.7
+_ADAM_OVER_MUON = 3
+_MOMENTUM, _WEIGHT_DECAY = 0.95, 0.02
+# A matrix with a shorter side than this gains nothing from orthogonal updates.
+_LEAST_MUON_SIDE = 32
+# The coefficients a, b, c of Muon's iteration X <- a X + (b G + c G^2) X, where G = X X^T.
+_NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
+
+
+@contextmanager
+def repeatable(seed: int) -> Iterator[None]:
+    """Seed PyTorch on every device, and keep it to one thread, for the length of a block.
+
+    Sums that are split over threads round differently, and training magnifies the difference.
+
+    Example: `with repeatable(0): minimise(network, loss, 500)`.
+    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    # Reading a GPU's generator would start CUDA, so its state is restored only if CUDA is in use.
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    try:
+        with torch.random.fork_rng(devices=gpus, device_type="cuda"):
+            torch.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def minimise(
+    network: nn.Module, loss: Callable[[], Tensor], steps: int, rate: float = 0.007
+) -> list[float]:
+    """Take `steps` gradient steps on `loss()`, and return the loss at each step.
+
+    Muon (Jordan et al. 2024) updates the matrices at the learning rate `rate`, and Adam updates the
+    other parameters at three times that. The rates rise for 20 steps, and fall linearly to 0 over
+    the last 70% of the steps. The gradient's norm is clipped to 1.
+
+    Example: `minimise(network, lambda: loss_of(simulator.draw(128)), steps=500)`.
+    """
+    parameters = [*network.parameters()]
+    momenta = {value: torch.zeros_like(value) for value in parameters if _suits_muon(value)}
+    others = [value for value in parameters if value not in momenta]
+    fused = all(value.is_floating_point() for value in others)
+    adam = torch.optim.Adam([{"params": others}], betas=(0.9, 0.99), fused=fused)
+    losses = []
+    with recording(network):
+        for step in trange(steps, desc="Training", leave=False, disable=None):
+            network.zero_grad()
+            value = loss()
+            value.backward()
+            if not nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True).isfinite():
+                raise BeamcliError(
+                    f"Training failed: the gradient is not finite at step {step + 1}."
+                )
+            present_rate = rate * min(
+                (step + 1) / _WARM_UP_STEPS, 1, (1 - step / steps) / _DECAY_SHARE
+            )
+            adam.param_groups[0]["lr"] = _ADAM_OVER_MUON * present_rate
+            adam.step()
+            for matrix, momentum in momenta.items():
+                _muon_step(matrix, momentum, present_rate)
+            losses.append(value.item())
+    return losses
+
+
+def _suits_muon(value: Tensor) -> bool:
+    return value.ndim == 2 and min(value.shape) >= _LEAST_MUON_SIDE and not value.is_complex()
+
+
+@torch.no_grad()
+def _muon_step(matrix: Tensor, momentum: Tensor, rate: float) -> None:
+    """Move `matrix` along its Nesterov momentum, with the singular values of that set near to 1.
+
+    `torch.optim.Muon` does the same in bfloat16. On a processor without that type, its products
+    took up to 83% of the time of training.
+    """
+    if matrix.grad is None:
+        return
+    momentum.lerp_(matrix.grad, 1 - _MOMENTUM)
+    update = matrix.grad.lerp(momentum, _MOMENTUM)
+    rows, columns = matrix.shape
+    wide = update.T if rows > columns else update
+    wide = wide / wide.norm().clamp(min=1e-7)
+    a, b, c = _NEWTON_SCHULZ
+    for _ in range(_ITERATIONS):
+        gram = wide @ wide.T
+        wide = wide.addmm(gram.addmm(gram, gram, beta=b, alpha=c), wide, beta=a)
+    matrix.mul_(1 - rate * _WEIGHT_DECAY)
+    matrix.sub_(wide.T if rows > columns else wide, alpha=rate * max(1, rows / columns) ** 0.5)
