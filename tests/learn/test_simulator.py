@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.stats import ks_2samp
 
-from beamcli import BeamcliError, open_cache, prepare
+from beamcli import BeamcliError, export, open_cache, prepare
 from beamcli.dataset.prior import load_prior
 from beamcli.dataset.rewards import probe_rewards_dbm
 from beamcli.kernels.compiler import compile_for
@@ -18,7 +18,7 @@ from beamcli.simulator.receiver import Receiver
 from tests.scenario_files import random_scene, write_v4
 
 torch = pytest.importorskip("torch")
-from beamcli.learn import Simulator  # noqa: E402
+from beamcli.learn import Simulator, repeatable  # noqa: E402
 
 DRAWS = 40_000
 # The three beams that are read pay -60 dBm, -85 dBm and -100 dBm at 30 dBm.
@@ -57,8 +57,8 @@ def random_weights(*shape):
 
 
 def test_every_flag_of_the_receiver_is_checked():
-    # A calibration changes only what policies are told.
-    flags = {field.name for field in fields(ReceiverSettings)} - {"calibration"}
+    # A calibration changes only what policies are told, and an impairment is refused.
+    flags = {field.name for field in fields(ReceiverSettings)} - {"calibration", "impairment"}
     assert flags == {name for settings in RECEIVERS for name in settings}
 
 
@@ -179,7 +179,7 @@ def test_routes_are_stretches_of_single_passes(drives):
     np.testing.assert_array_equal(bursts_dbm, routes.rewards_dbm[..., [3, 9]])
     np.testing.assert_array_equal(routes.at(4).power_dbm([[3, 9]]), bursts_dbm[:, 4])
     moves = simulator.routes(200, 20, math.inf).gaps_db.argmin(2).diff() % 32
-    assert moves.max() == 2, "A stretch is turned as a whole."
+    assert moves.max() == 2, "A stretch is rotated as a whole."
     with pytest.raises(BeamcliError, match="the longest has 24"):
         simulator.routes(1, 25)
 
@@ -206,6 +206,11 @@ def test_mistakes_are_named(village, three_beams):
         "track or predict": lambda: Simulator(village).routes(1, 1),
         "device 'abacus'": lambda: Simulator(village, "abacus"),
         "thermal_dbm": lambda: Simulator(village, thermal=-87),
+        "count of at least 1": lambda: batch.simulator.draw(-1),
+        "turn_widths must be": lambda: batch.simulator.draw(2, math.nan),
+        "level_db must be": lambda: batch.simulator.draw(2, level_db=math.inf),
+        "`rows` is empty": lambda: batch.simulator.draw(2, rows=[]),
+        "impairment": lambda: Simulator(village, impairment="mine.py:Fading"),
         "leave out noise_db": lambda: Simulator(batch.simulator.problem, noise_db=1),
     }
     for message, mistake in mistakes.items():
@@ -218,3 +223,51 @@ def test_measured_probing_beams_follow_the_data_beams():
     links = Simulator(prepare(sweeps, unit="dbm", data_beams=4).path, transmit_dbm=25).links()
     assert links.rewards_dbm.shape == (9, 4)
     np.testing.assert_allclose(links.power_dbm([[5, 0, 4]]), sweeps[:, [5, 0, 4]] - 5, atol=1e-4)
+
+
+def test_a_batch_is_read_in_whole_rounds_and_no_further(parts):
+    batch = Simulator(parts[0], rounds="4,2", set_b="even").draw(3)
+    for message, probes in [("first round is Set B", [[0, 1, 2, 3]]), ("Round 2 has 2", [[0]])]:
+        with pytest.raises(BeamcliError, match=message):
+            batch.read(probes)
+        assert batch.read([[5, 6]] if batch.rounds_read else None).shape[0] == 3
+    with pytest.raises(BeamcliError, match="has had its 2 rounds"):
+        batch.read([[5, 6]])
+
+
+@pytest.mark.parametrize("set_b", ["even", "wide", "3,9,20,21,30,31"])
+def test_set_b_and_its_report_are_those_of_a_run(parts, set_b, uncompiled):
+    settings = {"set_b": set_b, "horizon": 6, "report_top": 2, "noise_db": 0, "detect_dbm": -75}
+    with np.load(export(parts[0], "set_b.npz", repeats=1, limit=60, **settings)) as run:
+        readings_dbm, detected = Simulator(parts[0], limit=60, **settings).links().report()
+        np.testing.assert_allclose(readings_dbm, run["readings_dbm"], atol=0.01)
+        np.testing.assert_array_equal(detected, run["detected"])
+        assert {0, 2} <= set(run["detected"].sum(axis=1)) <= {0, 1, 2}
+
+
+def test_equal_readings_are_reported_at_random(three_beams):
+    simulator = Simulator(three_beams, set_b="0,0,0,0", report_top=1, noise_db=0)
+    np.testing.assert_allclose(simulator.draw(4000).report()[1].sum(0), 1000, atol=120)
+
+
+def test_wide_beams_rotate_with_their_link(parts):
+    batch = Simulator(parts[0], set_b="wide", horizon=4, noise_db=0).draw(500, math.inf)
+    assert (batch.read().argmax(1) == batch.gaps_db.argmin(1) // 8).float().mean() > 0.8
+
+
+def test_positions_have_the_runs_error_and_a_rotated_link_has_none(parts):
+    simulator = Simulator(parts[0], horizon=0, position_error_m=2)
+    batch = simulator.draw(4000, torch.arange(4000) % 2)
+    errors_m = batch.position_m - simulator.tensor(simulator.problem.prior_positions_m)[batch.rows]
+    np.testing.assert_allclose(errors_m[::2].std(0), 2, rtol=0.06)
+    assert errors_m[1::2].isnan().all()
+
+
+def test_a_repeatable_block_seeds_every_device_and_leaves_no_trace(monkeypatch):
+    seeds, before = [], torch.get_rng_state()
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", seeds.append)
+    monkeypatch.setattr(torch.mps, "manual_seed", seeds.append)
+    with repeatable(7):
+        torch.rand(1)
+    assert seeds == [7, 7]
+    assert torch.equal(torch.get_rng_state(), before)
