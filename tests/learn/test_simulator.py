@@ -252,7 +252,8 @@ def test_equal_readings_are_reported_at_random(three_beams):
 
 def test_wide_beams_rotate_with_their_link(parts):
     batch = Simulator(parts[0], set_b="wide", horizon=4, noise_db=0).draw(500, math.inf)
-    assert (batch.read().argmax(1) == batch.gaps_db.argmin(1) // 8).float().mean() > 0.8
+    weights = batch.simulator.problem.probing_codebook.weights[None].copy()
+    np.testing.assert_allclose(batch.read(), batch.power_dbm(weights), atol=0.01)
 
 
 def test_positions_have_the_runs_error_and_a_rotated_link_has_none(parts):
