@@ -1,96 +1,95 @@
-"""What a report says in words: the question, who leads, what the score means, and caveats."""
+"""A report's sentences: what was asked, which policy leads, what its score means, and caveats."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
-from beamcli.policies.contract import Can, Needs
-from beamcli.policies.loading.needs import task_refusal
-from beamcli.policies.loading.spec import parse_policy
-from beamcli.results.comparison import Comparison
-from beamcli.results.descriptions import counted
+from beamcli.results.comparison import Comparison, varied_settings
+from beamcli.results.descriptions import counted, row_noun
 from beamcli.results.discovery import command_of
-from beamcli.results.manifest import Manifest
 from beamcli.results.summary import Summary
 from beamcli.results.tables import MEANINGS
 from beamcli.simulator.scores import Score
-from beamcli.simulator.tasks.catalogue import task_class
 
 _MOST_NAMED = 3
-# They stand in for a featured policy that the data cannot serve.
-_BASELINES = ("random",)
 
 
 def findings(comparison: Comparison) -> list[str]:
-    """Paragraphs on what was asked, who leads, and what the leading score is worth."""
+    """Write three paragraphs: the question, the leading policy, and what its score means."""
     return [_question(comparison), _leader(comparison), _meaning(comparison)]
 
 
 def overview(comparisons: Sequence[Comparison]) -> list[str]:
-    """A paragraph per task, for a report of several comparisons."""
+    """Write a paragraph for each task of a report that has several comparisons."""
+    by_task = defaultdict(list)
+    for comparison in comparisons:
+        by_task[comparison.task].append(comparison)
     paragraphs = []
-    for task in dict.fromkeys(each.task for each in comparisons):
-        own = [each for each in comparisons if each.task is task]
+    for task, own in by_task.items():
         if len(own) == 1:
             paragraphs.append(f"{_question(own[0])} {_leader(own[0])}")
             continue
-        varied = [
-            name
-            for name, value in own[0].coordinates.items()
-            if any(each.coordinates[name] != value for each in own)
-        ]
+        varied = _joined(varied_settings(own) or ["their simulator"])
         sentences = [
-            f"The task was to {task.summary}, in {len(own)} experiments that differ in "
-            f"{_joined(varied or ['their simulator'])}."
+            f"The task was to {task.summary}, in {len(own)} experiments that differ in {varied}."
         ]
-        for score in {each.metric: each.ranking for each in own}.values():
+        for score in {comparison.metric: comparison.ranking for comparison in own}.values():
             meaning = f" ({MEANINGS[score.name]})" if score.name in MEANINGS else ""
             sentences.append(f"The score is “{score.title}”{meaning}.")
-        contests = [each for each in own if len(each.summaries) > 1]
-        for name, count in Counter(each.summaries[0].name for each in contests).most_common():
-            led = [each for each in contests if each.summaries[0].name == name]
-            clear = sum(not _within_chance(each) for each in led)
-            sentences.append(f"{name} leads in {count}, and beyond chance in {clear} of those.")
-        if not contests:
-            sentences.append("Each has one policy, so nothing is ranked.")
-        paragraphs.append(" ".join(sentences))
+        paragraphs.append(" ".join([*sentences, *_tally(own)]))
     return paragraphs
 
 
-def command_for_rivals(comparison: Comparison) -> str | None:
-    """For a lone policy on one site, the command that also plays the task's featured policies."""
+def _tally(comparisons: Sequence[Comparison]) -> list[str]:
+    """Say how often each policy leads, how many of those leads are clear, and who was absent."""
+    contests = [comparison for comparison in comparisons if len(_ranked(comparison)) > 1]
+    if not contests:
+        return ["No experiment has two policies to rank."]
+    wins: dict[str, list[Comparison]] = defaultdict(list)
+    for contest in (contest for contest in contests if len(_tied(contest)) == 1):
+        wins[contest.summaries[0].name].append(contest)
+    everyone = dict.fromkeys(summary.name for contest in contests for summary in _ranked(contest))
+    sentences = []
+    for name, won in sorted(wins.items(), key=lambda item: -len(item[1])):
+        clear = sum(not _within_chance(contest) for contest in won)
+        if len(won) == 1:
+            verdict = "that lead is beyond chance" if clear else "that lead may be chance"
+        elif clear:
+            verdict = f"the lead is beyond chance in {clear} of them"
+        else:
+            verdict = "each of those leads may be chance"
+        present = [{summary.name for summary in _ranked(contest)} for contest in won]
+        absent = [other for other in everyone if any(other not in names for names in present)]
+        sentences.append(f"{name} leads in {counted(len(won), 'experiment')}, and {verdict}.")
+        if absent:
+            where = "that experiment" if len(won) == 1 else "one or more of those experiments"
+            sentences.append(f"There is no result of {_joined(absent)} in {where}.")
+    if ties := len(contests) - sum(map(len, wins.values())):
+        sentences.append(f"The best policies are tied in {counted(ties, 'experiment')}.")
+    return sentences
+
+
+def command_for_baselines(comparison: Comparison) -> str | None:
+    """For a single policy on one site, give the command that runs simple baselines beside it."""
     if len(comparison.summaries) > 1 or len(comparison.manifests) > 1:
         return None
     run = comparison.summaries[0].run
-    specs = [*comparison.layout.featured, *_BASELINES]
-    usable = [spec for spec in specs if spec != run.label and _can_play(spec, run.manifest)]
-    return command_of([run], usable[:2]) if usable else None
+    return command_of([run], [spec for spec in comparison.layout.baselines if spec != run.label])
 
 
-def _can_play(text: str, manifest: Manifest) -> bool:
-    """As far as a run's record tells, since a report may be made without the cache."""
-    spec, data, task = parse_policy(text), manifest.data, manifest.settings.task
-    lacking, pairs = Needs.PRIOR, data.user_beams > 1
-    unmodelled = pairs and Can.PAIRS not in spec.traits.abilities
-    if unmodelled or (data.measured and not data.codebook_digest):
-        lacking |= Needs.CODEBOOK | Needs.CODEBOOK_OR_PRIOR
-    if pairs or data.measured or data.settings.get("patterns"):
-        lacking |= Needs.OWN_BEAMS
-    if manifest.settings.position_error_m is None:
-        lacking |= Needs.POSITION
-    return not (spec.traits.needs & lacking or task_refusal(spec, task_class(task), task))
+command_for_rivals = command_for_baselines
 
 
 def caveats(comparison: Comparison) -> list[str]:
-    """What a reader must know before trusting these numbers."""
+    """List what a reader must know before trusting these numbers."""
     manifest, notes = comparison.manifest, []
     if manifest.data.measured:
         notes.append("One noisy sweep stands for the truth, so the best beam's lead is overstated.")
-    for data in (each.data for each in comparison.manifests if each.data.detect_dbm is not None):
-        # Caches of formats 1 and 2 did not count them.
+    for data in (site.data for site in comparison.manifests if site.data.detect_dbm is not None):
+        # Caches of formats 1 and 2 did not count the undetected powers.
         share = f"{100 * data.undetected_share:.3g}%" if data.undetected_share else "some"
         notes.append(
-            f"In {data.scenario}, {share} of the beams' powers were not detected. A stand-in "
-            "under the threshold takes the place of each, so their gaps are not measurements."
+            f"In {data.scenario}, {share} of the beams' powers were not detected. A value under "
+            "the threshold takes the place of each, so their gaps are not measurements."
         )
     if manifest.settings.snr_db is not None:
         notes.append(
@@ -102,7 +101,7 @@ def caveats(comparison: Comparison) -> list[str]:
         notes.append("Gaps include the cost of each handover.")
     notes += comparison.layout.caveats
     notes += [
-        f"{summary.name} was played with compiling turned off, so its time is the interpreter's."
+        f"{summary.name} was run with compiling turned off, so its CPU time is the interpreter's."
         for summary in comparison.summaries
         if not summary.manifest.compiled
     ]
@@ -110,87 +109,103 @@ def caveats(comparison: Comparison) -> list[str]:
 
 
 def _question(comparison: Comparison) -> str:
-    task, settings, summaries = comparison.task, comparison.manifest.settings, comparison.summaries
+    manifest, layout, summaries = comparison.manifest, comparison.layout, comparison.summaries
+    settings, noun = manifest.settings, row_noun(manifest)
     who = f"{len(summaries)} policies were" if len(summaries) > 1 else f"{summaries[0].name} was"
-    links = counted(sum(manifest.links for manifest in comparison.manifests), "link")
-    horizon, measured = comparison.manifest.horizon, comparison.manifest.data.measured
-    if task.predicting:
-        ahead = counted(settings.ahead, "sweep" if measured else "period")
-        budget = f"bursts of {counted(settings.burst, 'reading')}, and looked {ahead} ahead"
-    elif task.probing:
-        budget = f"up to {counted(horizon, 'probe')}"
+    rows = counted(sum(site.links for site in comparison.manifests), noun)
+    budget = layout.budget.format(
+        steps=counted(manifest.horizon, layout.step),
+        burst=counted(settings.burst, "reading"),
+        ahead=counted(settings.ahead, "sweep" if manifest.data.measured else "period"),
+    )
+    if settings.round_sizes:
+        budget += f" in {counted(len(settings.round_sizes), 'round')}"
+    if noun == "pass":
+        definition = "one measured drive"
+    elif comparison.task.among_stations:
+        definition = "one user and its stations"
     else:
-        budget = f"{'up to ' if task.moving and measured else ''}{counted(horizon, 'reading')}"
-    link = "one user and its stations" if task.among_stations else "one station and one user"
+        definition = "one station and one user"
     return (
-        f"{who} asked to {task.summary}, on {links} of {comparison.site}. A link is {link}. "
-        f"Each episode, which is one play of a link, had {budget}."
+        f"{who} asked to {comparison.task.summary}, on {rows} of {comparison.site}. "
+        f"A {noun} is {definition}. An episode is one simulation of a {noun}. "
+        f"In each, a policy takes {budget if manifest.horizon else 'no readings'}."
     )
 
 
 def _leader(comparison: Comparison) -> str:
-    (best, *others), score = comparison.summaries, comparison.ranking
+    (best, *others), score = _ranked(comparison) or comparison.summaries[:1], comparison.ranking
     value = best.estimate(score.name)
     scored = _in_words(score, value.mean)
     if value.low is not None:
         scored += f" (95% interval: {value.low:{score.format}} to {value.high:{score.format}})"
     if not others:
-        return f"It has {scored}."
-    lead, behind = f"{best.name} leads, with {scored}.", comparison.behind_the_best(others[0])
-    if behind.low is None:
+        return f"{best.name} has {scored}."
+    if len(tied := _tied(comparison)) > 1:
+        return f"{_joined([summary.name for summary in tied])} are tied, with {scored}."
+    lead = f"{best.name} leads, with {scored}."
+    if comparison.behind_the_best(others[0]).low is None:
         return f"{lead} There are too few independent links or repeats to tell that from chance."
-    if tied := [each.name for each in _within_chance(comparison)]:
-        if len(tied) > _MOST_NAMED:
-            tied[_MOST_NAMED - 1 :] = [f"{len(tied) - _MOST_NAMED + 1} others"]
-        return f"{lead} Its lead over {_joined(tied)} may be chance."
+    if close := [summary.name for summary in _within_chance(comparison)]:
+        return f"{lead} Its lead over {_joined(close)} may be chance."
     return (
         f"{lead} Next is {others[0].name}, with {_with_unit(score, others[0].mean(score.name))}, "
         "and the lead is beyond chance."
     )
 
 
+def _ranked(comparison: Comparison) -> list[Summary]:
+    """List the policies that have the ranking score and whose search fits, the best first."""
+    return [summary for summary in comparison.having(comparison.metric) if summary.fits]
+
+
+def _tied(comparison: Comparison) -> list[Summary]:
+    """List the best policy and any others with exactly its score."""
+    best = comparison.summaries[0].mean(comparison.metric)
+    return [summary for summary in _ranked(comparison) if summary.mean(comparison.metric) == best]
+
+
 def _within_chance(comparison: Comparison) -> list[Summary]:
-    """The policies whose paired interval behind the best does not exclude 0."""
-    lows = {each: comparison.behind_the_best(each).low for each in comparison.summaries[1:]}
-    return [each for each, low in lows.items() if low is None or low <= 0]
+    """List the policies whose paired difference from the best has an interval that includes 0."""
+    lows = {summary: comparison.behind_the_best(summary).low for summary in _ranked(comparison)[1:]}
+    return [summary for summary, low in lows.items() if low is None or low <= 0]
 
 
 def _meaning(comparison: Comparison) -> str:
-    best, task = comparison.summaries[0], comparison.task
-    arm = "station" if task.among_stations else "beam"
-    if task.probing:
-        used, gap_db = "The beam that it picks", best.mean("recommended_gap_db")
-    else:
-        used = "The beam that it predicts" if task.predicting else f"The {arm} that it uses"
-        gap_db = best.mean("mean_gap_db")
-    sentence = f"{used} is on average {gap_db:.2f} dB below the best {arm}"
-    if best.has("random_gap_db"):
-        blind = "a blind guess" if task.probing or task.predicting else "random play"
-        sentence += f", where {blind} is {best.mean('random_gap_db'):.2f} dB below"
-    sentences = [f"{sentence}."]
+    best, layout, sentences = comparison.summaries[0], comparison.layout, []
     if comparison.metric == "n_regret":
-        sentences.insert(
-            0,
-            "Normalised regret is the power lost while searching, on a scale where always using "
-            "the best beam scores 0 and random play scores 1.",
-        )
-    for legend, name in comparison.references(comparison.metric).items():
         sentences.append(
-            f"The {legend} would have {_in_words(comparison.ranking, best.mean(name))}."
+            "Normalised regret is the power lost while searching, on a scale where always using "
+            "the best beam scores 0 and choosing beams at random scores 1."
         )
+    if best.has(layout.answer_gap):
+        sentences.append(
+            f"On average, the {layout.choice} that {best.name} {layout.verb} is "
+            f"{best.mean(layout.answer_gap):.2f} dB below the best {layout.choice}."
+        )
+    if best.has("random_gap_db"):
+        sentences.append(f"A random {layout.choice} is {best.mean('random_gap_db'):.2f} dB below.")
+    for legend, name in comparison.references(comparison.metric).items():
+        value = _in_words(comparison.ranking, best.mean(name))
+        sentences.append(f"The {legend} would have {value}.")
     return " ".join(sentences)
 
 
 def _in_words(score: Score, value: float) -> str:
-    """A value of a ranking score, as what a policy "has"."""
-    if score.name == "within_1db":
-        return f"a beam within 1 dB of the best {value:.1%} of the time"
-    return f"a {score.title.removesuffix(' (dB)').lower()} of {_with_unit(score, value)}"
+    """Word a score's value so that it can follow "has"."""
+    return {
+        "within_1db": f"a beam within 1 dB of the best {value:.1%} of the time",
+        "n_regret": f"a normalised regret of {_with_unit(score, value)}",
+        "mean_gap_db": f"a mean gap of {_with_unit(score, value)}",
+    }.get(score.name, f"{value:{score.format}} for “{score.title}”")
 
 
 def _with_unit(score: Score, value: float) -> str:
     return format(value, score.format) + (" dB" if score.title.endswith("(dB)") else "")
 
 
-def _joined(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+def _joined(names: Sequence[str]) -> str:
+    """Join names as in "A, B and C", or "A, B and 5 others"."""
+    if len(names) > _MOST_NAMED + 1:
+        names = [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} others"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

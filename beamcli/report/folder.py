@@ -14,9 +14,9 @@ RECORD_NAME = ".beamcli-files.json"
 
 
 class ReportFolder:
-    """A hidden record lists each file that was written, with the digests of what it may hold.
+    """A folder with a hidden record of the digest of each file that a report wrote there.
 
-    So a file that the user has made, or edited since, is known to be theirs.
+    A file with any other contents was made or edited by the user, and is never replaced.
     """
 
     def __init__(self, path: Path | str) -> None:
@@ -24,7 +24,7 @@ class ReportFolder:
         self._record = self._read_record()
 
     def check(self, names: Iterable[str]) -> None:
-        """Refuse if one of these files is there, and is the user's."""
+        """Refuse if one of these files exists and is the user's."""
         for name in names:
             if (self.path / name).exists() and not self._is_ours(name):
                 raise BeamcliError(
@@ -32,10 +32,10 @@ class ReportFolder:
                     "so it is kept. Move it away, or give another --out."
                 )
 
-    def write(self, files: Mapping[str, bytes], clearing: str | None = None) -> None:
-        """Write `files`, and remove what earlier reports wrote in the subfolder `clearing`."""
+    def write(self, files: Mapping[str, bytes], clearing: Iterable[str] = ()) -> None:
+        """Write `files`, and remove what earlier reports wrote in the subfolders `clearing`."""
         digests = {name: _digest(content) for name, content in files.items()}
-        # Recorded first, beside the old contents, so that a crash leaves no file unrecorded.
+        # The record first holds both the old and the new digests, in case we crash half-way.
         for name, digest in digests.items():
             self._record[name] = [*self._record.get(name, []), digest]
         self.check(files)
@@ -43,11 +43,11 @@ class ReportFolder:
         for name, content in files.items():
             with replacing(self.path / name) as temporary:
                 temporary.write_bytes(content)
-        for path in self.path.glob(f"{clearing}/*") if clearing else ():
-            name = f"{clearing}/{path.name}"
+        for path in [path for folder in clearing for path in self.path.glob(f"{folder}/*")]:
+            name = path.relative_to(self.path).as_posix()
             if name not in files and self._is_ours(name):
                 path.unlink()
-        kept = {name: each for name, each in self._record.items() if (self.path / name).exists()}
+        kept = {name: known for name, known in self._record.items() if (self.path / name).exists()}
         self._record = kept | {name: [digest] for name, digest in digests.items()}
         self._write_record()
 
@@ -68,7 +68,7 @@ class ReportFolder:
 
 
 def image_html(png: Path) -> str:
-    """For a notebook, which may not be able to read the file."""
+    """Embed an image in HTML, since a notebook's browser may not be able to read the file."""
     encoded = base64.b64encode(png.read_bytes()).decode()
     return f'<img alt="{html.escape(png.stem)}" src="data:image/png;base64,{encoded}" width="700">'
 

@@ -3,20 +3,23 @@
 import csv
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from beamcli.dataset.cache import Cache, open_cache
 from beamcli.declarations import with_settings
 from beamcli.errors import BeamcliError, unknown
 from beamcli.experiments.replay import Replay, replay
 from beamcli.files import spreadsheet_text
-from beamcli.report.drawing.figure import render
-from beamcli.report.figures.context import distinguishing_settings, file_stem, report_style
+from beamcli.report.drawing.rendering import Plot, editable_figure, render
+from beamcli.report.file_names import FileNames, distinguishing_settings
+from beamcli.report.figures.context import report_style, runs_of
 from beamcli.report.figures.episodes import Codebooks, episode_figure
 from beamcli.report.folder import ReportFolder, image_html
 from beamcli.report.request import read_request
@@ -30,9 +33,11 @@ _logger = logging.getLogger(__name__)
 
 
 class Inspection(NamedTuple):
-    """`table` holds each policy's row of regret.csv, as the replay found it.
+    """One link, replayed for every policy of a comparison.
 
-    `differences` has a sentence for each run whose stored row is another.
+    table: each policy's row of regret.csv, as the replay found it. figure: the path of the PNG.
+    differences: a sentence for each run whose stored row differs from its replay.
+    draw: a function that draws the figure again, as a Matplotlib figure to change and save.
     """
 
     title: str
@@ -40,12 +45,13 @@ class Inspection(NamedTuple):
     table: Table
     figure: Path
     differences: list[str]
+    draw: Callable[[], Figure]
 
     def __repr__(self) -> str:
         return f"<Inspection of {self.title}, drawn in {self.figure}>"
 
     def _repr_html_(self) -> str:
-        return notebook_html(self.title, self.table) + image_html(self.figure)
+        return notebook_html(self.table) + image_html(self.figure)
 
 
 @with_settings(ChoiceSettings)
@@ -61,8 +67,8 @@ def inspect_link(
 ) -> list[Inspection]:
     """Replay the link of station `bs` and `user`, and draw episode `repeat` of every policy.
 
-    There is an inspection per set of comparable runs. With `data`, only the runs on that cache are
-    replayed, from there. The other arguments are as for `write_report`.
+    The result has an inspection for each set of comparable runs. `data` names the cache, if it has
+    moved, and only the runs on that cache are then replayed. The rest is as for `write_report`.
 
     >>> beamcli.inspect_link("BS1", 24)[0].figure
     """
@@ -74,24 +80,25 @@ def inspect_link(
         if not runs:
             raise BeamcliError(f"None of these runs was made on {data}.")
     comparisons = compare(_runs_with_link(runs, bs, user), request.names)
-    folder, stems = ReportFolder(request.settings.out), set[str]()
+    folder, names = ReportFolder(request.settings.out), FileNames()
+    (style, styles), held = report_style(comparisons, request), distinguishing_settings(comparisons)
     inspections, refusals = [], list[str]()
-    with report_style(comparisons, request.settings.style) as styles:
-        for comparison in comparisons:
-            codebooks, replays = _replays(comparison, data, bs, user, repeat, refusals)
-            if not replays:
-                continue
-            subject = f"inspect_{bs[:16]}_user{user}_repeat{repeat}"
-            stem = file_stem(distinguishing_settings(comparison, comparisons), subject, stems)
-            stems.add(stem.lower())
-            (files,) = render([episode_figure(stem, comparison, codebooks, replays, styles)])
-            folder.write({stem + suffix: content for suffix, content in files.items()})
-            figure = folder.path / f"{stem}.png"
-            inspections.append(_inspection(comparison, replays, bs, user, figure))
+    for comparison in comparisons:
+        codebooks, replays = _replays(comparison, data, bs, user, repeat, refusals)
+        if not replays:
+            continue
+        stem = names.stem(held[comparison], f"inspect_{bs[:16]}_user{user}_repeat{repeat}")
+        draw = partial(episode_figure, comparison, codebooks, replays, styles)
+        plot = Plot(stem, "", draw, runs_of(comparison))
+        (rendered,) = render([plot], style)
+        folder.write({stem + suffix: content for suffix, content in rendered.files.items()})
+        table, differences = _replayed_rows(comparison, replays, bs, user)
+        figure, again = folder.path / f"{stem}.png", partial(editable_figure, plot, style)
+        inspections.append(Inspection(table.title, replays, table, figure, differences, again))
     if not inspections:
         raise BeamcliError(refusals[0])
     left_out = [f"Left out: {refusal}" for refusal in dict.fromkeys(refusals)]
-    differences = [sentence for each in inspections for sentence in each.differences]
+    differences = [sentence for found in inspections for sentence in found.differences]
     for message in (*request.notes, *left_out, *differences):
         _logger.warning("%s", message)
     return inspections
@@ -123,7 +130,7 @@ def _replays(
     repeat: int,
     refusals: list[str],
 ) -> tuple[Codebooks, dict[str, Replay]]:
-    """The station's beams, and each policy's replay. Why one has none is added to `refusals`."""
+    """Give the station's beams and each policy's replay. A failure is added to `refusals`."""
     codebooks, replays = Codebooks(None, None), {}
     for summary in comparison.summaries:
         try:
@@ -149,14 +156,13 @@ def _cache_of(run: Run, data: Path | str | None) -> Iterator[Cache]:
         yield cache
 
 
-def _inspection(
-    comparison: Comparison, replays: dict[str, Replay], bs: str, user: int, figure: Path
-) -> Inspection:
+def _replayed_rows(
+    comparison: Comparison, replays: dict[str, Replay], bs: str, user: int
+) -> tuple[Table, list[str]]:
+    """Tabulate the replayed scores, and say where they differ from the stored ones."""
     cells = {
-        name: {
-            score: "" if math.isnan(value) else f"{value:.7g}" for score, value in each.row.items()
-        }
-        for name, each in replays.items()
+        name: {score: f"{value:.7g}".replace("nan", "") for score, value in replayed.row.items()}
+        for name, replayed in replays.items()
     }
     differences = [
         sentence
@@ -164,15 +170,14 @@ def _inspection(
         if summary.name in cells
         and (sentence := _difference(summary.run, cells[summary.name], bs, user))
     ]
-    rows = [[name, *row.values()] for name, row in cells.items()]
-    table = Table(["Policy", *next(iter(cells.values()))], rows)
-    return Inspection(
-        f"{bs}, user {user} of {comparison.title}", replays, table, figure, differences
-    )
+    scores = list(dict.fromkeys(score for row in cells.values() for score in row))
+    rows = [[name, *(row.get(score, "") for score in scores)] for name, row in cells.items()]
+    title = f"{bs}, user {user} of {comparison.title}"
+    return Table(["Policy", *scores], rows, title=title), differences
 
 
 def _difference(run: Run, replayed: dict[str, str], bs: str, user: int) -> str | None:
-    """How the replay differs from the link's row of regret.csv, if it does."""
+    """Say how a replay differs from the link's row of regret.csv, if it does."""
     if not run.table_path.is_file():
         return None
     with run.table_path.open(encoding="utf-8", errors="replace", newline="") as table:

@@ -1,76 +1,121 @@
-"""Tables for LaTeX's booktabs package, which compile whatever the names in them."""
+"""Tables for LaTeX's booktabs package, which fit one column of IEEEtran or span two."""
 
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 
-_ESCAPES = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
+from beamcli.report.text import escaped, split_tex, wrapped
+from beamcli.results.tables import Table
+
+# The widths of IEEEtran's column and text, and the space between two columns of a table.
+_COLUMN_POINTS, _PAGE_POINTS, _GUTTER_POINTS = 252, 516, 8
+_NAME_LETTERS = 30
+# In 8-point Times, no letter is wider than its entry here, or than 4 points if it has none.
+_LETTER_POINTS = {
+    **dict.fromkeys("ABCDEFGHJKLNOPQRSTUVXYZw+-=<>#&~^", 6.3),
+    **dict.fromkeys("MWm%@", 8.0),
+    **dict.fromkeys(" .,:;()[]/fijlt", 2.7),
+    **dict.fromkeys("bdhknpqu", 4.5),
 }
-# What pdfLaTeX sets with no package: these signs, these Greek letters as mathematics, and a Latin
-# letter under one of these accents.
-_SIGNS = "ßæÆœŒøØłŁ°±×µ–—"  # noqa: RUF001
-_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
-_ACCENTS = str.maketrans(
-    "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc"
-)
 
 # Before \documentclass there is no \section, so the file can tell whether it stands alone.
-_OPENING = r"""% Tables for the booktabs package. \input this file, or compile it alone to see them.
+# Inside a float there is a \@captype, and the tables then leave out their own floats.
+_OPENING = r"""% Every table of the report. \input this file, or compile it alone to see them.
+% It needs the booktabs package. The folder tables holds each table as a file of its own.
 \ifdefined\section\def\beamclialone#1{}\else
-\documentclass{article}\usepackage{booktabs}\usepackage[landscape,margin=1cm]{geometry}
-\def\beamclialone#1{#1}\begin{document}\setlength{\parskip}{1em}\raggedright\fi
+\documentclass{article}\usepackage{booktabs}\usepackage[margin=1cm]{geometry}
+\def\beamclialone#1{#1}\begin{document}\fi
+\begingroup\ifcsname @captype\endcsname\def\caption#1{}\def\label#1{}\def\clearpage{}
+\renewenvironment{table}[1][]{}{\par}\renewenvironment{table*}[1][]{}{\par}\fi
 """
+# LaTeX fails when too many floats wait for a place.
+_FLOATS_AT_ONCE = 16
 
 
-def document(tabulars: Iterable[tuple[str, str]]) -> str:
-    """From each table's title and code. The titles are set only if the file is compiled alone."""
+def document(floats: Iterable[str]) -> str:
+    """Join tables into a file that compiles alone, and that a paper can also \\input."""
     parts = [
-        rf"\beamclialone{{{escaped(title)}\endgraf}}" + f"\n{code}" for title, code in tabulars
+        code + "\\clearpage\n" * (number % _FLOATS_AT_ONCE == 0)
+        for number, code in enumerate(floats, 1)
     ]
-    return "\n".join([_OPENING, *parts, r"\beamclialone{\end{document}}", ""])
+    return "\n".join([_OPENING, *parts, r"\endgroup\beamclialone{\end{document}}", ""])
 
 
-def tabular(headers: Sequence[str], rows: Sequence[Sequence[str]], comment: str) -> str:
+def table_float(table: Table, name: str, tex_labels: Collection[str] = ()) -> str:
+    """Write a table as a float with the label tab:`name`.
+
+    Headers and long names are broken into lines. The float is a `table` if it then fits a column,
+    and otherwise a `table*`. Columns that do not fit the page continue underneath.
+    """
+    cells = [[_lines(text, tex_labels) for text in row] for row in table.rows]
+    full_rows = [row for row in cells if len(row) > 1]
+    headers, widths = [], []
+    for header, *column in zip(table.headers, *full_rows, strict=True):
+        lines = [line for cell in column for line in cell]
+        letters = max(map(len, [*lines, *header.split()]))
+        headers.append(wrapped(header, min(max(letters, 10), _NAME_LETTERS)))
+        widths.append(max(map(_points, [*lines, *headers[-1]])) + _GUTTER_POINTS)
+    parts: list[list[int]] = [[0]]
+    for column in range(1, len(widths)):
+        if len(parts[-1]) > 1 and sum(widths[at] for at in [*parts[-1], column]) > _PAGE_POINTS:
+            parts.append([0])
+        parts[-1].append(column)
+
+    def row_code(row: list[list[str]], number: int, columns: list[int]) -> str:
+        if len(row) == 1:
+            heading = _stacked(row[0], "l", tex_labels)
+            return rf"\addlinespace\multicolumn{{{len(columns)}}}{{l}}{{\itshape {heading}}} \\"
+        codes = [_stacked(row[at], "r" if at else "l", tex_labels) for at in columns]
+        bold = [(number, at) in table.bold for at in columns]
+        line = " & ".join(
+            rf"\textbf{{{code}}}" if is_bold else code
+            for code, is_bold in zip(codes, bold, strict=True)
+        )
+        # The line break before a row would take a leading bracket or star as its argument.
+        return "{}" * line.startswith(("[", "*", "(")) + line + r" \\"
+
+    def tabular(columns: list[int]) -> str:
+        lines = [rf"\begin{{tabular}}{{l{'r' * (len(columns) - 1)}}}", r"\toprule"]
+        if table.over:
+            over = _stacked(wrapped(table.over, _NAME_LETTERS), "c", ())
+            lines.append(rf" & \multicolumn{{{len(columns) - 1}}}{{c}}{{{over}}} \\")
+            lines.append(rf"\cmidrule(l){{2-{len(columns)}}}")
+        lines += [row_code(headers, -1, columns), r"\midrule"]
+        lines += [row_code(row, number, columns) for number, row in enumerate(cells)]
+        return "\n".join([*lines, r"\bottomrule", r"\end{tabular}\par\smallskip"])
+
+    over_points = max(map(_points, wrapped(table.over, _NAME_LETTERS))) + _GUTTER_POINTS
+    kind = "table" if widths[0] + max(sum(widths[1:]), over_points) <= _COLUMN_POINTS else "table*"
+    notes = [rf"{{\raggedright {escaped(' '.join(table.notes))}\par}}"] if table.notes else []
+    label = name.encode("ascii", "ignore").decode()
     return "\n".join(
         [
-            f"% {' '.join(comment.split())}",
-            rf"\begin{{tabular}}{{l{'r' * (len(headers) - 1)}}}",
-            r"\toprule",
-            _row(headers),
-            r"\midrule",
-            *map(_row, rows),
-            r"\bottomrule",
-            r"\end{tabular}",
+            rf"\begin{{{kind}}}[tp]",
+            rf"\caption{{{escaped(table.title)}}}\label{{tab:{label}}}",
+            rf"\centering\footnotesize\setlength{{\tabcolsep}}{{{_GUTTER_POINTS // 2}pt}}",
+            *map(tabular, parts),
+            *notes,
+            rf"\end{{{kind}}}",
             "",
         ]
     )
 
 
-def escaped(text: str) -> str:
-    return "".join(map(_letter, unicodedata.normalize("NFC", " ".join(text.split()))))
+def _lines(text: str, tex_labels: Collection[str]) -> list[str]:
+    """Break a cell into lines. A TeX label stays whole."""
+    label, rest = split_tex(text, tex_labels)
+    if label and len(text) > _NAME_LETTERS:
+        return [label, *filter(None, wrapped(rest, _NAME_LETTERS))]
+    return wrapped(text, _NAME_LETTERS)
 
 
-def _row(cells: Sequence[str]) -> str:
-    row = " & ".join(map(escaped, cells))
-    # The line break before it would take a bracket or a star for its own argument.
-    return ("{}" + row if row.startswith(("[", "*")) else row) + r" \\"
+def _stacked(lines: list[str], alignment: str, tex_labels: Collection[str]) -> str:
+    codes = [label + escaped(rest) for label, rest in (split_tex(line, tex_labels) for line in lines)]
+    if len(codes) == 1:
+        return codes[0]
+    body = r"\\{}".join(codes)
+    return rf"\begin{{tabular}}[b]{{@{{}}{alignment}@{{}}}}{body}\end{{tabular}}"
 
 
-def _letter(letter: str) -> str:
-    if letter in _SIGNS or (letter.isascii() and letter.isprintable()):
-        return _ESCAPES.get(letter, letter)
-    if letter in _GREEK:
-        name = unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
-        return rf"\ensuremath{{\{name.capitalize() if letter.isupper() else name}}}"
-    parts = unicodedata.normalize("NFD", letter).translate(_ACCENTS)
-    if len(parts) == 2 and parts.isascii() and parts[0].isalpha():
-        return rf"\{parts[1]}{{{parts[0]}}}"
-    code = f"(U+{ord(letter):04X})"
-    # XeLaTeX and LuaLaTeX take any letter, where pdfLaTeX would stop.
-    return rf"\ifdefined\Umathcode {letter}\else{code}\fi{{}}" if letter.isprintable() else code
+def _points(text: str) -> float:
+    """Give an upper bound on a line's width. pdfLaTeX may print a rare letter as its code."""
+    plain = sum(_LETTER_POINTS.get(letter, 4 if letter.isascii() else 8) for letter in text)
+    return plain if text.isascii() else plain + 30 * escaped(text).count("(U+")

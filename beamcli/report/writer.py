@@ -1,52 +1,76 @@
-"""A report: summary.csv, LaTeX tables, figures, and one page that needs nothing else."""
+"""`beamcli report`: summary.csv, LaTeX tables, figures, and one page that shows them all."""
 
+import base64
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from matplotlib.figure import Figure
 
 from beamcli import __version__
-from beamcli.declarations import shown, with_settings
-from beamcli.errors import BeamcliError, unknown
+from beamcli.declarations import with_settings
+from beamcli.errors import unknown
 from beamcli.report import findings, latex
-from beamcli.report.figures.context import FigureContext, report_style
-from beamcli.report.figures.gallery import FIGURES_FOLDER, Gallery
+from beamcli.report.drawing.rendering import Plot, Rendered, editable_figure, render
+from beamcli.report.drawing.style import FigureStyle
+from beamcli.report.figures.context import plotted_scores, report_style
+from beamcli.report.figures.gallery import plan_gallery
+from beamcli.report.file_names import FileNames, distinguishing_settings
 from beamcli.report.folder import ReportFolder, image_html
 from beamcli.report.request import Request, read_request
 from beamcli.report.sheets import summary_csv
+from beamcli.report.studies import Study, find_studies, generalisation_table, study_table
 from beamcli.results import tables
 from beamcli.results.comparison import Comparison, compare
 from beamcli.results.descriptions import counted
 from beamcli.results.discovery import Folders
 from beamcli.settings.reporting import ReportSettings
 
-_PAPER_STEP = 50
 _BUNDLED_CITY = "munich_28ghz"
+# The page holds figures up to this size in all, and links to the files of the others.
+_MOST_EMBEDDED_BYTES = 4_000_000
 
 _logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """`figures` has the path of each PNG by its name, in the page's order."""
+    """A written report. `figures` and `tables` give each PNG and each LaTeX file by its name."""
 
     page: Path
     comparisons: list[Comparison]
     figures: dict[str, Path]
+    tables: dict[str, Path]
+    _plots: dict[str, Plot]
+    _style: FigureStyle
+
+    def draw(self, name: str) -> Figure:
+        """Draw one of the `figures` again as a Matplotlib figure, to change and save.
+
+        The end of its name is enough, if only one figure's name ends so.
+
+        >>> figure = beamcli.write_report().draw("cumulative_regret")
+        >>> figure.axes[0].set_ylim(0, 500)
+        >>> figure.savefig("regret.pdf")
+        """
+        matches = [known for known in self._plots if f"_{known}".endswith(f"_{name}")]
+        if name not in matches and len(matches) != 1:
+            raise unknown("figure of this report", name, matches or self._plots)
+        return editable_figure(self._plots[name if name in matches else matches[0]], self._style)
 
     def __repr__(self) -> str:
         parts = counted(len(self.comparisons), "comparison"), counted(len(self.figures), "figure")
         return f"<Report of {parts[0]} and {parts[1]}, at {self.page}>"
 
     def _repr_html_(self) -> str:
-        """The rankings with their findings, and the first figure."""
+        """Show the rankings with their findings, and the first figure."""
         sections = [
-            tables.notebook_html(each.title, tables.ranking(each), findings.findings(each))
-            for each in self.comparisons
+            tables.notebook_html(tables.ranking(comparison), findings.findings(comparison))
+            for comparison in self.comparisons
         ]
         return "".join([*sections, *map(image_html, islice(self.figures.values(), 1))])
 
@@ -69,96 +93,96 @@ def write_report(
     request = read_request(results, config, {"out": out, "step": list(steps) or None} | settings)
     folder = ReportFolder(request.settings.out)
     folder.check(["index.html", "summary.csv", "summary.tex"])
-    comparisons = compare(request.runs, request.names, request.settings.pool)
-    notes = [*request.notes, *(note for each in comparisons for note in each.notes)]
-    if request.settings.pool:
-        notes += [
-            f"Not pooled, since no other site was run with the same settings: {each.title}."
-            for each in comparisons
-            if len(each.manifests) == 1
-        ]
-    for note in notes:
-        _logger.warning("%s", note)
+    comparisons, notes = _compare(request)
+    studies = find_studies(comparisons, request.names)
+    style, policy_styles = report_style(comparisons, request)
+    gallery = plan_gallery(comparisons, studies, request.settings, policy_styles)
+    plots = {plot.name: plot for plot in gallery.plots}
+    rendered = dict(zip(plots, render(gallery.plots, style), strict=True))
 
-    gallery = _gallery(comparisons, request)
-    rankings = [tables.ranking(comparison) for comparison in comparisons]
-    tabulars = [
-        latex.tabular(
-            ranking.headers, ranking.rows, f"{comparison.title}. {comparison.blocks_note}"
-        )
-        for comparison, ranking in zip(comparisons, rankings, strict=True)
-    ]
-    sections = [
-        {
-            "comparison": comparison,
-            "ranking": ranking,
-            "details": tables.details(comparison),
-            "latex": tabular,
-            "findings": findings.findings(comparison),
-            "rivals": findings.command_for_rivals(comparison),
-            "caveats": findings.caveats(comparison),
-            "figures": figures,
-        }
-        for comparison, ranking, tabular, figures in zip(
-            comparisons, rankings, tabulars, gallery.details, strict=True
-        )
-    ]
-    loader = jinja2.PackageLoader("beamcli.report", ".")
-    template = jinja2.Environment(loader=loader, autoescape=True).get_template("page.html")
-    texts = {
+    names, held = FileNames(), distinguishing_settings(comparisons)
+    study_tables = _study_tables(studies, request, names)
+    rankings = {
+        names.stem(held[comparison], "ranking"): tables.ranking(comparison, request.settings.score)
+        for comparison in comparisons
+    }
+    floats = {
+        name: latex.table_float(table, name, request.tex_labels)
+        for name, table in (study_tables | rankings).items()
+    }
+    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
+    page = environment.get_template("page.html").render(
+        sections=list(zip(comparisons, rankings.items(), strict=True)),
+        study_tables=study_tables,
+        gallery=gallery,
+        rendered=rendered,
+        embedded=_embedded(rendered),
+        notes=notes,
+        findings=findings,
+        details=tables.details,
+        version=__version__,
+        bundled_city=any(run.manifest.data.scenario == _BUNDLED_CITY for run in request.runs),
+    )
+    texts = {f"tables/{name}.tex": code for name, code in floats.items()} | {
         "summary.csv": summary_csv(comparisons),
-        "summary.tex": latex.document(
-            zip((each.title for each in comparisons), tabulars, strict=True)
-        ),
-        "index.html": template.render(
-            sections=sections,
-            overview=findings.overview(comparisons) if len(comparisons) > 1 else [],
-            sweeps=gallery.sweeps,
-            notes=notes,
-            version=__version__,
-            bundled_city=any(run.manifest.data.scenario == _BUNDLED_CITY for run in request.runs),
-        ),
+        "summary.tex": latex.document(floats.values()),
+        "index.html": page,
     }
-    files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
-    folder.write(gallery.files | files, clearing=FIGURES_FOLDER)
-    figures = {
-        each.name: folder.path / FIGURES_FOLDER / f"{each.name}.png"
-        for each in chain(gallery.sweeps, *gallery.details)
+    files = {
+        f"figures/{name}{suffix}": content
+        for name, figure in rendered.items()
+        for suffix, content in figure.files.items()
     }
-    return Report(folder.path / "index.html", comparisons, figures)
+    files |= {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+    folder.write(files, clearing=("figures", "tables"))
+    return Report(
+        folder.path / "index.html",
+        comparisons,
+        {name: folder.path / "figures" / f"{name}.png" for name in plots},
+        {name: folder.path / "tables" / f"{name}.tex" for name in floats},
+        plots,
+        style,
+    )
 
 
-def _gallery(comparisons: list[Comparison], request: Request) -> Gallery:
+def _compare(request: Request) -> tuple[list[Comparison], list[str]]:
+    """Give the comparisons, and the notes on what is left out, which are logged too."""
     settings = request.settings
-    steps = [_steps_of(comparison, settings.step) for comparison in comparisons]
-    if missing := set(settings.step).difference(*steps):
-        raise BeamcliError(f"No run reaches step {min(missing)}.")
+    comparisons = compare(request.runs, request.names, settings.pool, settings.rank_by)
     known = dict.fromkeys(name for comparison in comparisons for name in comparison.scores)
     for name in settings.score:
         if name not in known:
             raise unknown("score of these runs", name, known)
-    with report_style(comparisons, settings.style) as styles:
-        contexts = [
-            FigureContext(comparison, styles, request.names, own_steps, settings.score)
-            for comparison, own_steps in zip(comparisons, steps, strict=True)
-        ]
-        gallery = Gallery(contexts, settings.all_figures)
-    drawn = " ".join(gallery.files)
-    for name in settings.score:
-        if f"{name}_against_" not in drawn and f"{name}_over_probes" not in drawn:
-            raise BeamcliError(f"--score {name} is plotted against a setting, and none is swept.")
-    if settings.step and "_histogram" not in drawn:
-        raise BeamcliError("--step picks the steps of histograms, and this report has none.")
-    return gallery
+    notes = [*request.notes, *(note for comparison in comparisons for note in comparison.notes)]
+    notes += [
+        f"Not pooled, since no other site was run with the same settings: {comparison.title}."
+        for comparison in comparisons
+        if settings.pool and len(comparison.manifests) == 1
+    ]
+    for note in notes:
+        _logger.warning("%s", note)
+    return comparisons, notes
 
 
-def _steps_of(comparison: Comparison, asked: Sequence[int]) -> list[int]:
-    horizon = comparison.manifest.horizon
-    kept = set.intersection(*(set(each.checkpoints) for each in comparison.summaries))
-    for step in asked:
-        if step <= horizon and step not in kept:
-            raise BeamcliError(
-                f"Step {step} was not kept for {comparison.title}. Choose among "
-                f"{shown(sorted(kept))}, or run again with --checkpoint {step}."
-            )
-    return sorted(kept.intersection(asked or (_PAPER_STEP, horizon)))
+def _study_tables(
+    studies: list[Study], request: Request, names: FileNames
+) -> dict[str, tables.Table]:
+    """Make each study's table, of the scores asked for or else of the ranking score."""
+    found = {}
+    for study in studies:
+        first = study.comparisons[0]
+        scores = plotted_scores(first, request.settings.score) if request.settings.score else []
+        scores = scores or [first.ranking]
+        found[names.stem(study.held, f"against_{study.setting}")] = study_table(study, scores)
+        if table := generalisation_table(study, scores, request.names):
+            found[names.stem(study.held, "generalisation")] = table
+    return found
+
+
+def _embedded(rendered: dict[str, Rendered]) -> dict[str, str]:
+    """Encode the first figures in base 64, as many as the page has room for."""
+    encoded, room = {}, _MOST_EMBEDDED_BYTES
+    for name, figure in rendered.items():
+        if (room := room - len(figure.files[".png"])) >= 0:
+            encoded[name] = base64.b64encode(figure.files[".png"]).decode()
+    return encoded

@@ -1,8 +1,8 @@
-"""Runs that may share a ranking: those of one simulator, on the same links and noise."""
+"""Grouping runs into comparisons: policies that met the same links and noise, in rank order."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path, PurePath
@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from beamcli.declarations import shown
-from beamcli.errors import BeamcliError
+from beamcli.errors import BeamcliError, unknown
 from beamcli.results.descriptions import (
     experiment_of,
     is_of_experiment,
+    score_columns,
     setting_title,
     settings_of,
     site_name,
@@ -31,31 +32,38 @@ from beamcli.simulator.tasks.catalogue import task_class
 from beamcli.simulator.tasks.task import Task
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
-    """Policies with the same settings on one site, or on each site of a pool, the best first.
+    """Policies with the same settings on one site, or on every site of a pool, the best first.
 
-    `site` names the links, and tells them from those of every other comparison. `notes` say
-    which policies a pool had to leave out.
+    site: a name for the links, which no other set of links in the report has.
+    links: for each site, who and where its links are.
+    ranking: the score that orders `summaries`.
+    notes: a sentence for each policy that a pool had to leave out.
+    varied: the settings in which other comparisons of this task differ from this one.
     """
 
     summaries: list[Summary]
     site: str
+    links: list[Columns]
+    ranking: Score
     is_outdated: bool
     blocks_note: str
     notes: list[str]
+    varied: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
-        return f"<Comparison of {', '.join(each.name for each in self.summaries)} on {self.title}>"
+        names = ", ".join(summary.name for summary in self.summaries)
+        return f"<Comparison of {names} on {self.title}>"
 
     @property
     def manifest(self) -> Manifest:
-        """The best run's; all that does not concern the policy holds for every run."""
+        """The best run's manifest. What it says of the data and settings holds for every run."""
         return self.summaries[0].manifest
 
     @property
     def manifests(self) -> list[Manifest]:
-        """One for each site."""
+        """A manifest for each site."""
         return [run.manifest for run in self.summaries[0].runs]
 
     @property
@@ -66,48 +74,57 @@ class Comparison:
     def layout(self) -> Layout:
         return layout_of(self.manifest.settings.task)
 
-    def references(self, score: str) -> dict[str, str]:
-        """For each reference line of `score`, give its legend and the score that holds it."""
-        lines = self.layout.references(score).items()
-        return {legend: name for legend, name in lines if name in self.scores}
+    @property
+    def metric(self) -> str:
+        """The name of the ranking score."""
+        return self.ranking.name
 
     @cached_property
     def scores(self) -> dict[str, Score]:
-        """The task's scores that some policy here has."""
+        """Every score that at least one of the policies has, by name."""
         return {
             score.name: score
-            for score in self.task.scores(self.manifest.settings)
-            if any(summary.has(score.name) for summary in self.summaries)
+            for summary in self.summaries
+            for score in summary.manifest.scores
+            if summary.has(score.name)
         }
 
     @property
-    def ranking(self) -> Score:
-        return ranking_of(self.manifest)
+    def users_scores(self) -> list[Score]:
+        """The scores that `run --score` added."""
+        built_in = {score.name for score in self.task.scores(self.manifest.settings)}
+        return [score for name, score in self.scores.items() if name not in built_in]
 
-    @property
-    def metric(self) -> str:
-        return self.ranking.name
+    def references(self, score: str) -> dict[str, str]:
+        """For each reference line of `score`, give its legend and the score that holds it."""
+        lines = self.layout.references(score).items()
+        return {legend: name for legend, name in lines if self.summaries[0].has(name)}
 
-    @property
+    def having(self, score: str) -> list[Summary]:
+        """The policies that have this score. One that ranks no beams has no top-3, for example."""
+        return [summary for summary in self.summaries if summary.has(score)]
+
+    @cached_property
     def title(self) -> str:
-        title = setting_title(self.manifests, self.site)
+        varied = {name: self.coordinates[name] for name in self.varied}
+        title = setting_title(self.manifests, self.site, varied)
         older = f"{title}, older simulator {self.manifest.simulator_digest[:6]}"
         return older if self.is_outdated else title
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """Every setting. Where the sites of a pool differ, their values are listed."""
-        each = [settings_of(manifest) for manifest in self.manifests]
+        """Every setting. Where the sites of a pool differ, their values are joined by " + "."""
+        sites = [settings_of(manifest) for manifest in self.manifests]
         return {
             name: value
-            if all(other[name] == value for other in each)
-            else " + ".join("none" if other[name] is None else shown(other[name]) for other in each)
-            for name, value in each[0].items()
+            if all(site[name] == value for site in sites)
+            else " + ".join("none" if site[name] is None else shown(site[name]) for site in sites)
+            for name, value in sites[0].items()
         }
 
     @cached_property
     def coordinates(self) -> dict[str, Any]:
-        """The site, and each setting in which comparisons on one site may differ; else None."""
+        """The site, and the value of each setting that a parameter study could vary on it."""
         own = {
             name: value if is_of_experiment(name, self.manifest) else None
             for name, value in self.settings.items()
@@ -115,42 +132,64 @@ class Comparison:
         return {"scenario": self.site} | own | {"limit": self.manifest.settings.limit}
 
     def behind_the_best(self, summary: Summary, step: int | None = None) -> Estimate:
-        """The paired difference from the policy that is best at the horizon; positive is worse."""
+        """Estimate how much worse a policy is than the first, from their paired scores."""
         pair = self.summaries[0], summary
         larger, smaller = pair if self.ranking.higher_is_better else pair[::-1]
         return larger.estimate(self.metric, step, less=smaller)
 
 
 def ranking_of(manifest: Manifest) -> Score:
-    task = task_class(manifest.settings.task)
-    name = task.ranking(manifest.data)
-    return next(score for score in task.scores(manifest.settings) if score.name == name)
+    """Give the score that a run's task ranks policies by."""
+    name = task_class(manifest.settings.task).ranking(manifest.data)
+    return next(score for score in manifest.scores if score.name == name)
 
 
 def compare(
-    runs: Iterable[Run], names: Names | None = None, pool: bool = False
+    runs: Iterable[Run], names: Names | None = None, pool: bool = False, rank_by: str | None = None
 ) -> list[Comparison]:
-    """Group the runs. Only with `pool` do runs on different sites share a ranking."""
+    """Group runs into comparisons, and read their scores.
+
+    With `pool`, runs with equal settings on different sites share a ranking. `rank_by` names the
+    ranking score of each comparison that has it.
+
+    >>> (comparison,) = compare(beamcli.run(algo=["ucb", "random"], limit=100))
+    >>> comparison.behind_the_best(comparison.summaries[1])
+    """
     runs = list(runs)
-    groups, sites, older = comparable_groups(runs), _site_names(runs), outdated(runs)
-    versions = version_marks(runs)
+    columns = dict.fromkeys(name for run in runs for name in score_columns(run.manifest))
+    if rank_by and rank_by not in columns:
+        raise unknown("score of these runs", rank_by, columns)
+    sites, older, versions = _site_names(runs), outdated(runs), version_marks(runs)
     pools = defaultdict(list)
-    for number, group in enumerate(groups):
-        pools[_pool_key(group[0].manifest) if pool else number].append(group)
-    comparisons = [
-        _comparison(
-            sorted(parts, key=lambda part: sites[part[0].manifest.data.digest]),
-            names or Names(),
-            versions,
-            sites,
-            parts[0][0] in older,
-        )
-        for parts in pools.values()
+    for number, group in enumerate(comparable_groups(runs)):
+        site = sites[group[0].manifest.data.digest]
+        pools[_pool_key(group[0].manifest) if pool else number].append((site, group))
+    comparisons = []
+    for parts in pools.values():
+        parts.sort(key=lambda part: part[0])
+        is_outdated = parts[0][1][0] in older
+        comparisons.append(_comparison(parts, names or Names(), versions, is_outdated, rank_by))
+    if rank_by and all(comparison.metric != rank_by for comparison in comparisons):
+        raise BeamcliError(f"None of these policies has a value for {rank_by}.")
+    comparisons.sort(key=_reading_order)
+    varied = {
+        task: varied_settings([other for other in comparisons if other.task is task])
+        for task in {comparison.task for comparison in comparisons}
+    }
+    return [replace(comparison, varied=varied[comparison.task]) for comparison in comparisons]
+
+
+def varied_settings(comparisons: Sequence[Comparison]) -> list[str]:
+    """Name the coordinates in which these comparisons differ."""
+    return [
+        name
+        for name, value in comparisons[0].coordinates.items()
+        if any(other.coordinates[name] != value for other in comparisons)
     ]
-    return sorted(comparisons, key=_reading_order)
 
 
 def comparable_groups(runs: Iterable[Run]) -> list[list[Run]]:
+    """Group the runs that have the same data, settings and simulator."""
     groups = defaultdict(list)
     for run in runs:
         groups[run.manifest.setting_digest, run.manifest.simulator_digest].append(run)
@@ -160,26 +199,29 @@ def comparable_groups(runs: Iterable[Run]) -> list[list[Run]]:
 def distinct_names(
     group: Sequence[Run], names: Names, versions: Mapping[Path, str], any_prior: bool = False
 ) -> list[str]:
-    """Two files, priors or labels may give the same name; a digest tells those runs apart.
+    """Name each run of a group, and add a digest where two would have the same name.
 
-    A calibrated run may share its name with one that is not.
+    A calibrated run may share its name with an uncalibrated one, as tables mark it later.
+    With `any_prior`, a name leaves out the training set unless two names would then be equal.
     """
-    given = [
-        (names.of(run.manifest.policy, any_prior=any_prior) + versions[run.folder], _told(run))
-        for run in group
+    plain = [
+        names.of(run.manifest.policy, any_prior=any_prior) + versions[run.folder] for run in group
     ]
-    counts = Counter(given)
-    apart = [f"{name} [{run.digest[:6]}]" for run, (name, _) in zip(group, given, strict=True)]
-    apart = distinct_names(group, names, versions) if any_prior else apart
-    return [key[0] if counts[key] == 1 else own for key, own in zip(given, apart, strict=True)]
+    keys = [name + _calibrated(run) for name, run in zip(plain, group, strict=True)]
+    if any_prior:
+        fuller = distinct_names(group, names, versions)
+    else:
+        fuller = [f"{name} [{run.digest[:6]}]" for name, run in zip(plain, group, strict=True)]
+    counts = Counter(keys)
+    return [plain[at] if counts[key] == 1 else fuller[at] for at, key in enumerate(keys)]
 
 
-def _told(run: Run) -> str:
+def _calibrated(run: Run) -> str:
     return " (calibrated)" if run.manifest.settings.calibration else ""
 
 
 def _pool_key(manifest: Manifest) -> Hashable:
-    """Files of beams count by their contents, where the cache knows those."""
+    """Give a key that is equal for runs with the same settings, whatever their sites."""
     settings = experiment_of(manifest)
     for name in settings.keys() & {"weights", "patterns"}:
         settings[name] = manifest.data.codebook_digest or settings[name]
@@ -187,53 +229,50 @@ def _pool_key(manifest: Manifest) -> Hashable:
 
 
 def _comparison(
-    parts: list[list[Run]],
+    parts: list[tuple[str, list[Run]]],
     names: Names,
     versions: Mapping[Path, str],
-    sites: Mapping[str, str],
     is_outdated: bool,
+    rank_by: str | None,
 ) -> Comparison:
-    """`parts` holds the runs of each site. Across sites, a policy is known by its name."""
-    pooled = len(parts) > 1
-    site_texts = [sites[part[0].manifest.data.digest] for part in parts]
-    links = [part[0].links() for part in parts]
-    _refuse_shared_links([part[0] for part in parts], links, site_texts)
+    """Compare the runs of one or more (site, runs). Across sites, names identify the policies."""
+    sites, groups = [site for site, _ in parts], [group for _, group in parts]
+    firsts, pooled, site = [group[0] for group in groups], len(parts) > 1, " + ".join(sites)
+    links = [run.links() for run in firsts]
+    _refuse_shared_links(firsts, links, sites)
     by_name = [
         {
-            name + _told(run): run
-            for name, run in zip(distinct_names(part, names, versions, pooled), part, strict=True)
+            name + _calibrated(run): run
+            for name, run in zip(distinct_names(group, names, versions, pooled), group, strict=True)
         }
-        for part in parts
+        for group in groups
     ]
-    labels = dict(zip(by_name[0], distinct_names(parts[0], Names(), versions, pooled), strict=True))
-    everywhere = [name for name in labels if all(name in runs for runs in by_name)]
-    site = " + ".join(site_texts)
-    title = setting_title([part[0].manifest for part in parts], site)
-    if not everywhere:
-        held = [
-            f"{text} has {', '.join(runs)}" for text, runs in zip(site_texts, by_name, strict=True)
-        ]
-        raise BeamcliError(
-            f"No policy ran in one version on every site of {title}, so there is nothing to pool: "
-            f"{'; '.join(held)}."
-        )
+    labels = distinct_names(groups[0], Names(), versions, pooled)
+    blocks, summaries = Blocks.joined(list(map(make_blocks, links))), []
+    for (name, run), label in zip(by_name[0].items(), labels, strict=True):
+        if all(name in runs for runs in by_name):
+            mark = versions[run.folder] + _calibrated(run)
+            summaries.append(Summary([runs[name] for runs in by_name], blocks, label, name, mark))
+
+    title = setting_title([run.manifest for run in firsts], site)
     notes = [
-        f"{name} is left out of {title}: it has no run on {text}."
+        f"{name} is left out of {title}: it has no run on {lacking}."
         for name in dict.fromkeys(name for runs in by_name for name in runs)
-        for runs, text in zip(by_name, site_texts, strict=True)
+        for runs, lacking in zip(by_name, sites, strict=True)
         if name not in runs
     ]
-    blocks, summaries = Blocks.joined(list(map(make_blocks, links))), []
-    for name in everywhere:
-        runs = [each[name] for each in by_name]
-        mark = versions[runs[0].folder] + _told(runs[0])
-        summaries.append(Summary(runs, blocks, labels[name], name, mark))
-    ranking = ranking_of(parts[0][0].manifest)
-    sign = -1 if ranking.higher_is_better else 1
-    summaries.sort(key=lambda summary: (sign * summary.mean(ranking.name), summary.label))
-    return Comparison(
-        summaries, site, is_outdated, blocks.note + _history_note(summaries[0]), notes
+    if not summaries:
+        raise BeamcliError(f"No policy ran on every site, so nothing is pooled. {' '.join(notes)}")
+    asked = (
+        score
+        for summary in summaries
+        for score in summary.manifest.scores
+        if score.name == rank_by and summary.has(score.name)
     )
+    ranking = next(asked, ranking_of(firsts[0].manifest))
+    summaries.sort(key=lambda summary: (*summary.rank_key(ranking), summary.label))
+    blocks_note = blocks.note + _history_note(summaries[0])
+    return Comparison(summaries, site, links, ranking, is_outdated, blocks_note, notes)
 
 
 def _history_note(summary: Summary) -> str:
@@ -244,63 +283,51 @@ def _history_note(summary: Summary) -> str:
     if stations == repeats == 1:
         return f"{shared} one station with one repeat gives no interval: use --repeats 3 or more."
     spread = f"the {repeats} repeats of each station" if repeats > 1 else f"the {stations} stations"
-    return f"{shared} they are widened by the spread between {spread}."
+    return f"{shared} the intervals also include the spread between {spread}."
 
 
 def _reading_order(comparison: Comparison) -> tuple[object, ...]:
-    settings = comparison.manifest.settings
+    manifest = comparison.manifest
     values = [
         (0, value, "") if isinstance(value, int | float) else (1, 0, value or "")
         for value in comparison.settings.values()
     ]
-    return (
-        comparison.is_outdated,
-        comparison.site,
-        settings.task,
-        -comparison.manifest.horizon,
-        values,
-    )
+    task = manifest.settings.task
+    return comparison.is_outdated, comparison.site, task, -manifest.horizon, values
 
 
 def _site_names(runs: Iterable[Run]) -> dict[str, str]:
-    """A name for the links of each cache, by its digest. Other data of that name is told apart."""
-    manifests = [group[0].manifest for group in comparable_groups(runs)]
-    names = {}
-    for manifest in manifests:
-        name = site_name(manifest)
-        namesakes = [
-            other
-            for other in manifests
-            if other.simulator_digest == manifest.simulator_digest
-            and other.data.digest != manifest.data.digest
-            and site_name(other) == name
-        ]
-        names[manifest.data.digest] = name + _site_mark(manifest, namesakes)
-    return names
+    """Name the links of each cache, by the cache's digest."""
+    namesakes: dict[tuple[str, str], dict[str, Manifest]] = defaultdict(dict)
+    for manifest in (run.manifest for run in runs):
+        namesakes[site_name(manifest), manifest.simulator_digest][manifest.data.digest] = manifest
+    return {
+        digest: name + _site_mark(manifest, list(caches.values()))
+        for (name, _), caches in namesakes.items()
+        for digest, manifest in caches.items()
+    }
 
 
 def _site_mark(manifest: Manifest, namesakes: list[Manifest]) -> str:
-    """The folders in which a source differs from its namesakes, or failing that a digest."""
-    data = manifest.data
-    strangers = [
-        other.data for other in namesakes if other.data.source_digest != data.source_digest
-    ]
-    twins = [other.data for other in namesakes if experiment_of(other) == experiment_of(manifest)]
-    if not (strangers or twins):
-        return ""
-    if data.location and all(other.location != data.location for other in twins):
-        others = {
-            part for other in (*strangers, *twins) for part in PurePath(other.location or "").parts
-        }
-        if own := [part for part in PurePath(data.location).parts if part not in others]:
-            return f" [{'/'.join(own)}]"
-        if all(other.location == data.location for other in (*strangers, *twins)):
-            return ""
-    return f" [{data.digest[:6]}]"
+    """Say what sets a cache apart from others of its name: a folder, a setting or its digest.
+
+    Settings of the experiment, such as the number of antennas, are in every title already.
+    """
+    data, others = manifest.data, [other for other in namesakes if other is not manifest]
+    elsewhere = [other.data.location for other in others if other.data.location != data.location]
+    shared = {part for location in elsewhere for part in PurePath(location or "").parts}
+    folders = [part for part in PurePath(data.location or "").parts if part not in shared]
+    words = folders[-1:] if elsewhere else []
+    for other in others:
+        if other.data.location == data.location and experiment_of(other) == experiment_of(manifest):
+            own, theirs = data.changed_settings, other.data.changed_settings
+            words += [f"{key} {shown(own[key])}" for key in own if own[key] != theirs.get(key)]
+            words += [data.digest[:6]] if own == theirs else []
+    return f" [{'; '.join(dict.fromkeys(words))}]" if words else ""
 
 
-def _refuse_shared_links(runs: list[Run], links: list[Columns], site_texts: list[str]) -> None:
-    """A link is known by the contents of its source, its station and its user."""
+def _refuse_shared_links(runs: list[Run], links: list[Columns], sites: list[str]) -> None:
+    """Refuse two sites that hold the same station and user of the same source."""
 
     def links_of(site: int) -> set[tuple[str, int]]:
         stations = np.array(runs[site].manifest.data.stations)[links[site]["station"]]
@@ -311,7 +338,6 @@ def _refuse_shared_links(runs: list[Run], links: list[Columns], site_texts: list
         alike = first.source_digest == second.source_digest or first.digest == second.digest
         if alike and links_of(one) & links_of(other):
             raise BeamcliError(
-                f"{site_texts[one]} and {site_texts[other]} share links, which a pool would count "
-                f"twice: see {runs[one].folder} and {runs[other].folder}. Name only the runs to "
-                "pool."
+                f"{sites[one]} and {sites[other]} share links, which a pool would count twice: "
+                f"see {runs[one].folder} and {runs[other].folder}. Name only the runs to pool."
             )

@@ -14,11 +14,11 @@ from beamcli.simulator.tasks.catalogue import task_class
 _SITE_NAMING = (*declared(SelectionSettings), "channel_seed")
 # These say which links a run had. The others say what was done with them.
 _SITE_SETTINGS = {*_SITE_NAMING, *declared(ReadingSettings), "links", "limit"} - {"data_beams"}
-_ALWAYS_TOLD = ("task", "horizon", "noise_db", "repeats")
+_TOLD_OTHERWISE = ("scenario", "task", "limit", "horizon", "noise_db", "repeats")
 
 
 def settings_of(manifest: Manifest) -> dict[str, Any]:
-    """Every setting of `prepare` and of `run`. One that is newer than the run has its default."""
+    """Give every setting of `prepare` and `run`. One that an old run lacks has its default."""
     data = manifest.data
     defaults = {name: setting.default for name, setting in declared(PrepareSettings).items()}
     beams = {"beams": data.changed_settings.get("beams", data.beams // data.user_beams)}
@@ -31,15 +31,18 @@ def settings_of(manifest: Manifest) -> dict[str, Any]:
 
 
 def score_columns(manifest: Manifest) -> list[str]:
-    """The scores of regret.csv. The others that a run stores are only for figures."""
-    scores = task_class(manifest.settings.task).scores(manifest.settings)
-    return [score.name for score in scores if score.in_table and score.name in manifest.metrics]
+    """Name the scores of regret.csv. A run stores other scores too, which only figures use."""
+    tabled = [score.name for score in manifest.scores if score.in_table]
+    return [name for name in tabled if name in manifest.metrics]
 
 
 def setting_columns(
     settings: Mapping[str, Any], manifest: Manifest, taken: Container[str]
 ) -> dict[str, Any]:
-    """A column per setting. A `taken` name ends in _setting; the policy's begin with algo_."""
+    """Give a table's column for each setting.
+
+    A policy's own settings get the prefix algo_. A name that is `taken` gets the suffix _setting.
+    """
     own = {name: _plain(getattr(manifest.settings, name)) for name in PER_RUN_SETTINGS}
     if manifest.settings.calibration:
         own["calibration"] = Path(manifest.settings.calibration).name
@@ -47,13 +50,14 @@ def setting_columns(
         f"{name}_setting" if name in taken else name: value
         for name, value in {**settings, **own}.items()
     }
-    return columns | {f"algo_{name}": _plain(each) for name, each in manifest.policy.values.items()}
+    policy = manifest.policy.values
+    return columns | {f"algo_{name}": _plain(value) for name, value in policy.items()}
 
 
 def is_of_experiment(name: str, manifest: Manifest) -> bool:
-    """Whether that setting says what was done with the links, and holds for every policy."""
+    """Whether a setting is shared by all policies, and does more than pick or read the links."""
     if name == "detect_dbm":
-        # The source's own threshold comes with its links.
+        # A threshold that came with measured data is part of the data.
         own_dbm, settings = manifest.data.detect_dbm, manifest.settings
         if own_dbm is None or settings.detect_dbm is None:
             return settings.detect_dbm is not None
@@ -62,7 +66,7 @@ def is_of_experiment(name: str, manifest: Manifest) -> bool:
 
 
 def experiment_of(manifest: Manifest) -> dict[str, Any]:
-    """The settings, not at their defaults, that say what was done with the links."""
+    """Give the settings of the experiment that are not at their defaults."""
     changed = manifest.data.changed_settings | manifest.settings.changed()
     return {
         name: _plain(value) for name, value in changed.items() if is_of_experiment(name, manifest)
@@ -70,7 +74,7 @@ def experiment_of(manifest: Manifest) -> dict[str, Any]:
 
 
 def site_name(manifest: Manifest) -> str:
-    """The scenario, and the part of it that was kept."""
+    """Name the scenario, with the part of it that was kept in brackets."""
     kept = [
         shown(value) if isinstance(value, str) or name == "bs" else f"{name} {shown(value)}"
         for name, value in manifest.data.changed_settings.items()
@@ -79,34 +83,51 @@ def site_name(manifest: Manifest) -> str:
     return manifest.data.scenario + (f" ({'; '.join(kept)})" if kept else "")
 
 
-def setting_title(manifests: Sequence[Manifest], site: str) -> str:
-    """The title of runs that share their settings: one, or one for each site of a pool."""
-    first = manifests[0]
+def setting_title(
+    manifests: Sequence[Manifest], site: str, varied: Mapping[str, Any] | None = None
+) -> str:
+    """Describe the data and settings of one run, or of one run on each site of a pool.
+
+    A setting is named if it is not at its default, or if it is among the `varied` ones.
+    """
+    first, varied = manifests[0], varied or {}
     settings = first.settings
     task = f", {settings.task}" if "task" in settings.changed() else ""
-    noiseless = settings.noise_db == 0 and settings.thermal_dbm is not None
-    extras = [
-        f"{name} {shown(value)}"
-        for name, value in experiment_of(first).items()
-        if name not in _ALWAYS_TOLD
+    rows = sum(manifest.links for manifest in manifests)
+    tells_noise = settings.noise_db or settings.thermal_dbm is None or "noise_db" in varied
+    others = [
+        f"{name} {'none' if value is None else shown(value)}"
+        for name, value in (experiment_of(first) | dict(varied)).items()
+        if name not in _TOLD_OTHERWISE
     ]
     return ", ".join(
         [
-            f"{site}{task}: {counted(sum(manifest.links for manifest in manifests), 'link')}",
+            f"{site}{task}: {counted(rows, row_noun(first))}",
             counted(settings.repeats, "repeat"),
             f"T = {first.horizon:,}",
-            *([] if noiseless else [f"noise {settings.noise_db:g} dB"]),
-            *extras,
+            *([f"noise {settings.noise_db:g} dB"] if tells_noise else []),
+            *others,
         ]
     )
 
 
+def row_noun(manifest: Manifest) -> str:
+    """Say what a row of regret.csv is: a link, or a pass if the user moves in measured data."""
+    moving = task_class(manifest.settings.task).moving
+    return "pass" if moving and manifest.data.measured else "link"
+
+
 def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+    """Write a count with its noun, as in "1 link" or "2,000 passes"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {plural(noun)}"
+
+
+def plural(noun: str) -> str:
+    return f"{noun}es" if noun.endswith("s") else f"{noun}s"
 
 
 def _plain(value: Any) -> Any:
-    """A number, text or None. Counts of antennas and beams are text only if they are grids."""
+    """Convert a setting to a number, a text or None. Digits alone, as in "16", are a number."""
     if isinstance(value, list | tuple):
         return shown(value) or None
     if isinstance(value, str) and value.isascii() and value.isdecimal():

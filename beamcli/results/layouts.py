@@ -32,7 +32,7 @@ class Layout(NamedTuple):
     figures, episode_figure: the kinds of figure that `report` and `inspect` draw.
     step: what one step is called. choice: what a policy chooses.
     budget: what an episode is given. `{steps}` stands for the horizon, as in "200 readings".
-    answer, answer_gap: the words for the choice that is scored, and the score that is its gap.
+    verb: what a policy does with the choice that is scored. answer_gap: that choice's gap.
     """
 
     featured: tuple[str, ...] = ()
@@ -48,7 +48,7 @@ class Layout(NamedTuple):
     step: str = "reading"
     choice: str = "beam"
     budget: str = "{steps}"
-    answer: str = "beam that it uses"
+    verb: str = "uses"
     answer_gap: str = "mean_gap_db"
 
     def references(self, score: str) -> dict[str, str]:
@@ -94,12 +94,12 @@ LAYOUTS = {
         ),
         details=("top5", "recommended_miss_rate", "gap_p95_db", "rate_bps_hz"),
         plotted=("recommended_gap_db", "effective_rate_bps_hz"),
-        figures=("ranking", "time", "scores_over_probes", "gap_cdf", "maps"),
+        figures=("ranking", "time", "scores_over_probes", "top_k", "gap_cdf", "linear_gap_cdf", "maps"),
         episode_figure="probes",
         reference_lines=(_BEST_RATE, ReferenceLine(EXHAUSTIVE_SWEEP, f"swept_{_SAME_SCORE}")),
         step="probe",
         budget="up to {steps}",
-        answer="beam that it picks",
+        verb="picks",
         answer_gap="recommended_gap_db",
     ),
     "site": _STATIC._replace(
@@ -119,13 +119,13 @@ LAYOUTS = {
         headline=("top1", "top3", "mean_gap_db", "outage_share"),
         details=("final_gap_db", "gap_p95_db"),
         plotted=("mean_gap_db",),
-        figures=("ranking", "time", "gap_over_time", "gap_cdf", "maps"),
+        figures=("ranking", "time", "gap_over_time", "gap_cdf", "linear_gap_cdf", "maps"),
         episode_figure="predictions",
         reference_lines=(),
         caveats=(_NO_FADING,),
         step="burst",
         budget="up to {steps} of {burst}, and predicts the beam {ahead} ahead",
-        answer="beam that it predicts",
+        verb="predicts",
     ),
     "handover": _TRACK._replace(
         featured=("myopic", "linucb"),
@@ -133,7 +133,6 @@ LAYOUTS = {
         headline=("outage_share", "switches", "ping_pongs", "rate_bps_hz"),
         reference_lines=(_BEST_RATE._replace(legend="best station"),),
         choice="station",
-        answer="station that it uses",
     ),
 }
 

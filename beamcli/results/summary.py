@@ -8,15 +8,19 @@ import numpy as np
 
 from beamcli.results.intervals import Blocks, Estimate, estimate, intervals
 from beamcli.results.store import Run
+from beamcli.simulator.scores import Score
 from beamcli.simulator.tasks.catalogue import task_class
 from beamcli.simulator.totals import GAP_BIN_DB, curve_stride
+
+_DOES_NOT_FIT = "does not fit"
 
 
 class Summary:
     """The results of one run, or of one policy's runs on all the sites of a pool.
 
     label: the policy's spec. name: what tables and figures call it.
-    mark: the end of `name`, which tells versions apart and says that a run was calibrated.
+    mark: the end of `name`, which tells versions apart and holds the `warnings` in brackets.
+    warnings: for each short warning about the run, such as "overlap", a sentence that explains it.
     sums: (checkpoints, metrics, line of sight or not, blocks). counts: the links in each sum.
     gap_counts: a histogram of episodes' gaps for each checkpoint, and then a reference line's.
     history_sums: (checkpoints, metrics, stations, repeats), if a station learns from its users.
@@ -27,8 +31,7 @@ class Summary:
     def __init__(
         self, runs: Sequence[Run], blocks: Blocks, label: str, name: str, mark: str
     ) -> None:
-        self.runs, self.label, self.name, self.mark = runs, label, name, mark
-        self.run, self.manifest = runs[0], runs[0].manifest
+        self.runs, self.label, self.run, self.manifest = runs, label, runs[0], runs[0].manifest
         self.checkpoints = sorted(set.intersection(*({*run.manifest.checkpoints} for run in runs)))
         self.metrics = [
             metric
@@ -46,6 +49,22 @@ class Summary:
         self.history_sums = self.history_counts = np.zeros((0, 0))
         if task_class(self.manifest.settings.task).lifelong:
             self._sum_histories()
+        self.warnings = {key: text for run in runs for key, text in run.manifest.marks.items()}
+        if not self.fits:
+            self.warnings[_DOES_NOT_FIT] = "Its search needs more probes than it was given."
+        brackets = "".join(f" ({warning})" for warning in self.warnings)
+        self.name, self.mark = name + brackets, mark + brackets
+
+    @property
+    def fits(self) -> bool:
+        """False for a search that ran out of probes before its end in most episodes."""
+        return not (self.has("unfinished") and self.mean("unfinished") > 0.5)
+
+    def rank_key(self, score: Score) -> tuple[bool, bool, float]:
+        """Sort best first, then searches that do not fit, then policies without the score."""
+        if not self.has(score.name):
+            return True, True, 0.0
+        return False, not self.fits, self.mean(score.name) * (-1 if score.higher_is_better else 1)
 
     @property
     def run_names(self) -> str:
@@ -74,6 +93,10 @@ class Summary:
         if less is not self and self._is_share[place] and less._is_share[other_place]:
             return estimate(sums, counts, (-1, 1), counts.sum(), histories)
         return estimate(sums, counts, histories=histories)
+
+    def over_steps(self, metric: str) -> np.ndarray:
+        """Give (mean, low, high) of a score at every checkpoint, with NaN for no bound."""
+        return self._intervals[:, :, self.metrics.index(metric)]
 
     def estimate_by_sight(self, metric: str, line_of_sight: bool) -> Estimate:
         """Estimate a score over only the links with, or without, a line of sight."""

@@ -1,20 +1,22 @@
 """A comparison's tables, as cells of text for the terminal, the page, LaTeX and notebooks."""
 
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from html import escape
 from typing import NamedTuple
 
 from beamcli.results.comparison import Comparison
 from beamcli.results.intervals import Estimate
 from beamcli.results.summary import Summary
+from beamcli.simulator.scores import Score
 
-# What each score or statistic means, as a page's headings and captions say it.
+# The meaning of each score or statistic, for headings and captions.
 MEANINGS = {
-    "behind": "the difference on the same links and noise; beyond chance if it excludes 0",
-    "n_regret": "power lost while searching; 0 is always the best beam, and 1 is random play",
-    "simple_regret": "power lost at the last step; 0 is the best beam, and 1 is random play",
-    "regret_db": "dB lost against the best, summed over the steps",
-    "mean_gap_db": "how far the choice is below the best, over all steps",
+    "behind": "how much worse than the first row, on the same links and noise",
+    "n_regret": "power lost while searching; always the best beam is 0, and random beams are 1",
+    "simple_regret": "power lost at the last step; the best beam is 0, and a random beam is 1",
+    "regret_db": "dB lost against the best beam, summed over the steps",
+    "mean_gap_db": "how far the choice is below the best, averaged over the steps",
     "final_gap_db": "how far the choice is below the best, at the last step",
     "first_gap_db": "how far the first beam tried for a user is below the best",
     "gap_p95_db": "the gap that 95% of episodes stay within",
@@ -25,141 +27,175 @@ MEANINGS = {
     "top1": "how often the beam picked is the best",
     "top3": "how often the best beam is among the 3 ranked first",
     "top5": "how often the best beam is among the 5 ranked first",
-    "probes": "readings taken before picking",
+    "probes": "readings taken before picking a beam",
+    "rounds": "reports that the station waited for",
+    "alignment_time_ms": "the time taken by the probes and the reports",
     "rate_bps_hz": "log2(1 + SNR) of the beam in use",
     "effective_rate_bps_hz": "the rate, less the share of time spent on probes",
     "outage_share": "how often the power is over 10 dB below the unblocked best",
-    "recovery_steps": "steps from a blockage or sleep, or its end, to within 3 dB",
+    "recovery_steps": "steps to get within 3 dB after a blockage or a sleep begins or ends",
     "switches": "changes of choice in an episode",
     "ping_pongs": "returns within 1 s to the choice just left",
-    "step_ns": "with noise and scoring, on the machine that played",
+    "step_ns": "including noise and scoring, on the machine that ran the policy",
 }
 
 
 class Table(NamedTuple):
-    """`meanings` explains some of the headers."""
+    """Rows of text under headers. A row with a single cell is a heading for the rows below it.
+
+    meanings: an explanation for some of the headers. notes: sentences to print underneath.
+    bold: the (row, column) of each cell to set in bold.
+    over: a heading that spans every column but the first.
+    """
 
     headers: list[str]
     rows: list[list[str]]
     meanings: Mapping[str, str] = {}
+    title: str = ""
+    notes: Sequence[str] = ()
+    bold: Container[tuple[int, int]] = ()
+    over: str = ""
 
 
 class _Column(NamedTuple):
-    """`score` is the name of the score or statistic in its cells."""
+    """`key` names the score or statistic, and `cell` gives its text for a policy."""
 
+    key: str
     header: str
     cell: Callable[[Summary], str]
-    score: str = ""
 
 
-def ranking(comparison: Comparison) -> Table:
-    """The ranking score, the task's headline scores, and a row for each reference line."""
+def ranking(comparison: Comparison, scores: Sequence[str] = ()) -> Table:
+    """Tabulate the ranking score with its interval, and then `scores` or the task's main ones.
+
+    The last rows are the reference lines, such as the exhaustive sweep.
+    """
     score, best = comparison.ranking, comparison.summaries[0]
-
-    def behind(summary: Summary) -> str:
-        difference = comparison.behind_the_best(summary)
-        return "" if summary is best else interval(difference, score.format, "+")
-
-    columns = [
-        _Column(
-            score.title, lambda each: interval(each.estimate(score.name), score.format), score.name
-        ),
-        *([_Column("Behind the best", behind, "behind")] if len(comparison.summaries) > 1 else []),
-        *_columns(comparison, comparison.layout.headline),
-    ]
+    columns = [_with_interval(score)]
+    if len(comparison.summaries) > 1:
+        columns.append(_behind_the_best(comparison))
+    main = [score.name for score in comparison.users_scores] + list(comparison.layout.headline)
+    columns += _columns(comparison, scores or main)
     table = _table(comparison, columns)
     for legend in dict.fromkeys(line.legend for line in comparison.layout.reference_lines):
-        own = {
-            name: comparison.references(name)[legend]
-            for name in comparison.scores
-            if legend in comparison.references(name)
-        }
-        cells = [
-            format(best.mean(own[column.score]), comparison.scores[column.score].format)
-            if column.score in own
-            else ""
-            for column in columns
-        ]
-        if score.name in own:
-            cells[0] = interval(best.estimate(own[score.name]), score.format)
+        cells = []
+        for column in columns:
+            reference = comparison.references(column.key).get(legend)
+            style = comparison.scores[column.key].format if reference else ""
+            value = reference and best.estimate(reference)
+            if value and column is not columns[0]:
+                value = Estimate(value.mean, None, None)
+            cells.append(interval(value, style) if value else "")
         if any(cells):
             table.rows.append([f"({legend})", *cells])
-    return table
+    keys = [summary.rank_key(score) for summary in comparison.summaries]
+    bold = {(row, 1) for row, key in enumerate(keys) if key == keys[0] and len(keys) > 1}
+    notes = [comparison.blocks_note, *warning_notes(comparison.summaries)]
+    return table._replace(notes=notes, bold=bold)
 
 
 def details(comparison: Comparison) -> Table:
-    """The task's further scores, the ranking score by line of sight, and the cost."""
-    score, best = comparison.ranking, comparison.summaries[0]
+    """Tabulate the task's further scores, the ranking score by line of sight, and CPU time."""
+    score, links = comparison.ranking, comparison.summaries[0].counts.sum(axis=1)
 
-    def by_sight(name: str, sight: bool) -> _Column:
-        header = f"{score.title}, {name} ({best.counts[int(sight)].sum():,.0f} links)"
-        return _Column(
-            header, lambda each: interval(each.estimate_by_sight(score.name, sight), score.format)
-        )
+    def by_sight(words: str, in_sight: bool) -> _Column:
+        def cell(summary: Summary) -> str:
+            return interval(summary.estimate_by_sight(score.name, in_sight), score.format)
+
+        header = f"{score.title}, {words} ({links[int(in_sight)]:,.0f} links)"
+        return _Column("", header, lambda summary: cell(summary) if summary.has(score.name) else "")
 
     columns = _columns(comparison, comparison.layout.details)
-    # A route passes in and out of sight.
-    if not comparison.task.moving and best.counts.any(axis=1).all():
+    # A moving user passes in and out of sight.
+    if not comparison.task.moving and links.all():
         columns += [by_sight("line of sight", True), by_sight("no line of sight", False)]
-    cost = _Column("CPU per step (ns)", lambda each: f"{each.step_ns:,.0f}", "step_ns")
+    cost = _Column("step_ns", "CPU per step (ns)", lambda summary: f"{summary.step_ns:,.0f}")
     return _table(comparison, [*columns, cost])
 
 
+def warning_notes(summaries: Iterable[Summary]) -> list[str]:
+    """Explain each warning that stands in brackets after one of these policies' names."""
+    texts = {mark: text for summary in summaries for mark, text in summary.warnings.items()}
+    return [f"({mark}): {text}" for mark, text in texts.items()]
+
+
 def rankings_html(comparisons: Iterable[Comparison]) -> str:
-    return "".join(
-        notebook_html(each.title, ranking(each), [each.blocks_note]) for each in comparisons
-    )
+    return "".join(notebook_html(ranking(comparison)) for comparison in comparisons)
 
 
-def notebook_html(title: str, table: Table, paragraphs: Iterable[str] = ()) -> str:
-    """The class keeps a notebook from reading a dollar sign as the start of a formula."""
+def notebook_html(table: Table, paragraphs: Iterable[str] = ()) -> str:
+    """Write a table as HTML. Its class stops a notebook from reading $ as the start of TeX."""
     head = "".join(
         f'<th title="{escape(table.meanings.get(text, ""))}">{escape(text)}</th>'
         for text in table.headers
     )
     rows = ("".join(f"<td>{escape(cell)}</td>" for cell in row) for row in table.rows)
     return (
-        f'<div class="tex2jax_ignore"><p><b>{escape(title)}</b></p>'
+        f'<div class="tex2jax_ignore"><p><b>{escape(table.title)}</b></p>'
         f"<table><thead><tr>{head}</tr></thead>"
         f"<tbody>{''.join(f'<tr>{row}</tr>' for row in rows)}</tbody></table>"
-        f"{''.join(f'<p>{escape(text)}</p>' for text in paragraphs)}</div>"
+        f"{''.join(f'<p>{escape(text)}</p>' for text in (*table.notes, *paragraphs))}</div>"
     )
 
 
-def interval(value: Estimate, style: str, sign: str = "") -> str:
-    mean = f"{value.mean:{sign}{style}}"
+def interval(value: Estimate, style: str) -> str:
+    """Write an estimate as "mean [low, high]", in a format such as ".2f"."""
+    mean = format(value.mean, style)
     return mean if value.low is None else f"{mean} [{value.low:{style}}, {value.high:{style}}]"
 
 
+def _with_interval(score: Score) -> _Column:
+    def cell(summary: Summary) -> str:
+        has_it = summary.has(score.name)
+        return interval(summary.estimate(score.name), score.format) if has_it else ""
+
+    return _Column(score.name, score.title, cell)
+
+
+def _behind_the_best(comparison: Comparison) -> _Column:
+    """A difference of two percentages is given in points."""
+    score = comparison.ranking
+
+    def cell(summary: Summary) -> str:
+        if summary is comparison.summaries[0] or not summary.has(score.name):
+            return ""
+        return interval(comparison.behind_the_best(summary), score.format).replace("%", "")
+
+    unit = " (points)" if "%" in score.format else "".join(re.findall(r" \(.*\)$", score.title))
+    return _Column("behind", f"Behind the best{unit}", cell)
+
+
 def _columns(comparison: Comparison, names: Iterable[str]) -> list[_Column]:
-    """A column for each of these scores and statistics that the comparison has."""
-    scores = comparison.scores
+    """Make a column for each of these scores and statistics that the comparison has."""
 
-    def mean_of(name: str) -> _Column:
-        style = scores[name].format
-        return _Column(
-            scores[name].title,
-            lambda each: format(each.mean(name), style) if each.has(name) else "",
-            name,
-        )
+    def mean_of(score: Score) -> _Column:
+        def cell(summary: Summary) -> str:
+            return format(summary.mean(score.name), score.format) if summary.has(score.name) else ""
 
-    known = {name: mean_of(name) for name in scores if name != comparison.metric}
-    if tail := scores.get(comparison.task.tail_score):
-        known["gap_p95_db"] = _Column(
-            f"{tail.title.removesuffix(' (dB)')}, 95% (dB)",
-            lambda each: f"{each.gap_quantile_db(0.95):.1f}",
-            "gap_p95_db",
+        return _Column(score.name, score.title, cell)
+
+    columns = [
+        *map(mean_of, comparison.scores.values()),
+        *map(_with_interval, comparison.users_scores),
+    ]
+    if tail := comparison.scores.get(comparison.task.tail_score):
+        header = f"{tail.title.removesuffix(' (dB)')}, 95% (dB)"
+        columns.append(
+            _Column("gap_p95_db", header, lambda summary: f"{summary.gap_quantile_db(0.95):.1f}")
         )
     if comparison.summaries[0].recovery_steps() is not None:
-        known["recovery_steps"] = _Column(
-            "Recovery (steps)", lambda each: f"{each.recovery_steps():.1f}", "recovery_steps"
+        header = "Recovery (steps)"
+        columns.append(
+            _Column("recovery_steps", header, lambda summary: f"{summary.recovery_steps():.1f}")
         )
+    known = {column.key: column for column in columns if column.key != comparison.metric}
     return [known[name] for name in names if name in known]
 
 
 def _table(comparison: Comparison, columns: list[_Column]) -> Table:
     rows = [
-        [each.name, *(column.cell(each) for column in columns)] for each in comparison.summaries
+        [summary.name, *(column.cell(summary) for column in columns)]
+        for summary in comparison.summaries
     ]
-    meanings = {each.header: MEANINGS[each.score] for each in columns if each.score in MEANINGS}
-    return Table(["Policy", *(column.header for column in columns)], rows, meanings)
+    meanings = {column.header: MEANINGS[column.key] for column in columns if column.key in MEANINGS}
+    return Table(["Policy", *(column.header for column in columns)], rows, meanings, comparison.title)

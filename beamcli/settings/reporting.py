@@ -8,13 +8,14 @@ from annotated_types import Ge
 
 @dataclass(frozen=True)
 class ChoiceSettings:
-    """Those that `inspect` shares."""
+    """The settings that `report` and `inspect` share."""
 
     topic: ClassVar[str] = "What to show, how and where"
 
-    algo: Annotated[tuple[str, ...], "Show only this policy; NAME:* is all its variants."] = ()
+    algo: Annotated[tuple[str, ...], "Show only this policy. NAME:* shows all its variants."] = ()
     label: Annotated[tuple[str, ...], "Call a policy by this name, as in ucb=UCB1."] = ()
-    style: Annotated[tuple[str, ...], "A Matplotlib style, by name or as a file."] = ()
+    tex_labels: Annotated[bool, "Read each --label as TeX, so that $...$ is mathematics."] = False
+    style: Annotated[tuple[str, ...], "Use this Matplotlib style, given by name or as a file."] = ()
     out: Annotated[str, "The folder to write to."] = "report"
 
 
@@ -22,10 +23,20 @@ class ChoiceSettings:
 class ReportSettings(ChoiceSettings):
     topic: ClassVar[str] = "Tables and figures"
 
-    pool: Annotated[bool, "Rank over all sites together, wherever the settings are equal."] = False
-    score: Annotated[tuple[str, ...], "Plot this column of regret.csv against what is swept."] = ()
+    rank_by: Annotated[
+        str | None, "Rank policies by this column of regret.csv, in place of the task's own score."
+    ] = None
+    score: Annotated[
+        tuple[str, ...],
+        "Show this column of regret.csv in tables, and plot it against each varied setting.",
+    ] = ()
+    pool: Annotated[bool, "Rank over all data sets together, where their settings are equal."] = (
+        False
+    )
     step: Annotated[
         tuple[Annotated[int, Ge(1)], ...],
-        "Draw histograms at this checkpoint, and not at 50 and the horizon.",
+        "Draw histograms at this checkpoint. Default: step 50 and the horizon.",
     ] = ()
-    all_figures: Annotated[bool, "Draw every point of a sweep in full."] = False
+    all_figures: Annotated[
+        bool, "Draw every figure. By default a large study gets only its most typical ones."
+    ] = False

@@ -1,4 +1,4 @@
-"""Charts with a line or a labelled row per policy, and intervals as bands or bars."""
+"""Charts with a line or a labelled row for each policy, and intervals as bands or bars."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,14 +9,14 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 from matplotlib.transforms import Affine2D
 
+from beamcli.report.drawing.colours import Styles
 from beamcli.report.drawing.figure import DataFigure, Quantity, set_scale
 from beamcli.report.drawing.style import (
-    COLUMN_INCHES,
     MUTED,
-    PAGE_INCHES,
-    Styles,
+    column_inches,
     escape_label,
     letters_in,
+    page_inches,
     text_inches,
 )
 from beamcli.results.intervals import Estimate
@@ -24,23 +24,26 @@ from beamcli.results.intervals import Estimate
 _MARKERS_PER_LINE = 7
 _MOST_TICKS = 9
 _REFERENCE_DASHES = ((0, (1, 1.2)), (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (2.5, 2.5)))
-
-_BINS = 40
 _NAME_INCHES = 1.3
 
 
 class Line(NamedTuple):
-    """`x` holds numbers, or names such as those of cities. A bound is NaN where none is known."""
+    """One series. `x` holds numbers, or names such as those of cities.
+
+    `low` and `high` bound its intervals, with NaN where there is none. Unless `is_joined`, its
+    points stand alone.
+    """
 
     name: str
     x: Any
     y: np.ndarray
     low: np.ndarray | None = None
     high: np.ndarray | None = None
+    is_joined: bool = True
 
 
 class Chart(NamedTuple):
-    """What a figure of lines shows. Reference lines are drawn in black."""
+    """The contents of a figure of lines. Reference lines are drawn in black."""
 
     x: Quantity
     y: Quantity
@@ -49,130 +52,124 @@ class Chart(NamedTuple):
 
 
 def curves(
-    name: str, caption: str, chart: Chart, styles: Styles, log_x: bool = False
+    chart: Chart, styles: Styles, log_x: bool = False, marks: Mapping[float, str] | None = None
 ) -> DataFigure:
-    """Lines over numbers, such as steps."""
-    drawing, axes = _draw(name, caption, chart, styles, None)
-    places = np.concatenate([line.x for line in chart.lines]).astype(float)
-    set_scale(axes, "x", chart.x, places, log_x, letters_in(3))
+    """Draw lines against numbers, such as steps. `marks` puts a small text at some values of x."""
+    drawing, axes = _draw(chart, styles, {})
+    places = np.concatenate([line.x for line in (*chart.lines, *chart.reference_lines)])
+    set_scale(axes, "x", chart.x, places.astype(float), log_x, letters_in(column_inches() - 0.5))
     if not log_x and (places == places.round()).all():
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
+    for place, text in (marks or {}).items():
+        look: dict[str, Any] = {"rotation": 90, "ha": "center", "size": "small", "color": MUTED}
+        axes.text(place, 0.02, escape_label(text), transform=axes.get_xaxis_transform(), **look)
     return drawing
 
 
-def points(
-    name: str, caption: str, chart: Chart, styles: Styles, texts: Mapping[Any, str] | None = None
-) -> DataFigure:
-    """Lines over the few values of a setting. Only numbers are joined: no line links two cities.
+def points(chart: Chart, styles: Styles, texts: Mapping[Any, str] | None = None) -> DataFigure:
+    """Draw lines against the few values of a setting, with a tick at each value.
 
-    `texts` are what the ticks say, if that is more than their values.
+    Only numbers are joined, so no line links two cities. `texts` replaces the ticks' labels.
     """
     values = {value for line in chart.lines for value in line.x}
     numbers = sorted(value for value in values if not isinstance(value, str))
     names = sorted(values.difference(numbers))
     ordered = [*numbers, *names]
     places = dict(zip(ordered, range(len(ordered)) if names else numbers, strict=True))
-    drawing, axes = _draw(name, caption, chart, styles, places)
+    drawing, axes = _draw(chart, styles, places)
+    title = chart.x.title
     if names:
         axes.set_xlim(-0.5, len(ordered) - 0.5)
         axes.grid(False, axis="x")
-    elif 0 < 8 * numbers[0] <= numbers[-1] and "(dB" not in chart.x.title:
+    elif "(dB" not in title and _is_geometric(numbers):
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(NullLocator())
+        title += ", log scale"
     ticks = ordered if names else ordered[:: -(-len(ordered) // _MOST_TICKS)]
-    upright = len(ticks) > 4 and bool(names)
-    letters = 16 if upright else letters_in(2.8 / len(ticks))
-    texts = texts or {
-        value: escape_label(value, letters) if value in names else f"{value:,.6g}"
-        for value in ticks
-    }
-    axes.set_xticks(
-        [places[value] for value in ticks],
-        [texts[value] for value in ticks],
-        rotation=90 * upright,
-    )
-    axes.set_xlabel(escape_label(chart.x.title, letters_in(3)))
-    drawing.figure.set_figheight(drawing.figure.get_figheight() + text_inches(6 * upright))
+    width_inches = column_inches() - 0.7
+    letters = letters_in(width_inches / len(ticks))
+    upright = len(ticks) > 4 and any(len(name) > letters for name in names)
+    texts = texts or {value: value if value in names else f"{value:,.6g}" for value in ticks}
+    labels = [escape_label(texts[value], 16 if upright else max(letters, 8)) for value in ticks]
+    axes.set_xticks([places[value] for value in ticks], labels, rotation=90 * upright)
+    axes.set_xlabel(escape_label(title, letters_in(width_inches)))
+    drawing.grow(text_inches(6 * upright))
     return drawing
 
 
-def _draw(
-    name: str,
-    caption: str,
-    chart: Chart,
-    styles: Styles,
-    places: dict[Any, float] | None,
-) -> tuple[DataFigure, Axes]:
-    drawing = DataFigure(name, caption, (COLUMN_INCHES, 1.8 + text_inches(3.5)))
+def _is_geometric(numbers: Sequence[float]) -> bool:
+    """Whether ascending numbers span a factor of 8, and are more evenly spaced as logarithms."""
+    if len(numbers) < 3 or not 0 < 8 * numbers[0] <= numbers[-1]:
+        return False
+    steps, ratios = np.diff(numbers), np.diff(np.log(numbers))
+    return bool(ratios.max() / ratios.min() < steps.max() / steps.min())
+
+
+def _draw(chart: Chart, styles: Styles, places: Mapping[Any, float]) -> tuple[DataFigure, Axes]:
+    """Draw a chart's lines, its y axis and its legend. `places` gives each name its x."""
+    drawing = DataFigure()
     axes, handles, every = drawing.axes[0, 0], [], [*chart.lines, *chart.reference_lines]
-    axes.grid(True)
     for number, line in enumerate(every):
         if number < len(chart.lines):
             # The best policy comes first, and is drawn on top.
             style = styles[line.name] | {"zorder": 3 - number / len(every)}
         else:
             dashes = _REFERENCE_DASHES[(len(every) - 1 - number) % len(_REFERENCE_DASHES)]
-            style = {"color": "black", "linestyle": dashes, "linewidth": 0.9, "marker": "none"}
-        turn = (number + 0.5) / len(every)
-        if places is None:
-            handles.append(_draw_curve(axes, line, style, turn))
-        else:
-            handles.append(_draw_points(axes, line, style, turn, places))
+            style = {"color": "black", "linestyle": dashes, "marker": "none"}
+        handles.append(_draw_line(axes, line, style, (number + 0.5) / len(every), places))
         y = chart.y.column
         bounds = {} if line.low is None else {f"{y}_low": line.low, f"{y}_high": line.high}
         drawing.record(line.name, **{chart.x.column: line.x, y: line.y}, **bounds)
 
-    log = chart.y.is_squashed(np.median(line.y) for line in chart.lines)
+    log = chart.y.needs_log_scale(np.median(line.y) for line in chart.lines)
     highs = [] if log else [line.high for line in every if line.high is not None]
     values = np.concatenate([*(line.y for line in every), *highs])
-    set_scale(axes, "y", chart.y, values, log, letters_in(2))
+    set_scale(axes, "y", chart.y, values, log, letters_in(drawing.figure.get_figheight() - 0.4))
     drawing.add_legend(handles, [line.name for line in every])
     return drawing, axes
 
 
-def _draw_curve(axes: Axes, line: Line, style: dict[str, Any], turn: float) -> Line2D:
-    """Lines take turns with their markers, which would otherwise hide each other."""
-    stride = max(1, len(line.x) // _MARKERS_PER_LINE)
-    style = style | {"markevery": (int(turn * stride), stride)}
-    if line.low is not None and line.high is not None:
-        known = np.isfinite(line.low)
-        band = np.asarray(line.x)[known], line.low[known], line.high[known]
-        if known.sum() == 1:
-            axes.vlines(*band, colors=style["color"], linewidth=0.8)
-        else:
-            axes.fill_between(*band, color=style["color"], alpha=0.18, linewidth=0)
-    return axes.plot(line.x, line.y, **style)[0]
-
-
-def _draw_points(
-    axes: Axes, line: Line, style: dict[str, Any], turn: float, places: dict[Any, float]
+def _draw_line(
+    axes: Axes, line: Line, style: dict[str, Any], offset: float, places: Mapping[Any, float]
 ) -> Line2D:
-    """Numbers are joined. Names stand alone, side by side, with their intervals as bars."""
+    """Join a line's numbers under a band, and draw its other points alone with error bars.
+
+    `offset`, from 0 to 1, staggers the markers of different lines so that none is hidden.
+    """
     named = np.array([isinstance(value, str) for value in line.x])
-    x = np.array([places[value] for value in line.x], float) + 0.6 * (turn - 0.5) * named
-    alone = named | (np.count_nonzero(~named) == 1)
-    low, high = (np.full(len(x), np.nan) if each is None else each for each in line[3:])
+    x = np.array([places.get(value, value) for value in line.x], float)
+    x += 0.6 * (offset - 0.5) * named
+    alone = named | (np.count_nonzero(~named) == 1) | (not line.is_joined)
+    low, high = (np.full(len(x), np.nan) if end is None else end for end in (line.low, line.high))
+    banded = ~alone & np.isfinite(low)
+    barred = (alone | (np.count_nonzero(banded) == 1)) & np.isfinite(low)
+    if barred.any():
+        axes.vlines(x[barred], low[barred], high[barred], colors=style["color"], linewidth=0.8)
+    if (banded := banded & ~barred).any():
+        band = x[banded], low[banded], high[banded]
+        axes.fill_between(*band, color=style["color"], alpha=0.18, linewidth=0)
     if alone.any():
-        axes.vlines(x[alone], low[alone], high[alone], colors=style["color"], linewidth=0.8)
-        marker = "_" if style["marker"] == "none" else style["marker"]
-        unjoined: dict[str, Any] = style | {"linestyle": "", "marker": marker}
+        star = {"marker": "*", "markersize": 7} if style["marker"] == "none" else {}
+        unjoined: dict[str, Any] = style | star | {"linestyle": ""}
         (handle,) = axes.plot(x[alone], line.y[alone], **unjoined)
     if not alone.all():
-        joined = Line(line.name, *(each[~alone] for each in (x, line.y, low, high)))
-        handle = _draw_curve(axes, joined, style, turn)
+        stride = max(1, len(x) // _MARKERS_PER_LINE)
+        staggered: dict[str, Any] = style | {"markevery": (int(offset * stride), stride)}
+        (handle,) = axes.plot(x[~alone], line.y[~alone], **staggered)
     return handle
 
 
 def dots(
-    name: str,
-    caption: str,
     panels: Mapping[Quantity, Mapping[str, Estimate]],
     styles: Styles,
     reference_lines: Mapping[str, float] | None = None,
 ) -> DataFigure:
-    """A marker and an interval per policy. The `reference_lines` run across the first panel."""
+    """Draw a panel for each quantity, with a marker and an interval in each policy's row.
+
+    The `reference_lines` cross the first panel.
+    """
     names, reference_lines = list(next(iter(panels.values()))), reference_lines or {}
-    drawing, letters = _policy_rows(name, caption, names, len(panels), 1.35)
+    drawing, letters = _policy_rows(names, len(panels), 1.35)
     handles: list[Line2D] = []
     for series, value in reference_lines.items():
         dashes = (0, (1 + 3 * len(handles), 1.2))
@@ -184,39 +181,32 @@ def dots(
                 axes.hlines(row, low, high, colors=styles[series]["color"])
             axes.plot(mean, row, **styles[series], clip_on=False)
             drawing.record(series, score=quantity.column, mean=mean, low=low, high=high)
-        means = [each.mean for each in estimates.values()]
-        log = quantity.is_squashed(means)
-        highs = [each.high for each in estimates.values() if each.high is not None]
+        means = [value.mean for value in estimates.values()]
+        highs = [value.high for value in estimates.values() if value.high is not None]
         others = reference_lines.values() if axes is drawing.axes[0, 0] else ()
-        set_scale(axes, "x", quantity, np.array([*means, *highs, *others]), log, letters)
+        values = np.array([*means, *highs, *others])
+        set_scale(axes, "x", quantity, values, quantity.needs_log_scale(means), letters)
     if handles:
         drawing.add_legend(handles, list(reference_lines))
     return drawing
 
 
 def histogram_rows(
-    name: str,
-    caption: str,
     quantity: Quantity,
-    samples: Mapping[int, Mapping[str, np.ndarray]],
+    histograms: Mapping[int, tuple[np.ndarray, Mapping[str, np.ndarray]]],
     styles: Styles,
 ) -> DataFigure:
-    """A panel per step, and in it a histogram per policy, scaled to its own tallest bar."""
-    names = list(next(iter(samples.values())))
-    drawing, letters = _policy_rows(name, caption, names, len(samples), 2.2, tall=True)
-    for axes, (step, values) in zip(drawing.axes[0], samples.items(), strict=True):
-        top = max(float(np.quantile(each, 0.99)) for each in values.values())
-        edges = np.linspace(0, top or 1, _BINS + 1)
-        for row, (series, sample) in enumerate(values.items()):
-            counts, _ = np.histogram(sample.clip(0, edges[-1]), edges)
+    """Draw a panel for each step, with a histogram in each policy's row.
+
+    `histograms` gives, for each step, the edges of the bins and each policy's counts.
+    """
+    names = list(next(iter(histograms.values()))[1])
+    drawing, letters = _policy_rows(names, len(histograms), max(2.2, 9 / len(names)))
+    for axes, (step, (edges, policies)) in zip(drawing.axes[0], histograms.items(), strict=True):
+        for row, (series, counts) in enumerate(policies.items()):
             in_row = Affine2D().scale(1, -0.85 / counts.max()).translate(0, row + 0.4)
-            axes.stairs(
-                counts,
-                edges,
-                fill=True,
-                color=styles[series]["color"],
-                transform=in_row + axes.transData,
-            )
+            colour = styles[series]["color"]
+            axes.stairs(counts, edges, fill=True, color=colour, transform=in_row + axes.transData)
             drawing.record(series, step=step, start=edges[:-1], end=edges[1:], links=counts)
         axes.set_yticks(np.arange(len(names)) + 0.4, minor=True)
         axes.set_ylim(len(names) - 0.6, -0.5)
@@ -226,20 +216,20 @@ def histogram_rows(
     return drawing
 
 
-def _policy_rows(
-    name: str, caption: str, names: Sequence[str], panels: int, row_lines: float, tall: bool = False
-) -> tuple[DataFigure, int]:
-    """The figure, and how many letters fit under each panel. If `tall`, few rows are taller."""
-    texts = [escape_label(each, letters_in(_NAME_INCHES)) for each in names]
-    # A name may spill over its row, as long as it clears its neighbours.
+def _policy_rows(names: Sequence[str], panels: int, row_lines: float) -> tuple[DataFigure, int]:
+    """Make a figure with a row for each name, and give the letters that fit under each panel.
+
+    `row_lines` is the least height of a row, in lines of text.
+    """
+    texts = [escape_label(name, letters_in(_NAME_INCHES)) for name in names]
+    # A long name may spill out of its row, as long as it clears its neighbours.
     text_lines = np.convolve([text.count("\n") + 1 for text in texts], [0.5, 0.5]).max()
-    row_lines = max(row_lines, 9 / len(names)) if tall else row_lines
     height_inches = text_inches(5 + len(names) * max(row_lines, 0.3 + text_lines))
-    width_inches = COLUMN_INCHES if panels == 1 else PAGE_INCHES
-    drawing = DataFigure(name, caption, (width_inches, height_inches), (1, panels), sharey=True)
+    width_inches = column_inches() if panels == 1 else page_inches()
+    drawing = DataFigure((width_inches, height_inches), (1, panels), sharey=True)
     drawing.axes[0, 0].set_yticks(range(len(names)), texts)
     drawing.axes[0, 0].set_ylim(len(names) - 0.4, -0.6)
     for axes in drawing.axes[0]:
-        axes.grid(True, axis="x")
+        axes.grid(False, axis="y")
         axes.tick_params(axis="y", which="both", length=0)
     return drawing, letters_in((width_inches - _NAME_INCHES) / panels)

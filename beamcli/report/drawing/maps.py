@@ -1,6 +1,7 @@
 """Maps over the users' positions: a panel per area and series, on one scale of colours."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from beamcli.report.drawing.figure import DataFigure, Quantity, tick_format
 from beamcli.report.drawing.style import (
-    COLUMN_INCHES,
-    PAGE_INCHES,
+    column_inches,
+    page_inches,
     colour_map,
     escape_label,
     letters_in,
@@ -22,11 +23,11 @@ from beamcli.report.drawing.style import (
 _MOST_CELLS = 150
 _MOST_COLUMNS = 5
 _MOST_ROWS = 4
-_MOST_HEIGHT_INCHES = 9
+_MOST_HEIGHT_INCHES = 7
 
 
 class Area(NamedTuple):
-    """A row of panels: `members` marks its links, and `masts_m` places its stations."""
+    """The links that share a map, usually one station's, with the positions of their stations."""
 
     name: str
     members: np.ndarray
@@ -34,7 +35,10 @@ class Area(NamedTuple):
 
 
 class Raster(NamedTuple):
-    """Square cells over the links: each link's cell, their (rows, columns), and their bounds."""
+    """A grid of square cells that covers the links.
+
+    cells: each link's cell. shape: (rows, columns). extent_m: (left, right, bottom, top).
+    """
 
     cells: np.ndarray
     shape: tuple[int, int]
@@ -42,7 +46,7 @@ class Raster(NamedTuple):
 
     @staticmethod
     def over(places_m: np.ndarray, stations: np.ndarray) -> "Raster":
-        """A cell is as wide as the users' grid, or wider where that would be too fine to see."""
+        """Make cells as wide as the spacing of the users, or wider if there would be too many."""
         spacing_m = _spacing_m(places_m[stations == stations[0]][:20_000])
         low_m = places_m.min(axis=0)
         side_m = spacing_m * max(
@@ -55,7 +59,7 @@ class Raster(NamedTuple):
         return Raster(rows * shape[1] + columns, shape, extent_m)
 
     def means(self, values: np.ndarray, members: np.ndarray) -> np.ndarray:
-        """The mean of the `members`' values in each cell; NaN where there is none."""
+        """Average the values of the links marked in `members` over each cell; NaN if it is empty."""
         members = members & np.isfinite(values)
         size, cells = self.shape[0] * self.shape[1], self.cells[members]
         counts = np.bincount(cells, minlength=size)
@@ -68,121 +72,131 @@ class Raster(NamedTuple):
         return {"x_m": left_m + (columns + 0.5) * side_m, "y_m": bottom_m + (rows + 0.5) * side_m}
 
 
-def map_panels(
-    name: str,
-    caption: str,
+class MapPanel(NamedTuple):
+    """The map of one series over one area, with a mean for each cell of the raster."""
+
+    series: str
+    area: str
+    masts_m: list[list[float]]
+    means: np.ndarray
+
+
+def map_figures(
     quantity: Quantity,
     raster: Raster,
     areas: Sequence[Area],
     values: Mapping[str, np.ndarray],
     whole_range: bool = False,
-) -> Iterator[DataFigure]:
-    """Series run across and areas down, split into as many figures as stay readable.
+) -> Iterator[Callable[[], DataFigure]]:
+    """Yield a function that draws each figure of maps. Series run across, and areas down.
 
-    `values` has a number per link for each series. The colours leave out the highest 2% unless
-    `whole_range` is set, and are on a log scale where one series would squash the others.
+    `values` has a number per link for each series. A figure holds at most 4 by 5 panels. The
+    colours leave out the highest 2% of cells, unless `whole_range` is set.
     """
-    images = {
-        series: [raster.means(each, area.members) for area in areas]
-        for series, each in values.items()
-    }
-    scale, bar = _colours(np.array(list(images.values())), quantity, whole_range)
-    masts_m = [mast[:2] for area in areas for mast in area.masts_m]
+    grid = [
+        [
+            MapPanel(series, area.name, area.masts_m, raster.means(per_link, area.members))
+            for series, per_link in values.items()
+        ]
+        for area in areas
+    ]
+    images = np.array([[panel.means for panel in row] for row in grid])
+    scale, extend = _colours(images.swapaxes(0, 1), quantity, whole_range)
+    # The areas of a single series stand side by side.
+    areas_across = len(values) == 1 < len(areas)
+    grid = [[row[0] for row in grid]] if areas_across else grid
+    cells = raster._replace(cells=raster.cells[:0])  # Drawing does not need each link's cell.
+    for rows in _even_parts(len(grid), _MOST_ROWS):
+        for columns in _even_parts(len(grid[0]), _MOST_COLUMNS):
+            part = [[grid[row][column] for column in columns] for row in rows]
+            yield partial(_draw_maps, part, areas_across, quantity, cells, scale, extend)
+
+
+def _draw_maps(
+    grid: list[list[MapPanel]],
+    areas_across: bool,
+    quantity: Quantity,
+    raster: Raster,
+    scale: Normalize,
+    extend: str,
+) -> DataFigure:
+    masts_m = [mast[:2] for row in grid for panel in row for mast in panel.masts_m]
     corners_m = np.array([raster.extent_m[::2], raster.extent_m[1::2], *masts_m])
     margin_m = 0.04 * np.ptp(corners_m, axis=0).max()
     limits_m = np.column_stack([corners_m.min(axis=0) - margin_m, corners_m.max(axis=0) + margin_m])
     aspect = np.clip(np.ptp(limits_m[1]) / np.ptp(limits_m[0]), 0.3, 1.8)
-    caption += " White has no link in the run."
-    if masts_m:
-        caption += " A star marks a station."
-
-    # Each panel's series, and the index of its area. A lone series has its areas side by side.
-    grid = np.array([[(series, at) for series in images] for at in range(len(areas))], object)
-    lone = len(images) == 1 < len(areas)
-    grid = grid.swapaxes(0, 1) if lone else grid
-    parts = [
-        (rows, columns)
-        for rows in _even_parts(grid.shape[0], _MOST_ROWS)
-        for columns in _even_parts(grid.shape[1], _MOST_COLUMNS)
+    rows, columns = len(grid), len(grid[0])
+    too_tall = rows * aspect * page_inches() / columns > _MOST_HEIGHT_INCHES
+    width_inches = column_inches() if columns <= (3 if too_tall else 2) else page_inches()
+    panel_inches = min(
+        (width_inches - text_inches(5)) / columns, _MOST_HEIGHT_INCHES / (rows * aspect)
+    )
+    titles = [
+        escape_label(panel.area if areas_across else panel.series, letters_in(panel_inches))
+        for panel in grid[0]
     ]
-    for number, (rows, columns) in enumerate(parts, 1):
-        too_tall = len(rows) * aspect * PAGE_INCHES / len(columns) > _MOST_HEIGHT_INCHES
-        width_inches = COLUMN_INCHES if len(columns) <= 2 + too_tall else PAGE_INCHES
-        panel_inches = (width_inches - text_inches(5)) / len(columns)
-        titles = [
-            escape_label(areas[at].name if lone else series, letters_in(panel_inches))
-            for series, at in grid[0, columns]
-        ]
-        text_lines = 7.5 + max(title.count("\n") + 1 for title in titles)
-        height_inches = len(rows) * (aspect * panel_inches + 0.05) + text_inches(text_lines)
-        drawing = DataFigure(
-            f"{name}_{number}" if len(parts) > 1 else name,
-            caption,
-            (width_inches, height_inches),
-            (len(rows), len(columns)),
-        )
-        for (down, across), panel in np.ndenumerate(drawing.axes):
-            series, at = grid[rows[down], columns[across]]
-            area, cells = areas[at], images[series][at]
-            image = _draw_map(panel, cells, raster, scale, area.masts_m)
-            filled = np.nonzero(np.isfinite(cells))
-            drawn = raster.centres_m(*filled) | {quantity.column: cells[filled]}
-            drawing.record(series, bs=area.name, **drawn)
-            panel.set(xlim=limits_m[0], ylim=limits_m[1], title="" if down else titles[across])
-            _label(
-                panel,
-                escape_label(series if lone else area.name, letters_in(aspect * panel_inches)),
-            )
-        drawing.figure.colorbar(
-            image,
-            ax=drawing.axes,
-            location="bottom",
-            aspect=45,
-            fraction=0.12 / height_inches,
-            shrink=0.6,
-            pad=0.02,
-            **bar,
-        ).ax.xaxis.set_minor_locator(NullLocator())
-        yield drawing
+    text_lines = 7.5 + max(title.count("\n") + 1 for title in titles)
+    height_inches = rows * (aspect * panel_inches + 0.05) + text_inches(text_lines)
+    drawing = DataFigure((width_inches, height_inches), (rows, columns))
+    for (down, across), axes in np.ndenumerate(drawing.axes):
+        panel = grid[down][across]
+        image = _draw_map(axes, panel, raster, scale)
+        filled = np.nonzero(np.isfinite(panel.means))
+        drawn = raster.centres_m(*filled) | {quantity.column: panel.means[filled]}
+        drawing.record(panel.series, bs=panel.area, **drawn)
+        axes.set(xlim=limits_m[0], ylim=limits_m[1], title="" if down else titles[across])
+        row_name = panel.series if areas_across else panel.area
+        _label(axes, escape_label(row_name, letters_in(aspect * panel_inches)))
+    is_log = isinstance(scale, LogNorm)
+    drawing.figure.colorbar(
+        image,
+        ax=drawing.axes,
+        location="bottom",
+        aspect=45,
+        fraction=0.12 / height_inches,
+        shrink=0.6,
+        pad=0.02,
+        extend=extend,
+        label=escape_label(quantity.title + ", log scale" * is_log),
+        format=tick_format(quantity),
+        ticks=LogLocator(subs=(1, 3)) if is_log else None,
+    ).ax.xaxis.set_minor_locator(NullLocator())
+    return drawing
 
 
 def _spacing_m(places_m: np.ndarray) -> float:
-    """The median distance to the nearest other place, from about a hundred of them."""
+    """Estimate the median distance from a user to the nearest other, from a hundred users."""
     points_m = np.unique(places_m[:, 0] + 1j * places_m[:, 1])
     if len(points_m) == 1:
         return 1.0
     some_m = points_m[:: 1 + len(points_m) // 100]
-    return float(np.median([np.partition(abs(points_m - each), 1)[1] for each in some_m]))
+    return float(np.median([np.partition(abs(points_m - one_m), 1)[1] for one_m in some_m]))
 
 
-def _colours(
-    images: np.ndarray, quantity: Quantity, whole_range: bool
-) -> tuple[Normalize, dict[str, Any]]:
-    """The scale of the colours, and the keywords of its bar."""
-    bar = {"label": escape_label(quantity.title), "format": tick_format(quantity)}
+def _colours(images: np.ndarray, quantity: Quantity, whole_range: bool) -> tuple[Normalize, str]:
+    """Choose one scale for (series, areas, rows, columns), and say which of its ends cut data."""
     if quantity.is_share:
-        return Normalize(0, 1), bar
+        return Normalize(0, 1), "neither"
     if whole_range:
-        return Normalize(np.nanmin(images), np.nanmax(images)), bar
+        return Normalize(np.nanmin(images), np.nanmax(images)), "neither"
     low, high = np.nanquantile(images, [0.02, 0.98])
-    if not (high > low and quantity.is_squashed(np.nanmean(images, axis=(1, 2, 3)))):
-        return Normalize(0, high or 1), bar | {"extend": "max"}
-    log = {"label": escape_label(f"{quantity.title}, log scale"), "ticks": LogLocator(subs=(1, 3))}
-    return LogNorm(max(low, high / 100), high, clip=True), bar | log | {"extend": "both"}
+    if low < 0:
+        return Normalize(low, high), "both"
+    if high > low and quantity.needs_log_scale(np.nanmean(images, axis=(1, 2, 3))):
+        return LogNorm(max(low, high / 100), high, clip=True), "both"
+    return Normalize(0, high or 1), "max"
 
 
-def _draw_map(
-    panel: Axes, cells: np.ndarray, raster: Raster, scale: Normalize, masts_m: list[list[float]]
-) -> AxesImage:
-    panel.set_facecolor("white")
-    panel.grid(False)
-    panel.spines[:].set(visible=True, color="#bbbbbb")
-    for x_m, y_m, _ in masts_m:
-        panel.plot(x_m, y_m, "*", color="white", markeredgecolor="black", markersize=8)
+def _draw_map(axes: Axes, panel: MapPanel, raster: Raster, scale: Normalize) -> AxesImage:
+    axes.set_facecolor("white")
+    axes.grid(False)
+    axes.spines[:].set(visible=True, color="#bbbbbb")
+    for x_m, y_m, _ in panel.masts_m:
+        axes.plot(x_m, y_m, "*", color="white", markeredgecolor="black", markersize=8)
     # A log scale would leave a cell of 0 blank.
     floor = scale.vmin if isinstance(scale, LogNorm) else None
-    return panel.imshow(
-        cells if floor is None else np.maximum(cells, floor / 1e6),
+    return axes.imshow(
+        panel.means if floor is None else np.maximum(panel.means, floor / 1e6),
         colour_map(),
         scale,
         origin="lower",
@@ -192,7 +206,7 @@ def _draw_map(
 
 
 def _label(panel: Axes, row_name: str) -> None:
-    """Only the outer panels have ticks, which are most of the time that drawing takes."""
+    """Label the axes of the outer panels only, since ticks take most of the time of drawing."""
     place: Any = panel.get_subplotspec()
     for axis, outer, title in (
         (panel.xaxis, place.is_last_row(), "x (m)"),

@@ -1,104 +1,98 @@
-"""What every kind of figure is given, and the names of figures' files."""
+"""What every kind of figure is given, and the helpers that they share."""
 
-import re
-from collections.abc import Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import count
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from beamcli.declarations import shown
 from beamcli.report.drawing.charts import Line
+from beamcli.report.drawing.colours import Styles, policy_styles
 from beamcli.report.drawing.figure import Quantity
-from beamcli.report.drawing.style import Styles, figure_style, policy_styles
+from beamcli.report.drawing.style import FigureStyle, figure_style
+from beamcli.report.request import Request
 from beamcli.results.comparison import Comparison
 from beamcli.results.intervals import Estimate
-from beamcli.results.naming import Names
 from beamcli.results.tables import MEANINGS
 from beamcli.simulator.scores import Score
-
-_MOST_BYTES = 160
-_PREFIXES = {"scenario": "", "task": "", "horizon": "T"}
 
 
 @dataclass(frozen=True, eq=False)
 class FigureContext:
-    """A comparison to draw. `steps` are those of its histograms; `scores` were asked for."""
+    """A comparison to draw. `steps` are the steps of its histograms.
+
+    `scores` names the scores that `report --score` asked for, if any.
+    """
 
     comparison: Comparison
     styles: Styles
-    names: Names
     steps: Sequence[int]
     scores: Sequence[str]
 
     @property
-    def plotted(self) -> list[Score]:
-        """The scores to draw against a setting: those asked for, or else the task's choice."""
+    def mapped(self) -> list[Score]:
+        """The ranking score, and the task's matching score of the last step if it has one."""
         comparison = self.comparison
-        wanted = self.scores or [comparison.metric, *comparison.layout.plotted]
-        return [
-            comparison.scores[name] for name in dict.fromkeys(wanted) if name in comparison.scores
-        ]
+        last = dict(comparison.layout.last_step).get(comparison.metric)
+        return [comparison.scores[name] for name in (comparison.metric, last) if name]
 
-    def reference_lines(self, score: Score) -> dict[str, str]:
-        """The lines of reference for a score: each one's legend, and the score that holds it."""
-        return self.comparison.references(score.name)
+    def per_link(self, score: Score, step: int | None = None) -> dict[str, np.ndarray]:
+        """Give each policy's score on every link, at one of `steps` or else at the horizon."""
+        key = score.name, self.comparison.manifest.horizon if step is None else step
+        return {name: values[key] for name, values in self._per_link.items() if key in values}
+
+    @cached_property
+    def _per_link(self) -> dict[str, dict[tuple[str, int], np.ndarray]]:
+        """Every score and step that a figure may ask for, so that each run is read only once."""
+        steps, values = [*self.steps, self.comparison.manifest.horizon], {}
+        wanted = dict.fromkeys(score.name for score in self.mapped + self.comparison.users_scores)
+        for summary in self.comparison.summaries:
+            names = [name for name in wanted if summary.has(name)]
+            table = summary.per_link(names, steps) if names else []
+            values[summary.name] = {
+                (name, step): row
+                for name, rows in zip(names, table, strict=True)
+                for step, row in zip(steps, rows, strict=True)
+            }
+        return values
 
 
-@contextmanager
-def report_style(comparisons: Sequence[Comparison], styles: Sequence[str]) -> Iterator[Styles]:
-    """Matplotlib's settings for the figures of these comparisons, and each policy's style."""
+def report_style(comparisons: Sequence[Comparison], request: Request) -> tuple[FigureStyle, Styles]:
+    """Give the style of these comparisons' figures, and the style of each policy in them."""
     summaries = [summary for comparison in comparisons for summary in comparison.summaries]
     specs = {summary.name: summary.label for summary in summaries}
     stations = [name for summary in summaries for name in summary.manifest.data.stations]
-    with figure_style([*specs, *stations, *(each.title for each in comparisons)], styles):
-        yield policy_styles(specs)
+    titles = [score.title for comparison in comparisons for score in comparison.scores.values()]
+    texts = [*specs, *stations, *titles, *(comparison.title for comparison in comparisons)]
+    style = figure_style(texts, request.settings.style, request.tex_labels)
+    with style.applied():
+        return style, policy_styles(specs)
+
+
+def plotted_scores(comparison: Comparison, asked: Sequence[str]) -> list[Score]:
+    """Choose the scores to draw against a setting: those asked for, or else the main ones."""
+    users = [score.name for score in comparison.users_scores]
+    wanted = asked or [comparison.metric, *users, *comparison.layout.plotted]
+    return [comparison.scores[name] for name in dict.fromkeys(wanted) if name in comparison.scores]
+
+
+def runs_of(comparison: Comparison) -> dict[str, str]:
+    """Give the `runs` of a plot that has a series for each policy of a comparison."""
+    runs = {summary.name: summary.run_names for summary in comparison.summaries}
+    return runs | {"": comparison.summaries[0].run_names}
 
 
 def quantity_of(score: Score) -> Quantity:
-    return Quantity(score.name, score.title, score.format.endswith("%"))
+    """A log scale helps only where the best policies crowd near zero."""
+    return Quantity(score.name, score.title, score.format.endswith("%"), score.higher_is_better)
 
 
 def explained(score: Score) -> str:
-    """A score's title and meaning, as a caption opens."""
-    return (
-        f"{score.title}: {MEANINGS[score.name]}." if score.name in MEANINGS else f"{score.title}."
-    )
+    """Give a score's title and meaning, as the first sentence of a caption."""
+    return ": ".join(filter(None, [score.title, MEANINGS.get(score.name)])) + "."
 
 
-def line_of(name: str, x: Any, estimates: Iterable[Estimate]) -> Line:
-    return Line(name, x, *np.array(list(estimates), float).T)
-
-
-def distinguishing_settings(comparison: Comparison, others: Iterable[Comparison]) -> dict[str, Any]:
-    """Its site, task and horizon, and what tells it from others of its site and task."""
-    own = comparison.coordinates
-    siblings = [
-        other.coordinates
-        for other in others
-        if (other.site, other.task) == (comparison.site, comparison.task)
-    ]
-    differing = {
-        name: value
-        for name, value in own.items()
-        if value is not None and any(other[name] != value for other in siblings)
-    }
-    older = {"simulator": comparison.manifest.simulator_digest[:6]}
-    always = {name: own[name] for name in _PREFIXES}
-    return always | differing | (older if comparison.is_outdated else {})
-
-
-def file_stem(settings: dict[str, Any], subject: str, taken: Container[str]) -> str:
-    """As in munich_28ghz_static_T200_noise_db_1_ranking. `taken` holds stems in lower case,
-    since some file systems take names that differ in case for one."""
-    words = [_PREFIXES.get(name, f"{name}_") + shown(value) for name, value in settings.items()]
-    prefix = "_".join(map(_plain, words)).encode()[:_MOST_BYTES].decode(errors="ignore")
-    wanted = f"{prefix}_{_plain(subject)}".lstrip("_-.")
-    stems = (f"{wanted}_{number}" if number > 1 else wanted for number in count(1))
-    return next(stem for stem in stems if stem.lower() not in taken)
-
-
-def _plain(word: str) -> str:
-    return re.sub(r"[^\w.-]+", "_", word).strip("_")
+def line_of(name: str, x: Any, estimates: Iterable[Estimate], is_joined: bool = True) -> Line:
+    means, lows, highs = np.array(list(estimates), float).T
+    return Line(name, x, means, lows, highs, is_joined)

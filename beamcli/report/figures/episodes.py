@@ -1,30 +1,35 @@
-"""One replayed episode, with a row of panels per policy. A task names the kind of its rows."""
+"""The figure of one replayed episode, with a row of panels for each policy."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from beamcli.experiments.replay import Replay
 from beamcli.radio.codebook import Codebook
-from beamcli.report.drawing.figure import DataFigure, Panel, Quantity, Span
-from beamcli.report.drawing.style import MUTED, PAGE_INCHES, Styles, escape_label, text_inches
+from beamcli.report.drawing.figure import DataFigure, Quantity
+from beamcli.report.drawing.panels import Panel, Span
+from beamcli.report.drawing.colours import Styles
+from beamcli.report.drawing.style import MUTED, escape_label, page_inches, text_inches
 from beamcli.report.figures.scores import step_axis
 from beamcli.results.comparison import Comparison
+from beamcli.simulator.tasks.predict import FIRST_SCORED_BURST
 
 _BEAM = Quantity("beam", "Beam (index)")
 _STATION_BEAM = Quantity("station_beam", "Station's beam")
+_ENDS = _STATION_BEAM, Quantity("user_beam", "User's beam")
 
 # White with a black edge is seen on every colour of an image, and in greyscale.
-_ON_IMAGE = {"linestyle": "", "color": "white", "markeredgecolor": "black"}
+_ON_IMAGE: dict[str, Any] = {"linestyle": "", "color": "white", "markeredgecolor": "black"}
+
+_DOTS = _ON_IMAGE | {"marker": "o", "markersize": 1.8, "markeredgewidth": 0.25, "rasterized": True}
 
 _SHOWN_DEPTH_DB = 45
 
-_USER_BEAM = Quantity("user_beam", "User's beam")
-_POWER = Quantity("power_dbm", "Power (dBm)")
-_REWARD = Quantity("reward_dbm", "Expected reward (dBm)")
-_TRUTHS = ("True reward", "Best beam", "Best pair")
+_POWER = Quantity("power_dbm", "RSRP (dBm)")
+_REWARD = Quantity("reward_dbm", "True RSRP (dBm)")
+_TRUTHS = ("True RSRP", "Best beam", "Best pair")
 
 _PROBE = Quantity("probe", "Probe")
 _SHAPE_DEPTH_DB = 25
@@ -41,7 +46,7 @@ class Codebooks(NamedTuple):
 class EpisodeRow:
     """A policy's episode, and the panels that it is drawn in.
 
-    `arms` has the arm that is scored at each step, and `read_arms` that of each reading.
+    `arms` has the beam that is scored at each step, and `read_arms` the beam of each reading.
     """
 
     def __init__(
@@ -49,18 +54,17 @@ class EpisodeRow:
     ) -> None:
         self.codebooks, self.replay, self.panels = codebooks, replay, panels
         self.task, self.data = comparison.task, comparison.manifest.data
-        self.ahead = comparison.manifest.settings.ahead if self.task.predicting else 0
+        self.settings = comparison.manifest.settings
         self.user_beams = 1 if self.task.among_stations else self.data.user_beams
         self.step, self.steps = step_axis(comparison), np.arange(1, replay.steps + 1)
         self.arms, self.read_arms = replay.trace.arms, replay.trace.read_arms
 
     def by_ends(self, values: np.ndarray) -> np.ndarray:
-        """(..., arms) as (..., station's beams, user's beams)."""
+        """Reshape (..., pairs of beams) into (..., station's beams, user's beams)."""
         return values.reshape(*values.shape[:-1], -1, self.user_beams)
 
 
 def episode_figure(
-    name: str,
     comparison: Comparison,
     codebooks: Codebooks,
     replays: Mapping[str, Replay],
@@ -69,14 +73,14 @@ def episode_figure(
     draw, widths, pair_widths = _KINDS[comparison.layout.episode_figure]
     pairs = comparison.manifest.data.user_beams > 1 and not comparison.task.among_stations
     widths = pair_widths if pairs else widths
-    size_inches = PAGE_INCHES, text_inches(7) + (1.15 + text_inches(2)) * len(replays)
+    size_inches = page_inches(), text_inches(7) + (1.15 + text_inches(2)) * len(replays)
     shape = len(replays), len(widths)
-    drawing = DataFigure(name, "", size_inches, shape, sharex="col", width_ratios=widths)
+    drawing = DataFigure(size_inches, shape, sharex="col", width_ratios=widths)
     rows = []
     for axes, (policy, replay) in zip(drawing.axes, replays.items(), strict=True):
         axes[0].set_title(escape_label(policy, 45), loc="left", fontweight="bold")
         rows.append(
-            [Panel(drawing, each, policy, styles[policy]["color"], _TRUTHS) for each in axes]
+            [Panel(drawing, one, policy, styles[policy]["color"], _TRUTHS) for one in axes]
         )
         draw(EpisodeRow(comparison, codebooks, replay, rows[-1]))
     for column in zip(*rows, strict=True):
@@ -91,14 +95,14 @@ def episode_figure(
 
 
 def _beams(row: EpisodeRow) -> None:
-    """The readings over the true reward of every arm, and the gap at each step."""
+    """Draw the readings over the true RSRP of every beam, and the gap at each step."""
     (panel, *_), replay = row.panels, row.replay
     true_dbm, readings_dbm = replay.rewards_dbm[0], replay.trace.readings_dbm
     if row.user_beams > 1:
         _pairs(row)
     else:
         beams = np.arange(len(true_dbm))
-        panel.plot("True reward", {_BEAM: beams, _POWER: true_dbm}, color=MUTED, linewidth=0.8)
+        panel.plot("True RSRP", {_BEAM: beams, _POWER: true_dbm}, color=MUTED, linewidth=0.8)
         if replay.fitted_dbm is not None:
             panel.plot("Fitted", {_BEAM: beams, _POWER: replay.fitted_dbm}, linestyle="--")
         readings = {_BEAM: row.arms, _POWER: readings_dbm}
@@ -111,78 +115,87 @@ def _beams(row: EpisodeRow) -> None:
 
 
 def _pairs(row: EpisodeRow) -> None:
-    """The pairs that were read, over the true rewards; and beside them the policy's model."""
+    """Draw the pairs that were read over their true RSRP, and the policy's model beside them."""
     truth, model, _ = row.panels
     true_dbm, fitted_dbm = row.replay.rewards_dbm[0], row.replay.fitted_dbm
-    ends = _STATION_BEAM, _USER_BEAM
     limits_dbm = true_dbm.max() - _SHOWN_DEPTH_DB, true_dbm.max()
-    truth.image("True reward", row.by_ends(true_dbm), *ends, _REWARD, limits_dbm)
-    read = dict(zip(ends, np.divmod(np.unique(row.arms), row.user_beams), strict=True))
+    truth.image("True RSRP", row.by_ends(true_dbm), *_ENDS, _REWARD, limits_dbm)
+    read = dict(zip(_ENDS, np.divmod(np.unique(row.arms), row.user_beams), strict=True))
     truth.plot("Read", read, marker="o", markersize=2.2, markeredgewidth=0.4, **_ON_IMAGE)
     if fitted_dbm is None:
         model.say("No model")
     else:
-        fitted = Quantity("fitted_dbm", "Fitted reward (dBm)")
-        model.image("Fitted", row.by_ends(fitted_dbm), *ends, fitted, limits_dbm)
-    best = dict(zip(ends, np.divmod([true_dbm.argmax()], row.user_beams), strict=True))
+        fitted = Quantity("fitted_dbm", "Fitted RSRP (dBm)")
+        model.image("Fitted", row.by_ends(fitted_dbm), *_ENDS, fitted, limits_dbm)
+    best = dict(zip(_ENDS, np.divmod([true_dbm.argmax()], row.user_beams), strict=True))
     for panel in (truth, model) if fitted_dbm is not None else (truth,):
         panel.plot("Best pair", best, marker="*", markersize=7, **_ON_IMAGE)
 
 
 def _history(row: EpisodeRow) -> None:
-    """The chosen arm over an image of arms against time. What is unavailable is blank.
-
-    On pairs each end has an image, which shows the best reward over the other end's beams.
-    A prediction is drawn at the time that it is for.
-    """
-    rewards_dbm, played = row.by_ends(row.replay.rewards_dbm), row.arms >= 0
-    top_dbm = np.nanmax(rewards_dbm, initial=-300)
-    limits_dbm = (
-        max(np.nanmin(rewards_dbm, initial=top_dbm - 1), top_dbm - _SHOWN_DEPTH_DB),
-        top_dbm,
-    )
-    stations = row.task.among_stations
-    ends = [Quantity("station", "Station") if stations else _BEAM]
-    ends = [_STATION_BEAM, _USER_BEAM] if row.user_beams > 1 else ends
-    chosen, read = (np.divmod(each, row.user_beams) for each in (row.arms[played], row.read_arms))
-    for place, (panel, end) in enumerate(zip(row.panels, ends, strict=False)):
-        best_dbm = np.fmax.reduce(rewards_dbm, axis=2 - place)
-        panel.image(
-            "True reward", best_dbm, row.step, end, _REWARD, limits_dbm, (1, len(row.steps))
-        )
-        dots = {"marker": "o", "markersize": 3 if stations else 1.8, "markeredgewidth": 0.25}
-        places = {row.step: row.steps[played] + row.ahead, end: chosen[place]}
-        if not row.task.predicting:
-            panel.plot("Chosen", places, rasterized=True, **dots, **_ON_IMAGE)
-            continue
-        bursts = np.repeat(row.steps, len(row.read_arms) // len(row.steps))
-        panel.plot(
-            "Read", {row.step: bursts, end: read[place]}, rasterized=True, **dots, **_ON_IMAGE
-        )
-        panel.plot("Predicted for that burst", places, color="red", linewidth=0.8)
+    """Draw the chosen beam or station over the true RSRP against time, and then the gaps."""
+    served, stations = row.arms >= 0, row.task.among_stations
+    dots = _DOTS | {"markersize": 3} if stations else _DOTS
+    chosen = np.divmod(row.arms[served], row.user_beams)
+    for (panel, end), beams in zip(_rsrp_images(row), chosen, strict=False):
+        panel.plot("Chosen", {row.step: row.steps[served], end: beams}, **dots)
     if stations:
         names = [escape_label(name, 16) for name in row.data.stations]
         row.panels[0].axes.set_yticks(range(len(names)), names)
     _gaps(row)
 
 
-def _gaps(row: EpisodeRow) -> None:
+def _predictions(row: EpisodeRow) -> None:
+    """Draw the beams read, and each prediction at the time that it is for, over the true RSRP."""
+    bursts = np.repeat(row.steps, len(row.read_arms) // len(row.steps))
+    read, predicted = np.divmod(row.read_arms, row.user_beams), np.divmod(row.arms, row.user_beams)
+    for side, (panel, end) in enumerate(_rsrp_images(row, row.settings.ahead)):
+        panel.plot("Read", {row.step: bursts, end: read[side]}, **_DOTS)
+        places = {row.step: row.steps + row.settings.ahead, end: predicted[side]}
+        panel.plot("Predicted for that burst", places, color="red", linewidth=0.8)
+    axes = row.panels[-1].axes
+    axes.axvspan(0.5, FIRST_SCORED_BURST - 0.5, color="#dddddd", linewidth=0, label="Not scored")
+    mean_db = _gaps(row, FIRST_SCORED_BURST).mean()
+    axes.set_title(f"Mean gap of this repeat: {mean_db:.2f} dB", loc="right")
+
+
+def _rsrp_images(row: EpisodeRow, ahead: int = 0) -> list[tuple[Panel, Quantity]]:
+    """Draw the true RSRP against time, and give each image's panel and vertical axis.
+
+    For pairs of beams each end has an image, which shows the best over the other end's beams.
+    What is unavailable is blank.
+    """
+    rsrp_dbm = row.by_ends(row.replay.rewards_dbm)
+    top_dbm = np.nanmax(rsrp_dbm, initial=-300)
+    limits_dbm = max(np.nanmin(rsrp_dbm, initial=top_dbm - 1), top_dbm - _SHOWN_DEPTH_DB), top_dbm
+    ends = [Quantity("station", "Station") if row.task.among_stations else _BEAM]
+    images = list(zip(row.panels, _ENDS if row.user_beams > 1 else ends, strict=False))
+    for side, (panel, end) in enumerate(images):
+        best_dbm, span = np.fmax.reduce(rsrp_dbm, axis=2 - side), (1, len(row.steps) + ahead)
+        panel.image("True RSRP", best_dbm, row.step, end, _REWARD, limits_dbm, span)
+    return images
+
+
+def _gaps(row: EpisodeRow, first_scored: int = 1) -> np.ndarray:
+    """Draw the gap at each step, with the running mean of the scored gaps, and give those."""
     panel, gaps_db = row.panels[-1], row.replay.trace.gaps_db
     gap, top_right = Quantity("gap_db", "Gap (dB)"), panel.axes.figure.axes[len(row.panels) - 1]
     if panel.axes is not top_right:
         panel.axes.sharey(top_right)
     dots = {"linestyle": "", "marker": ".", "markersize": 1.5, "rasterized": True}
     panel.plot("Gap", {row.step: row.steps, gap: gaps_db}, **dots)
-    running = {row.step: row.steps, gap: np.cumsum(gaps_db) / row.steps}
+    scored_db = gaps_db[first_scored - 1 :]
+    means_db = np.cumsum(scored_db) / np.arange(1, len(scored_db) + 1)
+    running = {row.step: row.steps[first_scored - 1 :], gap: means_db}
     panel.plot("Mean gap so far", running, color="black", linewidth=0.8)
-    total = f"Mean {gaps_db.mean():.2f}" if row.task.predicting else f"Regret {gaps_db.sum():,.0f}"
-    panel.axes.set_title(f"{total} dB", loc="right")
+    panel.axes.set_title(f"Regret of this repeat: {scored_db.sum():,.0f} dB", loc="right")
+    return scored_db
 
 
 def _probes(row: EpisodeRow) -> None:
-    """Down the page go the probes: each one's shape, its reading, and what is believed after it.
+    """Draw a line for each probe: its shape, its reading, and the policy's belief after it.
 
-    On pairs the images are over the station's beams.
+    For pairs of beams, the images show the station's beams.
     """
     (shapes, readings, beliefs), replay = row.panels, row.replay
     beam = _STATION_BEAM if row.user_beams > 1 else _BEAM
@@ -214,9 +227,9 @@ def _probes(row: EpisodeRow) -> None:
 
 
 def _probe_gains(row: EpisodeRow) -> np.ndarray:
-    """(probes, station's beams): each probe's gain in the direction of each beam.
+    """Give each probe's gain in the direction of each beam, as (probes, station's beams).
 
-    Where shapes are unknown, a data beam marks only itself, and a probing beam is NaN.
+    If the beams' shapes are unknown, a data beam has gain 1 at itself, and a probing beam NaN.
     """
     (codebook, probing), arms = row.codebooks, row.data.beams
     beams = arms // row.user_beams
@@ -233,7 +246,7 @@ def _probe_gains(row: EpisodeRow) -> np.ndarray:
 
 
 def _shaded_beliefs(beliefs: np.ndarray, replay: Replay) -> tuple[np.ndarray, Quantity, Span]:
-    """Chances are shaded on a log scale. Scores have no unit, so each probe's span the shades."""
+    """Scale beliefs for an image: probabilities by log10, and scores from 0 to 1 at each probe."""
     if replay.beliefs_are_chances:
         chance = Quantity("log10_chance", "Posterior (log10 of each beam's chance)")
         return np.log10(beliefs.sum(axis=-1).clip(1e-30)), chance, (np.log10(_LEAST_CHANCE), 0)
@@ -243,10 +256,10 @@ def _shaded_beliefs(beliefs: np.ndarray, replay: Replay) -> tuple[np.ndarray, Qu
     return shares.filled(np.nan), Quantity("relative_score", "Score, from least to most"), (0, 1)
 
 
-# Each kind's drawing, and the widths of its panels on beams and on pairs.
+# For each kind of row: its drawing, its panels' widths, and their widths for pairs of beams.
 _KINDS: dict[str, tuple[Callable[[EpisodeRow], None], list[int], list[int]]] = {
     "beams": (_beams, [5, 3], [4, 4, 3]),
     "history": (_history, [5, 3], [4, 4, 3]),
-    "predictions": (_history, [5, 3], [4, 4, 3]),
+    "predictions": (_predictions, [5, 3], [4, 4, 3]),
     "probes": (_probes, [3, 1, 3], [3, 1, 3]),
 }

@@ -1,21 +1,25 @@
-"""Which figures a report draws: those of its sweeps first, and then each comparison's."""
+"""Choosing which figures a report draws: those of its parameter studies and of its comparisons."""
 
-import base64
-import gc
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
 
 from beamcli.declarations import shown
-from beamcli.report.drawing.figure import DataFigure, render
+from beamcli.errors import BeamcliError
+from beamcli.report.drawing.colours import Styles
+from beamcli.report.drawing.rendering import Plot
 from beamcli.report.figures import scores, sites
-from beamcli.report.figures.context import FigureContext, distinguishing_settings, file_stem
-from beamcli.report.figures.sweeps import Sweep, find_sweeps, policy_sweep_figures, sweep_figures
+from beamcli.report.figures.context import FigureContext, runs_of
+from beamcli.report.figures.studies import study_plots
+from beamcli.report.file_names import FileNames, distinguishing_settings
+from beamcli.report.studies import Study, timed_studies
 from beamcli.results.comparison import Comparison
 from beamcli.results.descriptions import experiment_of
+from beamcli.settings.reporting import ReportSettings
 
-# The kinds of figure, by the names that tasks declare in their layouts.
-KINDS: dict[str, Callable[[FigureContext], Iterator[DataFigure]]] = {
+# The kinds of figure, by the names that layouts give them.
+KINDS: dict[str, Callable[[FigureContext], Iterator[Plot]]] = {
     "ranking": scores.ranking,
     "time": scores.time,
     "events": scores.events,
@@ -23,113 +27,110 @@ KINDS: dict[str, Callable[[FigureContext], Iterator[DataFigure]]] = {
     "cumulative_regret": scores.cumulative_regret,
     "gap_over_time": scores.gap_over_time,
     "scores_over_probes": scores.scores_over_probes,
+    "top_k": scores.top_k,
     "histograms": scores.histograms,
     "cdf": scores.cdf,
     "gap_cdf": scores.gap_cdf,
+    "linear_gap_cdf": scores.linear_gap_cdf,
     "maps": sites.maps,
     "learning_curves": sites.learning_curves,
     "learned_map": sites.learned_map,
 }
 
-FIGURES_FOLDER = "figures"
-
-# A sweep of more points than this has the figures of only one of them drawn.
+# Without --all-figures, studies get at most this many figures, and so do comparisons.
+_MOST_FIGURES = 50
+# If a site has more comparisons of one task than this, only the most typical gets its own figures.
 _MOST_POINTS_IN_FULL = 2
-# Figures are drawn several at a time, and each takes megabytes until it is let go.
-_MOST_WAITING = 24
+_PAPER_STEP = 50
 
 
-def figures_of(context: FigureContext) -> Iterator[DataFigure]:
-    """The sweeps of the policies' own settings, and then the figures that the task declares."""
-    yield from policy_sweep_figures(context)
+class Gallery(NamedTuple):
+    """The planned figures, named as their files are. `is_whole` is false if studies lack some."""
+
+    studies: list[Plot]
+    details: dict[Comparison, list[Plot]]
+    is_whole: bool
+
+    @property
+    def plots(self) -> list[Plot]:
+        return [*self.studies, *(plot for plots in self.details.values() for plot in plots)]
+
+
+def plan_gallery(
+    comparisons: Sequence[Comparison],
+    studies: Sequence[Study],
+    settings: ReportSettings,
+    styles: Styles,
+) -> Gallery:
+    """Plan the figures of the studies, the most typical first, and then those of comparisons."""
+    names, most = FileNames(), None if settings.all_figures else _MOST_FIGURES
+    steps = {comparison: _steps_of(comparison, settings.step) for comparison in comparisons}
+    if missing := set(settings.step).difference(*steps.values()):
+        raise BeamcliError(f"No run reaches step {min(missing)}.")
+
+    ordered = sorted(
+        [*timed_studies(comparisons), *studies],
+        key=lambda study: min(map(_distance_from_defaults, study.comparisons)),
+    )
+    planned = (
+        plot._replace(name=names.stem(study.held, plot.name))
+        for study in ordered
+        for plot in study_plots(study, settings.score, styles)
+    )
+    of_studies = list(islice(planned, most))
+    is_whole = next(planned, None) is None
+
+    details: dict[Comparison, list[Plot]] = {}
+    held = distinguishing_settings(comparisons)
+    for comparison in comparisons if settings.all_figures else _typical(comparisons, studies):
+        if most is None or sum(map(len, details.values())) < most:
+            context = FigureContext(comparison, styles, steps[comparison], settings.score)
+            details[comparison] = [
+                plot._replace(name=names.stem(held[comparison], plot.name), runs=runs_of(comparison))
+                for plot in islice(figures_of(context), most)
+            ]
+    gallery = Gallery(of_studies, details, is_whole)
+    if settings.step and not any("_histogram" in plot.name for plot in gallery.plots):
+        raise BeamcliError("--step picks the steps of histograms, and this report has none.")
+    return gallery
+
+
+def figures_of(context: FigureContext) -> Iterator[Plot]:
+    """Plan the figures that the task's layout names, and the distribution of each user's score."""
     for kind in context.comparison.layout.figures:
         yield from KINDS[kind](context)
+    yield from scores.users_cdfs(context)
 
 
-class EmbeddedFigure(NamedTuple):
-    """A figure as the page embeds it."""
-
-    name: str
-    caption: str
-    wide: bool
-    png_base64: str
-
-
-class Gallery:
-    """`sweeps` are the figures of sweeps, `details` those of each comparison, and `files` both."""
-
-    def __init__(self, contexts: Sequence[FigureContext], all_figures: bool) -> None:
-        self.files: dict[str, bytes] = {}
-        self.sweeps: list[EmbeddedFigure] = []
-        self.details: list[list[EmbeddedFigure]] = [[] for _ in contexts]
-        self._stems: set[str] = set()
-        self._waiting: list[tuple[list[EmbeddedFigure], str, DataFigure]] = []
-        self._comparisons = [context.comparison for context in contexts]
-        sweeps = find_sweeps(contexts)
-        skipped = [] if all_figures else _lesser_points(sweeps)
-        for sweep in sweeps:
-            self._add_sweep(sweep)
-        for context, section in zip(contexts, self.details, strict=True):
-            if context not in skipped:
-                self._add(section, figures_of(context), self._distinguishing(context.comparison))
-        self._draw_waiting()
-
-    def _add_sweep(self, sweep: Sweep) -> None:
-        held = self._distinguishing(next(iter(sweep.contexts.values())).comparison)
-        held = {name: value for name, value in held.items() if name not in sweep.settings}
-        words = [
-            value if name in ("scenario", "task") else f"{name} {shown(value)}"
-            for name, value in held.items()
-        ]
-        self._add(self.sweeps, sweep_figures(sweep, ", ".join(words)), held)
-
-    def _distinguishing(self, comparison: Comparison) -> dict[str, Any]:
-        return distinguishing_settings(comparison, self._comparisons)
-
-    def _add(
-        self,
-        section: list[EmbeddedFigure],
-        drawings: Iterable[DataFigure],
-        settings: dict[str, Any],
-    ) -> None:
-        for drawing in drawings:
-            stem = file_stem(settings, drawing.name, self._stems)
-            self._stems.add(stem.lower())
-            self._waiting.append((section, stem, drawing))
-            if len(self._waiting) == _MOST_WAITING:
-                self._draw_waiting()
-                gc.collect()  # Figures are cycles, and a command seldom collects by itself.
-
-    def _draw_waiting(self) -> None:
-        drawn = render([drawing for _, _, drawing in self._waiting])
-        for (section, stem, drawing), contents in zip(self._waiting, drawn, strict=True):
-            self.files |= {f"{FIGURES_FOLDER}/{stem}{end}": each for end, each in contents.items()}
-            png_base64 = base64.b64encode(contents[".png"]).decode()
-            wide = drawing.figure.get_figwidth() > 4
-            section.append(EmbeddedFigure(stem, drawing.caption, wide, png_base64))
-        self._waiting.clear()
+def _typical(comparisons: Sequence[Comparison], studies: Sequence[Study]) -> list[Comparison]:
+    """Leave out all but one point of the large parameter studies on each site and task."""
+    families: dict[tuple, dict[Comparison, None]] = defaultdict(dict)
+    for study in studies:
+        if study.setting != "scenario" and len(study.comparisons) > 1:
+            for point in study.comparisons:
+                families[point.site, point.task][point] = None
+    left_out = set()
+    for family in (family for family in families.values() if len(family) > _MOST_POINTS_IN_FULL):
+        least = min(map(_distance_from_defaults, family))
+        plainest = [point for point in family if _distance_from_defaults(point) == least]
+        left_out |= family.keys() - {plainest[len(plainest) // 2]}
+    return [comparison for comparison in comparisons if comparison not in left_out]
 
 
-def _lesser_points(sweeps: Sequence[Sweep]) -> list[FigureContext]:
-    """Of each large sweep on one site, all points but one."""
-    families: dict[tuple, dict[FigureContext, None]] = defaultdict(dict)
-    for sweep in (sweep for sweep in sweeps if "scenario" not in sweep.settings):
-        for context in sweep.contexts.values():
-            comparison = context.comparison
-            families[comparison.site, comparison.task][context] = None
-    lesser = []
-    for family in families.values():
-        if len(family) > _MOST_POINTS_IN_FULL:
-            plainest = [
-                each
-                for each in family
-                if _distance_from_defaults(each) == min(map(_distance_from_defaults, family))
-            ]
-            lesser += [each for each in family if each is not plainest[len(plainest) // 2]]
-    return lesser
-
-
-def _distance_from_defaults(context: FigureContext) -> tuple[int, int]:
-    """Least for the longest horizon, and then for the fewest changed settings."""
-    manifest = context.comparison.manifest
+def _distance_from_defaults(comparison: Comparison) -> tuple[int, int]:
+    """Give a key that is least for the longest horizon, and then for the fewest changed settings."""
+    manifest = comparison.manifest
     return -manifest.horizon, len(experiment_of(manifest).keys() - {"horizon"})
+
+
+def _steps_of(comparison: Comparison, asked: Sequence[int]) -> list[int]:
+    """Choose the steps of a comparison's histograms."""
+    horizon = comparison.manifest.horizon
+    kept = set.intersection(*(set(summary.checkpoints) for summary in comparison.summaries))
+    for step in asked:
+        if step <= horizon and step not in kept:
+            raise BeamcliError(
+                f"Step {step} was not kept for {comparison.title}. Choose among "
+                f"{shown(sorted(kept))}, or run again with --checkpoint {step}."
+            )
+    return sorted(kept.intersection(asked or (_PAPER_STEP, horizon)))

@@ -1,15 +1,16 @@
-"""Scores by the users' positions, and what a station gains from the users that it has served."""
+"""Figures of scores by the users' positions, and against the users that a station has served."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from beamcli.report.drawing.charts import Chart, Line, curves
 from beamcli.report.drawing.figure import DataFigure, Quantity
-from beamcli.report.drawing.maps import Area, Raster, map_panels
+from beamcli.report.drawing.maps import Area, Raster, map_figures
+from beamcli.report.drawing.rendering import Plot
 from beamcli.report.figures.context import FigureContext, explained, line_of, quantity_of
-from beamcli.report.figures.scores import ranking_and_last_step
 from beamcli.results.comparison import Comparison
 from beamcli.results.intervals import estimate
 from beamcli.results.summary import Summary
@@ -20,7 +21,7 @@ _MAPPED_POLICIES = 4
 
 
 class SiteMap(NamedTuple):
-    """`located` marks the links that have a position; the raster and areas are of those alone."""
+    """What maps need of a site. The raster and the areas cover only the `located` links."""
 
     links: dict[str, np.ndarray]
     located: np.ndarray
@@ -29,8 +30,8 @@ class SiteMap(NamedTuple):
 
 
 def site_map_of(comparison: Comparison) -> SiteMap | None:
-    """None for a pool, for links without positions, and for passes, which all start at one kerb."""
-    data, links = comparison.manifest.data, comparison.summaries[0].run.links()
+    """Give None for a pool, for links with no positions, and for passes, which share a start."""
+    data, links = comparison.manifest.data, comparison.links[0]
     positions_m = links.get("position_m", np.array([[np.nan]]))
     located = np.asarray(np.isfinite(positions_m).all(axis=1))
     passes = comparison.task.moving and data.measured
@@ -50,53 +51,57 @@ def site_map_of(comparison: Comparison) -> SiteMap | None:
     return SiteMap(links, located, raster, areas)
 
 
-def maps(context: FigureContext) -> Iterator[DataFigure]:
-    comparison = context.comparison
-    if (site := site_map_of(comparison)) is None:
+def maps(context: FigureContext) -> Iterator[Plot]:
+    if (site := site_map_of(context.comparison)) is None:
         return
-    where = "start of each route" if comparison.task.moving else "user's position"
-    scores = ranking_and_last_step(comparison)
-    asked = [score.name for score in scores], [comparison.manifest.horizon]
-    per_link = {each.name: each.per_link(*asked)[:, 0] for each in comparison.summaries}
-    for place, score in enumerate(scores):
-        values = {name: each[place, site.located] for name, each in per_link.items()}
+    where = "start of each route" if context.comparison.task.moving else "user's position"
+    for score in context.mapped:
+        values = {name: links[site.located] for name, links in context.per_link(score).items()}
         caption = f"{explained(score)} A cell has the mean at the horizon, by the {where}."
-        yield from map_panels(
-            f"{score.name}_map", caption, quantity_of(score), site.raster, site.areas, values
-        )
+        draws = map_figures(quantity_of(score), site.raster, site.areas, values)
+        yield from _map_plots(f"{score.name}_map", caption, site, list(draws))
 
 
-def learning_curves(context: FigureContext) -> Iterator[DataFigure]:
+def learning_curves(context: FigureContext) -> Iterator[Plot]:
     comparison = context.comparison
     served = Quantity("users_served", "Users served, in bins")
-    for score in (comparison.ranking, comparison.scores["first_gap_db"]):
-        lines = [_against_users(summary, score.name) for summary in comparison.summaries]
+    for score in dict.fromkeys([comparison.ranking, comparison.scores["first_gap_db"]]):
+        lines = [_against_users(summary, score.name) for summary in comparison.having(score.name)]
         caption = (
-            f"{explained(score)} Each point is the mean "
-            "of a bin that ends at 10, 20, 50, ... users served, over the stations that reach it. "
-            "Bands are 95% intervals that resample "
-            "whole histories, each one station's one repeat."
+            f"{explained(score)} Each point is the mean of a bin that ends at 10, 20, 50, ... "
+            "users served, over the stations that reach it. Bands are 95% intervals, from the "
+            "spread between the stations' repeats."
         )
-        chart = Chart(served, quantity_of(score), lines)
-        yield curves(f"{score.name}_over_users", caption, chart, context.styles, log_x=True)
+        draw = partial(curves, Chart(served, quantity_of(score), lines), context.styles, True)
+        yield Plot(f"{score.name}_over_users", caption, draw)
 
 
-def learned_map(context: FigureContext) -> Iterator[DataFigure]:
-    """The beam that each policy tries first is what it expects of a place before any reading."""
+def learned_map(context: FigureContext) -> Iterator[Plot]:
+    """Plan maps of each policy's first beam, which shows what it expects before any reading."""
     if (site := site_map_of(context.comparison)) is None:
         return
     summaries = context.comparison.summaries[:_MAPPED_POLICIES]
     values = {"Best beam (the truth)": _when_served_last(summaries[0], "best_beam", site)}
-    values |= {each.name: _when_served_last(each, "first_beam", site) for each in summaries}
+    for summary in summaries:
+        values[summary.name] = _when_served_last(summary, "first_beam", site)
     caption = (
-        "What each station has learned: the best beam, beside the first beam that each of the "
-        f"best {len(summaries)} policies tried, in the repeat in which that user came latest. "
-        "Each cell shows one user."
+        "What each station has learned: the best beam, beside the first beam that each leading "
+        "policy tried. A cell shows one user, in the repeat in which that user came latest."
     )
-    # The mean of two beams' indices would be a beam that neither is.
+    # A cell must hold one user, since the mean of two beams' numbers would be a third beam.
     areas = [area._replace(members=_one_per_cell(site, area)) for area in site.areas]
-    beam = Quantity("beam", "Beam (index)")
-    yield from map_panels("learned_map", caption, beam, site.raster, areas, values, True)
+    draws = map_figures(Quantity("beam", "Beam (index)"), site.raster, areas, values, True)
+    yield from _map_plots("learned_map", caption, site, list(draws))
+
+
+def _map_plots(
+    name: str, caption: str, site: SiteMap, draws: list[Callable[[], DataFigure]]
+) -> Iterator[Plot]:
+    caption += " A white cell has no link."
+    if any(area.masts_m for area in site.areas):
+        caption += " A star marks a station."
+    for number, draw in enumerate(draws, 1):
+        yield Plot(f"{name}_{number}" if len(draws) > 1 else name, caption, draw)
 
 
 def _against_users(summary: Summary, metric: str) -> Line:
@@ -105,15 +110,17 @@ def _against_users(summary: Summary, metric: str) -> Line:
         served = scores[summary.place("users_before")] + 1
         bins = np.searchsorted(_BIN_ENDS, served)
         weights = None, served, scores[summary.place(metric)]
-        totals.append([np.bincount(bins, each, len(_BIN_ENDS)) for each in weights])
+        totals.append([np.bincount(bins, weight, len(_BIN_ENDS)) for weight in weights])
     counts, served, sums = np.transpose(totals, (1, 2, 0))
     reached = np.flatnonzero(counts.any(axis=1))
     middles = served[reached].sum(axis=1) / counts[reached].sum(axis=1)
-    return line_of(summary.name, middles, (estimate(sums[at], counts[at]) for at in reached))
+    limits = (0 if sums.min() >= 0 else -np.inf), np.inf
+    estimates = (estimate(sums[at], counts[at], limits) for at in reached)
+    return line_of(summary.name, middles, estimates)
 
 
 def _when_served_last(summary: Summary, metric: str, site: SiteMap) -> np.ndarray:
-    """Each located link's score in the repeat in which most users came before it."""
+    """Give each located link's score in the repeat in which most users came before it."""
     values, latest = np.full((2, len(site.located)), -1.0)
     for (_, station), scores in summary.histories():
         rows = np.flatnonzero(site.links["station"] == station)

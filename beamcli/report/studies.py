@@ -1,0 +1,273 @@
+"""Finding parameter studies among a report's runs, and making a table of each."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beamcli.declarations import shown, unit_of
+from beamcli.report.file_names import distinguishing_settings
+from beamcli.results.comparison import Comparison, varied_settings
+from beamcli.results.naming import Names
+from beamcli.results.summary import Summary
+from beamcli.results.tables import Table, warning_notes
+from beamcli.simulator.scores import Score
+
+ALIGNMENT_TIME = "alignment_time_ms"
+POLICY_PREFIX = "algo_"
+
+# Varying one of these changes only the sample, and says nothing about the policies.
+_NOT_STUDIED = ("limit", "repeats", "seed", "error_seed")
+# A study of a setting lets these change with it. A small site has no limit, for example.
+_FOLLOWERS = {"scenario": ("limit",), "rounds": ("horizon",)}
+_TITLES = {
+    "burst": "Readings in a burst",
+    "position_error_m": "Position error (m)",
+    "report_top": "Readings reported in a round",
+    "rounds": "Probes in each round",
+    "scenario": "Data set",
+    "set_b": "Set B",
+    "snr_db": "SNR of the best beam (dB)",
+    "thermal_dbm": "Thermal noise (dBm)",
+    "transmit_dbm": "Transmit power (dBm)",
+}
+_COUNTED_IN = {
+    **dict.fromkeys(("explore", "probes", "pulls", "window"), "readings"),
+    "period": "steps",
+}
+
+
+class Study(NamedTuple):
+    """Runs that differ in one setting, with all else held equal.
+
+    setting: its name. A policy's own setting has the prefix algo_. title: the words for it.
+    series: for each policy's name, its results by the setting's value.
+    held: the values that tell this study from others of the same setting.
+    texts: how each value is written, if several settings move in step.
+    """
+
+    setting: str
+    title: str
+    series: dict[str, dict[Any, Summary]]
+    comparisons: list[Comparison]
+    held: dict[str, Any]
+    texts: dict[Any, str] = {}  # noqa: RUF012
+
+    @property
+    def values(self) -> list[Any]:
+        """The setting's values: numbers in ascending order, and then texts."""
+        values = {value for results in self.series.values() for value in results}
+        return sorted(values, key=lambda value: (isinstance(value, str), value))
+
+    @property
+    def conditions(self) -> str:
+        """The held values in words."""
+        return ", ".join(
+            value if name in ("scenario", "task") else f"{name} {shown(value)}"
+            for name, value in self.held.items()
+        )
+
+    def ranked(self, score: Score) -> dict[str, dict[Any, Summary]]:
+        """Give the results that have a score, with the best policy on average first."""
+        having, keys, values = {}, {}, self.values
+        for name, results in self.series.items():
+            if own := {value: results[value] for value in values if _has(results.get(value), score)}:
+                having[name] = own
+                keys[name] = np.mean([run.rank_key(score) for run in own.values()], axis=0).tolist()
+        return dict(sorted(having.items(), key=lambda item: keys[item[0]]))
+
+    def references(self, score: Score) -> dict[str, tuple[str, dict[Any, Summary]]]:
+        """For each reference line's legend, give its score and a run that has it at each value."""
+        lines: dict[str, tuple[str, dict[Any, Summary]]] = {}
+        anyone = {at: summary for own in self.series.values() for at, summary in own.items()}
+        for comparison in self.comparisons:
+            for legend, name in comparison.references(score.name).items():
+                lines[legend] = name, {at: anyone[at] for at in self.values if anyone[at].has(name)}
+        return lines
+
+
+def _has(summary: Summary | None, score: Score) -> bool:
+    return summary is not None and summary.has(score.name)
+
+
+def find_studies(comparisons: Sequence[Comparison], names: Names) -> list[Study]:
+    """Find each setting of `prepare`, `run` or a policy that takes several values.
+
+    No study spans two tasks, two simulators or two ranking scores.
+    """
+    held = distinguishing_settings(comparisons)
+    studies = []
+    for family in _families(comparisons):
+        for settings in _moving_in_step(family):
+            found = _studies_of(settings, family, held)
+            studies += [study for study in found if max(map(len, study.series.values())) > 1]
+    for comparison in comparisons:
+        studies += _policy_studies(comparison, names, held[comparison])
+    return studies
+
+
+def timed_studies(comparisons: Sequence[Comparison]) -> list[Study]:
+    """Group the runs that have an alignment time and differ only in their rounds."""
+    held = distinguishing_settings(comparisons)
+    timed = [comparison for comparison in comparisons if ALIGNMENT_TIME in comparison.scores]
+    return [
+        study._replace(setting=ALIGNMENT_TIME)
+        for family in _families(timed)
+        for study in _studies_of(("rounds",), family, held)
+    ]
+
+
+def _families(comparisons: Sequence[Comparison]) -> list[list[Comparison]]:
+    families = defaultdict(list)
+    for comparison in comparisons:
+        key = comparison.task, comparison.manifest.simulator_digest, comparison.metric
+        families[key].append(comparison)
+    return list(families.values())
+
+
+def _moving_in_step(family: list[Comparison]) -> list[tuple[str, ...]]:
+    """Group the varied settings. Numbers go together if each one's value fixes the others'."""
+    together = defaultdict(list)
+    for name in (name for name in varied_settings(family) if name not in _NOT_STUDIED):
+        values = [comparison.coordinates[name] for comparison in family]
+        numeric = name not in _FOLLOWERS and all(type(value) in (int, float) for value in values)
+        together[tuple(map(values.index, values)) if numeric else name].append(name)
+    return [tuple(names) for names in together.values()]
+
+
+def _studies_of(
+    settings: tuple[str, ...], family: list[Comparison], held: dict[Comparison, dict[str, Any]]
+) -> Iterator[Study]:
+    """Yield a study of these settings for each combination of the other settings' values."""
+    setting, free = settings[0], (*settings, *_FOLLOWERS.get(settings[0], ()))
+    groups: dict[tuple, dict[Any, Comparison]] = defaultdict(dict)
+    for comparison in family:
+        coordinates = comparison.coordinates
+        others = tuple(value for name, value in coordinates.items() if name not in free)
+        value = coordinates[setting]
+        if setting == "rounds":
+            # Without --rounds there is one round of Set B, or a report after every probe.
+            sizes = comparison.manifest.settings.round_sizes
+            value = str(value or shown(sizes) or f"{coordinates['horizon']}, no rounds")
+        groups[others]["none" if value is None else value] = comparison
+    for group in groups.values():
+        series: dict[str, dict[Any, Summary]] = defaultdict(dict)
+        texts = {}
+        for value, comparison in group.items():
+            texts[value] = " / ".join(shown(comparison.coordinates[name]) for name in settings)
+            for summary in comparison.summaries:
+                series[summary.name][value] = summary
+        yield Study(
+            setting,
+            " / ".join(_title(name, comparison, settings) for name in settings),
+            series,
+            list(group.values()),
+            {name: value for name, value in held[comparison].items() if name not in free},
+            texts if len(settings) > 1 else {},
+        )
+
+
+def _policy_studies(comparison: Comparison, names: Names, held: dict[str, Any]) -> Iterator[Study]:
+    """Yield a study for each setting of a policy that takes several numbers."""
+    found: dict[str, dict[str, dict[Any, Summary]]] = defaultdict(lambda: defaultdict(dict))
+    values = defaultdict(set)
+    policies = [summary.manifest.policy for summary in comparison.summaries]
+    for policy in policies:
+        for setting, value in policy.values.items():
+            if type(value) in (int, float):
+                values[policy.title, setting].add(value)
+    for summary, policy in zip(comparison.summaries, policies, strict=True):
+        for setting, value in policy.values.items():
+            if type(value) in (int, float) and len(values[policy.title, setting]) > 1:
+                found[setting][names.of(policy, without=setting) + summary.mark][value] = summary
+    for setting, every in found.items():
+        if series := {name: results for name, results in every.items() if len(results) > 1}:
+            yield Study(POLICY_PREFIX + setting, _in_words(setting), series, [comparison], held)
+
+
+def _title(setting: str, comparison: Comparison, varied: tuple[str, ...]) -> str:
+    if setting == "horizon":
+        return f"Horizon ({comparison.layout.step}s)"
+    if setting == "ahead":
+        period_ms = comparison.manifest.settings.period_ms
+        periods = "periods" if "period_ms" in varied else f"periods of {period_ms:g} ms"
+        return f"Time ahead ({'sweeps' if comparison.manifest.data.measured else periods})"
+    return _TITLES.get(setting) or _in_words(setting)
+
+
+def _in_words(setting: str) -> str:
+    """Turn a name such as noise_db into "Noise (dB)"."""
+    unit = unit_of(setting)
+    words = (setting.rpartition("_")[0] if unit else setting).replace("_", " ").capitalize()
+    unit = unit or _COUNTED_IN.get(setting)
+    return f"{words} ({unit})" if unit else words
+
+
+def study_table(study: Study, scores: Sequence[Score]) -> Table:
+    """Tabulate policies against the setting's values, with the best of each column in bold."""
+    title = f"{' and '.join(score.title for score in scores)}, for {study.conditions}"
+    headers = ["Policy", *(study.texts.get(value) or shown(value) for value in study.values)]
+    rows, bold = [], set()
+    for score in scores:
+        rows += [[score.title]] if len(scores) > 1 else []
+        ranked = study.ranked(score)
+        bold |= _best_cells(list(ranked.values()), study.values, score, len(rows))
+        for name, results in ranked.items():
+            rows.append([name, *_cells(results, study.values, score.name, score.format)])
+        for legend, (metric, results) in study.references(score).items():
+            rows.append([f"({legend})", *_cells(results, study.values, metric, score.format)])
+    summaries = [summary for results in study.series.values() for summary in results.values()]
+    notes = ["The best mean of each column is in bold.", *warning_notes(summaries)]
+    return Table(headers, rows, {}, title, notes, bold, study.title)
+
+
+def generalisation_table(study: Study, scores: Sequence[Score], names: Names) -> Table | None:
+    """Tabulate a study of data sets with a row for each training set, grouped by policy.
+
+    Give None unless some policy was run with two training sets.
+    """
+    trained: dict[str, dict[str, dict[Any, Summary]]] = defaultdict(lambda: defaultdict(dict))
+    for results in study.ranked(scores[0]).values():
+        for site, summary in results.items():
+            policy = summary.manifest.policy
+            if "prior" in policy.values:
+                source = Path(policy.values["prior"]).stem if policy.values["prior"] else "none"
+                trained[names.of(policy, without="prior")][source + summary.mark][site] = summary
+    trained = {name: rows for name, rows in trained.items() if len(rows) > 1}
+    if study.setting != "scenario" or not trained:
+        return None
+    rows, bold = [], set()
+    for score in scores:
+        for name, by_source in trained.items():
+            rows.append([f"{name}: {score.title}" if len(scores) > 1 else name])
+            sources = sorted(by_source)
+            bold |= _best_cells([by_source[at] for at in sources], study.values, score, len(rows))
+            for source in sources:
+                cells = _cells(by_source[source], study.values, score.name, score.format)
+                rows.append([source, *cells])
+    table = study_table(study, scores)
+    notes = ["Each policy's best training set for a test set is in bold.", *table.notes[1:]]
+    headers = ["Training set", *table.headers[1:]]
+    return Table(headers, rows, {}, f"Generalisation: {table.title}", notes, bold, "Test set")
+
+
+def _cells(results: dict[Any, Summary], values: list[Any], metric: str, style: str) -> list[str]:
+    present = {value: summary for value, summary in results.items() if summary.has(metric)}
+    return [format(present[at].mean(metric), style) if at in present else "" for at in values]
+
+
+def _best_cells(
+    rows: list[dict[Any, Summary]], values: list[Any], score: Score, first_row: int
+) -> set[tuple[int, int]]:
+    """Find the (row, column) of the best mean at each value. Equal means are all the best."""
+    best = set()
+    for column, value in enumerate(values, 1):
+        keys = {
+            number: results[value].rank_key(score)
+            for number, results in enumerate(rows, first_row)
+            if _has(results.get(value), score) and results[value].fits
+        }
+        best |= {(number, column) for number, key in keys.items() if key == min(keys.values())}
+    return best
