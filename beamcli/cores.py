@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 
 # Each process has one core to itself.
 _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
-# Or a new process would take a user's copy.py or random.py, in the working folder, for Python's.
+# Without this, a new process would import a copy.py or random.py from the working folder.
 _SAFE_PATH = "PYTHONSAFEPATH"
 KEPT = "Finished chunks are kept: repeat the command, with fewer --workers if it happens again."
 
@@ -28,7 +28,7 @@ _claimed = threading.Event()
 
 
 def claim_process() -> None:
-    """Say that this process began with beamcli, and so holds none of the user's modules."""
+    """Record that beamcli started this process, so that it has imported no user's module."""
     _claimed.set()
 
 
@@ -38,14 +38,14 @@ def is_own_process() -> bool:
 
 @cache
 def usable_cores() -> int:
-    """A batch system or a container's quota may allow fewer cores than the machine has."""
+    """Count the cores that we may use, which a batch system or a container may limit."""
     from loky import cpu_count
 
     return cpu_count()
 
 
 class _Pool:
-    """Processes that never hear Ctrl-C, not even as they start: it is for their parent."""
+    """An executor whose processes start with Ctrl-C blocked, so that only we handle it."""
 
     def __init__(self, executor: Any) -> None:
         self._executor = executor
@@ -60,7 +60,7 @@ class _Pool:
 
 @contextmanager
 def process_pool(count: int, variables: dict[str, str] = _ONE_THREAD) -> Iterator[Any]:
-    """Processes that are killed on leaving, so that Ctrl-C waits for none."""
+    """Start worker processes, and kill them when the block ends, so that Ctrl-C does not wait."""
     from loky import ProcessPoolExecutor
 
     with ExitStack() as stack:
@@ -85,7 +85,7 @@ def process_pool(count: int, variables: dict[str, str] = _ONE_THREAD) -> Iterato
 
 
 def in_new_process(function: Callable[[], Result]) -> Result:
-    """What `function` gives or raises in a new interpreter. What it logs is logged here."""
+    """Call `function` in a new interpreter, and pass on its result, exception and log."""
     from multiprocessing import Pipe
 
     log, sender = Pipe(duplex=False)
@@ -118,11 +118,11 @@ def _call_logging_to(connection: Any, level: int, function: Callable[[], Result]
 
 
 def _end_with(parent: int) -> None:
-    """Leave Ctrl-C to the parent. If that is killed, do not wait for ever to hand in a result."""
+    """Make this worker ignore Ctrl-C, and exit if its parent process is killed."""
     from tqdm import tqdm
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    tqdm.set_lock(threading.RLock())  # Its usual one is a semaphore, which a kill would leak.
+    tqdm.set_lock(threading.RLock())  # tqdm's own lock is a semaphore, which a kill would leak.
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -142,7 +142,7 @@ def lost_processes(what: str, advice: str) -> Iterator[None]:
 
 
 def first_done(futures: Iterable[Future[Result]]) -> set[Future[Result]]:
-    """Wait for one or more. On Windows, Ctrl-C does not interrupt a wait that has no end."""
+    """Wait until a future is done. The waits are short so that Ctrl-C works on Windows."""
     while not (done := wait(futures, 0.5, FIRST_COMPLETED).done):
         pass
     return done
@@ -155,9 +155,9 @@ def result_of(future: Future[Result]) -> Result:
 def on_cores(
     function: Callable[[Item], Result], items: Sequence[Item], cores: int, doing: str
 ) -> list[Result]:
-    """`function` of each item, under a progress bar, on at most `cores` cores.
+    """Apply `function` to each item on at most `cores` cores, with a progress bar.
 
-    This process takes an item whenever it is free, so one core's work starts no other process.
+    This process takes an item whenever it is free, so work on one core starts no other process.
     """
     from tqdm import tqdm  # Late, since --help loads this module.
 
@@ -180,4 +180,27 @@ def on_cores(
         threads = ThreadPoolExecutor(cores)
         stack.callback(threads.shutdown, wait=False, cancel_futures=True)
         futures = [threads.submit(call, item) for item in items]
-        return [result_of(each) for each in tqdm(futures, doing, leave=False, disable=None)]
+        return [result_of(future) for future in tqdm(futures, doing, leave=False, disable=None)]
+
+
+def on_forks(
+    function: Callable[[Item], Result], items: Sequence[Item], cores: int, doing: str
+) -> list[Result]:
+    """Do as `on_cores` does, but in copies of this process where it is safe to make them.
+
+    A copy starts with our imports done, where a new process takes 0.7 s to load Matplotlib.
+    Forking is unsafe while another thread runs, and on systems other than Linux.
+    """
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    from tqdm import tqdm
+
+    count = min(cores, len(items), usable_cores())
+    if count < 2 or sys.platform != "linux" or threading.active_count() > 1:
+        return on_cores(function, items, cores, doing)
+    with ExitStack() as stack, lost_processes(f"{doing}: a process died", "Repeat the command."):
+        pool = ProcessPoolExecutor(count, get_context("fork"), _end_with, (os.getpid(),))
+        stack.callback(pool.shutdown, cancel_futures=True)
+        futures = [_Pool(pool).submit(function, item) for item in items]
+        return [result_of(future) for future in tqdm(futures, doing, leave=False, disable=None)]

@@ -4,8 +4,8 @@ import csv
 import logging
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,9 +18,9 @@ from beamcli.errors import BeamcliError, unknown
 from beamcli.experiments.replay import Replay, replay
 from beamcli.files import spreadsheet_text
 from beamcli.report.drawing.rendering import Plot, editable_figure, render
-from beamcli.report.file_names import FileNames, distinguishing_settings
 from beamcli.report.figures.context import report_style, runs_of
 from beamcli.report.figures.episodes import Codebooks, episode_figure
+from beamcli.report.file_names import FileNames, distinguishing_settings
 from beamcli.report.folder import ReportFolder, image_html
 from beamcli.report.request import read_request
 from beamcli.results.comparison import Comparison, compare

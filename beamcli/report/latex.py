@@ -108,7 +108,9 @@ def _lines(text: str, tex_labels: Collection[str]) -> list[str]:
 
 
 def _stacked(lines: list[str], alignment: str, tex_labels: Collection[str]) -> str:
-    codes = [label + escaped(rest) for label, rest in (split_tex(line, tex_labels) for line in lines)]
+    codes = [
+        label + escaped(rest) for label, rest in (split_tex(line, tex_labels) for line in lines)
+    ]
     if len(codes) == 1:
         return codes[0]
     body = r"\\{}".join(codes)

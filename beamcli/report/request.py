@@ -1,11 +1,13 @@
 """What a report is asked to show: its settings, its runs and their names."""
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from beamcli.declarations import declared, resolve
 from beamcli.experiments.config_file import read_config
+from beamcli.results.comparison import comparable_groups
 from beamcli.results.discovery import Folders, comparability_notes, find_runs
 from beamcli.results.naming import Names, pick, unknown_policy
 from beamcli.results.store import Run
@@ -13,20 +15,26 @@ from beamcli.settings.reporting import ReportSettings
 
 
 class Request(NamedTuple):
-    """`notes` say which runs are left out or ranked apart, and why."""
+    """The settings of `report`, the runs that they pick, and the policies' display names.
+
+    tex_labels: the labels that are to be read as TeX.
+    notes: sentences that say which runs are left out or ranked apart, and why.
+    """
 
     settings: ReportSettings
     runs: list[Run]
     names: Names
+    tex_labels: list[str]
     notes: list[str]
 
 
 def read_request(
     results: Folders | None, config: Path | str | None, given: Mapping[str, Any]
 ) -> Request:
-    """`given` overrides the config's table [report], but its labels add to those there.
+    """Combine the `given` flags with a config's table [report], and find the runs.
 
-    Without `results`, the runs are where the config's `out` puts them.
+    A flag overrides the config, but labels add to the config's. Without `results`, the runs are
+    sought where the config stores them.
     """
     study = read_config(config)
     stored = study.report
@@ -43,6 +51,15 @@ def read_request(
         f"{config} has a label for {text}, which has no run." for text in inherited.unused(runs)
     ]
     picked = pick(runs, settings.algo)
-    return Request(
-        settings, picked, own.over(inherited, picked), notes + comparability_notes(picked)
-    )
+    labels = own.over(inherited, [])
+    labelled = {run.folder: labels.of(run.manifest.policy) for run in picked}
+    # A label gains a policy's further settings only if two policies would share it in one
+    # ranking. So a model that is trained for each horizon can have one label, and one line.
+    clashing = []
+    for group in comparable_groups(picked):
+        counts = Counter(labelled[run.folder] for run in group)
+        clashing += [run for run in group if counts[labelled[run.folder]] > 1]
+    specs = {Names().of(run.manifest.policy) for run in picked}
+    tex_labels = sorted({*labelled.values()} - specs) if settings.tex_labels else []
+    notes += comparability_notes(picked)
+    return Request(settings, picked, own.over(inherited, clashing), tex_labels, notes)

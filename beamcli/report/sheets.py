@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
+from beamcli.report.text import csv_text
 from beamcli.results.comparison import Comparison
 from beamcli.results.descriptions import score_columns, setting_columns
 from beamcli.results.summary import Summary
-from beamcli.report.text import csv_text
 
 # The manual promises these columns in this order, so they come first even where they are empty.
 _FIRST_COLUMNS = (

@@ -73,7 +73,9 @@ class Study(NamedTuple):
         """Give the results that have a score, with the best policy on average first."""
         having, keys, values = {}, {}, self.values
         for name, results in self.series.items():
-            if own := {value: results[value] for value in values if _has(results.get(value), score)}:
+            if own := {
+                value: results[value] for value in values if _has(results.get(value), score)
+            }:
                 having[name] = own
                 keys[name] = np.mean([run.rank_key(score) for run in own.values()], axis=0).tolist()
         return dict(sorted(having.items(), key=lambda item: keys[item[0]]))

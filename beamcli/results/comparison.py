@@ -92,8 +92,8 @@ class Comparison:
     @property
     def users_scores(self) -> list[Score]:
         """The scores that `run --score` added."""
-        built_in = {score.name for score in self.task.scores(self.manifest.settings)}
-        return [score for name, score in self.scores.items() if name not in built_in]
+        own = {score.name for policy in self.summaries for score in policy.manifest.user_scores}
+        return [score for name, score in self.scores.items() if name in own]
 
     def references(self, score: str) -> dict[str, str]:
         """For each reference line of `score`, give its legend and the score that holds it."""

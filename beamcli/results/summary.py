@@ -12,8 +12,6 @@ from beamcli.simulator.scores import Score
 from beamcli.simulator.tasks.catalogue import task_class
 from beamcli.simulator.totals import GAP_BIN_DB, curve_stride
 
-_DOES_NOT_FIT = "does not fit"
-
 
 class Summary:
     """The results of one run, or of one policy's runs on all the sites of a pool.
@@ -50,8 +48,13 @@ class Summary:
         if task_class(self.manifest.settings.task).lifelong:
             self._sum_histories()
         self.warnings = {key: text for run in runs for key, text in run.manifest.marks.items()}
+        if self.manifest.policy.title == "predictions":
+            self.warnings["from a file"] = (
+                "These answers were read from a file. beamcli cannot know what the model that "
+                "made them saw, which may include the scored links or their labels."
+            )
         if not self.fits:
-            self.warnings[_DOES_NOT_FIT] = "Its search needs more probes than it was given."
+            self.warnings["does not fit"] = "This search needs more probes than it was given."
         brackets = "".join(f" ({warning})" for warning in self.warnings)
         self.name, self.mark = name + brackets, mark + brackets
 

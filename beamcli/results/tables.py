@@ -198,4 +198,6 @@ def _table(comparison: Comparison, columns: list[_Column]) -> Table:
         for summary in comparison.summaries
     ]
     meanings = {column.header: MEANINGS[column.key] for column in columns if column.key in MEANINGS}
-    return Table(["Policy", *(column.header for column in columns)], rows, meanings, comparison.title)
+    return Table(
+        ["Policy", *(column.header for column in columns)], rows, meanings, comparison.title
+    )

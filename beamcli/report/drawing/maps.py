@@ -12,11 +12,11 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from beamcli.report.drawing.figure import DataFigure, Quantity, tick_format
 from beamcli.report.drawing.style import (
-    column_inches,
-    page_inches,
     colour_map,
+    column_inches,
     escape_label,
     letters_in,
+    page_inches,
     text_inches,
 )
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
-from beamcli.cores import on_cores
+from beamcli.cores import on_forks
 from beamcli.report.drawing.figure import DataFigure
 from beamcli.report.drawing.style import FigureStyle, column_inches
 from beamcli.report.text import csv_text
@@ -36,7 +36,7 @@ class Rendered(NamedTuple):
 
 
 def render(plots: Sequence[Plot], style: FigureStyle) -> list[Rendered]:
-    return on_cores(partial(_render, style), plots, _MOST_CORES, "Drawing")
+    return on_forks(partial(_render, style), plots, _MOST_CORES, "Drawing")
 
 
 def editable_figure(plot: Plot, style: FigureStyle) -> Figure:

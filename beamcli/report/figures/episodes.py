@@ -8,9 +8,9 @@ from matplotlib.ticker import MaxNLocator
 
 from beamcli.experiments.replay import Replay
 from beamcli.radio.codebook import Codebook
+from beamcli.report.drawing.colours import Styles
 from beamcli.report.drawing.figure import DataFigure, Quantity
 from beamcli.report.drawing.panels import Panel, Span
-from beamcli.report.drawing.colours import Styles
 from beamcli.report.drawing.style import MUTED, escape_label, page_inches, text_inches
 from beamcli.report.figures.scores import step_axis
 from beamcli.results.comparison import Comparison
@@ -79,9 +79,7 @@ def episode_figure(
     rows = []
     for axes, (policy, replay) in zip(drawing.axes, replays.items(), strict=True):
         axes[0].set_title(escape_label(policy, 45), loc="left", fontweight="bold")
-        rows.append(
-            [Panel(drawing, one, policy, styles[policy]["color"], _TRUTHS) for one in axes]
-        )
+        rows.append([Panel(drawing, one, policy, styles[policy]["color"], _TRUTHS) for one in axes])
         draw(EpisodeRow(comparison, codebooks, replay, rows[-1]))
     for column in zip(*rows, strict=True):
         Panel.finish_column(column)

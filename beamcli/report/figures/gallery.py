@@ -86,7 +86,9 @@ def plan_gallery(
         if most is None or sum(map(len, details.values())) < most:
             context = FigureContext(comparison, styles, steps[comparison], settings.score)
             details[comparison] = [
-                plot._replace(name=names.stem(held[comparison], plot.name), runs=runs_of(comparison))
+                plot._replace(
+                    name=names.stem(held[comparison], plot.name), runs=runs_of(comparison)
+                )
                 for plot in islice(figures_of(context), most)
             ]
     gallery = Gallery(of_studies, details, is_whole)

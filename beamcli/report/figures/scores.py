@@ -37,7 +37,9 @@ _FIXED_INPUT = ("neural", "active-sensing")
 
 def ranking(context: FigureContext) -> Iterator[Plot]:
     comparison, score = context.comparison, context.comparison.ranking
-    estimates = {policy.name: policy.estimate(score.name) for policy in comparison.having(score.name)}
+    estimates = {
+        policy.name: policy.estimate(score.name) for policy in comparison.having(score.name)
+    }
     references = {
         legend: comparison.summaries[0].mean(name)
         for legend, name in comparison.references(score.name).items()
@@ -52,7 +54,9 @@ def ranking(context: FigureContext) -> Iterator[Plot]:
 
 
 def time(context: FigureContext) -> Iterator[Plot]:
-    costs = {policy.name: Estimate(policy.step_ns, None, None) for policy in context.comparison.summaries}
+    costs = {
+        policy.name: Estimate(policy.step_ns, None, None) for policy in context.comparison.summaries
+    }
     if len(costs) > 1:
         yield Plot(
             "time",
@@ -72,7 +76,8 @@ def events(context: FigureContext) -> Iterator[Plot]:
     caption = "What happens along a route, with 95% intervals."
     if summaries[0].recovery_steps() is not None:
         panels[Quantity("recovery_steps", "Recovery (steps)")] = {
-            policy.name: Estimate(policy.recovery_steps() or 0.0, None, None) for policy in summaries
+            policy.name: Estimate(policy.recovery_steps() or 0.0, None, None)
+            for policy in summaries
         }
         caption += (
             " Recovery has no interval. It ends at the first good step, so random beams also "
@@ -170,7 +175,7 @@ def _needs_every_probe(summary: Summary) -> bool:
     policy = summary.manifest.policy
     if policy.is_built_in:
         return policy.title in _FIXED_INPUT
-    return bool(policy.prior_digest or policy.file_digests)
+    return any(role.startswith("algo.") for role in summary.manifest.files)
 
 
 def top_k(context: FigureContext) -> Iterator[Plot]:
@@ -247,7 +252,9 @@ def gap_cdf(context: FigureContext) -> Iterator[Plot]:
 
 def linear_gap_cdf(context: FigureContext) -> Iterator[Plot]:
     """Plan that distribution on a linear axis, as 3GPP draws it, up to a typical 95% point."""
-    typical_db = np.median([policy.gap_quantile_db(0.95) for policy in context.comparison.summaries])
+    typical_db = np.median(
+        [policy.gap_quantile_db(0.95) for policy in context.comparison.summaries]
+    )
     last = np.ceil(np.clip(typical_db, 3, 20)) / GAP_BIN_DB
     ends = np.unique(np.linspace(1, last, 160).round().astype(int))
     yield _gap_cdf(context, "cdf_linear", ends, log_x=False)

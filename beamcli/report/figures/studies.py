@@ -42,7 +42,10 @@ def _against_setting(study: Study, score: Score, styles: Styles) -> Plot:
     chart = Chart(
         Quantity(study.setting.removeprefix(POLICY_PREFIX), study.title),
         quantity_of(score),
-        [_line(name, list(results), list(results.values()), score) for name, results in ranked.items()],
+        [
+            _line(name, list(results), list(results.values()), score)
+            for name, results in ranked.items()
+        ],
         [
             Line(legend, list(results), np.array([run.mean(metric) for run in results.values()]))
             for legend, (metric, results) in references.items()
