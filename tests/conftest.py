@@ -51,7 +51,7 @@ def _empty_working_folder(tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def _draw_in_this_process(monkeypatch):
     """The tests already use every core."""
-    monkeypatch.setattr("beamcli.report.drawing.rendering._MOST_CORES", 1)
+    monkeypatch.setattr("beamcli.report.drawing.figure._MOST_CORES", 1)
 
 
 @pytest.fixture

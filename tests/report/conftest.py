@@ -2,13 +2,13 @@ import matplotlib
 import pytest
 
 from beamcli import run
-from beamcli.report.drawing import figure
+from beamcli.report.drawing import rendering
 from beamcli.results.layouts import LAYOUTS
 
 
 @pytest.fixture(autouse=True)
 def _coarse_and_here(monkeypatch):
-    monkeypatch.setattr(figure, "_MOST_CORES", 1)
+    monkeypatch.setattr(rendering, "_MOST_CORES", 1)
     monkeypatch.setitem(matplotlib.rcParams, "savefig.dpi", 50)
 
 
@@ -22,14 +22,16 @@ def one_figure(monkeypatch):
 @pytest.fixture
 def drawn(monkeypatch):
     """Gives the Matplotlib figure that a PNG file was made from."""
-    figures, files = {}, figure._render_images
+    figures, render = {}, rendering._render
 
-    def watched(job):
-        contents = files(job)
-        figures[contents[".png"]] = job.figure
-        return contents
+    def watched(style, plot):
+        with style.applied():
+            drawing = plot.draw()
+        rendered = render(style, plot._replace(draw=lambda: drawing))
+        figures[rendered.files[".png"]] = drawing.figure
+        return rendered
 
-    monkeypatch.setattr(figure, "_render_images", watched)
+    monkeypatch.setattr(rendering, "_render", watched)
     return lambda path: figures[path.read_bytes()]
 
 

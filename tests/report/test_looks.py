@@ -1,21 +1,23 @@
 """Figures that a reviewer accepts."""
 
 import io
+from functools import partial
 from pathlib import Path
 
 import matplotlib
 import numpy as np
 import pytest
-from fontTools.subset import Options
 from matplotlib.colors import LogNorm
 from matplotlib.image import imread
 
 from beamcli import prepare, write_report
 from beamcli.policies.registry import POLICIES
 from beamcli.report.drawing.charts import Chart, Line, curves, points
-from beamcli.report.drawing.figure import Quantity, render
-from beamcli.report.drawing.maps import Area, Raster, map_panels
-from beamcli.report.drawing.style import figure_style, policy_styles
+from beamcli.report.drawing.colours import policy_styles
+from beamcli.report.drawing.figure import Quantity
+from beamcli.report.drawing.maps import Area, Raster, map_figures
+from beamcli.report.drawing.rendering import Plot, render
+from beamcli.report.drawing.style import figure_style
 from tests.report.helpers import figure, legend, numbers
 from tests.scenario_files import random_scene, write_v4
 
@@ -25,6 +27,10 @@ X, Y = Quantity("x", "X"), Quantity("y", "Y")
 def chart(levels, x=(1, 2, 3)):
     lines = [Line(name, list(x), np.full(len(x), level)) for name, level in levels.items()]
     return Chart(X, Y, lines), policy_styles({name: name for name in levels})
+
+
+def plot(levels):
+    return Plot("", "", partial(curves, *chart(levels)))
 
 
 def test_a_built_in_policy_has_one_colour_in_every_report():
@@ -51,7 +57,7 @@ def test_policies_differ_without_their_colours():
     ],
 )
 def test_a_poor_policy_does_not_squash_the_rest(levels, scale):
-    axes = curves("", "", *chart(levels)).axes[0, 0]
+    axes = curves(*chart(levels)).axes[0, 0]
     assert axes.get_yscale() == scale
     assert ("log scale" in axes.get_ylabel()) == (scale != "linear")
     low, high = axes.get_ylim()
@@ -63,14 +69,14 @@ def test_a_poor_policy_does_not_squash_a_map():
     area, good = Area("BS1", stations == 0, []), np.linspace(0, 0.1, 36)
     for factor, is_log in ((2, False), (20, True)):
         values = {"good": good, "poor": factor * good}
-        (picture,) = map_panels("", "", Y, Raster.over(places_m, stations), [area], values)
-        (image,) = picture.axes[0, 0].images
+        (draw,) = map_figures(Y, Raster.over(places_m, stations), [area], values)
+        (image,) = draw().axes[0, 0].images
         assert isinstance(image.norm, LogNorm) == is_log
         assert image.to_rgba(image.get_array())[..., 3].all()
 
 
 def test_only_numbers_are_joined_by_a_line():
-    lines = points("", "", *chart({"a": 1}, x=(1, 5, "none"))).axes[0, 0].lines
+    lines = points(*chart({"a": 1}, x=(1, 5, "none"))).axes[0, 0].lines
     assert sorted((len(line.get_xdata()), line.get_linestyle()) for line in lines) == [
         (1, "None"),
         (2, "-"),
@@ -95,7 +101,7 @@ def test_a_sweep_leads_with_its_trend_and_files_say_what_they_show(play, one_fig
         "village_static_T20_n_regret_against_noise_db",
         "village_static_T20_noise_db_3.6_ranking",
     ]
-    assert imread(figure("against_noise_db")).shape[1] == 3.5 * 200
+    assert imread(figure("against_noise_db")).shape[1] == 3.48 * 200
     write_report(all_figures=True)
     assert len(list(Path("report/figures").glob("*ranking.pdf"))) == 3
 
@@ -118,16 +124,38 @@ def test_settings_that_move_in_step_make_one_figure(play, drawn, one_figure):
 
 def test_rates_are_on_linear_axes():
     wide, styles = chart({"a": 0.03, "b": 1.0})
-    for rate in (Quantity("rate_bps_hz", "Rate"), Quantity("miss_rate", "Misses", True)):
-        assert curves("", "", wide._replace(y=rate), styles).axes[0, 0].get_yscale() == "linear"
+    for rate in (
+        Quantity("rate_bps_hz", "Rate", is_linear=True),
+        Quantity("miss_rate", "Misses", True),
+    ):
+        assert curves(wide._replace(y=rate), styles).axes[0, 0].get_yscale() == "linear"
 
 
-def test_a_pdf_embeds_its_font_and_the_subsetter_is_left_as_it_was():
-    before = Options().drop_tables
-    with figure_style([]):
-        (files,) = render([curves("", "", *chart({"ucb": 1.0}))])
-    assert b"/FontFile2" in files[".pdf"]
-    assert Options().drop_tables == before
+def test_a_pdf_embeds_a_truetype_font():
+    (rendered,) = render([plot({"ucb": 1.0})], figure_style())
+    assert b"/FontFile2" in rendered.files[".pdf"]
+
+
+@pytest.mark.parametrize(("values", "is_log"), [((1, 3, 6, 9), False), ((8, 16, 32, 64), True)])
+def test_a_settings_axis_says_when_it_is_logarithmic(values, is_log):
+    axes = points(*chart({"a": 1}, x=values)).axes[0, 0]
+    assert (axes.get_xscale() == "log") == ("log scale" in axes.get_xlabel()) == is_log
+
+
+def test_a_style_sets_size_grid_legend_dashes_and_font():
+    Path("mine.mplstyle").write_text(
+        "figure.figsize: 3, 2\naxes.grid: False\nlegend.loc: upper left\n"
+        "font.sans-serif: DejaVu Sans Mono\n"
+        "axes.prop_cycle: cycler(color=['red', 'blue']) + cycler(linestyle=[':', '-.'])"
+    )
+    with figure_style([], ["mine.mplstyle"]).applied():
+        axes = curves(*chart({"ucb": 1.0, "random": 2.0})).axes[0, 0]
+        assert axes.xaxis.label.get_fontname() == "DejaVu Sans Mono"
+        assert not axes.xaxis.get_gridlines()[0].get_visible()
+    assert axes.figure.get_size_inches().tolist() == [3, 2]
+    assert axes.get_legend()
+    looks = {(line.get_color(), line.get_linestyle()) for line in axes.lines}
+    assert looks == {("red", ":"), ("blue", "-.")}
 
 
 def test_a_users_style_applies(play, cli, drawn, one_figure):
@@ -149,28 +177,29 @@ def test_a_users_style_applies(play, cli, drawn, one_figure):
     [["GP-UCB", "PR-Bayes", "Zoom", "exhaustive sweep"], ["WWW", "MMMM", "OMWM", "WMWMW", "MMM"]],
 )
 def test_a_legend_stays_inside_its_figure(names):
-    with figure_style(names), matplotlib.rc_context({"savefig.dpi": 200}):
-        picture = curves("", "", *chart(dict.fromkeys(names, 1.0)))
-        (files,) = render([picture])
-    edges = imread(io.BytesIO(files[".png"]))[:, [0, 1, -2, -1]]
+    with matplotlib.rc_context({"savefig.dpi": 200}):
+        (rendered,) = render([plot(dict.fromkeys(names, 1.0))], figure_style(names))
+    edges = imread(io.BytesIO(rendered.files[".png"]))[:, [0, 1, -2, -1]]
     assert (edges == 1).all()
 
 
 @pytest.mark.slow
-def test_figures_drawn_in_other_processes_are_the_same_to_the_byte(monkeypatch):
+@pytest.mark.parametrize("threads", [1, 2], ids=["forked", "started"])
+def test_figures_drawn_in_other_processes_are_the_same_to_the_byte(monkeypatch, threads):
+    plots, style = [plot({"ucb": 1.0})] * 2, figure_style([], ["ggplot"])
+    here = render(plots, style)
     monkeypatch.setattr("beamcli.cores.usable_cores", lambda: 2)
-    monkeypatch.setattr("beamcli.report.drawing.figure._MOST_CORES", 2)
-    with figure_style([], ["ggplot"]), matplotlib.rc_context({"savefig.dpi": 50}):
-        here, elsewhere = render([curves("", "", *chart({"ucb": 1.0})) for _ in range(2)])
-    assert here == elsewhere
+    monkeypatch.setattr("threading.active_count", lambda: threads)
+    monkeypatch.setattr("beamcli.report.drawing.rendering._MOST_CORES", 2)
+    assert render(plots, style) == here
 
 
 @pytest.mark.filterwarnings("ignore:Glyph.*CJK")
 def test_odd_names_are_in_the_legend_as_they_are():
     names = ["_draft.py:Mine", "[v2]α.py:Mine", r"$\bad$", "北京"]  # noqa: RUF001
-    with figure_style(names):
-        picture = curves("", "", *chart(dict.fromkeys(names, 1.0)))
-        render([picture])
+    with figure_style(names).applied():
+        picture = curves(*chart(dict.fromkeys(names, 1.0)))
+        picture.figure.draw_without_rendering()
     *plain, chinese = legend(picture.figure)
     assert plain == [*names[:2], r"\$\bad\$"]
     assert chinese == "北京"

@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.collections import LineCollection
+from matplotlib.patches import StepPatch
 
 from beamcli import BeamcliError, inspect_link, load_results, prepare, write_report
 from beamcli.report.figures.gallery import KINDS
-from beamcli.simulator.tasks.catalogue import TASKS, task_class
+from beamcli.results.layouts import LAYOUTS
+from beamcli.simulator.tasks.catalogue import TASKS
 from tests.report.helpers import figure, legend, numbers, summary
 from tests.scenario_files import random_scene, write_v4
 from tests.user_policies import write_policy
@@ -42,7 +44,8 @@ def marks(axes):
             for outline in (path.vertices[:, 1] for path in collection.get_paths()):
                 half = (len(outline) - 3) // 2
                 yield [outline[1 : half + 1], outline[half + 2 : -1][::-1]]
-    yield from ([patch.get_data().values, patch.get_data().edges[1:]] for patch in axes.patches)
+    bars = [patch.get_data() for patch in axes.patches if isinstance(patch, StepPatch)]
+    yield from ([bar.values, bar.edges[1:]] for bar in bars)
     for image in axes.images:
         cells = image.get_array()
         yield [(cells.T if axes.get_aspect() == "auto" else cells).compressed()]
@@ -50,6 +53,8 @@ def marks(axes):
 
 def assert_csv_is_drawing(png, drawing):
     table = numbers(png)
+    stored = {folder.name for folder in Path("results").iterdir()}
+    assert set(table.pop("run")) <= stored
     keys = [key for key in KEYS if key in table] + ["step"] * ("links" in table)
     # A series may stand in two panels, with other columns in each.
     values = table.drop(columns=table.filter(regex="low|high"))
@@ -96,7 +101,7 @@ def assert_csv_is_drawing(png, drawing):
 
 def test_every_task_is_studied_and_every_kind_is_declared():
     assert set(STUDIES) == set(TASKS)
-    assert {kind for name in TASKS for kind in task_class(name).layout.figures} == set(KINDS)
+    assert {kind for name in TASKS for kind in LAYOUTS[name].figures} == set(KINDS)
 
 
 @pytest.mark.parametrize("task", STUDIES)
@@ -107,7 +112,7 @@ def test_each_figures_csv_holds_the_values_that_are_drawn(task, play, drawn):
     inspections = inspect_link(link.bs, int(link.user), first.folder)
     assert not any(each.differences for each in inspections)
     pictures = list(Path("report").rglob("*.png"))
-    assert len(pictures) >= len(task_class(task).layout.figures) - 2
+    assert len(pictures) >= len(LAYOUTS[task].figures) - 2
     for png in pictures:
         assert png.with_suffix(".pdf").exists()
         assert_csv_is_drawing(png, drawn(png))
@@ -120,7 +125,7 @@ def test_pairs_are_drawn_by_their_two_ends(play, drawn):
     (inspection,) = inspect_link(link.bs, int(link.user))
     assert_csv_is_drawing(inspection.figure, drawn(inspection.figure))
     table, replay = numbers(inspection.figure), inspection.replays["random"]
-    truth = table[table.series == "True reward"]
+    truth = table[table.series == "True RSRP"]
     arms = (4 * truth.station_beam + truth.user_beam).astype(int)
     np.testing.assert_allclose(truth.reward_dbm, replay.rewards_dbm[0, arms], rtol=1e-5)
     read = table[table.series == "Read"]
@@ -160,13 +165,24 @@ def test_a_prediction_is_drawn_at_the_time_that_it_is_for(play):
     link = load_results(runs).iloc[0]
     (inspection,) = inspect_link(link.bs, int(link.user))
     table = numbers(inspection.figure)
-    truth = table.query("series == 'True reward'").pivot(index="step", columns="beam").reward_dbm
-    predicted = table.query("series.str.startswith('Predicted') and step <= 20")
+    truth = table.query("series == 'True RSRP'").pivot(index="step", columns="beam").reward_dbm
+    predicted = table.query("series.str.startswith('Predicted')")
     gaps_db = [
         truth.loc[at].max() - truth.loc[at, beam] for at, beam in predicted[["step", "beam"]].values
     ]
-    np.testing.assert_allclose(gaps_db, table.query("series == 'Gap'").gap_db[:17], atol=1e-3)
+    np.testing.assert_allclose(gaps_db, table.query("series == 'Gap'").gap_db, atol=1e-3)
     assert (table.series == "Read").sum() == 4 * 20
+
+
+def test_a_predictions_figure_has_the_mean_that_is_printed(play):
+    runs = play(task="predict", algo="hold", limit=1, ahead=3, speed_mps=15, repeats=1)
+    link = load_results(runs).iloc[0]
+    (inspection,) = inspect_link(link.bs, int(link.user))
+    running = numbers(inspection.figure).query("series == 'Mean gap so far'")
+    assert running.gap_db.iloc[-1] == pytest.approx(link.mean_gap_db, rel=1e-4)
+    drawing = inspection.draw()
+    assert f"{link.mean_gap_db:.2f} dB" in drawing.axes[1].get_title("right")
+    assert "Not scored" in legend(drawing)
 
 
 def test_a_wrong_csv_is_caught(play, drawn, one_figure):

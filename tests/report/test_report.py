@@ -130,7 +130,7 @@ def test_sweeps_without_positions_get_no_map_and_rank_by_gap(cli):
 
 def test_one_link_and_one_step_still_report(village, cli):
     run(data=village, algo=["random", "ucb"], horizon=1, limit=1)
-    assert "under 10 blocks" in cli("report").out
+    assert "no intervals" in cli("report").out
     assert read_csv(Path("report/summary.csv"))[0]["n_regret_low"] == ""
 
 

@@ -11,6 +11,7 @@ import pytest
 from beamcli import inspect_link, load_results, prepare, write_report
 from beamcli.declarations import declared
 from beamcli.report import latex
+from beamcli.results.tables import Table
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import RunSettings
 from tests.report.helpers import figure, numbers, rewrite, summary, sweeps
@@ -163,13 +164,15 @@ def test_runs_marks_the_superseded_and_the_unfinished_and_deletes_only_those(pla
     assert set(Path("results").iterdir()) == {new.folder}
 
 
+IN_A_FLOAT = r"\begin{table}\input{summary}\caption{Mine}\end{table}"
 ODD_NAMES = ["_draft.py", "[v2]α.py", "*star", "北京", "Łódź ą ß", "a\\b~^<|>&%$#{}", "x\n\ny\x07"]  # noqa: RUF001
 
 
 def test_no_name_is_markup_in_latex():
-    rows = latex.tabular(["Policy"], [[name] for name in ODD_NAMES], "a\nb").splitlines()
-    assert rows[0] == "% a b"
-    assert rows[5:8] == [r"\_draft.py \\", r"{}[v2]\ensuremath{\alpha}.py \\", r"{}*star \\"]
+    table = Table(["Policy", "A"], [[name, "1"] for name in ODD_NAMES], title="a\nb")
+    code = latex.table_float(table, "odd")
+    for text in (r"\_draft.py & 1", r"{}[v2]\ensuremath{\alpha}.py & 1", "{}*star &", "{a b}"):
+        assert text in code
 
 
 @pytest.mark.parametrize("engine", ["pdflatex", "xelatex"])
@@ -183,7 +186,10 @@ def test_summary_tex_compiles_alone_and_in_a_paper(play, engine):
     Path("paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{summary}\end{document}"
     )
-    for name in ("summary", "paper"):
+    Path("float.tex").write_text(
+        Path("paper.tex").read_text().replace(r"\input{summary}", IN_A_FLOAT)
+    )
+    for name in ("summary", "paper", "float"):
         done = subprocess.run(
             [engine, "-halt-on-error", name], capture_output=True, stdin=subprocess.DEVNULL
         )

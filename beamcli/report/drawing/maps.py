@@ -59,7 +59,7 @@ class Raster(NamedTuple):
         return Raster(rows * shape[1] + columns, shape, extent_m)
 
     def means(self, values: np.ndarray, members: np.ndarray) -> np.ndarray:
-        """Average the values of the links marked in `members` over each cell; NaN if it is empty."""
+        """Average the values of the `members` over each cell. An empty cell is NaN."""
         members = members & np.isfinite(values)
         size, cells = self.shape[0] * self.shape[1], self.cells[members]
         counts = np.bincount(cells, minlength=size)

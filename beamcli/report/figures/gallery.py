@@ -120,7 +120,7 @@ def _typical(comparisons: Sequence[Comparison], studies: Sequence[Study]) -> lis
 
 
 def _distance_from_defaults(comparison: Comparison) -> tuple[int, int]:
-    """Give a key that is least for the longest horizon, and then for the fewest changed settings."""
+    """Sort by the longest horizon, and then by the fewest changed settings."""
     manifest = comparison.manifest
     return -manifest.horizon, len(experiment_of(manifest).keys() - {"horizon"})
 
