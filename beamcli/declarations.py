@@ -9,10 +9,13 @@ import inspect
 import textwrap
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from os import PathLike, fspath
+from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from beamcli.errors import BeamcliError, unknown
+from beamcli.files import holds_weights
 
 Note = TypeVar("Note")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -39,11 +42,18 @@ class Search:
 
 
 class InputFile:
-    """A note on a policy's setting: it names a file, whose contents are part of the policy."""
+    """Marks a policy's setting that names a file to read. The file's digest is part of the run."""
 
 
+@dataclass(frozen=True)
 class OutputFile:
-    """A note on a policy's setting: it names a file to write, which changes no number."""
+    """Marks a policy's setting that names a file to write, which only a finished run does.
+
+    An existing file is replaced only if it is of this `kind`, as `is_of_kind(path)` decides.
+    """
+
+    kind: str = "a file of weights"
+    is_of_kind: Callable[[Path], object] = holds_weights
 
 
 @dataclass(frozen=True)
@@ -85,7 +95,7 @@ class Setting:
         """`value`, which may be text, as the declared type and within the declared bounds."""
         if value is self.default:
             return value
-        from pydantic import ConfigDict, TypeAdapter, ValidationError
+        from pydantic import ValidationError  # Pydantic is slow to import, and --help needs none.
 
         refusal = f"{owner}: {self.name} cannot be {value!r}"
         if isinstance(value, bool) and self.kind is not bool:
@@ -96,17 +106,27 @@ class Setting:
             value = value.split(",")
         if self.repeats and not isinstance(value, list | tuple):
             value = [value]
-        config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
         try:
-            return TypeAdapter(self.annotation, config=config).validate_python(value)
+            return self._validator.validate_python(value)
         except ValidationError as error:
             cause = error.errors()[0]["msg"].replace("Input should", "it must")
             hint = f" ({self.description.rstrip('.')})" if self.is_vector else ""
             raise BeamcliError(f"{refusal}: {cause}{hint}.") from None
 
+    @cached_property
+    def _validator(self) -> Any:
+        from pydantic import ConfigDict, TypeAdapter
 
+        config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
+        return TypeAdapter(self.annotation, config=config)
+
+
+@lru_cache(maxsize=256)
 def declared(owner: Callable[..., Any]) -> dict[str, Setting]:
-    """The settings of a function or dataclass. One without an annotation takes its default's."""
+    """The settings of a function or dataclass, by name. Callers must not change the result.
+
+    A setting without an annotation has the type of its default.
+    """
     settings = {}
     for name, parameter in inspect.signature(owner, eval_str=True).parameters.items():
         if parameter.default is not parameter.empty:

@@ -23,6 +23,14 @@ def names_a_file(text: str, folder: Path = Path()) -> bool:
     return os.path.isfile(beside(folder, text))  # noqa: PTH113 (Path's raises on a long name)
 
 
+def relative_path(path: Path, folder: Path) -> str:
+    """The way from `folder` to `path`. Between two Windows drives it is the absolute path."""
+    try:
+        return Path(os.path.relpath(path, folder)).as_posix()
+    except ValueError:
+        return path.absolute().as_posix()
+
+
 def check_output(path: Path, kind: str, is_of_kind: Callable[[Path], object]) -> None:
     """Refuse an output path that holds anything but an empty file or a file of the output's kind.
 

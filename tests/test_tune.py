@@ -1,15 +1,17 @@
 """The tuner moves every setting, names failures, and claims no gain that fresh noise denies."""
 
 import os
-from typing import get_args
+from typing import Annotated, get_args
 
 import pytest
+from annotated_types import Ge, Interval
 
 import beamcli
 from beamcli import BeamcliError
-from beamcli.experiments.tune import descend, search_space
+from beamcli.experiments.search import descend, search_space
 from beamcli.policies.loading.spec import parse_policy
 from beamcli.policies.registry import POLICIES
+from beamcli.results.comparison import compare
 
 
 def numeric_settings(spec):
@@ -34,6 +36,26 @@ def test_a_default_of_none_is_left_for_the_best_value_of_its_range():
     spec = parse_policy("gp-ucb")
     best, _ = descend(spec, search_space(spec, {"length": []}), loss, 120)
     assert best["length"] == pytest.approx(1.3, abs=0.15)
+
+
+class Counts:
+    def __init__(
+        self,
+        problem,
+        lag: Annotated[int, Ge(0)] = 0,
+        bits: Annotated[int, Interval(ge=1, le=9)] = 1,
+    ): ...
+
+    def choose(self, turn): ...
+
+
+def test_whole_numbers_that_start_at_zero_or_have_few_values_are_searched_closely():
+    def loss(values):
+        return 3.0 - (values["lag"] == 3) - (values["bits"] == 7)
+
+    spec = parse_policy(Counts)
+    best, _ = descend(spec, search_space(spec, {}), loss, 120)
+    assert (best["lag"], best["bits"]) == (3, 7)
 
 
 class Guess:
@@ -80,6 +102,13 @@ def test_a_setting_that_only_salts_a_generator_gains_nothing(probing):
     assert tuned.trials == 16
     assert tuned.algo["salt"] > 0
     assert tuned.gain.low < 0 < tuned.gain.high
+
+
+def test_the_gain_has_the_interval_that_a_report_gives_it(probing):
+    (tuned,) = beamcli.tune(algo=Guess, search="reads=8", **probing)
+    runs = beamcli.run(algo=[Guess, tuned.algo], seed=2**62, repeats=1, **probing)
+    (comparison,) = compare(runs)
+    assert tuned.gain == pytest.approx(comparison.behind_the_best(comparison.summaries[1]))
 
 
 def test_a_setting_with_nothing_to_start_from_is_never_skipped_in_silence(caplog):

@@ -1,10 +1,7 @@
 """Small policy files, as users write them."""
 
 import re
-import sys
 from pathlib import Path
-
-import pytest
 
 import beamcli
 from tests.playing import read_csv
@@ -46,15 +43,7 @@ class Mine:
 """
 
 
-@pytest.fixture(autouse=True)
-def own_process(monkeypatch):
-    """Play policy files in this process, as the command line does, and then forget them."""
-    monkeypatch.setattr("beamcli.experiments.config.is_own_process", lambda: True)
-    folder, before = Path.cwd(), set(sys.modules)
-    yield
-    for name in sys.modules.keys() - before:
-        if Path(vars(sys.modules[name]).get("__file__") or "").is_relative_to(folder):
-            del sys.modules[name]
+own_process = None
 
 
 def write_policy(choice, path="mine.py", plain=False, **parts):

@@ -86,6 +86,7 @@ app.command()(prepare)
 @app.command()
 @with_flags(ExecutionSettings, swept=[RunSettings])
 def run(
+    context: typer.Context,
     algo: Annotated[
         list[str] | None,
         typer.Option(
@@ -100,6 +101,10 @@ def run(
     config: Annotated[
         Path | None, typer.Option(metavar="FILE.toml", help="A study; flags override it.")
     ] = None,
+    score: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE.py:NAME", help="Add your own score. May be repeated."),
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the runs with estimated time and disk.")
     ] = False,
@@ -110,16 +115,17 @@ def run(
     Repeat a setting's flag to sweep it, as in --horizon 50 --horizon 200.
     """
     from beamcli.cli import printing
+    from beamcli.experiments.config import make_study
+    from beamcli.experiments.run import run_study
+    from beamcli.results.comparison import compare
 
-    settings = given({"algo": algo, "data": data, **flags})
+    study = make_study(config, given({"algo": algo, "data": data, "score": score, **flags}))
     if dry_run:
         from beamcli.experiments.dry_run import forecast
 
-        printing.print_forecasts(list(forecast(config, **settings)))
+        printing.print_forecasts(list(forecast(study)))
         return
-    from beamcli.results.comparison import compare
-
-    stored = beamcli.run(config, **settings)
+    stored = run_study(study, context.meta["typed_command"])
     printing.print_rankings(compare(stored))
     folder = stored[0].folder
     _logger.info("Results are in %s", folder if len(stored) == 1 else folder.parent)

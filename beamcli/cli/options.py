@@ -1,6 +1,7 @@
 """Flags made from the declarations in `beamcli.settings`, and the checks that all flags share."""
 
 import inspect
+import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
@@ -27,6 +28,10 @@ _PLACEHOLDERS = {
     "axes": "A,B,...",
     "fov": "H,V",
     "horizon": "STEPS",
+    "impairment": "SPEC|none",
+    "rank_by": "NAME",
+    "rounds": "N,N,...",
+    "set_b": "even|wide|N,N,...",
     "label": "SPEC=NAME",
     "limit": "LINKS",
     "out": "FOLDER",
@@ -54,6 +59,7 @@ class CheckedCommand(TyperCommand):
         super().format_help(ctx, formatter)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta["typed_command"] = shlex.join(["beamcli", str(self.name), *args])
         own = _flags_of(self)
         for flag in (argument.partition("=")[0] for argument in args):
             owners = [

@@ -54,7 +54,7 @@ def print_runs(listed: Sequence[Listed]) -> None:
     for (title, score_title), group in groups.items():
         rows = [
             [
-                each.run.label,
+                each.name,
                 each.run.folder.name,
                 each.score,
                 f"{each.played_at:%Y-%m-%d %H:%M}",

@@ -10,7 +10,6 @@ import threading
 from collections.abc import Callable
 from typing import NoReturn
 
-from beamcli.cores import claim_process
 from beamcli.errors import BeamcliError
 
 _REFUSED, _INTERRUPTED = 2, 130
@@ -47,7 +46,6 @@ def as_own_process(command: Callable[[], None]) -> None:
     Nothing is lost by that, since every file is written whole or not at all.
     """
     signal.signal(signal.SIGINT, _interrupt)
-    claim_process()
     # Leaving at once leaves the workers' locks to their tracker, which would warn as it frees them.
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     # Numba and Matplotlib keep millions of objects, which each collection would walk again.

@@ -22,7 +22,7 @@ def tune(
     ] = None,
     data: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE.h5", help="A cache to tune on. Default: the one prepared last."),
+        typer.Option(metavar="FILE.h5", help="The cache to tune on. Default: the latest."),
     ] = None,
     search: Annotated[
         list[str] | None,
@@ -30,6 +30,14 @@ def tune(
             metavar="NAME[=A,B,...]",
             help="Vary only this setting, perhaps over these values. May be repeated.",
         ),
+    ] = None,
+    score: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE.py:NAME", help="Tune by your own score."),
+    ] = None,
+    rank_by: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The score to improve. Default: the task's ranking."),
     ] = None,
     trials: Annotated[
         int, typer.Option(min=1, metavar="N", help="The most settings to try for each policy.")
@@ -39,15 +47,16 @@ def tune(
     ] = None,
     **flags: Any,
 ) -> None:
-    """Search policies' settings, and print the --algo to use. It plays one repeat by default.
+    """Search for policies' best settings, and print the --algo to use.
 
-    Tune on other links than those that you report.
+    Tune on other links than those that you report: prepare a validation part with --val-share 0.2
+    --part val, and its training set with --val-share 0.2 --part train. The default is one repeat.
     """
-    settings = given({"algo": algo, "data": data, **flags})
-    for tuned in beamcli.tune(config, search or (), trials, **settings):
+    settings = given({"algo": algo, "data": data, "score": score, **flags})
+    for tuned in beamcli.tune(config, search or (), trials, rank_by=rank_by, **settings):
         before, after, gain, low, high = (
-            "?" if each is None else format(each, tuned.score.format)
-            for each in (tuned.before, tuned.after, *tuned.gain)
+            "?" if value is None else format(value, tuned.score.format)
+            for value in (tuned.before, tuned.after, *tuned.gain)
         )
         clear = tuned.gain.low is not None and tuned.gain.low > 0
         _logger.info(

@@ -3,28 +3,29 @@
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import partial
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from beamcli.cores import in_new_process, is_own_process
-from beamcli.dataset.cache import open_cache
+from beamcli.dataset.cache import Cache, open_cache
 from beamcli.dataset.locations import has_latest, latest_cache
-from beamcli.declarations import Setting, declared, resolve, shown
+from beamcli.declarations import OutputFile, Setting, declared, resolve, shown
 from beamcli.errors import BeamcliError, unknown
-from beamcli.experiments.config_file import Config, Keys, underscored
-from beamcli.experiments.config_file import read_config as _read_config
-from beamcli.files import digest_of
+from beamcli.experiments.config_file import Config, Keys, read_config, underscored
+from beamcli.files import check_output, digest_of
 from beamcli.limits import MAX_RUNS, check_limit
-from beamcli.policies.loading.spec import PolicySpec, file_of, parse_policy
+from beamcli.policies.loading.extensions import ImpairmentSpec, ScoreSpec
+from beamcli.policies.loading.spec import PolicySpec, Spec
 from beamcli.settings.preparing import PrepareSettings
-from beamcli.settings.running import ExecutionSettings, RunSettings
+from beamcli.settings.running import COMMA_SEPARATED, ExecutionSettings, RunSettings
+from beamcli.simulator.benchmark import Benchmark
 
-Result = TypeVar("Result")
+AnySpec = TypeVar("AnySpec", bound=Spec)
 
 _DATA, _SOURCE = ({name: Setting(name, str, None)} for name in ("data", "source"))
+_CODE_KEYS = ("algo", "score", "impairment")
 _RUNNING, _EXECUTING = declared(RunSettings), declared(ExecutionSettings)
 _PREPARING = declared(PrepareSettings)
 # `detect_dbm` is a flag of both commands. Outside a table [caches.NAME] it is the receiver's.
@@ -40,9 +41,9 @@ class Recipe:
     path: Path | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Experiment:
-    """Every policy under every set of run settings, on one cache.
+    """Every policy under every set of run settings, on one cache and with one impairment or none.
 
     data: the cache, or None for the one prepared last.
     training_sets: the named caches that the policies' settings refer to.
@@ -52,7 +53,27 @@ class Experiment:
     settings: list[RunSettings]
     policies: list[PolicySpec]
     training_sets: list[Recipe]
+    scores: list[ScoreSpec]
+    impairment: ImpairmentSpec | None
     execution: ExecutionSettings
+
+    @property
+    def results(self) -> Path:
+        """The folder in which the runs are stored."""
+        return Path(self.execution.out).expanduser()
+
+    def benchmark(self, cache: Cache, settings: RunSettings) -> Benchmark:
+        return make_benchmark(cache, settings, self.scores, self.impairment)
+
+
+def make_benchmark(
+    cache: Cache,
+    settings: RunSettings,
+    scores: Sequence[ScoreSpec],
+    impairment: ImpairmentSpec | None,
+) -> Benchmark:
+    extras: Any = (scores, impairment) if scores or impairment else ()
+    return Benchmark(cache, settings, *extras)
 
 
 @dataclass(frozen=True)
@@ -69,39 +90,28 @@ class Study:
     def runs(self) -> int:
         return sum(len(part.settings) * len(part.policies) for part in self.experiments)
 
-
-def read_config(path: Path) -> Keys:
-    config = _read_config(path)
-    return config.shared | {"report": config.report}
-
-
-def with_fresh_imports(
-    function: Callable[..., Iterable[Result]],
-    config: Path | str | None,
-    settings: Mapping[str, Any],
-    **others: Any,
-) -> list[Result]:
-    algo = (_read_config(config).shared | {**settings}).get("algo")
-    folders, groups = list[Path](), [list[Any]()]
-    for entry in _listed("algo", algo):
-        if (file := file_of(entry)) and [file.parent] != folders[-1:]:
-            groups += [[]] if folders else []
-            folders.append(file.parent)
-        groups[-1].append(entry)
-
-    def call(**changes: Any) -> list[Result]:
-        return list(function(config, **{**settings, **others, **changes}))
-
-    if len(folders) <= is_own_process() or "algo" not in settings:
-        return call()
-    return [result for group in groups for result in in_new_process(partial(call, algo=group))]
+    def check_outputs(self) -> None:
+        """Refuse an output, such as `save=`, that two runs share or that would destroy a file."""
+        written = set()
+        for experiment in self.experiments:
+            for _, spec in itertools.product(experiment.settings, experiment.policies):
+                for name, path in spec.output_files().items():
+                    note = spec.settings[name].note(OutputFile)
+                    assert note is not None
+                    check_output(path, note.kind, note.is_of_kind)
+                    if path.resolve() in written:
+                        raise BeamcliError(
+                            f"Several runs would write {name}={path}, and only the last would be "
+                            "kept. Give each its own command or [[experiment]], and its own file."
+                        )
+                    written.add(path.resolve())
 
 
 def make_study(
     path: Path | str | None, flags: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
 ) -> Study:
     """Expand a config. `flags` override its keys, which override `defaults`."""
-    config, experiments = _read_config(path), []
+    config, experiments = read_config(path), []
     for table in config.experiments:
         for key in table.keys() & {"workers", "scheduler"}:
             raise BeamcliError(f"'{key}' serves all experiments: put it at the top of {path}.")
@@ -114,7 +124,7 @@ def make_study(
 
 def _merged(layers: Iterable[Mapping[str, Any]], config: Config) -> Keys:
     """Later layers override earlier ones. `data` and `source` also override each other."""
-    valid = ["algo", *_DATA, *_SOURCE, *_RUNNING, *_EXECUTING, *_RADIO]
+    valid = ["algo", "score", *_DATA, *_SOURCE, *_RUNNING, *_EXECUTING, *_RADIO]
     values: Keys = {}
     for layer in layers:
         for key in layer:
@@ -135,18 +145,22 @@ def _merged(layers: Iterable[Mapping[str, Any]], config: Config) -> Keys:
 
 def _experiments(config: Config, values: Keys, flags: Mapping[str, Any]) -> Iterator[Experiment]:
     """An experiment for each cache that one table's `data`, `source` and keys of `prepare` give."""
-    settings = [RunSettings.of(given) for given in _combinations(values, _RUNNING)]
     if not values.get("algo"):
         raise BeamcliError("Name a policy with --algo, as in --algo pr-greedy. See `beamcli list`.")
-    folder = Path() if "algo" in flags else config.folder
-    entries = _listed("algo", values["algo"])
-    policies = [spec for entry in entries for spec in _policies(entry, folder)]
+    folders = {key: Path() if key in flags else config.folder for key in _CODE_KEYS}
+    policies = _specs(PolicySpec, "algo", values["algo"], folders["algo"])
+    scores = (
+        _specs(ScoreSpec, "score", values["score"], folders["score"]) if values.get("score") else []
+    )
+    impairments = _impairments(values.get("impairment"), folders["impairment"])
+    unimpaired = {key: value for key, value in values.items() if key != "impairment"}
+    settings = [RunSettings.of(given) for given in _combinations(unimpaired, _RUNNING)]
     executing = {key: value for key, value in values.items() if key in _EXECUTING}
     execution = ExecutionSettings(**resolve(_EXECUTING, executing, "run"))
     for given in _combinations(values, _DATA | _SOURCE | _RADIO):
         name = _DATA["data"].checked(given.pop("data", None), "run")
         caches = _NamedCaches(config, given, Path(execution.out))
-        specs = [spec.with_paths(folder, caches.path_of) for spec in policies]
+        specs = [spec.with_paths(folders["algo"], caches.path_of) for spec in policies]
         data: Path | Recipe | None
         if name is None:
             data = _recipe(given) if given else None
@@ -156,7 +170,12 @@ def _experiments(config: Config, values: Keys, flags: Mapping[str, Any]) -> Iter
             raise unknown("cache", Path(name).name, config.caches)
         else:
             data = _prepared_as(Path(name), _combinations(values, _RADIO))
-        yield Experiment(data, settings, specs, list(caches.used.values()), execution)
+        training_sets = list(caches.used.values())
+        for impairment in impairments:
+            impaired = [
+                replace(own, impairment=impairment and impairment.label) for own in settings
+            ]
+            yield Experiment(data, impaired, specs, training_sets, scores, impairment, execution)
 
 
 class _NamedCaches:
@@ -255,17 +274,43 @@ def _recipe(given: dict[str, Any]) -> Recipe:
     return Recipe(source, PrepareSettings.of(given))
 
 
-def _policies(entry: Any, folder: Path) -> list[PolicySpec]:
-    """An `algo` entry is text as for --algo, a class, or a table of such a `name` and settings."""
-    if not isinstance(entry, Mapping) or "name" not in entry:
-        return [parse_policy(entry, folder=folder)]
-    values = underscored(entry, str(entry["name"]))
-    name = values.pop("name")
-    settings = (bare := parse_policy(name, folder=folder)).settings
-    for key in values:
-        if key not in settings:
-            raise unknown(f"setting of {bare.title}", key, settings)
-    return [parse_policy(name, given, folder) for given in _combinations(values, settings)]
+def _specs(kind: type[AnySpec], key: str, value: Any, folder: Path) -> list[AnySpec]:
+    """The specs of `algo`, `score` or `impairment`. Lists in a table of settings are expanded."""
+    specs = []
+    for entry in _listed(key, value):
+        if not isinstance(entry, Mapping) or "name" not in entry:
+            specs.append(kind.parse(entry, folder=folder))
+            continue
+        values = underscored(entry, str(entry["name"]))
+        bare = kind.parse(name := values.pop("name"), folder=folder)
+        for setting in values:
+            if setting not in bare.settings:
+                raise unknown(f"setting of {bare.title}", setting, bare.settings)
+        specs += [kind.parse(name, given, folder) for given in _combinations(values, bare.settings)]
+    return specs if kind is ScoreSpec else _numbered(specs)
+
+
+def _numbered(specs: list[AnySpec]) -> list[AnySpec]:
+    """Different classes of one name, as from a factory, become "Name", "Name #2" and so on."""
+    namesakes, numbered = defaultdict[str, list[type]](list), []
+    for spec in specs:
+        if spec.is_users and not spec.file:
+            classes = namesakes[spec.name]
+            if spec.code.value not in classes:
+                classes.append(spec.code.value)
+            if place := classes.index(spec.code.value):
+                spec = replace(spec, name=f"{spec.name} #{place + 1}")
+        numbered.append(spec)
+    return numbered
+
+
+def _impairments(value: Any, folder: Path) -> list[ImpairmentSpec | None]:
+    """The value "none" stands for no impairment, so that a study can compare with it."""
+    entries = _listed("impairment", value)
+    given = [entry for entry in entries if str(entry).strip().lower() != "none"]
+    specs = _specs(ImpairmentSpec, "impairment", given, folder) if given else []
+    unimpaired = [None] if len(given) < len(entries) else []
+    return [*unimpaired, *(spec.with_paths(folder, lambda _: None) for spec in specs)]
 
 
 def _combinations(
@@ -282,9 +327,11 @@ def _combinations(
 
 
 def _is_one_value(value: Any, setting: Setting) -> bool:
-    """`bs = ["BS1", "BS2"]` and `fov = [120, 90]` are one value; vary them with nested lists."""
+    """Whether a list is one value, as in `fov = [120, 90]`. Nested lists vary such a setting."""
     if not isinstance(value, list | tuple | range):
         return True
+    if setting.name in COMMA_SEPARATED:
+        return not any(isinstance(item, list | tuple | range | str) for item in value)
     several = (list, tuple, str) if setting.is_vector else (list, tuple)
     return (setting.repeats or setting.is_vector) and not any(
         isinstance(item, several) for item in value

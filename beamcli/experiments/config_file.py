@@ -3,7 +3,6 @@
 A path in a config is relative to the config's own folder, so a study works from any folder.
 """
 
-import os
 import re
 import tomllib
 from collections.abc import Mapping
@@ -130,9 +129,11 @@ def _anchored(key: str, value: Any, folder: Path, caches: Mapping[str, Keys]) ->
 
 
 def _source_beside(source: str, folder: Path) -> str:
-    """A scenario's bare name is sought beside the config first, and then as `prepare` seeks it."""
-    shelves = ["", "deepmimo_scenarios"]
-    for path in (beside(folder / shelf, source) for shelf in shelves):
-        if os.access(path, os.F_OK):
-            return str(path)
-    return source if Path(source).name == source else str(beside(folder, source))
+    """A source is sought beside the config. Failing that, a bare name is left to `prepare`."""
+    from beamcli.readers.locate import BUNDLED_CITY, locate  # The readers are slow to import.
+
+    try:
+        found = locate(source, folder)
+    except BeamcliError:
+        return source if Path(source).name == source else str(beside(folder, source))
+    return source if found == BUNDLED_CITY else str(found)

@@ -1,29 +1,35 @@
-"""What a study would cost, from a short timed trial of each run. Nothing is kept."""
+"""`run --dry-run`: a study's time and disk space, estimated from a short trial of each run.
 
+It writes only to a temporary folder.
+"""
+
+import math
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from beamcli.cores import usable_cores
+from beamcli.dataset.cache import open_cache
 from beamcli.dataset.locations import latest_cache
 from beamcli.dataset.prepare import Prepared, preview_cache
-from beamcli.experiments.config import Recipe, Study, make_study, with_fresh_imports
+from beamcli.experiments.config import Experiment, Recipe, Study
 from beamcli.experiments.plan import RunPlan
-from beamcli.experiments.run import is_forced, keeps_stored, pairings
+from beamcli.experiments.run import is_forced, keeps_stored
 from beamcli.simulator.job import BATCHED_EPISODES
 from beamcli.simulator.totals import MOST_CURVE_POINTS, TRACE_BYTES_PER_READING
 
 _TRIAL_STEPS = 20_000
+# A probe costs about as much as this many steps of the other tasks.
+_STEPS_PER_PROBE = 8
 _TABLE_BYTES_PER_VALUE = 9
 _LINK_BYTES = 50
 _CHUNK_BYTES = 20_000
 
 
 class Forecast(NamedTuple):
-    """A run or a cache still to make. `seconds` is wall time on the given workers."""
+    """The cost of what remains of a run, or of a cache. `seconds` is wall time on the workers."""
 
     scenario: str
     what: str
@@ -34,31 +40,37 @@ class Forecast(NamedTuple):
     share_done: float
 
 
-def forecast(config: Path | str | None = None, **settings: Any) -> list[Forecast]:
-    return with_fresh_imports(_forecast, config, settings)
-
-
-def _forecast(config: Path | str | None, **settings: Any) -> Iterator[Forecast]:
-    study = make_study(config, settings)
+def forecast(study: Study) -> Iterator[Forecast]:
+    """A forecast for each cache that is still to be prepared, and for each run."""
+    study.check_outputs()
     previews: dict[Recipe, tuple[Path, float]] = {}
+    # The temporary files that stand in for training sets and for weights that are not written.
+    stand_ins: dict[str, Path] = {}
+    writers: list[RunPlan] = []  # A plan's staged files last as long as the plan.
     with tempfile.TemporaryDirectory() as scratch:
         for experiment in study.experiments:
             for recipe in (*experiment.training_sets, experiment.data):
                 if isinstance(recipe, Recipe) and recipe not in previews:
-                    started, folder = time.perf_counter(), Path(scratch, str(len(previews)))
-                    preview, scale = preview_cache(recipe.source, recipe.settings, folder)
+                    started, folder = time.perf_counter(), Path(tempfile.mkdtemp(dir=scratch))
+                    preview, scale = preview_cache(
+                        recipe.source, recipe.settings, folder, recipe.path
+                    )
                     previews[recipe] = preview.path, scale
+                    stand_ins[str(recipe.path)] = preview.path
                     if not preview.reused:
                         yield _forecast_cache(preview, time.perf_counter() - started, scale)
             data = experiment.data or latest_cache()
             path, scale = previews[data] if isinstance(data, Recipe) else (data, 1.0)
-            stand_ins = {
-                str(recipe.path): previews[recipe][0] for recipe in experiment.training_sets
-            }
-            policies = [spec.with_paths(Path(), stand_ins.get) for spec in experiment.policies]
-            alone = Study([replace(experiment, policies=policies)])
-            for benchmark, spec, _ in pairings(alone, [path]):
-                yield _forecast_run(RunPlan(benchmark, spec), alone, scale)
+            with open_cache(path) as cache:
+                for settings in experiment.settings:
+                    benchmark = experiment.benchmark(cache, settings)
+                    for spec in experiment.policies:
+                        spec = spec.with_paths(Path(), stand_ins.get)
+                        plan = RunPlan(benchmark, spec, experiment.execution.allow_overlap)
+                        yield _forecast_run(plan, experiment, scale)
+                        for name, staged in plan.staged_outputs.items():
+                            stand_ins[str(spec.values[name])] = staged
+                            writers.append(plan)
 
 
 def _forecast_cache(preview: Prepared, seconds: float, scale: float) -> Forecast:
@@ -75,32 +87,16 @@ def _forecast_cache(preview: Prepared, seconds: float, scale: float) -> Forecast
     )
 
 
-def _forecast_run(plan: RunPlan, study: Study, scale: float) -> Forecast:
+def _forecast_run(plan: RunPlan, experiment: Experiment, scale: float) -> Forecast:
     """`scale` is the size of the real cache over that of the plan's."""
-    manifest, benchmark = plan.manifest, plan.benchmark
+    manifest, benchmark, execution = plan.manifest, plan.benchmark, experiment.execution
     links = round(len(benchmark.task.rows) * scale)
     links = min(links, benchmark.settings.limit or links)
-    done = plan.run_in(Path(study.execution.out).expanduser()).stored_chunks() / manifest.chunks
-    if is_forced(plan.spec, study.execution) or (
-        done == 1 and not keeps_stored(plan.spec, study.execution)
-    ):
+    done = plan.run_in(experiment.results).stored_chunks() / manifest.chunks
+    if is_forced(plan.spec, execution) or (done == 1 and not keeps_stored(plan, execution)):
         done = 0.0
-    seconds = 0.0
-    if done < 1:
-        episodes = max(
-            1, _TRIAL_STEPS // benchmark.readings // (8 if benchmark.task.probing else 1)
-        )
-        if plan.job.policy.batched:
-            episodes = max(episodes, BATCHED_EPISODES // 4)
-        count = min(
-            -(-episodes * benchmark.pieces // manifest.settings.repeats), len(plan.groups[0])
-        )
-        among = plan.groups[0] if benchmark.task.lifelong else benchmark.rows
-        chunk = plan.chunk_of(among[:: max(1, len(among) // count)][:count])
-        schedule = chunk.schedule.part(slice(episodes))
-        trial = plan.job.play(chunk._replace(schedule=schedule))
-        seconds = trial.cpu_seconds * links * manifest.settings.repeats / len(schedule.links)
-    chunks = -(-links * manifest.chunks // manifest.links)
+    seconds = _episode_seconds(plan) * links * manifest.settings.repeats if done < 1 else 0.0
+    chunks = math.ceil(links * manifest.chunks / manifest.links)
     stored_bytes = 4 * len(manifest.checkpoints) * manifest.pieces
     per_link = len(manifest.metrics) * (stored_bytes + _TABLE_BYTES_PER_VALUE)
     if manifest.settings.trace:
@@ -111,7 +107,22 @@ def _forecast_run(plan: RunPlan, study: Study, scale: float) -> Forecast:
         manifest.policy.label,
         manifest.data.changed_settings | manifest.settings.changed(),
         links,
-        (1 - done) * seconds / min(chunks, study.execution.workers or usable_cores()),
+        (1 - done) * seconds / min(chunks, execution.workers or usable_cores()),
         (1 - done) * (links * (per_link + _LINK_BYTES) + chunks * per_chunk),
         done,
     )
+
+
+def _episode_seconds(plan: RunPlan) -> float:
+    """The CPU time of one episode, measured on links that are spread over the cache."""
+    benchmark = plan.benchmark
+    steps = _TRIAL_STEPS // _STEPS_PER_PROBE if benchmark.task.probing else _TRIAL_STEPS
+    episodes = max(1, steps // max(1, benchmark.readings))
+    if plan.job.policy.batched:
+        episodes = max(episodes, BATCHED_EPISODES // 4)
+    links = math.ceil(episodes * benchmark.pieces / benchmark.settings.repeats)
+    links = min(links, len(plan.groups[0]))
+    rows = plan.groups[0] if benchmark.task.lifelong else benchmark.rows
+    chunk = plan.chunk_of(rows[:: max(1, len(rows) // links)][:links])
+    schedule = chunk.schedule.part(slice(episodes))
+    return plan.job.play(chunk._replace(schedule=schedule)).cpu_seconds / len(schedule.links)

@@ -1,42 +1,57 @@
-"""One run, worked out down to its chunks before anything is played."""
+"""A run's plan: its checks, its manifest and its chunks, all worked out before it is simulated."""
 
-import platform
+import shutil
+import tempfile
+import weakref
 from dataclasses import replace
-from datetime import UTC, datetime
-from functools import cache, partial
-from importlib.metadata import version
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from pydantic_core import to_jsonable_python
 
-from beamcli import __version__
-from beamcli.dataset.prior import load_prior
-from beamcli.declarations import OutputFile
+from beamcli.dataset.identity import record_of
+from beamcli.dataset.prior import Prior, load_prior
+from beamcli.errors import BeamcliError
 from beamcli.experiments.trial import pass_trial
+from beamcli.files import beside, digest_of, file_digest, replacing
 from beamcli.kernels.extensions import JIT
 from beamcli.policies.loading.building import BuiltPolicy, build_policy
 from beamcli.policies.loading.needs import check_needs
-from beamcli.policies.loading.spec import PolicySpec
+from beamcli.policies.loading.spec import PolicySpec, Spec
 from beamcli.provenance.own_code import simulator_digest
-from beamcli.results.manifest import Manifest, PolicyRecord
-from beamcli.results.store import Run
+from beamcli.provenance.training_record import check_record, records_in
+from beamcli.results.manifest import (
+    FileRecord,
+    ImpairmentRecord,
+    Manifest,
+    PolicyRecord,
+    ScoreRecord,
+)
+from beamcli.results.store import Run, now
 from beamcli.simulator.benchmark import Benchmark
 from beamcli.simulator.job import Chunk, Job
 
+OVERLAP_MARK = {
+    "overlap": "It learned from links that it is scored on, or from their close neighbours, so its "
+    "scores are too good."
+}
+
 _LEAST_SAMPLED_LINKS, _SAMPLED_SHARE = 4, 0.05
-# Reusing a run does not import Numba.
-_numba_version = cache(partial(version, "numba"))
 
 
 class RunPlan:
-    """Making one refuses a policy that cannot serve the benchmark, and builds nothing yet.
+    """One policy on one benchmark. Making a plan refuses a run that cannot work or would leak.
 
-    `command` is the same for all the runs that one command plays.
+    The policy is built only by `build`. It writes its output files, such as `save=`, into a
+    temporary folder, and only `publish_outputs` copies them to where the user asked for them.
     """
 
-    def __init__(self, benchmark: Benchmark, spec: PolicySpec, command: str = "") -> None:
+    def __init__(self, benchmark: Benchmark, spec: PolicySpec, allow_overlap: bool = False) -> None:
         self.benchmark, self.spec = benchmark, spec
-        prior = load_prior(spec.prior_path, benchmark.cache) if spec.prior_path else None
+        path = spec.prior_path
+        prior = load_prior(path, benchmark.cache, allow_overlap) if path else None
         self._problems = [benchmark.problem(prior, array) for array in range(len(benchmark.arrays))]
         check_needs(spec, self._problems[0], benchmark.no_own_beams, benchmark.settings.task)
         if spec.title == "predictions":
@@ -49,50 +64,32 @@ class RunPlan:
             plain=not hasattr(spec.policy_class, "build"),
             batched=bool(getattr(spec.policy_class, "batched", False)),
         )
-        now = datetime.now(UTC).isoformat(timespec="microseconds")
-        self.manifest = Manifest(
-            policy=PolicyRecord(
-                spec.title,
-                spec.label,
-                {
-                    **spec.values,
-                    **{name: spec.settings[name].default for name in spec.files(OutputFile)},
-                },
-                spec.name,
-                str(spec.file) if spec.file else None,
-                prior and prior.digest,
-                prior and prior.lineage,
-            ),
-            settings=benchmark.settings,
-            data=benchmark.cache.summary,
-            cache_path=str(benchmark.cache.path.resolve()),
-            links=len(benchmark.rows),
-            groups=len(self.groups),
-            pieces=benchmark.pieces,
-            checkpoints=benchmark.checkpoints,
-            metrics=tuple(score.name for score in benchmark.task.scores(benchmark.settings)),
-            code_digest=spec.code_digest,
-            simulator_digest=simulator_digest(),
-            compiled=JIT,
-            versions={
-                "beamcli": __version__,
-                "python": platform.python_version(),
-                "numpy": np.__version__,
-                "numba": _numba_version(),
-            },
-            requested_at=now,
-            played_at=now,
-            command=command,
-            calibration_digest=benchmark.calibration_digest,
-        )
+        files = self._files(prior)
+        overlaps = self._check_learned_files(allow_overlap) or (prior and prior.overlaps)
+        self.manifest = self._manifest(files, prior, OVERLAP_MARK if overlaps else {})
+        self.staged_outputs = self._stage_outputs()
+
+    @property
+    def specs(self) -> dict[str, Spec]:
+        """The policy, the impairment and the user's scores, by their roles in the manifest."""
+        impairment = getattr(self.benchmark, "impairment", None)
+        return {
+            "algo": self.spec,
+            **({"impairment": impairment} if impairment else {}),
+            **{f"score.{spec.name}": spec for spec in getattr(self.benchmark, "score_specs", ())},
+        }
 
     def build(self, stop: np.ndarray | None = None) -> Job:
-        """Build the policy once per array. A user's passes a trial, which `stop[0]` interrupts."""
+        """Build the policy once for each distinct array. A user's policy must pass its trial.
+
+        Another thread can interrupt the trial by setting `stop[0]`.
+        """
         if self._job is None:
             benchmark, built = self.benchmark, list[BuiltPolicy]()
+            spec = self.spec.with_files(self.staged_outputs)
             for problem in self._problems:
-                build = partial(build_policy, self.spec, problem, benchmark.no_own_beams)
-                on_trial = self.spec.is_users and not built
+                build = partial(build_policy, spec, problem, benchmark.no_own_beams)
+                on_trial = spec.is_users and not built
                 built.append(pass_trial(benchmark, build, stop) if on_trial else build())
             self._job = benchmark.job(*built)
         return self._job
@@ -102,7 +99,7 @@ class RunPlan:
         return self.build()
 
     def rows(self, number: int) -> np.ndarray:
-        """The cache's rows in that chunk."""
+        """The rows of the cache that the chunk with this number holds."""
         return self.groups[number // self.benchmark.pieces]
 
     def chunk(self, number: int) -> Chunk:
@@ -112,11 +109,145 @@ class RunPlan:
         return self.benchmark.chunk(rows, self.job, piece)
 
     def sample(self, number: int) -> Chunk:
-        """The first few links of that chunk, which play in it exactly as they do here."""
+        """The first few links of a chunk. They score exactly what they score in the whole chunk."""
         chunk = self.chunk(number)
         links = min(chunk.links, max(_LEAST_SAMPLED_LINKS, int(_SAMPLED_SHARE * chunk.links)))
         episodes = links * len(chunk.schedule.links) // chunk.links
         return chunk._replace(schedule=chunk.schedule.part(slice(episodes)))
 
     def run_in(self, results: Path) -> Run:
+        """The run as it is stored, or will be stored, in that folder of results."""
         return Run.at(results, self.manifest)
+
+    def sources(self) -> dict[str, bytes]:
+        """The user's code, by the paths under which it is saved in the run's folder."""
+        return {
+            f"{source_folder(role)}/{relative}": text
+            for role, spec in self.specs.items()
+            if spec.code
+            for relative, text in spec.code.sources().items()
+        }
+
+    def publish_outputs(self) -> None:
+        """Copy each file that the policy has written to where the user asked for it."""
+        for name, path in self.spec.output_files().items():
+            if self.staged_outputs[name].is_file():
+                with replacing(path) as temporary:
+                    shutil.copyfile(self.staged_outputs[name], temporary)
+
+    def _stage_outputs(self) -> dict[str, Path]:
+        staged = {}
+        for name, path in self.spec.output_files().items():
+            if len(self._problems) > 1:
+                raise BeamcliError(
+                    f"{self.spec.title} is built once for each of {len(self._problems)} "
+                    f"rotated or calibrated arrays, and {name}= names one file. Prepare each "
+                    "station apart with --bs."
+                )
+            folder = tempfile.mkdtemp()
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            staged[name] = Path(folder, path.name)
+        return staged
+
+    def _check_learned_files(self, allow_overlap: bool) -> bool:
+        """Check weights and calibrations against the scored cache. Return whether any overlaps."""
+        learned = [
+            (f"The weights {path}", record)
+            for path in self.spec.input_files().values()
+            for record in records_in(path)
+        ]
+        overlaps = [
+            check_record(record, record_of(self.benchmark.cache), label, allow_overlap)
+            for label, record in learned
+        ]
+        return any(overlaps)
+
+    def _files(self, prior: Prior | None) -> dict[str, FileRecord]:
+        cache, calibration = self.benchmark.cache, self.benchmark.settings.calibration
+        source = Path(cache.summary.location or "")
+        # Arrays from Python and the bundled city have no path, so the cache stands for them.
+        found = {
+            "cache": (cache.path, cache.summary.digest),
+            "source": (source if source.is_absolute() else cache.path, cache.summary.source_digest),
+        }
+        if calibration:
+            found["calibration"] = (
+                beside(Path(), calibration),
+                self.benchmark.calibration_digest or "",
+            )
+        for role, spec in self.specs.items():
+            if spec.file:
+                found[role] = spec.file, spec.code_digest
+            for name, path in spec.input_files().items():
+                try:
+                    is_prior = prior and (role, name) == ("algo", "prior")
+                    digest = prior.digest if prior and is_prior else file_digest(path)
+                except OSError as error:
+                    raise BeamcliError(
+                        f"{spec.title}: cannot read {name}={path}: {error.strerror}."
+                    ) from error
+                found[f"{role}.{name}"] = path, digest
+        return {
+            role: FileRecord(str(_place(path)), digest) for role, (path, digest) in found.items()
+        }
+
+    def _manifest(
+        self, files: dict[str, FileRecord], prior: Prior | None, marks: dict[str, str]
+    ) -> Manifest:
+        benchmark, spec, impairment = self.benchmark, self.spec, None
+        if given := self.specs.get("impairment"):
+            inputs = [files[f"impairment.{name}"].digest for name in given.input_files()]
+            digest = digest_of([given.code_digest, inputs])
+            impairment = ImpairmentRecord(given.name, _recorded(given, given.changed), digest)
+        scores = getattr(benchmark, "scores", None) or benchmark.task.scores(benchmark.settings)
+        return Manifest(
+            policy=PolicyRecord(
+                title=spec.title,
+                label=spec.label,
+                values=_recorded(spec, spec.values),
+                class_name=spec.name,
+                file=str(spec.file) if spec.file else None,
+                prior_digest=prior.digest if prior else None,
+            ),
+            settings=benchmark.settings,
+            data=benchmark.cache.summary,
+            cache_path=files["cache"].path,
+            links=len(benchmark.rows),
+            groups=len(self.groups),
+            pieces=benchmark.pieces,
+            checkpoints=benchmark.checkpoints,
+            metrics=tuple(score.name for score in scores),
+            code_digest=spec.code_digest,
+            simulator_digest=simulator_digest(),
+            compiled=JIT,
+            versions={},
+            requested_at=now(),
+            played_at=now(),
+            calibration_digest=benchmark.calibration_digest,
+            impairment=impairment,
+            user_scores=tuple(
+                ScoreRecord(
+                    score.name, score.title, score.format, score.higher_is_better, own.code_digest
+                )
+                for score in scores
+                if (own := self.specs.get(f"score.{score.name}"))
+            ),
+            files=files,
+            marks=marks,
+        )
+
+
+def source_folder(role: str) -> str:
+    """The folder, within a run's, that holds the user's code of a role such as "impairment"."""
+    return "source" if role == "algo" else f"source.{role}"
+
+
+def _place(path: Path) -> Path:
+    """The absolute path. A link such as latest.pt is not followed, as the user asked for it."""
+    return path.parent.resolve() / path.name
+
+
+def _recorded(spec: Spec, values: Any) -> dict[str, Any]:
+    """Settings as run.json holds them. An output file changes no number, so it is left unset."""
+    unset = {name: spec.settings[name].default for name in spec.output_files()}
+    return to_jsonable_python({**values, **unset}, fallback=repr)

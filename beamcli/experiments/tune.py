@@ -1,54 +1,53 @@
-"""Searching a policy's settings by coordinate descent. Nothing is stored.
+"""`beamcli tune`: searching a policy's settings for the best score. It stores no run.
 
-The best of many noisy trials flatters itself, so the gain is measured again on another seed.
+The best of many noisy trials looks better than it is, so the gain is measured on another seed.
 """
 
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args, get_origin
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
-from beamcli.dataset.cache import open_cache
+from beamcli.dataset.cache import Cache, open_cache
 from beamcli.dataset.links import describe
-from beamcli.declarations import Setting
 from beamcli.errors import BeamcliError, LostWorkerError, unknown
-from beamcli.experiments.config import make_study, with_fresh_imports
+from beamcli.experiments.config import Experiment, make_study
+from beamcli.experiments.config_file import read_config
 from beamcli.experiments.plan import RunPlan
 from beamcli.experiments.run import cache_paths, start_workers
+from beamcli.experiments.search import Space, Values, descend, search_space
 from beamcli.experiments.workers import Workers
-from beamcli.policies.loading.spec import Algo, PolicySpec, spelled
+from beamcli.policies.loading.spec import Algo, PolicySpec
+from beamcli.policies.loading.spec_text import spelled
 from beamcli.provenance.own_code import check_not_edited
-from beamcli.results.bootstrap import Estimate, estimate, make_blocks
+from beamcli.results.intervals import Estimate, estimate, make_blocks
 from beamcli.simulator.benchmark import Benchmark
 from beamcli.simulator.scores import Score
 
-# Each round scales one setting at a time by this factor and by its square.
-_FACTORS = (2.0, 2**0.5, 2**0.25)
-# A smaller relative gain is noise.
-_LEAST_GAIN = 0.003
 _MOST_NAMED = 10
+_SECOND_SEED_SHIFT = 2**62
 
-Values = dict[str, Any]
-# The settings to vary, each with the values that the user listed for it, if any.
-Space = dict[str, list[Any]]
-# Each holds the caches that are pooled under one set of run settings.
+# A case is one set of run settings. It holds a benchmark for each cache that is pooled under them.
 Cases = list[list[Benchmark]]
+# For each benchmark of each case, the scores as (links, pieces). See `Benchmark.pieces`.
+Scores = list[list[np.ndarray]]
 
 _logger = logging.getLogger(__name__)
 
 
 class Tuned(NamedTuple):
-    """`algo` is what `run` takes. On fresh noise, the `score` went from `before` to `after`.
+    """The result for one policy. On a fresh seed, its `score` went from `before` to `after`.
 
+    algo: the policy with the best settings, as `run` takes it.
     gain: the improvement, with its paired 95% interval.
-    failures: the settings with which the policy failed, and each one's error.
+    failures: the error for each of the settings with which the policy failed.
     """
 
     algo: Algo
@@ -64,65 +63,62 @@ def tune(
     config: Path | str | None = None,
     search: Sequence[str] | str = (),
     trials: int = 120,
+    *,
+    rank_by: str | None = None,
     **settings: Any,
 ) -> list[Tuned]:
-    """For each policy, the settings that do best by the task's ranking score.
+    """Find each policy's best settings. The keywords are those of `run`, with one repeat.
 
-    The keywords are those of `run`, with one repeat by default. Several caches are pooled, and
-    several run settings (such as horizons) count by their geometric mean. `search` names the
-    settings to vary, each as NAME or NAME=a,b,c; by default all that `algo` does not fix.
+    search: the settings to vary, each as NAME or NAME=a,b,c. By default, all that `algo` leaves.
+    rank_by: the score to improve. By default it is the `score` that is given here, else the
+        config's `rank_by`, else the task's ranking score.
 
-    >>> (tuned,) = tune(algo="gp-ucb", data="train.h5", horizon=50, limit=500)
-    >>> run(algo=tuned.algo, data="test.h5", horizon=50)
+    Several caches are pooled. Several run settings, such as horizons, count by the geometric mean
+    of their scores. Example:
+
+        (tuned,) = beamcli.tune(algo="gp-ucb", data="val.h5", horizon=50, limit=500)
+        beamcli.run(algo=tuned.algo, data="test.h5", horizon=50)
     """
     check_not_edited()
-    search = [search] if isinstance(search, str) else search
-    return with_fresh_imports(_tune, config, settings, search=search, trials=trials)
-
-
-def _tune(
-    config: Path | str | None, search: Sequence[str], trials: int, **settings: Any
-) -> Iterator[Tuned]:
     study = make_study(config, settings, defaults={"repeats": 1})
-    policies = _distinct(spec for part in study.experiments for spec in part.policies)
-    wanted = _wanted(search, policies)
-    spaces = [search_space(spec, wanted) for spec in policies]
+    if not rank_by and settings.get("score"):
+        rank_by, *others = (score.name for score in study.experiments[0].scores)
+        if others:
+            raise BeamcliError("Say with --rank-by which of these scores to tune by.")
+    rank_by = rank_by or read_config(config).report.get("rank_by")
+    policies = {repr(spec.algo): spec for part in study.experiments for spec in part.policies}
+    wanted = _wanted([search] if isinstance(search, str) else search, [*policies.values()])
+    spaces = [search_space(spec, wanted) for spec in policies.values()]
     with start_workers(study.execution) as workers, ExitStack() as stack:
         paths = cache_paths(study)
         caches = {path: stack.enter_context(open_cache(path)) for path in dict.fromkeys(paths)}
-        for spec, space in zip(policies, spaces, strict=True):
-            pooled = defaultdict(list)
-            for experiment, path in zip(study.experiments, paths, strict=True):
-                if any(other.algo == spec.algo for other in experiment.policies):
-                    for run_settings in experiment.settings:
-                        pooled[replace(run_settings, trace=False)].append(caches[path])
-            cases, fresh_cases = (
-                [
-                    [
-                        Benchmark(cache, replace(shared, seed=(shared.seed + shift) % 2**63))
-                        for cache in own
-                    ]
-                    for shared, own in pooled.items()
-                ]
-                for shift in (0, 2**62)
-            )
-            if len({_ranking(benchmark).name for case in cases for benchmark in case}) > 1:
-                raise BeamcliError(
-                    "These caches or tasks are ranked by different scores: tune apart."
+        for path, cache in caches.items():
+            if cache.summary.settings.get("part") == "test":
+                _logger.warning(
+                    "%s is a test part, so do not report scores on it after this tuning. Tune on "
+                    "a validation part: prepare --val-share 0.2 with --part train and --part val.",
+                    path,
                 )
-            yield _tuned(spec, space, cases, fresh_cases, trials, workers)
-
-
-def _distinct(policies: Iterable[PolicySpec]) -> list[PolicySpec]:
-    return list({repr(spec.algo): spec for spec in policies}.values())
+        tuned = []
+        for spec, space in zip(policies.values(), spaces, strict=True):
+            parts = [
+                (experiment, caches[path])
+                for experiment, path in zip(study.experiments, paths, strict=True)
+                if spec.algo in (other.algo for other in experiment.policies)
+            ]
+            cases, fresh = _cases(parts, 0), _cases(parts, _SECOND_SEED_SHIFT)
+            scorer = _Scorer(_ranking(cases, rank_by), workers, study.execution.allow_overlap)
+            tuned.append(_tuned(spec, space, trials, scorer, cases, fresh))
+    return tuned
 
 
 def _wanted(search: Sequence[str], policies: list[PolicySpec]) -> dict[str, list[str]]:
-    wanted = {}
+    """The values that --search lists, by setting."""
+    wanted, known = {}, dict.fromkeys(name for spec in policies for name in spec.settings)
     for text in search:
         name, _, listed = text.partition("=")
         name = name.strip().replace("-", "_")
-        if name not in (known := {key: 0 for spec in policies for key in spec.settings}):
+        if name not in known:
             raise unknown("setting to search", name, known)
         if name in wanted:
             raise BeamcliError(f"--search names {name} twice.")
@@ -130,101 +126,77 @@ def _wanted(search: Sequence[str], policies: list[PolicySpec]) -> dict[str, list
     return wanted
 
 
-def search_space(spec: PolicySpec, wanted: dict[str, list[str]]) -> Space:
-    # To search a seed is to fit the noise.
-    free = [name for name in spec.own_settings if name not in spec.typed and "seed" not in name]
-    space: Space = {}
-    for name in [each for each in wanted if each in spec.settings] if wanted else free:
-        setting = spec.settings[name]
-        listed = [setting.checked(value, spec.title) for value in wanted.get(name, ())]
-        if listed or _near(setting, spec.values[name], _FACTORS[0]):
-            space[name] = listed
-        elif wanted or {int, float} & {setting.kind, *get_args(setting.kind)}:
-            cause = (
-                f"{spec.title}: {name} has no number to start from. List its values, as in "
-                f"--search {name}=A,B,C, or give it a range with beamcli.declarations.Search."
-            )
-            if wanted:
-                raise BeamcliError(cause)
-            _logger.warning("%s It is not searched.", cause)
-    if not space:
-        raise BeamcliError(f"{spec.title} has no setting left to search. See `beamcli list`.")
-    return space
+def _cases(parts: list[tuple[Experiment, Cache]], seed_shift: int) -> Cases:
+    cases = defaultdict(list)
+    for experiment, cache in parts:
+        for settings in experiment.settings:
+            shifted = replace(settings, seed=(settings.seed + seed_shift) % 2**63, trace=False)
+            cases[shifted].append(experiment.benchmark(cache, shifted))
+    return list(cases.values())
 
 
-def _near(setting: Setting, value: Any, factor: float) -> list[Any]:
-    """The valid values to try in place of `value`. For None, they span the declared range."""
-    if isinstance(value, bool):
-        return [not value]
-    if get_origin(setting.kind) is Literal:
-        return list(get_args(setting.kind))
-    search, whole = setting.search, int in (setting.kind, *get_args(setting.kind))
-    scales = [factor**power for power in (-1, 1, -2, 2)]
-    if search and not value:
-        spaced = np.geomspace if search.low > 0 else np.linspace
-        # Finer rounds look again, in case the default has beaten every value so far.
-        near = spaced(search.low, search.high, 3 + round(2 / math.log2(factor))).tolist()
-    elif not isinstance(value, int | float):
-        return []
-    elif value == 0:
-        near = [1, 10, 100] if whole else [0.01, 0.1, 1.0, 10.0]
-    else:
-        near = [*(value * scale for scale in scales), 0]
-    if whole:
-        near = [*map(round, near), *([value - 1, value + 1] if value else [])]
-    else:
-        near = [float(f"{each:.2g}") for each in near]
-        # For a discount, what counts is its distance from 1.
-        if value and 0.5 < value <= 1 and not (search and search.high > 1):
-            near += [round(1 - float(f"{(1 - value or 0.05) * each:.2g}"), 9) for each in scales]
-    if search:
-        near = [min(max(each, search.low), search.high) for each in near]
-    valid = []
-    for each in near:
-        with suppress(BeamcliError):
-            valid.append(setting.checked(each, ""))
-    return valid
+def _ranking(cases: Cases, rank_by: str | None) -> Score:
+    """The score to improve, which every benchmark must have."""
+    found = {}
+    for benchmark in (benchmark for case in cases for benchmark in case):
+        every = getattr(benchmark, "scores", None) or benchmark.task.scores(benchmark.settings)
+        scores = {score.name: score for score in every if score.in_table}
+        name = rank_by or benchmark.task.ranking(benchmark.cache.summary)
+        if name not in scores:
+            raise unknown("score to tune by", name, scores)
+        found[name] = scores[name]
+    if len(found) > 1:
+        raise BeamcliError(
+            "These caches or tasks are ranked by different scores: tune apart, or give --rank-by."
+        )
+    return found[name]
 
 
-def descend(
-    spec: PolicySpec, space: Space, loss: Callable[[Values], float], trials: int
-) -> tuple[Values, int]:
-    """The best settings found, and how many were tried. An infinite loss is a failure.
+@dataclass(frozen=True)
+class _Scorer:
+    """Simulates a policy and keeps one of its scores."""
 
-    One setting changes at a time, in steps that shrink whenever a round brings no gain.
-    """
-    best = dict(spec.values)
-    least = loss(best)
-    tried = {repr(best): least}
-    for factor in _FACTORS:
-        start = None
-        while start != best:
-            start = best
-            for name, listed in space.items():
-                for value in listed or _near(spec.settings[name], best[name], factor):
-                    values = best | {name: value}
-                    if repr(values) not in tried and len(tried) < trials:
-                        tried[repr(values)] = found = loss(values)
-                        if found < least - _LEAST_GAIN * abs(least):
-                            best, least = values, found
-    return best, len(tried)
+    score: Score
+    workers: Workers
+    allow_overlap: bool
+
+    def __call__(self, spec: PolicySpec, cases: Cases) -> Scores:
+        return [[self._on(benchmark, spec) for benchmark in case] for case in cases]
+
+    def _on(self, benchmark: Benchmark, spec: PolicySpec) -> np.ndarray:
+        plan = RunPlan(benchmark, spec, self.allow_overlap)
+        total, column = plan.manifest.chunks, plan.manifest.metrics.index(self.score.name)
+        job, scores = (
+            self.workers.aside(plan.build),
+            np.zeros((len(benchmark.rows), benchmark.pieces)),
+        )
+        chunks = ((number, plan.chunk(number)) for number in range(total))
+        for number, outcome in self.workers.play(job, chunks, total):
+            links = np.searchsorted(benchmark.rows, plan.rows(number))
+            scores[links, number % benchmark.pieces] = outcome.means[:, -1, column]
+        if np.isnan(scores).any():
+            raise BeamcliError(f"{spec.label} has no {self.score.name} to tune by.")
+        return scores
 
 
 def _tuned(
-    spec: PolicySpec, space: Space, cases: Cases, fresh: Cases, trials: int, workers: Workers
+    spec: PolicySpec, space: Space, trials: int, scorer: _Scorer, cases: Cases, fresh: Cases
 ) -> Tuned:
-    score, failures = _ranking(cases[0][0]), dict[str, str]()
-    sign = -1 if score.higher_is_better else 1
+    failures = dict[str, str]()
+    sign = -1 if scorer.score.higher_is_better else 1
+    start = _means(scorer(spec, cases))
+    # A geometric mean needs positive scores, which one in dBm, for example, does not have.
+    geometric = bool((start > 0).all()) and len(cases) > 1
 
     def loss(values: Values) -> float:
         progress.update()
+        if values == spec.values:
+            return sign * _overall(start, geometric)
         try:
-            return sign * _overall(_per_link(replace(spec, values=values), cases, workers))
+            return sign * _overall(_means(scorer(replace(spec, values=values), cases)), geometric)
         except LostWorkerError:
             raise
         except BeamcliError as error:
-            if values == spec.values:
-                raise
             failures[spelled("", {name: values[name] for name in space})[1:]] = str(error)
             return math.inf
 
@@ -240,52 +212,78 @@ def _tuned(
             raise BeamcliError(message)
         _logger.warning("%s", message)
     tuned = replace(spec, values=best)
-    before, after = (_per_link(each, fresh, workers) for each in (spec, tuned))
-    gain = _gain(fresh, before, after, sign)
-    return Tuned(tuned.algo, score, _overall(before), _overall(after), count, gain, failures)
+    before = scorer(spec, fresh)
+    after = before if best == spec.values else scorer(tuned, fresh)
+    old, new = (_overall(_means(scores), geometric) for scores in (before, after))
+    gain = gain_estimate(fresh, before, after, sign, geometric)
+    return Tuned(tuned.algo, scorer.score, old, new, count, gain, failures)
 
 
-def _ranking(benchmark: Benchmark) -> Score:
-    name = benchmark.task.ranking(benchmark.cache.summary)
-    return next(score for score in benchmark.task.scores(benchmark.settings) if score.name == name)
+def _means(scores: Scores) -> np.ndarray:
+    """The mean score of each case."""
+    return np.array([np.concatenate(case).mean() for case in scores])
 
 
-def _per_link(spec: PolicySpec, cases: Cases, workers: Workers) -> list[np.ndarray]:
-    """For each case, the ranking score of every link of its caches."""
-    return [np.concatenate([_played(each, spec, workers) for each in case]) for case in cases]
+def _overall(means: np.ndarray, geometric: bool) -> float:
+    return float(np.prod(np.maximum(means, 0)) ** (1 / len(means)) if geometric else means.mean())
 
 
-def _played(benchmark: Benchmark, spec: PolicySpec, workers: Workers) -> np.ndarray:
-    plan = RunPlan(benchmark, spec)
-    total, column = plan.manifest.chunks, plan.manifest.metrics.index(_ranking(benchmark).name)
-    job, scores = workers.aside(plan.build), np.zeros(len(benchmark.rows))
-    chunks = ((number, plan.chunk(number)) for number in range(total))
-    played = {
-        number: each.means[:, -1, column] for number, each in workers.play(job, chunks, total)
-    }
-    for number in range(total):
-        scores[np.searchsorted(benchmark.rows, plan.rows(number))] += played[number]
-    return scores / benchmark.pieces
+def gain_estimate(
+    cases: Cases, before: Scores, after: Scores, sign: int, geometric: bool
+) -> Estimate:
+    """The fall (`sign` 1) or rise (-1) of the overall score, with a report's kind of interval.
 
-
-def _overall(scores: list[np.ndarray]) -> float:
-    return float(np.prod([each.mean() for each in scores]) ** (1 / len(scores)))
-
-
-def _gain(cases: Cases, before: list[np.ndarray], after: list[np.ndarray], sign: int) -> Estimate:
-    """The interval is that of the geometric mean's first-order change, over blocks of links."""
-    numbers, first = [list[np.ndarray]() for _ in cases], 0
-    for place in range(len(cases[0])):
-        rows = np.unique(np.concatenate([case[place].rows for case in cases]))
-        blocks = make_blocks(describe(cases[0][place].cache, rows))
-        for own, case in zip(numbers, cases, strict=True):
-            own.append(first + blocks.numbers[np.searchsorted(rows, case[place].rows)])
-        first += blocks.total
-    sums, counts, overall = np.zeros(first), np.zeros(first), _overall(before)
-    for of_link, old, new in zip(map(np.concatenate, numbers), before, after, strict=True):
-        scale = overall / old.mean() if old.mean() else 1
-        sums += np.bincount(of_link, sign * scale * (old - new), first) / len(of_link)
-        counts += np.bincount(of_link, minlength=first) / len(of_link)
-    linear, gain = estimate(sums, counts), sign * (overall - _overall(after))
+    To first order, a geometric mean G changes by G times the mean of (change / score) over the
+    cases. So each link's difference is scaled by G / score, and then summed by block.
+    """
+    old_means = _means(before)
+    overall = _overall(old_means, geometric)
+    scales = np.divide(overall, old_means, np.ones(len(cases)), where=geometric & (old_means > 0))
+    parts = [
+        (benchmark, sign * scale * (old - new), sum(len(pooled.rows) for pooled in case))
+        for case, scale, olds, news in zip(cases, scales, before, after, strict=True)
+        for benchmark, old, new in zip(case, olds, news, strict=True)
+    ]
+    # From here on, an array has a row for each link of each benchmark.
+    repeats = min(benchmark.pieces for benchmark, _, _ in parts)
+    gains = np.concatenate([gains[:, :repeats] for _, gains, _ in parts])
+    weights = np.concatenate([np.full(len(gains), 1 / links) for _, gains, links in parts])
+    blocks, stations, links = _blocks_and_stations([benchmark for benchmark, _, _ in parts])
+    sums, counts = np.bincount(blocks, weights * gains.mean(axis=1)), np.bincount(blocks, weights)
+    histories = None
+    if cases[0][0].task.lifelong:
+        histories = (
+            np.transpose([np.bincount(stations, weights * column) for column in gains.T]),
+            np.tile(np.bincount(stations, weights)[:, None], repeats),
+        )
+    if after is not before and _is_share([*before, *after], cases):
+        linear = estimate(sums, counts, (-1, 1), links, histories)
+    else:
+        linear = estimate(sums, counts, histories=histories)
+    gain = sign * (overall - _overall(_means(after), geometric))
     low, high = (None if end is None else end + gain - linear.mean for end in linear[1:])
     return Estimate(gain, low, high)
+
+
+def _blocks_and_stations(benchmarks: list[Benchmark]) -> tuple[np.ndarray, np.ndarray, int]:
+    """Each link's block and station, numbered across caches; and the number of distinct links."""
+    caches = list(dict.fromkeys(benchmark.cache for benchmark in benchmarks))
+    rows, groups = {}, {}
+    for cache in caches:
+        own = [benchmark.rows for benchmark in benchmarks if benchmark.cache is cache]
+        rows[cache] = np.unique(np.concatenate(own))
+        links = describe(cache, rows[cache])
+        numbers = np.column_stack([make_blocks(links).numbers, links["station"]])
+        groups[cache] = numbers * len(caches) + caches.index(cache)
+    joined = np.concatenate(
+        [groups[part.cache][np.searchsorted(rows[part.cache], part.rows)] for part in benchmarks]
+    )
+    blocks, stations = (np.unique(column, return_inverse=True)[1] for column in joined.T)
+    return blocks, stations, sum(map(len, rows.values()))
+
+
+def _is_share(scores: Scores, cases: Cases) -> bool:
+    """Whether each link's score is a share of its repeats, as that of a yes-or-no outcome is."""
+    values = np.concatenate([part.ravel() for case in scores for part in case])
+    counts = values * math.lcm(*(case[0].settings.repeats for case in cases))
+    return values.min() >= 0 and values.max() <= 1 and np.allclose(counts, counts.round())

@@ -23,7 +23,7 @@ from beamcli.cores import (
 from beamcli.errors import BeamcliError
 from beamcli.kernels.copying import packed
 from beamcli.policies.loading.user_files import packed_by_value
-from beamcli.provenance.own_code import package_digest
+from beamcli.provenance.own_code import source_digest
 from beamcli.simulator.job import Chunk, Job
 from beamcli.simulator.totals import Outcome
 
@@ -103,7 +103,7 @@ def packed_job(job: Job) -> tuple[str, bytes, str]:
 
     A worker keeps the last job unpacked, which must not serve a later command.
     """
-    return package_digest(), packed_by_value(job), uuid.uuid4().hex
+    return source_digest("."), packed_by_value(job), uuid.uuid4().hex
 
 
 def submit_packed(executor: Executor, parcel: Any, chunk: Chunk) -> Future[Outcome]:
@@ -116,12 +116,9 @@ def _play_packed(parcel: tuple[str, bytes, str], chunk: bytes) -> Outcome:
 
 @lru_cache(maxsize=1)
 def _unpacked_job(code_digest: str, job: bytes, _serial: str) -> Job:
-    if code_digest != package_digest():
+    if code_digest != source_digest("."):
         raise BeamcliError("A worker has other beamcli code: install the same version on all.")
-    unpacked: Job = pickle.loads(job)
-    if unpacked.policy.code:
-        unpacked.policy.code.forget_helpers()
-    return unpacked
+    return pickle.loads(job)
 
 
 def _compile(sample: list[Any]) -> None:

@@ -1,1 +1,1 @@
-"""Digests of whatever can change a number. They key compiled code and stored runs."""
+"""Digests of whatever can change a number, and records of what a model was trained on."""

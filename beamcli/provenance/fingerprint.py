@@ -1,7 +1,7 @@
-"""A hash of Python values as they stand in memory, with all the code and constants they reach.
+"""A hash of a Python value in memory, with all the code and constants that it refers to.
 
-It looks at what is there rather than at how it got there. So it does not matter whether a constant
-came from an import, a file or the environment.
+It names compiled code in the JIT cache, and identifies a class that has no file. The hash is of the
+loaded objects, so it sees a constant whether that came from an import, a file or the environment.
 """
 
 import hashlib
@@ -14,15 +14,20 @@ from typing import Any
 
 import numpy as np
 
-from beamcli.provenance.own_code import is_library, module_digest
+from beamcli.provenance.own_code import is_library
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, type(...))
-# Their tables of compiled code fill as work goes on, so `source_digest` speaks for them.
+# These modules hold tables of compiled code, which change as work goes on. They are left out here,
+# and the compiler hashes their source files instead.
 _MACHINERY = ("beamcli.kernels.compiler", "beamcli.kernels.extensions", "beamcli.kernels.internals")
 
 
 def fingerprint(value: object) -> str:
-    """Equal for values that behave alike. Docstrings, annotations and line numbers do not count."""
+    """Hash `value` and all that it refers to, except docstrings, annotations and line numbers.
+
+    >>> fingerprint(lambda x: x + 1) == fingerprint(lambda x: x + 2)
+    False
+    """
     digest = hashlib.sha256()
     # Values are kept alive here, so that none takes over the id of another.
     seen: dict[int, tuple[int, object]] = {}
@@ -44,7 +49,7 @@ def fingerprint(value: object) -> str:
 
 
 def _parts(value: Any) -> Iterator[object]:
-    """What decides how `value` behaves."""
+    """The values that `value` consists of or refers to, which are hashed in its place."""
     if isinstance(value, FunctionType):
         yield from _function_parts(value)
     elif isinstance(value, type):
@@ -65,7 +70,9 @@ def _parts(value: Any) -> Iterator[object]:
         yield from value.items()
     elif isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
         yield from (value.dtype.str, value.shape, value.ravel().view(np.uint8).data)
-    elif hasattr(type(value), "tolist"):  # Records, tensors and series
+    elif hasattr(type(value), "detach") and hasattr(type(value), "tolist"):  # A tensor
+        yield np.array(value.tolist())
+    elif hasattr(type(value), "tolist"):  # Records and series
         yield from (type(value), value.tolist())
     elif callable(value) and "__wrapped__" in dir(value):
         yield value.__wrapped__
@@ -81,8 +88,6 @@ def _function_parts(function: FunctionType) -> Iterator[object]:
     yield from (code.co_code, code.co_names, code.co_exceptiontable)
     yield tuple(None if value is function.__doc__ else value for value in code.co_consts)
     yield from (function.__defaults__, function.__kwdefaults__, dict(vars(function)))
-    # A module of ours that is imported only when the function runs may not be in memory yet.
-    yield [module_digest(name) for name in names if name.startswith("beamcli.")]
     cells = [cell.cell_contents for cell in function.__closure__ or ()]
     used = [function.__globals__[name] for name in names if name in function.__globals__]
     values, searched = [*cells, *used], set()
@@ -111,7 +116,7 @@ def _class_parts(cls: type) -> Iterator[object]:
 def _pickled_parts(value: Any) -> Iterator[object]:
     try:
         recipe = value.__reduce_ex__(4)
-    except Exception:  # A lock or an open file has no value to speak of.
+    except Exception:  # A lock or an open file cannot be pickled, so only its type counts.
         yield type(value)
         return
     for part in [recipe] if isinstance(recipe, str) else recipe:
@@ -126,7 +131,7 @@ def _names(code: CodeType) -> Iterator[str]:
 
 
 def _is_opaque(namespace: dict[str, Any]) -> bool:
-    """Whether a module is known by name alone, as a library is."""
+    """Whether only the names of a module's functions and classes are hashed, as for a library."""
     name, file = namespace.get("__name__"), namespace.get("__file__")
     return name in _MACHINERY or name in sys.builtin_module_names or is_library(file or "")
 

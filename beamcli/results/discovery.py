@@ -1,17 +1,17 @@
-"""The runs in folders of results, and which of them are unfinished or superseded."""
+"""Finding the runs in folders of results, and saying which of them a report leaves out or marks."""
 
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from beamcli.declarations import flag_of, shown
 from beamcli.errors import BeamcliError
-from beamcli.files import digest_of
-from beamcli.results.manifest import MANIFEST_NAME, Manifest
-from beamcli.results.naming import changed_values, spec_of
+from beamcli.policies.loading.spec_text import spelled
+from beamcli.results.manifest import MANIFEST_NAME
 from beamcli.results.store import Run
 from beamcli.settings.running import RunSettings
 
@@ -19,148 +19,189 @@ Folders = PathLike | str | Sequence[PathLike | str]
 
 
 class Found(NamedTuple):
-    """`note` says why a run that is not finished and current is left out of reports."""
-
     run: Run
     state: Literal["finished", "unfinished", "superseded"]
-    note: str = ""
+
+
+def survey(results: Folders) -> list[Found]:
+    """Every run in the folders, in the order in which they were last asked for.
+
+    A run is superseded if a later finished run has the same name. There is no other rule.
+    """
+    runs = sorted(map(Run.open, _run_folders(results)), key=lambda run: run.manifest.requested_at)
+    found, standing = [], defaultdict[Hashable, list[Run]](list)
+    for run in reversed(runs):
+        later = standing[run.manifest.policy.title, run.manifest.settings.task]
+        if run.stored_chunks() < run.manifest.chunks:
+            found.append(Found(run, "unfinished"))
+        elif any(run.name.matches(other.name) for other in later):
+            found.append(Found(run, "superseded"))
+        else:
+            found.append(Found(run, "finished"))
+            later.append(run)
+    return found[::-1]
 
 
 def find_runs(results: Folders) -> tuple[list[Run], list[str]]:
-    """The runs that a report may show, and a note on each other one."""
+    """The runs that a report may show, and notes on what is left out."""
     found = survey(results)
-    runs = [each.run for each in found if each.state == "finished"]
-    notes = [each.note for each in found if each.note]
+    runs, notes = _without_earlier_scores([run for run, state in found if state == "finished"])
+    notes += [
+        f"{run.folder.name} is unfinished ({run.stored_chunks()} of {run.manifest.chunks} chunks) "
+        "and is left out. Repeat its `beamcli run` to carry on."
+        for run, state in found
+        if state == "unfinished"
+    ]
+    if titles := {run.manifest.policy.title for run, state in found if state == "superseded"}:
+        notes.append(
+            f"Earlier runs of {', '.join(sorted(titles))} are superseded by later ones with the "
+            "same data and settings, and are left out. `beamcli runs` lists them."
+        )
     if not runs:
         folders = shown([str(folder) for folder in _listed(results)])
         raise BeamcliError(f"There is no finished run in {folders}. {' '.join(notes)}")
     return runs, notes
 
 
-def survey(results: Folders) -> list[Found]:
-    """Every run in the folders, each of which holds runs or is one, in the order last asked for.
-
-    Of finished runs that disagree about a source, a prior or code, the one last asked for stands.
-    """
-    runs = sorted(map(Run.open, _run_folders(results)), key=lambda run: run.manifest.requested_at)
-    found = {run.folder: Found(run, "finished") for run in runs}
+def _without_earlier_scores(runs: list[Run]) -> tuple[list[Run], list[str]]:
+    """Hide a user's score where an earlier version of it computed it, to keep a column uniform."""
+    latest = {score.name: score for run in runs for score in run.manifest.user_scores}
+    kept, hidden = [], set[str]()
     for run in runs:
-        stored, needed = run.stored_chunks(), run.manifest.chunks
-        if stored < needed:
-            note = (
-                f"{run.folder.name} is unfinished ({stored} of {needed} chunks) and is left out. "
-                "Repeat its `beamcli run` to carry on."
+        scores = run.manifest.user_scores
+        if stale := {score.name for score in scores if score.digest != latest[score.name].digest}:
+            manifest = replace(
+                run.manifest,
+                metrics=tuple(
+                    f"_{name}" if name in stale else name for name in run.manifest.metrics
+                ),
+                user_scores=tuple(score for score in scores if score.name not in stale),
             )
-            found[run.folder] = Found(run, "unfinished", note)
-    finished = [each.run for each in found.values() if each.state == "finished"]
-    for rule in _RULES:
-        standing = [run for run in finished if found[run.folder].state == "finished"]
-        newest = {rule.group_key(run.manifest): run for run in standing}
-        for run in standing:
-            newer = newest[rule.group_key(run.manifest)]
-            if rule.version(run) != rule.version(newer):
-                note = f"{run.folder.name} is superseded and is left out: "
-                found[run.folder] = Found(run, "superseded", note + rule.cause.format(newer))
-    return list(found.values())
+            run = replace(run, manifest=manifest)
+        kept.append(run)
+        hidden |= stale
+    return kept, [
+        f"The code of the score {name} has changed, so it is left blank for the earlier runs. "
+        "Repeat their `beamcli run` to fill it in."
+        for name in sorted(hidden)
+    ]
 
 
 def outdated(runs: Iterable[Run]) -> list[Run]:
-    """Those played by another simulator than the run of their task that was last asked for."""
+    """The runs whose simulator or impairment is not that of the latest run of their kind."""
     ordered = sorted(runs, key=lambda run: run.manifest.requested_at)
-    current = {run.manifest.settings.task: run.manifest.simulator_digest for run in ordered}
+    current = {
+        (run.manifest.settings.task, place): digest
+        for run in ordered
+        for place, digest in _simulating_code(run).items()
+    }
     return [
         run
         for run in ordered
-        if run.manifest.simulator_digest != current[run.manifest.settings.task]
+        if any(
+            digest != current[run.manifest.settings.task, place]
+            for place, digest in _simulating_code(run).items()
+        )
     ]
+
+
+def _simulating_code(run: Run) -> dict[Hashable, str]:
+    """The digests of the simulator and of any impairment, by where their code lies."""
+    manifest = run.manifest
+    digests: dict[Hashable, str] = {"simulator": manifest.simulator_digest}
+    if manifest.impairment:
+        files = tuple(run.place(role) for role in manifest.files if role.startswith("impairment"))
+        digests[manifest.settings.impairment, files] = manifest.impairment.digest
+    return digests
 
 
 def version_marks(runs: Sequence[Run]) -> dict[Path, str]:
-    """What each run's name gains, by its folder: nothing, unless its policy has other versions.
+    """What tables add to each run's name, by the run's folder. It is usually nothing.
 
-    Two priors or calibrations of one name, on the same data, are told apart too.
+    Two files of one name are told apart by their folders, as in " [long/net.pt]". A run whose code
+    or files have been changed since is marked as in " (version 1 of 2)".
     """
-    marks: dict[Path, str] = {}
-    namesakes = defaultdict(list)
-    for versions in _versions(runs).values():
-        for version, own in versions.items():
-            mark = f" [version {version}]" if len(versions) > 1 else ""
-            marks |= dict.fromkeys((run.folder for run in own), mark)
-    for run in runs:
-        manifest = run.manifest
-        told = digest_of([manifest.policy.prior_digest, manifest.calibration_digest])[:6]
-        key = run.label, manifest.data.digest, manifest.calibration_digest is None
-        namesakes[key].append((run.folder, told))
-    for pairs in namesakes.values():
-        if len({told for _, told in pairs}) > 1:
-            marks |= {folder: f"{marks[folder]} [{told}]" for folder, told in pairs}
+    marks = {run.folder: "" for run in runs}
+    for namesakes in _namesakes(runs):
+        for place, uses in namesakes.items():
+            versions = list(dict.fromkeys(digest for _, digest in reversed(uses)))[::-1]
+            for run, digest in uses:
+                if len(namesakes) > 1:
+                    marks[run.folder] += f" [{_distinct_ending(place, namesakes)}]"
+                if digest != versions[-1]:
+                    number = 1 + versions.index(digest)
+                    marks[run.folder] += f" (version {number} of {len(versions)})"
     return marks
 
 
-def comparability_notes(runs: Sequence[Run]) -> list[str]:
-    """Which of these runs are shown apart, or may differ unseen, and what to do about it."""
-    notes = _simulator_notes(runs)
-    for (title, _), versions in _versions(runs).items():
-        if len(versions) > 1:
-            notes.append(
-                f"{title} was played in {len(versions)} versions, which share no row or line. "
-                "To compare them as one, repeat the older `beamcli run`."
-            )
-        for own in versions.values():
-            commands = {run.manifest.command or run.manifest.played_at for run in own}
-            if len(commands) > 1 and not own[0].manifest.policy.is_built_in:
-                notes.append(
-                    f"{title} was played by {len(commands)} different commands. beamcli cannot "
-                    "tell whether a file or a library that it uses changed between them."
-                )
-    return list(dict.fromkeys(notes))
+def _namesakes(runs: Sequence[Run]) -> Iterator[dict[Path, list[tuple[Run, str]]]]:
+    """For each name of a policy or of its input: by each place, its runs and digests, oldest first.
 
-
-def _versions(runs: Sequence[Run]) -> dict[tuple[str, str], dict[str, list[Run]]]:
-    """The runs of each policy and simulator, by the policy's version.
-
-    A version is a source text. Where a replay of the same text gave other numbers, as after
-    retraining, all that the earlier command played is another version.
+    Inputs are compared only on the same data, since each cache may have a training set of its own.
     """
-    contradicted = {
-        (run.manifest.policy.title, command) for run in runs for command in run.manifest.contradicts
-    }
-    policies: dict[tuple[str, str], dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
-    for run in runs:
-        manifest, title = run.manifest, run.manifest.policy.title
-        # In formats 1 and 2, the digest of a user's policy depends on the data too.
-        known = manifest.command or manifest.policy.is_built_in
-        stale = (title, manifest.command) in contradicted
-        version = digest_of([bool(known) and manifest.code_digest, stale and manifest.command])
-        policies[title, manifest.simulator_digest][version[:6]].append(run)
-    return policies
+    groups: dict[Hashable, dict[Path, list[tuple[Run, str]]]] = defaultdict(dict)
+    for run in sorted(runs, key=lambda run: run.manifest.requested_at):
+        manifest = run.manifest
+        uses = [((manifest.policy.title, manifest.simulator_digest), "algo", manifest.code_digest)]
+        uses += [
+            ((role, Path(file.path).name, manifest.data.digest), role, file.digest)
+            for role, file in manifest.files.items()
+            if role == "calibration" or role.startswith("algo.")
+        ]
+        for key, role, digest in uses:
+            place = run.place(role) or Path(manifest.policy.file or "")
+            groups[key].setdefault(place, []).append((run, digest))
+    return iter(groups.values())
 
 
-def _simulator_notes(runs: Iterable[Run]) -> list[str]:
+def _distinct_ending(place: Path, places: Iterable[Path]) -> str:
+    """The fewest last parts of `place` that no other of the `places` ends in."""
+    others, count = [other.parts for other in places if other != place], 1
+    while any(parts[-count:] == place.parts[-count:] for parts in others):
+        count += 1
+    return Path(*place.parts[-count:]).as_posix()
+
+
+def comparability_notes(runs: Sequence[Run]) -> list[str]:
+    """Sentences that say which of these runs are shown apart, and how to bring them together."""
     groups = defaultdict(list)
     for run in outdated(runs):
-        settings = run.manifest.settings
-        groups[run.manifest.data.digest, settings, run.folder.parent].append(run)
-    return [
-        f"An older simulator played {', '.join(run.label for run in group)} on "
-        f"{group[0].manifest.data.scenario}, and runs of different simulators are ranked apart. "
-        f"To compare them, run again: {command_of(group)}"
-        for group in groups.values()
+        groups[run.manifest.data.digest, run.manifest.settings, run.folder.parent].append(run)
+    notes = [
+        f"An older {'simulator or impairment' if settings.impairment else 'simulator'} ran "
+        f"{', '.join(run.label for run in group)} on {group[0].manifest.data.scenario}, and such "
+        f"runs are ranked apart. To compare them, run again: {command_of(group)}"
+        for (_, settings, _), group in groups.items()
     ]
+    marks = version_marks(runs)
+    if edited := {run.manifest.policy.title for run in runs if "(version" in marks[run.folder]}:
+        notes.append(
+            f"The code or an input of {', '.join(sorted(edited))} has changed since some of its "
+            "runs. Those are shown as an earlier version until you repeat their `beamcli run`."
+        )
+    return notes
 
 
 def command_of(runs: Sequence[Run], more_specs: Iterable[str] = ()) -> str:
-    """The command that plays these runs, which share their data and settings, and `more_specs`.
+    """The command that repeats these runs, which share their data and settings, plus `more_specs`.
 
-    A class from a notebook has no spec, so it is named as if it were in a file.
+    Code from a notebook has no spec, so it is named as if it were in a file FILE.py.
     """
-    manifest = runs[0].manifest
-    words = ["beamcli", "run", "--data", manifest.cache_path, "--out", str(runs[0].folder.parent)]
-    for name, value in _typed_settings(manifest.settings).items():
-        for each in value if isinstance(value, tuple) else [value]:
-            words += [flag_of(name)] if each is True else [flag_of(name), shown(each)]
-    for spec in (*(_spec_of_run(run) for run in runs), *more_specs):
-        words += ["--algo", spec]
+    first, manifest = runs[0], runs[0].manifest
+    flags: dict[str, Any] = {"data": first.cache_path, "out": first.folder.parent}
+    flags |= _typed_settings(manifest.settings)
+    if "calibration" in manifest.files:
+        flags["calibration"] = first.place("calibration")
+    if impairment := manifest.impairment:
+        flags["impairment"] = _spec(first, "impairment", impairment.class_name, impairment.values)
+    flags["score"] = tuple(
+        _spec(first, f"score.{score.name}", score.name, {}) for score in manifest.user_scores
+    )
+    flags["algo"] = (*map(_policy_spec, runs), *more_specs)
+    words = ["beamcli", "run"]
+    for name, value in flags.items():
+        for item in value if isinstance(value, tuple) else [value]:
+            words += [flag_of(name)] if item is True else [flag_of(name), shown(item)]
     return shlex.join(words)
 
 
@@ -168,59 +209,20 @@ def _typed_settings(settings: RunSettings) -> dict[str, Any]:
     """The flags that give these settings. One flag may change another's default."""
     changed = settings.changed()
     implied = vars(RunSettings.of(changed))
-    return changed | {name: each for name, each in vars(settings).items() if each != implied[name]}
+    return changed | {
+        name: value for name, value in vars(settings).items() if value != implied[name]
+    }
 
 
-def _spec_of_run(run: Run) -> str:
+def _policy_spec(run: Run) -> str:
     policy = run.manifest.policy
-    title = (
-        policy.title if policy.is_built_in else f"{policy.file or 'FILE.py'}:{policy.class_name}"
-    )
-    return spec_of(title, changed_values(policy))
+    if policy.is_built_in:
+        return spelled(policy.title, run.with_places("algo", policy.changed))
+    return _spec(run, "algo", policy.class_name, policy.changed, policy.file)
 
 
-class _Rule(NamedTuple):
-    """Among runs of equal `group_key`, one whose `version` is not the newest's is superseded."""
-
-    group_key: Callable[[Manifest], Hashable]
-    version: Callable[[Run], Hashable]
-    cause: str
-
-
-def _prior_key(manifest: Manifest) -> Hashable:
-    policy = manifest.policy
-    lineage = policy.prior_lineage or policy.prior_digest
-    return lineage and (lineage, Path(policy.values["prior"]))
-
-
-def _calibration_key(manifest: Manifest) -> Hashable:
-    file = manifest.settings.calibration
-    return file and (manifest.data.digest, Path(file))
-
-
-# A file corrects another only by taking its place. Two that can both exist are two experiments.
-_RULES = (
-    _Rule(
-        lambda manifest: (manifest.data.lineage, manifest.cache_path),
-        lambda run: run.manifest.data.digest,
-        "its data has been corrected since, and {0.folder.name} has the corrected data.",
-    ),
-    _Rule(
-        _prior_key,
-        lambda run: run.manifest.policy.prior_digest,
-        "its prior has been corrected since, and {0.folder.name} has the corrected prior.",
-    ),
-    _Rule(
-        _calibration_key,
-        lambda run: run.manifest.calibration_digest,
-        "its calibration has been corrected since, and {0.folder.name} has the corrected one.",
-    ),
-    _Rule(
-        lambda manifest: manifest.identity,
-        lambda run: run.folder,
-        "the newer {0.folder.name} has the same policy, data and settings.",
-    ),
-)
+def _spec(run: Run, role: str, name: str, values: dict[str, Any], file: str | None = None) -> str:
+    return spelled(f"{run.place(role) or file or 'FILE.py'}:{name}", run.with_places(role, values))
 
 
 def _listed(results: Folders) -> list[Path]:
@@ -229,6 +231,7 @@ def _listed(results: Folders) -> list[Path]:
 
 
 def _run_folders(results: Folders) -> list[Path]:
+    """Each of the `results` is a run's folder, or holds such folders."""
     folders: dict[Path, Path] = {}
     for top in _listed(results):
         manifests = [*top.glob(MANIFEST_NAME)] or sorted(top.glob(f"*/{MANIFEST_NAME}"))

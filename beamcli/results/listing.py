@@ -1,4 +1,4 @@
-"""`beamcli runs`: what a folder of results holds, and deleting what no report would show."""
+"""`beamcli runs`: listing a folder of results, and deleting the runs that no report would show."""
 
 import shutil
 from collections.abc import Collection
@@ -9,14 +9,15 @@ from typing import NamedTuple
 from beamcli.errors import BeamcliError
 from beamcli.results.comparison import ranking_of
 from beamcli.results.descriptions import setting_title, site_name
-from beamcli.results.discovery import Found, outdated, survey
+from beamcli.results.discovery import outdated, survey, version_marks
 from beamcli.results.store import Run
 
 
 class Listed(NamedTuple):
-    """`title` gives a run's data and settings. `score` is its ranking score's mean, as text."""
+    """A row of the list. `title` gives the data and settings, and `score` the ranking score."""
 
     run: Run
+    name: str
     title: str
     score_title: str
     score: str
@@ -27,37 +28,42 @@ class Listed(NamedTuple):
 
 def list_runs(results: Path) -> list[Listed]:
     found = survey(results)
-    older = outdated(each.run for each in found if each.state == "finished")
-    return [_listed(each, each.run in older) for each in found]
+    finished = [run for run, state in found if state == "finished"]
+    older, marks = {run.folder for run in outdated(finished)}, version_marks(finished)
+    return [
+        _listed(run, "older simulator" if run.folder in older else state, marks.get(run.folder, ""))
+        for run, state in found
+    ]
 
 
 def delete_runs(listed: list[Listed], states: Collection[str]) -> list[Listed]:
-    """Delete the runs in these states, and give them. One that a command has taken up is spared."""
+    """Delete and return the runs in these states, except any that a command is now running."""
     deleted = []
-    for each in listed:
-        if each.state in states and not each.run.is_being_played():
-            shutil.rmtree(each.run.folder)
-            deleted.append(each)
+    for row in listed:
+        if row.state in states and not row.run.is_being_played():
+            shutil.rmtree(row.run.folder)
+            deleted.append(row)
     return deleted
 
 
-def _listed(found: Found, is_outdated: bool) -> Listed:
-    run, manifest = found.run, found.run.manifest
+def _listed(run: Run, state: str, mark: str) -> Listed:
+    manifest = run.manifest
     ranking, score = ranking_of(manifest), ""
-    state: str = "older simulator" if is_outdated else found.state
     if run.is_being_played():
-        state = "playing"
+        state = "running"
     elif state != "unfinished":
         if state == "finished" and not run.has_whole_table():
             state = "damaged"
         column = manifest.metrics.index(ranking.name)
         try:
-            total = sum(each.means[:, -1, column].sum(dtype=float) for _, each in run.chunks())
+            means = (chunk.outcome.means[:, -1, column] for chunk in run.chunks())
+            total = sum(values.sum(dtype=float) for values in means)
             score = format(total / manifest.links, ranking.format)
         except BeamcliError:
             state = "damaged" if state == "finished" else state
     return Listed(
         run,
+        run.label + mark + "".join(f" ({word})" for word in manifest.marks),
         setting_title([manifest], site_name(manifest)),
         ranking.title,
         score,

@@ -1,8 +1,9 @@
-"""run.json: what a run is, and all that a report needs besides its chunks."""
+"""run.json: what a run is, and everything that a report needs besides the run's chunks."""
 
 import json
+import os
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -11,21 +12,23 @@ from pydantic import TypeAdapter
 
 from beamcli.dataset.cache import CacheSummary
 from beamcli.errors import BeamcliError
-from beamcli.files import check_format, digest_of, write_text
+from beamcli.files import check_format, digest_of, relative_path, write_text
 from beamcli.policies.registry import POLICIES
 from beamcli.settings.running import RunSettings
+from beamcli.simulator.scores import Score
+from beamcli.simulator.tasks.catalogue import task_class
 
 RUN_FORMAT = "beamcli run"
-RUN_VERSION = 3
+RUN_VERSION = 4
 MANIFEST_NAME = "run.json"
 
-# Runs that differ only in these meet the same links and noise, and so share a ranking.
+# Runs that differ only in these settings meet the same links and noise, and so share a ranking.
 PER_RUN_SETTINGS = ("checkpoint", "trace", "calibration")
 
 
 @dataclass(frozen=True)
 class PolicyRecord:
-    """`label` is `title` plus the settings not at their defaults; `values` has them all."""
+    """A run's policy. `label` is `title` with the changed settings, and `values` has them all."""
 
     title: str
     label: str
@@ -33,22 +36,72 @@ class PolicyRecord:
     class_name: str
     file: str | None
     prior_digest: str | None
-    prior_lineage: str | None = None
 
     @property
     def is_built_in(self) -> bool:
         return self.file is None and self.title in POLICIES
 
+    @property
+    def changed(self) -> dict[str, Any]:
+        """The settings that were not at their defaults when the run was made."""
+        settings = self.label.removeprefix(self.title)
+        return {
+            key: value
+            for key, value in self.values.items()
+            if f":{key}=" in settings or f",{key}=" in settings
+        }
+
+
+@dataclass(frozen=True)
+class ImpairmentRecord:
+    """A user's impairment. `digest` covers its code and the files that its settings name."""
+
+    class_name: str
+    values: dict[str, Any]
+    digest: str
+
+
+@dataclass(frozen=True)
+class ScoreRecord:
+    """A user's score, with all that a report needs to show it. `digest` covers its code."""
+
+    name: str
+    title: str
+    format: str
+    higher_is_better: bool
+    digest: str
+
+
+@dataclass(frozen=True)
+class FileRecord:
+    """A file that a run used: its absolute path then, and its path from the results folder."""
+
+    path: str
+    digest: str
+    relative: str = ""
+
+    def places(self, results: Path) -> tuple[str, str]:
+        """Where the file is if the study was copied as a whole, and where it was at first."""
+        return os.path.normpath(results / self.relative), self.path
+
 
 @dataclass(frozen=True)
 class Manifest:
-    """The links are stored in `groups`, each of them in `pieces` chunks: one, or one a repeat.
+    """The contents of run.json.
 
-    code_digest: of the policy. simulator_digest: of all other code that can change a number.
+    groups, pieces: the links are stored in `groups`, each as one chunk or as one per repeat.
+    metrics: the names of the stored scores, in the order of the chunks' columns.
+    code_digest, simulator_digest: of the policy's code, and of the simulator's.
+    files: each file that the run used, by its role: "cache", "source", "calibration", "algo",
+        "impairment", "score.NAME", and "algo.SETTING" or "impairment.SETTING".
+    marks: for each word that tables add to the run's name, the sentence that explains it.
     versions: of the software that made the numbers.
-    command: shared by the runs that one command played. Formats 1 and 2 have none.
-    contradicts: the commands that gave other numbers for this very run, from the same sources.
+    requested_at, played_at: when a command last asked for the run, and when it was simulated.
+    typed_command: the command or the Python call that simulated the run.
+    trained_digest: of a built-in policy after its training, so that a run has only one model.
     table_digest: of regret.csv, once that is written.
+
+    The fields with defaults are those that some earlier format lacks.
     """
 
     policy: PolicyRecord
@@ -67,8 +120,12 @@ class Manifest:
     requested_at: str
     played_at: str
     calibration_digest: str | None = None
-    command: str = ""
-    contradicts: tuple[str, ...] = ()
+    impairment: ImpairmentRecord | None = None
+    user_scores: tuple[ScoreRecord, ...] = ()
+    files: dict[str, FileRecord] = field(default_factory=dict)
+    marks: dict[str, str] = field(default_factory=dict)
+    typed_command: str = ""
+    trained_digest: str | None = None
     table_digest: str | None = None
 
     @property
@@ -80,31 +137,39 @@ class Manifest:
         return self.groups * self.pieces
 
     @cached_property
-    def setting_digest(self) -> str:
-        """Equal for runs that may be compared: the same links, noise and world."""
-        return digest_of([self.data.digest, _shared(self.settings.changed())])
+    def scores(self) -> tuple[Score, ...]:
+        """The task's scores and then the user's. A user's score is described, but not computed."""
+        unloaded: Any = None
+        return (
+            *task_class(self.settings.task).scores(self.settings),
+            *(
+                Score(score.name, score.title, unloaded, score.format, score.higher_is_better)
+                for score in self.user_scores
+            ),
+        )
 
-    @property
-    def identity(self) -> tuple[str | None, ...]:
-        """Equal for runs that differ only in code, or in which checkpoints they keep."""
-        policy = self.policy
-        told = policy.prior_digest, self.calibration_digest
-        return self.setting_digest, policy.label, policy.file, *told
+    @cached_property
+    def setting_digest(self) -> str:
+        """A hash that is equal for runs that met the same links, noise and impairment."""
+        impairment = [self.impairment.digest] if self.impairment else []
+        return digest_of([self.data.digest, _shared(self.settings.changed()), *impairment])
 
     @cached_property
     def digest(self) -> str:
-        """A hash of all that affects the stored numbers. Files count by their contents."""
-        told = [self.policy.prior_digest, self.calibration_digest]
-        policy = [self.policy.label, self.code_digest, told]
-        # Defaults too, since one may change between releases.
-        settings = _shared(vars(self.settings)), self.policy.values | {"prior": self.policy.label}
-        simulator = [self.simulator_digest, self.compiled, self.groups]
+        """A hash of all that affects the stored numbers. A file counts by its contents alone."""
+        # Defaults count too, since one may change between releases.
+        values = {
+            name: file.digest if (file := self.files.get(f"algo.{name}")) else value
+            for name, value in self.policy.values.items()
+        }
+        policy = [self.policy.label, self.code_digest, values, self.calibration_digest]
+        simulator = [self.simulator_digest, self.compiled, self.groups, self.checkpoints]
+        scores = [asdict(score) for score in self.user_scores]
         # Policies are told these too, and a cache's own digest leaves them out.
         data = self.data
         stations = [data.station_positions_m, data.station_rotations_deg, data.settings["fov"]]
-        return digest_of(
-            [self.setting_digest, stations, policy, settings, self.checkpoints, simulator]
-        )
+        settings = _shared(vars(self.settings))
+        return digest_of([self.setting_digest, stations, policy, settings, simulator, scores])
 
     @property
     def folder_stem(self) -> str:
@@ -112,9 +177,13 @@ class Manifest:
         parts = [self.data.scenario[:40], *task, self.policy.label[:60], f"T{self.horizon}"]
         return "_".join(re.sub(r"[^\w.]+", "-", part, flags=re.ASCII).strip("-.") for part in parts)
 
-    @property
-    def folder_name(self) -> str:
-        return f"{self.folder_stem}_{self.digest[:12]}"
+    def stored_in(self, results: Path) -> "Manifest":
+        """The manifest with each file's path from that results folder, which must be absolute."""
+        files = {
+            role: replace(file, relative=relative_path(Path(file.path), results))
+            for role, file in self.files.items()
+        }
+        return replace(self, files=files)
 
     def save(self, folder: Path) -> None:
         stamp = {"format": RUN_FORMAT, "format_version": RUN_VERSION, "digest": self.digest}
@@ -134,7 +203,7 @@ def _reader() -> TypeAdapter[Manifest]:
 
 
 def read_manifest(folder: Path) -> tuple[Manifest, str]:
-    """The manifest, and the digest that it was stored with."""
+    """The manifest in a run's folder, of any released format, and the digest stored with it."""
     path = folder / MANIFEST_NAME
     try:
         stored = json.loads(path.read_bytes())
@@ -142,17 +211,25 @@ def read_manifest(folder: Path) -> tuple[Manifest, str]:
         checksum = stored.pop("checksum", None)
         if (checksum or stored["format_version"] >= 3) and checksum != digest_of(stored):
             raise ValueError("its checksum is wrong")
-        if stored["format_version"] == 1:
-            stored |= {
-                "groups": -(-stored["links"] // stored["links_per_chunk"]),
-                "pieces": 1,
-                "simulator_digest": "format 1",
-                "compiled": True,
-                "played_at": stored["requested_at"],
-            }
-        return _reader().validate_python(stored), stored["digest"]
+        return _reader().validate_python(_upgraded(stored)), stored["digest"]
     except (OSError, ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
         raise BeamcliError(
             f"{path} is damaged, has been edited or is not a beamcli run. Delete that file and "
             "repeat its `beamcli run`, or move the folder away."
         ) from error
+
+
+def _upgraded(stored: dict[str, Any]) -> dict[str, Any]:
+    """The fields of an earlier format, as the present format has them."""
+    version, policy = stored["format_version"], stored["policy"]
+    if version == 1:
+        stored |= {
+            "groups": -(-stored["links"] // stored["links_per_chunk"]),
+            "pieces": 1,
+            "simulator_digest": "format 1",
+            "compiled": True,
+            "played_at": stored["requested_at"],
+        }
+    if version <= 2 and policy["file"]:
+        stored["code_digest"] = ""  # It depended on the data, so it does not tell versions apart.
+    return stored

@@ -11,16 +11,18 @@ from typing import Any, NamedTuple
 
 from beamcli.declarations import shown
 from beamcli.errors import BeamcliError, unknown
+from beamcli.policies.loading.spec_text import SpecText, spelled
 from beamcli.results.manifest import PolicyRecord
 from beamcli.results.store import Run
 
-_TITLE = r"(?:[^=]+\.py:)?[^:=]+"
-_PAIR = r"[^=,]+=[^=,]*"
-_SETTINGS = rf"\*|{_PAIR}(?:,{_PAIR})*"
+# The SPEC of `--label SPEC=Name`, which holds equals signs too, and then the name.
+_LABEL = re.compile(
+    r"((?:[^=]+\.py:)?[^:=]+(?::(?:\*|[^=,]+=[^=,]*(?:,[^=,]+=[^=,]*)*))?)=(.+)", re.S
+)
 
 
 class Spec(NamedTuple):
-    """`pairs` are the settings as typed. `every_variant` is set by `NAME:*`."""
+    """A spec that picks stored policies. `pairs` are its settings as typed."""
 
     title: str
     pairs: dict[str, str]
@@ -28,12 +30,10 @@ class Spec(NamedTuple):
 
     @staticmethod
     def read(text: str) -> "Spec":
-        parts = re.fullmatch(rf"({_TITLE})(?::({_SETTINGS}))?", text.strip())
-        if not parts:
-            raise BeamcliError(f"Write '{text}' as NAME or NAME:key=value,... as for `run --algo`.")
-        pairs = re.findall(r"([^=,]+)=([^=,]*)", parts[2] or "")
-        values = {key.strip().replace("-", "_"): value.strip() for key, value in pairs}
-        return Spec(parts[1].strip(), values, parts[2] == "*")
+        parts = SpecText.split(text)
+        title = f"{parts.file}:{parts.name}" if parts.file else parts.name
+        every_variant = parts.settings == "*"
+        return Spec(title, {} if every_variant else parts.values(), every_variant)
 
     def covers(self, policy: PolicyRecord) -> bool:
         """Whether the policy has this title and these settings, whatever its others are."""
@@ -45,18 +45,18 @@ class Spec(NamedTuple):
                 not folders or list(Path(policy.file).parent.parts[-len(folders) :]) == folders
             )
         else:
-            titled = self.title.lower() == policy.title
+            titled = self.title.lower() == policy.title.lower()
         return titled and all(
             key in policy.values and _is_value(text, policy.values[key])
             for key, text in self.pairs.items()
         )
 
     def is_exactly(self, policy: PolicyRecord) -> bool:
-        return self.covers(policy) and set(changed_values(policy)) <= set(self.pairs)
+        return self.covers(policy) and set(policy.changed) <= set(self.pairs)
 
 
 class Names:
-    """The names that `--label SPEC=Name` gives. A policy without one keeps its spec."""
+    """The display names that `--label SPEC=Name` gives. Other policies are shown by their specs."""
 
     def __init__(self, labels: Mapping[str, str] | Sequence[str] = ()) -> None:
         texts = labels if isinstance(labels, list | tuple) else [labels]
@@ -87,13 +87,13 @@ class Names:
         ]
 
     def of(self, policy: PolicyRecord, without: str = "", any_prior: bool = False) -> str:
-        """The name of the fullest spec that covers the policy.
+        """The policy's display name: that of the covering label with the most settings.
 
         Its further settings follow in brackets if another policy of the report has that name.
         The setting `without` is not mentioned. With `any_prior`, nor is the prior's file.
         """
         name, further = self._name_and_rest(policy, without, any_prior)
-        others = (self._name_and_rest(each, without, any_prior) for each in self._policies)
+        others = (self._name_and_rest(other, without, any_prior) for other in self._policies)
         if further and any(other == name and rest != further for other, rest in others):
             return f"{name} ({further})"
         return name
@@ -101,18 +101,22 @@ class Names:
     def _name_and_rest(
         self, policy: PolicyRecord, without: str, any_prior: bool
     ) -> tuple[str, str]:
-        values = {key: value for key, value in changed_values(policy).items() if key != without}
-        if policy.prior_digest and "prior" in values:
-            values["prior"] = "*" if any_prior else Path(values["prior"]).name
+        values = {key: value for key, value in policy.changed.items() if key != without}
+        for key, value in values.items():
+            # The label gives each file by its name alone.
+            if isinstance(value, str) and f"{key}={Path(value).name}," in f"{policy.label},":
+                values[key] = "*" if any_prior and key == "prior" else Path(value).name
         covering = [
             (spec, name)
             for spec, name in reversed(self._labels.values())
             if spec.covers(policy) and without not in spec.pairs
         ]
         if not covering:
-            return spec_of(policy.title, values), ""
+            return spelled(policy.title, values), ""
         spec, name = max(covering, key=lambda label: len(label[0].pairs))
-        further = [f"{key}={shown(each)}" for key, each in values.items() if key not in spec.pairs]
+        further = [
+            f"{key}={shown(value)}" for key, value in values.items() if key not in spec.pairs
+        ]
         return name, ", ".join(further)
 
 
@@ -133,30 +137,15 @@ def unknown_policy(text: str, runs: Iterable[Run]) -> BeamcliError:
     return unknown("policy among these runs", text, sorted({run.label for run in runs}))
 
 
-def changed_values(policy: PolicyRecord) -> dict[str, Any]:
-    """The settings that were not at their defaults when the run was made."""
-    settings = policy.label.removeprefix(policy.title)
-    return {
-        key: value
-        for key, value in policy.values.items()
-        if f":{key}=" in settings or f",{key}=" in settings
-    }
-
-
-def spec_of(title: str, values: Mapping[str, Any]) -> str:
-    pairs = ",".join(f"{key}={shown(value)}" for key, value in values.items())
-    return f"{title}:{pairs}" if pairs else title
-
-
 def _split_label(text: Any) -> tuple[str, str]:
-    parts = re.fullmatch(rf"({_TITLE}(?::(?:{_SETTINGS}))?)=(.+)", str(text), re.DOTALL)
+    parts = _LABEL.fullmatch(str(text))
     if not parts:
         raise BeamcliError(f"Write --label '{text}' as SPEC=Name, as in gp-ucb:optimism=2=GP-UCB.")
     return parts[1], parts[2]
 
 
 def _is_value(text: str, value: Any) -> bool:
-    """A number may be spelt in any way, a file may go by its name, and * stands for any text."""
+    """Whether typed text means a stored value. A file may go by its name, and * matches all."""
     if isinstance(value, bool):
         return text.lower() in (("true", "1", "yes") if value else ("false", "0", "no"))
     try:
@@ -164,5 +153,5 @@ def _is_value(text: str, value: Any) -> bool:
     except (TypeError, ValueError):
         stored = shown(value)
         return text == stored or (
-            bool(stored) and any(fnmatchcase(each, text) for each in (stored, Path(stored).name))
+            bool(stored) and any(fnmatchcase(form, text) for form in (stored, Path(stored).name))
         )

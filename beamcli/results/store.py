@@ -1,7 +1,6 @@
 """A run's folder: run.json, immutable chunks, and regret.csv once every chunk is there."""
 
 import csv
-import hashlib
 import io
 import logging
 import shutil
@@ -10,8 +9,8 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import reduce
-from itertools import compress, islice
+from functools import cached_property, lru_cache
+from itertools import compress, count, islice
 from operator import add
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,8 +18,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beamcli.errors import BeamcliError
-from beamcli.files import replacing, spreadsheet_text
+from beamcli.files import file_digest, replacing, spreadsheet_text
 from beamcli.results.manifest import MANIFEST_NAME, Manifest, read_manifest
+from beamcli.results.run_name import RunName
 from beamcli.simulator.tasks.catalogue import task_class
 from beamcli.simulator.totals import GAP_BINS, Outcome
 
@@ -37,7 +37,7 @@ _logger = logging.getLogger(__name__)
 
 
 class StoredChunk(NamedTuple):
-    """`links` has `station` and `user`, and whatever else the cache knew of each link."""
+    """Some links and their scores. `links` has `station`, `user` and the cache's other columns."""
 
     links: Columns
     outcome: Outcome
@@ -45,7 +45,7 @@ class StoredChunk(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    """One policy with one set of settings on one cache. It serves wherever its folder would."""
+    """One policy with one set of settings on one cache. It can be passed in place of its folder."""
 
     folder: Path
     manifest: Manifest
@@ -57,9 +57,22 @@ class Run:
 
     @staticmethod
     def at(results: Path, manifest: Manifest) -> "Run":
-        """Where that run is stored, or will be. Only the digest in a folder's name counts."""
-        stored = results.glob(f"*_{manifest.digest[:12]}")
-        return Run(min(stored, default=results / manifest.folder_name), manifest, manifest.digest)
+        """The run's folder in `results`: the one with its name and digest, or else a new one.
+
+        Runs of two names can have one digest, as from two copies of a file. Their folders then
+        end in _2, _3 and so on.
+        """
+        manifest = manifest.stored_in(results.resolve())
+        for number in count(1):
+            ending = manifest.digest[:12] + (f"_{number}" if number > 1 else "")
+            new_folder = results / f"{manifest.folder_stem}_{ending}"
+            run = Run(
+                min(results.glob(f"*_{ending}"), default=new_folder), manifest, manifest.digest
+            )
+            stored = run.stored_manifest()
+            if stored is None or run.name.matches(replace(run, manifest=stored).name):
+                break
+        return run
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -67,8 +80,29 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run of {self.label} on {self.manifest.links:,} links, in {self.folder}>"
 
-    def _repr_html_(self) -> str:
-        return Runs([self])._repr_html_()
+    @cached_property
+    def name(self) -> RunName:
+        return RunName.of(self.manifest, self._results)
+
+    @cached_property
+    def _results(self) -> Path:
+        return self.folder.resolve().parent
+
+    def place(self, role: str) -> Path | None:
+        """Where one of the manifest's `files` is now, allowing for a study that has been moved."""
+        if role not in self.manifest.files:
+            return None
+        places = [Path(place) for place in self.manifest.files[role].places(self._results)]
+        return next(filter(Path.exists, places), places[0])
+
+    def with_places(self, role: str, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings of the "algo" or the "impairment", with each file where it is now."""
+        places = {name: self.place(f"{role}.{name}") for name in values}
+        return {**values, **{name: str(place) for name, place in places.items() if place}}
+
+    @property
+    def cache_path(self) -> Path:
+        return self.place("cache") or Path(self.manifest.cache_path)
 
     @property
     def label(self) -> str:
@@ -82,13 +116,20 @@ class Run:
         return self.folder / "chunks" / f"{number:06}.npz"
 
     def stored_chunks(self) -> int:
-        return sum(self.chunk_path(number).exists() for number in range(self.manifest.chunks))
+        """How many of the run's chunks exist."""
+        folder = self.chunk_path(0).parent
+        names = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
+        return sum(f"{number:06}.npz" in names for number in range(self.manifest.chunks))
+
+    def stored_manifest(self) -> Manifest | None:
+        """The manifest that is in the folder now, if any."""
+        return read_manifest(self.folder)[0] if (self.folder / MANIFEST_NAME).exists() else None
 
     # Writing. A command enters `playing`, calls `begin` before its first chunk, and then `finish`.
 
     @contextmanager
     def playing(self) -> Iterator[None]:
-        """Hold the run's lock, after waiting for any other command that plays it."""
+        """Hold the run's lock, after waiting for any other command that holds it."""
         from filelock import FileLock, Timeout  # Slow to import, and reports do not need it.
 
         made_results = not self.folder.parent.exists()
@@ -99,7 +140,9 @@ class Run:
                 try:
                     held.enter_context(lock.acquire(blocking=False))
                 except Timeout:
-                    _logger.warning("Waiting for another command, which plays %s.", self.folder)
+                    _logger.warning(
+                        "Waiting for another command, which is running %s.", self.folder
+                    )
                     held.enter_context(lock.acquire())
             except OSError as error:
                 raise BeamcliError(f"Cannot write {self.folder}: {error.strerror}.") from error
@@ -137,27 +180,24 @@ class Run:
             except BeamcliError:
                 numbers.append(number)
                 if self.chunk_path(number).exists():
-                    _logger.warning("%s is damaged, and is played again.", self.chunk_path(number))
+                    _logger.warning(
+                        "%s is damaged, and is simulated again.", self.chunk_path(number)
+                    )
         return numbers
 
     def begin(self, sources: Mapping[str, bytes], waiting: Collection[int]) -> None:
-        """Save the manifest and a user's sources, and drop stored chunks that are played again.
+        """Save the manifest and the user's sources, and delete the chunks that are `waiting`.
 
-        So a run that is interrupted from here on is unfinished, and never half old and half new.
-        A finished run that is played again as a whole moves to a folder beside this one.
+        A run that is interrupted after this is unfinished, and never part old and part new.
         """
-        manifest, before = replace(self.manifest, requested_at=_now()), self._stored_manifest()
-        if before:
-            manifest = replace(manifest, contradicts=before.contradicts)
+        manifest, before = replace(self.manifest, requested_at=now()), self.stored_manifest()
         if before and len(waiting) < manifest.chunks:
             manifest = replace(manifest, versions=_joined(before.versions, manifest.versions))
-        elif before and self.stored_chunks() == manifest.chunks:
-            self._move_aside()
         for path in (self.table_path, *map(self.chunk_path, waiting)):
             path.unlink(missing_ok=True)
         manifest.save(self.folder)
         for relative, source in sources.items():
-            with replacing(self.folder / "source" / relative) as temporary:
+            with replacing(self.folder / relative) as temporary:
                 temporary.write_bytes(source)
 
     def write_chunk(self, number: int, chunk: StoredChunk) -> None:
@@ -178,37 +218,26 @@ class Run:
             np.savez(temporary, allow_pickle=False, **arrays)
 
     def finish(self) -> "Run":
-        """Write regret.csv unless it is intact, and record that the run was asked for now.
-
-        An earlier play of the run is deleted if it had the same numbers, and is otherwise kept as
-        superseded.
-        """
-        stored = self._stored_manifest() or self.manifest
+        """Write regret.csv unless it is intact, and record that the run was asked for now."""
+        stored = self.stored_manifest() or self.manifest
         table_digest = stored.table_digest
         if table_digest is None or table_digest != self._digest_of_table():
             self.write_table()
             table_digest = self._digest_of_table()
-        contradicts = set(stored.contradicts)
-        for path in self.folder.parent.glob(f"{self.folder.name}_until_*/{MANIFEST_NAME}"):
-            earlier, _ = read_manifest(path.parent)
-            if earlier.table_digest in (table_digest, None):
-                shutil.rmtree(path.parent)
-            else:
-                contradicts.add(earlier.command)
         manifest = replace(
             self.manifest,
-            requested_at=_now(),
+            requested_at=now(),
             played_at=stored.played_at,
             versions=stored.versions,
-            command=stored.command,
-            contradicts=tuple(sorted(contradicts)),
+            typed_command=stored.typed_command,
+            trained_digest=stored.trained_digest,
             table_digest=table_digest,
         )
         manifest.save(self.folder)
         return replace(self, manifest=manifest)
 
     def has_whole_table(self) -> bool:
-        """Whether regret.csv is as it was written. Formats 1 and 2 can only tell if it is there."""
+        """Whether regret.csv is unchanged. For formats 1 and 2, only whether it exists."""
         digest = self._digest_of_table()
         return digest is not None and self.manifest.table_digest in (None, digest)
 
@@ -218,8 +247,7 @@ class Run:
         One `%` formats a whole chunk, several times as fast as the csv module or pandas.
         """
         manifest = self.manifest
-        scores = task_class(manifest.settings.task).scores(manifest.settings)
-        hidden = {score.name for score in scores if not score.in_table}
+        hidden = {score.name for score in manifest.scores if not score.in_table}
         shown = [name not in hidden for name in manifest.metrics]
         stations = np.array([_csv_cell(name) for name in manifest.data.stations], object)
         numbers = ",%d,%.3f,%.3f" + ",%.7g" * sum(shown) + "\n"
@@ -236,22 +264,8 @@ class Run:
                 text = (numbers * len(cells) % tuple(cells.ravel().tolist())).replace("nan", "")
                 stream.writelines(map(add, stations[links["station"]], text.splitlines(True)))
 
-    def _stored_manifest(self) -> Manifest | None:
-        return read_manifest(self.folder)[0] if (self.folder / MANIFEST_NAME).exists() else None
-
     def _digest_of_table(self) -> str | None:
-        if not self.table_path.is_file():
-            return None
-        with self.table_path.open("rb") as table:
-            return hashlib.file_digest(table, "sha256").hexdigest()
-
-    def _move_aside(self) -> None:
-        aside = f"{self.folder.name}_until_{datetime.now(UTC):%Y%m%dT%H%M%S%f}"
-        (folder := self.folder.with_name(aside)).mkdir()
-        # The manifest goes last, since it makes the folder a run.
-        for name in ("source", TABLE_NAME, "chunks", MANIFEST_NAME):
-            if (self.folder / name).exists():
-                (self.folder / name).rename(folder / name)
+        return file_digest(self.table_path) if self.table_path.is_file() else None
 
     # Reading
 
@@ -269,17 +283,19 @@ class Run:
         return map(self.read_chunk, range(self.manifest.chunks))
 
     def chunks(self) -> Iterator[StoredChunk]:
-        """Each group of links once, over all its repeats."""
-        pieces, count = self.pieces(), self.manifest.pieces
+        """Each group of links once, with the pieces of its repeats combined."""
+        pieces, repeats = self.pieces(), self.manifest.pieces
         for links, total in pieces:
-            for _, piece in islice(pieces, count - 1):
+            for _, piece in islice(pieces, repeats - 1):
                 total = total._replace(
                     means=total.means.astype(float) + piece.means,
                     curves=total.curves + piece.curves,
                     gap_counts=total.gap_counts + piece.gap_counts,
                     cpu_seconds=total.cpu_seconds + piece.cpu_seconds,
                 )
-            yield StoredChunk(links, total._replace(means=(total.means / count).astype(np.float32)))
+            yield StoredChunk(
+                links, total._replace(means=(total.means / repeats).astype(np.float32))
+            )
 
     def links(self) -> Columns:
         """The columns of `StoredChunk.links`, over the whole run."""
@@ -287,11 +303,12 @@ class Run:
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def means(self) -> Iterator[np.ndarray]:
-        """Only the `means` of `chunks`, which are several times as quick to read."""
-        count = self.manifest.pieces
-        for first in range(0, self.manifest.chunks, count):
-            pieces = (self._read_arrays(first + piece, "means")["means"] for piece in range(count))
-            yield (reduce(add, (each.astype(float) for each in pieces)) / count).astype(np.float32)
+        """Only the `means` of each of the `chunks`, which are quicker to read than all of it."""
+        repeats = self.manifest.pieces
+        for first in range(0, self.manifest.chunks, repeats):
+            numbers = range(first, first + repeats)
+            pieces = [self._read_arrays(number, "means")["means"] for number in numbers]
+            yield pieces[0] if repeats == 1 else np.mean(pieces, 0, float).astype(np.float32)
 
     def _links(self) -> Iterator[Columns]:
         for number in range(0, self.manifest.chunks, self.manifest.pieces):
@@ -303,21 +320,21 @@ class Run:
     def traces(self, table: str) -> Iterator[tuple[Columns, Columns]]:
         """Each chunk's links, and its "trace" or its "episodes", whose `link` indexes them.
 
-        The table is empty if the chunk was played without --trace.
+        The table is empty if the chunk was run without --trace.
         """
         for number in range(self.manifest.chunks):
             arrays = self._read_arrays(number, "link", table)
             yield _table(arrays, "link"), _table(arrays, table)
 
     def _read_arrays(self, number: int, *groups: str) -> Columns:
-        """The members of a chunk that have one of these names, or are of such a table."""
+        """The arrays of a chunk whose names start with one of `groups`."""
         path, starts = self.chunk_path(number), ("owner", *groups)
         try:
             # Reading each member to its end is what checks its CRC.
             with zipfile.ZipFile(path) as stored:
                 names = stored.namelist()
                 arrays = {
-                    name.removesuffix(".npy"): np.load(io.BytesIO(stored.read(name)))
+                    name.removesuffix(".npy"): _array(stored.read(name))
                     for name in names
                     if name.startswith(starts)
                 }
@@ -338,19 +355,19 @@ class Run:
         return arrays
 
 
-class Runs(list[Run]):
-    """The finished runs that `beamcli.run` returns. A notebook shows their rankings."""
+def _array(content: bytes) -> np.ndarray:
+    """The array in the bytes of a .npy file. `np.load` would spend most of its time on headers."""
+    start = content.index(b"\n", 10) + 1
+    shape, by_columns, dtype = _header(content[:start])
+    values = np.frombuffer(content, dtype, offset=start).copy()
+    return values.reshape(shape, order="F" if by_columns else "C")
 
-    def __repr__(self) -> str:
-        labels = list(dict.fromkeys(run.label for run in self))
-        listed = ", ".join([*labels[:4], "..."] if len(labels) > 4 else labels)
-        folders = ", ".join(dict.fromkeys(str(run.folder.parent) for run in self))
-        return f"<{len(self)} {'run' if len(self) == 1 else 'runs'} of {listed}, in {folders}>"
 
-    def _repr_html_(self) -> str:
-        from beamcli.results import comparison, tables  # Late, since both import this module.
-
-        return tables.rankings_html(comparison.compare(self))
+@lru_cache(maxsize=256)
+def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    stream = io.BytesIO(header)
+    np.lib.format.read_magic(stream)
+    return np.lib.format.read_array_header_1_0(stream)
 
 
 def _table(arrays: Columns, table: str) -> Columns:
@@ -369,12 +386,13 @@ def _csv_cell(text: str) -> str:
 
 
 def _joined(before: Mapping[str, str], versions: Mapping[str, str]) -> dict[str, str]:
-    """Each piece of software's versions, as in "2.3.1, 2.4.0", where two commands share a run."""
+    """The versions of a run that two commands made, as in {"numpy": "2.3.1, 2.4.0"}."""
     return {
         name: ", ".join(dict.fromkeys([*before.get(name, version).split(", "), version]))
         for name, version in versions.items()
     }
 
 
-def _now() -> str:
+def now() -> str:
+    """The present time, as a manifest records it."""
     return datetime.now(UTC).isoformat(timespec="microseconds")

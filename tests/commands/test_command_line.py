@@ -15,6 +15,7 @@ import beamcli
 from beamcli.cli.app import app
 from beamcli.declarations import declared, flag_of
 from beamcli.policies.registry import POLICIES
+from beamcli.results.layouts import layout_of
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import RunSettings
 from beamcli.simulator.tasks.catalogue import TASKS, task_class
@@ -71,7 +72,7 @@ def test_the_list_fits_a_screen_and_names_every_policy(cli, monkeypatch):
     assert set(POLICIES) <= set(re.findall(r"[\w-]+", out))
     for task, part in zip(TASKS, re.split(r"(?m)^--task ", out)[1:], strict=True):
         assert part.startswith(task)
-        assert all(spec in part.splitlines()[1] for spec in task_class(task).layout.featured)
+        assert all(spec in part.splitlines()[1] for spec in layout_of(task).featured)
 
 
 def test_the_list_narrows_to_a_task_or_a_name(cli):
@@ -85,7 +86,7 @@ def test_the_list_narrows_to_a_task_or_a_name(cli):
 
 
 def test_memory_running_out_is_one_message(cli, monkeypatch):
-    monkeypatch.setattr(beamcli, "run", lambda *_, **__: np.zeros(2**59), raising=False)
+    monkeypatch.setattr("beamcli.experiments.run.run_study", lambda *_: np.zeros(2**59))
     assert "Memory ran out" in cli.refusal("run", "--algo", "ucb")
 
 

@@ -85,7 +85,7 @@ def test_the_same_run_is_reused_and_another_never_overwrites_it(village):
         (["--algo", "pr-greedy:paper"], "key=value"),
         (["--algo", "ucb", "--algo", "pr-greedy:grid=paper,paths=2"], "one path"),
         (["--algo", "lse:pulls=1,pulls=2"], "twice"),
-        (["--algo", "ucb", "--horizon", "0"], "horizon cannot be '0'"),
+        (["--algo", "ucb", "--horizon", "0"], "--horizon 0 needs --task probe"),
         (["--algo", "ucb", "--horizon", "99999999999"], "1000000"),
         (["--algo", "ucb", "--noise-db", "nan"], "noise_db cannot be"),
         (["--algo", "ucb", "--checkpoint", "300"], "from 1 to 200"),

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from beamcli import BeamcliError, run, write_report
+from beamcli import BeamcliError, open_cache, run, write_report
 from beamcli.dataset.locations import has_latest, remember_latest
 from beamcli.declarations import declared
 from beamcli.experiments.config import make_study
 from beamcli.experiments.plan import RunPlan
-from beamcli.experiments.run import cache_paths, pairings
+from beamcli.experiments.run import cache_paths
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import RunSettings
 from tests.scenario_files import random_scene, write_v4
@@ -110,7 +110,8 @@ def test_flags_override_the_file(village, cli):
 
 def test_a_file_saved_on_windows_reads_the_same(study):
     Path("windows.toml").write_bytes(b"\xef\xbb\xbf" + STUDY.replace("\n", "\r\n").encode())
-    assert make_study("windows.toml", {}) == make_study(study, {})
+    windows, usual = (make_study(path, {}).experiments for path in ("windows.toml", study))
+    assert list(map(vars, windows)) == list(map(vars, usual))
 
 
 @pytest.mark.parametrize(
@@ -119,7 +120,7 @@ def test_a_file_saved_on_windows_reads_the_same(study):
         ('algo = "ucb"\nhorizn = 5', "Unknown key 'horizn'. Did you mean 'horizon'"),
         ('algo = ["ubc"]', "Did you mean 'ucb'"),
         ('algo = [{name = "lse", puls = 2}]', "Did you mean 'pulls'"),
-        ("algo = [3]", "An algo is a name"),
+        ("algo = [3]", "3 is no policy"),
         ('algo = "ucb"\nhorizon = true', "yes-or-no"),
         ('algo = "ucb"\nhorizon = 1.5', "horizon cannot be 1.5"),
         ('algo = "ucb"\nnoise_db = "3,6"', "noise_db cannot be '3,6'"),
@@ -156,9 +157,12 @@ def test_every_shipped_config_can_be_planned(config, munich, cli):
     study = make_study(config, {})
     if not has_latest():
         remember_latest(munich)
-    planned = [
-        RunPlan(benchmark, spec) for benchmark, spec, _ in pairings(study, cache_paths(study))
-    ]
+    planned = []
+    for experiment, path in zip(study.experiments, cache_paths(study), strict=True):
+        with open_cache(path) as cache:
+            for own in experiment.settings:
+                benchmark = experiment.benchmark(cache, own)
+                planned += [RunPlan(benchmark, spec) for spec in experiment.policies]
     assert len({plan.manifest.digest for plan in planned}) == len(planned) > 1
 
 

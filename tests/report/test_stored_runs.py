@@ -14,7 +14,6 @@ import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-import beamcli
 from beamcli import BeamcliError, load_results, open_cache, prepare, write_report
 from beamcli.cli.app import app
 from beamcli.experiments.config import make_study
@@ -42,15 +41,14 @@ def readings(seed):
 def test_two_versions_of_a_policy_share_no_row_of_a_pool(play, cli):
     east, west = sweeps("east.npy", 1), sweeps("west.npy", 2)
     play(data=[east, west], algo=[write_policy(0, plain=True), "random"])
-    assert "command" not in cli("report", "--pool").err
     play(data=east, algo=write_policy(1, plain=True))
-    assert "mine.py:Mine was played in 2 versions" in cli("report", "--pool").err
+    assert "mine.py:Mine has changed since some of its runs" in cli("report", "--pool").err
     assert summary().algo.tolist() == ["random"]
     assert load_results().algo.nunique() == 3
     assert "in one version" in cli.refusal("report", "--pool", "--algo", "Mine")
 
     play(data=west, algo="mine.py:Mine")
-    assert "played by 2 different commands" in cli("report", "--pool").err
+    assert "has changed" not in cli("report", "--pool").err
     assert sorted(summary().algo) == ["mine.py:Mine", "random"]
 
 
@@ -60,31 +58,16 @@ def test_two_versions_share_no_line_whatever_their_label(play):
     play(algo=[write_policy(1, plain=True), "random"], horizon=15)
     write_report(label={"Mine": "Ours"})
     lines = numbers(figure("against_horizon")).groupby("series").horizon.agg(list)
-    assert sorted(lines[lines.index.str.startswith("Ours [version ")]) == [[5, 10], [15]]
+    assert (lines["Ours (version 1 of 2)"], lines["Ours"]) == ([5, 10], [15])
 
 
-@pytest.mark.slow
-def test_a_replay_with_other_numbers_makes_another_version_of_what_was_played_with_it(play, cli):
-    algo = write_policy("self.arm", plain=True, build="self.arm = int(np.load('net.npy'))")
-    np.save("net.npy", 0)
-    play(algo=algo, horizon=[5, 10])
-    np.save("net.npy", 90)
-    for _ in range(2):
-        play(algo=algo, horizon=5)
-        assert states() == ["finished", "finished", "superseded"]
-    cli("runs", "--delete", "superseded")
-    assert load_results().algo.nunique() == 2
-    play(algo=algo, horizon=10)
-    assert set(load_results().algo) == {"mine.py:Mine"}
-
-
-def test_caches_that_both_exist_do_not_supersede_each_other(play, cli):
+def test_caches_of_arrays_are_known_by_their_files(play, cli):
     arrays = [prepare(readings(at), f"{at}.h5", name="lab", unit="dbm") for at in range(3)]
     play(data=arrays, algo="random")
     assert "Deleted 0 runs" in cli("runs", "--delete", "superseded").err
-    assert len({each.site for each in compare(beamcli.run(data=arrays, algo="random"))}) == 3
+    assert len({each.site for each in compare(play(data=arrays, algo="random"))}) == 3
     play(data=prepare(readings(9), "0.h5", name="lab", unit="dbm"), algo="random")
-    assert states().count("superseded") == 2
+    assert states().count("superseded") == 1
 
 
 @pytest.mark.slow
@@ -183,21 +166,22 @@ _OF_TASKS = {"blockage_db": 20, "speed_mps": 15, "ahead": 0, "burst": 4, "positi
 )
 @pytest.mark.slow
 def test_the_printed_command_gives_the_same_run(village, monkeypatch, shared, level, task, algo):
-    def planned(config, **keywords):
-        study = make_study(config, keywords)
+    def planned(study):
         with open_cache(village) as cache:
             (own,), (policy,) = study.experiments[0].settings, study.experiments[0].policies
             return RunPlan(Benchmark(cache, own), policy).run_in(Path("my results"))
 
-    def stop(config, **keywords):
-        raise SystemExit(planned(config, **keywords))
+    def stop(study, _):
+        raise SystemExit(planned(study))
 
     own = {name: value for name, value in _OF_TASKS.items() if name in task_class(task).takes}
     try:
-        first = planned(None, data=village, algo=algo, task=task, **shared, **level, **own)
+        first = planned(
+            make_study(None, {"data": village, "algo": algo, "task": task} | shared | level | own)
+        )
     except BeamcliError:
         assume(False)
-    monkeypatch.setattr(beamcli, "run", stop, raising=False)
+    monkeypatch.setattr("beamcli.experiments.run.run_study", stop)
     with pytest.raises(SystemExit) as ending:
         app(shlex.split(command_of([first]))[1:])
     assert ending.value.code.manifest.settings == first.manifest.settings
@@ -255,7 +239,7 @@ def test_a_run_that_is_being_played_is_spared_and_waited_for(play, cli):
     second = threading.Thread(target=lambda: play(algo="random"))
     with stored.playing():
         printed = cli("runs", "--delete", "unfinished")
-        assert "playing" in printed.out
+        assert "running" in printed.out
         assert "Deleted 0 runs" in printed.err
         second.start()
         second.join(0.3)

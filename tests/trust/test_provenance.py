@@ -1,5 +1,6 @@
 """A stored run or compiled code is used only if it would give the same numbers now."""
 
+import ast
 import json
 import os
 import shutil
@@ -18,16 +19,14 @@ from tests.user_policies import write_policy
 
 @pytest.fixture
 def edit(monkeypatch):
-    """Replaces text in a copy of the package, which the digests then read."""
+    """Adds a comment to a file in a copy of the package, which the digests then read."""
 
-    def replace(file, old, new):
+    def replace(file):
         ignored = shutil.ignore_patterns("__pycache__", "bundled")
         package = shutil.copytree(own_code.PACKAGE, Path("beamcli").resolve(), ignore=ignored)
-        text = (package / file).read_text()
-        assert old in text
-        (package / file).write_text(text.replace(old, new))
+        (package / file).write_bytes((package / file).read_bytes() + b"# Edited\n")
         monkeypatch.setattr(own_code, "PACKAGE", package)
-        for name in ("simulator_digest", "module_digest"):
+        for name in ("source_digest", "module_digest"):
             monkeypatch.setattr(own_code, name, getattr(own_code, name).__wrapped__)
 
     return replace
@@ -68,23 +67,18 @@ def test_with_the_jit_off_a_run_is_played_again_and_gives_the_same_numbers(villa
 
 
 @pytest.mark.parametrize(
-    ("file", "old", "new", "counts"),
+    ("file", "counts"),
     [
-        ("simulator/receiver.py", "power_dbm / 10", "power_dbm / 20", True),
-        ("simulator/benchmark.py", "np.full(len(rows), piece)", "np.full(len(rows), 0)", True),
-        ("settings/running.py", "AS_GAUSSIAN_DB = 2", "AS_GAUSSIAN_DB = 3", True),
-        ("simulator/scores.py", "MISS_DB = 3", "MISS_DB = 4", True),
-        ("settings/running.py", "Episodes per link.", "Episodes for each link.", False),
-        ("simulator/episode.py", "The one episode loop.", "The loop.", False),
-        ("simulator/benchmark.py", "is not a step from 1 to {self.horizon}", "is wrong", False),
-        ("simulator/benchmark.py", "has no use for them", "does not use them", False),
-        ("experiments/run.py", "_MOST_PLANS_KEPT = 64", "_MOST_PLANS_KEPT = 32", False),
-        ("results/store.py", "import csv", "import csv, os", False),
+        ("simulator/receiver.py", True),
+        ("kernels/compiler.py", True),
+        ("settings/running.py", True),
+        ("policies/registry.py", False),
+        ("results/store.py", False),
     ],
 )
-def test_only_what_can_change_a_number_counts_towards_the_simulator(file, old, new, counts, edit):
+def test_any_edit_of_the_simulator_changes_its_digest(file, counts, edit):
     before = own_code.simulator_digest()
-    edit(file, old, new)
+    edit(file)
     assert (own_code.simulator_digest() != before) == counts
     with pytest.raises(beamcli.BeamcliError, match="restart Python"):
         beamcli.run(algo="random")
@@ -114,26 +108,26 @@ def test_a_config_without_a_source_varies_the_cache_prepared_last():
 
 
 @pytest.mark.parametrize(
-    ("file", "old", "new", "counts"),
-    [
-        ("policies/rivals/bandits/ucb.py", "import numpy as np", "import numpy as np; K = 1", True),
-        ("kernels/vector.py", "import numpy as np", "import numpy as np; K = 1", True),
-        (
-            "policies/rivals/bandits/exp3.py",
-            "import numpy as np",
-            "import numpy as np; K = 1",
-            False,
-        ),
-    ],
+    ("file", "counts"),
+    [("pr_greedy.py", True), ("inference/estimator.py", True), ("pr_track/policy.py", False)],
 )
-def test_a_policys_digest_covers_what_it_imports(file, old, new, counts, edit):
-    module = built_in("ucb").__module__
+def test_a_policys_digest_covers_what_it_imports(file, counts, edit):
+    module = built_in("pr-greedy").__module__
     before = own_code.module_digest(module)
-    edit(file, old, new)
+    edit(f"policies/{file}")
     assert (own_code.module_digest(module) != before) == counts
 
 
-def test_a_digest_does_not_depend_on_pythons_version():
-    """Python 3.12 gave every function one more field. The digest was taken on 3.11."""
-    source = b"@d\ndef f(a, /, *b, c=1.5):\n  for x in a[1:]: yield f'{x!r:>{c}} {b}', -2j, ..."
-    assert own_code.users_digest([source]).startswith("060cabc6c50f742d")
+def test_the_simulators_digest_covers_all_that_it_computes_with():
+    """The other modules that it imports only check, name or read files."""
+    package = own_code.PACKAGE
+    covered = [package / part for part in own_code.SIMULATOR_CODE]
+    imported = {
+        found.relative_to(package).as_posix()
+        for file in (package / "simulator").rglob("*.py")
+        for name in own_code.imported_names(ast.parse(file.read_bytes()))
+        for found in own_code.module_files(name, package.parent)
+        if found.name != "__init__.py" and not any(map(found.is_relative_to, covered))
+    }
+    plumbing = ("errors", "limits", "files", "declarations", "provenance/", "settings/")
+    assert [name for name in imported if not name.startswith(plumbing)] == []

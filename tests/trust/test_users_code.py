@@ -1,6 +1,7 @@
 """A user's policy gives the numbers of a fresh folder, and the caller's Python is left alone."""
 
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import pytest
 
 import beamcli
 from beamcli.policies.loading.spec import parse_policy
+from beamcli.policies.loading.user_files import packed_by_value
 from beamcli.provenance.own_code import is_library
 from beamcli.results.discovery import survey
 from tests.playing import in_new_process, read_csv
@@ -25,7 +27,7 @@ BEAM = 10
 
 def write(path, text):
     """With the same size and time as before, which is all that Python's own cache looks at."""
-    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_text(text)
     os.utime(path, (10**9, 10**9))
 
@@ -56,7 +58,9 @@ class Fixed:
         return self.beam
 
 
-def test_other_numbers_supersede_a_run_and_the_same_leave_it_alone(village, monkeypatch, caplog):
+def test_a_run_of_users_code_is_simulated_again_unless_it_is_to_be_reused(
+    village, monkeypatch, caplog
+):
     caplog.set_level("INFO", "beamcli")
     (first,) = beamcli.run(data=village, algo=Fixed, **SHORT)
     table = first.table_path.read_bytes()
@@ -70,7 +74,7 @@ def test_other_numbers_supersede_a_run_and_the_same_leave_it_alone(village, monk
     (second,) = beamcli.run(data=village, algo=Fixed, **SHORT)
     (fresh,) = beamcli.run(data=village, algo=Fixed, out="fresh", **SHORT)
     assert second.table_path.read_bytes() == fresh.table_path.read_bytes() != table
-    assert [each.state for each in survey("results")] == ["superseded", "finished"]
+    assert [each.state for each in survey("results")] == ["finished"]
 
 
 @pytest.mark.parametrize("task", [{}, {"task": "site", "repeats": 2}])
@@ -165,7 +169,7 @@ Path("constants.py").write_text("BEAM = 90")
 beamcli.run(algo="mine.py:Mine", out="file", **settings)
 beamcli.run(algo=Mine, out="class", **settings)
 assert beamcli.LivePolicy(Mine).choose() == 11
-assert beamcli.LivePolicy("mine.py:Mine").choose() == constants.BEAM == 10
+assert (beamcli.LivePolicy("mine.py:Mine").choose(), constants.BEAM) == (90, 10)
 assert machinery() == before, [pair for pair in zip(machinery(), before) if pair[0] != pair[1]]
 assert all(sys.modules[name] is module for name, module in modules.items())
 """
@@ -189,9 +193,7 @@ def test_a_script_keeps_its_imports_and_its_class_plays_on_all_cores(village, cl
 LATE = "def beam():\n    from package import LATE\n    return LATE"
 
 
-@pytest.mark.slow
 def test_each_call_imports_helpers_anew_and_namesakes_keep_their_own(village, monkeypatch):
-    monkeypatch.setattr("beamcli.experiments.config.is_own_process", lambda: False)
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
 
     def project(folder, early, late):
@@ -210,27 +212,35 @@ def test_each_call_imports_helpers_anew_and_namesakes_keep_their_own(village, mo
     saved = {path.name: path.read_text() for path in (edited.folder / "source").rglob("*.py")}
     assert saved.keys() == {"mine.py", "constants.py", "__init__.py", "inner.py"}
     assert saved["inner.py"] == "LATE = 3"
-    assert "constants" not in sys.modules
+    assert not {"constants", "package", "package.inner", "mine"} & sys.modules.keys()
+    assert not list(Path().rglob("*.pyc"))
 
 
-def test_a_version_is_its_code_and_its_helpers_but_not_its_comments_or_its_place():
+def test_a_version_is_the_bytes_of_a_file_and_its_helpers_but_not_their_place():
     def version(folder, helper):
-        write(f"{folder}/late.py", helper)
-        algo = write_policy(0, f"{folder}/mine.py", True, update="import late")
-        return parse_policy(algo).code.digest
+        write(f"{folder}/tools/late.py", helper)
+        algo = write_policy(0, f"{folder}/mine.py", True, update="import tools.late")
+        return parse_policy(algo).code_digest
 
-    first = version("a", "FILE = 'net one.pt'")
-    assert first == version("b", "'Words'\nFILE = ('net one.pt')  # More words")
-    assert first != version("a", "FILE = 'net two.pt'")
+    first = version("a", "SUM = 'ij, jk -> ik'")
+    assert first == version("b", "SUM = 'ij, jk -> ik'")
+    assert first != version("a", "SUM = 'ij, jk -> ki'")
+    assert first != version("a", "SUM = 'ij, jk -> ik'  # A comment")
 
 
-def test_a_helper_is_never_taken_for_its_namesake():
-    for folder in ("one", "two"):
-        write(f"{folder}/constants.py", "BEAM = 1")
-        write_policy(0, f"{folder}/mine.py", True, top="import constants")
-    parse_policy("one/mine.py:Mine")
-    with pytest.raises(beamcli.BeamcliError, match=r"already imported .*one.constants\.py"):
-        parse_policy("two/mine.py:Mine")
+def test_a_late_import_needs_no_file_on_a_worker():
+    write("tools/late.py", "BEAM = 7")
+    write("mine.py", "class Mine:\n def choose():\n  import tools.late\n  return tools.late.BEAM")
+    sent = packed_by_value(parse_policy("mine.py:Mine").code)
+    shutil.rmtree("tools")
+    code = pickle.loads(sent)
+    with code.calling():
+        assert code.value.choose() == 7
+
+
+def test_a_file_named_like_a_library_leaves_that_library_alone(village):
+    algo = write_policy("random.randrange(1)", "random.py", True, top="import random")
+    assert_played(beamcli.run(data=village, algo=algo, **SHORT)[0], village, 0)
 
 
 def test_a_file_may_use_dataclasses_and_pickles_of_its_own_classes(village):

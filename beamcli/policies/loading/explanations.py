@@ -7,7 +7,7 @@ from pathlib import Path
 
 from beamcli.errors import BeamcliError
 from beamcli.kernels.compiler import is_compile_error
-from beamcli.provenance.own_code import is_beamcli, is_library
+from beamcli.provenance.own_code import is_users
 
 WRITE_IT_PLAIN = "write the policy as an ordinary class, which may use any library"
 
@@ -37,11 +37,6 @@ def explain_error(error: BaseException, policy_file: Path) -> BeamcliError:
     if isinstance(error, BeamcliError):
         return BeamcliError(f"{where}: {text or kind}")
     return BeamcliError(f"{': '.join(filter(None, (where, kind, cause)))}. {advice}".rstrip())
-
-
-def is_users(file: str) -> bool:
-    """Whether that file, or that cell of a notebook, is neither ours nor installed."""
-    return file != "<string>" and not is_library(file) and not is_beamcli(file)
 
 
 def line_with(pattern: str, file: Path) -> str:

@@ -1,41 +1,91 @@
-"""A policy with its settings, from the text `NAME[:key=value,...]` or from a class."""
+"""A policy with its settings, and what users' scores and impairments share with it."""
 
-import hashlib
 import inspect
 import os
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from os import PathLike, fspath
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, ClassVar, Self, TypeAlias
 
 from annotated_types import Ge
 
-from beamcli.declarations import InputFile, OutputFile, Setting, declared, resolve, shown
+from beamcli.declarations import InputFile, OutputFile, Setting, declared, resolve
 from beamcli.errors import BeamcliError
-from beamcli.files import beside, digest_of, names_a_file
+from beamcli.files import beside, names_a_file, relative_path
 from beamcli.policies.contract import Can, Needs, Traits
-from beamcli.policies.loading.user_files import UserCode, UserFile
-from beamcli.policies.registry import POLICIES, built_in
+from beamcli.policies.loading.spec_text import SpecText, spelled
+from beamcli.policies.loading.user_files import Kind, UserCode, UserFile
+from beamcli.policies.registry import built_in
 from beamcli.provenance.own_code import module_digest
 
 # What `algo` takes: text as for --algo, a class, or a table of either as `name` and of settings.
 Algo: TypeAlias = str | type | partial[Any] | Mapping[str, Any]
 
-PERIOD = Setting("period", Annotated[int, Ge(0), "Restart every so many steps; 0 is never."], 0)
-PRIOR = Setting("prior", Annotated[str, "A cache of other links, to learn from."], "")
+PERIOD = Setting(
+    "period", Annotated[int, Ge(0), "Restart the policy every so many steps; 0 is never."], 0
+)
+PRIOR = Setting("prior", Annotated[str, "The training set: a cache of other links."], "")
 
 
 @dataclass(frozen=True)
-class PolicySpec:
-    """`name` is a built-in policy's, or the class's in the user's `code`. `typed` were given."""
+class Spec:
+    """A piece of code with a value for each of its settings.
+
+    name: a built-in policy's name, or that of the class or function in the user's `code`.
+    typed: the settings that the user gave.
+    """
+
+    kind: ClassVar[Kind]
 
     name: str
     values: Mapping[str, Any]
-    policy_class: Any
-    code: UserCode | None = None
+    code: Any = None
     typed: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(
+        cls, spec: Any, given: Mapping[str, Any] | None = None, folder: Path = Path()
+    ) -> Self:
+        """Read a spec's text, an object, or a table of either as `name` and of settings.
+
+        `given` holds further settings. The path of a file of code is relative to `folder`.
+        """
+        values = dict(given or {})
+        if isinstance(spec, partial) and isinstance(spec.func, type):
+            return cls.parse(spec.func, spec.keywords | values)
+        if isinstance(spec, Mapping) and "name" in spec:
+            values = dict(spec) | values
+            return cls.parse(values.pop("name"), values, folder)
+        if isinstance(spec, str):
+            text = SpecText.split(spec)
+            if twice := values.keys() & text.values():
+                raise BeamcliError(f"'{spec}' sets {min(twice)} twice.")
+            values |= text.values()
+            if text.file:
+                code = UserFile(beside(folder, text.file).resolve(), text.name, cls.kind)
+                bare = cls._of_code(text.name, code)
+            else:
+                bare = cls._built_in(text.name)
+        elif cls.kind.accepts(spec):
+            bare = cls._of_code(
+                getattr(getattr(spec, "func", spec), "__name__", ""), UserCode(spec)
+            )
+        else:
+            raise BeamcliError(
+                f"{spec!r} is no {cls.kind.noun}. Give its name as text, or "
+                f"{cls.kind.description} (not an instance or a result)."
+            )
+        return replace(bare, values=resolve(bare.settings, values, bare.title), typed=tuple(values))
+
+    @classmethod
+    def _of_code(cls, name: str, code: UserCode) -> Self:
+        return cls(name, {}, code)
+
+    @classmethod
+    def _built_in(cls, name: str) -> Self:
+        raise BeamcliError(f"Write the {cls.kind.noun} '{name}' as FILE.py:NAME.")
 
     @property
     def is_users(self) -> bool:
@@ -43,16 +93,121 @@ class PolicySpec:
 
     @property
     def file(self) -> Path | None:
-        """The policy's file, if it was named by one."""
+        """The file of the code, if the spec names one."""
         return self.code.path if isinstance(self.code, UserFile) else None
 
     @property
+    def code_digest(self) -> str:
+        return self.code.digest
+
+    @property
+    def settings(self) -> dict[str, Setting]:
+        return {}
+
+    @property
+    def title(self) -> str:
+        return f"{self.file.name}:{self.name}" if self.file else self.name
+
+    @property
+    def changed(self) -> dict[str, Any]:
+        """The settings that are not at their defaults."""
+        settings = self.settings
+        return {
+            name: value for name, value in self.values.items() if value != settings[name].default
+        }
+
+    @property
+    def label(self) -> str:
+        """The title and the changed settings. Input files go by name, and outputs are left out."""
+        inputs, outputs = self.input_files(), self.output_files()
+        shown = {
+            name: inputs[name].name if name in inputs else value
+            for name, value in self.changed.items()
+            if name not in outputs
+        }
+        return spelled(self.title, shown)
+
+    def output_files(self) -> dict[str, Path]:
+        """The files to write, by the names of their settings, which are noted as `OutputFile`."""
+        texts = self._texts()
+        return {name: beside(Path(), texts[name]) for name in texts if self._is_output(name)}
+
+    def input_files(self, folder: Path = Path()) -> dict[str, Path]:
+        """The files that the code reads, by the names of their settings, as seen from `folder`.
+
+        These are the settings noted as `InputFile`, and any setting of a user's that names a file.
+        """
+        return {
+            name: beside(folder, text)
+            for name, text in self._texts().items()
+            if self._is_input(name)
+            or (self.is_users and not self._is_output(name) and names_a_file(text, folder))
+        }
+
+    def with_paths(self, folder: Path, caches: Callable[[str], Path | None]) -> Self:
+        """The spec as a config in `folder` means it. `caches` gives the path of a named cache."""
+        paths, inputs = {}, self.input_files(folder)
+        for name, text in self._texts().items():
+            is_path = name in inputs or self._is_output(name) or _is_folder(text, folder)
+            if self._is_input(name) and (cache := caches(text)):
+                paths[name] = cache
+            elif is_path and name in self.typed and folder != Path():
+                paths[name] = beside(folder, text)
+        return self.with_files(paths)
+
+    def with_files(self, paths: Mapping[str, Path]) -> Self:
+        """The spec with these files in place of those that the same settings name."""
+        values = {
+            name: str(path) if isinstance(self.values[name], str) else path
+            for name, path in paths.items()
+        }
+        return replace(self, values={**self.values, **values})
+
+    def _texts(self) -> dict[str, str]:
+        return {
+            name: fspath(value)
+            for name, value in self.values.items()
+            if isinstance(value, str | PathLike) and value
+        }
+
+    def _is_input(self, name: str) -> bool:
+        return self.settings[name].note(InputFile) is not None
+
+    def _is_output(self, name: str) -> bool:
+        return self.settings[name].note(OutputFile) is not None
+
+
+@dataclass(frozen=True)
+class PolicySpec(Spec):
+    """A policy's class and its settings, from which `build_policy` makes the policy."""
+
+    kind = Kind(
+        "policy",
+        "a class with a `choose` method",
+        lambda value: isinstance(value, type) and bool({"build", "choose"} & {*dir(value)}),
+    )
+
+    policy_class: Any = None
+
+    @classmethod
+    def _of_code(cls, name: str, code: UserCode) -> Self:
+        return cls(name, {}, code, policy_class=code.value)
+
+    @classmethod
+    def _built_in(cls, name: str) -> Self:
+        return cls(name.lower(), {}, policy_class=built_in(name.lower()))
+
+    @property
     def algo(self) -> Algo:
-        """What `run` takes for this policy with these settings."""
+        """What `run` takes as `algo` for this policy with these settings."""
         if self.is_users and not self.file:
             return {"name": self.policy_class, **self.changed}
-        name = f"{os.path.relpath(self.file)}:{self.name}" if self.file else self.name
+        name = f"{relative_path(self.file, Path())}:{self.name}" if self.file else self.name
         return spelled(name, self.changed)
+
+    @property
+    def code_digest(self) -> str:
+        return self.code.digest if self.code else module_digest(self.policy_class.__module__)
 
     @property
     def traits(self) -> Traits:
@@ -67,14 +222,18 @@ class PolicySpec:
 
     @property
     def own_settings(self) -> dict[str, Setting]:
-        settings = declared(constructor(self.policy_class))
-        return {name: each for name, each in settings.items() if name != "problem"}
+        """The keywords of the policy's constructor."""
+        return keywords_of(self.policy_class)
 
     @property
     def settings(self) -> dict[str, Setting]:
-        """The policy's own keywords, and the settings that beamcli serves for it."""
+        """The policy's own keywords, and `prior` and `period`, which beamcli handles for it."""
         own, served = self.own_settings, [PRIOR, PERIOD] if self._takes_prior else [PERIOD]
         return own | {setting.name: setting for setting in served if setting.name not in own}
+
+    @property
+    def prior_path(self) -> Path | None:
+        return Path(self.values["prior"]) if self._takes_prior and self.values["prior"] else None
 
     @property
     def _takes_prior(self) -> bool:
@@ -83,120 +242,32 @@ class PolicySpec:
         usable = self.is_users or Can.USE_PRIOR in self.traits.abilities
         return usable and "prior" not in self.own_settings
 
-    @property
-    def title(self) -> str:
-        return f"{self.file.name}:{self.name}" if self.file else self.name
-
-    @property
-    def prior_path(self) -> Path | None:
-        return Path(self.values["prior"]) if self._takes_prior and self.values["prior"] else None
-
-    @property
-    def changed(self) -> dict[str, Any]:
-        """The settings that are not at their defaults."""
-        defaults = self.settings
-        return {name: each for name, each in self.values.items() if each != defaults[name].default}
-
-    def files(self, kind: type) -> dict[str, Path]:
-        """The files given for settings that are noted as `InputFile`, or as `OutputFile`."""
-        names = (name for name, setting in self.settings.items() if setting.note(kind))
-        return {name: Path(self.values[name]) for name in names if self.values[name]}
-
-    def with_paths(self, folder: Path, caches: Callable[[str], Path | None]) -> "PolicySpec":
-        """The spec as a file in `folder` means it. `caches` gives the path of a named cache."""
-        inputs = [*self.files(InputFile), *(["prior"] if self.prior_path else [])]
-        values = dict(self.values)
-        for name in self.typed:
-            text = values[name]
-            if not isinstance(text, str) or not text:
-                continue
-            if name in inputs and (cache := caches(text)):
-                values[name] = str(cache)
-            elif name in (*inputs, *self.files(OutputFile)) or (
-                self.is_users and names_a_file(text, folder)
-            ):
-                values[name] = text if folder == Path() else str(beside(folder, text))
-        return replace(self, values=values)
-
-    @property
-    def label(self) -> str:
-        """The title and the changed settings, with each file that it reads by its name alone."""
-        read = self.files(InputFile) | ({"prior": self.prior_path} if self.prior_path else {})
-        changed = self.changed | {name: path.name for name, path in read.items()}
-        written = self.files(OutputFile)
-        return spelled(
-            self.title, {key: each for key, each in changed.items() if key not in written}
-        )
-
-    @property
-    def code_digest(self) -> str:
-        """Of the policy's code, and of the files that its settings declare as its input."""
-        digest = self.code.digest if self.code else module_digest(self.policy_class.__module__)
-        for name, path in self.files(InputFile).items():
-            try:
-                with path.expanduser().open("rb") as stream:
-                    digest = digest_of([digest, hashlib.file_digest(stream, "sha256").hexdigest()])
-            except OSError as error:
-                raise BeamcliError(
-                    f"{self.title}: cannot read {name}={path}: {error.strerror}."
-                ) from error
-        return digest
-
-
-def spelled(name: str, values: Mapping[str, Any]) -> str:
-    """The text that `parse_policy` reads."""
-    pairs = ",".join(f"{key}={shown(value)}" for key, value in values.items())
-    return f"{name}:{pairs}" if pairs else name
-
-
-def constructor(policy_class: Any) -> Callable[..., Any]:
-    """What takes the problem and the settings: a compiled policy's `build`, or a plain class."""
-    return getattr(policy_class, "build", policy_class)
-
-
-def file_of(algo: object, folder: Path = Path()) -> Path | None:
-    """The file that an `algo` names, without running it."""
-    name = algo.get("name") if isinstance(algo, Mapping) else algo
-    return _parts(name, folder)[0] if isinstance(name, str) else None
-
-
-def _parts(text: str, folder: Path) -> tuple[Path | None, str, str]:
-    """The file, the name and the settings."""
-    name, _, pairs = text.partition(":")
-    in_file = re.fullmatch(r"(.+?\.py)(?::([^:]*))?(?::(.*))?", text.strip())
-    if in_file and name.strip().lower() not in POLICIES:
-        return beside(folder, in_file[1]).resolve(), (in_file[2] or "").strip(), in_file[3] or ""
-    return None, name.strip().lower(), pairs
+    def _is_input(self, name: str) -> bool:
+        return (name == "prior" and self._takes_prior) or super()._is_input(name)
 
 
 def parse_policy(
     algo: Algo, given: Mapping[str, Any] | None = None, folder: Path = Path()
 ) -> PolicySpec:
-    """Read `NAME[:key=value,...]`, `FILE.py:Name[:key=value,...]` or a class, plus `given`."""
-    values, pairs = dict(given or {}), ""
-    if isinstance(algo, partial):
-        return parse_policy(algo.func, algo.keywords | values)  # type: ignore[arg-type]
-    if isinstance(algo, Mapping) and "name" in algo:
-        values = dict(algo) | values
-        return parse_policy(values.pop("name"), values, folder)
-    if isinstance(algo, str):
-        file, name, pairs = _parts(algo, folder)
-        code: UserCode | None = UserFile(file, name) if file else None
-    elif isinstance(algo, type):
-        name, code = algo.__name__, UserCode(algo)
-    else:
-        raise BeamcliError(
-            'An algo is a name, a class (not an instance) or a table like {name = "ucb"}, '
-            f"not {algo!r}."
-        )
-    spec = PolicySpec(name, {}, code.policy_class if code else built_in(name), code)
-    for pair in filter(str.strip, pairs.split(",")):
-        key, equals, value = (part.strip() for part in pair.partition("="))
-        key = key.replace("-", "_")
-        if not equals:
-            raise BeamcliError(f"'{algo}': write each setting as key=value, not '{pair}'.")
-        if key in values:
-            raise BeamcliError(f"'{algo}' sets {key} twice.")
-        values[key] = value
-    resolved = resolve(spec.settings, values, spec.title)
-    return replace(spec, values=resolved, typed=tuple(values))
+    """Read `NAME[:key=value,...]`, `FILE.py:Name[:key=value,...]` or a class, plus `given`.
+
+    >>> parse_policy("pr-greedy:paths=2").values["paths"]
+    2
+    """
+    return PolicySpec.parse(algo, given, folder)
+
+
+def constructor(owner: Any) -> Callable[..., Any]:
+    """What takes the problem and the settings: the class's `build`, or else the class itself."""
+    return getattr(owner, "build", owner)
+
+
+def keywords_of(owner: Any) -> dict[str, Setting]:
+    """The settings that a class's constructor takes besides the problem."""
+    settings = declared(constructor(owner))
+    return {name: setting for name, setting in settings.items() if name != "problem"}
+
+
+def _is_folder(text: str, folder: Path) -> bool:
+    """Whether `text` is a folder's path. A bare word is not, since it may as well be an option."""
+    return "/" in text and os.path.isdir(beside(folder, text))  # noqa: PTH112 (Path's may raise)
