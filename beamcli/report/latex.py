@@ -51,7 +51,7 @@ def table_float(table: Table, name: str, tex_labels: Collection[str] = ()) -> st
     for header, *column in zip(table.headers, *full_rows, strict=True):
         lines = [line for cell in column for line in cell]
         letters = max(map(len, [*lines, *header.split()]))
-        headers.append(wrapped(header, min(max(letters, 10), _NAME_LETTERS)))
+        headers.append(wrapped(header, min(max(letters, 12), _NAME_LETTERS)))
         widths.append(max(map(_points, [*lines, *headers[-1]])) + _GUTTER_POINTS)
     parts: list[list[int]] = [[0]]
     for column in range(1, len(widths)):

@@ -24,10 +24,10 @@ from beamcli.report.folder import ReportFolder, image_html
 from beamcli.report.request import Request, read_request
 from beamcli.report.sheets import summary_csv
 from beamcli.report.studies import Study, find_studies, generalisation_table, study_table
-from beamcli.results import tables
 from beamcli.results.comparison import Comparison, compare
 from beamcli.results.descriptions import counted
 from beamcli.results.discovery import Folders
+from beamcli.results.tables import Table, details, notebook_html, ranking
 from beamcli.settings.reporting import ReportSettings
 
 _BUNDLED_CITY = "munich_28ghz"
@@ -39,10 +39,14 @@ _logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """A written report. `figures` and `tables` give each PNG and each LaTeX file by its name."""
+    """A written report, with a table in `rankings` for each of its `comparisons`.
+
+    `figures` and `tables` give the path of each PNG and each LaTeX file, by its name.
+    """
 
     page: Path
     comparisons: list[Comparison]
+    rankings: list[Table]
     figures: dict[str, Path]
     tables: dict[str, Path]
     _plots: dict[str, Plot]
@@ -69,8 +73,8 @@ class Report:
     def _repr_html_(self) -> str:
         """Show the rankings with their findings, and the first figure."""
         sections = [
-            tables.notebook_html(tables.ranking(comparison), findings.findings(comparison))
-            for comparison in self.comparisons
+            notebook_html(table, findings.findings(comparison))
+            for comparison, table in zip(self.comparisons, self.rankings, strict=True)
         ]
         return "".join([*sections, *map(image_html, islice(self.figures.values(), 1))])
 
@@ -103,7 +107,7 @@ def write_report(
     names, held = FileNames(), distinguishing_settings(comparisons)
     study_tables = _study_tables(studies, request, names)
     rankings = {
-        names.stem(held[comparison], "ranking"): tables.ranking(comparison, request.settings.score)
+        names.stem(held[comparison], "ranking"): ranking(comparison, request.settings.score)
         for comparison in comparisons
     }
     floats = {
@@ -119,7 +123,7 @@ def write_report(
         embedded=_embedded(rendered),
         notes=notes,
         findings=findings,
-        details=tables.details,
+        details=details,
         version=__version__,
         bundled_city=any(run.manifest.data.scenario == _BUNDLED_CITY for run in request.runs),
     )
@@ -138,6 +142,7 @@ def write_report(
     return Report(
         folder.path / "index.html",
         comparisons,
+        list(rankings.values()),
         {name: folder.path / "figures" / f"{name}.png" for name in plots},
         {name: folder.path / "tables" / f"{name}.tex" for name in floats},
         plots,
@@ -166,7 +171,7 @@ def _compare(request: Request) -> tuple[list[Comparison], list[str]]:
 
 def _study_tables(
     studies: list[Study], request: Request, names: FileNames
-) -> dict[str, tables.Table]:
+) -> dict[str, Table]:
     """Make each study's table, of the scores asked for or else of the ranking score."""
     found = {}
     for study in studies:

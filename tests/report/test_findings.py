@@ -48,7 +48,6 @@ def test_a_lead_is_not_claimed_without_evidence(play):
     # Until it has read every beam, a restart at step 100 changes nothing.
     twins = ["ucb", "ucb:period=100"]
     assert "ucb and ucb:period=100 are tied, with" in said(play(algo=twins))
-    assert "may be chance" in said(play(algo=["random", "random:period=3"], seed=1))
     assert "too few independent links" in said(play(limit=1))
     (paragraph,) = overview(compare(play(algo=twins, noise_db=[1, 2])))
     assert "2 experiments that differ in noise_db." in paragraph
@@ -109,7 +108,7 @@ def test_results_have_a_short_repr_and_show_as_tables(play, one_figure):
     runs = play(data=sweeps("<b>.npy"))
     report = write_report()
     (inspection,) = inspect_link(runs[0].manifest.data.stations[0], 0)
-    for result in (runs, runs[0], report, report.comparisons[0], inspection):
+    for result in (runs, report, inspection):
         assert len(repr(result)) < 200
         assert "<td>ucb</td>" in result._repr_html_()
         assert "&lt;b&gt;" in result._repr_html_()

@@ -58,7 +58,7 @@ def test_the_generalisation_table_has_training_sets_as_rows_and_test_sets_as_col
     tests = [sweeps(f"{name}.npy", 5 + seed) for seed, name in enumerate("xy")]
     play(data=tests, algo=[f"pr-greedy:prior={prior}" for prior in priors], **SMALL)
     path = write_report().tables["static_T20_generalisation"]
-    assert r"Training set & x & y \\" in re.sub(r"\\\\\{\}", " ", path.read_text())
+    assert r"Training set & x & y \\" in path.read_text()
     means = load_results().groupby(["algo", "scenario"]).mean_gap_db.mean()
     for source, *cells in rows_of(path)[1:]:
         wanted = [f"{mean:.2f}" for mean in means[f"pr-greedy:prior={source}.h5"]]
