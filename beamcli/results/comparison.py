@@ -16,7 +16,6 @@ from beamcli.results.descriptions import (
     experiment_of,
     is_of_experiment,
     score_columns,
-    scores_of,
     setting_title,
     settings_of,
     site_name,
@@ -86,18 +85,14 @@ class Comparison:
         return {
             score.name: score
             for summary in self.summaries
-            for score in scores_of(summary.manifest)
+            for score in summary.manifest.scores
             if summary.has(score.name)
         }
 
     @property
     def users_scores(self) -> list[Score]:
         """The scores that `run --score` added."""
-        own = {
-            score.name
-            for policy in self.summaries
-            for score in getattr(policy.manifest, "user_scores", ())
-        }
+        own = {score.name for policy in self.summaries for score in policy.manifest.user_scores}
         return [score for name, score in self.scores.items() if name in own]
 
     def references(self, score: str) -> dict[str, str]:
@@ -146,7 +141,7 @@ class Comparison:
 def ranking_of(manifest: Manifest) -> Score:
     """Give the score that a run's task ranks policies by."""
     name = task_class(manifest.settings.task).ranking(manifest.data)
-    return next(score for score in scores_of(manifest) if score.name == name)
+    return next(score for score in manifest.scores if score.name == name)
 
 
 def compare(
@@ -271,7 +266,7 @@ def _comparison(
     asked = (
         score
         for summary in summaries
-        for score in scores_of(summary.manifest)
+        for score in summary.manifest.scores
         if score.name == rank_by and summary.has(score.name)
     )
     ranking = next(asked, ranking_of(firsts[0].manifest))

@@ -30,13 +30,9 @@ def settings_of(manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def scores_of(manifest: Manifest) -> Any:
-    return getattr(manifest, "scores", task_class(manifest.settings.task).scores(manifest.settings))
-
-
 def score_columns(manifest: Manifest) -> list[str]:
     """Name the scores of regret.csv. A run stores other scores too, which only figures use."""
-    tabled = [score.name for score in scores_of(manifest) if score.in_table]
+    tabled = [score.name for score in manifest.scores if score.in_table]
     return [name for name in tabled if name in manifest.metrics]
 
 

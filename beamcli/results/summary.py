@@ -47,9 +47,7 @@ class Summary:
         self.history_sums = self.history_counts = np.zeros((0, 0))
         if task_class(self.manifest.settings.task).lifelong:
             self._sum_histories()
-        self.warnings = {
-            key: text for run in runs for key, text in getattr(run.manifest, "marks", {}).items()
-        }
+        self.warnings = {key: text for run in runs for key, text in run.manifest.marks.items()}
         if self.manifest.policy.title == "predictions":
             self.warnings["from a file"] = (
                 "These answers were read from a file. beamcli cannot know what the model that "

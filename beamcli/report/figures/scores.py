@@ -175,7 +175,7 @@ def _needs_every_probe(summary: Summary) -> bool:
     policy = summary.manifest.policy
     if policy.is_built_in:
         return policy.title in _FIXED_INPUT
-    return any(role.startswith("algo.") for role in getattr(summary.manifest, "files", ()))
+    return any(role.startswith("algo.") for role in summary.manifest.files)
 
 
 def top_k(context: FigureContext) -> Iterator[Plot]:
