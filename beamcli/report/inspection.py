@@ -146,7 +146,7 @@ def _replays(
 
 @contextmanager
 def _cache_of(run: Run, data: Path | str | None) -> Iterator[Cache]:
-    path = Path(data or run.manifest.cache_path).expanduser()
+    path = Path(data or run.cache_path).expanduser()
     advice = "give --data with a cache prepared as that one was"
     if not path.is_file():
         raise BeamcliError(f"Replaying needs the cache {path}, which is gone: {advice}.")

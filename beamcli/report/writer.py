@@ -169,9 +169,7 @@ def _compare(request: Request) -> tuple[list[Comparison], list[str]]:
     return comparisons, notes
 
 
-def _study_tables(
-    studies: list[Study], request: Request, names: FileNames
-) -> dict[str, Table]:
+def _study_tables(studies: list[Study], request: Request, names: FileNames) -> dict[str, Table]:
     """Make each study's table, of the scores asked for or else of the ranking score."""
     found = {}
     for study in studies:

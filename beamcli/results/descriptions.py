@@ -1,18 +1,17 @@
 """A run's data and settings, as columns and in words."""
 
 from collections.abc import Container, Mapping, Sequence
-from math import isclose
 from pathlib import Path
 from typing import Any
 
 from beamcli.declarations import declared, shown
-from beamcli.radio.channel import TRANSMIT_DBM
 from beamcli.results.manifest import PER_RUN_SETTINGS, Manifest
+from beamcli.results.run_name import has_the_sources_threshold
 from beamcli.settings.preparing import PrepareSettings, ReadingSettings, SelectionSettings
 from beamcli.simulator.tasks.catalogue import task_class
 
 _SITE_NAMING = (*declared(SelectionSettings), "channel_seed")
-# These say which links a run had. The others say what was done with them.
+# These settings pick the links or say how to read them. The others belong to the experiment.
 _SITE_SETTINGS = {*_SITE_NAMING, *declared(ReadingSettings), "links", "limit"} - {"data_beams"}
 _TOLD_OTHERWISE = ("scenario", "task", "limit", "horizon", "noise_db", "repeats")
 
@@ -57,11 +56,7 @@ def setting_columns(
 def is_of_experiment(name: str, manifest: Manifest) -> bool:
     """Whether a setting is shared by all policies, and does more than pick or read the links."""
     if name == "detect_dbm":
-        # A threshold that came with measured data is part of the data.
-        own_dbm, settings = manifest.data.detect_dbm, manifest.settings
-        if own_dbm is None or settings.detect_dbm is None:
-            return settings.detect_dbm is not None
-        return not isclose(settings.detect_dbm, own_dbm + settings.transmit_dbm - TRANSMIT_DBM)
+        return manifest.settings.detect_dbm is not None and not has_the_sources_threshold(manifest)
     return name not in _SITE_SETTINGS and name not in PER_RUN_SETTINGS
 
 

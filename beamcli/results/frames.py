@@ -21,14 +21,14 @@ _logger = logging.getLogger(__name__)
 def load_results(
     folder: Folders = "results", step: int | None = None, episodes: bool = False
 ) -> pd.DataFrame:
-    """A row per run and link, and a column per score and setting.
+    """Load results as a table, with a row per run and link and a column per score and setting.
 
     folder: a folder of runs, one run, a list of either, or what `run` returned.
     step: give the scores at this checkpoint, and not at the horizon.
-    episodes: give a row per repeat, with `best_beam_rank`, for the runs played with `trace=True`.
+    episodes: give a row per repeat, with `best_beam_rank`, for the runs made with `trace=True`.
 
-    Otherwise scores are means over repeats. A policy's own settings begin with `algo_`. Unfinished
-    and superseded runs are left out, with a warning.
+    Without `episodes`, scores are means over repeats. A policy's own settings begin with `algo_`.
+    The column `marks` holds warnings such as "overlap". Runs that a report leaves out are left out.
 
     >>> links = beamcli.load_results("results")
     >>> links.groupby("algo").n_regret.mean()
@@ -44,11 +44,12 @@ def load_results(
 
 
 def load_traces(folder: Folders = "results") -> pd.DataFrame:
-    """A row per reading of each run that was played with `trace=True`.
+    """Load a table with a row for each reading of each run that was made with `trace=True`.
 
     The columns are run, scenario, algo, bs, user, repeat, step (from 0), arm, reading_dbm,
-    detected, gap_db and best_dbm, and then each setting in which the runs differ. With bursts,
-    `step` counts those, `slot` is the place in one, and `gap_db` is that of `predicted_arm`.
+    detected, gap_db and best_dbm, and then each setting in which the runs differ. On the predict
+    task, `step` counts bursts, `slot` is the place in a burst, and `gap_db` is that of the beam
+    `predicted_arm`. An `arm` is a beam's number, and -2 is a probe that the policy computed.
 
     >>> steps = beamcli.load_traces(beamcli.run(algo="ucb", limit=100, trace=True))
     >>> steps.groupby("step").gap_db.median()
@@ -108,7 +109,7 @@ def _link_scores(run: Run, step: int | None) -> tuple[Columns, dict[str, Any]]:
             f"{run.folder.name} did not keep step {step}. It has {shown(manifest.checkpoints)}."
         )
     slot = manifest.checkpoints.index(step)
-    means = np.concatenate([each[:, slot].astype(float) for each in run.means()])
+    means = np.concatenate([chunk[:, slot].astype(float) for chunk in run.means()])
     scores = {name: means[:, manifest.metrics.index(name)] for name in score_columns(manifest)}
     return run.links(), {"step": step, **scores}
 
@@ -123,7 +124,9 @@ def _episode_scores(run: Run) -> tuple[Columns, dict[str, Any]]:
         {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         for parts in (link_parts, score_parts)
     )
-    floats = {name: each.astype(float) for name, each in scores.items() if each.dtype.kind == "f"}
+    floats = {
+        name: score.astype(float) for name, score in scores.items() if score.dtype.kind == "f"
+    }
     return links, {"step": run.manifest.horizon, **scores, **floats}
 
 
@@ -143,6 +146,7 @@ def _frame(run: Run, label: str, links: Columns, scores: dict[str, Any]) -> pd.D
         **{name: links[name] for name in ("line_of_sight", "pass_index") if name in links},
         **scores,
         "simulator": manifest.simulator_digest[:12],
+        "marks": ", ".join(manifest.marks),
     }
     settings = setting_columns(settings_of(manifest), manifest, columns)
     return pd.DataFrame(
