@@ -1,4 +1,4 @@
-"""The wide beams, and the probing rivals against slow twins."""
+"""The wide beams, and the probing baselines against slow, obvious versions."""
 
 import numpy as np
 import pytest
@@ -62,7 +62,8 @@ def test_a_wide_beam_is_phase_only_and_keeps_its_power_in_its_box(shape, span):
 
 
 @pytest.mark.parametrize(
-    ("algo", "levels"), [("binary-search", [2] * 5), ("two-tier:sectors=4", [4, 8])]
+    ("algo", "levels"),
+    [("binary-search", [2] * 5), ("two-tier:sectors=4", [4, 8]), ("tree-search", [4, 4, 2])],
 )
 def test_a_hierarchy_splits_what_is_left_and_follows_the_strongest(algo, levels, links):
     for arms, heard, policy, gains in episodes(links, algo, sum(levels)):
@@ -74,15 +75,61 @@ def test_a_hierarchy_splits_what_is_left_and_follows_the_strongest(algo, levels,
         assert [policy.recommend()] == left == [policy.beam_scores().argmax()]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("algo", ["binary-search", "two-tier"])
-def test_spare_probes_are_spent_well(algo, links):
-    faint = NOISY | {"snr_db": 10}
-    tight, roomy = (
-        play_cache(links, algo, slice(None), horizon=horizon, **faint).means["within_1db"].mean()
-        for horizon in (12, 48)
+@pytest.mark.parametrize("algo", ["binary-search", "two-tier", "tree-search"])
+def test_one_more_probe_changes_a_search_by_one_reading(algo):
+    def plan(horizon):
+        search = LivePolicy(algo, horizon=horizon, antennas=8, beams=32)._stepper.built.state
+        assert search.tree.children[0].tolist() == [1, 1 + sectors]
+        return search.repeats
+
+    sectors = {"binary-search": 2, "two-tier": 6, "tree-search": 4}[algo]
+    added = np.diff([plan(horizon) for horizon in range(12, 28)], axis=0)
+    assert added.min() == 0
+    assert added.sum(axis=1).max() == 1
+
+
+@pytest.mark.parametrize(
+    ("algo", "settings", "unfinished"),
+    [
+        ("two-tier", {"horizon": 8}, True),
+        ("two-tier", {"horizon": 12}, False),
+        ("two-tier", {"rounds": "12"}, True),
+        ("two-tier", {"rounds": "4,7"}, True),
+        ("two-tier", {"rounds": "4,8"}, False),
+        ("two-tier", {"rounds": "4x3"}, False),
+        ("binary-search", {"rounds": "4x4"}, True),
+        ("binary-search", {"rounds": "5x2"}, False),
+        ("tree-search", {"rounds": "4,4,2"}, False),
+    ],
+)
+def test_a_search_says_whether_it_fits(algo, settings, unfinished, links):
+    assert play_cache(links, algo, **NOISY | settings).means["unfinished"] == unfinished
+
+
+@pytest.mark.parametrize("algo", ["two-tier", "tree-search", "hiepm"])
+@pytest.mark.parametrize("set_b", [None, "wide", "even"])
+def test_a_second_round_finds_the_beam_of_a_clear_path(algo, set_b, links):
+    clear = NOISY | {"snr_db": 50, "rounds": "8,8", "set_b": set_b}
+    played = play_cache(links, f"{algo}", slice(1 if algo == "hiepm" else 10), **clear)
+    assert played.means["within_1db"].all()
+    assert len(set(played.trace.arms[:8])) == 8
+
+
+@pytest.mark.parametrize("algo", ["two-tier", "subset"])
+def test_an_unreported_beam_does_not_tie_with_the_reported_one(algo, links):
+    clear = NOISY | {"snr_db": 50, "rounds": "8,8"}
+    whole, top = (play_cache(links, algo, slice(10), **clear, report_top=k) for k in (None, 2))
+    np.testing.assert_array_equal(
+        whole.means["recommended_gap_db"], top.means["recommended_gap_db"]
     )
-    assert roomy > tight + 0.15
+
+
+def test_calibrated_wide_beams_are_phase_only_and_undo_the_phase_errors():
+    errors = np.exp(np.random.default_rng(0).normal(size=(16, 2)) @ [0.2, 0.7j])
+    box = np.array([[0.25, 0.0]]), np.array([[4.0, 1.0]])
+    ideal, faulty = AntennaArray((16, 1)), AntennaArray((16, 1), element_gains=tuple(errors))
+    corrected = box_beams(ideal, *box) * errors / abs(errors)
+    np.testing.assert_allclose(box_beams(faulty, *box), corrected)
 
 
 @pytest.mark.parametrize("algo", ["binary-search", "two-tier:sectors=4"])

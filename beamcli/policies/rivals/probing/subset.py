@@ -7,12 +7,17 @@ from annotated_types import Ge
 
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import constant
-from beamcli.policies.contract import Needs, Problem, Turn, declare
+from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
 from beamcli.policies.inference.arm_statistics import ArmStatistics
+
+# A beam that was not detected counts as this much weaker than the bound that it fell under.
+_UNDER_BOUND_DB = 6.0
 
 
 @declare(
-    "the baseline of 3GPP's beam-management studies; our reading", Needs.PROBING | Needs.HORIZON
+    "the baseline of 3GPP's beam-management studies; our reading",
+    Needs.PROBING | Needs.HORIZON,
+    abilities=Can.PLAN_ROUNDS | Can.TAKE_ANY_READING,
 )
 class Subset(NamedTuple):
     """Read evenly spaced data beams, as many as there are probes, and rank them by the readings."""
@@ -23,9 +28,11 @@ class Subset(NamedTuple):
     @staticmethod
     def build(
         problem: Problem,
-        size: Annotated[int, Ge(0), "Beams, read in turn; 0 is one for each probe."] = 0,
+        size: Annotated[int, Ge(0), "Beams, which are read in turn; 0 is one for each probe."] = 0,
     ) -> "Subset":
-        beams = even_subset(problem, size or problem.horizon)
+        # The policy is first asked at the step after Set B, and starts its own beams there.
+        beams = even_subset(problem, size or max(problem.horizon - len(problem.set_b), 1))
+        beams = np.roll(beams, len(problem.set_b))
         return Subset(constant(beams, np.int64), ArmStatistics.new(problem.arms))
 
     def reset(self, random: Stream) -> None:
@@ -35,7 +42,10 @@ class Subset(NamedTuple):
         return self.beams[turn.step % len(self.beams)]
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        self.statistics.add(arm, reading_dbm)
+        if arm < len(self.statistics.means):
+            self.statistics.add(
+                arm, reading_dbm if turn.detected else reading_dbm - _UNDER_BOUND_DB
+            )
 
     def recommend(self) -> int:
         return self.statistics.best()
@@ -45,7 +55,10 @@ class Subset(NamedTuple):
 
 
 def even_subset(problem: Problem, count: int) -> np.ndarray:
-    """Up to `count` beams: evenly by index on a line, else each farthest from those before it."""
+    """Up to `count` data beams that are spread evenly.
+
+    On a line they are evenly spaced by number. Otherwise each is the farthest from those before.
+    """
     count = min(count, problem.arms)
     if problem.user_beams == 1 and (problem.codebook is None or problem.codebook.in_line):
         return (2 * np.arange(count) + 1) * problem.arms // (2 * count)

@@ -7,21 +7,26 @@ from annotated_types import Ge
 
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, constant, scalars
-from beamcli.policies.contract import Needs, Problem, Turn, declare
+from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
 from beamcli.policies.inference.gain_table import GainTable
 
 
-@declare("Steinmetzer et al. 2017; our reading", Needs.CODEBOOK)
+@declare(
+    "Steinmetzer et al. 2017; our reading",
+    Needs.CODEBOOK,
+    abilities=Can.PLAN_ROUNDS | Can.TAKE_SET_B,
+)
 class Compressive(NamedTuple):
     """Probe distinct random beams, then commit to the beam for the best-correlated direction.
 
     With p the readings and x a direction's gains on those beams, both in linear power, that
-    direction maximises (p . x)^2 / |x|^2. `gains` is (arms, directions). The beams are drawn from
-    arm `first_arm` on: the measured probing beams if there are any, and else the data beams.
+    direction maximises (p . x)^2 / |x|^2. `gains` is (arms, directions). The steps from
+    `first_step` to `end_step` read the `candidates` in a random `order`. Earlier steps read Set B.
     """
 
-    probes: int
-    first_arm: int
+    first_step: int
+    end_step: int
+    candidates: np.ndarray
     gains: np.ndarray
     best_beams: np.ndarray
     order: np.ndarray
@@ -33,22 +38,24 @@ class Compressive(NamedTuple):
     @staticmethod
     def build(
         problem: Problem,
-        probes: Annotated[int, Ge(1), "Beams read before committing."] = 20,
-        wide: Annotated[bool, "Read measured probing beams, if any; else data beams."] = True,
+        probes: Annotated[int, Ge(1), "Beams that it reads before it commits to one."] = 20,
+        wide: Annotated[bool, "Read measured probing beams, if there are any."] = True,
     ) -> "Compressive":
         codebook = problem.codebook
         assert codebook is not None
         grid = codebook.direction_grid(0.5 if codebook.array.planar else 1)
-        measured = [problem.probing_codebook] if wide and problem.probing_codebook else []
+        measured = [problem.probing_codebook] if problem.probing_codebook else []
         table = GainTable.of(codebook, grid, *measured)
-        first_arm = problem.arms if measured else 0
-        beams = table.gains.shape[1] - first_arm
+        unread = np.setdiff1d(np.arange(table.gains.shape[1]), problem.set_b)
+        narrow, probing = unread[unread < problem.arms], unread[unread >= problem.arms]
+        candidates = probing if wide and len(probing) else narrow
         return Compressive(
-            min(probes, beams),
-            first_arm,
+            len(problem.set_b),
+            len(problem.set_b) + min(probes, len(candidates)),
+            constant(candidates, np.int64),
             constant(table.gains.T),
             constant(table.best_beams, np.int64),
-            np.arange(beams),
+            np.arange(len(candidates)),
             np.zeros(len(grid)),
             np.zeros(len(grid)),
             np.zeros(problem.arms),
@@ -62,17 +69,22 @@ class Compressive(NamedTuple):
         self.state.answer = -1
 
     def choose(self, turn: Turn) -> int:
-        answer = self.state.answer
-        return self.first_arm + self.order[turn.step] if answer < 0 else answer
+        if turn.step >= self.end_step:
+            return self.recommend()
+        return self.candidates[self.order[turn.step - self.first_step]]
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        if self.state.answer >= 0:
+        if self.state.answer >= 0 or arm >= len(self.gains):
             return
-        power_mw, gains = 10 ** (reading_dbm / 10), self.gains[arm]
+        # A beam that was not detected counts as a quarter of the power that it fell under.
+        power_mw, gains = (
+            10 ** (reading_dbm / 10) * (1.0 if turn.detected else 0.25),
+            self.gains[arm],
+        )
         for direction in range(len(gains)):
             self.products[direction] += power_mw * np.float64(gains[direction])
             self.norms[direction] += np.float64(gains[direction]) ** 2
-        if turn.step + 1 == self.probes:
+        if turn.step + 1 == self.end_step:
             self.state.answer = self.recommend()
 
     def recommend(self) -> int:
