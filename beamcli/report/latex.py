@@ -54,10 +54,10 @@ def table_float(table: Table, name: str, tex_labels: Collection[str] = ()) -> st
         headers.append(wrapped(header, min(max(letters, 12), _NAME_LETTERS)))
         widths.append(max(map(_points, [*lines, *headers[-1]])) + _GUTTER_POINTS)
     parts: list[list[int]] = [[0]]
-    for column in range(1, len(widths)):
-        if len(parts[-1]) > 1 and sum(widths[at] for at in [*parts[-1], column]) > _PAGE_POINTS:
+    for place in range(1, len(widths)):
+        if len(parts[-1]) > 1 and sum(widths[at] for at in [*parts[-1], place]) > _PAGE_POINTS:
             parts.append([0])
-        parts[-1].append(column)
+        parts[-1].append(place)
 
     def row_code(row: list[list[str]], number: int, columns: list[int]) -> str:
         if len(row) == 1:
