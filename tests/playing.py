@@ -45,7 +45,7 @@ def play(job, chunk):
     trace = Steps(
         last.trace.arms[-1], last.trace.readings_dbm[-1], last.gaps_db[-1], last.trace.read_arms[-1]
     )
-    names = [score.name for score in job.task.scores(job.settings)]
+    names = [score.name for score in job.scores]
     means = dict(zip(names, outcome.means[:, -1].T.astype(float), strict=True))
     return Played(trace, means, outcome, job, chunk)
 
@@ -58,10 +58,10 @@ def bounds_checked(built):
     return _BoundsChecked(*(getattr(built, field.name) for field in fields(built)))
 
 
-def play_cache(path, algo, links=slice(1), checked=False, **settings):
+def play_cache(path, algo, links=slice(1), checked=False, scores=(), **settings):
     """Play the given slice of a task's links, or the given rows of the cache."""
     with open_cache(path) as cache:
-        benchmark = Benchmark(cache, RunSettings.of({"repeats": 1} | settings))
+        benchmark = Benchmark(cache, RunSettings.of({"repeats": 1} | settings), scores)
         rows = benchmark.rows[links] if isinstance(links, slice) else np.array(links)
         plan = RunPlan(benchmark, parse_policy(algo))
         job = plan.job

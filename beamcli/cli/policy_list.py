@@ -11,6 +11,7 @@ from beamcli.errors import BeamcliError
 from beamcli.policies.loading.needs import task_refusal
 from beamcli.policies.loading.spec import PolicySpec, parse_policy
 from beamcli.policies.registry import POLICIES
+from beamcli.results.layouts import layout_of
 from beamcli.simulator.tasks.catalogue import TASKS, task_class, tasks_served
 
 
@@ -63,7 +64,7 @@ def print_details(names: Iterable[str], task: str | None) -> None:
 
 def _featured(task: str) -> dict[str, str]:
     """The specs to start with, and what each is. A task may have no policy of ours."""
-    specs = task_class(task).layout.featured
+    specs = layout_of(task).featured
     ours = bool(specs) and specs[0].startswith("pr-")
     return dict(zip(specs, ("ours", "the strongest rival") if ours else ("", ""), strict=False))
 

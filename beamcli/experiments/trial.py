@@ -1,5 +1,6 @@
-"""The short trial that a user's policy passes before it is trusted with a run."""
+"""The short trials that a user's policy and a user's scores must pass before a run starts."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,16 +11,22 @@ from beamcli.errors import BeamcliError
 from beamcli.policies.loading.building import BuiltPolicy
 from beamcli.policies.loading.explanations import line_with
 from beamcli.simulator.benchmark import Benchmark
-from beamcli.simulator.job import Job
+from beamcli.simulator.job import Chunk, Job
 from beamcli.simulator.runner import USE_THE_STREAM
+from beamcli.simulator.trace import Trace
+from beamcli.simulator.users_scores import measure, place_of
 
 _LINKS = 3
 _MOST_STEPS = 1000
-_UNSEEDED = r"default_rng\(\)|Random\(\)|RandomState\(\)|\btime\.|urandom|secrets\.|uuid"
+# Code that may take its seed from the operating system or from the clock.
+_UNSEEDED = (
+    r"(_rng|Random|RandomState|SeedSequence|PCG64|Philox|MT19937|\bseed)\(\s*(\w+=)?(None)?\s*\)"
+    r"|(?i:seed|rng|random).*\b(time|getpid|now|None)\b|urandom|secrets\.|uuid"
+)
 
 
 class _Episode(NamedTuple):
-    """`draws` is where the random generators stood at its end."""
+    """How an episode went. `draws` is a digest of the random generators' states at its end."""
 
     choices: bytes
     recommendation: int
@@ -29,40 +36,38 @@ class _Episode(NamedTuple):
 def pass_trial(
     benchmark: Benchmark, build: Callable[[], BuiltPolicy], stop: np.ndarray | None = None
 ) -> BuiltPolicy:
-    """The built policy, once it has shown that its numbers depend on the run alone.
+    """Build a user's policy, and check that its results depend on the run's settings alone.
 
-    Two builds must play a few episodes alike, `reset` must forget them, and they must go the same
-    way whether or not the policy is asked for its recommendation after every step.
+    `reset` must forget a few episodes. They must go the same way in any batch, and whether or not
+    the policy is asked to recommend after every step.
     """
-    twin, built = build(), build()
+    built = build()
     assert built.code is not None
     steps = min(benchmark.horizon, _MOST_STEPS)
-    group = benchmark.groups()[0] if benchmark.task.lifelong else benchmark.rows
-    rows = np.unique(group[np.linspace(0, len(group) - 1, _LINKS).astype(int)])
 
-    def played(policy: BuiltPolicy, *checkpoints: int, like: object = None) -> list[_Episode]:
+    def simulated(policy: BuiltPolicy, *checkpoints: int, again: bool = False) -> list[_Episode]:
         job, episodes = replace(benchmark.job(policy), checkpoints=checkpoints), []
-        chunk = benchmark.chunk(rows, job)
-        chunk = chunk._replace(schedule=chunk.schedule.part(chunk.schedule.repeats == 0))
+        chunk = _sample(benchmark, job)
         with job.runner(chunk, stop) as runner:
-            opening = None
-            for episode in range(len(rows)):
+            for episode in range(chunk.links):
                 runner.play(episode, 1)
-                choices, recommendation = runner.first_episode()
-                opening = opening or (choices, recommendation)
-                episodes.append(_Episode(choices, recommendation, runner.draws()))
-            if episodes == like:
-                runner.check_forgets(opening)
+                episodes.append(_Episode(*runner.first_episode(), runner.draws()))
+            if again:
+                runner.check_forgets(episodes[0][:2])
         return episodes
 
-    unasked = played(twin, steps)
-    if played(built, steps, like=unasked) != unasked:
+    # Building may mean training, so it is repeated only if the source suggests a missing seed.
+    sources = [text.decode(errors="replace") for text in built.code.sources().values()]
+    suspect = any(re.search(_UNSEEDED, text) for text in sources)
+    if suspect and simulated(build(), steps) != simulated(built, steps):
         raise BeamcliError(
             f"{line_with(_UNSEEDED, built.code.path)}: {built.spec.name} is not repeatable: the "
             f"same episodes went differently twice. {USE_THE_STREAM} While building, give each "
             "generator a seed."
         )
-    for quiet, asked in zip(unasked, played(built, *range(min(steps, 1), steps + 1)), strict=True):
+    unasked = simulated(built, steps, again=True)
+    every_step = range(min(steps, 1), steps + 1)
+    for quiet, asked in zip(unasked, simulated(built, *every_step), strict=True):
         # A recommendation may break its ties at random.
         if quiet.choices != asked.choices or (quiet.draws == asked.draws and quiet != asked):
             also = " or beam_scores" if hasattr(built.state, "beam_scores") else ""
@@ -72,26 +77,48 @@ def pass_trial(
                 "discard that in `update`, and draw no random number there that `choose` would."
             )
     if built.batched and not benchmark.task.lifelong:
-        _check_episodes_apart(
-            replace(benchmark.job(built), checkpoints=(steps,)), benchmark, rows, stop
-        )
+        _check_episodes_apart(benchmark, replace(benchmark.job(built), checkpoints=(steps,)), stop)
     return built
 
 
-def _check_episodes_apart(
-    job: Job, benchmark: Benchmark, rows: np.ndarray, stop: np.ndarray | None
-) -> None:
-    """An episode must go the same way beside any other, and in any row of its batch."""
-    chunk, seen = benchmark.chunk(rows, job), set()
-    last = len(chunk.schedule.links) - 1
+def try_users_scores(benchmark: Benchmark, job: Job, stop: np.ndarray | None = None) -> None:
+    """Refuse a user's score that fails on a few of the job's episodes, or that mixes them."""
+    if not job.users_scores:
+        return
+    with job.runner(_sample(benchmark, job), stop) as runner:
+        episodes = next(job.batches(runner))
+    first = replace(episodes, trace=Trace(*(values[:1] for values in episodes.trace)))
+    for spec in job.users_scores:
+        if not np.isclose(measure(spec, episodes)[0, -1], measure(spec, first)[0, -1], rtol=1e-4):
+            raise BeamcliError(
+                f"{place_of(spec)} gives an episode another value when it is scored alone. "
+                "Compute each value from that episode's own row, without random numbers."
+            )
+
+
+def _sample(benchmark: Benchmark, job: Job) -> Chunk:
+    """The first repeat of a few links that are spread over the run."""
+    group = benchmark.groups()[0] if benchmark.task.lifelong else benchmark.rows
+    rows = np.unique(group[np.linspace(0, len(group) - 1, _LINKS).astype(int)])
+    chunk = benchmark.chunk(rows, job)
+    return chunk._replace(schedule=chunk.schedule.part(chunk.schedule.repeats == 0))
+
+
+def _check_episodes_apart(benchmark: Benchmark, job: Job, stop: np.ndarray | None) -> None:
+    """Check that an episode goes the same way beside any other, and in either row of a batch."""
+    chunk, first_seen = _sample(benchmark, job), dict[int, np.ndarray]()
+    last = chunk.links - 1
     for pair in ([0, 0], [0, last], [last, 0], [last, last]):
         schedule = chunk.schedule.part(np.array(pair))
         with job.runner(chunk._replace(schedule=schedule), stop) as runner:
             trace = next(job.batches(runner)).trace
         for row, steps in enumerate(trace.steps):
-            seen.add((pair[row], trace.arms[row, :steps].tobytes(), trace.recommended[row]))
-    if len(seen) > len({0, last}):
-        raise BeamcliError(
-            f"{job.policy.place('choose')} lets an episode depend on the others of its batch. "
-            f"Keep each episode to its own row. {USE_THE_STREAM}"
-        )
+            # A computed probe shows only in the amplitude that it receives.
+            amplitudes = 10 ** (-trace.gaps_db[row, :steps] / 20)
+            outcome = np.hstack([trace.arms[row, :steps], amplitudes, trace.recommended[row]])
+            earlier = first_seen.setdefault(pair[row], outcome)
+            if len(outcome) != len(earlier) or not np.allclose(outcome, earlier, 0, atol=1e-4):
+                raise BeamcliError(
+                    f"{job.policy.place('choose')} lets an episode depend on the others of its "
+                    f"batch. Keep each episode to its own row. {USE_THE_STREAM}"
+                )

@@ -1,1 +1,1 @@
-"""Any policy, driven a report at a time by someone with a radio."""
+"""Running a policy on a real radio."""

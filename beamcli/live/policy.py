@@ -1,22 +1,23 @@
-"""Any policy, driven a report at a time by someone with a radio."""
+"""`LivePolicy`, which runs any policy on a real radio, one report at a time."""
 
 import math
 import pickle
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from beamcli.dataset.links import link_keys
 from beamcli.errors import BeamcliError
-from beamcli.kernels.random import POLICY, Stream
+from beamcli.kernels.random import POLICY, Stream, combine
 from beamcli.kernels.state import read_only
-from beamcli.live.problem import live_problem
+from beamcli.live.problem import NO_HORIZON, live_problem
 from beamcli.live.stepper import PolicyStepper
 from beamcli.policies.contract import Can
 from beamcli.policies.loading.building import build_policy
-from beamcli.policies.loading.needs import takes_bursts
+from beamcli.policies.loading.needs import FILLS_ROUNDS, takes_bursts
 from beamcli.policies.loading.plain import (
     CHANCE,
     CHOOSE,
@@ -25,6 +26,7 @@ from beamcli.policies.loading.plain import (
     RECOMMEND,
     RECOMMEND_AT,
     RESET,
+    SEE_POSITION,
     UPDATE,
 )
 from beamcli.policies.loading.returns import COMPUTED_PROBE
@@ -32,23 +34,27 @@ from beamcli.policies.loading.spec import Algo, parse_policy
 from beamcli.policies.loading.user_files import packed_by_value
 from beamcli.policies.registry import built_in
 from beamcli.provenance.own_code import module_digest, source_digest
-from beamcli.simulator.rounds import RoundMask, beams_apart
+from beamcli.simulator.rounds import RoundMask, beams_apart, report_strongest
 
 _LARGEST_READING_DB = 1000.0
-# A float is tested first, as a test against an abstract class takes a microsecond.
+# `float` comes first, because a test against the abstract class takes a microsecond.
 _NUMBERS = (float, Real)
-# In periods: a clock's rounding is no step back.
+# A time that is earlier by fewer periods than this is put down to a clock's rounding.
 _SAME_TIME = 1e-6
 
 
 class LivePolicy:
-    """The policy of `beamcli run`, with you in place of the simulated link. It can be pickled.
+    """Runs a policy of `beamcli run` with your radio in place of the simulated link.
 
-    `algo` is as for --algo, and a `horizon` of None means no end. The other keywords describe the
-    radio as they do for `prepare` (antennas, beams, weights, ...) and the receiver as they do for
-    `run` (thermal_dbm, report_step_db, detect_dbm, position_error_m, calibration). Give
-    `probing=True` if only the final beam counts, `station_position_m` if it is known, `stations`
-    for a handover, and `period_ms`, `burst` or `ahead` to predict from bursts.
+    `algo` is as for --algo. `horizon` is 200 by default, or the sum of `rounds`; None means no
+    end. The object can be pickled. The other keywords are:
+
+    - the radio, as for `prepare`: antennas, beams, weights, phase_bits and so on;
+    - the receiver, as for `run`: thermal_dbm, report_step_db, detect_dbm, position_error_m and
+      calibration;
+    - `probing=True` if only the final beam counts, or `rounds`, `set_b` and `report_top`;
+    - `period_ms`, `burst` or `ahead` to predict from bursts;
+    - `stations` for a handover, and `station_position_m` if it is known.
 
     >>> policy = LivePolicy("pr-bayes", horizon=50, antennas=16)
     >>> beam = policy.choose()
@@ -59,7 +65,7 @@ class LivePolicy:
     def __init__(
         self,
         algo: Algo,
-        horizon: int | None = 200,
+        horizon: int | Literal["default"] | None = "default",
         noise_db: float | None = None,
         seed: int = 0,
         stations: int | None = None,
@@ -70,10 +76,10 @@ class LivePolicy:
         given = {"horizon": horizon, "seed": seed, "switch_cost_db": switch_cost_db, **radio}
         if noise_db is not None:
             given["noise_db"] = noise_db
-        self.problem, no_own_beams, self._seed = live_problem(spec, stations, given)
-        self._stepper = PolicyStepper(build_policy(spec, self.problem, no_own_beams), self.problem)
+        self.problem, self._seed = live_problem(spec, stations, given)
+        self._stepper = PolicyStepper(build_policy(spec, self.problem), self.problem)
         self._period_ms = self.problem.period_ms or 1.0
-        self._apart: np.ndarray | None = None
+        self._round: list[tuple[int, Any]] = []
         self._waiting: int | None = None
         self._origin_ms: float | None = None
         self.step = 0
@@ -85,7 +91,7 @@ class LivePolicy:
 
     @property
     def probing_beams(self) -> np.ndarray | None:
-        """The policy's own weights (probes, antennas). It asks for probe i as beam `arms + i`."""
+        """The policy's own weights (probes, antennas). Row i is `problem.first_own_beam + i`."""
         return self._stepper.built.probing_beams
 
     def reset(self, bs: str = "BS1", user: int = 0, repeat: int = 0) -> None:
@@ -101,12 +107,13 @@ class LivePolicy:
         self._begin(NEXT_USER if self.step or self._users > 1 else RESET, "BS1", self._users, 0)
 
     def choose(self, available: Any = True, position: Any = None) -> Any:
-        """The beam to read next; the same one until its power is reported.
+        """The beam to read next. The answer stays the same until its power is reported.
 
         It is a number, or complex weights (antennas,) if the policy computes its probes.
-        `available` marks the beams or stations that may be read. `position` is the user's: x, y
+        `available` marks the beams or stations that may be read. `position` is the user's x, y
         and z in metres or, in a handover, a point of the unit disc.
         """
+        self._refuse_in_rounds()
         allowed, waiting = self._allowed(available), self._waiting
         if waiting is not None and waiting < len(allowed) and not allowed[waiting]:
             self._require(Can.TAKE_ANY_READING, "take back a choice that waits for its reading")
@@ -119,22 +126,19 @@ class LivePolicy:
     def candidates(
         self, count: int, available: Any = True, position: Any = None, time_ms: float | None = None
     ) -> list[int]:
-        """Different beams for one burst, best first. `report` takes any of their readings.
+        """`count` different beams for one burst, best first. Any of them may then be reported.
 
         `time_ms` is when the burst will be sent, by default a period after the last report.
         """
         spec, stepper = self._stepper.built.spec, self._stepper
+        self._refuse_in_rounds()
         if not takes_bursts(spec):
             raise BeamcliError(f"{spec.title} cannot choose a burst of beams.")
         allowed, time = self._allowed(available), self._next_time(time_ms)
         if not (isinstance(count, Integral) and 1 <= count <= allowed.sum()):
             raise BeamcliError(f"A burst holds 1 to {allowed.sum()} beams, not {count}.")
         self._prepare(allowed, position)
-        if self._apart is None:
-            spreads = Can.CHOOSE_BURST in spec.traits.abilities
-            self._apart = read_only(beams_apart(self.problem.separation, spreads))
-        mask, beams = RoundMask.new(stepper.available, self._apart), []
-        stepper.turn = stepper.turn._replace(masked=True)
+        mask, beams = self._mask(), []
         for slot in range(count):
             step = min(self.step + slot, self.problem.horizon - 1)
             beam = stepper.arm(CHOOSE, step, time, slot, int(count))
@@ -145,19 +149,47 @@ class LivePolicy:
         stepper.allow(allowed)
         return beams
 
+    def next_round(self, position: Any = None) -> list[Any]:
+        """The beams of the next of `rounds`. The answer stays the same until they are reported.
+
+        Each is a number, or complex weights (antennas,) if the policy computes its probes.
+        """
+        problem, stepper = self.problem, self._stepper
+        if not problem.rounds:
+            raise BeamcliError("To probe in rounds, make the LivePolicy with rounds or set_b.")
+        if not self._round:
+            self._prepare(stepper.all_arms, position)
+            number = int(self._time) + 1
+            size, chosen = problem.rounds[number], [(beam, beam) for beam in problem.set_b]
+            if number or not chosen:
+                fills = size == 1 or stepper.built.spec.traits.abilities & FILLS_ROUNDS
+                mask, chosen = RoundMask.new(stepper.available, None) if fills else self._mask(), []
+                for slot in range(size):
+                    arm = stepper.arm(CHOOSE, self.step + slot, float(number), slot, size)
+                    mask.hide(arm)
+                    chosen.append((arm, stepper.weights.copy() if arm == COMPUTED_PROBE else arm))
+                stepper.allow(stepper.all_arms)
+            self._round = chosen
+        return [beam for _, beam in self._round]
+
     def report(
         self,
-        reading_dbm: float | Mapping[int, float | None] | None,
+        reading_dbm: float | Mapping[int, float | None] | Sequence[float | None] | None,
         under_dbm: float | None = None,
         time_ms: float | None = None,
     ) -> None:
-        """Give the power read on the chosen beam, or several as {beam: power}. Each is a step.
+        """Give the reading of the chosen beam, or several as {beam: power}. Each is a step.
 
-        A power of None was not detected: it is under `under_dbm`, by default the receiver's
-        `detect_dbm`. `time_ms` is when the powers were measured, on any clock. A refused report
-        changes nothing.
+        After `next_round`, give a list of powers in the round's order, or {beam: power} for the
+        beams that were reported.
+
+        A power of None was not detected. It is below `under_dbm`, which by default is the
+        receiver's `detect_dbm`. `time_ms` is when the powers were measured, on any clock. A report
+        that is refused changes nothing.
         """
-        if isinstance(reading_dbm, float) or not isinstance(reading_dbm, Mapping):
+        if self.problem.rounds:
+            readings, time_ms = self._readings_of_round(reading_dbm, under_dbm), None
+        elif isinstance(reading_dbm, float) or not isinstance(reading_dbm, Mapping):
             if self._waiting is None:
                 raise BeamcliError("No beam is waiting for a reading: call choose first.")
             readings = [(self._waiting, *self._power(reading_dbm, under_dbm))]
@@ -170,7 +202,9 @@ class LivePolicy:
                 for beam, dbm in reading_dbm.items()
             ]
         self._check_steps(len(readings))
-        time, at_once = self._next_time(time_ms), time_ms is not None or self.problem.predicting
+        time = self._next_time(time_ms)
+        at_once = time_ms is not None or self.problem.predicting or self.problem.rounds
+        self._show_position()
         if time_ms is not None and self._origin_ms is None:
             self._origin_ms = time_ms - time * self._period_ms
         for slot, (beam, dbm, detected) in enumerate(readings):
@@ -178,7 +212,7 @@ class LivePolicy:
             place = (slot, len(readings)) if at_once else (0, 1)
             self._stepper.ask(UPDATE, self.step, self._time, *place, beam, dbm, detected)
             self.step += 1
-        self._waiting = None
+        self._waiting, self._round = None, []
 
     def skip(self) -> None:
         """In a handover, let a step pass in which no station is available."""
@@ -188,7 +222,7 @@ class LivePolicy:
     def best(self, time_ms: float | None = None) -> int:
         """The beam that the policy recommends so far, or for the later time `time_ms`.
 
-        A policy that does not predict holds its answer.
+        A policy that does not predict gives the same beam for every time.
         """
         self._check_read()
         if time_ms is None:
@@ -198,7 +232,7 @@ class LivePolicy:
         return self._stepper.arm(RECOMMEND_AT, 0, self._next_time(time_ms))
 
     def chance_within_1db(self) -> float:
-        """The policy's own chance that `best()` is within 1 dB of the best beam."""
+        """The policy's own probability that `best()` is within 1 dB of the best beam."""
         self._check_read()
         if math.isnan(chance := self._stepper.ask(CHANCE)):
             raise BeamcliError(f"{self._stepper.built.spec.title} gives no chance.")
@@ -220,9 +254,55 @@ class LivePolicy:
         key = link_keys(self._seed, [bs], np.array([0]), np.array([user]))[0]
         with np.errstate(over="ignore"):
             self.random.restart(key, repeat, POLICY)
+            self._key = combine(key, repeat)
         self.step, self._time = 0, -1.0
         self._waiting = self._origin_ms = None
+        self._round, self._position_shown = [], False
         self._stepper.ask(action)
+
+    def _refuse_in_rounds(self) -> None:
+        if self.problem.rounds:
+            raise BeamcliError("This LivePolicy probes in rounds: call next_round.")
+
+    def _mask(self) -> RoundMask:
+        """Start a burst or a round in which chosen beams are hidden from the policy."""
+        stepper = self._stepper
+        stepper.turn = stepper.turn._replace(masked=True)
+        return RoundMask.new(stepper.available, self._apart)
+
+    @cached_property
+    def _apart(self) -> np.ndarray:
+        spreads = Can.CHOOSE_BURST in self._stepper.built.spec.traits.abilities
+        return read_only(beams_apart(self.problem.separation, spreads))
+
+    def _readings_of_round(self, powers: Any, under_dbm: float | None) -> list[Any]:
+        """Each beam of the waiting round with its power and detection, as a run reports them."""
+        arms = [arm for arm, _ in self._round]
+        if not arms:
+            raise BeamcliError("No round is waiting for its readings: call next_round first.")
+        if isinstance(powers, Mapping) and set(powers) <= set(arms) and len(set(arms)) == len(arms):
+            powers = [powers.get(arm) for arm in arms]
+        if np.shape(powers) != (len(arms),):
+            raise BeamcliError(
+                f"Report a list of {len(arms)} powers in the round's order. If the round holds no "
+                "beam twice, {beam: power} with some of its beams will do too."
+            )
+        top = self.problem.report_top or len(arms)
+        if sum(dbm is not None for dbm in powers) >= top and under_dbm is None:
+            under_dbm = -_LARGEST_READING_DB  # The weakest reported power replaces this below.
+        told = [self._power(dbm, under_dbm) for dbm in powers]
+        powers_dbm, detected = map(np.array, zip(*told, strict=True))
+        with np.errstate(over="ignore"):
+            key = self._key + np.uint64(self._time + 1)
+            if top < len(arms):
+                report_strongest(powers_dbm, detected, top, key, np.zeros(len(arms), bool))
+        return list(zip(arms, powers_dbm.tolist(), detected.tolist(), strict=True))
+
+    def _show_position(self) -> None:
+        """Call the policy's `see_position` once an episode, as soon as the position is known."""
+        if not self._position_shown and (self._has_position or not len(self._stepper.position_m)):
+            self._stepper.ask(SEE_POSITION)
+            self._position_shown = True
 
     def _require(self, abilities: Can, doing: str) -> None:
         spec = self._stepper.built.spec
@@ -260,14 +340,18 @@ class LivePolicy:
 
     def _prepare(self, allowed: np.ndarray, position: Any) -> None:
         """Show the policy what it needs for a choice."""
-        self._locate(position)
         self._check_steps(1)
+        self._stepper.allow(allowed)
+        self._prepare_position(position)
+
+    def _prepare_position(self, position: Any) -> None:
+        self._locate(position)
         if len(self._stepper.position_m) and not self._has_position:
             raise BeamcliError("This user has no position yet: give one to new_user or to choose.")
-        self._stepper.allow(allowed)
+        self._show_position()
 
     def _next_time(self, time_ms: float | None) -> float:
-        """In periods. The first time that is reported fixes how the user's clock maps to them."""
+        """A time on the user's clock in periods, counted from the first time that was reported."""
         if time_ms is None:
             return self._time + 1
         if not (isinstance(time_ms, _NUMBERS) and math.isfinite(time_ms)):
@@ -278,10 +362,14 @@ class LivePolicy:
         if time < self._time - _SAME_TIME:
             last_ms = self._origin_ms + self._time * self._period_ms
             raise BeamcliError(f"time_ms {time_ms:g} is before the last report, at {last_ms:g}.")
+        if time > NO_HORIZON:
+            raise BeamcliError(f"time_ms {time_ms:g} is over 2^40 periods after the first report.")
         return max(time, self._time)
 
     def _check_read(self) -> None:
-        if self.step == 0:
+        if self.problem.horizon == 0:
+            self._prepare_position(None)
+        elif self.step == 0:
             raise BeamcliError("There is no best beam before the first reading.")
 
     def _beam(self, beam: Any) -> int:
@@ -305,7 +393,7 @@ class LivePolicy:
 
 
 def _code_digest(name: str | None) -> str:
-    """Of the code that gives a saved state its meaning. A user's own code is saved with it."""
+    """A digest of the code that a saved state needs. A user's code is saved with the state."""
     return source_digest("live", "kernels") + (
         module_digest(built_in(name).__module__) if name else ""
     )

@@ -1,5 +1,6 @@
-"""What a live policy is told, from the keywords that describe its radio."""
+"""Turns the keywords of `LivePolicy` into the `Problem` that its policy is told."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,90 +14,125 @@ from beamcli.errors import BeamcliError
 from beamcli.policies.contract import Needs, Problem, Station
 from beamcli.policies.loading.needs import check_needs
 from beamcli.policies.loading.spec import PolicySpec
+from beamcli.provenance.training_record import BeamSetup, check_record, records_in
 from beamcli.settings.preparing import ArrayErrorSettings, PrepareSettings
-from beamcli.settings.running import RunSettings
-from beamcli.simulator.receiver import told_of_prior, told_of_receiver
+from beamcli.settings.running import DEFAULT_HORIZON, RunSettings
+from beamcli.simulator.problems import Radio, make_problem, training_set
+from beamcli.simulator.tasks.handover import HandoverTask
+from beamcli.simulator.tasks.predict import PredictTask
+from beamcli.simulator.tasks.probe import ProbeTask
+from beamcli.simulator.tasks.task import Task
+from beamcli.simulator.tasks.track import TrackTask
 
-# 35 years of readings at one a millisecond.
+# This is the horizon of a policy that has none. It is 35 years at one reading a millisecond.
 NO_HORIZON = 2**40
 
 _OF_RUN = (
     *("horizon", "seed", "noise_db", "switch_cost_db", "transmit_dbm", "thermal_dbm"),
-    *("report_step_db", "detect_dbm", "position_error_m", "calibration", "step_ms"),
+    *("noise_floor_dbm", "report_step_db", "detect_dbm", "position_error_m", "calibration"),
+    "step_ms",
 )
 _OF_PREDICTION = ("period_ms", "burst", "ahead")
+_OF_ROUNDS = ("rounds", "set_b", "report_top")
 
 
 def live_problem(
     spec: PolicySpec, stations: int | None, given: dict[str, Any]
-) -> tuple[Problem, str, int]:
-    """The problem, why it allows no probing beams if it does not, and the seed."""
-    predicting = Needs.BURSTS in spec.traits.needs or not given.keys().isdisjoint(_OF_PREDICTION)
-    of_run = {name: given.pop(name) for name in (*_OF_RUN, *_OF_PREDICTION) if name in given}
-    settings = RunSettings.of(of_run)
-    probing = bool(given.pop("probing", Needs.PROBING in spec.traits.needs))
+) -> tuple[Problem, int]:
+    """The problem that the keywords in `given` describe, and the seed."""
+    task, settings, probing = _take_run_settings(spec, stations, given)
     place_m = given.pop("station_position_m", None)
     if place_m is not None and not (np.shape(place_m) == (3,) and np.isfinite(place_m).all()):
         raise BeamcliError(f"station_position_m must be three finite numbers, not {place_m}.")
-    if settings.horizon is None and Needs.HORIZON in spec.traits.needs:
-        raise BeamcliError(f"{spec.title} plans by its horizon, so it needs one.")
-
-    radio = PrepareSettings.of(given)
+    described = PrepareSettings.of(given)
     hidden = tuple(declared(ArrayErrorSettings))
-    radio.refuse(hidden, "simulates an array's errors: tell a live policy of them by calibration")
-    codebook, user_codebook, probes, prior = None, None, None, None
-    phase_bits, measured_probes = radio.phase_bits, 0
+    described.refuse(hidden, "simulates an array's errors. Give a calibration instead")
+
+    prior, radio, arms = None, Radio(), stations
     if spec.prior_path:
         with open_cache(spec.prior_path) as cache:
-            prior, codebook, user_codebook = read_prior(cache), cache.codebook, cache.user_codebook
-            if not given:
-                probes, measured_probes = cache.probing_codebook, cache.summary.probing_beams
-                phase_bits = cache.summary.settings.get("phase_bits")
-            if len(cache.summary.stations) > 1:  # Which of them this is, nobody has said.
+            prior = read_prior(cache)
+            if not given:  # A radio that is not described is taken to be the training set's.
+                radio, arms = Radio.of_cache(cache, 0), arms or cache.summary.beams
+            if len(cache.summary.stations) > 1:  # It is unknown which of them this station is.
                 prior = prior._replace(stations=np.full_like(prior.stations, -1))
-    if not stations and (given or prior is None):
-        codebook, user_codebook = make_codebook(radio), make_user_codebook(radio)
-        if radio.data_beams and radio.data_beams < codebook.beams:
-            measured_probes = codebook.beams - radio.data_beams
-            probes = codebook.part(slice(radio.data_beams, None))
-            codebook = codebook.part(slice(radio.data_beams))
+    if not arms:
+        radio = _described_radio(described)
+        assert radio.codebook is not None
+        arms = radio.codebook.beams * radio.user_beams
+    setup = BeamSetup.of(arms, radio.codebook, radio.user_beams, radio.user_codebook)
+    if prior and prior.record:
+        check_record(prior.record, setup, f"The prior {spec.prior_path}")
+    for path in spec.input_files().values():
+        for record in records_in(path):
+            check_record(record, setup, f"The weights {path}")
     if settings.calibration:
-        if not (codebook and codebook.coherent):
+        if not (radio.codebook and radio.codebook.coherent):
             raise BeamcliError("A calibration needs beams whose weights are known.")
-        gains = read_calibration(settings.calibration, None, codebook.array.elements)[0]
-        codebook = codebook.with_element_gains(gains)
-        probes = probes and probes.with_element_gains(gains)
-    user_beams = user_codebook.beams if user_codebook else 1
-    prior_arms = prior.rewards_dbm.shape[1] if prior else 0
-    arms = stations or (codebook.beams * user_beams if codebook else prior_arms)
-    if prior_arms not in (0, arms):
-        raise BeamcliError(f"The prior has {prior_arms} beams, and the radio {arms}.")
+        elements = radio.codebook.array.elements
+        radio = radio.calibrated(read_calibration(settings.calibration, None, elements)[0])
 
-    steerable = bool(codebook and codebook.coherent) and not user_codebook
-    no_own_beams = "" if steerable else "this radio has no array of one end to steer them with"
-    no_own_beams = "this radio has fixed probing beams" if measured_probes else no_own_beams
-    no_own_beams = no_own_beams if probing else "they need probing=True"
     place_m = None if place_m is None else np.array(place_m, float)
-    problem = Problem(
+    problem = make_problem(
+        task,
+        settings,
+        radio,
         arms=arms,
-        horizon=settings.horizon or NO_HORIZON,
-        codebook=codebook,
-        user_codebook=user_codebook,
-        user_beams=user_beams,
-        context_size=2 if stations else 0,
+        horizon=NO_HORIZON if settings.horizon is None else settings.horizon,
         probing=probing,
         lifelong=True,
-        predicting=predicting,
-        burst=settings.burst if predicting else 1,
-        ahead=settings.ahead if predicting else 0,
-        period_ms=settings.period_ms if predicting else settings.step_ms,
-        phase_bits=phase_bits,
-        measured_probes=measured_probes if probing else 0,
-        probing_codebook=probes if probing else None,
-        own_beams_allowed=not no_own_beams,
-        stations=(Station("BS1", place_m, radio.rotation_of("BS1")),),
-        **told_of_receiver(settings),
-        **(told_of_prior(prior, settings) if prior else {}),
+        no_own_beams=_no_own_beams(radio, probing),
+        stations=(Station("BS1", place_m, described.rotation_of("BS1")),),
+        prior=prior and training_set(prior, settings),
     )
-    check_needs(spec, problem, no_own_beams)
-    return problem, no_own_beams, settings.seed
+    check_needs(spec, problem)
+    return problem, settings.seed
+
+
+def _take_run_settings(
+    spec: PolicySpec, stations: int | None, given: dict[str, Any]
+) -> tuple[type[Task], RunSettings, bool]:
+    """Remove the settings of `run` from `given`, and give the task, them and `probing`."""
+    needs, names = spec.traits.needs, (*_OF_RUN, *_OF_PREDICTION, *_OF_ROUNDS)
+    values = {name: given.pop(name) for name in names if name in given}
+    in_rounds = any(values.get(name) is not None for name in _OF_ROUNDS)
+    predicting = Needs.BURSTS in needs or not values.keys().isdisjoint(_OF_PREDICTION)
+    probing = bool(given.pop("probing", Needs.PROBING in needs or in_rounds))
+    if in_rounds and (predicting or stations or not probing):
+        raise BeamcliError("rounds and set_b are for probing, and not for bursts or stations.")
+    if values["horizon"] == "default":
+        values["horizon"] = None if in_rounds else DEFAULT_HORIZON
+    task = HandoverTask if stations else PredictTask if predicting else TrackTask
+    settings = RunSettings.of(values)
+    if in_rounds and settings.horizon is None:
+        settings = replace(settings, horizon=ProbeTask.natural_horizon)
+    if settings.horizon is None and Needs.HORIZON in needs:
+        raise BeamcliError(f"{spec.title} plans by its horizon, so it needs one.")
+    if settings.horizon == 0 and not probing:
+        raise BeamcliError("A horizon of 0 needs probing=True.")
+    return task, settings, probing
+
+
+def _described_radio(settings: PrepareSettings) -> Radio:
+    codebook, user_codebook, probes = make_codebook(settings), make_user_codebook(settings), None
+    if settings.data_beams and settings.data_beams < codebook.beams:
+        probes = codebook.part(slice(settings.data_beams, None))
+        codebook = codebook.part(slice(settings.data_beams))
+    return Radio(
+        codebook=codebook,
+        user_codebook=user_codebook,
+        user_beams=user_codebook.beams if user_codebook else 1,
+        probing_codebook=probes,
+        measured_probes=probes.beams if probes else 0,
+        phase_bits=settings.phase_bits,
+    )
+
+
+def _no_own_beams(radio: Radio, probing: bool) -> str:
+    if not probing:
+        return "they need probing=True"
+    if radio.measured_probes:
+        return "this radio has fixed probing beams"
+    if radio.user_codebook or not (radio.codebook and radio.codebook.coherent):
+        return "this radio has no array of one end to steer them with"
+    return ""

@@ -1,12 +1,11 @@
-"""Calling a policy's methods one at a time from Python, with no episode loop around them."""
+"""Calls a policy's methods one at a time from Python, with no episode loop around them."""
 
 from typing import Any
 
 import numba
 import numpy as np
 
-from beamcli.errors import BeamcliError
-from beamcli.kernels.compiler import compile_for, kernel
+from beamcli.kernels.compiler import compile_for
 from beamcli.kernels.state import Scalars, read_only
 from beamcli.policies import contract
 from beamcli.policies.contract import Policy, Problem, Turn
@@ -18,37 +17,43 @@ from beamcli.policies.loading.plain import (
     NEXT_USER,
     RECOMMEND,
     RECOMMEND_AT,
+    SEE_POSITION,
     UPDATE,
 )
 from beamcli.policies.loading.returns import COMPUTED_PROBE
-from beamcli.policies.wrappers import Restarting
 
 
 class PolicyStepper:
-    """It plays the built state itself, and owns the arrays that `turn` shows.
+    """Holds a built policy, and the arrays that its `turn` shows.
 
-    `weights` holds the probe that the policy computed last.
+    weights: the probe that the policy computed last.
+    readable: the number of arms plus that of probing beams.
+    any_beam_allowed: whether a hidden beam may still be chosen, as it may in rounds.
     """
 
     def __init__(self, built: BuiltPolicy, problem: Problem) -> None:
         self.built, self.all_arms = built, read_only(np.ones(problem.arms, bool))
         own = 0 if built.probing_beams is None else len(built.probing_beams)
-        self.readable = problem.arms + problem.measured_probes + own
+        self.readable = problem.first_own_beam + own
         self.available, self.context = self.all_arms.copy(), np.zeros(problem.context_size)
         self.position_m = np.zeros(0 if problem.position_error_m is None else 3)
         self.weights = np.zeros(built.rules.antennas, complex)
         self._always_masked = problem.among_stations or problem.predicting
         self.turn = Turn.showing(self.available, self.context, self.position_m, self._always_masked)
-        self._restarts: Scalars = None
+        self.any_beam_allowed = bool(problem.rounds)
+        self._wrapper_state: Scalars = None
         self._connect()
 
     def _connect(self) -> None:
+        """Make the parts that cannot be pickled: the adapter and the machine code."""
         built = self.built
         self._policy, self._adapter = built.for_loop(built.state, self.turn, self.weights, True)
-        if isinstance(self._policy, Restarting):  # Its count of steps outlives a pickle.
-            if self._restarts is None:
-                self._restarts = self._policy.state
-            self._policy = self._policy._replace(state=self._restarts)
+        if (
+            self.built.period or self.built.top_beams_from
+        ):  # A wrapper's state must survive pickling.
+            if self._wrapper_state is None:
+                self._wrapper_state = self._policy.state
+            self._policy = self._policy._replace(state=self._wrapper_state)
         arguments = self._policy, self.turn, 0, 0, 0.0, 0, 1, 0, 0.0, True
         with built.compiling():
             self._act = compile_for(_act, *arguments, checked=built.checked)
@@ -62,6 +67,7 @@ class PolicyStepper:
         self._connect()
 
     def allow(self, arms: np.ndarray) -> None:
+        """Show the policy that these arms, bool (arms,), are the available ones."""
         if arms is not self.all_arms or self.turn.masked:
             self.available[:] = arms
             self.turn = self.turn._replace(masked=bool(self._always_masked or not arms.all()))
@@ -77,6 +83,7 @@ class PolicyStepper:
         dbm: float = 0.0,
         detected: bool = True,
     ) -> float:
+        """Call the method with this number, and return its answer."""
         arguments = self._policy, self.turn, method, step, time, slot, burst, arm, dbm, detected
         if self.built.plain or numba.config.DISABLE_JIT:
             with self.built.calling(), np.errstate(over="ignore"):
@@ -86,24 +93,22 @@ class PolicyStepper:
         try:
             return self._act(*arguments)
         except Exception:
-            # Machine code cannot say where it failed, and Python can.
+            # The call is repeated in Python, because machine code cannot say where it failed.
             with self.built.debugging():
                 _act(*arguments)
                 raise
 
     def arm(self, method: int, *arguments: Any) -> int:
-        """`ask`, for a method that gives an arm."""
+        """Call a method that returns an arm, and refuse an arm that does not exist."""
         arm, arms = int(self.ask(method, *arguments)), len(self.available)
-        if method == CHOOSE and arm == COMPUTED_PROBE and not self.built.rules.refusal:
-            return arm
-        if not 0 <= arm < (limit := self.readable if method == CHOOSE else arms):
-            fault = f"is outside 0 to {limit - 1}"
-        elif method == CHOOSE and arm < arms and not self.available[arm]:
-            fault = "is not available"
-        else:
-            return arm
-        place = self.built.place("choose" if method == CHOOSE else "recommend")
-        raise BeamcliError(f"{place} returned {arm}, which {fault}.")
+        if method != CHOOSE:
+            if not 0 <= arm < arms:
+                raise self.built.refusal_of("recommend", arm, arms)
+        elif arm != COMPUTED_PROBE or self.built.rules.refusal:
+            hidden = 0 <= arm < arms and not self.available[arm] and not self.any_beam_allowed
+            if hidden or not 0 <= arm < self.readable:
+                raise self.built.refusal_of("choose", arm, self.readable)
+        return arm
 
 
 def _act(
@@ -118,11 +123,7 @@ def _act(
     dbm: float,
     detected: bool,
 ) -> float:
-    return _call(policy, turn.in_burst(step, detected, time, slot, burst, 0), method, arm, dbm)
-
-
-@kernel
-def _call(policy: Policy, turn: Turn, method: int, arm: int, reading_dbm: float) -> float:
+    turn = turn.in_burst(step, detected, time, slot, burst, 0)
     if method == CHOOSE:
         return policy.choose(turn)
     if method == RECOMMEND:
@@ -134,7 +135,9 @@ def _call(policy: Policy, turn: Turn, method: int, arm: int, reading_dbm: float)
     if method == CHANCE:
         return contract.chance_within_1db(policy)
     if method == UPDATE:
-        policy.update(turn, arm, reading_dbm)
+        policy.update(turn, arm, dbm)
+    elif method == SEE_POSITION:
+        contract.see_position(policy, turn)
     elif method == NEXT_USER:
         contract.next_user(policy, turn.random)
     else:

@@ -1,8 +1,10 @@
-"""What a policy is told, and what it must provide.
+"""What a policy is told, and the methods that it must or may have.
 
-A compiled policy is a NamedTuple of constants and arrays, which its static `build` makes in Python.
-A plain policy is an ordinary class with the same methods. A batched policy is a plain one that
-plays many episodes at once.
+An *arm* is one of the things that a policy chooses among: a beam, a pair of beams or a station.
+
+A *plain* policy is an ordinary class with the methods of `Policy`. A *batched* policy is a plain
+one that handles many episodes at once. A *compiled* policy is a NamedTuple of numbers and arrays
+with the same methods, and a static method `build` that makes it.
 """
 
 from collections.abc import Callable
@@ -26,92 +28,139 @@ NO_SCORES = np.zeros(0, np.float32)
 
 @dataclass(frozen=True, eq=False)
 class Station:
-    """`position_m` is (3,), or None if unknown. The array is turned by Rz Ry Rx."""
+    """A base station.
+
+    position_m: (3,), or None if it is unknown.
+    rotation_deg: the array is rotated by these angles about x, then y, then z.
+    """
 
     name: str
     position_m: np.ndarray | None = None
     rotation_deg: tuple[float, float, float] = (0.0, 0.0, 0.0)
 
 
+class TrainingSet(NamedTuple):
+    """The links of the cache that `prior=` names, at the run's transmit power.
+
+    rewards_dbm: (links, arms), the true RSRP.
+    stations: (links,), an index into `Problem.stations`, or -1 for a station of another site.
+    positions_m: (links, 3).
+    channels: complex (links, antennas), such that the beam w receives |w^H h|^2 mW.
+    probes_dbm: (links, `Problem.measured_probes`), the true RSRP of the probing beams.
+    passes: (links,), the measured pass of each link. The sweeps of a pass are in order.
+    routes_dbm: if the user moves, routes through the cache, each of shape (periods, arms).
+    record: the array, the codebook and the identities of the links.
+
+    A field is None if the cache does not hold it.
+    """
+
+    rewards_dbm: np.ndarray
+    stations: np.ndarray | None = None
+    positions_m: np.ndarray | None = None
+    channels: np.ndarray | None = None
+    probes_dbm: np.ndarray | None = None
+    passes: np.ndarray | None = None
+    routes_dbm: tuple[np.ndarray, ...] = ()
+    record: TrainingRecord | None = None
+
+
+def _of_training_set(name: str, missing: Any = None) -> Any:
+    """A property of `Problem` that gives one field of its training set."""
+    return property(
+        lambda problem: getattr(problem.prior, name, missing),
+        doc=f"`prior.{name}`, or {missing} if there is no training set.",
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """All that a policy knows before its first reading. No true reward is in here.
+    """Everything that a policy knows before its first reading. It holds no scored link's RSRP.
+
+    The radio:
 
     arms: the number of beams, of beam pairs or of stations.
-    horizon: the most readings of an episode.
-    codebook: the serving station's beams, on its array as turned and calibrated.
-    phase_bits: the resolution to which the phase shifters round every beam; None if exact.
-    noise_db: one deviation of a reading, for a policy that knows only Gaussian noise in dB.
-    added_noise_db, thermal_dbm, report_step_db, detect_dbm: the receiver, part by part.
-    snr_db: if not None, every link is scaled so that its best beam pays thermal_dbm + snr_db.
-    user_beams: over 1 if the arms are pairs. Then arm = station beam * user_beams + user beam.
-    user_codebook: the user's beams of those pairs, if known; `codebook` is the station's.
-    context_size: the length of `Turn.context`.
-    probing: whether readings cost no regret, so that only the last recommendation counts.
-    own_beams_allowed: whether the policy may bring `probing_beams`, or compute its probes.
-    measured_probes: measured probing beams, read as arms `arms + i`, and never recommended.
-    probing_codebook: what those beams are, if known.
-    rounds: the probes of each round. It is empty if each reading is reported at once.
-    set_b: the beams of the first round, if the policy does not choose them. Wide ones are probing
-    beams, numbered from `arms`, whose weights are `probing_codebook.weights`.
+    codebook: the station's data beams on its rotated and calibrated array, or None if unknown.
+    phase_bits: the phase shifters round every beam to this many bits. None means no rounding.
+    user_beams: above 1 if arms are pairs, and then arm = station beam * user_beams + user beam.
+    user_codebook: the user's beams in those pairs, if they are known.
+    measured_probes: the number of fixed probing beams. Beam i of them is read as `arms + i`.
+    probing_codebook: those probing beams, if they are known.
+    no_own_beams: why the policy may not design probing beams. It is empty if the policy may.
+    stations: the stations that `Turn.station` counts.
+
+    The receiver:
+
+    noise_db: one standard deviation for all the noise, for a policy that assumes it Gaussian in dB.
+    added_noise_db: the standard deviation of the Gaussian noise in dB alone.
+    thermal_dbm, noise_floor_dbm, report_step_db, detect_dbm: as the flags of `beamcli run`.
+    snr_db: if not None, each link is scaled so that its best beam receives thermal_dbm + snr_db.
+    position_error_m: the standard deviation of `Turn.position_m` on each axis, or None if the
+        policy is told no position.
+
+    The task:
+
+    horizon: the most readings that an episode has.
+    probing: whether readings cost no regret, so that only the final recommendation is scored.
+    rounds: the number of probes in each round. It is empty if each reading is reported at once.
+    set_b: the beams of the first round, if they are chosen for the policy. A wide beam is one of
+        the fixed probing beams.
     report_top: if not None, only this many of a round's strongest readings are detected.
-    noise_floor_dbm: a constant power that the receiver adds to every reading, or None.
-    predictions: for the built-in `predictions` alone, the links of its file and their beams.
-    lifelong: whether the policy lives on from user to user.
+    lifelong: whether the policy keeps what it has learned from one user to the next.
     predicting: whether readings come `burst` at a time, and the answer is for `ahead` periods on.
-    period_ms: the unit of `Turn.time`; None if nobody moves.
-    position_error_m: the deviation of `Turn.position_m` on each axis; None if there is none.
-    stations: those that `Turn.station` counts through.
+    period_ms: the unit of `Turn.time`, or None if the user does not move.
+    context_size: the length of `Turn.context`. It is above 0 only if the arms are stations.
+    switch_cost_db: what a change of station adds to the gap.
 
-    With `prior=`, each of these has a row per link of that cache, at the run's transmit power:
-    prior_dbm: (links, arms), the rewards.
-    prior_probes_dbm: (links, measured_probes), or None.
-    prior_positions_m: (links, 3), or None.
-    prior_passes: (links,), the measured pass of each link, whose sweeps are in order; or None.
-    prior_stations: (links,), an index into `stations`, or -1 for a station of another site.
-    prior_channels: complex (links, antennas), so that beam w pays |w^H h|^2 mW; or None.
+    What the policy may learn from:
 
-    prior_routes_dbm: if predicting, routes or passes through that cache, each (periods, arms).
+    prior: the `TrainingSet`, or None. `prior_dbm`, `prior_stations` and so on are its fields.
+    predictions: for the built-in `predictions` alone, the links of its file and their beams.
     """
 
     arms: int
     horizon: int
     noise_db: float = 3.6
     codebook: Codebook | None = None
-    prior_dbm: np.ndarray | None = None
-    switch_cost_db: float = 0.0
-    context_size: int = 0
-    added_noise_db: float = 3.6
-    thermal_dbm: float | None = None
-    report_step_db: float = 0.0
-    detect_dbm: float | None = None
+
+    phase_bits: int | None = None
     user_beams: int = 1
     user_codebook: Codebook | None = None
-    probing: bool = False
-    own_beams_allowed: bool = False
-    position_error_m: float | None = None
-    stations: tuple[Station, ...] = (Station("BS1"),)
-    prior_positions_m: np.ndarray | None = None
-    prior_stations: np.ndarray | None = None
-    prior_channels: np.ndarray | None = None
-    prior_probes_dbm: np.ndarray | None = None
-    prior_passes: np.ndarray | None = None
-    prior_routes_dbm: tuple[np.ndarray, ...] = ()
-    phase_bits: int | None = None
-    snr_db: float | None = None
     measured_probes: int = 0
     probing_codebook: Codebook | None = None
+    no_own_beams: str = "they are not allowed here"
+    stations: tuple[Station, ...] = (Station("BS1"),)
+
+    added_noise_db: float = 3.6
+    thermal_dbm: float | None = None
+    noise_floor_dbm: float | None = None
+    report_step_db: float = 0.0
+    detect_dbm: float | None = None
+    snr_db: float | None = None
+    position_error_m: float | None = None
+
+    probing: bool = False
+    rounds: tuple[int, ...] = ()
+    set_b: tuple[int, ...] = ()
+    report_top: int | None = None
     lifelong: bool = False
     predicting: bool = False
     burst: int = 1
     ahead: int = 0
     period_ms: float | None = None
-    prior_record: TrainingRecord | None = None
-    rounds: tuple[int, ...] = ()
-    set_b: tuple[int, ...] = ()
-    report_top: int | None = None
-    noise_floor_dbm: float | None = None
+    context_size: int = 0
+    switch_cost_db: float = 0.0
+
+    prior: TrainingSet | None = None
     predictions: tuple[np.ndarray, np.ndarray] | None = None
+
+    prior_dbm = _of_training_set("rewards_dbm")
+    prior_stations = _of_training_set("stations")
+    prior_positions_m = _of_training_set("positions_m")
+    prior_channels = _of_training_set("channels")
+    prior_probes_dbm = _of_training_set("probes_dbm")
+    prior_passes = _of_training_set("passes")
+    prior_routes_dbm = _of_training_set("routes_dbm", ())
+    prior_record = _of_training_set("record")
 
     def __post_init__(self) -> None:
         _lock_arrays(self)
@@ -122,15 +171,21 @@ class Problem:
         return self.context_size > 0
 
     @property
+    def own_beams_allowed(self) -> bool:
+        """Whether the policy may have `probing_beams`, or return weights from `choose`."""
+        return not self.no_own_beams
+
+    @property
     def first_own_beam(self) -> int:
         """The number by which a policy reads the first of its own `probing_beams`."""
         return self.arms + self.measured_probes
 
     @cached_property
     def separation(self) -> np.ndarray:
-        """Distances between arms in beam widths, (arms, arms). For pairs, over both ends.
+        """The distance between each two arms in beam widths, (arms, arms).
 
-        With no codebook the beams are taken to sweep 16 widths evenly (4 at the user's end).
+        For pairs it is the root sum of squares over both ends. Unknown beams are assumed to be
+        evenly spread over 16 beam widths at the station, and over 4 at the user.
         """
         widths = _separation(self.codebook, self.arms // self.user_beams, 16)
         if self.user_beams > 1:
@@ -159,18 +214,19 @@ def _lock_arrays(value: Any) -> None:
 
 
 class Turn(NamedTuple):
-    """One step, as the policy sees it. Its arrays are read-only.
+    """What a policy is told with each call of `choose` and `update`. Its arrays are read-only.
 
-    step: counts readings, from 0.
-    random: the policy's own stream.
-    available: (arms,) bool. At least one is true, and all are unless `masked`.
-    context: if the arms are stations, the user's position scaled into the unit disc.
-    position_m: (3,), the user's reported position; empty if none is given.
+    step: the number of readings before this one.
+    random: the policy's own random stream.
+    available: bool (arms,), the arms that may be chosen. All are true unless `masked`.
+    context: if the arms are stations, the user's position, scaled into the unit disc.
+    position_m: (3,), the user's reported position. It is empty if none is reported.
     station: the serving station, as an index into `Problem.stations`.
-    detected: if False in `update`, the reading is only a bound that the power fell under.
-    time: in periods, which are steps unless readings come in bursts.
-    slot, burst: this is number `slot` of `burst` readings at one instant. All of them are chosen
-    before the first is seen, and `available` then hides those chosen already.
+    detected: if this is False in `update`, the power was somewhere below the given reading.
+    time: the number of rounds before this one. When the user moves, that is the time in periods.
+    slot, burst: this is reading number `slot` in a round of `burst` readings. `choose` is called
+        for the whole round before `update` is called for any of it. Meanwhile `available` hides
+        the beams already chosen and their neighbours, unless the policy declares otherwise.
 
     For a batched policy, each field from `random` to `detected` has a leading axis of episodes.
     """
@@ -191,17 +247,18 @@ class Turn(NamedTuple):
     def showing(
         available: np.ndarray, context: np.ndarray, position_m: np.ndarray, masked: bool
     ) -> "Turn":
-        """A first turn with a stream of its own, which follows these arrays as they change."""
+        """A turn with a new stream and with read-only views, which follow these arrays."""
         views = read_only(available), read_only(context), read_only(position_m)
         return Turn(0, Stream.new(), *views, 0, masked, True)
 
     def at(self, step: int, detected: bool) -> "Turn":
-        """This turn at another step of the same instant."""
+        """A copy with another `step` and `detected`. Compiled code cannot call `_replace`."""
         return self.in_burst(step, detected, self.time, self.slot, self.burst, self.station)
 
     def in_burst(
         self, step: int, detected: bool, time: float, slot: int, burst: int, station: int
     ) -> "Turn":
+        """A copy with these fields replaced."""
         return Turn(
             step,
             self.random,
@@ -218,33 +275,34 @@ class Turn(NamedTuple):
 
 
 class Policy(Protocol):
-    """The four methods that every policy has. The functions below are its optional ones.
+    """The four methods that every policy has.
 
-    Each of those calls the policy's method of that name, and else does what its body says.
+    The functions below this class are the optional methods. Each one calls the policy's method of
+    the same name if there is one, and otherwise does what its own body says.
     """
 
     def reset(self, random: Stream) -> None:
-        """Forget everything: a new episode starts."""
+        """Forget everything, because a new episode starts."""
 
     def choose(self, turn: Turn) -> int:
-        """The arm to read now. A plain policy may instead compute a probe: complex weights."""
+        """Give the arm to read. When probing, it may instead give complex weights (antennas,)."""
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        """Learn from the reading of the arm just chosen."""
+        """Learn from the reading of an arm."""
 
     def recommend(self) -> int:
-        """The best arm so far. Asking must not change a later choice."""
+        """Give the best arm so far. Calling this must not change any later choice."""
 
 
 @unless_defined
 def beam_scores(policy: Policy) -> np.ndarray:
-    """A score per arm, higher being better, which ranks the arms after the recommended one."""
+    """Scores (arms,) that rank the arms after the recommended one. Higher is better."""
     return NO_SCORES
 
 
 @unless_defined
 def finished(policy: Policy) -> bool:
-    """Whether to stop probing."""
+    """Whether to stop probing. The probe task asks this after each round."""
     return False
 
 
@@ -269,74 +327,79 @@ def identify_episode(policy: Policy, station: int, user: int, repeat: int) -> No
 
 @unless_defined
 def next_user(policy: Policy, random: Stream) -> None:
-    """Another user of the same station arrives: keep what was learned of the site."""
+    """Start with the station's next user, and keep what has been learned of the site."""
     policy.reset(random)
 
 
 @unless_defined
 def recommend_at(policy: Policy, time: float) -> int:
-    """The best arm for a later `Turn.time`."""
+    """The best arm at a later `Turn.time`. The predict task scores this answer."""
     return policy.recommend()
 
 
 @unless_defined
 def chance_within_1db(policy: Policy) -> float:
-    """The chance that the recommended arm is within 1 dB of the best."""
+    """The probability that the recommended arm is within 1 dB of the best."""
     return np.nan
 
 
 # The methods below are called from Python only, so they need not compile.
 @unless_defined
-def check_links(policy: Policy, stations: np.ndarray, users: np.ndarray, repeats: int) -> None:
-    """Refuse a run by the links (links,) that it scores. Only a built-in policy is told them."""
-
-
-@unless_defined
 def probing_beams(policy: Policy) -> np.ndarray | None:
-    """Complex weights (probes, antennas), which the policy reads as arms `arms + probe`."""
+    """Complex weights (probes, antennas), of which row i is read as `first_own_beam + i`."""
     return None
 
 
 @unless_defined
 def fitted_dbm(policy: Policy) -> np.ndarray | None:
-    """An estimate of every arm's reward."""
+    """An estimate (arms,) of every arm's true RSRP, which `beamcli inspect` draws."""
     return None
 
 
 @unless_defined
 def belief(policy: Policy) -> np.ndarray | None:
-    """Every arm's chance of being the best."""
+    """The probability (arms,) that each arm is the best, which `beamcli inspect` draws."""
     return None
 
 
 class Needs(Flag):
+    """What a policy cannot work without. A run that lacks one of these refuses the policy."""
+
     NOTHING = 0
     CODEBOOK = auto()
-    """The beams' responses to a path."""
+    """It needs each beam's gain in every direction."""
     CODEBOOK_OR_PRIOR = auto()
+    """It needs those gains, or else a training set."""
     PRIOR = auto()
+    """It needs a training set."""
     LINE = auto()
-    """Beam a + 1 lies next to beam a."""
+    """Beam a + 1 must lie next to beam a."""
     CONTEXT = auto()
-    """Where the user is: `Turn.context` among stations, and else `Turn.position_m`."""
+    """It needs the user's place: `Turn.context` among stations, and else `Turn.position_m`."""
     MANY_USERS = auto()
-    """It learns from one user for the next."""
+    """It learns from each user for the next."""
     STATIONS = auto()
-    """The arms are stations."""
+    """The arms must be stations."""
     PAIRS = auto()
+    """The arms must be pairs of beams."""
     POSITION = auto()
+    """It needs `Turn.position_m`."""
     PROBING = auto()
+    """It serves the probe task only."""
     OWN_BEAMS = auto()
+    """It designs its own probing beams."""
     HORIZON = auto()
-    """It plans or allocates by the horizon, so a live one cannot run without end."""
+    """It plans or allocates memory by the horizon, so a live one cannot run without end."""
     BURSTS = auto()
     """It predicts from periodic bursts."""
 
 
 class Can(Flag):
+    """What a policy is able to do. A run that asks for more refuses the policy."""
+
     NOTHING = 0
     USE_PRIOR = auto()
-    """It takes `prior=`, and does without one too."""
+    """It takes `prior=`, and also works without it."""
     PAIRS = auto()
     """It models both ends. Without this, a policy that needs the codebook is refused on pairs."""
     STATIONS = auto()
@@ -344,11 +407,11 @@ class Can(Flag):
     OBEY_MASK = auto()
     """It obeys `Turn.available` among beams."""
     TAKE_ANY_READING = auto()
-    """`update` takes a reading of any arm, chosen or not, and several in a row."""
+    """`update` takes readings of any data beams, chosen or not, and several in a row."""
     SET_AMPLITUDES = auto()
-    """Its probing beams need more than phase shifters."""
+    """Its probing beams set amplitudes as well as phases."""
     CHOOSE_BURST = auto()
-    """It spreads a burst's beams itself, so the neighbours of those chosen stay available."""
+    """It spreads a burst's beams itself, so only the beams already chosen are hidden from it."""
     PLAN_ROUNDS = auto()
     """It chooses each of `Problem.rounds` as a set, and no beam is hidden from it."""
     RANK_AFTER_ONE_ROUND = auto()
@@ -359,6 +422,8 @@ class Can(Flag):
 
 @dataclass(frozen=True)
 class Traits:
+    """The arguments of `declare`, which it stores as the class's attribute `traits`."""
+
     source: str = ""
     needs: Needs = Needs.NOTHING
     tasks: tuple[str, ...] = ()
@@ -374,9 +439,11 @@ def declare(
     tasks: tuple[str, ...] = (),
     abilities: Can = Can.NOTHING,
 ) -> Callable[[PolicyClass], PolicyClass]:
-    """State where a policy comes from, what it needs and what it can do.
+    """A class decorator that states a policy's published source, its needs and its abilities.
 
-    It serves every task that meets its needs, or else only the `tasks` named.
+    The policy serves every task that meets its needs or, if `tasks` is given, only those.
+
+    Example: `@declare(needs=Needs.PROBING, abilities=Can.PLAN_ROUNDS | Can.TAKE_SET_B)`.
     """
 
     def attach(cls: PolicyClass) -> PolicyClass:
@@ -388,7 +455,10 @@ def declare(
 
 @kernel
 def best_available(scores: np.ndarray, turn: Turn) -> int:
-    """The available arm of highest float32 score, ties at random. Overwrites the others' scores."""
+    """The available arm with the highest of the float32 `scores`, with ties broken at random.
+
+    The scores of unavailable arms are overwritten with -inf.
+    """
     for arm in range(len(scores)):
         scores[arm] = scores[arm] if turn.available[arm] else np.float32(-np.inf)
     return random_argmax(scores, turn.random)

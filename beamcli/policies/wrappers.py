@@ -1,6 +1,6 @@
-"""Policies that wrap another: restarting it, or mapping its readings to [0, 1]."""
+"""Policies that wrap another one, to restart it, to sweep its top beams or to scale readings."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from annotated_types import Gt
@@ -17,13 +17,13 @@ _LARGEST_READING_DB = 1000.0
 
 
 class Wrapper(NamedTuple):
-    """Hands every method of the contract to `inner`. A subclass keeps its numbers in `state`."""
+    """Passes every call on to the policy `inner`. A subclass keeps its own numbers in `state`."""
 
     inner: Policy
-    state: Scalars
+    state: Any
 
     def begin(self, new_user: bool) -> None:
-        """Set `state` back for a new episode."""
+        """Reset `state` for a new episode."""
 
     def reset(self, random: Stream) -> None:
         self.begin(False)
@@ -63,9 +63,6 @@ class Wrapper(NamedTuple):
     def chance_within_1db(self) -> float:
         return contract.chance_within_1db(self.inner)
 
-    def check_links(self, stations: np.ndarray, users: np.ndarray, repeats: int) -> None:
-        contract.check_links(self.inner, stations, users, repeats)
-
     def probing_beams(self) -> np.ndarray | None:
         return contract.probing_beams(self.inner)
 
@@ -77,7 +74,7 @@ class Wrapper(NamedTuple):
 
 
 class Restarting(Wrapper):
-    """Starts `inner` anew every `period` readings. What it has learned of a site is kept."""
+    """Resets `inner` every `period` readings, except for what it has learned of a site."""
 
     @staticmethod
     def around(inner: Policy, period: int) -> "Restarting":
@@ -87,7 +84,7 @@ class Restarting(Wrapper):
         self.state.restarts, self.state.keeps_site = 0, new_user
 
     def choose(self, turn: Turn) -> int:
-        if turn.slot == 0:  # The burst's earlier readings are still to come.
+        if turn.slot == 0:  # A restart in the middle of a burst would lose its first choices.
             self.restart_if_due(turn)
         return self.inner.choose(self.inner_turn(turn))
 
@@ -99,7 +96,7 @@ class Restarting(Wrapper):
         return turn.at(turn.step % int(self.state.period), turn.detected)
 
     def restart_if_due(self, turn: Turn) -> None:
-        # A period's first step is not played if no station is available.
+        # A period's first step may have been skipped, because no station was available.
         if turn.step // self.state.period > self.state.restarts:
             self.state.restarts = turn.step // self.state.period
             if self.state.keeps_site:
@@ -211,7 +208,7 @@ class TopBeams(Wrapper):
 class UnitRewards(Wrapper):
     """Gives `inner` y = clip((reading - first + below_db) / (below_db + above_db), 0, 1).
 
-    `first` is the episode's first reading, so the mapping uses no true reward.
+    `first` is the episode's first reading, so the mapping uses no true RSRP.
     """
 
     @staticmethod

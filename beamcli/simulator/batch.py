@@ -1,6 +1,6 @@
-"""Many episodes side by side, stepped from Python: for batched policies and for Gymnasium.
+"""Steps many episodes side by side from Python, for batched policies and for Gymnasium.
 
-Each episode is a replica of one `Simulation`, so the task and the receiver are those of the loop.
+Each episode is a replica of one `Simulation`, so its task and receiver are those of the main loop.
 """
 
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beamcli.kernels.compiler import compile_for, kernel
+from beamcli.kernels.extensions import Checked
 from beamcli.kernels.replicas import replica, replicate, stacked
 from beamcli.kernels.state import read_only
 from beamcli.policies import contract
@@ -21,6 +22,7 @@ from beamcli.policies.loading.returns import (
     are_weights,
     as_array,
     shaped,
+    whole,
 )
 from beamcli.policies.wrappers import Restarting
 from beamcli.simulator.episode import BAD_CHOICE, BAD_RECOMMENDATION, FINISHED, STOPPED
@@ -28,12 +30,12 @@ from beamcli.simulator.simulation import Simulation
 from beamcli.simulator.tasks.task import probe_weights, score_step
 from beamcli.simulator.trace import Trace
 
-# What `_act` does to every episode. They may be added, and then happen in this order.
-_BEGIN, _CHOOSE, _READ, _SCORE, _RECORD, _ADVANCE = (2**power for power in range(6))
+# The operations that `_act` applies to every episode. A sum of them is done in this order.
+_BEGIN, _READ, _REPORT, _SCORE, _RECORD, _ADVANCE = (2**power for power in range(6))
 
 
 def side_by_side(simulation: Simulation, count: int) -> Simulation:
-    """The first of `count` replicas, whose traces are the rows of the simulation's own."""
+    """Make `count` replicas and return the first. Replica i writes row i of the trace."""
     rows = Trace(*(values[:1] for values in simulation.trace))
     return replicate(simulation._replace(trace=()), count)._replace(trace=rows)  # type: ignore[arg-type]
 
@@ -58,7 +60,7 @@ def advance(simulation: Simulation) -> None:
 
 
 class _Exchange(NamedTuple):
-    """What passes between the policy and the replicas. `scores` has `ranked[0]` columns in use."""
+    """The policy's answers, a row per episode. `ranked[0]` columns of `scores` are in use."""
 
     arms: np.ndarray
     unfinished: np.ndarray
@@ -67,7 +69,7 @@ class _Exchange(NamedTuple):
 
 
 class _Answer(NamedTuple):
-    """One episode's recommendation and scores, in the shape of a policy."""
+    """One episode's row of an `_Exchange`, with the methods by which a task asks a policy."""
 
     arm: int
     unfinished: bool
@@ -84,29 +86,34 @@ class _Answer(NamedTuple):
 
 
 class BatchLoop:
-    """The episode loop for a batched policy. An episode that has ended ignores the policy.
+    """The episode loop for a batched policy. Choices for an episode that has ended are ignored.
 
-    `simulation` is the first replica, and `computed` lists the probes that the last one computed.
+    simulation: the first replica.
+    computed: the probes that the policy computed for the last episode of the batch.
     """
 
-    def __init__(self, policy: Any, period: int, rules: BeamRules, simulation: Simulation) -> None:
+    def __init__(
+        self, policy: Any, period: int, rules: BeamRules, simulation: Simulation, checked: Checked
+    ) -> None:
         self.policy, self._period, self._rules = policy, period, rules
-        self._stop, size = simulation.stop, len(simulation.trace.steps)
-        self._trace, self._ahead = simulation.trace, getattr(simulation.environment, "ahead", 0)
+        self._stop, self._trace, size = (
+            simulation.stop,
+            simulation.trace,
+            len(simulation.trace.steps),
+        )
         self.simulation = side_by_side(simulation, size)
         self.computed: list[np.ndarray] = []
         self._exchange = _Exchange(
-            np.zeros(size, np.int64),
-            np.zeros(size, bool),
-            np.zeros((size, len(simulation.shown.available))),
-            np.zeros(1, np.int64),
+            arms=np.zeros(size, np.int64),
+            unfinished=np.zeros(size, bool),
+            scores=np.zeros((size, len(simulation.shown.available))),
+            ranked=np.zeros(1, np.int64),
         )
-        self._compiled: Callable[..., int] = compile_for(
-            _act, self.simulation, self._exchange, 0, 0, 0
-        )
+        arguments = self.simulation, self._exchange, 0, 0, 0
+        self._compiled: Callable[..., int] = compile_for(_act, *arguments, checked=checked)
 
     def reset(self, random: Streams) -> None:
-        """With `choose` and `update`, this lets a wrapper drive the policy as it does any other."""
+        """This and the next three methods let a `Restarting` wrapper drive the policy."""
         self.policy.reset(random, random.count)
 
     def see_position(self, turn: Turn) -> None:
@@ -119,17 +126,17 @@ class BatchLoop:
         self.policy.update(turn, arms, readings_dbm)
 
     def play(self, first: int, count: int) -> tuple[int, int]:
-        """As `play_episodes`."""
-        simulation, exchange, self._count = self.simulation, self._exchange, count
+        """Do what `play_episodes` does."""
+        simulation, rounds, self._count = self.simulation, self.simulation.rounds, count
         self._act(_BEGIN, first)
         self.computed.clear()
         states, checkpoints = stacked(simulation.state, count), set(simulation.checkpoints.tolist())
-        lengths, rounds, trace = states["steps"], simulation.rounds, self._trace
+        lengths = states["steps"]
         turn = batched_turn(simulation.shown, states["station"], np.ones(count, bool))
-        played: Any = Restarting.around(self, self._period) if self._period else self  # type: ignore[arg-type]
+        driven: Any = Restarting.around(self, self._period) if self._period else self  # type: ignore[arg-type]
         seed_globally(int(simulation.shown.random.state[0]))
-        played.reset(turn.random)
-        played.see_position(turn._replace(burst=rounds.size(0)))
+        driven.reset(turn.random)
+        driven.see_position(turn._replace(burst=int(rounds.size(0))))
         may_finish = simulation.probing and hasattr(self.policy, "finished")
         ends = set(lengths.tolist())
 
@@ -137,24 +144,8 @@ class BatchLoop:
         while number == 0 or step < max(ends):
             if self._stop[0]:
                 return STOPPED, 0
-            start, size = int(rounds.first_reading(number)), int(rounds.size(number))
-            turns = [
-                turn._replace(step=start + slot, time=float(number), slot=slot, burst=size)
-                for slot in range(size)
-            ]
-            chosen = []
-            for shown in turns:
-                fixed = rounds.fixed_beam(shown.step)
-                chosen.append(
-                    self._load(played.choose(shown) if fixed < 0 else np.full(count, fixed))
-                )
-                operations = _CHOOSE + (_READ if shown.slot == size - 1 else 0)
-                if (bad := self._act(operations, shown.step)) >= 0:
-                    return BAD_CHOICE, exchange.arms[bad]
-            for shown, arms in zip(turns, chosen, strict=True):
-                detected = read_only(trace.detected[:count, shown.step].copy())
-                readings_dbm = trace.readings_dbm[:count, shown.step].copy()
-                played.update(shown._replace(detected=detected), arms, readings_dbm)
+            if (refused := self._round(driven, turn, number)) >= 0:
+                return BAD_CHOICE, self._exchange.arms[refused]
             number += 1
             previous, step = step, int(rounds.step_of(rounds.first_reading(number)))
             if may_finish:
@@ -162,19 +153,39 @@ class BatchLoop:
                 lengths[(finished != 0) & (lengths > step)] = step
                 ends = set(lengths.tolist())
             operations = _ADVANCE
-            passed = not checkpoints.isdisjoint(range(previous + 1, step + 1))
-            if simulation.predicting or passed or step in ends:
-                self._ask_for_answers(previous + self._ahead)
+            at_checkpoint = not checkpoints.isdisjoint(range(previous + 1, step + 1))
+            if simulation.predicting or at_checkpoint or step >= max(ends) or step in ends:
+                self._ask_for_answers(previous)
                 operations += _SCORE + _RECORD
-            if (bad := self._act(operations, 0)) >= 0:
-                return BAD_RECOMMENDATION, exchange.arms[bad]
+            if (refused := self._act(operations, 0)) >= 0:
+                return BAD_RECOMMENDATION, self._exchange.arms[refused]
         return FINISHED, 0
 
+    def _round(self, driven: Any, turn: Turn, number: int) -> int:
+        """Choose, read and report one round. The result is as that of `_act`."""
+        rounds, trace, count = self.simulation.rounds, self._trace, self._count
+        start, size = int(rounds.first_reading(number)), int(rounds.size(number))
+        chosen = []
+        for slot in range(size):
+            shown = turn._replace(step=start + slot, time=float(number), slot=slot, burst=size)
+            fixed = rounds.fixed_beam(shown.step)
+            arms = self._load(driven.choose(shown) if fixed < 0 else np.full(count, fixed))
+            chosen.append((shown, arms))
+            operations = _READ + _REPORT if slot == size - 1 else _READ
+            if (refused := self._act(operations, shown.step)) >= 0:
+                return refused
+        for shown, arms in chosen:
+            detected = read_only(trace.detected[:count, shown.step].copy())
+            readings_dbm = trace.readings_dbm[:count, shown.step].copy()
+            driven.update(shown._replace(detected=detected), arms, readings_dbm)
+        return -1
+
     def _load(self, returned: Any) -> Any:
-        """Hand the choices to the replicas, and give them as `update` is to get them."""
+        """Pass the choices to the replicas, and return them in the form that `update` gets."""
         count, arms = self._count, self._exchange.arms
         if not are_weights(returned):
             arms[:count] = shaped(returned, (count,), "iu", "choose")
+            whole(arms[:count].max(), "choose")
             return arms[:count].copy()
         loaded = self._rules.loaded(returned, (count,), "choose")
         stacked(probe_weights(self.simulation.environment), count)[:] = loaded
@@ -182,10 +193,12 @@ class BatchLoop:
         self.computed.append(loaded[-1].copy())
         return self._rules.as_returned(loaded, returned)
 
-    def _ask_for_answers(self, time: float) -> None:
+    def _ask_for_answers(self, step: int) -> None:
+        """Write the policy's recommendations after `step`, and its scores, to the exchange."""
         exchange, count, simulation = self._exchange, self._count, self.simulation
         if simulation.predicting and hasattr(self.policy, "recommend_at"):
-            answers = shaped(self.policy.recommend_at(float(time)), (count,), "iu", "recommend_at")
+            time = float(step + simulation.environment.ahead)  # type: ignore[attr-defined]
+            answers = shaped(self.policy.recommend_at(time), (count,), "iu", "recommend_at")
         else:
             answers = shaped(self.policy.recommend(), (count,), "iu", "recommend")
         exchange.arms[:count] = answers
@@ -200,9 +213,9 @@ class BatchLoop:
 
 
 def _act(first: Simulation, exchange: _Exchange, count: int, operations: int, number: int) -> int:
-    """Gives the first episode whose arm is refused, or -1.
+    """Apply the operations to `count` replicas. Return the first whose arm is refused, or -1.
 
-    number: the schedule's first episode for `_BEGIN`, and otherwise the slot of the burst.
+    `number` is the schedule's first episode for `_BEGIN`, and the reading's number for `_READ`.
     """
     for row in range(count):
         if not _act_on(replica(first, row), exchange, row, operations, number):
@@ -219,11 +232,11 @@ def _act_on(
         begin(simulation, number + row, simulation.schedule.keys[number + row])
     if state.round_number > 0 and state.step >= state.steps:
         return True
-    if operations & _CHOOSE:
+    if operations & _READ:
         if not simulation.can_read(arm):
             return False
         simulation.read(0, number, arm)
-    if operations & _READ:
+    if operations & _REPORT:
         simulation.report(0, state.round_number)
     answer: Any = _Answer(arm, exchange.unfinished[row], exchange.scores[row, : exchange.ranked[0]])
     if operations & _SCORE:
@@ -232,15 +245,15 @@ def _act_on(
         score_step(simulation.environment, answer, simulation.trace, 0, state.step)
     if operations & _RECORD:
         rounds = simulation.rounds
-        played = simulation.trace.steps[0] = rounds.step_of(
-            rounds.first_reading(state.round_number + 1)
-        )
+        played = rounds.step_of(rounds.first_reading(state.round_number + 1))
         # An episode that ends here counts at every later checkpoint too.
         while state.checkpoint < len(checkpoints) and (
             checkpoints[state.checkpoint] <= played or played >= state.steps
         ):
             simulation.record(0, state.checkpoint, answer, arm, played)
             state.checkpoint += 1
+        if played >= state.steps:
+            simulation.end(0, played)
     if operations & _ADVANCE:
         advance(simulation)
     return True

@@ -1,49 +1,62 @@
-"""A cache with a task and its settings: what every policy of a comparison meets."""
+"""A cache with a task and its settings, which every policy of a comparison meets."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from beamcli.dataset.cache import Cache, open_cache
 from beamcli.dataset.links import keys_of, sample
 from beamcli.dataset.prior import Prior
-from beamcli.dataset.rewards import probe_refusal
 from beamcli.declarations import declared
 from beamcli.errors import BeamcliError
 from beamcli.files import digest_of
 from beamcli.limits import MAX_CHECKPOINTS, check_limit
-from beamcli.policies.contract import Problem, Station, check_links
+from beamcli.policies.contract import Problem
 from beamcli.policies.loading.building import BuiltPolicy
+from beamcli.policies.loading.extensions import ImpairmentSpec, ScoreSpec
 from beamcli.radio.channel import TRANSMIT_DBM
 from beamcli.settings.running import RunSettings, TaskSettings
+from beamcli.simulator.impairments import BuiltImpairment, build_impairment
 from beamcli.simulator.job import BATCHED_EPISODES, Chunk, Job
-from beamcli.simulator.receiver import told_of_prior, told_of_receiver
+from beamcli.simulator.problems import Radio, make_problem, stations_of, training_set
 from beamcli.simulator.routes import sample_routes_dbm
-from beamcli.simulator.set_b import with_set_b
 from beamcli.simulator.simulation import Schedule
 from beamcli.simulator.tasks.catalogue import TASKS, task_class
+from beamcli.simulator.users_scores import with_users_scores
 
-# A chunk is long enough to dwarf its overhead, and short enough to share out and to lose.
+# A chunk should take much longer than its overhead, and yet be short enough that the workers share
+# a run evenly and that an interruption loses little.
 _LEAST_STEPS_PER_CHUNK, _MOST_STEPS_PER_CHUNK, _WANTED_CHUNKS = 2**19, 2**24, 64
-# A probe, or a step of a plain policy, costs about this many steps of a usual one.
+# A probe, or a step of a plain policy, takes about as long as this many usual steps.
 _SLOW_STEP = 64
-# A chunk's trace is in memory whole, and a run has the same chunks with or without it.
+# With --trace a chunk's whole trace is in memory. Runs without it have the same chunks.
 _MOST_TRACED_STEPS = 2**22
 _REWARDS_PER_CHUNK = 2**22
 _MOST_LINKS_PER_CHUNK = 4096
 
 
 class Benchmark:
-    def __init__(self, cache: Cache, settings: RunSettings) -> None:
+    """Checks a run's settings against the cache, picks the links and cuts them into chunks.
+
+    rows: the cache's rows that are scored.
+    scores: the task's scores, and then the user's.
+    arrays: one station for each distinct array. A policy is built once for each of them.
+    """
+
+    def __init__(
+        self,
+        cache: Cache,
+        settings: RunSettings,
+        scores: Sequence[ScoreSpec] = (),
+        impairment: ImpairmentSpec | None = None,
+    ) -> None:
         _check_settings(cache, settings)
         settings = _with_the_sources_threshold(cache, settings)
         self.cache, self.task = cache, task_class(settings.task)(cache, settings)
         self.horizon = self.task.natural_horizon if settings.horizon is None else settings.horizon
-        if self.horizon == 0 and not self.task.probing:
-            raise BeamcliError("--horizon 0 needs --task probe.")
         self.rows = sample(cache, self.task.rows, settings.limit, settings.seed)
         for step in settings.checkpoint:
             if not 1 <= step <= self.horizon:
@@ -57,50 +70,82 @@ class Benchmark:
             limit=settings.limit if len(self.rows) < len(self.task.rows) else None,
             assumed_noise_db=None if as_told else settings.assumed_noise_db,
         )
-        self.task.settings = self.settings
-        steps = {*self.task.checkpoints(self.horizon), *settings.checkpoint, self.horizon}
+        steps = {*self.task.checkpoints(self.settings), *settings.checkpoint, self.horizon}
         self.checkpoints = tuple(sorted(step for step in steps if step <= self.horizon))
+        if impairment is None and settings.impairment:
+            impairment = ImpairmentSpec.parse(settings.impairment)
+        self.score_specs, self.impairment = tuple(scores), impairment
+        self.scores = with_users_scores(self.task.scores(self.settings), scores)
         self._element_gains = _calibration(cache, settings, self.task.among_stations)
         self.arrays, self._array_of_station = self._distinct_arrays()
-        self._problems: dict[int, Problem] = {}
+        self.no_own_beams, self.pieces = self.task.no_own_beams, self.task.pieces
 
     def _distinct_arrays(self) -> tuple[list[int], np.ndarray]:
-        """A station for each array that policies must be told of, and each station's array."""
+        """The attribute `arrays`, and for each station the index of its array in that list."""
         described = np.array(self.cache.summary.station_rotations_deg)
         if self._element_gains is not None:
             described = np.hstack([described, self._element_gains.view(float)])
         arrays = np.zeros(len(described), int)
         if self.task.among_stations or (described == described[0]).all():
             return [0], arrays
-        played = np.unique(self.cache.read("station", self.rows))
-        _, firsts, arrays[played] = np.unique(described[played], True, True, axis=0)
-        return played[firsts].tolist(), arrays
+        scored = np.unique(self.cache.read("station", self.rows))
+        _, firsts, arrays[scored] = np.unique(described[scored], True, True, axis=0)
+        return scored[firsts].tolist(), arrays
 
     @property
     def calibration_digest(self) -> str | None:
         gains = self._element_gains
         return None if gains is None else digest_of(gains.view(float).tolist())
 
-    def job(self, *policies: BuiltPolicy) -> Job:
-        if policies and policies[0].code is None and hasattr(policies[0].state, "check_links"):
-            stations, users = (self.cache.read(name, self.rows) for name in ("station", "user"))
-            check_links(policies[0].state, stations, users, self.settings.repeats)
-        return Job(type(self.task), self.settings, self.checkpoints, policies)
-
     @property
     def readings(self) -> int:
-        """The most that an episode has."""
-        return self.horizon * (self.settings.burst if self.task.predicting else 1)
+        """The most readings that an episode has."""
+        return self.horizon * self.task.readings_per_step(self.settings)
 
-    @property
-    def pieces(self) -> int:
-        """The chunks that share a group of links."""
-        return self.settings.repeats if self.task.lifelong else 1
+    def problem(self, prior: Prior | None = None, array: int = 0) -> Problem:
+        """What a policy is told if it serves the stations with array number `array`."""
+        station, radio = self.arrays[array], Radio()
+        if not self.task.among_stations:
+            gains = None if self._element_gains is None else self._element_gains[station]
+            radio = Radio.of_cache(self.cache, station).calibrated(gains)
+        return make_problem(
+            type(self.task),
+            self.settings,
+            radio,
+            arms=self.task.arms,
+            horizon=self.readings,
+            no_own_beams=self.no_own_beams,
+            stations=stations_of(self.cache.summary),
+            prior=prior and training_set(prior, self.settings, self._routes_through(prior)),
+        )
+
+    def _routes_through(self, prior: Prior) -> tuple[np.ndarray, ...]:
+        if prior.path and self.task.moving and not self.task.among_stations:
+            # A training set through which nobody can move still serves as a set of links.
+            with open_cache(prior.path) as cache, suppress(BeamcliError):
+                return sample_routes_dbm(cache, self.settings)
+        return ()
+
+    @cached_property
+    def _problems(self) -> list[Problem]:
+        """Each array's problem, without a training set."""
+        return [self.problem(array=array) for array in range(len(self.arrays))]
+
+    @cached_property
+    def _impairments(self) -> tuple[BuiltImpairment, ...]:
+        if self.impairment is None:
+            return ()
+        return tuple(build_impairment(self.impairment, problem) for problem in self._problems)
+
+    def job(self, *policies: BuiltPolicy) -> Job:
+        """The job of a policy, which is given as built for each of `arrays`."""
+        extensions = self.score_specs, self._impairments
+        return Job(type(self.task), self.settings, self.checkpoints, policies, *extensions)
 
     def groups(self, plain: bool = False, batched: bool = False) -> list[np.ndarray]:
-        """The rows of each group of links. They depend on the run alone, not on who plays it."""
+        """The rows of each group of links. They do not depend on the number of workers."""
         per_link = max(self.readings, 1) * self.settings.repeats
-        slowness = _SLOW_STEP if plain or self.task.probing else 1
+        slowness = _SLOW_STEP if plain or self.task.slow_steps else 1
         steps = max(len(self.rows) * per_link // _WANTED_CHUNKS, _LEAST_STEPS_PER_CHUNK // slowness)
         steps = min(steps, _MOST_STEPS_PER_CHUNK // slowness)
         if batched:
@@ -121,97 +166,41 @@ class Benchmark:
         piece: int = 0,
         computed_probes: bool = False,
     ) -> Chunk:
-        """These links, as the job's policy reads them. All take the first one's array."""
+        """The chunk of these links for the job's policy. All of them must have one array."""
         keys = keys_of(self.cache, rows, self.settings.seed)
-        if self.task.lifelong:
-            links, repeats = self.task.order(rows, keys, piece), np.full(len(rows), piece)
-        else:
-            episodes = np.arange(len(rows) * self.settings.repeats)
-            links, repeats = np.divmod(episodes, self.settings.repeats)
-        stations = self.cache.read("station", rows).astype(np.int64)
-        users = self.cache.read("user", rows).astype(np.int64)
+        links, repeats = self.task.episodes(rows, keys, piece)
+        stations, users = (self.cache.read(name, rows).astype(int) for name in ("station", "user"))
         schedule = Schedule(links, repeats, keys[links], stations[links])
-        array = int(self._array_of_station[stations[0]]) if job and len(job.policies) > 1 else 0
-        policy = job.policies[array] if job else None
-        probing_beams, set_b = policy.probing_beams if policy else None, tuple[int, ...]()
-        if self.settings.set_b:
-            told = self._without_prior(int(self._array_of_station[stations[0]]))
-            set_b = told.set_b
-            if told.own_beams_allowed and told.probing_codebook:
-                own = [] if probing_beams is None else [probing_beams]
-                probing_beams = np.vstack([told.probing_codebook.weights, *own])  # type: ignore[list-item]
+        array = int(self._array_of_station[stations[0]])
+        policy = job.policy_for(array) if job else None
+        problem = self._problems[array]
+        probing_beams = designed_beams(problem, policy)
         environment = self.task.environment(rows, keys, self.horizon, probing_beams)
-        if (computed_probes or (policy and policy.plain)) and not self.no_own_beams:
+        if (computed_probes or (policy and policy.plain)) and problem.own_beams_allowed:
             environment = self.task.with_computed_probes(environment, rows)
-        return Chunk(len(rows), schedule, environment, array, self._separation, set_b, users)
-
-    def _without_prior(self, array: int) -> Problem:
-        if array not in self._problems:
-            self._problems[array] = self.problem(array=array)
-        return self._problems[array]
+        return Chunk(
+            len(rows), schedule, environment, array, self._separation, problem.set_b, users
+        )
 
     @cached_property
     def _separation(self) -> np.ndarray | None:
-        in_rounds = self.task.predicting or self.settings.round_sizes
-        return self.problem().separation.astype(np.float32) if in_rounds else None
+        if self.task.largest_round(self.settings) == 1:
+            return None
+        return self._problems[0].separation.astype(np.float32)
 
-    @cached_property
-    def no_own_beams(self) -> str:
-        """Why a policy may not bring probing beams here, or nothing if it may."""
-        if not self.task.probing:
-            return f"--task {self.settings.task} has no use for them"
-        return probe_refusal(self.cache) or ""
 
-    def problem(self, prior: Prior | None = None, array: int = 0) -> Problem:
-        """What a policy is told that serves the stations with this one of `arrays`."""
-        cache, task, settings, station = self.cache, self.task, self.settings, self.arrays[array]
-        data, radio = cache.summary, dict[str, Any]()
-        if not task.among_stations:
-            gains = None if self._element_gains is None else self._element_gains[station]
-            codebook = cache.codebook_of(station)
-            codebook = codebook and codebook.with_element_gains(gains)
-            radio |= {"codebook": codebook, "phase_bits": data.settings.get("phase_bits")}
-            radio |= {"user_codebook": cache.user_codebook, "user_beams": data.user_beams}
-            if task.probing:
-                probes = cache.probing_codebook
-                radio["measured_probes"] = data.probing_beams
-                radio["probing_codebook"] = (
-                    codebook and probes and replace(probes, array=codebook.array)
-                )
-        period_ms = settings.period_ms if task.predicting else settings.step_ms
-        places: Any = zip(data.station_positions_m, data.station_rotations_deg, strict=True)
-        problem = Problem(
-            arms=task.arms,
-            horizon=self.readings,
-            context_size=task.context_size,
-            probing=task.probing,
-            own_beams_allowed=not self.no_own_beams,
-            lifelong=task.lifelong,
-            predicting=task.predicting,
-            burst=settings.burst if task.predicting else 1,
-            ahead=settings.ahead if task.predicting else 0,
-            period_ms=period_ms if task.moving else None,
-            stations=tuple(
-                Station(name, place_m and np.array(place_m), tuple(rotation_deg))
-                for name, (place_m, rotation_deg) in zip(data.stations, places, strict=True)
-            ),
-            **radio,
-            **told_of_receiver(settings),
-            **(told_of_prior(prior, settings) if prior else {}),
-            prior_routes_dbm=self._routes_through(prior),
-        )
-        return with_set_b(problem, settings, self.no_own_beams)
-
-    def _routes_through(self, prior: Prior | None) -> tuple[np.ndarray, ...]:
-        if prior and prior.path and self.task.predicting:
-            # A prior through which nobody can move still serves as a set of links.
-            with open_cache(prior.path) as cache, suppress(BeamcliError):
-                return sample_routes_dbm(cache, self.settings)
-        return ()
+def designed_beams(problem: Problem, policy: BuiltPolicy | None) -> np.ndarray | None:
+    """The weights (probes, antennas) of a wide Set B and then of the policy's own beams, if any."""
+    own = policy.probing_beams if policy else None
+    if not (problem.own_beams_allowed and problem.probing_codebook):
+        return own
+    return np.vstack(
+        [beams for beams in (problem.probing_codebook.weights, own) if beams is not None]
+    )
 
 
 def _calibration(cache: Cache, settings: RunSettings, among_stations: bool) -> np.ndarray | None:
-    """The elements' gains (stations, elements) that policies are told."""
+    """The complex gains (stations, elements) that policies are told, if there is a calibration."""
     if settings.calibration is None:
         return None
     if among_stations:
@@ -225,10 +214,13 @@ def _calibration(cache: Cache, settings: RunSettings, among_stations: bool) -> n
 
 
 def _check_settings(cache: Cache, settings: RunSettings) -> None:
+    task = task_class(settings.task)
     for name in sorted(settings.changed().keys() & declared(TaskSettings)):
-        if name not in task_class(settings.task).takes:
-            takers = [f"--task {task}" for task in TASKS if name in task_class(task).takes]
+        if name not in task.takes:
+            takers = [f"--task {other}" for other in TASKS if name in task_class(other).takes]
             settings.refuse((name,), f"needs {' or '.join(takers)}")
+    if settings.horizon is not None and settings.horizon < task.shortest_horizon:
+        raise BeamcliError(f"--horizon {settings.horizon} needs --task probe.")
     if settings.position_error_m is not None and not (
         "position_m" in cache and np.isfinite(cache.column("position_m")).all()
     ):
@@ -238,7 +230,7 @@ def _check_settings(cache: Cache, settings: RunSettings) -> None:
 
 
 def _with_the_sources_threshold(cache: Cache, settings: RunSettings) -> RunSettings:
-    """Beams that the source's own radio did not detect stay undetected."""
+    """The settings with a `detect_dbm` that hides the beams which the measuring radio missed."""
     if cache.summary.detect_dbm is None:
         return settings
     stand_ins = f"{cache.path} has beams that were not detected, whose powers are only stand-ins"

@@ -13,7 +13,11 @@ from beamcli.settings.running import RunSettings
 
 
 class MarkovChains(NamedTuple):
-    """Independent on/off processes in continuous time, seen once a step."""
+    """Independent on/off processes in continuous time, which are sampled once a step.
+
+    share_on: the stationary probability of being on.
+    turn_on, turn_off: the probabilities of those changes from one step to the next.
+    """
 
     share_on: float
     turn_on: float
@@ -29,7 +33,7 @@ class MarkovChains(NamedTuple):
         )
 
     def advance(self, step: int, random: Stream) -> bool:
-        """Step 0 draws from the stationary distribution. Tells whether a later step flipped any."""
+        """Draw the states at `step`, and tell whether any changed. Step 0 is stationary."""
         changed = False
         for chain in range(len(self.on) if self.share_on > 0 else 0):
             if step == 0:
@@ -59,9 +63,9 @@ def check_blockage(cache: Cache, settings: RunSettings) -> None:
 def clear_and_blocked_dbm(
     cache: Cache, rows: np.ndarray, blockage_db: float, bearing_deg: np.ndarray | None = None
 ) -> np.ndarray:
-    """Rewards (state, links, beams): state 0 is clear, and state 1, if any, is blocked.
+    """The true RSRP (states, links, beams). State 0 is clear, and state 1, if any, is blocked.
 
-    `bearing_deg` turns the users' arrays otherwise than the cache does.
+    `bearing_deg` (links,) replaces the rotations that the cache gives the users' arrays.
     """
     if bearing_deg is None:
         clear_dbm = cache.read("rewards_dbm", rows)

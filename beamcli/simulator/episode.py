@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from beamcli.policies.contract import Policy, finished, identify_episode, next_user, see_position
+from beamcli.policies.contract import Policy, identify_episode, next_user, see_position
 from beamcli.simulator.simulation import Simulation
-from beamcli.simulator.tasks.task import recommendation_of, score_step
+from beamcli.simulator.tasks.task import ends_early, recommendation_of, score_step
 
 # How `play_episodes` ended.
 FINISHED, STOPPED, BAD_CHOICE, BAD_RECOMMENDATION = range(4)
@@ -56,7 +56,7 @@ def play_episodes(
                         return BAD_RECOMMENDATION, arm
                 number += 1
                 step = rounds.step_of(rounds.first_reading(number))
-                if simulation.probing and finished(policy):
+                if ends_early(simulation.environment, policy):
                     steps = step
 
             trace.recommended_dbm[row, checkpoint] = 0.0
@@ -65,5 +65,5 @@ def play_episodes(
                 if not simulation.can_recommend(arm):
                     return BAD_RECOMMENDATION, arm
                 simulation.record(row, checkpoint, policy, arm, step)
-        trace.steps[row] = step
+        simulation.end(row, step)
     return FINISHED, 0

@@ -1,4 +1,4 @@
-"""A job plays chunks of links with one policy. It is all that a thread or a remote worker gets."""
+"""A job simulates chunks of links with one policy. A worker needs only a job and a chunk."""
 
 import time
 from collections.abc import Iterator
@@ -12,19 +12,23 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import read_only, scalars
 from beamcli.policies.contract import Can, Turn
 from beamcli.policies.loading.building import BuiltPolicy
-from beamcli.policies.loading.needs import plans_rounds
+from beamcli.policies.loading.extensions import ScoreSpec
 from beamcli.settings.running import RunSettings
+from beamcli.simulator.impairments import BuiltImpairment
 from beamcli.simulator.receiver import Receiver
-from beamcli.simulator.rounds import RoundMask, Rounds, SingleReadings, beams_apart
+from beamcli.simulator.rounds import RoundMask, Rounds, beams_apart
 from beamcli.simulator.runner import EpisodeRunner
+from beamcli.simulator.scores import Score
 from beamcli.simulator.simulation import NoRanking, Ranking, Schedule, Simulation
 from beamcli.simulator.tasks.task import Environment, Task, probe_weights, probing_arms
 from beamcli.simulator.totals import Outcome, Totals
 from beamcli.simulator.trace import Episodes, Trace
+from beamcli.simulator.users_scores import with_users_scores
 
-# Long enough to dwarf the scoring's overhead, and short enough to stay in the processor's cache.
+# Episodes are scored in batches, which are large enough to make NumPy's overhead small, and small
+# enough to stay in the processor's cache.
 _STEPS_PER_BATCH = 2**16
-# A batched policy pays Python's overhead once a step, so it gets more, within bounded memory.
+# A batched policy pays Python's overhead once a step, so its batches are larger.
 BATCHED_EPISODES, _MOST_BATCHED_STEPS = 512, 2**21
 _NO_USERS = np.zeros(0, np.int64)
 
@@ -32,8 +36,9 @@ _NO_USERS = np.zeros(0, np.int64)
 class Chunk(NamedTuple):
     """Some links of a run, and their episodes.
 
-    array: which of `Job.policies` knows these links' station.
-    separation: for bursts, `Problem.separation`.
+    array: the index of these links' array in `Benchmark.arrays`.
+    separation: `Problem.separation`, if a round can hold more than one reading.
+    users: (links,), each link's user.
     """
 
     links: int
@@ -47,21 +52,31 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """`policies` holds the policy as built for each of the stations' distinct arrays."""
+    """One policy on one task. `policies` and `impairments` hold a build for each distinct array."""
 
     task: type[Task]
     settings: RunSettings
     checkpoints: tuple[int, ...]
     policies: tuple[BuiltPolicy, ...] = ()
+    users_scores: tuple[ScoreSpec, ...] = ()
+    impairments: tuple[BuiltImpairment, ...] = ()
 
     @property
     def policy(self) -> BuiltPolicy:
-        """For what all the builds share, such as their code."""
+        """The first build, for what all builds share, such as their code."""
         return self.policies[0]
 
+    def policy_for(self, array: int) -> BuiltPolicy | None:
+        """The build for that array. A job with a single build uses it for every array."""
+        return self.policies[min(array, len(self.policies) - 1)] if self.policies else None
+
+    @property
+    def scores(self) -> tuple[Score, ...]:
+        return with_users_scores(self.task.scores(self.settings), self.users_scores)
+
     def play(self, chunk: Chunk, stop: np.ndarray | None = None) -> Outcome:
-        """Play and score a chunk, on any thread. Setting `stop[0]` from another interrupts it."""
-        totals = Totals(self.task, self.settings, chunk.links, self.checkpoints)
+        """Simulate and score a chunk. Another thread can interrupt this by setting `stop[0]`."""
+        totals = Totals(self.task, self.scores, chunk.links, self.checkpoints)
         with self.runner(chunk, stop) as runner:
             started, opening = time.thread_time(), None
             for episodes in self.batches(runner):
@@ -75,107 +90,81 @@ class Job:
     def runner(
         self, chunk: Chunk, stop: np.ndarray | None = None
     ) -> AbstractContextManager[EpisodeRunner]:
+        """A context that holds a fresh copy of the policy on this chunk, with its loop compiled."""
         return self._new_runner(chunk, stop).ready()
 
     def code_to_compile(self, chunk: Chunk) -> str | None:
-        """The name of this job's loop, if the JIT cache lacks it."""
+        """The name of this job's loop if the JIT cache lacks it, and otherwise None."""
         return self._new_runner(chunk, None).code_to_compile()
 
     def _new_runner(self, chunk: Chunk, stop: np.ndarray | None) -> EpisodeRunner:
-        policy, readings = self.policies[chunk.array], self._steps * self._burst_size
-        episodes = _STEPS_PER_BATCH // readings
+        policy = self.policy_for(chunk.array)
+        assert policy is not None
+        episodes = _STEPS_PER_BATCH // self._readings
         if policy.batched:
-            episodes = min(policy.batch_size or BATCHED_EPISODES, _MOST_BATCHED_STEPS // readings)
+            most = _MOST_BATCHED_STEPS // self._readings
+            episodes = min(policy.batch_size or BATCHED_EPISODES, most)
         episodes = max(1, min(episodes, len(chunk.schedule.links)))
-        return EpisodeRunner(policy, self.simulation(chunk, episodes, stop))
+        impairment = self.impairments[chunk.array] if self.impairments else None
+        return EpisodeRunner(policy, self.simulation(chunk, episodes, stop), impairment)
 
     @property
     def _steps(self) -> int:
         """The columns of the trace. A round that passes the last checkpoint is still completed."""
         return max(self.checkpoints[-1], sum(self.settings.round_sizes), 1)
 
-    def _rounds(self, chunk: Chunk) -> Rounds | SingleReadings:
-        settings, apart = self.settings, None
-        spec = self.policy.spec if self.policies else None
-        sizes = (0,) if settings.horizon == 0 else settings.round_sizes
-        masked = self.task.predicting or (
-            spec and max(sizes, default=1) > 1 and not plans_rounds(spec)
-        )
-        if masked and chunk.separation is not None:
-            spreads = spec is not None and Can.CHOOSE_BURST in spec.traits.abilities
-            apart = beams_apart(chunk.separation, spreads)
-        mask = RoundMask.new(chunk.environment.available, apart)
-        if self.task.predicting:
-            return Rounds.of_bursts(settings.burst, self._steps, mask)
-        if sizes:
-            return Rounds.of_probes(sizes, chunk.set_b, settings.report_top, mask)
-        return SingleReadings()
-
     @property
-    def _burst_size(self) -> int:
-        return self.settings.burst if self.task.predicting else 1
+    def _readings(self) -> int:
+        return self._steps * self.task.readings_per_step(self.settings)
 
     def simulation(
-        self,
-        chunk: Chunk,
-        episodes: int = 1,
-        stop: np.ndarray | None = None,
+        self, chunk: Chunk, episodes: int = 1, stop: np.ndarray | None = None
     ) -> Simulation:
-        """The chunk, ready to play, with a trace for so many episodes at a time."""
+        """The chunk, ready to be simulated, with a trace that holds so many episodes at a time."""
         task, environment, settings = self.task, chunk.environment, self.settings
-        arms, readings = len(environment.available), self._steps * self._burst_size
-        rounds = self._rounds(chunk)
-        # The exhaustive sweep is scored on the same noise.
-        receiver = Receiver.new(settings, max(readings, arms) if task.probing else readings)
-        reported_m = np.zeros(len(receiver.position_errors_m))
+        arms, policy = len(environment.available), self.policy_for(chunk.array)
+        abilities, apart = policy.spec.traits.abilities if policy else Can.PLAN_ROUNDS, None
+        if chunk.separation is not None:
+            apart = beams_apart(chunk.separation, Can.CHOOSE_BURST in abilities)
+        mask = RoundMask.new(environment.available, apart)
+        rounds = task.rounds(settings, chunk.set_b, mask, abilities)
         masked = task.among_stations or (isinstance(rounds, Rounds) and len(rounds.mask.apart) > 0)
-        size = settings.burst if task.predicting else None
+        impairment = self.impairments[chunk.array].unused() if self.impairments else None
+        receiver = Receiver.new(settings, self._readings, arms, impairment)
+        reported_m = np.zeros(len(receiver.position_errors_m))
+        burst = task.readings_per_step(settings) if task.predicting else None
+        sizes = episodes, self._steps, len(self.checkpoints), len(task.extras)
+        counters = dict.fromkeys(("episode", "station", "step", "steps", "round_number"), 0)
         return Simulation(
-            arms + probing_arms(environment),
-            len(probe_weights(environment)) > 0,
-            read_only(chunk.users if self.policies and not self.policy.code else _NO_USERS),
-            task.among_stations,
-            task.moving,
-            task.probing,
-            task.lifelong,
-            task.predicting,
-            read_only(np.array(self.checkpoints)),
-            Schedule._make(map(read_only, chunk.schedule)),
-            environment,
-            receiver,
-            rounds,
-            Ranking(np.zeros(arms)) if settings.trace else NoRanking(),
-            Stream.new(),
-            Turn.showing(environment.available, environment.context, reported_m, masked),
-            reported_m,
-            Trace.new(
-                episodes, self._steps, len(self.checkpoints), len(task.extras), task.moving, size
-            ),
-            np.zeros(1, bool) if stop is None else stop,
-            scalars(
-                episode=0,
-                key=np.uint64(0),
-                round_number=0,
-                station=0,
-                settled=False,
-                best_dbm=0.0,
-                step=0,
-                steps=0,
-                checkpoint=0,
-            ),
+            readable=arms + probing_arms(environment),
+            computed_probes=len(probe_weights(environment)) > 0,
+            users=read_only(chunk.users if policy and not policy.code else _NO_USERS),
+            among_stations=task.among_stations,
+            moving=task.moving,
+            probing=task.probing,
+            lifelong=task.lifelong,
+            predicting=task.predicting,
+            checkpoints=read_only(np.array(self.checkpoints)),
+            schedule=Schedule._make(map(read_only, chunk.schedule)),
+            environment=environment,
+            receiver=receiver,
+            rounds=rounds,
+            ranking=Ranking(np.zeros(arms)) if settings.trace else NoRanking(),
+            world=Stream.new(),
+            shown=Turn.showing(environment.available, environment.context, reported_m, masked),
+            reported_m=reported_m,
+            trace=Trace.new(*sizes, task.moving, burst),
+            stop=np.zeros(1, bool) if stop is None else stop,
+            state=scalars(**counters, checkpoint=0, key=np.uint64(0), settled=False, best_dbm=0.0),
         )
 
     def batches(self, runner: EpisodeRunner) -> Iterator[Episodes]:
-        """Each is valid until the next is asked for."""
+        """Simulate the chunk a batch at a time. Each batch overwrites the arrays of the last."""
         simulation = runner.simulation
         episodes, batch = len(simulation.schedule.links), len(simulation.trace.steps)
         for first in range(0, episodes, batch):
             count = min(batch, episodes - first)
             runner.play(first, count)
-            yield self.episodes(simulation, first, count)
-
-    def episodes(self, simulation: Simulation, first: int, count: int) -> Episodes:
-        """The first `count` rows of the trace, which hold the episodes from `first` on."""
-        trace = Trace(*(values[:count] for values in simulation.trace))
-        numbers = np.arange(first, first + count)
-        return Episodes(trace, numbers, simulation.checkpoints, self.task.extras, self.settings)
+            trace = Trace(*(values[:count] for values in simulation.trace))
+            numbers = np.arange(first, first + count)
+            yield Episodes(trace, numbers, simulation.checkpoints, self.task.extras, self.settings)

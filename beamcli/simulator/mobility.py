@@ -14,12 +14,12 @@ from beamcli.settings.running import RunSettings
 
 
 class Routes(NamedTuple):
-    """The routes of a chunk, end to end. That of episode e is `starts[e]` to `starts[e + 1]`.
+    """A chunk's routes, joined end to end. Episode e's runs from `starts[e]` to `starts[e + 1]`.
 
-    points: indices into the chunk's own table of rewards.
-    arrivals: the step, not always whole, at which each is reached. A route ends by repeating its
-    last point at infinity, so that a next point always exists.
-    steps: (episodes,), how long each lasts at most.
+    points: indices into the chunk's own table of RSRP.
+    arrivals: the time in steps at which each point is reached. A route repeats its last point at
+        infinity, so that a next point always exists.
+    steps: (episodes,), the most steps that each route lasts.
     """
 
     points: np.ndarray
@@ -42,7 +42,7 @@ class Routes(NamedTuple):
         return Routes._make([*tables, repeats, scalars(place=0)]), distinct
 
     def apart_by_link(self) -> tuple["Routes", np.ndarray, np.ndarray]:
-        """Routes that share no point between links, and each new point's old one and its link."""
+        """Give each link its own copy of the points. Also return each copy's point and link."""
         count = len(self.steps) // self.repeats
         links = np.repeat(np.arange(count), np.diff(self.starts[:: self.repeats]))
         distinct, points = np.unique(self.points * count + links, return_inverse=True)
@@ -73,12 +73,12 @@ def place_between(
 
 SMALLEST_PATCH = 100
 
-# Past the nearest neighbours of a square grid, and short of its diagonals.
+# In grid spacings. It reaches the four nearest points of a square grid, and not the diagonal ones.
 _NEIGHBOUR_REACH = 1.25
 
 
 class Streets(NamedTuple):
-    """Points and their up to four neighbours (-1 for none).
+    """The graph on which users walk. `neighbours` is (points, 4), with -1 for no neighbour.
 
     A patch is a connected set of points. `by_patch` lists the points patch by patch, and a
     point's own patch is `by_patch[patch_starts[point]:][:patch_sizes[point]]`.
@@ -94,7 +94,7 @@ class Streets(NamedTuple):
     @staticmethod
     def new(positions_m: np.ndarray, layers: np.ndarray) -> "Streets":
         """Join the points of a square grid, each only to points of its own layer."""
-        # Slow to import, and static runs do without.
+        # SciPy is slow to import, and other tasks do not need it.
         from scipy.sparse import coo_array
         from scipy.sparse.csgraph import connected_components
 
@@ -220,7 +220,10 @@ def _walk_all(
 
 @kernel
 def _search_back(streets: Streets, search: _Search, goal: int, origin: int) -> int:
-    """Breadth first from `goal` until `towards` leads there from `origin`; counts the points."""
+    """Search breadth first from `goal` until it finds `origin`, and count the points reached.
+
+    Afterwards `search.towards[point]` is the next point on a shortest path to the goal.
+    """
     search.queue[0] = search.towards[goal] = goal
     expanded, reached = 0, 1
     while search.towards[origin] < 0:
@@ -239,11 +242,10 @@ MOVING_SETTINGS = (
     *("speed_mps", "step_ms", "readings_per_sweep"),
     *("blockage_db", "block_rate_hz", "clear_rate_hz"),
 )
-NO_FADING = "Power is interpolated between points; fast fading is not modelled."
 
 
 class Walks:
-    """Each point in a large enough patch of the grid starts a route."""
+    """Random walks on a grid. One starts at each point of every large enough patch."""
 
     # A walker then covers 60 m, and so crosses several beams.
     natural_horizon = 2000
@@ -265,7 +267,7 @@ class Walks:
 
 
 class Passes:
-    """Each measured pass is replayed from its first sweep, and ends when it ends."""
+    """Routes that replay measured passes, each from its first sweep to its last."""
 
     def __init__(self, passes: np.ndarray, layers: np.ndarray, settings: RunSettings) -> None:
         settings.refuse(("speed_mps",), "cannot change a measured pass: use --readings-per-sweep")
@@ -296,7 +298,7 @@ class Passes:
 def mobility_through(
     cache: Cache, rows: np.ndarray, layers: np.ndarray, settings: RunSettings
 ) -> Walks | Passes:
-    """The ways through the places of these rows. A way stays within one of the `layers`."""
+    """How users move through these rows. A route keeps to rows with one value of `layers`."""
     if cache.summary.measured:
         numbered = "pass_index" in cache
         passes = cache.column("pass_index")[rows] if numbered else np.zeros(len(rows))

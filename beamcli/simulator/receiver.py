@@ -5,27 +5,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beamcli.dataset.prior import Prior
 from beamcli.kernels.random import NOISE, POSITION, THERMAL, Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.radio.channel import TRANSMIT_DBM
 from beamcli.settings.running import RunSettings
+from beamcli.simulator.impairments import Impaired, Unimpaired
 
 _LOG_PER_DB = math.log(10) / 10
 
 
 class Receiver(NamedTuple):
-    """With S the received power in mW, a reading is
+    """Turns a true RSRP into a reading. With S the received power in mW, the reading is
 
         10 log10((sqrt(S) + x)^2 + y^2 + floor) + z,
 
-    rounded to `step_db`. x and y are thermal noise, and z is Gaussian noise in dB. All three are
+    rounded to `step_db`. Here x and y are thermal noise, and z is Gaussian noise in dB. They are
     drawn for the whole episode beforehand, so that every policy meets the same noise.
 
-    best_dbm: the level to which each link's best beam is scaled, or NaN for no scaling.
-    exact_in_db: whether a reading is just the reward plus z.
-    thermal: (2 * steps,), x and y of each step in turn; empty without thermal noise.
-    `state.shift_db` turns this episode's stored rewards into received powers.
+    best_dbm: the power to which each link's best beam is scaled, or NaN for no scaling.
+    exact_in_db: whether a reading is only the received power plus z.
+    readings: the most readings that a policy takes in an episode.
+    gaussian_db: z of each reading.
+    thermal: x and y of each reading in turn. It is empty without thermal noise.
+    state.shift_db: what is added to the cache's RSRP to give this episode's received power.
     """
 
     noise_db: float
@@ -36,6 +38,8 @@ class Receiver(NamedTuple):
     best_dbm: float
     position_error_m: float
     exact_in_db: bool
+    readings: int
+    impairment: Impaired | Unimpaired
     random: Stream
     gaussian_db: np.ndarray
     thermal: np.ndarray
@@ -43,7 +47,14 @@ class Receiver(NamedTuple):
     state: Scalars
 
     @staticmethod
-    def new(settings: RunSettings, steps: int) -> "Receiver":
+    def new(
+        settings: RunSettings,
+        readings: int,
+        swept_beams: int = 0,
+        impairment: Impaired | None = None,
+    ) -> "Receiver":
+        """A receiver for so many readings, and for an exhaustive sweep of so many beams."""
+        steps = max(readings, swept_beams)
         thermal_mw, floor_mw = (
             _milliwatts(settings.thermal_dbm),
             _milliwatts(settings.noise_floor_dbm),
@@ -57,48 +68,57 @@ class Receiver(NamedTuple):
             scaled_best_dbm(settings),
             float(settings.position_error_m or 0),
             not (thermal_mw or floor_mw or settings.report_step_db),
+            readings,
+            impairment or Unimpaired(),
             Stream.new(),
             aligned(np.zeros(steps), float),
             aligned(np.zeros(2 * steps if thermal_mw else 0), float),
             np.zeros(0 if settings.position_error_m is None else 3),
-            scalars(shift_db=settings.transmit_dbm - TRANSMIT_DBM),
+            scalars(shift_db=settings.transmit_dbm - TRANSMIT_DBM, key=np.uint64(0), repetition=0),
         )
 
     def start(self, key: np.uint64, repeat: int) -> None:
         """Draw an episode's noise, and the error of its positions."""
-        self.draw(self.gaussian_db, self.noise_db, key, repeat, NOISE)
-        self.draw(self.thermal, self.thermal_root_mw, key, repeat, THERMAL)
-        self.draw(self.position_errors_m, self.position_error_m, key, repeat, POSITION)
+        self.state.key, self.state.repetition = key, repeat
+        self.draw(self.position_errors_m, self.position_error_m, POSITION)
+        self.rewind(self.readings)
 
-    def draw(
-        self, values: np.ndarray, deviation: float, key: np.uint64, repeat: int, purpose: int
-    ) -> None:
+    def rewind(self, readings: int) -> None:
+        """Go back to the episode's first reading, and draw the noise of so many readings."""
+        self.draw(self.gaussian_db[:readings], self.noise_db, NOISE)
+        self.draw(self.thermal[: 2 * readings], self.thermal_root_mw, THERMAL)
+        self.impairment.start(self.state.key, self.state.repetition)
+
+    def draw(self, values: np.ndarray, deviation: float, purpose: int) -> None:
         if deviation > 0:
-            self.random.restart(key, repeat, purpose)
+            self.random.restart(self.state.key, self.state.repetition, purpose)
             self.random.fill_normal(values, deviation)
 
     def scale_to(self, best_reward_dbm: float) -> None:
-        """Under --snr-db, put a beam that pays this much at that SNR."""
+        """Under --snr-db, scale the link so that a beam with this true RSRP has that SNR."""
         if not math.isnan(self.best_dbm):
             self.state.shift_db = self.best_dbm - best_reward_dbm
 
-    def read(self, step: int, reward_dbm: float) -> tuple[float, bool]:
-        """The reading and whether it was detected. If it was not, it is the threshold."""
-        reading_dbm = reward_dbm + self.state.shift_db
+    def read(
+        self, reading: int, reward_dbm: float, arm: int = 0, step: int = 0
+    ) -> tuple[float, bool]:
+        """Reading number `reading`, and whether it was detected. If not, it is the threshold."""
+        power_dbm = self.impairment.apply(reading, arm, step, reward_dbm + self.state.shift_db)
         if self.exact_in_db:
-            reading_dbm += self.gaussian_db[step]
+            reading_dbm = power_dbm + self.gaussian_db[reading]
         else:
-            reading_dbm = self.through_hardware(step, reading_dbm)
+            reading_dbm = self.through_hardware(reading, power_dbm)
         return max(reading_dbm, self.detect_dbm), reading_dbm >= self.detect_dbm
 
-    def through_hardware(self, step: int, received_dbm: float) -> float:
+    def through_hardware(self, reading: int, power_dbm: float) -> float:
+        """The class's whole formula, for a receiver with thermal noise, a floor or rounding."""
         if len(self.thermal) or self.floor_mw:
-            real, imaginary = math.exp(received_dbm * (_LOG_PER_DB / 2)), 0.0
+            real, imaginary = math.exp(power_dbm * (_LOG_PER_DB / 2)), 0.0
             if len(self.thermal):
-                real, imaginary = real + self.thermal[2 * step], self.thermal[2 * step + 1]
+                real, imaginary = real + self.thermal[2 * reading], self.thermal[2 * reading + 1]
             power_mw = real * real + imaginary * imaginary + self.floor_mw
-            received_dbm = math.log(power_mw) / _LOG_PER_DB
-        reading_dbm = received_dbm + self.gaussian_db[step]
+            power_dbm = math.log(power_mw) / _LOG_PER_DB
+        reading_dbm = power_dbm + self.gaussian_db[reading]
         return self.step_db * np.rint(reading_dbm / self.step_db) if self.step_db else reading_dbm
 
 
@@ -114,7 +134,7 @@ def _milliwatts(power_dbm: float | None) -> float:
 
 
 def told_of_receiver(settings: RunSettings) -> dict[str, Any]:
-    """The fields of a `Problem` that come from the settings."""
+    """The fields of a `Problem` that describe the receiver and its reports."""
     as_given = (
         *("thermal_dbm", "snr_db", "report_step_db", "detect_dbm"),
         *("position_error_m", "switch_cost_db", "noise_floor_dbm", "report_top"),
@@ -124,20 +144,4 @@ def told_of_receiver(settings: RunSettings) -> dict[str, Any]:
         "noise_db": settings.told_noise_db,
         "added_noise_db": settings.told_added_noise_db,
         **{name: getattr(settings, name) for name in as_given},
-    }
-
-
-def told_of_prior(prior: Prior, settings: RunSettings) -> dict[str, Any]:
-    """The fields of a `Problem` that hold a prior, as this receiver would get its links."""
-    shifts_db = scaled_best_dbm(settings) - prior.rewards_dbm.max(axis=1, keepdims=True)
-    shifts_db[np.isnan(shifts_db)] = settings.transmit_dbm - TRANSMIT_DBM
-    channels = None if prior.channels is None else prior.channels * 10 ** (shifts_db / 20)
-    return {
-        "prior_dbm": prior.rewards_dbm + shifts_db,
-        "prior_probes_dbm": None if prior.probes_dbm is None else prior.probes_dbm + shifts_db,
-        "prior_record": prior.record,
-        "prior_passes": prior.passes,
-        "prior_positions_m": prior.positions_m,
-        "prior_stations": prior.stations,
-        "prior_channels": channels,
     }

@@ -1,4 +1,4 @@
-"""Routes to train on: the rewards that a moving task's own environment gives, period by period."""
+"""Routes to train on: the true RSRP that a moving task's environment gives at each period."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ _WALK_PERIODS = 64
 def sample_routes_dbm(cache: Cache, settings: RunSettings) -> tuple[np.ndarray, ...]:
     """Whole measured passes, or walks at the run's speed and blockage: each (periods, arms).
 
-    They are at the run's power. A sample is taken if there are over 2^23 rewards in all.
+    They are at the run's transmit power. If they hold over 2^23 values, a sample is taken.
     """
     own = replace(settings, repeats=1, ahead=0, horizon=None, checkpoint=())
     task = task_class(settings.task)(cache, own)

@@ -1,4 +1,4 @@
-"""One copy of a policy on one simulation: it runs the loop, and explains any fault."""
+"""Runs one copy of a policy on one simulation, and turns any fault into a clear message."""
 
 import pickle
 import random
@@ -12,7 +12,7 @@ import numpy as np
 
 from beamcli.errors import BeamcliError
 from beamcli.kernels.compiler import compile_for, global_generators, needs_compiling
-from beamcli.kernels.extensions import DEBUG, JIT
+from beamcli.kernels.extensions import DEBUG, JIT, Checked
 from beamcli.policies.loading.batched import SingleEpisode
 from beamcli.policies.loading.building import BuiltPolicy
 from beamcli.policies.loading.explanations import line_with
@@ -20,35 +20,45 @@ from beamcli.policies.loading.plain import seeded_globally
 from beamcli.provenance.fingerprint import fingerprint
 from beamcli.simulator.batch import BatchLoop
 from beamcli.simulator.episode import BAD_CHOICE, FINISHED, STOPPED, play_episodes
+from beamcli.simulator.impairments import BuiltImpairment
 from beamcli.simulator.simulation import Simulation
 from beamcli.simulator.tasks.task import probe_weights
 
 USE_THE_STREAM = "Draw from `turn.random`, or from the `random` that `reset` is given."
 _GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 
-# Plain policies share the global generators.
+# Plain policies use the global random generators, so only one may run at a time in a process.
 _one_plain_policy = threading.RLock()
 
 
 class EpisodeRunner:
-    """`state` is the policy's own object, and `policy` what the loop plays.
+    """Runs a policy through the compiled loop or, if the policy is batched, through `BatchLoop`.
 
-    A batched policy plays its episodes side by side, unless each follows on the last (a site) or
-    some skip steps (a handover).
+    A batched policy gets one episode at a time where episodes cannot go side by side: on the site
+    and handover tasks, and inside `TopBeams`.
+
+    state: the policy's own object.
+    policy: what the loop calls, which may be an adapter or a wrapper around `state`.
     """
 
-    def __init__(self, built: BuiltPolicy, simulation: Simulation) -> None:
+    def __init__(
+        self, built: BuiltPolicy, simulation: Simulation, impairment: BuiltImpairment | None = None
+    ) -> None:
         self.built, self.simulation, self.state = built, simulation, built.unused()
+        self._impairment = impairment
+        self._checked: Checked = built.checked or (impairment is not None and "users")
         self._batch: BatchLoop | None = None
         one_at_a_time = simulation.lifelong or simulation.among_stations or built.top_beams_from
         if built.batched and not one_at_a_time:
-            self._batch = BatchLoop(self.state, built.period, built.rules, simulation)
+            self._batch = BatchLoop(
+                self.state, built.period, built.rules, simulation, self._checked
+            )
         weights = probe_weights(simulation.environment)
         self.policy, self._adapter = built.for_loop(self.state, simulation.shown, weights)
 
     @property
     def single(self) -> Any:
-        """The policy as the contract's optional methods take it, after playing one episode."""
+        """The policy as an object for one episode, on which optional methods can be called."""
         return self._adapter.policy if self._adapter else self.state
 
     @property
@@ -58,19 +68,19 @@ class EpisodeRunner:
         return source.computed if source else []
 
     def code_to_compile(self) -> str | None:
-        """The name of the loop, if the JIT cache lacks it."""
+        """The name of the loop if the JIT cache lacks it, and otherwise None."""
         if self._batch:
             return None
-        return needs_compiling(play_episodes, *self.arguments, checked=self.built.checked)
+        return needs_compiling(play_episodes, *self.arguments, checked=self._checked)
 
     @contextmanager
     def ready(self) -> Iterator[Self]:
-        """Compile the loop. A plain policy has the process to itself until this ends."""
+        """The context in which `play` may be called. Entering it compiles the loop."""
         built = self.built
         if not self._batch:
             with built.compiling():
-                self._loop = compile_for(play_episodes, *self.arguments, checked=built.checked)
-        # Random streams wrap around, also where they run in Python.
+                self._loop = compile_for(play_episodes, *self.arguments, checked=self._checked)
+        # Random streams overflow on purpose, which NumPy warns of when they run uncompiled.
         with np.errstate(over="ignore"), ExitStack() as contexts:
             if built.plain:
                 contexts.enter_context(_one_plain_policy)
@@ -84,6 +94,7 @@ class EpisodeRunner:
         return self.policy, self.simulation, 0, 0
 
     def play(self, first: int, count: int) -> None:
+        """Simulate `count` episodes from number `first` on, into the first rows of the trace."""
         unseeded = self.built.checked and _global_generators()
         try:
             with self.built.checking_returns():
@@ -92,6 +103,8 @@ class EpisodeRunner:
                 else:
                     ending, arm = self._loop(self.policy, self.simulation, first, count)
         except Exception as error:
+            if self._impairment:
+                self._blame_the_impairment(self._impairment, first, count)
             if JIT and not self.built.plain and (self.built.checked or DEBUG):
                 self._find_the_line(error)
             raise
@@ -99,16 +112,7 @@ class EpisodeRunner:
         if ending == STOPPED:
             raise InterruptedError
         if ending != FINISHED:
-            predicts = self.simulation.predicting and hasattr(self.state, "recommend_at")
-            answer = "recommend_at" if predicts else "recommend"
-            place = self.built.place("choose" if ending == BAD_CHOICE else answer)
-            arms = (
-                self.simulation.readable
-                if ending == BAD_CHOICE
-                else len(self.simulation.shown.available)
-            )
-            fault = "is not available" if 0 <= arm < arms else f"is outside 0 to {arms - 1}"
-            raise BeamcliError(f"{place} returned {arm}, which {fault}.")
+            raise self._refusal_of(arm, chosen=ending == BAD_CHOICE)
         if unseeded and unseeded != _global_generators():
             assert self.built.code is not None
             where = line_with(r"(?<!turn\.)(?<!import )\brandom\.", self.built.code.path)
@@ -123,41 +127,57 @@ class EpisodeRunner:
                 "return its weights from `choose`."
             )
 
+    def _refusal_of(self, arm: int, chosen: bool) -> BeamcliError:
+        """The error for an arm that was chosen or recommended, and that the loop refused."""
+        simulation = self.simulation
+        method, arms = "choose", simulation.readable
+        if not chosen:
+            predicts = simulation.predicting and hasattr(self.state, "recommend_at")
+            method = "recommend_at" if predicts else "recommend"
+            arms = len(simulation.shown.available)
+        return self.built.refusal_of(method, arm, arms)
+
+    def _blame_the_impairment(self, impairment: BuiltImpairment, first: int, count: int) -> None:
+        """Repeat the traced readings in Python, so that a failing impairment names its line."""
+        simulation = self.simulation
+        failed = range(count) if self._batch else [int(simulation.state.episode) - first]
+        for row in failed:
+            with impairment.debugging():
+                simulation.repeat_readings(first + row, row)
+
     def _find_the_line(self, error: Exception) -> None:
-        """Machine code cannot say where it failed, so play that episode again in Python."""
-        episode, again = (
-            int(self.simulation.state.episode),
-            EpisodeRunner(self.built, self.simulation),
-        )
+        """Repeat the failed episode in Python, because machine code cannot say where it failed."""
+        episode = int(self.simulation.state.episode)
+        again = EpisodeRunner(self.built, self.simulation)
         if self.simulation.lifelong and episode:
             for earlier in range(episode):
                 self._loop(again.policy, self.simulation, earlier, 1)
         with self.built.debugging():
             play_episodes(again.policy, self.simulation, episode, 1)
-            # It fails only after other episodes.
+            # A fresh copy did not fail, so the failure needs the state that other episodes left.
             play_episodes(self.policy, self.simulation, episode, 1)
             raise error
 
     def first_episode(self) -> tuple[bytes, int]:
-        """What the policy chose and recommended in the trace's first row."""
+        """The policy's choices, as bytes, and its recommendation in the trace's first row."""
         trace = self.simulation.trace
         steps, readings = trace.steps[0], trace.steps[0] * self.simulation.rounds.readings_per_step
         choices = trace.arms[0, :steps], trace.read_arms[0, :readings], trace.gaps_db[0, :steps]
         return b"".join(map(np.ndarray.tobytes, choices)), int(trace.recommended[0])
 
     def draws(self) -> str:
-        """A digest of where the generators that the policy may draw from stand."""
+        """A digest of the states of all the random generators that the policy may draw from."""
         fields = getattr(self.state, "__dict__", {}).values()
-        own = [each for each in fields if isinstance(each, _GENERATORS)]
+        own = [value for value in fields if isinstance(value, _GENERATORS)]
         shared = _python_generators() if self.built.plain else ()
         stream = (self._batch or self).simulation.shown.random
         return fingerprint((stream.state, own, shared))
 
     def check_forgets(self, opening: tuple[bytes, int] | None) -> None:
-        """Play the chunk's first episode again: nothing since may have left a mark on it."""
+        """Repeat the chunk's first episode, and refuse the policy unless it matches `opening`."""
         self.play(0, 1)
         if self._batch and self.first_episode() != opening:
-            # A library may round otherwise in a batch of another size.
+            # A library may round differently in a batch of another size.
             self.play(0, len(self.simulation.trace.steps))
         if self.first_episode() != opening:
             fields = self._remembered_fields()
@@ -168,7 +188,7 @@ class EpisodeRunner:
             )
 
     def _remembered_fields(self) -> list[str]:
-        """Those in which a reset leaves the used policy unlike an unused one."""
+        """The fields in which the used policy differs from an unused one, after both are reset."""
         prints = []
         with suppress(Exception), self.built.calling():
             for state in (self.built.unused(), self.state):

@@ -1,4 +1,4 @@
-"""The scores that several tasks share. docs/reference/tasks.md defines each in words."""
+"""The scores that several tasks share. docs/reference/tasks.md defines each of them."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,17 +12,18 @@ NEAR_DB = 1.0
 MISS_DB = 3.0
 OUTAGE_DB = 10.0
 PING_PONG_MS = 1000.0
-# Beams this close to the best are the best, up to float32 rounding.
+# A beam this close to the best counts as the best, which allows for rounding to float32.
 TIE_DB = 1e-4
 
 Measure = Callable[[Episodes], np.ndarray]
 
 
 class Score(NamedTuple):
-    """`measure` gives (episodes, checkpoints), which is then averaged over a link's repeats.
+    """One column of results.
 
-    format: how a mean is printed.
-    in_table: whether it is a column of regret.csv, rather than only the stuff of figures.
+    measure: gives the values (episodes, checkpoints), which are then averaged over repeats.
+    format: the format specification with which a mean is printed.
+    in_table: whether it is a column of regret.csv. Otherwise it is stored for figures only.
     """
 
     name: str
@@ -35,9 +36,10 @@ class Score(NamedTuple):
 
 @kernel
 def best_beam_rank(rewards_dbm: np.ndarray, recommendation: int, scores: np.ndarray) -> float:
-    """Where the best beam is ranked, from 1. The recommendation is first; ties go by index.
+    """The best beam's place, from 1, in a ranking by `scores` that `recommendation` heads.
 
-    If the policy ranks nothing but its recommendation, this is -1 for a hit and else -inf.
+    Equal scores are ordered by beam number. If `scores` is empty, the result is -1 when the
+    recommendation is the best beam, and otherwise -inf.
     """
     least_dbm = -np.inf
     for beam in range(len(rewards_dbm)):
@@ -49,7 +51,7 @@ def best_beam_rank(rewards_dbm: np.ndarray, recommendation: int, scores: np.ndar
 def rank_among(
     rewards_dbm: np.ndarray, least_dbm: float, recommendation: int, scores: np.ndarray
 ) -> float:
-    """`best_beam_rank`, where the beams that pay `least_dbm` or more are the best."""
+    """`best_beam_rank`, where every beam that receives `least_dbm` or more counts as the best."""
     sign = 1.0 if len(scores) == len(rewards_dbm) else -1.0
     if rewards_dbm[recommendation] >= least_dbm:
         return sign
@@ -60,7 +62,7 @@ def rank_among(
         if rewards_dbm[beam] >= least_dbm and (best < 0 or scores[beam] > scores[best]):
             best = beam
     for beam in range(len(scores)):
-        # Written so that a score of NaN flatters no one.
+        # A comparison with NaN is false, so a score of NaN can only worsen the rank.
         behind = scores[beam] < scores[best] or (scores[beam] == scores[best] and beam > best)
         rank += not behind and beam != recommendation and beam != best
     return rank
@@ -73,18 +75,20 @@ def _steps_to_3db(episodes: Episodes) -> np.ndarray:
 
 
 def outages(episodes: Episodes) -> np.ndarray:
-    """(episodes, steps): no arm was available, or the one in use was far under the clear best."""
+    """Which steps (episodes, steps) had no arm, or one over 10 dB under the unblocked best."""
     trace = episodes.trace
     return (episodes.rewards_dbm < trace.clear_best_dbm - OUTAGE_DB) | (trace.arms < 0)
 
 
 def _recovering_steps(episodes: Episodes) -> np.ndarray:
+    """The steps from each change of state until the gap is within 3 dB again."""
     if not episodes.trace.changes.any():
         return np.zeros(episodes.ends.shape)
     return episodes.total(latest(episodes.trace.changes) > latest(episodes.gaps_db <= MISS_DB))
 
 
 def _ping_pongs(episodes: Episodes) -> np.ndarray:
+    """The switches that return to the previous arm within a second of leaving it."""
     arms, arrivals = episodes.trace.arms, episodes.switches.copy()
     arrivals[np.arange(len(arms)), (arms >= 0).argmax(axis=1)] = True
     places = np.flatnonzero(arrivals)
@@ -102,7 +106,10 @@ def _mean_rate(episodes: Episodes, rewards_dbm: np.ndarray) -> np.ndarray:
 
 
 RANDOM_GAP = Score(
-    "random_gap_db", "Gap of random play (dB)", lambda e: e.mean(e.trace.spreads_db), in_table=False
+    "random_gap_db",
+    "Gap of a random choice (dB)",
+    lambda e: e.mean(e.trace.spreads_db),
+    in_table=False,
 )
 RECOMMENDATION_SCORES = (
     Score("recommended_gap_db", "Recommended gap (dB)", lambda e: e.recommended_gaps_db),

@@ -1,4 +1,4 @@
-"""Everything in an episode besides the policy: the world moves, and the receiver reads it."""
+"""Everything in an episode except the policy: the environment, the receiver and the trace."""
 
 from typing import NamedTuple
 
@@ -11,14 +11,15 @@ from beamcli.policies.loading.returns import COMPUTED_PROBE
 from beamcli.simulator.receiver import Receiver
 from beamcli.simulator.rounds import Rounds, SingleReadings
 from beamcli.simulator.scores import best_beam_rank
-from beamcli.simulator.tasks.task import Environment, record_extras, scored_dbm
+from beamcli.simulator.tasks.task import Environment, end_episode, record_extras, scored_dbm
 from beamcli.simulator.trace import Trace
 
 
 class Schedule(NamedTuple):
-    """A chunk's episodes in the order of play, each with its link's random key and station.
+    """A chunk's episodes in the order in which they are simulated. Each array is (episodes,).
 
     links: indices into the environment's links.
+    keys: the links' keys, from which all their random streams start.
     """
 
     links: np.ndarray
@@ -31,7 +32,7 @@ class Schedule(NamedTuple):
 
 
 class Ranking(NamedTuple):
-    """Notes where the policy ranks the best arm. `rewards_dbm` is room for one row."""
+    """Finds the best arm's place in the policy's ranking. `rewards_dbm` is working space."""
 
     rewards_dbm: np.ndarray
 
@@ -46,7 +47,7 @@ class Ranking(NamedTuple):
 
 
 class NoRanking(NamedTuple):
-    """Unless a run is traced, so that nothing is asked of the policy, or compiled."""
+    """Takes the place of `Ranking` without --trace, so that the policy is not asked for scores."""
 
     unknown: float = np.nan
 
@@ -58,14 +59,18 @@ class NoRanking(NamedTuple):
 
 
 class Simulation(NamedTuple):
-    """A step is one instant, with a burst of readings: one, unless the task predicts.
+    """A chunk that is ready to be simulated. The episode loop calls its methods.
 
-    readable: counts the arms and any probing beams.
-    computed_probes: whether weights may be read too. The five rules after it are as in `Task`.
-    shown: the policy's stream, and read-only views of what the policy may see.
-    reported_m: the position that the policy is told; empty if it is told none.
-    stop: setting `stop[0]` from another thread asks the loop to give up.
-    state: `step`, `steps` and `checkpoint` serve only where episodes go side by side.
+    readable: the number of arms plus that of probing beams.
+    computed_probes: whether weights may be read too.
+    users: (links,), each link's user for `identify_episode`. It is empty for a user's policy.
+    among_stations, moving, probing, lifelong, predicting: as in `Task`.
+    world: the random stream of the environment.
+    shown: the policy's stream, and read-only views of the arrays that the policy may see.
+    reported_m: the position that the policy is told. It is empty if the policy is told none.
+    stop: another thread sets `stop[0]` to make the loop give up.
+    state: the present episode's numbers. Only `batch.py` uses `step`, `steps`, `round_number` and
+        `checkpoint`.
     """
 
     readable: int
@@ -94,8 +99,9 @@ class Simulation(NamedTuple):
         return self.begin_with_key(episode, self.schedule.keys[episode])
 
     def begin_with_key(self, episode: int, key: np.uint64) -> int:
+        """As `begin`, with the random streams of another key than the link's own."""
         repeat = self.schedule.repeats[episode]
-        # The streams are apart, so that every policy meets the same noise and the same world.
+        # The streams are separate, so that every policy meets the same noise and the same world.
         self.world.restart(key, repeat, WORLD)
         self.shown.random.restart(key, repeat, POLICY)
         self.receiver.start(key, repeat)
@@ -111,7 +117,7 @@ class Simulation(NamedTuple):
         return self.shown.in_burst(reading, detected, number + 0.0, slot, size, self.state.station)
 
     def advance(self, row: int, step: int) -> bool:
-        """Move the world to `step` and note the truth. Tells whether any arm is available."""
+        """Move to `step` and record its truth. The result tells whether any arm is available."""
         if step > 0 and not self.moving:
             return True
         truth, trace = self.environment.advance(step, self.world), self.trace
@@ -140,16 +146,18 @@ class Simulation(NamedTuple):
         return 0 <= arm < len(self.environment.available)
 
     def measure(self, reading: int, arm: int) -> tuple[float, bool, float]:
-        """The arm's reading, whether that was detected, and the arm's true gap."""
+        """Give the arm's reading, whether that was detected, and the arm's true gap."""
         reward_dbm = self.environment.reward_dbm(arm)
-        reading_dbm, detected = self.receiver.read(reading, reward_dbm)
+        reading_dbm, detected = self.receiver.read(
+            reading, reward_dbm, arm, self.rounds.step_of(reading)
+        )
         return reading_dbm, detected, self.state.best_dbm - reward_dbm
 
     def read(self, row: int, reading: int, arm: int) -> None:
         """Measure a beam into the trace. The policy may see the reading only after `report`."""
         trace, step = self.trace, self.rounds.step_of(reading)
-        reading_dbm, detected, gap_db = self.measure(reading, arm)
-        trace.read_arms[row, reading], trace.gaps_db[row, step] = arm, gap_db
+        trace.read_arms[row, reading] = arm
+        reading_dbm, detected, trace.gaps_db[row, step] = self.measure(reading, arm)
         trace.readings_dbm[row, reading], trace.detected[row, reading] = reading_dbm, detected
         self.rounds.add(arm)
 
@@ -160,10 +168,25 @@ class Simulation(NamedTuple):
         self.rounds.close(trace.readings_dbm[row, start:end], trace.detected[row, start:end], key)
 
     def record(self, row: int, checkpoint: int, policy: Policy, arm: int, steps: int) -> None:
-        """Write down a recommendation. An unavailable station counts as the one in use."""
+        """Record a recommendation. An unavailable station is scored as the one in use."""
         environment, trace = self.environment, self.trace
         arm = arm if environment.available[arm] else trace.arms[row, steps - 1]
         trace.recommended_dbm[row, checkpoint] = scored_dbm(environment, arm)
         trace.recommended[row] = arm
         trace.ranks[row] = self.ranking.rank(environment, policy, arm)
-        record_extras(environment, trace.extras[row, checkpoint], policy, arm, self.receiver)
+        record_extras(environment, trace.extras[row, checkpoint], policy, arm)
+
+    def repeat_readings(self, episode: int, row: int) -> None:
+        """Measure again, without a policy, the arms that a row of the trace holds."""
+        steps = self.begin(episode)
+        for step in range(steps):
+            if self.advance(row, step):
+                first = step * self.rounds.readings_per_step
+                for reading in range(first, first + self.rounds.readings_per_step):
+                    self.measure(reading, self.trace.read_arms[row, reading])
+        self.end(row, steps)
+
+    def end(self, row: int, steps: int) -> None:
+        """Complete the trace of an episode that lasted so many steps."""
+        self.trace.steps[row] = steps
+        end_episode(self.environment, self.trace.extras[row], self.receiver)

@@ -1,37 +1,37 @@
-"""What is kept of a chunk's episodes: scores per link, sums per step and a histogram of gaps."""
+"""What is stored of a chunk's episodes: scores per link, sums per step and histograms of gaps."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from beamcli.kernels.compiler import compile_for
-from beamcli.policies.loading.returns import COMPUTED_PROBE
-from beamcli.settings.running import RunSettings
+from beamcli.simulator.scores import Score
 from beamcli.simulator.simulation import Schedule
 from beamcli.simulator.tasks.task import Task
-from beamcli.simulator.trace import Episodes, compiled_totalling
+from beamcli.simulator.trace import Episodes, compiled_totalling, shown_arms
 
 GAP_BIN_DB = 0.02
 GAP_BINS = 5000
 MOST_CURVE_POINTS = 4096
-# What a row of `Outcome.trace` takes.
+# The size of one row of `Outcome.trace`.
 TRACE_BYTES_PER_READING = 29
 
 Columns = dict[str, np.ndarray]
 
 
 class Outcome(NamedTuple):
-    """means: float32 (links, checkpoints, scores), over repeats.
+    """The results of one chunk.
 
-    curves: (points, 3), sums over episodes: the count of steps, the normalised gap and the gap in
-    dB. A point is one step, or `curve_stride` steps on horizons over 4,096.
-    gap_counts: (checkpoints, GAP_BINS), episodes by the task's `tail_score`; then a row for its
-    `tail_reference`, if it has one.
-    trace, episodes: in a traced run, columns with a row per reading, and with a row per episode.
-    Their `link` is an index into the chunk's links.
+    means: float32 (links, checkpoints, scores), the means over repeats.
+    curves: (points, 3), sums over episodes of the count of steps, the normalised gap and the gap in
+        dB. A point is one step, or `curve_stride` steps if the horizon is over 4,096.
+    gap_counts: (checkpoints, GAP_BINS), histograms of the task's `tail_score` over episodes. If
+        the task has a `tail_reference`, its histogram is one more row.
+    trace, episodes: with --trace, tables with a row per reading and with a row per episode. Their
+        column `link` is an index into the chunk's links.
     """
 
     means: np.ndarray
@@ -43,7 +43,7 @@ class Outcome(NamedTuple):
 
 
 class _Sums(NamedTuple):
-    """scores: (links, checkpoints, scores). episodes: (links,). per_step: (3, steps)."""
+    """The running sums behind an `Outcome`. `episodes` counts each link's episodes."""
 
     scores: np.ndarray
     episodes: np.ndarray
@@ -52,7 +52,7 @@ class _Sums(NamedTuple):
 
 
 class _Batch(NamedTuple):
-    """A row per episode, but `scores` is (scores, episodes, checkpoints)."""
+    """What a batch adds to the sums. `scores` is (scores, episodes, checkpoints)."""
 
     links: np.ndarray
     steps: np.ndarray
@@ -66,10 +66,10 @@ class Totals:
     """Sums over a chunk's episodes, which arrive a batch at a time."""
 
     def __init__(
-        self, task: type[Task], settings: RunSettings, links: int, checkpoints: tuple[int, ...]
+        self, task: type[Task], scores: Sequence[Score], links: int, checkpoints: tuple[int, ...]
     ) -> None:
-        self._task, self._scores = task, task.scores(settings)
-        # Compiled now, so that it does not count as the time of a step.
+        self._task, self._scores = task, scores
+        # Both are compiled now, so that compiling is not counted in the time of a step.
         self._add_batch, _ = compiled_adder(), compiled_totalling()
         self._traces: list[tuple[Columns, Columns]] = []
         self._sums = _Sums(
@@ -80,20 +80,22 @@ class Totals:
         )
 
     def add(self, episodes: Episodes, schedule: Schedule) -> None:
-        """`schedule` says whose each episode is."""
+        """Score these episodes and add them. `schedule` gives each one's link."""
         table = np.empty((len(self._scores), *episodes.ends.shape))
         values = dict(zip((score.name for score in self._scores), table, strict=True))
         for score in self._scores:
             values[score.name][:] = score.measure(episodes)
         tails_db = values[self._task.tail_score]
         if reference := self._task.tail_reference:
-            tails_db = np.column_stack([tails_db, values[reference.score][:, -1]])
+            tails_db = np.column_stack([tails_db, values[reference][:, -1]])
         steps = episodes.trace.steps
         per_mean_spread = steps * episodes.per_spread[:, -1]
         batch = _Batch(schedule.links, steps, table, episodes.gaps_db, per_mean_spread, tails_db)
         self._add_batch(self._sums, batch)
         if episodes.settings.trace:
-            scores = {each.name: values[each.name][:, -1] for each in self._scores if each.in_table}
+            scores = {
+                score.name: values[score.name][:, -1] for score in self._scores if score.in_table
+            }
             rows = _reading_rows(episodes, schedule), _episode_rows(episodes, schedule, scores)
             self._traces.append(rows)
 
@@ -110,7 +112,7 @@ class Totals:
 
 
 def _reading_rows(episodes: Episodes, schedule: Schedule) -> Columns:
-    """The arm -2 is a computed probe. With bursts, `gap_db` is that of `predicted_arm`."""
+    """The table with a row per reading. On the predict task, `gap_db` is `predicted_arm`'s."""
     trace = episodes.trace
     size = trace.read_arms.shape[1] // trace.arms.shape[1]
     played = np.arange(trace.read_arms.shape[1]) < size * trace.steps[:, None]
@@ -120,7 +122,7 @@ def _reading_rows(episodes: Episodes, schedule: Schedule) -> Columns:
         "link": schedule.links[rows].astype(np.int32),
         "repeat": schedule.repeats[rows].astype(np.int32),
         "step": steps.astype(np.int32),
-        "arm": np.where(arms == COMPUTED_PROBE, -2, arms),
+        "arm": shown_arms(arms),
         "reading_dbm": np.where(arms >= 0, trace.readings_dbm[played], np.nan).astype(np.float32),
         "detected": trace.detected[played] & (arms >= 0),
         "gap_db": episodes.gaps_db[rows, steps].astype(np.float32),
@@ -134,7 +136,7 @@ def _reading_rows(episodes: Episodes, schedule: Schedule) -> Columns:
 
 
 def _episode_rows(episodes: Episodes, schedule: Schedule, scores: Columns) -> Columns:
-    """The rank is unknown where a policy that ranks nothing missed, or no station was left."""
+    """The table with a row per episode. An unknown rank of the best beam is NaN."""
     trace = episodes.trace
     served = trace.arms[np.arange(len(trace.steps)), trace.steps - 1] >= 0
     return {
@@ -149,7 +151,7 @@ def _episode_rows(episodes: Episodes, schedule: Schedule, scores: Columns) -> Co
 
 @cache
 def compiled_adder() -> Callable[[_Sums, _Batch], None]:
-    """It is the same for every task and policy."""
+    """The compiled `_add_batch`, which serves every task and policy."""
     whole, flat, square, cube = np.zeros(1, np.int64), *(np.zeros([1] * axes) for axes in (1, 2, 3))
     sums = _Sums(cube, flat, square, whole[None])
     return compile_for(_add_batch, sums, _Batch(whole, whole, cube, square, flat, square))
@@ -173,4 +175,5 @@ def _add_batch(sums: _Sums, batch: _Batch) -> None:
 
 
 def curve_stride(horizon: int) -> int:
+    """The number of steps that one point of a stored curve sums."""
     return max(math.ceil(horizon / MOST_CURVE_POINTS), 1)

@@ -1,4 +1,4 @@
-"""What the loop writes down of a batch of episodes, and the quantities that scores are made of."""
+"""What the loop records of a batch of episodes, and the quantities that scores are made of."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,19 +9,23 @@ import numpy as np
 
 from beamcli.kernels.compiler import compile_for
 from beamcli.kernels.vector import total
+from beamcli.policies.loading.returns import COMPUTED_PROBE
 from beamcli.settings.running import RunSettings
 
 
 class Trace(NamedTuple):
-    """Each array has a row per episode. Past an episode's `steps`, a row holds old values.
+    """The record of some episodes, with a row for each. Columns past its `steps` hold old values.
 
-    arms, gaps_db: a column per step, of the arm that is scored. With none available it is -1.
-    read_arms, readings_dbm, detected: a column per reading. Without bursts, `read_arms` is `arms`.
-    best_dbm, spreads_db, clear_best_dbm, changes: the `GroundTruth`; one column if none moves.
-    recommended_dbm: the reward of the recommended arm, at each checkpoint.
-    recommended, ranks: the last recommendation and, in a traced run, its `best_beam_rank`.
-    extras: (episodes, checkpoints, extras), the task's own.
-    shifts_db: what turns the rewards into received powers.
+    steps: the number of steps that the episode lasted.
+    arms, gaps_db: (episodes, steps), the scored arm and its gap. The arm is -1 in an outage.
+    read_arms, readings_dbm, detected: (episodes, readings), what the policy was told. Unless the
+        task predicts, `read_arms` and `arms` are one array.
+    best_dbm, spreads_db, clear_best_dbm, changes: the fields of `GroundTruth` at each step. They
+        have one column if nobody moves.
+    recommended_dbm: (episodes, checkpoints), the true RSRP of the recommended arm.
+    recommended, ranks: the last recommendation and, with --trace, its `best_beam_rank`.
+    extras: (episodes, checkpoints, extras), the numbers that `Task.extras` names.
+    shifts_db: what the run adds to the cache's RSRP, for its transmit power or SNR.
     """
 
     steps: np.ndarray
@@ -44,6 +48,7 @@ class Trace(NamedTuple):
     def new(
         episodes: int, steps: int, checkpoints: int, extras: int, moving: bool, burst: int | None
     ) -> "Trace":
+        """An empty trace. `burst` is the readings of a step, or None if the arm read is scored."""
         per_step, per_reading = (episodes, steps), (episodes, steps * (burst or 1))
         arms = np.zeros(per_step, np.int32)
         per_moment = per_step if moving else (episodes, 1)
@@ -68,10 +73,11 @@ class Trace(NamedTuple):
 
 @dataclass(frozen=True)
 class Episodes:
-    """A filled trace. `numbers` counts its episodes from the start of their chunk.
+    """A filled trace, from which built-in scores are computed.
 
-    Values per step are (episodes, steps). The methods reduce them to (episodes, checkpoints); an
-    episode that ended before a checkpoint counts there as at its end.
+    `numbers` counts the episodes from the start of their chunk. `total`, `mean` and `last` reduce
+    values (episodes, steps) to (episodes, checkpoints). An episode that ended before a checkpoint
+    has the same value there as at its end.
     """
 
     trace: Trace
@@ -82,7 +88,7 @@ class Episodes:
 
     @cached_property
     def ends(self) -> np.ndarray:
-        """The steps played up to each checkpoint."""
+        """The number of steps (episodes, checkpoints) that had passed at each checkpoint."""
         return np.minimum(self.checkpoints, self.trace.steps[:, None])
 
     def total(self, per_step: np.ndarray) -> np.ndarray:
@@ -106,14 +112,14 @@ class Episodes:
         return self.trace.extras[:, :, self.extra_names.index(name)]
 
     def rates_bps_hz(self, rewards_dbm: np.ndarray) -> np.ndarray:
-        """log2(1 + SNR) of these rewards, and NaN if there is no thermal noise."""
+        """log2(1 + SNR) of these values of RSRP, or NaN if there is no thermal noise."""
         thermal_dbm = np.nan if self.settings.thermal_dbm is None else self.settings.thermal_dbm
         snr_db = rewards_dbm + (self.trace.shifts_db[:, None] - thermal_dbm)
         return np.log1p(np.exp(snr_db * (np.log(10) / 10))) / np.log(2)
 
     @cached_property
     def gaps_db(self) -> np.ndarray:
-        """The best reward less the chosen one, plus any cost of switching."""
+        """The best arm's true RSRP minus the scored arm's, plus any cost of switching."""
         cost_db = self.settings.switch_cost_db
         return self.trace.gaps_db + cost_db * self.switches if cost_db else self.trace.gaps_db
 
@@ -135,13 +141,13 @@ class Episodes:
 
     @cached_property
     def per_spread(self) -> np.ndarray:
-        """1 over random play's regret in dB, and 0 where that is 0."""
+        """The reciprocal of a random choice's regret in dB, or 0 where that regret is 0."""
         spreads_db = self.total(self.trace.spreads_db)
         return (spreads_db > 0) / np.where(spreads_db > 0, spreads_db, 1)
 
     @cached_property
     def switches(self) -> np.ndarray:
-        """The steps that read another arm than the last step that read any."""
+        """Which steps (episodes, steps) changed the arm. Steps without an arm are skipped."""
         serving = self.trace.arms
         if serving.min() < 0:
             serving = np.take_along_axis(serving, np.maximum(latest(serving >= 0), 0), 1)
@@ -163,7 +169,12 @@ def _fill_totals(per_step: np.ndarray, ends: np.ndarray, totals: np.ndarray) -> 
             totals[row, slot], start = so_far, ends[row, slot]
 
 
+def shown_arms(arms: np.ndarray) -> np.ndarray:
+    """Arms as users see them: -1 is no arm, and -2 a probe whose weights the policy computed."""
+    return np.where(arms == COMPUTED_PROBE, -2, arms)
+
+
 def latest(happens: np.ndarray) -> np.ndarray:
-    """For each step, the last step up to it at which something happened, or -1."""
+    """For each step (episodes, steps), the latest step up to it where `happens` is true, or -1."""
     from_one = np.arange(1, happens.shape[1] + 1, dtype=np.int32)
     return np.maximum.accumulate(happens * from_one, axis=1) - 1

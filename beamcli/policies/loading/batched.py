@@ -1,4 +1,4 @@
-"""What a batched policy is handed: every value has a leading axis, with an entry per episode."""
+"""What a batched policy is given. Every value has a leading axis with an entry per episode."""
 
 from collections.abc import Callable
 from functools import cache
@@ -18,7 +18,7 @@ _UNIFORM, _NORMAL, _SHUFFLED = range(3)
 
 
 class Streams(NamedTuple):
-    """The streams of `count` episodes, as replicas. Each draws what it would draw alone."""
+    """The random streams of `count` episodes. Each gives the numbers that it would give alone."""
 
     first: Stream
     count: int  # type: ignore[assignment]
@@ -30,7 +30,7 @@ class Streams(NamedTuple):
         return self._draw(_NORMAL, 1)[:, 0]
 
     def below(self, limit: Any) -> np.ndarray:
-        """`limit` is one number, or one per episode."""
+        """Integers from 0 to `limit` - 1, where `limit` is one number or one per episode."""
         return (self.uniform() * as_array(limit)).astype(np.int64)
 
     def shuffled(self, orders: np.ndarray) -> None:
@@ -58,16 +58,16 @@ def _draw(first: Stream, kind: int, values: np.ndarray) -> None:
 
 
 def batched_turn(first: Turn, stations: np.ndarray, detected: np.ndarray) -> Turn:
-    """The turn of `len(stations)` episodes whose arrays are replicas of `first`'s."""
+    """One turn for `len(stations)` episodes, whose arrays are the replicas of `first`'s."""
     count = len(stations)
-    arrays = (stacked(each, count) for each in (first.available, first.context, first.position_m))
+    arrays = (stacked(array, count) for array in (first.available, first.context, first.position_m))
     per_episode = (*arrays, stations, np.full(count, first.masked), detected)
     fields: list[Any] = [Streams(first.random, count), *map(read_only, per_episode)]
     return Turn(first.step, *fields)._replace(time=first.time, slot=first.slot, burst=first.burst)
 
 
 class SingleEpisode:
-    """A batched policy as a plain one, wherever episodes cannot go side by side."""
+    """Makes a batched policy look like a plain one, by giving it batches of one episode."""
 
     def __init__(self, policy: Any) -> None:
         self.batched_policy = policy
@@ -100,9 +100,8 @@ class SingleEpisode:
         return shaped(self.batched_policy.recommend(), (1,), "iu", "recommend")[0]
 
     def recommend_at(self, time: float) -> int:
-        return shaped(contract.recommend_at(self.batched_policy, time), (1,), "iu", "recommend_at")[
-            0
-        ]
+        arms = contract.recommend_at(self.batched_policy, time)
+        return shaped(arms, (1,), "iu", "recommend_at")[0]
 
     def beam_scores(self) -> Any:
         return _only(contract.beam_scores(self.batched_policy), 1)
@@ -124,5 +123,5 @@ class SingleEpisode:
 
 
 def _only(value: Any, axes: int) -> Any:
-    """The one episode's entry, which has `axes` axes. A method's default has no leading axis."""
+    """The single episode's entry, of `axes` axes. A default answer has no leading axis to drop."""
     return as_array(value)[0] if np.ndim(value) > axes else value

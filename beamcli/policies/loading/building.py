@@ -1,11 +1,11 @@
-"""A policy, built once for a problem. Threads and other processes play copies of it."""
+"""Builds a policy once for a problem. Threads and other processes then run copies of it."""
 
 import copy
-import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -25,20 +25,21 @@ from beamcli.policies.wrappers import Restarting, TopBeams
 
 _METHODS = ("reset", "choose", "update", "recommend")
 _OPTIONAL_METHODS = [
-    name for name, each in vars(contract).items() if hasattr(each, "default_method")
+    name for name, function in vars(contract).items() if hasattr(function, "default_method")
 ]
 
 
 @dataclass(frozen=True, eq=False)
 class BuiltPolicy:
-    """`state` is a compiled policy's NamedTuple, or an instance of a plain class.
+    """A policy that is ready to be copied and run.
 
-    period: steps between restarts, or 0.
-    code: the user's code that `state` came from.
-    probing_beams: (probes, antennas), or None.
-    beams_repeat: whether a user's `probing_beams()` gives them again whenever it is asked.
-    top_beams_from: the step from which beamcli reads the policy's top beams for it, or 0.
-    interpreted: whether a tuple plays as a plain policy, because it computes its probes.
+    state: a compiled policy's NamedTuple, or an instance of a plain class.
+    period: the steps between restarts, or 0 for none.
+    code: the user's code that made `state`, or None for a built-in policy.
+    probing_beams: the policy's own beams (probes, antennas) as the radio loads them, or None.
+    beams_repeat: whether a user's `probing_beams()` gives the same beams at every call.
+    interpreted: whether a NamedTuple runs as a plain policy, because it computes its probes.
+    top_beams_from: the step from which `TopBeams` chooses for the policy, or 0 for never.
     """
 
     spec: PolicySpec
@@ -61,12 +62,12 @@ class BuiltPolicy:
 
     @property
     def batch_size(self) -> int | None:
-        """The most episodes that a batched policy asks to play at once."""
+        """The most episodes that a batched policy wants at once."""
         return getattr(self.state, "batch_size", None)
 
     @property
     def checked(self) -> bool:
-        """Whether its compiled code checks array bounds."""
+        """Whether the policy is compiled with a check of every array index."""
         return self.code is not None and not self.plain
 
     @property
@@ -74,12 +75,12 @@ class BuiltPolicy:
         return self._packed_bytes if self.plain else _size_bytes(self.state)
 
     def calling(self) -> AbstractContextManager[None]:
-        """The context for any call into the policy's own Python."""
+        """The context for calling the policy in Python. A user's error then names its line."""
         return self.code.calling() if self.code else nullcontext()
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
-        """The context for compiling a caller of the policy."""
+        """The context for compiling a function that calls the policy."""
         with self.calling():
             try:
                 yield
@@ -89,7 +90,7 @@ class BuiltPolicy:
                     and is_compile_error(error)
                     and ", line " not in str(explain_error(error, self.code.path))
                 ):
-                    # Its methods compiled, so what fails is the loop's use of them.
+                    # No line of the user's is at fault, so a signature must be wrong.
                     raise BeamcliError(
                         f"{self.place('choose')} and recommend must return a whole number, and "
                         "each method must take the arguments of beamcli.policies.contract.Policy."
@@ -103,7 +104,7 @@ class BuiltPolicy:
             yield
 
     def unused(self) -> Any:
-        """A copy of the state as it was built. A plain policy that resists copying is shared."""
+        """A copy of the state as it was built. A policy that cannot be pickled is not copied."""
         if not self.can_travel:
             return self.state
         with self.calling() if self.plain else nullcontext():
@@ -111,6 +112,7 @@ class BuiltPolicy:
 
     @property
     def can_travel(self) -> bool:
+        """Whether the policy can be sent to another process."""
         return not self.plain or self._packed_bytes > 0
 
     @cached_property
@@ -122,7 +124,7 @@ class BuiltPolicy:
     def for_loop(
         self, state: Any, turn: Turn, weights: np.ndarray, live: bool = False
     ) -> tuple[Policy, PythonAdapter | None]:
-        """The tuple with which compiled code plays `state`, and the adapter of a plain policy."""
+        """The NamedTuple through which compiled code calls `state`, and any Python adapter."""
         adapter = None
         if self.plain:
             single = SingleEpisode(state) if self.batched else state
@@ -134,7 +136,7 @@ class BuiltPolicy:
 
     @contextmanager
     def checking_returns(self) -> Iterator[None]:
-        """Meanwhile a wrong return value becomes a message that names the method."""
+        """A context in which a `BadReturnError` becomes a message that names the method."""
         try:
             yield
         except BadReturnError as error:
@@ -165,15 +167,21 @@ class BuiltPolicy:
         """Whether `state` still gives the probing beams that the simulator was given."""
         return np.array_equal(self.beams_of(state), self.probing_beams)  # type: ignore[arg-type]
 
+    def refusal_of(self, method: str, arm: int, arms: int) -> BeamcliError:
+        """The error for an arm that `method` may not return, where there are so many arms."""
+        fault = "is not available" if 0 <= arm < arms else f"is outside 0 to {arms - 1}"
+        return BeamcliError(f"{self.place(method)} returned {arm}, which {fault}.")
+
     def place(self, method: str) -> str:
-        """Where a method is written, for a message."""
+        """The method's file, line and name, for a message."""
         code = getattr(getattr(self.spec.policy_class, method, None), "__code__", None)
         if self.code and code:
             return f"{code.co_filename}, line {code.co_firstlineno}: {self.spec.name}.{method}"
         return f"{self.code.path if self.code else self.spec.title}: {method}"
 
 
-def build_policy(spec: PolicySpec, problem: Problem, no_own_beams: str = "") -> BuiltPolicy:
+def build_policy(spec: PolicySpec, problem: Problem, _unused: str = "") -> BuiltPolicy:
+    """Call the policy's constructor, and check what it gives."""
     own = {name: spec.values[name] for name in spec.own_settings}
     period = 0 if "period" in own else spec.values["period"]
     told = replace(problem, horizon=min(period or problem.horizon, problem.horizon))
@@ -183,16 +191,16 @@ def build_policy(spec: PolicySpec, problem: Problem, no_own_beams: str = "") -> 
         told = replace(problem, horizon=top_beams_from, rounds=problem.rounds[:1])
     code = spec.code.anew() if spec.code else None
     if code:
-        # Its own problem, so that nothing it changes reaches another policy.
-        spec = replace(spec, policy_class=code.policy_class, code=code)
+        # A user's policy gets its own copy of the problem, so it cannot change another policy's.
+        spec = replace(spec, policy_class=code.value, code=code)
         told = replace(copy.deepcopy(told))
-    rules = BeamRules.of(problem, spec.traits.abilities, no_own_beams)
+    rules = BeamRules.of(problem, spec.traits.abilities)
     built = BuiltPolicy(spec, None, period, code, rules, top_beams_from=top_beams_from)
-    had_torch = "torch" in sys.modules
+    if code and any(b"torch" in source for source in code.sources().values()):
+        with suppress(ImportError):  # A constructor that imports PyTorch must find it seeded.
+            import_module("torch")
     with built.calling(), seeded_globally() if code else nullcontext():
         state = constructor(spec.policy_class)(told, **own)
-        if code and not had_torch and "torch" in sys.modules:  # It came too late to be seeded.
-            return build_policy(spec, problem, no_own_beams)
         built = replace(built, state=_as_subclass(state, spec.policy_class))
         _check_shape(built)
     built = replace(built, probing_beams=built.beams_of(built.state))
@@ -210,12 +218,13 @@ def build_policy(spec: PolicySpec, problem: Problem, no_own_beams: str = "") -> 
 
 
 def _computes_probes(built: BuiltPolicy, problem: Problem) -> bool:
-    """Whether a tuple's first choice is weights. Any failure is left for the loop to explain."""
+    """Whether a compiled policy's first choice is weights. The loop will explain any failure."""
     position_m = np.zeros(0 if problem.position_error_m is None else 3)
     turn = Turn.showing(np.ones(problem.arms, bool), np.zeros(0), position_m, False)
     with suppress(Exception), np.errstate(all="ignore"), seeded_globally():
         state = built.unused()
         state.reset(turn.random)
+        contract.see_position(state, turn)
         return are_weights(state.choose(turn))
     return False
 
@@ -225,7 +234,7 @@ def _size_bytes(state: Any) -> int:
 
 
 def _as_subclass(state: Any, cls: type) -> Any:
-    """An inherited `build` makes the parent's tuple, which would run the parent's methods."""
+    """`state` as an instance of `cls`. An inherited `build` returns the parent class instead."""
     if not isinstance(state, tuple) or isinstance(state, cls):
         return state
     if hasattr(state, "_fields") and issubclass(cls, type(state)):
@@ -234,6 +243,7 @@ def _as_subclass(state: Any, cls: type) -> Any:
 
 
 def _check_shape(built: BuiltPolicy) -> None:
+    """Refuse a policy that lacks a method, or whose methods would not run."""
     cls, state = built.spec.policy_class, built.state
     if missing := [name for name in _METHODS if not hasattr(state, name)]:
         raise BeamcliError(
@@ -250,10 +260,11 @@ def _check_shape(built: BuiltPolicy) -> None:
             f"{cls.__name__} would never run. Make it return a {cls.__name__}."
         )
     if not built.plain:
-        _check_fields(state, built.code)
+        check_fields(state, built.code)
 
 
 def _check_methods(built: BuiltPolicy, state: Any) -> None:
+    """Refuse a user's policy with an attribute that has the name of one of the methods."""
     for name in (*_METHODS, *_OPTIONAL_METHODS):
         if built.code and not callable(value := getattr(state, name, int)):
             where = line_with(rf"\b{name}\b[\w., ]*(:|=(?!=))", built.code.path)
@@ -263,10 +274,11 @@ def _check_methods(built: BuiltPolicy, state: Any) -> None:
             )
 
 
-def _check_fields(state: Any, code: UserCode, outer: str = "") -> None:
+def check_fields(state: Any, code: UserCode, outer: str = "") -> None:
+    """Refuse a user's NamedTuple with a field that cannot be compiled."""
     for name, value in zip(getattr(state, "_fields", [outer] * len(state)), state, strict=True):
         if isinstance(value, tuple):
-            _check_fields(value, code, name)
+            check_fields(value, code, name)
         elif not can_compile(value):
             where = line_with(rf"^\s*{name}\s*:", code.path)
             raise BeamcliError(

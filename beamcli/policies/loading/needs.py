@@ -6,13 +6,22 @@ from beamcli.errors import BeamcliError
 from beamcli.policies.contract import Can, Needs, Problem
 from beamcli.policies.loading.spec import PolicySpec
 
+# A policy with one of these abilities fills a round without the help of a mask.
+FILLS_ROUNDS = Can.PLAN_ROUNDS | Can.RANK_AFTER_ONE_ROUND
 
-def check_needs(spec: PolicySpec, problem: Problem, no_own_beams: str = "", task: str = "") -> None:
-    """Refuse a policy by name. `no_own_beams` says why `problem` allows none, if it does not."""
+
+def check_needs(spec: PolicySpec, problem: Problem, _unused: str = "", task: str = "") -> None:
+    """Raise an error that names the policy and the cause, unless the policy fits the problem."""
     if cause := task_refusal(spec, problem, task):
         serve = f"--task {task}" if task else "here"
         raise BeamcliError(f"{spec.title} cannot serve {serve}; {cause}.")
-    codebook, has_prior = problem.codebook, problem.prior_dbm is not None
+    if cause := _unmet_need(spec, problem) or _rounds_refusal(spec, problem):
+        raise BeamcliError(f"{spec.title} {cause}.")
+
+
+def _unmet_need(spec: PolicySpec, problem: Problem) -> str:
+    """What the policy needs of the radio or the data and does not get. It is empty if nothing."""
+    codebook, has_prior = problem.codebook, problem.prior is not None
     pairs, placed = problem.user_beams > 1, problem.position_error_m is not None
     beams = "needs to know the beams: prepare the cache with --patterns, --weights or --codebook"
     give_prior = f"give {spec.title}:prior=OTHER.h5"
@@ -20,7 +29,7 @@ def check_needs(spec: PolicySpec, problem: Problem, no_own_beams: str = "", task
     lacking = {
         Needs.CONTEXT: not problem.among_stations and not placed and position,
         Needs.OWN_BEAMS: not problem.own_beams_allowed
-        and f"needs probing beams of its own, and {no_own_beams}",
+        and f"needs probing beams of its own, and {problem.no_own_beams}",
         Needs.PAIRS: not pairs and "needs beam pairs: prepare the cache with --user-antennas",
         Needs.POSITION: not placed and position,
         Needs.LINE: (pairs or (codebook and not codebook.in_line))
@@ -34,9 +43,7 @@ def check_needs(spec: PolicySpec, problem: Problem, no_own_beams: str = "", task
     models_beams = needs & (Needs.CODEBOOK | Needs.CODEBOOK_OR_PRIOR)
     if pairs and models_beams and Can.PAIRS not in abilities and Needs.PAIRS not in needs:
         causes.append("models the station's beams alone, and this cache holds beam pairs")
-    causes += filter(None, [_rounds_refusal(spec, problem)])
-    if causes:
-        raise BeamcliError(f"{spec.title} {causes[0]}.")
+    return causes[0] if causes else ""
 
 
 def _rounds_refusal(spec: PolicySpec, problem: Problem) -> str:
@@ -52,20 +59,15 @@ def _rounds_refusal(spec: PolicySpec, problem: Problem) -> str:
         if max(problem.set_b) >= problem.arms and not spec.is_users:
             return "learns only from data beams, and this --set-b holds wide ones"
     chosen_rounds = problem.rounds[1:] if problem.set_b else problem.rounds
-    if max(chosen_rounds, default=1) > 1 and not (takes_bursts(spec) or plans_rounds(spec)):
+    if max(chosen_rounds, default=1) > 1 and not (takes_bursts(spec) or abilities & FILLS_ROUNDS):
         return "needs each reading before its next choice, so it cannot work in rounds"
     return ""
 
 
-def plans_rounds(spec: PolicySpec) -> bool:
-    """Whether the policy fills a round with different beams without the help of a mask."""
-    return bool(spec.traits.abilities & (Can.PLAN_ROUNDS | Can.RANK_AFTER_ONE_ROUND))
-
-
 def task_refusal(spec: PolicySpec, rules: Any, task: str = "") -> str:
-    """Why the policy cannot serve a task on any cache, or nothing if it can.
+    """Why the policy cannot serve a task, whatever the cache. It is empty if the policy can.
 
-    `rules` is a task's class or a `Problem`, which both have the four attributes read here.
+    `rules` is a task's class or a `Problem`. Both have the four attributes that are read here.
     """
     needs, abilities, named = spec.traits.needs, spec.traits.abilities, spec.traits.tasks
     if task and named and task not in named:
@@ -77,7 +79,7 @@ def task_refusal(spec: PolicySpec, rules: Any, task: str = "") -> str:
         return "it chooses among stations, and here the arms are beams"
     learns_from_training_set = rules.probing and Can.RANK_AFTER_ONE_ROUND in abilities
     if Needs.MANY_USERS in needs and not (rules.lifelong or learns_from_training_set):
-        return "it learns from one user for the next, and here each link is played alone"
+        return "it learns from one user for the next, and here each link is simulated alone"
     if not rules.probing and needs & (Needs.PROBING | Needs.OWN_BEAMS):
         return "it only probes, and serves no other task"
     if not rules.predicting and Needs.BURSTS in needs:
@@ -88,7 +90,7 @@ def task_refusal(spec: PolicySpec, rules: Any, task: str = "") -> str:
 
 
 def takes_bursts(spec: PolicySpec) -> bool:
-    """Whether it can choose several beams before it sees the reading of any."""
+    """Whether the policy can choose several beams before it sees the reading of any."""
     needs, abilities = spec.traits.needs, spec.traits.abilities
     masked = (Can.TAKE_ANY_READING | Can.OBEY_MASK) in abilities
     return masked or Can.CHOOSE_BURST in abilities or Needs.BURSTS in needs

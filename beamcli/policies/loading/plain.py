@@ -1,4 +1,4 @@
-"""An ordinary Python object as a policy: the compiled loop calls back into Python."""
+"""Lets the compiled loop run a plain policy, by calling back into Python."""
 
 import ctypes
 import random as python_random
@@ -14,7 +14,7 @@ from beamcli.policies import contract
 from beamcli.policies.contract import Turn
 from beamcli.policies.loading.returns import COMPUTED_PROBE, BeamRules, are_weights, shaped, whole
 
-# The contract's methods, wherever a call must pass between Python and compiled code as a number.
+# A call between Python and compiled code names the policy's method by one of these numbers.
 RESET, NEXT_USER, CHOOSE, UPDATE, RECOMMEND, RECOMMEND_AT, BEAM_SCORES, FINISHED, CHANCE = range(9)
 SEE_POSITION, SEARCH_UNFINISHED = range(9, 11)
 
@@ -23,10 +23,17 @@ _Callback = ctypes.CFUNCTYPE(_INT, _INT, _INT, _FLOAT, _INT, _INT, _BOOL, _BOOL,
 
 
 class CallbackPolicy(NamedTuple):
-    """What the loop plays in place of a plain policy. `numbers` takes answers that are no arm."""
+    """What the loop calls in place of a plain policy.
+
+    call: the `PythonAdapter`, as a C function that returns an integer.
+    numbers: where the adapter writes an answer that is not an integer.
+    sees_position, searches: whether the policy has `see_position` and `search_unfinished`.
+    """
 
     call: Any
     numbers: np.ndarray
+    sees_position: bool
+    searches: bool
 
     def ask(self, method: int, number: float) -> int:
         return self.call(method, 0, number, 0, 0, False, False, 0.0, 0, 0)
@@ -52,10 +59,11 @@ class CallbackPolicy(NamedTuple):
         self.ask(NEXT_USER, 0.0)
 
     def see_position(self, turn: Turn) -> None:
-        self.tell(SEE_POSITION, turn, 0, 0.0)
+        if self.sees_position:
+            self.tell(SEE_POSITION, turn, 0, 0.0)
 
     def search_unfinished(self) -> bool:
-        return self.ask(SEARCH_UNFINISHED, 0.0) > 0
+        return self.searches and self.ask(SEARCH_UNFINISHED, 0.0) > 0
 
     def choose(self, turn: Turn) -> int:
         return self.tell(CHOOSE, turn, 0, 0.0)
@@ -81,11 +89,12 @@ class CallbackPolicy(NamedTuple):
 
 
 class PythonAdapter:
-    """The Python end of a `CallbackPolicy`. `turn` lends its stream and arrays to every call.
+    """The Python side of a `CallbackPolicy`. Every call uses the stream and arrays of `turn`.
 
-    An exception cannot cross compiled code. It is kept in `error`, and every later call gives -1,
-    which the loop refuses as an arm. A computed probe is written into `weights`, and `computed`
-    lists those of the episode, unless it is `live` and so may have no end.
+    error: an exception that the policy raised. It cannot pass through compiled code, so it is
+        kept here, and every later call returns -1, which the loop refuses as an arm.
+    weights: where a computed probe is written for the simulator to read.
+    computed: the episode's computed probes. A live episode may be endless, so it keeps none.
     """
 
     def __init__(
@@ -99,7 +108,8 @@ class PythonAdapter:
         self._returned: dict[int, Any] = {}
 
     def callback(self) -> CallbackPolicy:
-        return CallbackPolicy(_Callback(self._call), self._numbers)
+        optional = (hasattr(self.policy, name) for name in ("see_position", "search_unfinished"))
+        return CallbackPolicy(_Callback(self._call), self._numbers, *optional)
 
     def raise_any_error(self) -> None:
         error, self.error = self.error, None
@@ -162,16 +172,17 @@ class PythonAdapter:
 
 
 def seed_globally(seed: int) -> None:
-    """SciPy and PyTorch draw from these generators unless told otherwise."""
+    """Seed the global generators of NumPy (which SciPy uses), of Python and of PyTorch."""
     np.random.seed(seed % 2**32)  # noqa: NPY002
     python_random.seed(seed)
     if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)
+        # Seeding every device is slow, so it is done only where there is an accelerator.
+        (torch if torch.accelerator.is_available() else torch.default_generator).manual_seed(seed)
 
 
 @contextmanager
 def seeded_globally() -> Iterator[None]:
-    """Seed the global generators, and afterwards give the caller's own program its states back."""
+    """A context in which the global generators are seeded. Their states are restored after it."""
     states = np.random.get_state(), python_random.getstate()  # noqa: NPY002
     torch = sys.modules.get("torch")
     torch_state = torch and torch.get_rng_state()

@@ -1,4 +1,4 @@
-"""What a policy written in Python may return: arms, scores, and the weights of its own beams."""
+"""Checks of what a plain policy returns: arms, scores, and the weights of its own beams."""
 
 import operator
 from dataclasses import dataclass
@@ -9,37 +9,47 @@ import numpy as np
 from beamcli.policies.contract import Can, Problem
 from beamcli.radio.designs import quantised_weights
 
-# The arm that stands for "read the weights that were just loaded".
+# Inside the loop, this arm stands for the weights that `choose` has just returned.
 COMPUTED_PROBE = 2**30
 
 _TOLERANCE = 1e-3
 
 
 class BadReturnError(Exception):
-    """Its arguments are the method, and what the method should have returned."""
+    """A policy returned a wrong value. The arguments are the method's name and what was wanted."""
 
 
 def as_array(value: Any) -> np.ndarray:
-    """A tensor may be on any device, and may carry a gradient."""
-    return value.numpy(force=True) if hasattr(value, "detach") else np.asarray(value)
+    """`value` as a NumPy array. A PyTorch tensor may be on any device, and may need a gradient."""
+    if not hasattr(value, "detach"):
+        return np.asarray(value)
+    # NumPy has no bfloat16.
+    return (value.float() if value.is_floating_point() and value.itemsize < 4 else value).numpy(
+        force=True
+    )
 
 
 def are_weights(choice: Any) -> bool:
-    if type(choice) is int or isinstance(choice, np.integer):  # By far the most usual.
+    """Whether `choose` returned complex weights, and not the number of an arm."""
+    if type(choice) is int or isinstance(choice, np.integer):  # The usual case is the quickest.
         return False
     return choice.is_complex() if hasattr(choice, "detach") else np.iscomplexobj(choice)
 
 
 def whole(arm: Any, method: str) -> int:
+    """The arm that `method` returned, as an integer that compiled code can take."""
     try:
-        # Compiled code would drop the high bits of a larger number.
-        return max(-(2**62), min(operator.index(arm), 2**62))
+        number = operator.index(arm)
     except TypeError:
         raise BadReturnError(method, f"a whole number, not {arm!r}") from None
+    if number == COMPUTED_PROBE:
+        raise BadReturnError(method, f"the number of a beam, not {number}")
+    # Compiled code would drop the high bits of a larger number.
+    return max(-(2**62), min(number, 2**62))
 
 
 def shaped(value: Any, shape: tuple[int, ...], kinds: str, method: str) -> np.ndarray:
-    """`value` as an array of that shape, whose dtype is of one of NumPy's `kinds`."""
+    """`value` as an array. It must have this shape, and a `dtype.kind` that is in `kinds`."""
     values = as_array(value)
     if values.shape != shape or values.dtype.kind not in kinds:
         noun = "numbers" if "f" in kinds else "whole numbers"
@@ -50,7 +60,7 @@ def shaped(value: Any, shape: tuple[int, ...], kinds: str, method: str) -> np.nd
 
 @dataclass(frozen=True)
 class BeamRules:
-    """What the radio can load. `refusal` says why it takes no beams of a policy's own, if so."""
+    """The weights that the radio can load. `refusal` is `Problem.no_own_beams`."""
 
     antennas: int
     sets_amplitudes: bool
@@ -58,13 +68,13 @@ class BeamRules:
     refusal: str
 
     @staticmethod
-    def of(problem: Problem, abilities: Can, no_own_beams: str) -> "BeamRules":
+    def of(problem: Problem, abilities: Can, _unused: str = "") -> "BeamRules":
         antennas = problem.codebook.array.elements if problem.codebook else 0
-        refusal = "" if problem.own_beams_allowed else no_own_beams or "they are not allowed here"
-        return BeamRules(antennas, Can.SET_AMPLITUDES in abilities, problem.phase_bits, refusal)
+        sets_amplitudes = Can.SET_AMPLITUDES in abilities
+        return BeamRules(antennas, sets_amplitudes, problem.phase_bits, problem.no_own_beams)
 
     def loaded(self, returned: Any, beams: tuple[int, ...], method: str) -> np.ndarray:
-        """The weights (*beams, antennas) as the phase shifters hold them."""
+        """Check returned weights (*beams, antennas), and round them as the phase shifters do."""
         weights, shape = as_array(returned), (*beams, self.antennas)
         magnitudes = abs(weights)
         if self.refusal:
@@ -80,12 +90,12 @@ class BeamRules:
         raise BadReturnError(method, fault)
 
     def as_returned(self, weights: np.ndarray, returned: Any) -> Any:
-        """The loaded weights for `update`: a tensor, if the policy gave one."""
+        """The loaded weights as `update` gets them, which is as a tensor if `choose` gave one."""
         if not self.phase_bits:
             return returned
         return returned.new_tensor(weights) if hasattr(returned, "new_tensor") else weights
 
 
 def _near_one(values: np.ndarray) -> bool:
-    """False if any is NaN."""
+    """Whether every value is within the tolerance of 1. NaN is not."""
     return bool(abs(values - 1).max() <= _TOLERANCE)

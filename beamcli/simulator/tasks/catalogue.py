@@ -28,6 +28,7 @@ def task_class(name: str) -> type[Task]:
 
 
 def tasks_served(spec: PolicySpec) -> list[str]:
-    from beamcli.policies.loading.needs import task_refusal  # The command line starts without it.
+    """The names of the tasks that a policy can serve, given a suitable cache."""
+    from beamcli.policies.loading.needs import task_refusal  # It would slow down --help.
 
     return [name for name in TASKS if not task_refusal(spec, task_class(name), name)]

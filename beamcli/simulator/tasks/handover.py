@@ -1,4 +1,4 @@
-"""Handover: the arms are stations, each at its best beam, for a user on a route."""
+"""The handover task: choose a station, each with its best beam, for a user on a route."""
 
 import math
 from typing import NamedTuple
@@ -24,8 +24,7 @@ from beamcli.simulator.mobility import (
     place_between,
 )
 from beamcli.simulator.scores import EVENT_SCORES, REGRET_SCORES, Score
-from beamcli.simulator.tasks.task import BEST_RATE, GroundTruth, Task
-from beamcli.simulator.tasks.track import TrackTask
+from beamcli.simulator.tasks.task import GroundTruth, Task
 
 _ROWS_PER_READ = 8192
 # The natural logarithm is twice as fast as log10.
@@ -96,7 +95,7 @@ class Stations(NamedTuple):
         return GroundTruth(best_dbm, spread_db, clear_best_dbm, changed)
 
     def chance_of_switching(self, count: int) -> float:
-        """For random play among the `count` available stations, since its last choice."""
+        """The probability that a random choice among `count` stations differs from the last."""
         before = both = 0
         for station in range(len(self.available)):
             before += self.were_available[station]
@@ -105,6 +104,7 @@ class Stations(NamedTuple):
         return 1 - both / (before * count) if before else 0.0
 
     def between(self, state: int, station: int, last: int, following: int, share: float) -> float:
+        """The station's true RSRP between two points, interpolated in mW."""
         start_mw, end_mw = (
             self.table_mw[state, last, station],
             self.table_mw[state, following, station],
@@ -118,7 +118,7 @@ class Stations(NamedTuple):
 class HandoverTask(Task):
     """Routes run through the users whom two or more stations reach.
 
-    A route is filed under its first user and the first station, in name order, that reaches them.
+    A route's scores are stored in the row of its first user and that user's first station.
     """
 
     summary = "choose the station for a moving user"
@@ -126,12 +126,6 @@ class HandoverTask(Task):
     among_stations = True
     moving = True
     context_size = 2
-
-    layout = TrackTask.layout._replace(
-        featured=("myopic", "linucb"),
-        headline=("outage_share", "switches", "ping_pongs", "rate_bps_hz"),
-        reference_lines=(BEST_RATE._replace(legend="best station"),),
-    )
 
     def __init__(self, cache: Cache, settings: RunSettings) -> None:
         super().__init__(cache, settings)
@@ -185,7 +179,7 @@ class HandoverTask(Task):
 
 
 def _in_unit_disc(positions_m: np.ndarray) -> np.ndarray:
-    """An unknown position is put at the centre."""
+    """Positions (points, 2), shifted and scaled into the unit disc. Unknown ones become 0."""
     known_m = positions_m[np.isfinite(positions_m).all(axis=1)]
     if not len(known_m):
         return np.zeros(positions_m.shape)

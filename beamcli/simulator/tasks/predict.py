@@ -1,7 +1,8 @@
-"""Temporal beam prediction: a periodic burst of free readings, then the beam for a later time."""
+"""The predict task: after each periodic burst of readings, name the beam for a later time."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,12 +11,12 @@ from beamcli.errors import BeamcliError
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.limits import MAX_HORIZON, check_limit
-from beamcli.policies.contract import Policy, beam_scores, recommend_at
+from beamcli.policies.contract import Can, Policy, beam_scores, recommend_at
 from beamcli.settings.running import RunSettings
-from beamcli.simulator.mobility import NO_FADING, Passes
-from beamcli.simulator.receiver import Receiver
+from beamcli.simulator.mobility import Passes
+from beamcli.simulator.rounds import RoundMask, Rounds
 from beamcli.simulator.scores import NEAR_DB, RANDOM_GAP, TIE_DB, Score, outages, rank_among
-from beamcli.simulator.tasks.task import GroundTruth, Layout, Task
+from beamcli.simulator.tasks.task import GroundTruth, Task
 from beamcli.simulator.tasks.track import MovingLinks, TrackTask
 from beamcli.simulator.trace import Episodes, Trace
 
@@ -24,10 +25,12 @@ FIRST_SCORED_BURST = 8
 
 
 class DelayedLinks(NamedTuple):
-    """`future` runs ahead and is scored. Readings come from where it was `ahead` steps before.
+    """A moving user whose readings are `ahead` steps older than the time that is scored.
 
-    past_dbm, past_m, past_clear_dbm: its rewards, position and clear best at the last `ahead + 1`
-    steps, step s in row s modulo that.
+    future: the user at the scored time.
+    past_dbm, past_m, past_clear_dbm: the true RSRP, the position and the best unblocked RSRP at the
+        last `ahead + 1` steps of `future`. Step s is in row s modulo `ahead + 1`.
+    state.present, state.newest: the rows of the time that is read, and of the time that is scored.
     """
 
     future: MovingLinks
@@ -59,7 +62,10 @@ class DelayedLinks(NamedTuple):
         return self.future.start(link, repeat, horizon + self.ahead, random) - self.ahead
 
     def advance(self, step: int, random: Stream) -> GroundTruth:
-        """The future's truth, but for the present clear best, by which --snr-db scales a route."""
+        """Give the truth at the scored time, except for `clear_best_dbm`.
+
+        That one is of the time that is read, because --snr-db scales the readings by it.
+        """
         state, truth = self.state, GroundTruth(0.0, 0.0, 0.0, False)
         while state.next_step <= step + self.ahead:
             truth = self.future.advance(state.next_step, random)
@@ -97,9 +103,7 @@ class DelayedLinks(NamedTuple):
                 self.state.top3 += 1.0 * (rank <= 3) if rank > 0 else np.nan
         return arm
 
-    def record_extras(
-        self, extras: np.ndarray, policy: Policy, recommendation: int, receiver: Receiver
-    ) -> None:
+    def record_extras(self, extras: np.ndarray, policy: Policy, recommendation: int) -> None:
         extras[0] = self.state.top3
 
 
@@ -125,7 +129,7 @@ _SCORES = (
 
 
 class PredictTask(Task):
-    """The user moves as in tracking, with one step a period."""
+    """The user moves as on the track task, and one step is one period."""
 
     summary = "predict a moving user's beam from periodic bursts"
     takes = (
@@ -136,18 +140,6 @@ class PredictTask(Task):
     predicting = True
     extras = ("top3",)
     natural_horizon = 100
-
-    layout = Layout(
-        featured=("pr-track", "kalman"),
-        headline=("top1", "top3", "mean_gap_db", "outage_share"),
-        details=("final_gap_db", "gap_p95_db"),
-        plotted=("mean_gap_db",),
-        horizon_title="Bursts",
-        figures=("ranking", "time", "gap_over_time", "gap_cdf", "maps"),
-        episode_figure="history",
-        caveats=(NO_FADING,),
-        reference_lines=(),
-    )
 
     def __init__(self, cache: Cache, settings: RunSettings) -> None:
         super().__init__(cache, settings)
@@ -183,6 +175,22 @@ class PredictTask(Task):
     @classmethod
     def ranking(cls, data: CacheSummary) -> str:
         return "within_1db"
+
+    @classmethod
+    def told(cls, settings: RunSettings) -> dict[str, Any]:
+        timing = {"period_ms": settings.period_ms, "burst": settings.burst, "ahead": settings.ahead}
+        return super().told(settings) | timing
+
+    @classmethod
+    def readings_per_step(cls, settings: RunSettings) -> int:
+        return settings.burst
+
+    @classmethod
+    def rounds(
+        cls, settings: RunSettings, set_b: Sequence[int], mask: RoundMask, abilities: Can
+    ) -> Rounds:
+        assert settings.horizon is not None
+        return Rounds.of_bursts(settings.burst, settings.horizon, mask)
 
     def rewards_per_link(self, horizon: int) -> int:
         return self._tracking.rewards_per_link(horizon + self.settings.ahead)

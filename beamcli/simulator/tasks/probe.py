@@ -1,4 +1,4 @@
-"""Probe, then choose: readings are free, and only the final ranking of the data beams counts."""
+"""The probe task: readings cost no regret, and only the final ranking of the beams is scored."""
 
 import math
 from collections.abc import Sequence
@@ -8,15 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from beamcli.dataset.cache import CacheSummary
-from beamcli.dataset.rewards import channel_factors, probe_rewards_dbm
+from beamcli.dataset.rewards import channel_factors, probe_refusal, probe_rewards_dbm
 from beamcli.errors import BeamcliError
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import Scalars, read_only, scalars
-from beamcli.policies.contract import Policy, beam_scores, search_unfinished
+from beamcli.kernels.state import read_only
+from beamcli.policies.contract import Can, Policy, beam_scores, finished, search_unfinished
+from beamcli.policies.loading.needs import FILLS_ROUNDS
 from beamcli.policies.loading.returns import COMPUTED_PROBE
 from beamcli.radio.channel import REWARD_DEPTH_DB
 from beamcli.settings.running import RunSettings
 from beamcli.simulator.receiver import Receiver
+from beamcli.simulator.rounds import RoundMask, Rounds, SingleReadings
 from beamcli.simulator.scores import (
     NEAR_DB,
     RANDOM_GAP,
@@ -28,11 +30,8 @@ from beamcli.simulator.scores import (
 )
 from beamcli.simulator.tasks.static import StaticLinks
 from beamcli.simulator.tasks.task import (
-    BEST_RATE,
     Environment,
     GroundTruth,
-    Layout,
-    ReferenceLine,
     Task,
 )
 from beamcli.simulator.trace import Episodes
@@ -41,14 +40,16 @@ _MOST_SINGLE_CHECKPOINTS = 32
 _TABLED_TOP_K = (1, 3, 5)
 # The other values of K are kept for figures. Runs with many checkpoints keep fewer, to save space.
 _FEW_TOP_K, _ALL_TOP_K = (2, 4, 8, 13), (2, 4, *range(6, 17))
-# Weights that went through float32 are still the same.
+# Weights count as equal if they differ by no more than rounding to float32 does.
 _SAME_WEIGHT = 1e-6
 
 
 class ComputedProbes(NamedTuple):
-    """The reward of any weights w is 10 log10 sum_k |w^H f_k|^2 dBm.
+    """Reads any weights w, whose true RSRP is 10 log10 sum_k |w^H f_k|^2 dBm.
 
-    factors: f, (links, rank, antennas). data_weights: (beams, antennas). weights: w.
+    factors: the channels' factors f, (links, rank, antennas).
+    data_weights: (beams, antennas).
+    weights: (antennas,), the w that was loaded last.
     """
 
     factors: np.ndarray
@@ -62,14 +63,14 @@ class ComputedProbes(NamedTuple):
             for antenna in range(len(weights)):
                 amplitude += weights[antenna].conjugate() * self.factors[link, rank, antenna]
             power_mw += amplitude.real**2 + amplitude.imag**2
-        # A data beam's weights pay exactly what its number does, and not just to rounding.
+        # A data beam must give the same reading to the bit, whether named by number or by weights.
         for beam in range(len(self.data_weights)):
             if self.is_loaded(beam):
                 return links.reward_dbm(beam)
         return max(10 * math.log10(power_mw), links.best_dbm[link] - REWARD_DEPTH_DB)
 
     def is_loaded(self, beam: int) -> bool:
-        for antenna in range(len(self.weights) - 1, -1, -1):  # All beams agree on the first.
+        for antenna in range(len(self.weights) - 1, -1, -1):  # Beams differ least at antenna 0.
             error = self.weights[antenna] - self.data_weights[beam, antenna]
             if error.real**2 + error.imag**2 > _SAME_WEIGHT**2:
                 return False
@@ -77,7 +78,7 @@ class ComputedProbes(NamedTuple):
 
 
 class NoComputedProbes(NamedTuple):
-    """So that a policy that computes none has nothing to compile for them."""
+    """Takes the place of `ComputedProbes` for a policy that computes none, to save compiling."""
 
     weights: np.ndarray
 
@@ -86,7 +87,7 @@ class NoComputedProbes(NamedTuple):
 
 
 class ProbedLinks(NamedTuple):
-    """`probes_dbm` is (links, probes): what the policy's own beams pay, or the measured ones."""
+    """Static links with probing beams too, whose true RSRP is `probes_dbm` (links, probes)."""
 
     links: StaticLinks
     probes_dbm: np.ndarray
@@ -95,16 +96,15 @@ class ProbedLinks(NamedTuple):
     context: np.ndarray
     position_m: np.ndarray
     ties: Stream
-    state: Scalars
 
     @staticmethod
     def new(links: StaticLinks, probes_dbm: np.ndarray) -> "ProbedLinks":
         shared = links.available, links.context, links.position_m
-        computed, state = NoComputedProbes(np.zeros(0, complex)), scalars(swept=-1)
-        return ProbedLinks(links, read_only(probes_dbm), computed, *shared, Stream.new(), state)
+        computed = NoComputedProbes(np.zeros(0, complex))
+        return ProbedLinks(links, read_only(probes_dbm), computed, *shared, Stream.new())
 
     def start(self, link: int, repeat: int, horizon: int, random: Stream) -> int:
-        self.state.swept, self.ties.state[0] = -1, random.bits()
+        self.ties.state[0] = random.bits()
         return self.links.start(link, repeat, horizon, random)
 
     def advance(self, step: int, random: Stream) -> GroundTruth:
@@ -123,22 +123,26 @@ class ProbedLinks(NamedTuple):
             return self.computed.reward_dbm(self.links)
         return np.float64(self.probes_dbm[self.links.state.link, arm - len(self.available)])
 
-    def record_extras(
-        self, extras: np.ndarray, policy: Policy, recommendation: int, receiver: Receiver
-    ) -> None:
-        if self.state.swept < 0:
-            self.state.swept = self.strongest_in_a_sweep(receiver)
+    def record_extras(self, extras: np.ndarray, policy: Policy, recommendation: int) -> None:
         links, link = self.links, self.links.state.link
         least_dbm, scores = links.best_dbm[link] - TIE_DB, beam_scores(policy)
         extras[0] = rank_among(links.rewards_dbm[link], least_dbm, recommendation, scores)
-        extras[1] = self.links.reward_dbm(self.state.swept)
-        extras[2], extras[3] = len(self.available), search_unfinished(policy)
+        extras[1] = search_unfinished(policy)
+
+    def ends_early(self, policy: Policy) -> bool:
+        return finished(policy)
+
+    def end_episode(self, extras: np.ndarray, receiver: Receiver) -> None:
+        swept_dbm = self.links.reward_dbm(self.strongest_in_a_sweep(receiver))
+        for checkpoint in range(len(extras)):
+            extras[checkpoint, 2], extras[checkpoint, 3] = swept_dbm, len(self.available)
 
     def strongest_in_a_sweep(self, receiver: Receiver) -> int:
-        """What reading every data beam once would choose, on this episode's noise."""
+        """The beam that the exhaustive sweep chooses, on this episode's noise and impairment."""
+        receiver.rewind(len(self.available))
         strongest, strongest_dbm, ties = 0, -np.inf, 0
         for beam in range(len(self.available)):
-            reading_dbm, _ = receiver.read(beam, self.links.reward_dbm(beam))
+            reading_dbm, _ = receiver.read(beam, self.links.reward_dbm(beam), beam, beam)
             if reading_dbm > strongest_dbm:
                 strongest, strongest_dbm, ties = beam, reading_dbm, 1
             elif reading_dbm == strongest_dbm:
@@ -148,6 +152,8 @@ class ProbedLinks(NamedTuple):
 
 
 def _top(count: int) -> Score:
+    """Top-K accuracy. For K above 1 it is NaN if the policy gives no `beam_scores`."""
+
     def measure(episodes: Episodes) -> np.ndarray:
         ranks = episodes.extra("rank")
         return np.where((ranks > 0) | (count == 1), abs(ranks) <= count, np.nan)
@@ -164,6 +170,7 @@ def _time_ms(episodes: Episodes, rounds: np.ndarray | int, probes: np.ndarray) -
 
 
 def _effective(episodes: Episodes, rewards_dbm: np.ndarray, probes: np.ndarray) -> np.ndarray:
+    """The rate times the share of the coherence time that the probes leave for data."""
     share = np.maximum(1 - probes / episodes.settings.coherence_steps, 0)
     return episodes.rates_bps_hz(rewards_dbm) * share
 
@@ -200,7 +207,7 @@ _RATES = (
     _rate("rate_bps_hz", "Rate", lambda e: e.rates_bps_hz(e.trace.recommended_dbm)),
     _rate("best_rate_bps_hz", "Best rate", lambda e: e.rates_bps_hz(e.last(e.trace.best_dbm))),
 )
-# What the exhaustive sweep would have scored, by the score that it is a reference for.
+# The exhaustive sweep's value of each of these scores is stored as swept_NAME.
 _SWEPT: dict[str, Measure] = {
     "within_1db": lambda e: _swept_gaps_db(e) <= NEAR_DB,
     "top1": lambda e: _swept_gaps_db(e) <= TIE_DB,
@@ -218,26 +225,13 @@ class ProbeTask(Task):
         *("rounds", "set_b", "report_top", "probe_us", "round_us"),
     )
     probing = True
-    extras = ("rank", "swept_dbm", "beams", "unfinished")
+    extras = ("rank", "unfinished", "swept_dbm", "beams")
+    slow_steps = True
+    shortest_horizon = 0
     natural_horizon = 16
 
     tail_score = "recommended_gap_db"
-    tail_reference = ReferenceLine(tail_score, f"swept_{tail_score}", "exhaustive sweep")
-
-    layout = Layout(
-        featured=("pr-probe", "binary-search"),
-        headline=("top1", "top3", "recommended_gap_db", "probes", "effective_rate_bps_hz"),
-        details=("top5", "recommended_miss_rate", "gap_p95_db", "rate_bps_hz"),
-        plotted=("recommended_gap_db", "effective_rate_bps_hz"),
-        horizon_title="Probes",
-        figures=("ranking", "time", "scores_over_probes", "gap_cdf", "maps"),
-        episode_figure="probes",
-        reference_lines=(
-            BEST_RATE,
-            BEST_RATE._replace(bounds="effective_rate_bps_hz"),
-            *(ReferenceLine(name, f"swept_{name}", "exhaustive sweep") for name in _SWEPT),
-        ),
-    )
+    tail_reference = "swept_recommended_gap_db"
 
     @classmethod
     def scores(cls, settings: RunSettings) -> tuple[Score, ...]:
@@ -246,9 +240,9 @@ class ProbeTask(Task):
         top_k = _ALL_TOP_K if settings.round_sizes or settings.horizon == 0 else _FEW_TOP_K
         blind_gap = RANDOM_GAP._replace(measure=lambda e: e.last(e.trace.spreads_db))
         swept = [
-            each._replace(name=f"swept_{each.name}", measure=_SWEPT[each.name], in_table=False)
-            for each in shown
-            if each.name in _SWEPT
+            score._replace(name=f"swept_{score.name}", measure=_SWEPT[score.name], in_table=False)
+            for score in shown
+            if score.name in _SWEPT
         ]
         return (*shown, *swept, blind_gap, *map(_top, top_k), _UNFINISHED)
 
@@ -256,10 +250,29 @@ class ProbeTask(Task):
     def ranking(cls, data: CacheSummary) -> str:
         return "within_1db"
 
-    def checkpoints(self, horizon: int) -> Sequence[int]:
-        if sizes := self.settings.round_sizes:
+    @classmethod
+    def largest_round(cls, settings: RunSettings) -> int:
+        return max(settings.round_sizes, default=1)
+
+    @classmethod
+    def rounds(
+        cls, settings: RunSettings, set_b: Sequence[int], mask: RoundMask, abilities: Can
+    ) -> Rounds | SingleReadings:
+        sizes = (0,) if settings.horizon == 0 else settings.round_sizes
+        if not sizes:
+            return SingleReadings()
+        if abilities & FILLS_ROUNDS or max(sizes[1:] if set_b else sizes, default=1) <= 1:
+            mask = RoundMask.new(mask.available, None)
+        return Rounds.of_probes(sizes, set_b, settings.report_top, mask)
+
+    @property
+    def no_own_beams(self) -> str:
+        return probe_refusal(self.cache) or ""
+
+    def checkpoints(self, settings: RunSettings) -> Sequence[int]:
+        if sizes := settings.round_sizes:
             ends = list(accumulate(sizes))
-            if stray := set(self.settings.checkpoint).difference(ends):
+            if stray := set(settings.checkpoint).difference(ends):
                 raise BeamcliError(f"--checkpoint {min(stray)} is not the end of a round.")
             return ends[:_MOST_SINGLE_CHECKPOINTS]
         spaced = [factor * 2**power for power in range(4, 20) for factor in (3, 4)]

@@ -1,4 +1,4 @@
-"""A station learns its site: its users arrive one after another, and the policy lives on."""
+"""The site task: a station's users arrive in turn, and the policy learns from all of them."""
 
 import numpy as np
 
@@ -6,7 +6,6 @@ from beamcli.errors import BeamcliError
 from beamcli.kernels.random import ARRIVALS, combine
 from beamcli.simulator.scores import REGRET_SCORES, Measure, Score
 from beamcli.simulator.tasks.static import StaticTask
-from beamcli.simulator.tasks.task import Layout
 from beamcli.simulator.trace import Episodes
 
 MOST_USERS = 200_000
@@ -23,17 +22,6 @@ class SiteTask(StaticTask):
     extras = ("best_beam",)
     natural_horizon = 50
 
-    layout = Layout(
-        featured=("pr-site", "fingerprint"),
-        headline=("first_gap_db", "recommended_miss_rate", "rate_bps_hz"),
-        details=("recommended_gap_db", *StaticTask.layout.details),
-        plotted=("first_gap_db", "rate_bps_hz"),
-        figures=(
-            *("ranking", "time", "learning_curves", "regret_over_time", "gap_cdf"),
-            *("learned_map", "maps"),
-        ),
-    )
-
     @classmethod
     def own_scores(cls) -> tuple[Score, ...]:
         def first(name: str, title: str, pick: Measure, in_table: bool = False) -> Score:
@@ -47,7 +35,13 @@ class SiteTask(StaticTask):
             Score("best_beam", "Best beam", lambda e: e.extra("best_beam"), in_table=False),
         )
 
+    @property
+    def pieces(self) -> int:
+        """Each repeat of a station's users is a chunk of its own."""
+        return self.settings.repeats
+
     def groups(self, rows: np.ndarray, size: int) -> list[np.ndarray]:
+        """One group for each station."""
         stations = self.cache.read("station", rows)
         groups = [rows[stations == station] for station in np.unique(stations)]
         most = min(MOST_USERS, _MOST_REWARDS // self.arms)
@@ -58,11 +52,13 @@ class SiteTask(StaticTask):
             )
         return groups
 
-    def order(self, rows: np.ndarray, keys: np.ndarray, repeat: int) -> np.ndarray:
-        """At random, by the seed and the station. Measured passes arrive whole, and as recorded."""
+    def episodes(
+        self, rows: np.ndarray, keys: np.ndarray, piece: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Users arrive in a random order. A measured pass arrives whole, and as it was recorded."""
         if "pass_index" in self.cache:
             passes = self.cache.read("pass_index", rows)
             _, firsts, own = np.unique(passes, return_index=True, return_inverse=True)
             keys = keys[firsts][own]
-        draws = combine(combine(keys, repeat), ARRIVALS)  # type: ignore[arg-type]
-        return np.argsort(draws, kind="stable")
+        draws = combine(combine(keys, piece), ARRIVALS)  # type: ignore[arg-type]
+        return np.argsort(draws, kind="stable"), np.full(len(rows), piece)

@@ -1,4 +1,4 @@
-"""The static link: each beam pays the same at every step, and every reading costs its gap."""
+"""The static task: no beam's true RSRP changes, and every reading costs its beam's gap."""
 
 from typing import NamedTuple
 
@@ -8,12 +8,11 @@ from beamcli.dataset.cache import CacheSummary
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, read_only, scalars
 from beamcli.policies.contract import Policy
-from beamcli.simulator.receiver import Receiver
-from beamcli.simulator.tasks.task import Environment, GroundTruth, Layout, Task
+from beamcli.simulator.tasks.task import Environment, GroundTruth, Task
 
 
 class StaticLinks(NamedTuple):
-    """`rewards_dbm` is (links, beams), and `positions_m` (links, 3)."""
+    """Links whose true RSRP, `rewards_dbm` (links, beams), is the same at every step."""
 
     rewards_dbm: np.ndarray
     positions_m: np.ndarray
@@ -53,9 +52,7 @@ class StaticLinks(NamedTuple):
     def reward_dbm(self, arm: int) -> float:
         return np.float64(self.rewards_dbm[self.state.link, arm])
 
-    def record_extras(
-        self, extras: np.ndarray, policy: Policy, recommendation: int, receiver: Receiver
-    ) -> None:
+    def record_extras(self, extras: np.ndarray, policy: Policy, recommendation: int) -> None:
         if len(extras):
             extras[0] = self.best_beams[self.state.link]
 
@@ -63,17 +60,10 @@ class StaticLinks(NamedTuple):
 class StaticTask(Task):
     summary = "find the best beam of a link while using it"
     takes = ("position_error_m",)
-    layout = Layout(
-        featured=("pr-bayes", "gp-ucb"),
-        figures=(
-            *("ranking", "time", "regret_over_time", "cumulative_regret", "gap_over_time"),
-            *("histograms", "cdf", "gap_cdf", "maps"),
-        ),
-    )
 
     @classmethod
     def ranking(cls, data: CacheSummary) -> str:
-        """A few dB separate a measured sweep's beams, so normalising would magnify its noise."""
+        """Measured beams differ by only a few dB, so normalised regret would magnify noise."""
         return "mean_gap_db" if data.measured else "n_regret"
 
     def environment(

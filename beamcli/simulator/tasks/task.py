@@ -2,26 +2,27 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from beamcli.dataset.cache import Cache, CacheSummary
 from beamcli.kernels.extensions import unless_defined
 from beamcli.kernels.random import Stream
-from beamcli.policies.contract import Policy
+from beamcli.policies.contract import Can, Policy
 from beamcli.settings.running import DEFAULT_HORIZON, RunSettings
 from beamcli.simulator.receiver import Receiver
+from beamcli.simulator.rounds import RoundMask, Rounds, SingleReadings
 from beamcli.simulator.scores import RANDOM_GAP, RATE_SCORES, REGRET_SCORES, Score
 from beamcli.simulator.trace import Trace
 
 
 class GroundTruth(NamedTuple):
-    """The truth about one step, which only the scoring sees.
+    """The true state of one step, which the scores see and the policy does not.
 
-    best_dbm: the best available arm's reward, or -inf if none is available.
-    spread_db: random play's expected gap.
-    clear_best_dbm: what the best would be without blockage.
+    best_dbm: the true RSRP of the best available arm, or -inf if no arm is available.
+    spread_db: the expected gap of an arm that is chosen at random.
+    clear_best_dbm: what `best_dbm` would be without blockage.
     changed: whether a blockage or a sleep began or ended at this step.
     """
 
@@ -32,9 +33,10 @@ class GroundTruth(NamedTuple):
 
 
 class Environment(Protocol):
-    """A NamedTuple for a chunk of links. Its methods are compiled into the episode loop.
+    """The true RSRP of a chunk of links over time. It is a NamedTuple with compiled methods.
 
-    It keeps `available` (arms,), `context` and the user's true `position_m` (3,) up to date.
+    It keeps three arrays up to date: `available` (arms,), `context`, and the user's true
+    `position_m` (3,). The functions below this class are its optional methods.
     """
 
     @property
@@ -50,165 +52,188 @@ class Environment(Protocol):
         """Begin an episode, and give its number of steps."""
 
     def advance(self, step: int, random: Stream) -> GroundTruth:
-        """Move to `step`."""
+        """Move the user and any blockage on to `step`."""
 
     def reward_dbm(self, arm: int) -> float:
-        """The arm's expected reward at this step."""
+        """The arm's true RSRP at the present step."""
 
 
 @unless_defined
 def record_extras(
-    environment: Environment,
-    extras: np.ndarray,
-    policy: Policy,
-    recommendation: int,
-    receiver: Receiver,
+    environment: Environment, extras: np.ndarray, policy: Policy, recommendation: int
 ) -> None:
-    """An optional method: at a checkpoint, fill in the numbers that `Task.extras` names."""
+    """At a checkpoint, write the numbers that `Task.extras` names into `extras`."""
+
+
+@unless_defined
+def end_episode(environment: Environment, extras: np.ndarray, receiver: Receiver) -> None:
+    """After the last reading, complete the episode's `extras` (checkpoints, extras)."""
+
+
+@unless_defined
+def ends_early(environment: Environment, policy: Policy) -> bool:
+    """Whether the episode ends after the present round, before its horizon."""
+    return False
 
 
 @unless_defined
 def probing_arms(environment: Environment) -> int:
-    """An optional method: how many arms past the data beams may be read."""
+    """The number of probing beams, which may be read and are numbered after the data beams."""
     return 0
 
 
 @unless_defined
 def probe_weights(environment: Environment) -> np.ndarray:
-    """An optional method: the room (antennas,) for the weights that `COMPUTED_PROBE` reads."""
+    """The array (antennas,) from which the arm `COMPUTED_PROBE` takes its weights, if allowed."""
     return np.zeros(0, complex)
 
 
 @unless_defined
-def scored_dbm(environment: Environment, arm: int) -> float:
-    """An optional method: what a recommended arm earns, if that is not its present reward."""
-    return environment.reward_dbm(arm)
-
-
-@unless_defined
 def recommendation_of(environment: Environment, policy: Policy) -> int:
-    """An optional method: ask the policy for the beam that is scored."""
+    """Ask the policy for the arm that is scored as its recommendation."""
     return policy.recommend()
 
 
 @unless_defined
-def score_step(environment: Environment, policy: Policy, trace: Trace, row: int, step: int) -> int:
-    """An optional method: after a step's readings, write another arm and gap into the trace.
+def scored_dbm(environment: Environment, arm: int) -> float:
+    """The true RSRP with which a recommendation of `arm` is scored."""
+    return environment.reward_dbm(arm)
 
-    It gives that arm, and the loop refuses one that does not exist.
+
+@unless_defined
+def score_step(environment: Environment, policy: Policy, trace: Trace, row: int, step: int) -> int:
+    """Score a step by another arm than the one read, and write that arm and its gap to the trace.
+
+    It returns the arm, so that the loop can refuse one that does not exist.
     """
     return 0
 
 
-class ReferenceLine(NamedTuple):
-    """The stored `score` is a line to hold the score `bounds` against, whatever the policy."""
+class Task(ABC):
+    """A task on one cache. The class's attributes and class methods need no cache.
 
-    bounds: str
-    score: str
-    legend: str
-
-
-BEST_RATE = ReferenceLine("rate_bps_hz", "best_rate_bps_hz", "best beam")
-
-
-class Layout(NamedTuple):
-    """How a report shows a task. Nothing here changes a number.
-
-    featured: our policy for the task, and its strongest rival.
-    headline, details: the scores beside the ranking score, and those of the second table.
-    plotted: those that are drawn, besides the ranking score, against a setting that is swept.
+    rows: the cache's rows at which an episode can start, in ascending order.
+    arms: the number of beams, pairs or stations.
     """
 
-    featured: tuple[str, ...] = ()
-    headline: tuple[str, ...] = ("recommended_miss_rate", "recommended_gap_db", "rate_bps_hz")
-    details: tuple[str, ...] = ("mean_gap_db", "final_gap_db", "gap_p95_db")
-    plotted: tuple[str, ...] = ("rate_bps_hz",)
-    horizon_title: str = "Horizon (steps)"
-    figures: tuple[str, ...] = ("ranking", "time", "gap_over_time")
-    episode_figure: str = "beams"
-    caveats: tuple[str, ...] = ()
-    reference_lines: tuple[ReferenceLine, ...] = (BEST_RATE,)
-
-
-class Task(ABC):
-    """A task on one cache. What the class declares needs no cache, so reports read it too."""
-
     summary: ClassVar[str]
-    layout: ClassVar[Layout] = Layout()
     takes: ClassVar[tuple[str, ...]] = ()
-    """Those of `TaskSettings` that it uses."""
+    """The names of the `TaskSettings` that it uses."""
     among_stations: ClassVar[bool] = False
     """Whether the arms are stations, and not beams."""
     moving: ClassVar[bool] = False
-    """Whether rewards change during an episode."""
+    """Whether the true RSRP changes during an episode."""
     probing: ClassVar[bool] = False
-    """Whether readings are free, so that a policy may bring beams of its own and stop early."""
+    """Whether readings cost no regret, so that a policy may use beams of its own."""
     lifelong: ClassVar[bool] = False
-    """Whether the policy lives on through a group's links. A chunk is then one repeat of them."""
+    """Whether the policy keeps what it has learned from each of a chunk's links to the next."""
     predicting: ClassVar[bool] = False
-    """Whether each step is a burst of readings, after which `score_step` asks for a beam."""
+    """Whether each step is a burst of readings, after which a later beam is predicted."""
     extras: ClassVar[tuple[str, ...]] = ()
-    """The numbers that its environment's `record_extras` writes."""
+    """The names of the numbers that its environment's `record_extras` writes."""
     tail_score: ClassVar[str] = "final_gap_db"
-    """The gap whose histogram over single episodes is kept."""
-    tail_reference: ClassVar[ReferenceLine | None] = None
-    """Another such gap, whose histogram at the horizon is kept as one more row."""
+    """The name of the gap for which a histogram over single episodes is stored."""
+    tail_reference: ClassVar[str | None] = None
+    """The name of another gap, whose histogram at the horizon is stored as one more row."""
+    slow_steps: ClassVar[bool] = False
+    """Whether policies usually compute much at each step, so that chunks should be short."""
+    shortest_horizon: ClassVar[int] = 1
+    context_size: ClassVar[int] = 0
 
     natural_horizon = DEFAULT_HORIZON
-    context_size = 0
 
     def __init__(self, cache: Cache, settings: RunSettings) -> None:
-        """`rows` are the cache's rows from which an episode can start, ascending."""
         self.cache, self.settings = cache, settings
         self.rows = np.arange(cache.summary.links)
         self.arms = cache.summary.beams
 
     @classmethod
     def scores(cls, settings: RunSettings) -> tuple[Score, ...]:
-        """The columns of regret.csv."""
+        """The built-in scores that a run stores."""
         rates = RATE_SCORES if settings.thermal_dbm is not None else ()
         return (*cls.own_scores(), *rates, RANDOM_GAP)
 
     @classmethod
     def own_scores(cls) -> tuple[Score, ...]:
+        """The scores that do not depend on the receiver."""
         return REGRET_SCORES
 
     @classmethod
     def ranking(cls, data: CacheSummary) -> str:
-        """The name of the score that runs are ranked by."""
+        """The name of the score by which runs are ranked."""
         return "mean_gap_db"
 
-    def checkpoints(self, horizon: int) -> Sequence[int]:
-        """The steps before the horizon at which scores are kept too."""
+    @classmethod
+    def told(cls, settings: RunSettings) -> dict[str, Any]:
+        """The fields of `Problem` that describe this task."""
+        return {
+            "probing": cls.probing,
+            "lifelong": cls.lifelong,
+            "predicting": cls.predicting,
+            "context_size": cls.context_size,
+            "period_ms": settings.step_ms if cls.moving else None,
+        }
+
+    @classmethod
+    def readings_per_step(cls, settings: RunSettings) -> int:
+        return 1
+
+    @classmethod
+    def largest_round(cls, settings: RunSettings) -> int:
+        """The most readings that a policy must choose before it sees any of them."""
+        return cls.readings_per_step(settings)
+
+    @classmethod
+    def rounds(
+        cls, settings: RunSettings, set_b: Sequence[int], mask: RoundMask, abilities: Can
+    ) -> Rounds | SingleReadings:
+        """How readings form rounds, for a policy with these abilities. `mask` may be used."""
+        return SingleReadings()
+
+    @property
+    def no_own_beams(self) -> str:
+        """Why a policy may not design probing beams here. It is empty if a policy may."""
+        return f"--task {self.settings.task} has no use for them"
+
+    @property
+    def pieces(self) -> int:
+        """The number of chunks among which the episodes of one group of links are divided."""
+        return 1
+
+    def checkpoints(self, settings: RunSettings) -> Sequence[int]:
+        """The steps at which scores are stored by default. Those past the horizon are ignored."""
         return [factor * 10**power for power in range(1, 7) for factor in (1, 2, 5)]
 
     def groups(self, rows: np.ndarray, size: int) -> list[np.ndarray]:
-        """How the run's rows form chunks, of which `size` links is a good size."""
+        """Divide the run's rows into groups. About `size` links in each would suit the workers."""
         return np.split(rows, range(size, len(rows), size))
 
-    def order(self, rows: np.ndarray, keys: np.ndarray, repeat: int) -> np.ndarray:
-        """If `lifelong`, the order in which a group's links arrive."""
-        return np.arange(len(keys))
+    def episodes(
+        self, rows: np.ndarray, keys: np.ndarray, piece: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The link (an index into `rows`) and the repeat of each episode of a chunk, in order."""
+        return np.divmod(np.arange(len(rows) * self.settings.repeats), self.settings.repeats)
 
     def rewards_per_link(self, horizon: int) -> int:
-        """About how many rewards `environment` holds per link, which bounds a chunk's size."""
+        """About how many values of RSRP `environment` holds per link. It bounds a chunk's size."""
         return self.arms
 
     @abstractmethod
     def environment(
         self, rows: np.ndarray, keys: np.ndarray, horizon: int, probing_beams: np.ndarray | None
     ) -> Environment:
-        """All that a worker needs to play these links; it refers to no file.
+        """The environment of these links. It refers to no file, so any worker can take it.
 
-        Its tables must be read-only, since batched play copies every other array per episode.
+        Its large tables must be read-only, because a batched policy's episodes each get a copy of
+        every writable array.
         """
 
     def with_computed_probes(self, environment: Environment, rows: np.ndarray) -> Environment:
-        """If `probing`, the environment of these rows, made to read any weights too."""
+        """The environment of these rows, made able to read any weights if the task allows that."""
         return environment
 
     def positions_m(self, rows: np.ndarray) -> np.ndarray:
-        """(rows, 3). They are read only if policies are to be told them."""
+        """The users' positions (rows, 3), or zeros if policies are not told positions."""
         if self.settings.position_error_m is None:
             return np.zeros((len(rows), 3))
         return self.cache.read("position_m", rows).astype(float)

@@ -1,4 +1,4 @@
-"""Tracking: one station's beams, for a user on a route or on a measured pass."""
+"""The track task: choose one station's beams for a user on a route or on a measured pass."""
 
 from typing import NamedTuple
 
@@ -19,20 +19,21 @@ from beamcli.simulator.blockage import (
 )
 from beamcli.simulator.mobility import (
     MOVING_SETTINGS,
-    NO_FADING,
     Routes,
     mobility_through,
     place_between,
 )
-from beamcli.simulator.receiver import Receiver
 from beamcli.simulator.scores import EVENT_SCORES, REGRET_SCORES, Score
-from beamcli.simulator.tasks.task import BEST_RATE, GroundTruth, Layout, ReferenceLine, Task
+from beamcli.simulator.tasks.task import GroundTruth, Task
 
 
 class MovingLinks(NamedTuple):
-    """Between two points each beam's linear power is interpolated; there is no fast fading.
+    """Users on routes. Each beam's power in mW is interpolated between the route's points.
 
-    `table_dbm` is (clear or blocked, points, beams), and `rows_dbm` the same at this step.
+    table_dbm: (clear or blocked, points, beams), the true RSRP at the points.
+    rows_dbm: (clear or blocked, beams), the true RSRP at the present step.
+    ratios: (clear or blocked, beams), the power at the next point over that at the last.
+    regrets_db: (beams,), each beam's summed gap so far in the episode.
     """
 
     table_dbm: np.ndarray
@@ -93,7 +94,7 @@ class MovingLinks(NamedTuple):
                 ratios[beam] = fast_exp((following_dbm[beam] - last_dbm[beam]) * LOG_PER_DB)
 
     def interpolate(self, state: int, last: int, share: np.float32) -> None:
-        """Relative to the last point, so that standing on it gives its rewards to the bit."""
+        """Fill `rows_dbm` with R_last + 10 log10(1 - share + share ratio), exact at share 0."""
         last_dbm, ratios, row_dbm = (
             self.table_dbm[state, last],
             self.ratios[state],
@@ -106,9 +107,7 @@ class MovingLinks(NamedTuple):
     def reward_dbm(self, arm: int) -> float:
         return np.float64(self.rows_dbm[self.state.blocked, arm])
 
-    def record_extras(
-        self, extras: np.ndarray, policy: Policy, recommendation: int, receiver: Receiver
-    ) -> None:
+    def record_extras(self, extras: np.ndarray, policy: Policy, recommendation: int) -> None:
         extras[0] = self.regrets_db.min()
 
 
@@ -131,19 +130,6 @@ class TrackTask(Task):
     moving = True
     extras = ("fixed_regret_db",)
 
-    layout = Layout(
-        featured=("pr-track", "pr-greedy:forget=0.9"),
-        headline=("outage_share", "rate_bps_hz"),
-        details=("final_gap_db", "gap_p95_db", "recommended_gap_db", "recovery_steps"),
-        figures=("ranking", "time", "gap_over_time", "histograms", "cdf", "events", "maps"),
-        episode_figure="history",
-        caveats=(NO_FADING,),
-        reference_lines=(
-            BEST_RATE,
-            ReferenceLine("mean_gap_db", "fixed_gap_db", "best fixed beam in hindsight"),
-        ),
-    )
-
     def __init__(self, cache: Cache, settings: RunSettings) -> None:
         super().__init__(cache, settings)
         check_blockage(cache, settings)
@@ -158,7 +144,7 @@ class TrackTask(Task):
         return (*REGRET_SCORES, *EVENT_SCORES, fixed)
 
     def rewards_per_link(self, horizon: int) -> int:
-        # On a small grid the routes of a chunk share their points.
+        # On a small grid the routes of a chunk share most of their points.
         shared = self.cache.summary.links * self.arms <= 2**23 and not self._bearings_differ
         return self.mobility.most_points(horizon) * (4 if shared else self.arms)
 

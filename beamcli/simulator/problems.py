@@ -1,0 +1,105 @@
+"""The one place where a `Problem` is made, for runs and for `LivePolicy` alike."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beamcli.dataset.cache import Cache, CacheSummary
+from beamcli.dataset.prior import Prior
+from beamcli.errors import BeamcliError
+from beamcli.policies.contract import Problem, Station, TrainingSet
+from beamcli.policies.loading.needs import check_needs
+from beamcli.policies.loading.spec import PolicySpec
+from beamcli.radio.array import AntennaArray
+from beamcli.radio.channel import TRANSMIT_DBM
+from beamcli.radio.codebook import Codebook
+from beamcli.radio.designs import paper_codebook
+from beamcli.settings.running import RunSettings
+from beamcli.simulator.receiver import scaled_best_dbm, told_of_receiver
+from beamcli.simulator.set_b import with_set_b
+from beamcli.simulator.tasks.catalogue import task_class
+from beamcli.simulator.tasks.task import Task
+
+
+class Radio(NamedTuple):
+    """The fields of a `Problem` that describe one station's beams."""
+
+    codebook: Codebook | None = None
+    user_codebook: Codebook | None = None
+    user_beams: int = 1
+    probing_codebook: Codebook | None = None
+    measured_probes: int = 0
+    phase_bits: int | None = None
+
+    @staticmethod
+    def of_cache(cache: Cache, station: int) -> "Radio":
+        codebook, probes, data = cache.codebook_of(station), cache.probing_codebook, cache.summary
+        return Radio(
+            codebook,
+            cache.user_codebook,
+            data.user_beams,
+            codebook and probes and replace(probes, array=codebook.array),
+            data.probing_beams,
+            data.settings.get("phase_bits"),
+        )
+
+    def calibrated(self, element_gains: np.ndarray | None) -> "Radio":
+        """The same beams on an array whose elements have these complex gains (elements,)."""
+        codebook, probes = self.codebook, self.probing_codebook
+        return self._replace(
+            codebook=codebook and codebook.with_element_gains(element_gains),
+            probing_codebook=probes and probes.with_element_gains(element_gains),
+        )
+
+
+def make_problem(task: type[Task], settings: RunSettings, radio: Radio, **fields: Any) -> Problem:
+    """The problem of a task on this radio. `fields` gives or replaces any other field."""
+    told = task.told(settings) | told_of_receiver(settings) | fields
+    if not told["probing"]:
+        radio = radio._replace(probing_codebook=None, measured_probes=0)
+    return with_set_b(Problem(**radio._asdict(), **told), settings)
+
+
+def stations_of(data: CacheSummary) -> tuple[Station, ...]:
+    places: Any = zip(data.station_positions_m, data.station_rotations_deg, strict=True)
+    return tuple(
+        Station(name, place_m and np.array(place_m), tuple(rotation_deg))
+        for name, (place_m, rotation_deg) in zip(data.stations, places, strict=True)
+    )
+
+
+def training_set(
+    prior: Prior, settings: RunSettings, routes_dbm: tuple[np.ndarray, ...] = ()
+) -> TrainingSet:
+    """The prior's links, shifted to the run's transmit power or scaled to its SNR."""
+    shifts_db = scaled_best_dbm(settings) - prior.rewards_dbm.max(axis=1, keepdims=True)
+    shifts_db[np.isnan(shifts_db)] = settings.transmit_dbm - TRANSMIT_DBM
+    return TrainingSet(
+        rewards_dbm=prior.rewards_dbm + shifts_db,
+        stations=prior.stations,
+        positions_m=prior.positions_m,
+        channels=None if prior.channels is None else prior.channels * 10 ** (shifts_db / 20),
+        probes_dbm=None if prior.probes_dbm is None else prior.probes_dbm + shifts_db,
+        passes=prior.passes,
+        routes_dbm=routes_dbm,
+        record=prior.record,
+    )
+
+
+def could_serve(spec: PolicySpec, data: CacheSummary, settings: RunSettings) -> bool:
+    """Whether a policy could join a stored run, as far as can be told without the run's cache."""
+    stand_in = paper_codebook(AntennaArray((2, 1), 0.5), data.beams // data.user_beams)
+    known = data.codebook_digest or not data.measured
+    radio = Radio(stand_in if known else None, None, data.user_beams, None, data.probing_beams)
+    fixed = data.measured or data.user_beams > 1 or data.settings.get("patterns")
+    fields = {"arms": data.beams, "horizon": settings.horizon}
+    task = task_class(settings.task)
+    try:
+        problem = make_problem(
+            task, settings, radio, **fields, no_own_beams="fixed" if fixed else ""
+        )
+        check_needs(spec, problem, task=settings.task)
+    except BeamcliError:
+        return False
+    return True
