@@ -1,4 +1,4 @@
-"""A failure in a user's policy, as one message with the file, the line and what to do."""
+"""An error in a user's code, as one message with the file and the line."""
 
 import linecache
 import re
@@ -11,36 +11,43 @@ from beamcli.provenance.own_code import is_users
 
 WRITE_IT_PLAIN = "write the policy as an ordinary class, which may use any library"
 
-_KEEP_IT = f"Keep a changing number in an array or in `scalars`, or {WRITE_IT_PLAIN}."
-_ADVICE = {
-    "read-only|readonly": "What a policy is given is read-only: change a copy of it.",
-    "out of bounds|out of range": "Check the index, and the size that the array was given.",
-    "can't set attribute": _KEEP_IT,
-}
+_RULES_OF_COMPILING = (
+    "Compiled code may use only what Numba supports, its inputs are read-only, and a number that "
+    "changes must be in an array or in `scalars`. A policy may be an ordinary class instead."
+)
 
 
-def explain_error(error: BaseException, policy_file: Path) -> BeamcliError:
-    text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
-    # Numba nests an error per call; the innermost is the last.
-    innermost = re.split(r"Failed in nopython mode pipeline.*", text)[-1]
-    cause = innermost.strip().partition("\n")[0].removesuffix(" found for signature:").rstrip(".")
-    if assigned := re.search(r"lowering .*\.(\w+) = |resolve setattr: .*\.(\w+) = ", text):
-        field = assigned[assigned.lastindex or 0]
-        where = line_with(rf"\.{field}\b[\w., ]*[-+*/|&%]?=(?!=)", policy_file)
-        return BeamcliError(f"{where}: a tuple's field {field} cannot be assigned. {_KEEP_IT}")
-    compiling = is_compile_error(error)
-    advice = next((said for sign, said in _ADVICE.items() if re.search(sign, innermost)), "")
-    if compiling and not advice:
-        advice = f"Use only what Numba compiles, or {WRITE_IT_PLAIN}."
-    kind = "cannot be compiled" if compiling else type(error).__name__
-    where = _place(error, innermost + text, cause, policy_file)
+def explain_error(error: BaseException, file: Path) -> BeamcliError:
+    """The message for an error that arose in a call of the user's `file`."""
+    text = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip()  # Numba colours its messages.
+    if is_compile_error(error) or text.startswith("No definition for lowering"):
+        return _explain_compile_error(text, file)
+    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError) and error.filename:
+        places.append((error.filename, error.lineno))
+    where = _first_users_line(places[::-1]) or file
     if isinstance(error, BeamcliError):
-        return BeamcliError(f"{where}: {text or kind}")
-    return BeamcliError(f"{': '.join(filter(None, (where, kind, cause)))}. {advice}".rstrip())
+        return BeamcliError(f"{where}: {text}")
+    cause = ": ".join(filter(None, [type(error).__name__, text.partition("\n")[0].rstrip(".")]))
+    return BeamcliError(f"{where}: {cause}.")
+
+
+def _explain_compile_error(text: str, file: Path) -> BeamcliError:
+    """Numba nests a message for each call. The last is the cause, and usually gives its place."""
+    innermost = text.rpartition("Failed in nopython mode pipeline")[2].removeprefix(" (")
+    lines = [line.strip() for line in innermost.splitlines() if not line.startswith("step: ")]
+    cause = next(filter(None, lines), "").removesuffix(" found for signature:").rstrip(".")
+    where = _first_users_line(re.findall(r'File "(.+?)", line (\d+)', innermost + text))
+    # For an unknown name and for an assignment to a field, Numba gives no place.
+    if not where and (unknown := re.search(r"name '(\w+)'", cause)):
+        where = line_with(rf"\b{unknown[1]}\b", file)
+    if not where and (assigned := re.search(r"\.(\w+) = ", cause)):
+        where = line_with(rf"\.{assigned[1]}\b[\w., ]*[-+*/|&%]?=(?!=)", file)
+    return BeamcliError(f"{where or file}: cannot be compiled: {cause}. {_RULES_OF_COMPILING}")
 
 
 def line_with(pattern: str, file: Path) -> str:
-    """The file, and its first line of code that matches, if any."""
+    """The text "FILE, line N" for the first line of code that matches, or else just the file."""
     linecache.checkcache(str(file))
     for number, line in enumerate(linecache.getlines(str(file)), 1):
         if re.search(pattern, line.partition("#")[0]):
@@ -48,23 +55,10 @@ def line_with(pattern: str, file: Path) -> str:
     return str(file)
 
 
-def _place(error: BaseException, text: str, cause: str, policy_file: Path) -> str:
-    """The innermost line of the user's own that `error` points to."""
-    places = [
-        (quoted or bare, line or bracketed)
-        for quoted, line, bare, bracketed in re.findall(
-            r'File "(.+?\.py)", line (\d+)| at (.+?\.py) \((\d+)\)', text
-        )
-    ]
-    if isinstance(error, SyntaxError) and error.filename:
-        places.append((error.filename, error.lineno))
-    frames = traceback.extract_tb(error.__traceback__)
-    places += [(frame.filename, frame.lineno) for frame in frames[::-1]]
+def _first_users_line(places: list[tuple[str, int | None]]) -> str | None:
     for name, line in places:
-        # Numba gives paths relative to the working folder.
-        file = Path(name).resolve() if Path(name).is_file() else Path(name)
-        if file == policy_file or (is_users(str(file)) and linecache.getline(str(file), 1)):
+        # Numba gives paths relative to the working folder, and a notebook's cell is no file.
+        file = str(Path(name).resolve()) if Path(name).is_file() else name
+        if is_users(file) and (Path(file).is_absolute() or linecache.getline(file, 1)):
             return f"{file}, line {line}"
-    # For a name that does not exist, Numba gives no place.
-    missing = re.search(r"(?:name|attribute) '(\w+)'", cause)
-    return line_with(rf"\b{missing[1]}\b", policy_file) if missing else str(policy_file)
+    return None
