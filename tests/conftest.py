@@ -14,7 +14,6 @@ from beamcli.settings.preparing import PrepareSettings
 from beamcli.simulator.totals import compiled_adder
 from beamcli.simulator.trace import compiled_totalling
 from tests.scenario_files import random_scene, write_v4
-from tests.user_policies import own_process  # noqa: F401
 
 # As in a command: the compiler keeps millions of objects, which each collection walks.
 gc.set_threshold(50_000, 20, 50)
@@ -51,7 +50,7 @@ def _empty_working_folder(tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def _draw_in_this_process(monkeypatch):
     """The tests already use every core."""
-    monkeypatch.setattr("beamcli.report.drawing.figure._MOST_CORES", 1)
+    monkeypatch.setattr("beamcli.report.drawing.rendering._MOST_CORES", 1)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import ast
 import subprocess
 import sys
 from functools import cache
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import beamcli
@@ -38,15 +39,11 @@ def imports_of(module):
             names |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
             if node.module == "beamcli":
                 names |= {beamcli._HOMES.get(alias.name) for alias in node.names}
-    # A Simulator that is made from a policy's problem never runs this import.
-    late = {"beamcli.learn.caches"} if module == "beamcli.learn.simulator" else set()
-    return names & MODULES.keys() - {"beamcli"} - late
+    return names & MODULES.keys() - {"beamcli"}
 
 
 def layer_of(module):
-    """Policies train with `learn`, so all of it but its reader of caches counts as theirs."""
-    layer = module.split(".")[1]
-    return "policies" if layer == "learn" and module != "beamcli.learn.caches" else layer
+    return module.split(".")[1]
 
 
 def test_each_layer_imports_only_earlier_ones():
@@ -55,6 +52,11 @@ def test_each_layer_imports_only_earlier_ones():
     for module in modules:
         earlier = FLOW[: FLOW.index(layer_of(module)) + 1]
         assert set(map(layer_of, imports_of(module))) <= set(earlier), module
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = {module: imports_of(module) - {module} for module in MODULES.keys() - {"beamcli"}}
+    assert set(TopologicalSorter(graph).static_order()) == set(graph)
 
 
 def modules_loaded_by(code):
@@ -87,8 +89,11 @@ def names_a_task(node):
 
 def test_no_other_package_names_a_task():
     naming = {module for module in MODULES if any(map(names_a_task, nodes_of(module)))}
-    # The settings name the default.
-    assert {each for each in naming if ".tasks." not in each} == {"beamcli.settings.running"}
+    # The settings name the default, and a report looks up each task's layout by its name.
+    assert {module for module in naming if ".tasks." not in module} == {
+        "beamcli.settings.running",
+        "beamcli.results.layouts",
+    }
 
 
 def test_the_command_line_imports_nothing_heavy():

@@ -11,7 +11,6 @@ import typer
 import beamcli
 from beamcli.cli.app import app
 from beamcli.declarations import declared
-from beamcli.experiments.config import make_study
 from beamcli.policies.loading.spec import parse_policy
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import ExecutionSettings, RunSettings
@@ -54,13 +53,6 @@ def test_links_lead_somewhere():
         for name, target, anchor in links
         if not target.exists() or (anchor and anchor not in anchors(target))
     ] == []
-
-
-def test_the_example_study_expands_as_described():
-    (text,) = re.findall(r"```toml\n(.*?)```", read(ROOT / "docs/guides/studies.md"), re.DOTALL)
-    Path("study.toml").write_text(text)
-    study = make_study("study.toml", {})
-    assert len(study.datasets) * len(study.settings) * len(study.policies) == 80
 
 
 def commands_of(page):

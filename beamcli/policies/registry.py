@@ -17,6 +17,7 @@ POLICIES = {
     "one-end-at-a-time": "rivals.searches.sweeping:OneEndAtATime",
     "binary-search": "rivals.probing.hierarchies:BinarySearch",
     "two-tier": "rivals.probing.hierarchies:TwoTier",
+    "tree-search": "rivals.probing.hierarchies:TreeSearch",
     "hiepm": "rivals.probing.hiepm:HiePm",
     "subset": "rivals.probing.subset:Subset",
     "neural": "rivals.probing.neural:Neural",
