@@ -18,6 +18,7 @@ Without a GPU, Sionna needs LLVM: install `libllvm19` and point DRJIT_LIBLLVM_PA
 import argparse
 import json
 from collections import defaultdict
+from contextlib import ExitStack
 from pathlib import Path
 
 import mitsuba
@@ -26,7 +27,9 @@ from sionna import rt
 
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.channel import channels
-from beamcli.readers.locate import open_scenario
+from beamcli.readers.deepmimo import read_deepmimo
+from beamcli.readers.locate import Location
+from beamcli.settings.preparing import PrepareSettings
 
 FREQUENCY_HZ = 28e9
 STATIONS_M = {"BS1": (-15.0, 100.0, 6.0), "BS2": (116.0, 108.0, 6.0), "BS3": (-42.0, 19.0, 6.0)}
@@ -202,7 +205,9 @@ def check(folder: Path) -> None:
     scene = load_scene()
     scene.tx_array = line_of(array.elements, scene)
     users_m = outdoor_users_m(scene)
-    with open_scenario(folder) as scenario:
+    with ExitStack() as stack:
+        scenario = read_deepmimo(Location(folder, stack), PrepareSettings())
+        assert scenario is not None
         stored = [next(scenario.blocks(station)).paths for station in scenario.stations]
 
     errors: dict[str, list[float]] = defaultdict(list)

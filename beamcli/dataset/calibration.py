@@ -59,7 +59,7 @@ def read_calibration(
     values = table.numbers(columns)
     if (station_column := table.column("station")) is None:
         return np.tile(_array_gains(values, elements, str(table.file)), (len(stations or [""]), 1))
-    names = table.labels([station_column])[:, 0]
+    names = table.text([station_column])[:, 0]
     gains = [
         _array_gains(values[names == name], elements, f"{name} in {table.file}")
         for name in _names_in_table(table, list(dict.fromkeys(names)), stations)

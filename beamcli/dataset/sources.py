@@ -17,6 +17,7 @@ from beamcli.dataset.cache import origin_of
 from beamcli.dataset.calibration import draw_element_gains
 from beamcli.dataset.codebooks import array_shape, make_codebook, make_user_codebook
 from beamcli.dataset.identity import channel_fingerprints
+from beamcli.declarations import declared
 from beamcli.errors import BeamcliError, unknown
 from beamcli.files import digest_of
 from beamcli.limits import MAX_BEAMS, check_limit
@@ -24,12 +25,13 @@ from beamcli.radio.channel import in_view, matrix_rewards_dbm, rewards_dbm
 from beamcli.radio.codebook import Codebook, batches
 from beamcli.radio.paths import ARRIVAL_FIELDS, BASIC_FIELDS, DELAY_FIELDS
 from beamcli.readers.beam_files import read_patterns
-from beamcli.readers.matrices import Channels, Matrix, check_element_order, element_numbers
+from beamcli.readers.element_order import check_element_order, element_numbers
+from beamcli.readers.matrices import Channels, Matrix
 from beamcli.readers.scenario import Scenario, Station, UserBlock, block_rows
 from beamcli.readers.source import IN_MEMORY, Arrays, read_source
 from beamcli.readers.sweeps import Sweeps
 from beamcli.settings.preparing import ERROR_SETTINGS, PrepareSettings, Unset
-from beamcli.settings.reading import SWEEP_SETTINGS
+from beamcli.settings.reading import SWEEP_SETTINGS, WEIGHT_SETTINGS, ReadingSettings
 
 Columns = dict[str, np.ndarray]
 
@@ -156,6 +158,8 @@ def _weights_understood(source: Source) -> tuple[str, ...]:
 
 
 def _traced_source(scenario: Scenario, location: str, settings: PrepareSettings) -> Source:
+    for_others = tuple(name for name in declared(ReadingSettings) if name not in WEIGHT_SETTINGS)
+    settings.refuse(for_others, "is for measured sweeps and matrices, and this source has paths")
     codebook, user_codebook = make_codebook(settings), make_user_codebook(settings)
     fields = BASIC_FIELDS
     fields += DELAY_FIELDS if settings.bandwidth_mhz else ()
@@ -222,15 +226,13 @@ def bearings_deg(users: np.ndarray, given_deg: float | None) -> np.ndarray:
 
 
 def _channel_source(channels: Channels, location: str | None, settings: PrepareSettings) -> Source:
-    name, stations, position_m, understood = channels
+    name, stations, positions, understood = channels
+    position_m, origin_deg = positions or (None, None)
     needing_paths = ("rotation", "fov", "patterns", "user_bearing_deg", "bandwidth_mhz")
     settings.refuse(needing_paths, "needs paths, and a channel matrix has none")
     settings.refuse(SWEEP_SETTINGS, "is for measured sweeps, and these are channels")
     matrices = {id(matrix): matrix for matrix, _ in stations.values()}.values()
     first = next(iter(matrices))
-    for matrix in matrices:
-        if (matrix.axes, matrix.values.shape) != (first.axes, first.values.shape):
-            raise BeamcliError(f"{matrix.values} and {first.values} differ in shape.")
     settings = replace(
         settings,
         antennas=_fitted("antennas", settings.antennas, first),
@@ -288,6 +290,7 @@ def _channel_source(channels: Channels, location: str | None, settings: PrepareS
         codebook=codebook,
         user_codebook=user_codebook,
         channel_bytes=0 if user_codebook else 8 * antennas * min(antennas, first.terms),
+        origin_deg=origin_deg,
         understood=understood,
     )
 

@@ -11,10 +11,11 @@ from beamcli.errors import BeamcliError
 from beamcli.limits import MAX_BEAMS, check_limit
 from beamcli.radio.array import AntennaArray
 from beamcli.readers.arrays import ARRAY_SUFFIXES, open_variables, pick
+from beamcli.readers.columns import Series, is_named, numbered_series
+from beamcli.readers.element_order import check_element_order, element_numbers
 from beamcli.readers.files import File
-from beamcli.readers.matrices import check_element_order, element_numbers
-from beamcli.readers.sweeps import MAX_DECIBELS, UNIT_OF_WORD
-from beamcli.readers.tables import Series, Table, is_named, read_table
+from beamcli.readers.tables import Table, read_table
+from beamcli.readers.units import MAX_DECIBELS, UNIT_OF_WORD
 from beamcli.settings.preparing import PrepareSettings, Unset
 
 _BY_ROWS, _BY_COLUMNS = "beams,antennas", "antennas,beams"
@@ -43,17 +44,18 @@ def read_patterns(path: Path) -> Patterns:
     table = read_table(File.on_disk(path))
     angle_column, beams = table.column(*_ANGLE_NAMES), _only_series(table, "beam|sector", 1)
     unit = beams and UNIT_OF_WORD.get(beams.words.rpartition("_")[2])
-    if angle_column is None or beams is None or unit not in ("dbm", "linear"):
+    if angle_column is None or beams is None or unit not in ("dbm", "linear", "mw"):
         raise table.lacks(f"the columns {_PATTERN_COLUMNS} or beam_0_linear, ...")
     check_limit(f"Beams in {path}", len(beams.columns), MAX_BEAMS)
     values = table.numbers([angle_column, *beams.columns])
     with np.errstate(divide="ignore", invalid="ignore"):
-        gains_db = 10 * np.log10(values[:, 1:]) if unit == "linear" else values[:, 1:]
+        gains_db = 10 * np.log10(values[:, 1:]) if unit != "dbm" else values[:, 1:]
     null = gains_db == -np.inf
     sound = np.isfinite(values[:, 0]) & (null | (abs(gains_db) <= MAX_DECIBELS)).all(axis=1)
     if not sound.all():
-        line = table.lines[sound.argmin()]
-        raise BeamcliError(f"{path}, line {line}: an angle or a gain is missing or impossible.")
+        raise BeamcliError(
+            f"{table.place(sound.argmin())}: an angle or a gain is missing or impossible."
+        )
     if null.all():
         raise BeamcliError(f"{path}: every gain is zero.")
     angles_deg, order, counts = np.unique(values[:, 0], return_index=True, return_counts=True)
@@ -119,7 +121,7 @@ def read_weights(path: Path, array: AntennaArray, settings: PrepareSettings) -> 
 
 def _only_series(table: Table, nouns: str, shortest: int = 2) -> Series | None:
     """The series whose name holds one of `nouns`, else the only one."""
-    every = table.series(range(table.width), shortest)
+    every = numbered_series(table, range(table.width), shortest)
     named = [each for each in every if re.search(nouns, each.words)]
     if len(found := named or [each for each in every if len(each.columns) > 1]) > 1:
         raise table.lacks("one numbered series of columns, and has several series.")
@@ -147,7 +149,7 @@ def _stored(path: Path, insist: bool) -> tuple[np.ndarray, str | None]:
             f"{path}: column 1 looks like an index, not like an antenna. Remove it, or add a "
             "header that names the columns antenna_0, antenna_1, ..., or else give --insist."
         )
-    is_complex = re.search("[ijIJ]", "".join(table.labels(series.columns).flat))
+    is_complex = re.search("[ijIJ]", "".join(table.text(series.columns).flat))
     axes = _BY_COLUMNS if is_named("beam", series.nouns[0]) else _BY_ROWS
     return weights if is_complex else weights.real, axes if series.words else None
 

@@ -1,9 +1,10 @@
 """DeepMIMO v4: `params.json`, and a file per array for each transmitter and set of receivers.
 
-Two of DeepMIMO's converters depart from the format, and `params.json` names the ray tracer:
+Three of DeepMIMO's converters depart from the format, and `params.json` names the ray tracer:
 
-- From Sionna, the phases lack the carrier's delay phase, -360 f delay, and each antenna of an
-  array that was traced in full is a point of its own.
+- From Sionna, the phases lack the carrier's delay phase, -360 f delay. Also, each antenna of an
+  array that was traced in full is a transmitter of its own.
+- From MATLAB, the phases have the opposite sign, so a direct path has +360 f delay.
 - From AODT, the `_el` angles are elevations from the horizon, and arrivals point along the ray.
 """
 
@@ -35,7 +36,8 @@ _REQUIRED_KEYS = ("power", "phase", "aod_az", "aod_el", "inter", "rx_pos", "tx_p
 _OPTIONAL_KEYS = ("delay", "aoa_az", "aoa_el")
 _KEY_OF_FIELD = dict(zip(Paths._fields, _REQUIRED_KEYS[:4] + _OPTIONAL_KEYS, strict=True))
 _EXTENSIONS = ("mat", "npz", "npy")
-_SIONNA, _AODT = "sionna ray tracing", "aerial omniverse digital twin"
+_SIONNA, _MATLAB = "sionna ray tracing", "matlab ray tracing"
+_AODT = "aerial omniverse digital twin"
 
 
 class _PointSet(NamedTuple):
@@ -52,15 +54,13 @@ class DeepMimoV4(Scenario):
 
     format = "DeepMIMO v4"
 
-    def __init__(
-        self, name: str, folder: Folder, wanted: Sequence[str], shared: File | None = None
-    ) -> None:
-        """`shared` is the params.json that a time snapshot shares with the others."""
-        self.name = name
-        self._parameters = shared or folder.need("params.json")
+    def __init__(self, name: str, folder: Folder, wanted: Sequence[str], parameters: File) -> None:
+        self.name, self._parameters = name, parameters
         self.frequency_hz, tracer, sets = _read_parameters(self._parameters)
         station_sets = [points for points in sets if points.transmits]
-        if tracer == _SIONNA and any(min(each.points, each.antennas) > 1 for each in station_sets):
+        if tracer == _SIONNA and any(
+            min(points.points, points.antennas) > 1 for points in station_sets
+        ):
             # The converter allows one such station. Its first antenna stands for it.
             station_sets = [points._replace(points=1) for points in station_sets]
             self.understood += ("The transmitter's points are the antennas of one station",)
@@ -83,10 +83,14 @@ class DeepMimoV4(Scenario):
         self.digest = digest_of(
             [self._parameters, *(file for pair in pairs for file in pair.values())]
         )
-        self._lacks_delay_phase = tracer == _SIONNA and _direct_paths_are_real(pairs)
+        uncorrected = tracer in (_SIONNA, _MATLAB) and not _has_our_phases(pairs, self.frequency_hz)
+        self._lacks_delay_phase = uncorrected and tracer == _SIONNA
+        self._has_opposite_phases = uncorrected and tracer == _MATLAB
         self._has_elevations = tracer == _AODT and not any(map(_has_zeniths, pairs))
         if self._lacks_delay_phase:
             self.understood += ("Sionna's phases lack the carrier's delay phase, so it was added",)
+        if self._has_opposite_phases:
+            self.understood += ("MATLAB's phases have the opposite sign, so they were negated",)
         if self._has_elevations:
             self.understood += ("AODT's elevations became zeniths, and its arrivals were reversed",)
 
@@ -122,6 +126,8 @@ class DeepMimoV4(Scenario):
             with np.errstate(invalid="ignore"):
                 phase_deg = (others["phase_deg"] - 360 * turns + 180) % 360 - 180
             others["phase_deg"] = phase_deg.astype(np.float32)
+        if self._has_opposite_phases:
+            others["phase_deg"] = -others["phase_deg"]
         if self._has_elevations:
             others["zenith_deg"] = 90 - others["zenith_deg"]
             if "arrival_zenith_deg" in others:
@@ -135,19 +141,25 @@ class DeepMimoV4(Scenario):
             )
 
 
-def _direct_paths_are_real(pairs: list[dict[str, File]]) -> bool:
-    """Whether direct paths have a phase of 0 or 180 degrees, as they do without their delay's.
+def _has_our_phases(pairs: list[dict[str, File]], frequency_hz: float) -> bool:
+    """Whether someone has corrected a converter's phases already, as the direct paths show.
 
-    True also if there is none, since the converter never adds that phase.
+    Those then have the phase -360 f delay, up to 180 degrees, and neither 0 nor +360 f delay.
     """
-    for files in pairs:
-        phase_deg, bounces = (
-            real(read_array(files[key], key), files[key]) for key in ("phase", "inter")
+    for files in (files for files in pairs if "delay" in files):
+        phase_deg, delay_s, bounces = (
+            real(read_array(files[key], key), files[key], np.float64)
+            for key in ("phase", "delay", "inter")
         )
-        check_shape(bounces, phase_deg.shape, files["inter"], files["phase"])
-        if (direct := (bounces == 0) & np.isfinite(phase_deg)).any():
-            return bool(np.median(abs(np.sin(np.radians(phase_deg[direct])))) < 0.01)
-    return True
+        for key, values in {"delay": delay_s, "inter": bounces}.items():
+            check_shape(values, phase_deg.shape, files[key], files["phase"])
+        if (direct := (bounces == 0) & (abs(phase_deg) < 1e9) & (abs(delay_s) < 1)).any():
+            delay_phases_rad = 2 * np.pi * frequency_hz * np.outer([-1, 0, 1], delay_s[direct])
+            errors = np.median(
+                abs(np.sin(np.radians(phase_deg[direct]) - delay_phases_rad)), axis=1
+            )
+            return bool(errors[0] < 0.05 and 2 * errors[0] < errors[1:].min())
+    return False
 
 
 def _has_zeniths(files: dict[str, File]) -> bool:

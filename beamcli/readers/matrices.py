@@ -1,4 +1,4 @@
-"""An array of channels or sweeps, with a name for each axis."""
+"""The reader of arrays that hold channels or sweeps, with a name for each axis."""
 
 import hashlib
 import math
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,29 +20,31 @@ from beamcli.limits import (
     check_limit,
 )
 from beamcli.radio.codebook import batches
-from beamcli.readers.arrays import Variable, open_variables, pick
-from beamcli.readers.files import File
-from beamcli.readers.sweep_tables import columns_understood, table_positions
-from beamcli.readers.sweeps import FARTHEST_M, Readings, check_bare_table, in_dbm, local_metres
+from beamcli.readers.arrays import ARRAY_SUFFIXES, Variable, open_variables, pick
+from beamcli.readers.files import File, reading
+from beamcli.readers.locate import Location, is_zip
+from beamcli.readers.positions import Positions, positions_in_array, positions_in_table
+from beamcli.readers.sweeps import Readings, Sweeps, sweeps_of
 from beamcli.readers.tables import TEXT_SUFFIXES, read_table
+from beamcli.readers.units import in_dbm, mean_dbm
+from beamcli.readers.unnamed_columns import check_columns_are_beams, check_rows_are_sweeps
 from beamcli.settings.reading import ReadingSettings
 
 CHANNEL_AXES = ("users", "time", "subcarriers", "antennas", "user_antennas", "paths", "real_imag")
-SWEEP_AXES = ("users", "beams", "user_beams", "real_imag")
+SWEEP_AXES = ("users", "time", "subcarriers", "beams", "user_beams", "real_imag")
 
 _AXES = ("stations", *dict.fromkeys(CHANNEL_AXES + SWEEP_AXES))
 _AVERAGED = " (averaged in power)"
 _TREATMENTS = {"time": _AVERAGED, "subcarriers": _AVERAGED, "paths": " (summed)"}
-_ORDER_SAMPLES = 100
-# The other order of elements must focus more power by this share of the most that is possible.
-_CLEARER_FOCUS = 0.03
+# These names may be given to several axes, such as the rows and columns of a grid of users.
+_MERGEABLE_AXES = ("users", "beams")
 
 
 @dataclass(frozen=True)
 class Matrix:
-    """`axes` names each axis of `values`, with "" for one of length 1 that needs no name.
+    """An array with a name for each axis. An axis of length 1 may have the name "".
 
-    `imaginary` is the other part of channels that come in two arrays.
+    `imaginary` is the imaginary part, if the channels come as two real arrays.
     """
 
     values: Variable
@@ -81,7 +83,7 @@ class Matrix:
 
     @property
     def terms(self) -> int:
-        """How many channels a user's power is averaged over."""
+        """The number of subcarriers and times that a user's power is averaged over."""
         return self.size("time") * self.size("subcarriers")
 
     @property
@@ -96,10 +98,9 @@ class Matrix:
         return self.values.shape[self.axes.index(axis)] if axis in self.axes else 1
 
     def blocks(self, station: int) -> Iterator[tuple[slice, np.ndarray]]:
-        """Runs of users, and their values.
+        """One station's users in batches: each batch's slice of the users, and its values.
 
-        Those are channels (users, terms, antennas, user antennas), or else readings
-        (users, beams, user beams).
+        The values have the shape (users, terms, antennas or beams, user antennas or user beams).
         """
         for users in batches(self.size("users"), max(self.user_values, 128)):
             parts = self._read(self.values, station, users)
@@ -114,8 +115,7 @@ class Matrix:
                     values.imag = parts[..., -1]
                 if self.holds_channels:
                     values = values.sum(axis=-1) if self.size("paths") > 1 else values[..., 0]
-                    values = values.reshape(len(values), self.terms, *values.shape[3:])
-            yield users, values
+            yield users, values.reshape(len(values), self.terms, *values.shape[3:])
 
     def digest(self) -> str:
         """A hash of the values, which is the same in every kind of file."""
@@ -136,39 +136,107 @@ class Matrix:
 
 
 class Channels(NamedTuple):
-    """`stations` gives each station's matrix, and its index along that matrix's stations."""
+    """A source of channels. `stations` gives each station's matrix, and its index in that."""
 
     name: str
     stations: dict[str, tuple[Matrix, int]]
-    position_m: np.ndarray | None
+    positions: Positions | None
     understood: tuple[str, ...]
 
 
-def named_axes(values: Variable, given: str | None) -> tuple[str, ...]:
-    """The axes that `--axes` names. Only a real table is taken as sweeps by beams without it."""
+def read_matrices(location: Location, settings: ReadingSettings) -> Channels | Sweeps | None:
+    """The channels or sweeps in one array file, or in a file for each station."""
+    if is_zip(location.path) or not (files := location.files(ARRAY_SUFFIXES)):
+        return None
+    matrices = {}
+    for station, file in files.items():
+        matrices[station], positions, told = open_matrix(Path(file.label), settings, location.stack)
+    contents = _contents(location.name, str(location.path), matrices, positions, settings)
+    return contents._replace(understood=contents.understood + told)
+
+
+def matrices_in_memory(
+    name: str, by_station: dict[str, Any], places: Any, settings: ReadingSettings
+) -> Channels | Sweeps:
+    """The channels or sweeps in an array for each station, or in one array under the key ""."""
+    for_files = ("variable", "column", "imag", "positions")
+    settings.refuse(for_files, "is for reading a file, and the source is an array")
+    matrices, positions = {}, None
+    for station, values in by_station.items():
+        label = f"The array of {station}" if station else "The array"
+        matrices[station] = matrix = _matrix(Variable.of(label, values), settings.axes)
+    if places is not None:
+        positions = positions_in_array(Variable.of("positions", places), matrix.size("users"))
+    return _contents(name, name, matrices, positions, settings)
+
+
+def _contents(
+    name: str,
+    label: str,
+    matrices: dict[str, Matrix],
+    positions: Positions | None,
+    settings: ReadingSettings,
+) -> Channels | Sweeps:
+    first = next(iter(matrices.values()))
+    if "" not in matrices and "stations" in first.axes:
+        raise BeamcliError("Each station has an array of its own, so --axes cannot have stations.")
+    if not first.holds_channels:
+        readings = {key: matrix_readings(matrices[key], settings, positions) for key in matrices}
+        return sweeps_of(name, label, readings, settings)
+    for matrix in matrices.values():
+        if (matrix.axes, matrix.values.shape) != (first.axes, first.values.shape):
+            raise BeamcliError(f"{matrix.values} and {first.values} differ in shape.")
+    stations = {station: (matrix, 0) for station, matrix in matrices.items()}
+    if "" in matrices:
+        stations = {f"BS{index + 1}": (first, index) for index in range(first.size("stations"))}
+    return Channels(name, stations, positions, (first.understood,))
+
+
+def _matrix(values: Variable, given: str | None, imaginary: Variable | None = None) -> Matrix:
+    """A matrix with the axes of `--axes`. Axes of one name merge, the last counting fastest."""
+    axes = _named_axes(values, given)
+    if all(axes.count(name) < 2 for name in _MERGEABLE_AXES):
+        return Matrix(values, axes, imaginary)
+    names = tuple(dict.fromkeys(axes))
+    groups = [[place for place, axis in enumerate(axes) if axis == name] for name in names]
+
+    def merged(part: Variable) -> Variable:
+        with reading(part):
+            array = part.whole().transpose([place for group in groups for place in group])
+        shape = [math.prod(part.shape[place] for place in group) for group in groups]
+        return Variable.of(part.label, array.reshape(shape))
+
+    return Matrix(merged(values), names, imaginary and merged(imaginary))
+
+
+def _named_axes(values: Variable, given: str | None) -> tuple[str, ...]:
+    """The name of each axis. Without `--axes`, only a real table is read, as sweeps by beams."""
     if given is None:
         if values.is_complex or len(values.shape) > 2:
-            kind = "complex" if values.is_complex else "real"
             raise BeamcliError(
-                f"{values} is a {kind} array of shape {values.shape}. Name each axis with --axes, "
-                "such as --axes users,antennas for channels, or users,beams,user_beams for sweeps."
+                f"{values} is a {'complex' if values.is_complex else 'real'} array of shape "
+                f"{values.shape}. Name each axis with --axes, in order: users,antennas for "
+                "channels, users,beams for sweeps, or users,beams,user_beams for sweeps of pairs. "
+                "For a grid of users, name both of its axes users, as in beams,users,users, which "
+                "reshapes them into one."
             )
         if len(values.shape) < 2:
             raise BeamcliError(f"{values} has shape {values.shape}, not sweeps by beams.")
-        return SWEEP_AXES[:2]
+        return "users", "beams"
     names = [name.strip().lower().replace("-", "_") for name in given.split(",")]
     for name in names:
         if name not in _AXES:
             raise unknown("axis", name, _AXES)
     own = set(names) - {"stations"}
     channels = {"users", "antennas"} <= own <= set(CHANNEL_AXES)
-    if len(set(names)) < len(names) or not (
-        channels or {"users", "beams"} <= own <= set(SWEEP_AXES)
+    sweeps = {"users", "beams"} <= own <= set(SWEEP_AXES)
+    if any(names.count(name) > 1 for name in {*names} - {*_MERGEABLE_AXES}) or not (
+        channels or sweeps
     ):
         raise BeamcliError(
-            f"--axes {given} names neither channels (users, antennas, and perhaps "
-            "user_antennas, subcarriers, time and paths) nor sweeps (users, beams, and "
-            "perhaps user_beams). Name each once."
+            f"--axes {given} names neither channels (users, antennas, and perhaps user_antennas "
+            "and paths) nor sweeps (users, beams, and perhaps user_beams). Both may have stations, "
+            "subcarriers and time. Only users and beams may be named twice."
         )
     if len(names) == len(values.shape):
         return tuple(names)
@@ -182,110 +250,57 @@ def named_axes(values: Variable, given: str | None) -> tuple[str, ...]:
 
 def open_matrix(
     path: Path, settings: ReadingSettings, stack: ExitStack
-) -> tuple[Matrix, np.ndarray | None, tuple[str, ...]]:
-    """The file's matrix, the positions that `--positions` gives, and how those were read."""
+) -> tuple[Matrix, Positions | None, tuple[str, ...]]:
+    """A file's matrix, the positions that `--positions` gives, and how those were read."""
     variables = open_variables(path, stack)
     besides = [settings.imag, settings.positions]
     wants_complex = "antennas" in str(settings.axes) and not settings.imag
-    if wants_complex and any(each.is_complex for each in variables.values()):
-        besides += [name for name, each in variables.items() if not each.is_complex]
+    if wants_complex and any(array.is_complex for array in variables.values()):
+        besides += [name for name, array in variables.items() if not array.is_complex]
     values = pick(variables, settings.variable, path, besides)
     imaginary = None
     if settings.imag:
         imaginary = _companion("imag", settings.imag, variables, stack, settings.variable)
-    matrix = Matrix(values, named_axes(values, settings.axes), imaginary)
-    given = settings.positions or ""
+    matrix, given = _matrix(values, settings.axes, imaginary), settings.positions or ""
+    users = matrix.size("users")
     if Path(given).suffix.lower() in TEXT_SUFFIXES and given not in variables:
-        places, understood = _table_of_positions(Path(given).expanduser(), settings)
-        return matrix, checked_positions_m(places, matrix.size("users")), understood
+        positions, summary = positions_in_table(Path(given).expanduser(), settings.column, users)
+        return matrix, positions, (summary,)
     settings.refuse(("column",), "is for a table, and this source is an array")
-    if not given:
-        return matrix, None, ()
-    places = _companion("positions", given, variables, stack, None)
-    return matrix, checked_positions_m(places, matrix.size("users")), ()
+    places = _companion("positions", given, variables, stack, None) if given else None
+    return matrix, places and positions_in_array(places, users), ()
 
 
 def matrix_readings(
-    matrix: Matrix, settings: ReadingSettings, position_m: np.ndarray | None
+    matrix: Matrix, settings: ReadingSettings, positions: Positions | None
 ) -> Readings:
-    """Unless its axes are named, the array must look like sweeps by beams."""
+    """The readings in a matrix of sweeps. Powers are averaged over its subcarriers and times."""
     label, stations, users = str(matrix.values), matrix.size("stations"), matrix.size("users")
     size_bytes = 8 * stations * users * matrix.user_values
     check_limit(f"Bytes of the sweeps in {label}", size_bytes, MAX_ARRAY_BYTES)
     values = np.vstack([block for index in range(stations) for _, block in matrix.blocks(index)])
     if not settings.axes:
-        check_bare_table(values[..., 0].real, label)
+        first_rows = values[:500, 0, :, 0].real
+        check_rows_are_sweeps(first_rows, users, label)
+        check_columns_are_beams(first_rows, range(matrix.size("beams")), label, in_table=False)
     dbm, unit = in_dbm(values, settings, label)
+    if matrix.terms > 1:
+        cell = np.arange(dbm[:, :1].size).reshape(dbm[:, :1].shape)
+        dbm = mean_dbm(dbm, cell, cell.size).reshape(cell.shape)
     known = {"station": np.arange(1, stations + 1).astype(str).astype(object).repeat(users)}
-    if position_m is not None:
-        if len(position_m) != users:
-            raise BeamcliError(f"{label} has {users:,} users, and not one for each position.")
-        known["position_m"] = np.tile(position_m, (stations, 1))
-    return Readings(label, "Array of sweeps", dbm, unit, known, (matrix.understood,))
-
-
-def element_numbers(shape: tuple[int, int], order: str | None) -> np.ndarray:
-    """For each of our elements of an array (across, up), its number in `order`.
-
-    Ours run along the rows from the bottom, and `columns` down each column from the top.
-    """
-    across, up = shape
-    numbers = np.arange(across * up)
-    return numbers.reshape(across, up).T[::-1].ravel() if order == "columns" else numbers
-
-
-def check_element_order(vectors: np.ndarray, shape: tuple[int, int], label: object) -> None:
-    """Refuse channels or weights (count, elements) that plainly fit the other order better.
-
-    A vector's focus is the share of its power that the best steered beam collects. On a square
-    array the other order is a quarter turn, which keeps the focus. There the sign is that the best
-    beams spread far more up and down than from side to side.
-    """
-    across, up = shape
-    if min(shape) == 1:
-        return
-    vectors = vectors[:: 1 + len(vectors) // _ORDER_SAMPLES]
-
-    def peak(vector: np.ndarray) -> tuple[float, ...]:
-        """The focus, and the best beam's phase steps up and across, in turns."""
-        panel = (vector / np.linalg.norm(vector)).reshape(up, across)
-        gains = abs(np.fft.fft2(panel, (8 * up, 8 * across))) ** 2 / len(vector)
-        return gains.max(), *np.divide(np.unravel_index(gains.argmax(), gains.shape), gains.shape)
-
-    ours = np.array([peak(vector) for vector in vectors])
-    theirs = np.array([peak(vector) for vector in vectors[:, element_numbers(shape, "columns")]])
-    gain = theirs[:, 0] - ours[:, 0]
-    sharper = gain.mean() > max(_CLEARER_FOCUS, 3 * gain.std() / np.sqrt(len(gain)))
-    spread_up, spread_across = 1 - abs(np.exp(2j * np.pi * ours[:, 1:]).mean(axis=0))
-    if sharper or (across == up and len(gain) >= 8 and spread_up > 2 * spread_across + 0.1):
-        raise BeamcliError(
-            f"{label} fits an array of {across}x{up} clearly better if its elements are numbered "
-            "down each column, as Sionna and MATLAB do. Give --element-order columns, or "
-            "--element-order rows if they do run along the rows."
-        )
-
-
-def checked_positions_m(places: Variable, users: int) -> np.ndarray:
-    """x, y and perhaps z of each user, in rows or in columns, as float32 (users, 3)."""
-    values = places.whole()
-    values = values.reshape(users, -1) if values.shape[:1] == (users,) and values.size else values
-    if values.ndim == 2 and len(values) != users:
-        values = values.T
-    if values.shape not in ((users, 2), (users, 3)) or places.is_complex:
-        raise BeamcliError(
-            f"{places} has shape {places.shape}, and is not x, y and perhaps z of {users:,} users."
-        )
-    if not (sound := (abs(values.astype(float)) < FARTHEST_M).all(axis=1)).all():
-        raise BeamcliError(
-            f"{places}: user {sound.argmin()} has no position, or an impossible one."
-        )
-    return np.pad(values.astype(np.float32), [(0, 0), (0, 3 - values.shape[1])])
+    readings = Readings(label, "Array of sweeps", dbm[:, 0], unit, known, (matrix.understood,))
+    if positions is None:
+        return readings
+    if len(positions.position_m) != users:
+        raise BeamcliError(f"{label} has {users:,} users, and not one for each position.")
+    known["metres"] = np.tile(positions.position_m, (stations, 1))
+    return readings._replace(origin_deg=positions.origin_deg)
 
 
 def _companion(
     flag: str, given: str, beside: dict[str, Variable], stack: ExitStack, usual_name: str | None
 ) -> Variable:
-    """A variable of the source's own file, or else the array in another file."""
+    """The array that a flag names: a variable of the source's own file, or another file."""
     if given in beside:
         return beside[given]
     path = Path(given).expanduser()
@@ -296,25 +311,3 @@ def _companion(
         return Variable.of(given, table.numbers(range(table.width)))
     variables = open_variables(path, stack)
     return pick(variables, usual_name if usual_name in variables else None, path)
-
-
-def _table_of_positions(path: Path, settings: ReadingSettings) -> tuple[Variable, tuple[str]]:
-    """Columns that are named for the coordinates, or else two or three that are only numbered."""
-    table = read_table(File.on_disk(path))
-    table.assign_roles(settings.column)
-    known, told = table_positions(table)
-    if "degrees" in known:
-        known["position_m"] = local_metres(known["degrees"], path)
-    elif not known:
-        every = table.series(table.others)
-        if len(every) != 1:
-            raise table.lacks("columns x_m and y_m.", "x=NAME --column y=NAME")
-        told = {"x, y and perhaps z": every[0].columns}
-        values = known["position_m"] = table.numbers(every[0].columns)
-        counts = values[0, 0] in (0, 1) and (values[:, 0] == values[0, 0] + np.arange(len(values)))
-        if values.shape[1] > 2 and len(values) > 1 and np.all(counts):
-            raise table.lacks(
-                "names for its coordinates, as the first column may be an index.",
-                "x=NAME --column y=NAME, and perhaps --column z=NAME",
-            )
-    return Variable.of(str(path), known["position_m"]), (columns_understood(table, told),)

@@ -17,7 +17,8 @@ from beamcli.limits import MAX_LINKS, MAX_PATHS, MAX_STATIONS, check_limit
 from beamcli.radio.paths import BASIC_FIELDS, DELAY_FIELDS, Paths
 from beamcli.readers.arrays import Variable, real
 from beamcli.readers.files import natural_order
-from beamcli.readers.matrices import checked_positions_m
+from beamcli.readers.locate import SYNTHETIC
+from beamcli.readers.positions import positions_in_array
 from beamcli.settings.preparing import SyntheticSettings
 
 BLOCK_USERS = 8_192
@@ -27,7 +28,6 @@ _ROUNDING_DEG = 0.01
 
 Files = TypeVar("Files")
 
-SYNTHETIC = "synthetic"
 STRONGEST_GAIN_DB = -100.0
 
 
@@ -182,7 +182,9 @@ class PathArrays(Scenario):
         self.users, self._position_m = counts.pop(), None
         digest = hashlib.sha256()
         if positions is not None:
-            self._position_m = checked_positions_m(Variable.of("positions", positions), self.users)
+            self._position_m, _ = positions_in_array(
+                Variable.of("positions", positions), self.users
+            )
             digest.update(self._position_m.tobytes())
         for station, paths in self._paths.items():
             for field, values in paths.given().items():

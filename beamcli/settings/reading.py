@@ -16,7 +16,9 @@ WEIGHT_SETTINGS = ("weights_unit", "element_order", "insist")
 class ReadingSettings(Settings):
     topic: ClassVar[str] = "How to read sweeps, matrices and weights"
 
-    unit: Annotated[Literal["linear", "dbm", "amplitude"] | None, "Unit of measured sweeps."] = None
+    unit: Annotated[
+        Literal["dbm", "mw", "w", "linear", "amplitude"] | None, "Unit of measured sweeps."
+    ] = None
     axes: Annotated[
         str | None, "The array's axes, such as users,antennas or user_beams,beams,users."
     ] = None

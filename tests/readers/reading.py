@@ -1,5 +1,6 @@
 """What the readers' tests share."""
 
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 import h5py
@@ -9,8 +10,15 @@ import pytest
 from beamcli import prepare
 from beamcli.errors import BeamcliError
 from beamcli.radio.paths import Paths
-from beamcli.readers.locate import open_scenario
 from beamcli.readers.scenario import UserBlock
+from beamcli.readers.source import read_source
+from beamcli.settings.preparing import PrepareSettings
+
+
+@contextmanager
+def open_scenario(path):
+    with ExitStack() as stack:
+        yield read_source(path, PrepareSettings(), stack)[0]
 
 
 def read_all(path, fields=Paths._fields):

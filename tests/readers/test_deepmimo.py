@@ -14,9 +14,8 @@ import pytest
 from scipy.io import savemat
 
 from beamcli.radio.paths import BASIC_FIELDS
-from beamcli.readers.locate import open_scenario
 from beamcli.readers.scenario import BLOCK_USERS
-from tests.readers.reading import assert_holds, prepared, read_all, refusal
+from tests.readers.reading import assert_holds, open_scenario, prepared, read_all, refusal
 from tests.scenario_files import random_scene, write_matrices, write_v2, write_v3, write_v4
 
 SCENE = random_scene()
@@ -310,20 +309,24 @@ def converted_by(folder, tracer, **first_station):
     return folder
 
 
-def test_sionna_phases_gain_the_delay_phase_only_where_they_lack_it(tmp_path):
+@pytest.mark.parametrize("stored_as", ["ours", "sionna", "sionna with an array", "matlab"])
+def test_a_tracers_phases_are_corrected_once(tmp_path, stored_as):
     scene = random_scene(stations=1)
     paths = scene.paths["BS1"]
     delay_s = np.float32(paths.delay_s * np.random.default_rng(0).uniform(1, 2, (12, 4)))
-    reflection = np.exp(1j * np.radians(paths.phase_deg))
-    reflection[::2, 0] = 1  # The direct paths.
-    baseband = reflection * np.exp(-2j * np.pi * 28e9 * delay_s.astype(float))
-    for name, written in {"lacking": reflection, "whole": baseband}.items():
-        stored = paths._replace(phase_deg=np.angle(written, deg=True), delay_s=delay_s)
-        folder = write_v4(tmp_path / name, scene._replace(paths={"BS1": stored}))
-        scenario, users = read_all(converted_by(folder, "Sionna Ray Tracing"))
+    passband = np.exp(1j * np.radians(paths.phase_deg))
+    if stored_as != "sionna with an array":  # There element 0 gives a direct path a phase too.
+        passband[::2, 0] = 1
+    baseband = passband * np.exp(-2j * np.pi * 28e9 * delay_s.astype(float))
+    written = {"ours": baseband, "matlab": baseband.conj()}.get(stored_as, passband)
+    stored = paths._replace(phase_deg=np.angle(written, deg=True), delay_s=delay_s)
+    folder = write_v4(tmp_path, scene._replace(paths={"BS1": stored}))
+    tracers = ["Sionna Ray Tracing", "MATLAB Ray Tracing"]
+    for tracer in (name for name in tracers if stored_as[:6] in ("ours", name[:6].lower())):
+        scenario, users = read_all(converted_by(folder, tracer))
         found = np.exp(1j * np.radians(users["BS1"].paths.phase_deg))
         np.testing.assert_allclose(found, baseband, atol=1e-4)
-        assert bool(scenario.understood) == (name == "lacking")
+        assert (tracer[:6] in str(scenario.understood)) == (stored_as != "ours")
 
 
 @pytest.mark.parametrize(

@@ -165,7 +165,7 @@ def test_a_best_beam_and_its_power_beside_the_beams():
     rows = [(dbm.argmax(), dbm.max(), *dbm) for dbm in SWEEPS_DBM]
     assert_sweeps(table(f"best_beam,max_power,{BEAMS}", rows))
     path = table(f"beam,power,{BEAMS}", rows)
-    assert "--axes users,beams" in refused(path)
+    assert_sweeps(path)
     assert_sweeps(path, axes="users,beams")
 
 
@@ -251,8 +251,6 @@ def test_other_names_of_beams():
 def test_pairs_in_the_header(name):
     header = ",".join(name.format(*pair) for pair in np.ndindex(4, 2))
     assert assert_sweeps(table(header, SWEEPS_DBM)).summary.user_beams == 2
-    stations = ",".join("bs{}_beam{}".format(*pair) for pair in np.ndindex(2, 4))
-    assert "a row for each reading" in refused(table(stations, SWEEPS_DBM))
 
 
 def test_pairs_with_a_row_for_each_beam_of_the_user():

@@ -1,0 +1,146 @@
+"""What a table's columns mean: a role for some, and a numbered series of names for others."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+import numpy as np
+
+from beamcli.errors import BeamcliError, unknown
+from beamcli.readers.tables import Table, plain_name
+
+STATION_NOUNS = "bs|station|base_station|gnb|ap|trp|cell|pci"
+ID_SUFFIX = "(_?(id|index|idx|no|num|number|name))?"
+_OF_USER = r"((ue|user|rx|gps|pos|position|loc|location)_?)*"
+# For each role, a regular expression for the usual names of its column.
+USUAL_NAMES = {
+    "sweep": f"(sweep|point|sample|location|frame|burst){ID_SUFFIX}",
+    "user": f"(ue|user|rnti|imsi|imei|device|vehicle|car|client|terminal|phone|sta){ID_SUFFIX}",
+    "beam": f"((tx|bs)_?)?(beam|ssb|sector|cri){ID_SUFFIX}",
+    "user_beam": f"(rx|ue|user)_?(beam|sector){ID_SUFFIX}",
+    "reading": r"(?!(tx|transmit|noise|interference|max|best)_)(\w+_)?"
+    "(rsrp|rssi|rss|power|pwr|reading|snr|sinr|gain)(_[a-z]+)?",
+    "station": f"({STATION_NOUNS}){ID_SUFFIX}",
+    "pass": f"(pass|drive|route|trajectory|lap){ID_SUFFIX}|seq_index",
+    "time": "(time_?stamp|time|t)(_[mun]?s)?",
+    **{axis: f"{_OF_USER}{axis}(_pos)?(_m)?" for axis in "xyz"},
+    "lat": f"{_OF_USER}lat(itude)?(_deg|_degrees)?",
+    "lon": f"{_OF_USER}(lon|long|longitude|lng)(_deg|_degrees)?",
+    "ignore": "repeat|repetition|trial",
+}
+
+_NUMBER_IN_NAME = re.compile(r"([-+]?\d{1,9}(?:[.,]\d{1,20})?)")
+# The dash of beam-3 is a hyphen, whereas the dashes of az-30 and steer=-30 are minus signs.
+_HYPHEN = re.compile(r"(?<!az)(?<!azimuth)(?<!angle)(?<!theta)(?<!phi)(?<=[a-z])-\d", re.IGNORECASE)
+
+
+class Columns:
+    """The roles of a table's columns. `choices` are the texts ROLE=NAME of `--column`.
+
+    stated: for each role, the columns that a choice gives it.
+    roles: for each role, its stated columns, or else the columns that have a usual name for it.
+    others: the columns without a role.
+    """
+
+    def __init__(self, table: Table, choices: Iterable[str] = ()) -> None:
+        self.table = table
+        self.stated: dict[str, list[int]] = defaultdict(list)
+        free = dict(enumerate(table.names))
+        for role, _, name in dict.fromkeys(choice.partition("=") for choice in choices):
+            if (role := plain_name(role)) not in USUAL_NAMES:
+                raise unknown("role in --column ROLE=NAME:", role, USUAL_NAMES)
+            for column in _columns_called(name, table):
+                if free.pop(column, None) is None:
+                    raise BeamcliError(f"--column names {name} twice.")
+                self.stated[role].append(column)
+        self.roles = {
+            role: self.stated[role] or [column for column in free if is_named(role, free[column])]
+            for role in USUAL_NAMES
+        }
+        self.others = sorted(set(free).difference(*self.roles.values()))
+
+    def only(self, role: str) -> list[int]:
+        """The one column in a role as a list, which is empty if the table has none."""
+        if len(columns := self.roles[role]) > 1:
+            listed = self.table.listed(columns)
+            raise self.table.lacks(f"one {role} column, not {listed}. Give --column {role}=NAME.")
+        return columns
+
+    def having(self, *roles: str) -> list[int]:
+        """The columns in any of these roles."""
+        return [column for role in roles for column in self.roles[role]]
+
+    def summary(self, used: dict[str, list[int]]) -> str:
+        """A sentence that lists the columns `used` for each purpose, and the ignored rest."""
+        used = used | {"ignored": sorted(set(range(self.table.width)).difference(*used.values()))}
+        parts = (
+            f"{role}: {self.table.listed(columns)}" for role, columns in used.items() if columns
+        )
+        return f"Columns taken as {'; '.join(parts)}"
+
+
+def is_named(role: str, name: str) -> bool:
+    """Whether `name` is a usual one for a column in this role."""
+    return bool(re.fullmatch(USUAL_NAMES[role], name))
+
+
+def _columns_called(name: str, table: Table) -> list[int]:
+    """The columns spelt exactly `name`, or else those that match it, with * for any text."""
+    pattern = "*".join(map(plain_name, name.split("*")))
+    alike = [column for column in range(table.width) if fnmatchcase(table.names[column], pattern)]
+    if not alike:
+        raise unknown(f"column of {table.file}", name, table.header[:40])
+    return [column for column in alike if table.header[column] == name] or alike
+
+
+class Series(NamedTuple):
+    """Columns whose names differ only in their numbers, in the order of those numbers.
+
+    For names such as `tx0_rx1_dbm`, `words` is "tx_rx_dbm", `nouns` is ["tx", "rx"], and that
+    column's row of `numbers` (columns, nouns) is 0, 1.
+    """
+
+    words: str
+    nouns: list[str]
+    numbers: np.ndarray
+    columns: list[int]
+
+
+def numbered_series(table: Table, columns: Iterable[int], shortest: int = 2) -> list[Series]:
+    """Every series of at least `shortest` members among some columns."""
+    by_words: dict[tuple[str, ...], dict[int, list[str]]] = defaultdict(dict)
+    for column in columns:
+        parts = _NUMBER_IN_NAME.split(table.header[column].replace("\N{MINUS SIGN}", "-"))
+        if len(parts) > 1:
+            by_words[tuple(map(plain_name, parts[::2]))][column] = parts[1::2]
+    found = []
+    for words, members in by_words.items():
+        if len(members) < shortest:
+            continue
+        numbers = np.char.replace(list(members.values()), ",", ".").astype(float)
+        if _HYPHEN.search(table.header[min(members)]):
+            numbers = np.where(np.signbit(numbers).all(axis=0), -numbers, numbers)
+        varying = np.flatnonzero(np.ptp(numbers, axis=0)).tolist() or [len(words) - 2]
+        numbers, order = np.unique(numbers[:, varying], axis=0, return_index=True)
+        if len(order) < len(members):
+            raise BeamcliError(f"{table.file} repeats one of {table.listed(list(members))}.")
+        nouns, ordered = [words[place] for place in varying], np.array(list(members))[order]
+        found.append(Series("_".join(filter(None, words)), nouns, numbers, ordered.tolist()))
+    return found
+
+
+def numbered(*keys: np.ndarray, sort: bool = False) -> np.ndarray:
+    """A number from 0 for each row, which rows share if all their `keys` (rows, ...) are equal.
+
+    Numbers follow the order of first appearance, or with `sort` the order of the keys.
+    """
+    import pandas as pd  # pandas is slow to import, and an array of one station does without it.
+
+    first, *rest = (column for key in keys for column in key.reshape(len(key), -1).T)
+    numbers = pd.factorize(first, sort, use_na_sentinel=False)[0]
+    for column in rest:
+        codes, distinct = pd.factorize(column, sort, use_na_sentinel=False)
+        numbers = pd.factorize(numbers * len(distinct) + codes, sort)[0]
+    return numbers.astype(np.int32)

@@ -1,0 +1,124 @@
+"""The reader of DeepSense 6G: a download with its index, or arrays that were exported from one."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from beamcli.errors import BeamcliError
+from beamcli.limits import MAX_ARRAY_BYTES, check_limit
+from beamcli.readers.arrays import check_shape, read_array, real
+from beamcli.readers.columns import Columns, numbered_series
+from beamcli.readers.files import File, inner_parts, reading
+from beamcli.readers.locate import Location, listed_paths
+from beamcli.readers.matrices import matrix_readings, open_matrix
+from beamcli.readers.sweep_tables import row_facts, table_columns, table_readings
+from beamcli.readers.sweeps import Readings, Sweeps, sweeps_of
+from beamcli.readers.tables import Table, read_text
+from beamcli.readers.units import in_dbm
+from beamcli.settings.reading import ReadingSettings
+
+_POWER = "unit1_pwr_60ghz"
+_POWER_COLUMN = r"unit1_pwr(_60ghz|\d)"
+# Raw GPS fixes can be tens of metres off, so the calibrated ones come first.
+_LOCATIONS = ("unit2_loc_cal", "unit2_loc")
+
+
+def read_deepsense(location: Location, settings: ReadingSettings) -> Sweeps | None:
+    """The sweeps of an index, or of an export named `<name>_unit1_pwr_60ghz_<rows>.npy`."""
+    path = location.path
+    name, is_export, _ = path.name.partition(f"_{_POWER}_")
+    if is_export and path.suffix.lower() == ".npy":
+        readings = _exported_readings(location, settings)
+    elif index := _find_index(location):
+        name, readings = Path(index.label).stem, _indexed_readings(index, settings)
+    else:
+        return None
+    return sweeps_of(name or path.stem, str(path), {"": readings}, settings)
+
+
+def _exported_readings(location: Location, settings: ReadingSettings) -> Readings:
+    """An array of powers, with the passes and positions in the like-named arrays beside it."""
+    path = location.path
+    matrix, positions, understood = open_matrix(path, settings, location.stack)
+    readings = matrix_readings(matrix, replace(settings, unit=settings.unit or "linear"), positions)
+    wanted = {"pass": (("seq_index",), 1)} | ({} if positions else {"degrees": (_LOCATIONS, 2)})
+    for fact, (names, width) in wanted.items():
+        siblings = (path.with_name(path.name.replace(_POWER, name)) for name in names)
+        if sibling := next(filter(Path.exists, siblings), None):
+            file = File.on_disk(sibling)
+            values = real(read_array(file), file, np.float64)
+            readings.known[fact] = values[:, None] if values.ndim == 1 else values
+            check_shape(readings.known[fact], (len(readings.dbm), width), file, path)
+            understood += (f"{'Passes' if fact == 'pass' else 'Positions'} from {sibling.name}",)
+    return readings._replace(understood=readings.understood + understood)
+
+
+def _find_index(location: Location) -> File | None:
+    """The given file if it is an index, or else the index that lies least deep in the folders."""
+    tables = [file for folder in location.folders for file in folder.files.values()]
+    indexes = {}
+    for file in tables or location.files((".csv", ".tsv", ".txt")).values():
+        if file.suffix == ".csv" or not tables:
+            with reading(file), file.opener() as stream:
+                if re.search(_POWER_COLUMN.encode(), stream.read(2**12), re.IGNORECASE):
+                    indexes[Path(file.label)] = file
+    depth = min((len(place.parts) for place in indexes), default=0)
+    outermost = [place for place in indexes if len(place.parts) == depth]
+    if len(outermost) > 1:
+        raise BeamcliError(
+            f"{location.path} holds several DeepSense indexes. Give one, unzipped: "
+            f"{listed_paths(outermost, location.path)}."
+        )
+    return indexes[outermost[0]] if outermost else None
+
+
+def _indexed_readings(file: File, settings: ReadingSettings) -> Readings:
+    """The powers in the files that an index lists. Several arrays are read as one codebook."""
+    columns = table_columns(file, settings)
+    index = columns.table
+    if not (arrays := _columns_of_files(columns)):
+        return table_readings(file, settings)
+    powers = [_listed_numbers(index, column) for column in arrays]
+    if len({power.shape for power in powers}) > 1:
+        raise BeamcliError(f"{file} lists arrays with different numbers of beams.")
+    dbm, unit = in_dbm(np.hstack(powers)[..., None], settings, str(file), "linear")
+    known, used = row_facts(columns, np.arange(index.rows))
+    if (fixes := index.column(*_LOCATIONS)) is not None and not {"x", "lat"} & set(used):
+        known["degrees"], used["files of fixes"] = _listed_numbers(index, fixes)[:, :2], [fixes]
+    summary = columns.summary({"files of readings": arrays} | used)
+    return Readings(str(file), "DeepSense 6G", dbm, unit, known, (summary,))
+
+
+def _columns_of_files(columns: Columns) -> list[int]:
+    """Each array's column of file names. The list is empty if the table itself holds the powers."""
+    index, names = columns.table, columns.table.names
+    if f"{_POWER}_1" in names and "txt" in index.text([names.index(f"{_POWER}_1")], rows=1).item():
+        raise BeamcliError(
+            f"{index.file} is a DeepSense task index, in which each row is a time series of "
+            f"sweeps. Give the scenario's own index, which has the one column {_POWER}."
+        )
+    added = (n for n, name in enumerate(names) if not re.match(r"unit\d_(?!pwr_60ghz_\d)", name))
+    arrays = sorted(name for name in names if re.fullmatch(_POWER_COLUMN, name))
+    return [] if numbered_series(index, added) else [names.index(name) for name in arrays]
+
+
+def _listed_numbers(index: Table, column: int) -> np.ndarray:
+    """The numbers in the file that each row names, (rows, numbers). An empty cell gives NaN."""
+    table = np.empty((index.rows, 0))
+    for row, relative in enumerate(index.text([column])[:, 0]):
+        if not (parts := inner_parts(relative, index.file)):
+            continue
+        file = index.file.beside(parts)
+        with reading(file):
+            values = np.array(read_text(file).replace(",", " ").split(), float)
+        if not len(values):
+            raise BeamcliError(f"{file} is empty. Is the download complete?")
+        if not table.size:
+            check_limit(f"Bytes in {index.file}", len(table) * values.nbytes, MAX_ARRAY_BYTES)
+            table, first_file = np.full((len(table), len(values)), np.nan), file
+        if len(values) != table.shape[1]:
+            raise BeamcliError(f"{file} and {first_file} hold different counts of numbers.")
+        table[row] = values
+    return table

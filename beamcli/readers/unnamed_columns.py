@@ -1,0 +1,97 @@
+"""Checks that numbers without names are sweeps by beams, in an array or a table with no header."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from beamcli.errors import BeamcliError
+
+_USUAL_BEAM_COUNTS = (128, 180, 256)
+_OVERRULE = "Only if each row is a whole sweep, and each column a beam, give --axes users,beams."
+
+
+def check_rows_are_sweeps(values: np.ndarray, rows: int, label: object) -> None:
+    """Refuse numbers whose rows seem to be beams, or whose first row seems to hold angles.
+
+    `values` (first rows, columns) is the start of a table of `rows` rows.
+    """
+    width = values.shape[1]
+    if width > max(64, 4 * rows) and width not in _USUAL_BEAM_COUNTS:
+        raise BeamcliError(
+            f"{label} has only {rows} rows, and {width} columns. If each row is a beam, give "
+            f"--axes beams,users. {_OVERRULE}"
+        )
+    first, rest = values[0, np.isfinite(values[0])], values[1:, np.isfinite(values[0])]
+    with np.errstate(invalid="ignore", over="ignore"):
+        steps, second = np.diff(first), np.diff(values[:2], axis=1)[-1]
+        even = width > 4 and len(set(steps.round(1))) == 1 < len(set(second.round(1)))
+    # A row of angles rises or falls throughout, either in even steps or mostly above all readings.
+    apart = rows > 3 and 2 * (first > np.nanmax(rest, initial=-np.inf)).sum() >= len(first)
+    if len(first) > 2 and abs(np.sign(steps).sum()) == len(steps) and (even or apart):
+        raise BeamcliError(
+            f"{label}: row 1 looks like beam angles. Write them as az=-30, or remove that row. "
+            + _OVERRULE
+        )
+
+
+def check_columns_are_beams(
+    values: np.ndarray, columns: Sequence[int], label: object, in_table: bool
+) -> None:
+    """Refuse supposed beams (rows, columns) of which one holds something other than readings."""
+    if min(values.shape) < 2:
+        return
+    with np.errstate(invalid="ignore", over="ignore"):
+        suspects = np.flatnonzero(_count_or_rise(values) | _go_round(values))
+    if len(suspects):
+        remedy = (
+            "Add a header that names every column, such as sweep,beam,rssi_dbm for a row per "
+            "reading, or time,beam_0,beam_1,... for a row per sweep. Or name columns by their "
+            "numbers: --column beam=N --column reading=N for a row per reading, and --column "
+            "ignore=N, x=N or y=N beside the beams of a sweep."
+        )
+        raise BeamcliError(
+            f"{label}: column {columns[suspects[0]] + 1} looks like an index, an angle, a time or "
+            "a position, and not like a beam's readings. "
+            + (remedy if in_table else f"Save the readings alone, as sweeps by beams. {_OVERRULE}")
+        )
+
+
+def _count_or_rise(values: np.ndarray) -> np.ndarray:
+    """Which columns are never negative and, unlike most columns, whole, rising or far higher."""
+    rows, width = values.shape
+    steps = np.diff(values, axis=0)
+    varies = (abs(steps) > 0).any(axis=0)
+    highest = np.nan_to_num(np.fmax.reduce(values), nan=-np.inf)
+    # A beam may rise for a while too, so a short rise must also leave the other beams' levels.
+    aloof = np.mean(values > np.sort(highest)[-2], axis=0) > 0.5
+    rises = varies & ~(steps < 0).any(axis=0) & np.isin(np.arange(width), [0, width - 1])
+    signs = [
+        varies & ~(values % 1 > 0).any(axis=0),
+        (steps == 1).all(axis=0) & (rows > 2),
+        rises & ((aloof & (rows >= 8)) | (rows >= 30)),
+        varies & (highest >= 0) & (np.median(highest) < -20),
+    ]
+    # A sign that most columns share is a trait of the data, as whole dBm are.
+    odd = np.any([sign & (sign.mean() <= 0.5) for sign in signs], axis=0)
+    return odd & ~(values < 0).any(axis=0)
+
+
+def _go_round(values: np.ndarray) -> np.ndarray:
+    """Which columns change in a regular way, as a log's beams or angles do, while another does not.
+
+    A column's regularity is the share of its changes that can be foretold: by its commonest step,
+    or by the value that usually follows each value.
+    """
+    regularity = np.full(values.shape[1], np.nan)
+    for place, column in enumerate(values.T):
+        column = column[np.isfinite(column)]
+        levels = column[np.diff(column, prepend=np.inf) != 0]
+        if len(levels) >= 8:
+            changes = np.diff(levels)
+            steps = np.unique((changes / np.median(abs(changes))).round(2), return_counts=True)[1]
+            distinct, pairs = len(set(levels)), len(set(pairwise(levels)))
+            # A reading in whole dB may flicker between two levels, but those are not 0 to 2.
+            cyclic = 2 * distinct <= len(levels) and (distinct > 2 or set(levels) <= {0, 1, 2})
+            regularity[place] = max(steps.max() / steps.sum(), cyclic * (distinct / pairs) ** 2)
+    return (regularity >= 0.65) & (regularity <= 0.35).any()
