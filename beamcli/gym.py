@@ -1,8 +1,9 @@
 """beamcli's tasks as Gymnasium environments. Importing this registers `BeamAlignment-v0`.
 
-An observation is (steps taken, last beam, its reading, whether that was detected), and then the
-reported x, y and z if `position_error_m` is given. The last beam is -1 before the first step, and
-after a step that read weights.
+An observation holds the number of steps taken, then a slot for each probe of the largest round, and
+then the reported x, y and z if `position_error_m` is given. A slot holds a beam, its reading, and
+whether that was detected. Without rounds there is one slot. The beam is -1 in an unused slot, and
+where weights were read.
 """
 
 import pickle
@@ -16,15 +17,15 @@ import numpy as np
 from beamcli.dataset.cache import open_cache
 from beamcli.dataset.locations import latest_cache
 from beamcli.errors import BeamcliError, unknown
-from beamcli.kernels.compiler import compile_for, kernel
+from beamcli.kernels.compiler import bulky_kernel, compile_for, kernel
 from beamcli.kernels.copying import packed
-from beamcli.kernels.extensions import borrow
+from beamcli.kernels.extensions import Checked
 from beamcli.kernels.random import Stream, combine
 from beamcli.kernels.replicas import replica, replicate, stacked
 from beamcli.policies.contract import Can
 from beamcli.policies.loading.returns import COMPUTED_PROBE, BeamRules, as_array
 from beamcli.settings.running import RunSettings
-from beamcli.simulator.batch import advance, begin
+from beamcli.simulator.batch import begin
 from beamcli.simulator.benchmark import Benchmark
 from beamcli.simulator.scores import NEAR_DB
 from beamcli.simulator.simulation import Simulation
@@ -44,7 +45,7 @@ _LARGEST_READING_DB = 1e4
 _FARTHEST_M = 1e8
 _MOST_REWARDS = 2**27
 
-# What `_act` does to each environment: one of these, or begin that episode of the run.
+# The orders that `_act` takes for an environment. An order of 0 or more begins that episode.
 _LEAVE, _STEP, _BEGIN_ANY = range(-3, 0)
 
 Options = dict[str, Any] | None
@@ -52,10 +53,17 @@ Actions = Literal["beams", "weights"]
 
 
 class _Results(NamedTuple):
-    """A row per environment. `streams` draws its episodes, and `ended` is true before the first."""
+    """What the environments hand back. Each array has a row for each environment.
+
+    streams: the states of the random streams that pick the episodes.
+    readings_dbm, detected: (environments, slots), the present round before it is reported.
+    stepped: whether the last order was a step. ended: it is also true before the first episode.
+    """
 
     streams: np.ndarray
     observations: np.ndarray
+    readings_dbm: np.ndarray
+    detected: np.ndarray
     rewards: np.ndarray
     gaps_db: np.ndarray
     stepped: np.ndarray
@@ -63,7 +71,7 @@ class _Results(NamedTuple):
 
 
 class _Episodes:
-    """`count` episodes in progress, which both kinds of environment step."""
+    """`count` episodes in progress. The single and the vector environment both use this."""
 
     def __init__(
         self, count: int, data: Path | str | None, actions: Actions, given: dict[str, Any]
@@ -88,10 +96,14 @@ class _Episodes:
         self._longest = benchmark.horizon + task.probing
         job = replace(benchmark.job(), checkpoints=(self._longest,))
         self._first = replicate(job.simulation(chunk), count)
-        self._rules = BeamRules.of(self.problem, Can.NOTHING, "")
+        self._rules = BeamRules.of(self.problem, Can.NOTHING)
+        self._checked: Checked = "users" if job.impairments else False
+        slots = max(benchmark.settings.round_sizes, default=1)
         self.results = _Results(
             np.random.default_rng().integers(2**64, size=(count, 1), dtype=np.uint64),
-            np.zeros((count, 4 + len(self._first.reported_m)), np.float32),
+            np.zeros((count, 1 + 3 * slots + len(self._first.reported_m)), np.float32),
+            readings_dbm=np.zeros((count, slots)),
+            detected=np.zeros((count, slots), bool),
             rewards=np.zeros(count),
             gaps_db=np.zeros(count),
             stepped=np.zeros(count, bool),
@@ -101,10 +113,11 @@ class _Episodes:
         self._compile()
 
     def _compile(self) -> None:
-        self._act = compile_for(_act, self._first, self.results, self._beams, self._orders)
+        arguments = self._first, self.results, self._beams, self._orders
+        self._act = compile_for(_act, *arguments, checked=self._checked)
 
     def __getstate__(self) -> bytes:
-        """Plain pickling would copy the first replica alone."""
+        """`packed` copies the memory of all replicas, where plain pickling would copy the first."""
         return packed({name: value for name, value in vars(self).items() if name != "_act"})
 
     def __setstate__(self, state: bytes) -> None:
@@ -112,17 +125,18 @@ class _Episodes:
         self._compile()
 
     def spaces(self) -> tuple[Box, Box | Discrete]:
-        """Of one environment's observations, and of its actions."""
+        """The observation space and the action space of one environment."""
         axes, arms = len(self._first.reported_m), self._first.readable
-        low = [0, -1, -_LARGEST_READING_DB, 0, *[-_FARTHEST_M] * axes]
-        high = [self._longest, arms - 1, _LARGEST_READING_DB, 1, *[_FARTHEST_M] * axes]
+        slots = self.results.detected.shape[1]
+        low = [0, *[-1, -_LARGEST_READING_DB, 0] * slots, *[-_FARTHEST_M] * axes]
+        high = [self._longest, *[arms - 1, _LARGEST_READING_DB, 1] * slots, *[_FARTHEST_M] * axes]
         actions = Box(-1, 1, (2, self._rules.antennas)) if self._steering else Discrete(arms)
         return Box(np.array(low, np.float32), np.array(high, np.float32)), actions
 
     def reset(self, seeds: Sequence[int | None], options: Options, chosen: Any = True) -> None:
         """Begin the episode of a run that `options` names, or else random ones on fresh noise."""
         seeded = np.array([seed is not None for seed in seeds]) & chosen
-        keys = np.array([seed or 0 for seed in seeds], np.uint64)
+        keys = np.array([int(seed or 0) % 2**64 for seed in seeds], np.uint64)
         self.results.streams[seeded, 0] = combine(keys, 0)[seeded]  # type: ignore[arg-type, index]
         self._orders[:] = np.where(
             chosen, self._named(**options) if options else _BEGIN_ANY, _LEAVE
@@ -138,15 +152,18 @@ class _Episodes:
             if self._run():
                 return
         raise BeamcliError(
-            f"An action is a beam from 0 to {self._first.readable - 1}, and the last of the probe "
-            f"task is a data beam. Not so: {actions!r}."
+            f"An action is a beam from 0 to {self._first.readable - 1}, and the probe task's last "
+            f"action must be a data beam. These actions are not: {actions!r}."
         )
 
     def _run(self) -> bool:
         return self._act(self._first, self.results, self._beams, self._orders)
 
     def _steered(self, actions: Any) -> np.ndarray:
-        """Load the actions' phases. A last action chooses the data beam that is most like it."""
+        """Load the actions' phases as probes, and return the beam numbers that read them.
+
+        An episode's last action instead chooses the data beam whose weights are most like it.
+        """
         parts, count, antennas = as_array(actions), len(self._beams), self._rules.antennas
         complex_parts = np.iscomplexobj(parts)
         shape = (antennas,) if complex_parts else (2, antennas)
@@ -178,45 +195,93 @@ class _Episodes:
 
 
 def _act(first: Simulation, results: _Results, beams: np.ndarray, orders: np.ndarray) -> bool:
-    """Carry out each environment's order, unless any beam is refused."""
-    first, results = borrow((first, results))
+    """Carry out each environment's order. If any beam is refused, do nothing and return False."""
     for row in range(len(beams)):
-        if orders[row] == _STEP and not results.ended[row]:
-            state = replica(first, row).state
-            choosing = first.probing and state.step + 1 == state.steps
-            if not (first.can_recommend(beams[row]) if choosing else first.can_read(beams[row])):
+        if not first.can_recommend(beams[row]) and orders[row] == _STEP and not results.ended[row]:
+            simulation = replica(first, row)
+            if _is_answering(simulation) or not simulation.can_read(beams[row]):
                 return False
     for row in range(len(beams)):
-        if orders[row] != _LEAVE:
-            _act_on(replica(first, row), results, row, beams[row], orders[row])
+        simulation = replica(first, row)
+        results.stepped[row] = orders[row] == _STEP and not results.ended[row]
+        if results.stepped[row]:
+            _step(simulation, results, row, beams[row])
+        elif orders[row] != _LEAVE:
+            _begin(simulation, results, row, orders[row])
     return True
 
 
 @kernel
-def _act_on(simulation: Simulation, results: _Results, row: int, beam: int, order: int) -> None:
-    state, observations, keys = simulation.state, results.observations, simulation.schedule.keys
-    reward, reading_dbm, detected, gap_db = 0.0, 0.0, False, 0.0
-    results.stepped[row] = stepping = order == _STEP and not results.ended[row]
-    if stepping:
-        reading_dbm, detected, gap_db = simulation.measure(state.step, beam)
-        advance(simulation)
-        scored = 1.0 * (state.step == state.steps and gap_db <= NEAR_DB)
-        reward = scored if simulation.probing else reading_dbm
-    else:
-        random = Stream(results.streams[row])
-        episode = order if order >= 0 else random.below(len(keys))
-        begin(simulation, episode, keys[episode] if order >= 0 else random.bits())
-    results.rewards[row], results.gaps_db[row] = reward, gap_db
-    results.ended[row] = state.step == state.steps
-    observations[row, 0], observations[row, 2] = state.step, reading_dbm
-    observations[row, 1] = beam if stepping and beam != COMPUTED_PROBE else -1
-    observations[row, 3] = detected
-    for axis in range(len(simulation.reported_m)):
-        observations[row, 4 + axis] = simulation.reported_m[axis]
+def _is_answering(simulation: Simulation) -> bool:
+    """Whether the next action is the probe task's final choice of a beam."""
+    return simulation.probing and simulation.state.step + 1 == simulation.state.steps
+
+
+@bulky_kernel
+def _begin(simulation: Simulation, results: _Results, row: int, order: int) -> None:
+    """Start that episode of the run, or a random one if `order` is negative, and read Set B."""
+    random, keys = Stream(results.streams[row]), simulation.schedule.keys
+    episode = order if order >= 0 else random.below(len(keys))
+    begin(simulation, episode, keys[episode] if order >= 0 else random.bits())
+    _clear_slots(results, row)
+    _observe(simulation, results, row)
+    for reading in range(simulation.rounds.size(0)):
+        beam = simulation.rounds.fixed_beam(reading)
+        if beam >= 0:
+            _step(simulation, results, row, beam)
+    results.rewards[row] = results.gaps_db[row] = 0.0
+
+
+@kernel
+def _step(simulation: Simulation, results: _Results, row: int, beam: int) -> None:
+    """Read a beam. The readings of a round enter the observation only when the round ends."""
+    state, rounds, answering = simulation.state, simulation.rounds, _is_answering(simulation)
+    slot, size = 0, 1
+    if not answering:
+        slot = state.step - rounds.first_reading(state.round_number)
+        size = rounds.size(state.round_number)
+    reading_dbm, detected, gap_db = simulation.measure(state.step, beam)
+    results.readings_dbm[row, slot], results.detected[row, slot] = reading_dbm, detected
+    if slot == 0:
+        _clear_slots(results, row)
+    results.observations[row, 1 + 3 * slot] = -1 if beam == COMPUTED_PROBE else beam
+    state.step += 1
+    if slot + 1 == size:
+        key = state.key + np.uint64(state.round_number)
+        rounds.close(results.readings_dbm[row, :size], results.detected[row, :size], key)
+        for place in range(size):
+            results.observations[row, 2 + 3 * place] = results.readings_dbm[row, place]
+            results.observations[row, 3 + 3 * place] = results.detected[row, place]
+        state.round_number += 1
+    if state.step < state.steps:
+        simulation.advance(0, state.step)
+    score = 1.0 if answering and gap_db <= NEAR_DB else 0.0
+    results.rewards[row] = score if simulation.probing else reading_dbm
+    results.gaps_db[row] = gap_db
+    _observe(simulation, results, row)
+
+
+@kernel
+def _clear_slots(results: _Results, row: int) -> None:
+    for slot in range(results.detected.shape[1]):
+        results.observations[row, 1 + 3 * slot] = -1
+        results.observations[row, 2 + 3 * slot] = results.observations[row, 3 + 3 * slot] = 0
+
+
+@kernel
+def _observe(simulation: Simulation, results: _Results, row: int) -> None:
+    """Write the parts of the observation that belong to no slot, and whether the episode ended."""
+    state, axes = simulation.state, len(simulation.reported_m)
+    results.observations[row, 0], results.ended[row] = state.step, state.step == state.steps
+    for axis in range(axes):
+        results.observations[row, axis - axes] = simulation.reported_m[axis]
 
 
 class BeamAlignment(gymnasium.Env):
-    """One link at a time. The other keywords are the settings of `beamcli run`."""
+    """An environment that simulates one link at a time. `settings` are those of `beamcli run`.
+
+    Example: `gymnasium.make("beamcli.gym:BeamAlignment-v0", data="city.h5", horizon=50)`.
+    """
 
     def __init__(
         self,
@@ -251,8 +316,11 @@ class BeamAlignment(gymnasium.Env):
 
 
 class BeamAlignmentVector(VectorEnv):
-    """`num_envs` links in one compiled call. Environment i with the seed s is a single one with
-    the seed s + i. `autoreset_mode` and the option `reset_mask` are as in Gymnasium's own."""
+    """A vector of `num_envs` environments, which one compiled call steps.
+
+    After `reset(seed=s)`, environment i behaves as a single environment with the seed s + i.
+    `autoreset_mode` and the option `reset_mask` work as in Gymnasium's own vector environments.
+    """
 
     def __init__(
         self,
@@ -277,7 +345,7 @@ class BeamAlignmentVector(VectorEnv):
         seeds = [None] * self.num_envs if seed is None else seed
         if isinstance(seeds, int | np.integer):
             super().reset(seed=int(seeds))
-            seeds = range(seeds, seeds + self.num_envs)
+            seeds = range(int(seeds), int(seeds) + self.num_envs)
         options = dict(options or {})
         chosen = as_array(options.pop("reset_mask", np.ones(self.num_envs, bool)))
         if len(seeds) != self.num_envs or chosen.shape != (self.num_envs,) or chosen.dtype != bool:
@@ -299,7 +367,9 @@ class BeamAlignmentVector(VectorEnv):
             "_gap_db": results.stepped.copy(),
         }
         if mode is AutoresetMode.SAME_STEP and ended.any():
-            final_infos = {"gap_db": infos["gap_db"], "_gap_db": ended}
+            # An environment that has restarted reports its last gap under "final_info" alone.
+            final_infos = {"gap_db": infos["gap_db"] * ended, "_gap_db": ended}
+            infos = {} if ended.all() else {"gap_db": infos["gap_db"] * ~ended, "_gap_db": ~ended}
             infos |= {"final_obs": results.observations.copy(), "final_info": final_infos}
             infos |= {"_final_obs": ended, "_final_info": ended}
             self._episodes.reset([None] * self.num_envs, None, ended)

@@ -81,6 +81,9 @@ def test_seed_lists_masks_and_every_autoreset_mode_are_as_in_gymnasiums_own(vill
             call(*arguments, **copy.deepcopy(keywords)) for call in calls
         )
         np.testing.assert_equal(mine, wanted)
+        assert infos.keys() == wanted_infos.keys() or mode is AutoresetMode.NEXT_STEP
+        for name in wanted_infos.keys() & {"gap_db", "_gap_db", "final_info"}:
+            np.testing.assert_equal(infos[name], wanted_infos[name])
         if (final := wanted_infos.get("_final_obs")) is not None:
             np.testing.assert_array_equal(infos["_final_obs"], final)
             np.testing.assert_equal(
@@ -88,7 +91,7 @@ def test_seed_lists_masks_and_every_autoreset_mode_are_as_in_gymnasiums_own(vill
             )
         return mine
 
-    both("reset", seed=[5, 9, 2])
+    both("reset", seed=[5, 2**70 + 9, 2])
     for step, actions in enumerate(np.random.default_rng(0).integers(180, size=(12, 3))):
         ended = both("step", actions)[2]
         if step == 1:
@@ -110,6 +113,40 @@ def test_weights_as_actions_read_as_the_beams_that_they_are(village):
         wanted, got = numbered.step(beams), steered.step(np.stack([weights.real, weights.imag], 1))
         np.testing.assert_array_equal(got[0][:, 2], wanted[0][:, 2])
         np.testing.assert_equal(got[1:], wanted[1:])
+
+
+class Counting:
+    def __init__(self, problem): ...
+
+    def reset(self, random): ...
+
+    def choose(self, turn):
+        return 20 * turn.step
+
+    def update(self, turn, arm, reading_dbm): ...
+
+    def recommend(self):
+        return 0
+
+
+@pytest.mark.usefixtures("uncompiled")
+@pytest.mark.parametrize("set_b", [{}, {"set_b": "even"}, {"set_b": "wide"}])
+def test_a_round_is_observed_only_when_it_ends_and_as_a_run_reports_it(village, set_b):
+    settings = {"task": "probe", "rounds": "4,3", "report_top": 2} | set_b
+    trace = play_cache(village, Counting, [7], **settings).trace
+    environment = gymnasium.make(NAME, data=village, repeats=1, **settings)
+    with open_cache(village) as cache:
+        observation, _ = environment.reset(options={"user": cache.column("user")[7]})
+    for start, end in [(0, 4), (4, 7)]:
+        for reading in range(int(observation[0]), end):
+            assert reading == start or not observation[2::3].any()
+            observation, reward, ended, *_ = environment.step(trace.arms[reading])
+            assert (reward, ended) == (0, False)
+        beams, readings_dbm, detected = observation[1:].reshape(4, 3)[: end - start].T
+        np.testing.assert_array_equal(beams, trace.arms[start:end])
+        np.testing.assert_array_equal(readings_dbm, trace.readings_dbm[start:end].astype("f4"))
+        assert detected.sum() == 2
+    assert environment.step(0)[2]
 
 
 def test_the_guides_example_runs(village):
