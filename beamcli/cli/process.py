@@ -48,6 +48,8 @@ def as_own_process(command: Callable[[], None]) -> None:
     signal.signal(signal.SIGINT, _interrupt)
     # Leaving at once leaves the workers' locks to their tracker, which would warn as it frees them.
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
+    # Or Pydantic would search every installed package for plug-ins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Numba and Matplotlib keep millions of objects, which each collection would walk again.
     gc.set_threshold(50_000)
     try:

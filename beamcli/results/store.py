@@ -1,6 +1,5 @@
 """A run's folder: run.json, immutable chunks, and regret.csv once every chunk is there."""
 
-import csv
 import io
 import logging
 import shutil
@@ -11,14 +10,14 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from itertools import compress, count, islice
-from operator import add
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from beamcli.errors import BeamcliError
-from beamcli.files import file_digest, replacing, spreadsheet_text
+from beamcli.files import file_digest, replacing
+from beamcli.results.link_table import write_link_table
 from beamcli.results.manifest import MANIFEST_NAME, Manifest, read_manifest
 from beamcli.results.run_name import RunName
 from beamcli.simulator.tasks.catalogue import task_class
@@ -242,27 +241,14 @@ class Run:
         return digest is not None and self.manifest.table_digest in (None, digest)
 
     def write_table(self) -> None:
-        """regret.csv: a row per link, at the horizon, averaged over repeats.
-
-        One `%` formats a whole chunk, several times as fast as the csv module or pandas.
-        """
+        """Write regret.csv from the chunks."""
         manifest = self.manifest
         hidden = {score.name for score in manifest.scores if not score.in_table}
         shown = [name not in hidden for name in manifest.metrics]
-        stations = np.array([_csv_cell(name) for name in manifest.data.stations], object)
-        numbers = ",%d,%.3f,%.3f" + ",%.7g" * sum(shown) + "\n"
-        with (
-            replacing(self.table_path) as temporary,
-            temporary.open("w", encoding="utf-8", newline="") as stream,
-        ):
-            print("bs,user,x_m,y_m", *compress(manifest.metrics, shown), sep=",", file=stream)
-            for links, means in zip(self._links(), self.means(), strict=True):
-                cells = np.empty((len(links["user"]), 3 + sum(shown)), object)
-                cells[:, 0] = links["user"]
-                cells[:, 1:3] = links["position_m"][:, :2] if "position_m" in links else np.nan
-                cells[:, 3:] = means[:, -1, shown]
-                text = (numbers * len(cells) % tuple(cells.ravel().tolist())).replace("nan", "")
-                stream.writelines(map(add, stations[links["station"]], text.splitlines(True)))
+        parts = zip(self._links(), (means[:, -1, shown] for means in self.means()), strict=True)
+        columns = list(compress(manifest.metrics, shown))
+        with replacing(self.table_path) as temporary, temporary.open("wb") as stream:
+            write_link_table(stream, manifest.data.stations, columns, parts, manifest.links)
 
     def _digest_of_table(self) -> str | None:
         return file_digest(self.table_path) if self.table_path.is_file() else None
@@ -377,12 +363,6 @@ def _table(arrays: Columns, table: str) -> Columns:
         for name, values in arrays.items()
         if name.startswith(prefix)
     }
-
-
-def _csv_cell(text: str) -> str:
-    stream = io.StringIO()
-    csv.writer(stream, lineterminator="\r\n").writerow([spreadsheet_text(text), ""])
-    return stream.getvalue().removesuffix(",\r\n")
 
 
 def _joined(before: Mapping[str, str], versions: Mapping[str, str]) -> dict[str, str]:

@@ -20,6 +20,7 @@ from beamcli.experiments.config import make_study
 from beamcli.experiments.plan import RunPlan
 from beamcli.results.comparison import compare
 from beamcli.results.discovery import command_of, survey
+from beamcli.results.link_table import compiled_rows, formatted_rows
 from beamcli.results.store import Run
 from beamcli.simulator.benchmark import Benchmark
 from beamcli.simulator.tasks.catalogue import TASKS, task_class
@@ -231,6 +232,18 @@ def test_the_table_is_what_pandas_would_write(play):
     table = pd.read_csv(stored.table_path)
     links = load_results()[table.columns].replace({"bs": {"=1": "'=1"}})
     assert stored.table_path.read_text() == links.to_csv(index=False, float_format="%.7g")
+
+
+@pytest.mark.slow
+def test_the_kernel_formats_a_long_table_as_python_does():
+    random = np.random.default_rng(0)
+    numbers = random.integers(2**32, size=(20_000, 8), dtype=np.uint32).view(np.float32)
+    numbers[:, 1:5] = random.normal(size=(20_000, 4)) * 10.0 ** random.integers(-6, 9, (20_000, 4))
+    numbers[:, 0], numbers[:, 5] = np.arange(20_000), random.integers(2**24, size=20_000) / 8
+    numbers[:9, 1:] = np.c_[[0, -0.0, np.nan, 1, 0.0625, 9999999, 1e7, 0.99999996, 1e-4]]
+    with np.errstate(invalid="ignore"):
+        numbers = numbers.astype(float)
+    assert compiled_rows(numbers).splitlines() == formatted_rows(numbers).splitlines()
 
 
 def test_a_run_that_is_being_played_is_spared_and_waited_for(play, cli):
