@@ -1,6 +1,7 @@
-"""One declaration of a setting serves flags, configs, `beamcli list`, digests and the docs.
+"""Settings. Each is declared once, and flags, configs, `beamcli list` and `tune` all read that.
 
-A setting is a keyword parameter with a default, of a dataclass or of a policy's `build`:
+A setting is a keyword parameter with a default, of a dataclass or of a policy's `build`. The notes
+in its annotation give its bounds and its description:
 
     pulls: Annotated[int, Ge(1), "Readings per beam."] = 1
 """
@@ -30,6 +31,7 @@ _UNITS = {
     "_mhz": "MHz",
     "_mps": "m/s",
     "_ms": "ms",
+    "_us": "us",
 }
 
 
@@ -58,11 +60,14 @@ class OutputFile:
 
 @dataclass(frozen=True)
 class Setting:
+    """One declared setting."""
+
     name: str
     annotation: Any
     default: Any
 
     def note(self, kind: type[Note]) -> Note | None:
+        """The annotation's first note of this type, such as `Search`, if it has one."""
         notes = getattr(self.annotation, "__metadata__", ())
         return next((note for note in notes if isinstance(note, kind)), None)
 
@@ -92,7 +97,7 @@ class Setting:
         return not self.repeats and any(get_origin(kind) is tuple for kind in kinds)
 
     def checked(self, value: Any, owner: str) -> Any:
-        """`value`, which may be text, as the declared type and within the declared bounds."""
+        """Convert `value`, which may be text, to the declared type. Refuse it if out of bounds."""
         if value is self.default:
             return value
         from pydantic import ValidationError  # Pydantic is slow to import, and --help needs none.
@@ -139,22 +144,21 @@ def declared(owner: Callable[..., Any]) -> dict[str, Setting]:
 def with_settings(
     *owners: Callable[..., Any], only: Collection[str] = (), without: Collection[str] = ()
 ) -> Callable[[Function], Function]:
-    """Spell out a function's `**settings` in its signature and its docstring, for `help`.
+    """Show the settings that `owners` declare in a function's signature and docstring.
 
-    They are the settings that `owners` declare, but for those that it names itself.
+    The function takes them as `**settings`, so `help` and editors would otherwise not know them.
     """
 
     def spell_out(function: Function) -> Function:
         signature = inspect.signature(function)
         own = {
-            name: each
-            for name, each in signature.parameters.items()
-            if each.kind != each.VAR_KEYWORD
+            name: parameter
+            for name, parameter in signature.parameters.items()
+            if parameter.kind != parameter.VAR_KEYWORD
         }
         lines = [inspect.cleandoc(function.__doc__ or ""), "", "Settings:"]
-        for name, setting in {
-            key: each for owner in owners for key, each in declared(owner).items()
-        }.items():
+        settings = {name: setting for owner in owners for name, setting in declared(owner).items()}
+        for name, setting in settings.items():
             if name not in own and name not in without and (name in only or not only):
                 own[name] = inspect.Parameter(
                     name,

@@ -34,8 +34,9 @@ DEMO_POLICIES = [
 DEMO_REPEATS = 1
 
 app = Application(
-    help="Try `beamcli demo` first. beamcli compares policies that find, track or predict a mmWave "
-    "beam from noisy readings. An experiment takes three commands: prepare, run and report.",
+    help="beamcli compares policies that find, track or predict the best mmWave beam from noisy "
+    "RSRP readings. An experiment takes three commands: prepare, run and report. "
+    "Try `beamcli demo` first.",
     cls=CommandGroup,
     no_args_is_help=True,
     add_completion=False,
@@ -44,11 +45,11 @@ app = Application(
 _logger = logging.getLogger("beamcli")
 
 Results = Annotated[
-    list[Path] | None, typer.Argument(help="Folders of runs, or single runs. Default: results.")
+    list[Path] | None, typer.Argument(help="Folders that hold runs. Default: results.")
 ]
 ReportConfig = Annotated[
     Path | None,
-    typer.Option(metavar="FILE.toml", help="A study whose report table sets these flags."),
+    typer.Option(metavar="FILE.toml", help="Take flags from this config's table \\[report]."),
 ]
 
 
@@ -84,40 +85,44 @@ app.command()(prepare)
 
 
 @app.command()
-@with_flags(ExecutionSettings, swept=[RunSettings])
+@with_flags(ExecutionSettings, varied=[RunSettings])
 def run(
     context: typer.Context,
     algo: Annotated[
         list[str] | None,
         typer.Option(
             metavar="SPEC",
-            help="A policy: NAME or FILE.py:Name, then :key=value,... if any. May be repeated.",
+            help="A policy to run, such as pr-greedy, pr-greedy:paths=2 or mine.py:MyClass. May be "
+            "repeated. `beamcli list` shows the built-in policies.",
         ),
     ] = None,
     data: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE.h5", help="A cache. Default: the one prepared last."),
+        typer.Option(metavar="FILE.h5", help="The cache to run on. Default: the latest prepared."),
     ] = None,
     config: Annotated[
-        Path | None, typer.Option(metavar="FILE.toml", help="A study; flags override it.")
+        Path | None,
+        typer.Option(metavar="FILE.toml", help="Take flags from this file. Flags typed here win."),
     ] = None,
     score: Annotated[
         list[str] | None,
-        typer.Option(metavar="FILE.py:NAME", help="Add your own score. May be repeated."),
+        typer.Option(metavar="FILE.py:NAME", help="Add a score that your function computes."),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List the runs with estimated time and disk.")
+        bool, typer.Option("--dry-run", help="Only estimate each run's time and disk space.")
     ] = False,
     **flags: Any,
 ) -> None:
-    """Play policies on a cache. Stored runs are reused, and interrupted ones carry on.
+    """Simulate policies on a cache, and store their scores.
 
-    Repeat a setting's flag to sweep it, as in --horizon 50 --horizon 200.
+    A run that is already stored is reused, and an interrupted one carries on. Repeat a flag to vary
+    that setting, as in --horizon 50 --horizon 200. Every combination is then run.
     """
     from beamcli.cli import printing
     from beamcli.experiments.config import make_study
     from beamcli.experiments.run import run_study
     from beamcli.results.comparison import compare
+    from beamcli.results.tables import ranking
 
     study = make_study(config, given({"algo": algo, "data": data, "score": score, **flags}))
     if dry_run:
@@ -126,7 +131,7 @@ def run(
         printing.print_forecasts(list(forecast(study)))
         return
     stored = run_study(study, context.meta["typed_command"])
-    printing.print_rankings(compare(stored))
+    printing.print_rankings(map(ranking, compare(stored)))
     folder = stored[0].folder
     _logger.info("Results are in %s", folder if len(stored) == 1 else folder.parent)
 
@@ -134,11 +139,11 @@ def run(
 @app.command()
 @with_flags(ReportSettings)
 def report(results: Results = None, config: ReportConfig = None, **flags: Any) -> None:
-    """Write tables, figures and one page for folders of runs."""
+    """Turn stored runs into tables, figures and a web page."""
     from beamcli.cli import printing
 
     written = beamcli.write_report(results, config=config, **given(flags))
-    printing.print_rankings(written.comparisons)
+    printing.print_rankings(written.rankings)
     printing.print_findings(written.comparisons)
     _logger.info("The report is at %s", written.page)
 
@@ -154,7 +159,7 @@ def list_policies(
         typer.Option(metavar="|".join(TASKS), help="Describe each policy that serves this task."),
     ] = None,
 ) -> None:
-    """Choose a policy: those of each task, or the settings of one."""
+    """Show the policies for each task, or one policy's settings."""
     from beamcli.cli import policy_list
 
     if algo:
@@ -168,17 +173,19 @@ def list_policies(
 @app.command()
 @with_flags(ChoiceSettings)
 def inspect(
-    bs: Annotated[str, typer.Option(metavar="NAME", help="The station, as in regret.csv.")],
-    user: Annotated[int, typer.Option(metavar="N", help="The user, as in regret.csv.")],
+    bs: Annotated[str, typer.Option(metavar="NAME", help="The base station's name in regret.csv.")],
+    user: Annotated[int, typer.Option(metavar="N", help="The user's number in regret.csv.")],
     results: Results = None,
-    repeat: Annotated[int, typer.Option(metavar="N", min=0, help="The episode to draw.")] = 0,
+    repeat: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Which repeat to draw, from 0.")
+    ] = 0,
     data: Annotated[
         Path | None, typer.Option(metavar="FILE.h5", help="The cache, if it has moved.")
     ] = None,
     config: ReportConfig = None,
     **flags: Any,
 ) -> None:
-    """Replay one link for every run that has it, and draw what each policy did."""
+    """Replay one link of the stored runs, and draw what each policy did on it."""
     from beamcli.cli import printing
 
     settings = given({"repeat": repeat, "data": data, "config": config, **flags})
@@ -193,7 +200,9 @@ def runs(
     delete: Annotated[
         list[_Unwanted] | None,
         typer.Option(
-            metavar="superseded|unfinished", help="Delete the runs so marked. May be repeated."
+            metavar="superseded|unfinished",
+            help="Delete the runs in this state. A run is superseded if a later one has the same "
+            "data, settings and policy. May be repeated.",
         ),
     ] = None,
 ) -> None:
@@ -203,7 +212,7 @@ def runs(
 
     listed = list_runs(results)
     deleted = delete_runs(listed, delete or ())
-    printing.print_runs([each for each in listed if each not in deleted])
+    printing.print_runs([entry for entry in listed if entry not in deleted])
     if delete:
         printing.print_deleted(deleted)
 
@@ -214,7 +223,7 @@ app.command()(calibrate)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run a command. Without `arguments` it is the process's own, and Ctrl-C ends the process."""
+    """Run a command. Without `arguments`, it reads sys.argv and lets Ctrl-C end the process."""
 
     def command() -> None:
         with_messages(lambda: app(arguments, prog_name="beamcli"))

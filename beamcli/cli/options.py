@@ -19,7 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., None])
 _PLACEHOLDERS = {
     **dict.fromkeys(("antennas", "beams", "user_antennas", "user_beams"), "N|NxM"),
     **dict.fromkeys(("weights", "patterns", "imag", "positions", "calibration"), "FILE"),
-    **dict.fromkeys(("bs", "variable", "score"), "NAME"),
+    **dict.fromkeys(("bs", "variable", "score", "rank_by"), "NAME"),
     **dict.fromkeys(("checkpoint", "step"), "STEP"),
     "algo": "SPEC",
     "ahead": "PERIODS",
@@ -29,15 +29,14 @@ _PLACEHOLDERS = {
     "fov": "H,V",
     "horizon": "STEPS",
     "impairment": "SPEC|none",
-    "rank_by": "NAME",
-    "rounds": "N,N,...",
-    "set_b": "even|wide|N,N,...",
     "label": "SPEC=NAME",
     "limit": "LINKS",
     "out": "FOLDER",
     "region": "X0,Y0,X1,Y1",
     "rotation": "RX,RY,RZ",
+    "rounds": "N,N,...",
     "scheduler": "ADDRESS",
+    "set_b": "even|wide|N,N,...",
     "sleep_share": "0..1",
     "spacing": "WAVELENGTHS",
     "style": "NAME|FILE",
@@ -52,7 +51,7 @@ class CommandGroup(TyperGroup):
 
 
 class CheckedCommand(TyperCommand):
-    """Refuses a flag that would be dropped, and says which command a stray flag belongs to."""
+    """A command that refuses a single flag given twice, and names the owner of a stray flag."""
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         _hide_values_of_switches(self.get_params(ctx))
@@ -89,31 +88,32 @@ class Application(typer.Typer):
 
 
 def with_flags(
-    *owners: type, swept: Sequence[type] = (), only: Sequence[str] = ()
+    *owners: type, varied: Sequence[type] = (), only: Sequence[str] = ()
 ) -> Callable[[Function], Function]:
-    """Turn a command's `**flags` into an option per setting of `swept` and of `owners`.
+    """Turn a command's `**flags` into an option per setting of `varied` and of `owners`.
 
     Values arrive as text, or None if not given. The API checks them, as it does a config's.
-    A flag of `swept` may be repeated, and arrives as a list.
+    A flag of `varied` may be repeated, and arrives as a list.
     """
 
     def attach(command: Function) -> Function:
         signature = inspect.signature(command)
-        own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+        own = [named for named in signature.parameters.values() if named.name != "flags"]
         flags = [
-            _flag(setting, topic, owner in swept)
-            for owner in (*swept, *owners)
+            _flag(setting, topic, owner in varied)
+            for owner in (*varied, *owners)
             for topic, setting in _by_topic(owner)
             if setting.name in only or not only
         ]
         command.__signature__ = signature.replace(parameters=[*own, *flags])  # type: ignore[attr-defined]
-        command.__annotations__ = {each.name: each.annotation for each in [*own, *flags]}
+        command.__annotations__ = {flag.name: flag.annotation for flag in [*own, *flags]}
         return command
 
     return attach
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that the user typed."""
     return {name: value for name, value in flags.items() if value not in (None, [])}
 
 
@@ -137,7 +137,7 @@ def _by_topic(owner: type) -> list[tuple[str | None, Setting]]:
     return [(topics[name], setting) for name, setting in declared(owner).items()]
 
 
-def _flag(setting: Setting, topic: str | None, swept: bool) -> inspect.Parameter:
+def _flag(setting: Setting, topic: str | None, varied: bool) -> inspect.Parameter:
     switch = setting.kind is bool
     has_default = not switch and setting.default not in (None, (), "")
     sentences = [setting.description]
@@ -152,7 +152,7 @@ def _flag(setting: Setting, topic: str | None, swept: bool) -> inspect.Parameter
         show_default=False,
         rich_help_panel=topic,
     )
-    kind: Any = bool if switch else list[str] if setting.repeats or swept else str
+    kind: Any = bool if switch else list[str] if setting.repeats or varied else str
     return inspect.Parameter(
         setting.name,
         inspect.Parameter.KEYWORD_ONLY,
@@ -162,10 +162,10 @@ def _flag(setting: Setting, topic: str | None, swept: bool) -> inspect.Parameter
 
 
 def _placeholder(setting: Setting) -> str:
-    """A setting's choices, else its unit, else its type."""
+    """What help shows as a flag's value: its choices, else its unit, else its type."""
     kinds = (setting.kind, *get_args(setting.kind))
     if choices := [
-        each for kind in kinds if get_origin(kind) is Literal for each in get_args(kind)
+        choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)
     ]:
         return "|".join(map(str, choices))
     by_type = "N" if int in kinds else "NUMBER" if float in kinds else "TEXT"

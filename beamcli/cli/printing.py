@@ -1,4 +1,4 @@
-"""What the commands print. Users' text is never read as markup."""
+"""The tables that the commands print. Users' text is printed as it is, and not as Rich markup."""
 
 from __future__ import annotations
 
@@ -18,19 +18,17 @@ from beamcli.declarations import shown
 if TYPE_CHECKING:
     from beamcli.experiments.dry_run import Forecast
     from beamcli.report.inspection import Inspection
+    from beamcli.results import tables
     from beamcli.results.comparison import Comparison
     from beamcli.results.listing import Listed
 
 _LEAST_TEXT_WIDTH = 14
 
 
-def print_rankings(comparisons: Iterable[Comparison]) -> None:
-    from beamcli.results.tables import ranking
-
-    for comparison in comparisons:
-        table = ranking(comparison)
-        _print_table(comparison.title, table.headers, table.rows)
-        print(comparison.blocks_note, end="\n\n")
+def print_rankings(rankings: Iterable[tables.Table]) -> None:
+    for table in rankings:
+        _print_table(table.title, table.headers, table.rows)
+        print(*table.notes, sep="\n", end="\n\n")
 
 
 def print_findings(comparisons: Sequence[Comparison]) -> None:
@@ -39,8 +37,8 @@ def print_findings(comparisons: Sequence[Comparison]) -> None:
     lone = len(comparisons) == 1
     paragraphs = findings.findings(comparisons[0]) if lone else findings.overview(comparisons)
     Console(markup=False, emoji=False, highlight=False).print(*paragraphs, sep="\n")
-    if lone and (command := findings.command_for_rivals(comparisons[0])):
-        print(f"To add rivals: {command}")
+    if lone and (command := findings.command_for_baselines(comparisons[0])):
+        print(f"To add baselines: {command}")
 
 
 def print_inspection(inspection: Inspection) -> None:
@@ -49,54 +47,54 @@ def print_inspection(inspection: Inspection) -> None:
 
 def print_runs(listed: Sequence[Listed]) -> None:
     groups = defaultdict(list)
-    for each in listed:
-        groups[each.title, each.score_title].append(each)
+    for entry in listed:
+        groups[entry.title, entry.score_title].append(entry)
     for (title, score_title), group in groups.items():
         rows = [
             [
-                each.name,
-                each.run.folder.name,
-                each.score,
-                f"{each.played_at:%Y-%m-%d %H:%M}",
-                decimal(each.size_bytes),
-                each.state,
+                entry.name,
+                entry.run.folder.name,
+                entry.score,
+                f"{entry.played_at:%Y-%m-%d %H:%M}",
+                decimal(entry.size_bytes),
+                entry.state,
             ]
-            for each in group
+            for entry in group
         ]
-        _print_table(title, ["Policy", "Folder", score_title, "Played", "Size", "State"], rows, 2)
+        _print_table(title, ["Policy", "Folder", score_title, "Date", "Size", "State"], rows, 2)
         print()
     print(f"{_count_and_size(listed)} in all.")
 
 
 def print_deleted(deleted: Sequence[Listed]) -> None:
-    for each in deleted:
-        print(f"Deleted {each.run.folder}, which was {each.state}.", file=sys.stderr)
+    for entry in deleted:
+        print(f"Deleted {entry.run.folder}, which was {entry.state}.", file=sys.stderr)
     print(f"Deleted {_count_and_size(deleted)}.", file=sys.stderr)
 
 
 def print_forecasts(forecasts: Sequence[Forecast]) -> None:
     rows = [
         [
-            f"{each.scenario} {each.what}",
-            " ".join(f"{name}={shown(value)}" for name, value in each.settings.items()),
-            f"{each.links:,}",
-            f"{each.share_done:.0%}",
-            _duration(each.seconds),
-            decimal(round(each.disk_bytes)),
+            f"{cost.scenario} {cost.what}",
+            " ".join(f"{name}={shown(value)}" for name, value in cost.settings.items()),
+            f"{cost.links:,}",
+            f"{cost.share_done:.0%}",
+            _duration(cost.seconds),
+            decimal(round(cost.disk_bytes)),
         ]
-        for each in forecasts
+        for cost in forecasts
     ]
     _print_table("Dry run", ["Run", "Settings", "Links", "Stored", "Time", "Disk"], rows, texts=2)
-    seconds = sum(each.seconds for each in forecasts)
-    disk = decimal(round(sum(each.disk_bytes for each in forecasts)))
-    runs = sum(each.what != "prepare" for each in forecasts)
-    print(f"{runs} runs: about {_duration(seconds)} on this machine besides compiling, and {disk}.")
+    seconds = sum(cost.seconds for cost in forecasts)
+    disk = decimal(round(sum(cost.disk_bytes for cost in forecasts)))
+    runs = sum(cost.what != "prepare" for cost in forecasts)
+    print(f"{runs} runs: about {_duration(seconds)} here, plus any compiling, and {disk} of disk.")
 
 
 def _count_and_size(listed: Sequence[Listed]) -> str:
     from beamcli.results.descriptions import counted
 
-    return f"{counted(len(listed), 'run')} of {decimal(sum(each.size_bytes for each in listed))}"
+    return f"{counted(len(listed), 'run')} of {decimal(sum(entry.size_bytes for entry in listed))}"
 
 
 def _duration(seconds: float) -> str:
@@ -106,7 +104,7 @@ def _duration(seconds: float) -> str:
 def _print_table(
     title: str, headers: Sequence[str], rows: Sequence[Sequence[str]], texts: int = 1
 ) -> None:
-    """The first `texts` columns are text, which may wrap. A number is never broken.
+    """Print a table whose first `texts` columns are text, which may wrap. Numbers never wrap.
 
     Columns that do not fit the terminal go in another table below, beside the same text.
     """
@@ -119,7 +117,7 @@ def _print_table(
     room = console.width - min(sum(widths[:texts]), _LEAST_TEXT_WIDTH) - 2 * (texts - 1)
     parts: list[list[int]] = [[]]
     for place in range(texts, len(headers)):
-        if parts[-1] and sum(widths[each] + 2 for each in [*parts[-1], place]) > room:
+        if parts[-1] and sum(widths[column] + 2 for column in [*parts[-1], place]) > room:
             parts.append([])
         parts[-1].append(place)
 

@@ -1,4 +1,4 @@
-"""How a command meets its terminal: messages, encodings, Ctrl-C and the exit status."""
+"""A command's dealings with the terminal: its log, error messages, Ctrl-C and exit status."""
 
 import gc
 import io
@@ -19,7 +19,7 @@ _logger = logging.getLogger("beamcli")
 
 
 def with_messages(command: Callable[[], None]) -> None:
-    """Call `command` with the log on stderr. What a user can mend ends in one message."""
+    """Call `command` with the log on stderr. Bad input ends in one message and status 2."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -46,7 +46,7 @@ def as_own_process(command: Callable[[], None]) -> None:
     Nothing is lost by that, since every file is written whole or not at all.
     """
     signal.signal(signal.SIGINT, _interrupt)
-    # Leaving at once leaves the workers' locks to their tracker, which would warn as it frees them.
+    # After Ctrl-C, Python's resource tracker frees the workers' locks, and would warn about each.
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     # Or Pydantic would search every installed package for plug-ins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")

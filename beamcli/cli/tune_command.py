@@ -14,11 +14,11 @@ from beamcli.settings.running import RunSettings, WorkerSettings
 _logger = logging.getLogger(__name__)
 
 
-@with_flags(WorkerSettings, swept=[RunSettings])
+@with_flags(WorkerSettings, varied=[RunSettings])
 def tune(
     algo: Annotated[
         list[str] | None,
-        typer.Option(metavar="SPEC", help="A policy, with settings to hold. May be repeated."),
+        typer.Option(metavar="SPEC", help="A policy to tune. Settings given here stay fixed."),
     ] = None,
     data: Annotated[
         list[Path] | None,
@@ -28,7 +28,7 @@ def tune(
         list[str] | None,
         typer.Option(
             metavar="NAME[=A,B,...]",
-            help="Vary only this setting, perhaps over these values. May be repeated.",
+            help="Search only this setting, over these values if any are listed. May be repeated.",
         ),
     ] = None,
     score: Annotated[
@@ -43,7 +43,8 @@ def tune(
         int, typer.Option(min=1, metavar="N", help="The most settings to try for each policy.")
     ] = 120,
     config: Annotated[
-        Path | None, typer.Option(metavar="FILE.toml", help="A study; flags override it.")
+        Path | None,
+        typer.Option(metavar="FILE.toml", help="Take flags from this file. Flags typed here win."),
     ] = None,
     **flags: Any,
 ) -> None:

@@ -1,4 +1,4 @@
-"""The same chunks on an existing Dask cluster. Workers need beamcli, and no shared disk."""
+"""Simulating chunks on an existing Dask cluster. Workers need beamcli, but no shared disk."""
 
 import logging
 import warnings
@@ -15,7 +15,7 @@ _logger = logging.getLogger(__name__)
 
 
 class Cluster(Workers):
-    """Dask plays again whatever a lost worker held, and a chunk's numbers never depend on where."""
+    """Workers behind a Dask scheduler. If a worker is lost, Dask repeats its chunks elsewhere."""
 
     def __init__(self, address: str) -> None:
         try:
@@ -25,7 +25,7 @@ class Cluster(Workers):
             raise BeamcliError(
                 "--scheduler needs Dask: in beamcli's folder, run pip install '.[cluster]'."
             ) from None
-        # It logs a traceback for a lost connection, which `play` reports in a sentence.
+        # Dask logs a traceback for a lost connection, which `play` reports in a sentence.
         logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
         super().__init__()
         self._address = address
@@ -44,11 +44,11 @@ class Cluster(Workers):
 
     @property
     def count(self) -> int:
-        """Asked anew each time, since workers come and go."""
+        """The cluster's threads at this moment, since workers come and go."""
         return max(1, sum(self._client.nthreads().values()))
 
     def compile(self, samples: list[tuple[Job, Chunk]]) -> None:
-        """Each worker compiles for its own processor."""
+        """Do nothing, since each worker compiles for its own processor."""
 
     def submitter(self, job: Job, chunks: int) -> Callable[[Chunk], Future[Outcome]]:
         if not job.policy.can_travel:

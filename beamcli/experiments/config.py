@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -63,17 +63,7 @@ class Experiment:
         return Path(self.execution.out).expanduser()
 
     def benchmark(self, cache: Cache, settings: RunSettings) -> Benchmark:
-        return make_benchmark(cache, settings, self.scores, self.impairment)
-
-
-def make_benchmark(
-    cache: Cache,
-    settings: RunSettings,
-    scores: Sequence[ScoreSpec],
-    impairment: ImpairmentSpec | None,
-) -> Benchmark:
-    extras: Any = (scores, impairment) if scores or impairment else ()
-    return Benchmark(cache, settings, *extras)
+        return Benchmark(cache, settings, self.scores, self.impairment)
 
 
 @dataclass(frozen=True)
@@ -238,7 +228,7 @@ class _NamedCaches:
 
 
 def _prepared_as(path: Path, radios: list[dict[str, Any]]) -> Path:
-    """A finished cache may stand in for the one that a study's keys of `prepare` describe."""
+    """Return `path`, if that cache agrees with the keys of `prepare` that the study gives."""
     if radios == [{}]:
         return path
     if len(radios) > 1:
@@ -257,7 +247,7 @@ def _prepared_as(path: Path, radios: list[dict[str, Any]]) -> Path:
 
 
 def _recipe(given: dict[str, Any]) -> Recipe:
-    """With no source, the cache prepared last is varied; before any, the bundled city."""
+    """Without `source`, the source is that of the cache prepared last, or the bundled city."""
     source = _SOURCE["source"].checked(given.pop("source", None), "run")
     if source is None and has_latest():
         with open_cache(latest_cache()) as latest:

@@ -116,7 +116,7 @@ def _forecast_run(plan: RunPlan, experiment: Experiment, scale: float) -> Foreca
 def _episode_seconds(plan: RunPlan) -> float:
     """The CPU time of one episode, measured on links that are spread over the cache."""
     benchmark = plan.benchmark
-    steps = _TRIAL_STEPS // _STEPS_PER_PROBE if benchmark.task.probing else _TRIAL_STEPS
+    steps = _TRIAL_STEPS // _STEPS_PER_PROBE if benchmark.task.slow_steps else _TRIAL_STEPS
     episodes = max(1, steps // max(1, benchmark.readings))
     if plan.job.policy.batched:
         episodes = max(episodes, BATCHED_EPISODES // 4)

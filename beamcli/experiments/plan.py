@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 from beamcli.dataset.identity import record_of
 from beamcli.dataset.prior import Prior, load_prior
 from beamcli.errors import BeamcliError
-from beamcli.experiments.trial import pass_trial
+from beamcli.experiments.trial import pass_trial, try_users_scores
 from beamcli.files import beside, digest_of, file_digest, replacing
 from beamcli.kernels.extensions import JIT
 from beamcli.policies.loading.building import BuiltPolicy, build_policy
@@ -53,7 +53,7 @@ class RunPlan:
         path = spec.prior_path
         prior = load_prior(path, benchmark.cache, allow_overlap) if path else None
         self._problems = [benchmark.problem(prior, array) for array in range(len(benchmark.arrays))]
-        check_needs(spec, self._problems[0], benchmark.no_own_beams, benchmark.settings.task)
+        check_needs(spec, self._problems[0], benchmark.settings.task)
         if spec.title == "predictions":
             from beamcli.experiments.predictions import read_predictions  # It imports the readers.
 
@@ -72,11 +72,11 @@ class RunPlan:
     @property
     def specs(self) -> dict[str, Spec]:
         """The policy, the impairment and the user's scores, by their roles in the manifest."""
-        impairment = getattr(self.benchmark, "impairment", None)
+        impairment = self.benchmark.impairment
         return {
             "algo": self.spec,
             **({"impairment": impairment} if impairment else {}),
-            **{f"score.{spec.name}": spec for spec in getattr(self.benchmark, "score_specs", ())},
+            **{f"score.{spec.name}": spec for spec in self.benchmark.score_specs},
         }
 
     def build(self, stop: np.ndarray | None = None) -> Job:
@@ -88,10 +88,12 @@ class RunPlan:
             benchmark, built = self.benchmark, list[BuiltPolicy]()
             spec = self.spec.with_files(self.staged_outputs)
             for problem in self._problems:
-                build = partial(build_policy, spec, problem, benchmark.no_own_beams)
+                build = partial(build_policy, spec, problem)
                 on_trial = spec.is_users and not built
                 built.append(pass_trial(benchmark, build, stop) if on_trial else build())
-            self._job = benchmark.job(*built)
+            job = benchmark.job(*built)
+            try_users_scores(benchmark, job, stop)
+            self._job = job
         return self._job
 
     @property
@@ -199,7 +201,7 @@ class RunPlan:
             inputs = [files[f"impairment.{name}"].digest for name in given.input_files()]
             digest = digest_of([given.code_digest, inputs])
             impairment = ImpairmentRecord(given.name, _recorded(given, given.changed), digest)
-        scores = getattr(benchmark, "scores", None) or benchmark.task.scores(benchmark.settings)
+        scores = benchmark.scores
         return Manifest(
             policy=PolicyRecord(
                 title=spec.title,

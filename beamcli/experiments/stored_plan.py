@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 from beamcli.dataset.cache import Cache
 from beamcli.errors import BeamcliError
-from beamcli.experiments.config import make_benchmark
 from beamcli.experiments.plan import RunPlan, source_folder
 from beamcli.policies.loading.extensions import ImpairmentSpec, ScoreSpec
 from beamcli.policies.loading.spec import PolicySpec, Spec
@@ -14,6 +13,7 @@ from beamcli.policies.loading.user_files import unpickled_class
 from beamcli.provenance.own_code import simulator_digest
 from beamcli.results.manifest import Manifest
 from beamcli.results.store import Run
+from beamcli.simulator.benchmark import Benchmark
 
 AnySpec = TypeVar("AnySpec", bound=Spec)
 
@@ -42,7 +42,7 @@ def plan_of(run: Run, cache: Cache) -> RunPlan:
         )
     if settings.calibration:
         settings = replace(settings, calibration=str(run.place("calibration")))
-    plan = RunPlan(make_benchmark(cache, settings, scores, impairment), spec, allow_overlap=True)
+    plan = RunPlan(Benchmark(cache, settings, scores, impairment), spec, allow_overlap=True)
     if _inputs(plan.manifest) != _inputs(manifest):
         raise changed
     return plan

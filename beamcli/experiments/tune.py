@@ -139,8 +139,7 @@ def _ranking(cases: Cases, rank_by: str | None) -> Score:
     """The score to improve, which every benchmark must have."""
     found = {}
     for benchmark in (benchmark for case in cases for benchmark in case):
-        every = getattr(benchmark, "scores", None) or benchmark.task.scores(benchmark.settings)
-        scores = {score.name: score for score in every if score.in_table}
+        scores = {score.name: score for score in benchmark.scores if score.in_table}
         name = rank_by or benchmark.task.ranking(benchmark.cache.summary)
         if name not in scores:
             raise unknown("score to tune by", name, scores)

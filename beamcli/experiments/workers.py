@@ -1,4 +1,4 @@
-"""Carrying chunks to threads or to other processes, and their outcomes back."""
+"""Simulating a run's chunks on this machine's cores, in threads or in processes."""
 
 import logging
 import pickle
@@ -31,9 +31,10 @@ _logger = logging.getLogger(__name__)
 
 
 class Workers:
-    """This machine's cores. Compiled policies release the GIL, so they share it as threads.
+    """A pool of workers for one command.
 
-    Plain policies and Numba's compiler need the GIL, and so get a process each.
+    Compiled policies release the GIL, so they run in threads. Plain Python policies and Numba's
+    compiler hold it, so they run in processes.
     """
 
     def __init__(self, count: int | None = None) -> None:
@@ -68,7 +69,7 @@ class Workers:
     def play(
         self, job: Job, chunks: Iterable[tuple[int, Chunk]], total: int
     ) -> Iterator[tuple[int, Outcome]]:
-        """Outcomes by chunk number, as they finish. Few chunks are in memory at any time."""
+        """Yield each chunk's number and outcome as it finishes. Only a few are in memory."""
         submit, running = self.submitter(job, total), dict[Future[Outcome], int]()
         with lost_processes("A worker process died", KEPT):
             for number, chunk in chunks:
@@ -79,15 +80,16 @@ class Workers:
                 yield from _collect(running)
 
     def submitter(self, job: Job, chunks: int) -> Callable[[Chunk], Future[Outcome]]:
+        """The function that hands one of this job's chunks to a worker."""
         if job.policy.plain and min(chunks, self._count) > 1:
             if job.policy.can_travel:
                 return partial(submit_packed, self._processes, packed_job(job))
-            _logger.warning("%s cannot be pickled, so it plays on one core.", job.policy.spec.title)
+            _logger.warning("%s cannot be pickled, so it runs on one core.", job.policy.spec.title)
         return lambda chunk: self._threads.submit(job.play, chunk, self._stop)
 
 
 class _ByValue(list[Any]):
-    """Pickled as `packed_by_value` does it, and only if it does go to another process."""
+    """A list that is pickled with `packed_by_value`, but only if it is sent to a process."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickle.loads, (packed_by_value(list(self)),)
@@ -99,9 +101,9 @@ def _collect(running: dict[Future[Outcome], int]) -> Iterator[tuple[int, Outcome
 
 
 def packed_job(job: Job) -> tuple[str, bytes, str]:
-    """A job for another process, the digest of the code that it needs there, and a serial number.
+    """What a worker is sent: the digest of beamcli's code, the pickled job and a serial number.
 
-    A worker keeps the last job unpacked, which must not serve a later command.
+    A worker keeps the last job unpacked. The serial number stops a later command from reusing it.
     """
     return source_digest("."), packed_by_value(job), uuid.uuid4().hex
 

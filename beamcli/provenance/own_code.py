@@ -135,7 +135,3 @@ def _installed_in(folder: Path) -> set[str]:
     """The files and packages that an installer put in `folder`, as with `pip install --target`."""
     records = (record.read_text("utf-8") for record in folder.glob("*.dist-info/RECORD"))
     return {name for record in records for name in re.findall(r"(?m)^[^/,\n]+", record)}
-
-
-def users_digest(_: object) -> str:
-    return ""

@@ -1,4 +1,4 @@
-"""What every set of settings can do."""
+"""The base class of the dataclasses that declare a command's settings."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ class Settings:
         }
 
     def refuse(self, names: tuple[str, ...], reason: str) -> None:
-        """A setting that would be ignored is a mistake, so say so."""
+        """Raise "--NAME reason" if one of these settings was changed, as it would be ignored."""
         for name in names:
             if name in self.changed():
                 raise BeamcliError(f"--{name.replace('_', '-')} {reason}.")

@@ -49,10 +49,6 @@ class UserCode:
         files = [function.__code__.co_filename for function in functions]
         self.path = Path(next(filter(is_users, files), getattr(value, "__name__", "")))
 
-    @property
-    def policy_class(self) -> Any:
-        return self.value
-
     def anew(self) -> "UserCode":
         """The code for one more build. A file is executed again, so builds share no globals."""
         return self
@@ -155,7 +151,3 @@ def unpickled_class(folder: Path) -> Any:
         return pickle.loads((folder / PICKLED_CLASS).read_bytes())
     except Exception as error:
         raise BeamcliError(f"The code saved in {folder} cannot be loaded: {error}.") from error
-
-
-def imported_sources(*_: object) -> dict[str, bytes]:
-    return {}

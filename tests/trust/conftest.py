@@ -1,1 +1,0 @@
-from tests.user_policies import own_process  # noqa: F401
