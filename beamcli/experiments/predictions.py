@@ -154,7 +154,7 @@ class _Rows:
         """Each row's index into the cache's stations."""
         known = {spreadsheet_text(name): index for index, name in enumerate(self._names)}
         known |= {name: index for index, name in enumerate(self._names)}
-        labels = self._table.labels([column])[:, 0]
+        labels = self._table.text([column])[:, 0]
         stations = np.array([known.get(label, -1) for label in labels])
         for row in np.flatnonzero(stations < 0)[:1]:
             cause = f"there is no station '{labels[row]}'. They are {', '.join(self._names[:20])}"
@@ -174,7 +174,7 @@ class _Rows:
         return f"{self._names[station]}, user {user}"
 
     def _refusal(self, row: int, cause: str) -> BeamcliError:
-        return BeamcliError(f"{self._table.file}, line {self._table.lines[row]}: {cause}.")
+        return BeamcliError(f"{self._table.place(row)}: {cause}.")
 
 
 def _check_counting(file: str, benchmark: Benchmark, beams: np.ndarray) -> None:

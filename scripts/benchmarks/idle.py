@@ -1,6 +1,6 @@
-"""Policies that do nothing, so that a step costs only what beamcli adds."""
+"""Policies, an impairment and a score that do nothing, so that only beamcli's share is timed."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,3 +27,21 @@ class BatchedIdle(Idle):
 
     def reset(self, *arguments: Any) -> None:
         self.beams = np.zeros(arguments[1], int)
+
+
+class NoImpairment(NamedTuple):
+    unused: int = 0
+
+    @staticmethod
+    def build(problem: Any) -> "NoImpairment":
+        return NoImpairment()
+
+    def reset(self, random: Any) -> None:
+        pass
+
+    def apply(self, arm: int, step: int, power_dbm: float, random: Any) -> float:
+        return power_dbm
+
+
+def last_gap_db(episodes: Any) -> Any:
+    return episodes.gaps_db[:, -1]

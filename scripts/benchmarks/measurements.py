@@ -56,6 +56,30 @@ def whole_run(**settings: Any) -> Cost:
         return Cost(time.perf_counter() - started, "s")
 
 
+@cache
+def predicted(links: int) -> tuple[str, str]:
+    """A cache of so many synthetic links, and a file that predicts a beam for each."""
+    data = beamcli.prepare("synthetic", Path(f"synthetic{links}.h5").resolve(), links=links).path
+    with np.load(beamcli.export(data, "set.npz", horizon=0, repeats=1)) as exported:
+        file = beamcli.write_predictions(data.with_suffix(".csv"), exported, exported["best_beam"])
+    return str(data), str(file)
+
+
+def whole_export(links: int) -> Cost:
+    data, started = predicted(links)[0], time.perf_counter()
+    beamcli.export(data, "set.npz", set_b="even", horizon=14, repeats=1)
+    return Cost(time.perf_counter() - started, "s")
+
+
+@cache
+def many_runs() -> str:
+    """A folder with 400 runs: 5 policies at 8 noise levels and 10 horizons, on 500 links."""
+    algo = ["pr-greedy", "pr-etc", "ucb", "sweep", "random"]
+    varied = {"noise_db": list(range(1, 9)), "horizon": list(range(20, 220, 20))}
+    beamcli.run(data=cache_path(), algo=algo, limit=500, repeats=1, out="many", **varied)
+    return str(Path("many").resolve())
+
+
 def links_dbm(count: int) -> np.ndarray:
     with beamcli.open_cache(cache_path()) as cache:
         rewards_dbm = cache.column("rewards_dbm")
@@ -116,6 +140,23 @@ def live_decision(algo: str, horizon: int, radio: dict[str, Any], **told: Any) -
     median_us, tail_us = np.quantile(timings_us, [0.5, 0.99])
     share = np.mean(np.array(timings_us) <= SLOT_US)
     return Cost(median_us, "us", f"99% {tail_us:.0f} us; {share:.1%} in a slot")
+
+
+def live_round(radio: dict[str, Any]) -> Cost:
+    """From the report of a first round of 12 probes to the beams of the second."""
+    live = beamcli.LivePolicy("pr-probe", rounds="12,12", thermal_dbm=-87, **radio)
+    weights = np.vstack([live.problem.codebook.weights, live.probing_beams])
+    timings_us, elements = [], np.arange(weights.shape[1])
+    for user, cosine in enumerate(np.linspace(-0.9, 0.9, 200)):
+        live.reset(user=user)
+        channel = 1e-4 * np.exp(1j * np.pi * cosine * elements)
+        readings_dbm = (20 * np.log10(abs(weights[live.next_round()].conj() @ channel))).tolist()
+        started = time.perf_counter()
+        live.report(readings_dbm)
+        live.next_round()
+        timings_us.append(1e6 * (time.perf_counter() - started))
+    median_us, tail_us = np.quantile(timings_us, [0.5, 0.99])
+    return Cost(median_us, "us", f"99% {tail_us:.0f} us")
 
 
 def live_bursts(bursts: int) -> Cost:

@@ -79,6 +79,70 @@ def steps() -> Groups:
     }
 
 
+def baselines() -> Groups:
+    names = "sweep two-stage ucb lse ub3 bisection hba osub imed-mb mamba exp3 compressive pr-etc"
+    yield {name: _step(name) for name in names.split()}
+
+
+def rounds() -> Groups:
+    wide = partial(_step, task="probe", radio=_WIDE, thermal_dbm=-87, limit=500)
+    yield {
+        "pr-probe, rounds of 12 and 12": wide("pr-probe", rounds="12,12"),
+        "pr-probe, an even Set B of 16": wide("pr-probe", set_b="even", horizon=16),
+        "two-tier, rounds of 12 and 12": wide("two-tier", rounds="12,12"),
+        "pr-probe, planning a live round of 12": _asking("live_round", radio=_WIDE),
+    }
+
+
+def users_code() -> Groups:
+    idle = _HERE / "idle.py"
+    impairment, score = f"{idle}:NoImpairment", f"{idle}:last_gap_db"
+    yield {
+        "pr-greedy": _step("pr-greedy", repeats=10),
+        "with an impairment": _step("pr-greedy", repeats=10, impairment=impairment),
+        "with a score": _step("pr-greedy", repeats=10, score=score),
+    }
+    yield {
+        "run pr-greedy": _run("pr-greedy"),
+        "run with an impairment": _run("pr-greedy", "--impairment", impairment),
+        "run with a score": _run("pr-greedy", "--score", score),
+    }
+
+
+def supervised() -> Groups:
+    """Export and predictions, on a small and on a large cache of synthetic links."""
+    inputs = ["--set-b", "even", "--horizon", 14, "--repeats", 1]
+
+    def case(links: int, checkout: Checkout, words: list[Any]) -> Cost:
+        data, file = checkout.ask("predicted", links=links)
+        words = [str(word).replace("FILE", file) for word in words]
+        _compile(checkout, *words, "--data", data, *inputs)
+        return checkout.commands([*words, "--data", data, *inputs])
+
+    commands = {
+        "export .npz": ["export", "--out", "set.npz"],
+        "export .mat": ["export", "--out", "set.mat"],
+        "run predictions": ["run", "--task", "probe", "--algo", "predictions:file=FILE"],
+        "run subset": ["run", "--task", "probe", "--algo", "subset"],
+    }
+    for links in (10_000, 1_000_000):
+        yield {
+            f"{name}, {links:,} links": partial(case, links, words=words)
+            for name, words in commands.items()
+        } | {f"export from Python, {links:,} links": _asking("whole_export", links=links)}
+
+
+def reports() -> Groups:
+    def many_runs(checkout: Checkout) -> Cost:
+        results = checkout.ask("many_runs")
+        with tempfile.TemporaryDirectory() as scratch:
+            cost = checkout.commands(["report", results], within=Path(scratch))
+            page_mb = Path(scratch, "report", "index.html").stat().st_size / 1e6
+        return cost._replace(note=f"{cost.note}; a page of {page_mb:.1f} MB")
+
+    yield {"report of 400 runs": many_runs}
+
+
 def python_policies() -> Groups:
     idle, gru = _HERE / "idle.py", _HERE / "gru.py"
     yield {
@@ -148,12 +212,17 @@ def live() -> Groups:
     }
 
 
-def cold() -> Groups:
-    def quick_start(checkout: Checkout) -> Cost:
-        run = ["run", "--algo", "pr-greedy", "--horizon", 200]
-        return checkout.commands(["prepare"], run, ["report"], cold=True)
+def quick_start() -> Groups:
+    commands: list[list[Any]] = [["prepare"], ["run", "--algo", "pr-greedy"], ["report"]]
+    yield {
+        "the README's three commands, cold": lambda checkout: checkout.commands(
+            *commands, cold=True
+        ),
+        "the same, warm": lambda checkout: checkout.commands(*commands),
+    }
 
-    yield {"the quick start's three commands": quick_start}
+
+def cold() -> Groups:
     for algo, flags in _OURS.items():
         yield {f"first run of {algo}": _run(algo, *flags, "--limit", 10, "--repeats", 1, cold=True)}
 
@@ -235,7 +304,7 @@ def _after(first: list[Any] | None, timed: list[list[Any]], checkout: Checkout) 
 SECTIONS: dict[str, Callable[[], Groups]] = {
     section.__name__.replace("_", "-"): section
     for section in (
-        *(steps, python_policies, peers, gym, live),
-        *(cold, commands, workers, large_arrays, sizes),
+        *(steps, baselines, rounds, users_code, python_policies, peers, gym, live),
+        *(supervised, reports, quick_start, cold, commands, workers, large_arrays, sizes),
     )
 }
