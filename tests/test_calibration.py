@@ -6,8 +6,17 @@ import numpy as np
 import pytest
 
 import beamcli
-from beamcli.dataset.calibration import read_calibration, write_calibration
+from beamcli.dataset.calibration import (
+    calibration_of_cache,
+    calibration_of_radio,
+    read_calibration,
+    write_calibration,
+)
 from tests.readers.reading import refusal
+
+IMPERFECT = {"links": 60, "antennas": 8, "beams": 16, "codebook": "dft"}
+IMPERFECT |= {"phase_error_deg": 40, "gain_error_db": 1}
+pytestmark = pytest.mark.usefixtures("uncompiled")
 
 
 def true_gains(shape, seed):
@@ -79,12 +88,97 @@ def test_the_command_names_a_dead_element(cli):
     printed = cli("calibrate", "--out", "array.csv").err
     assert "look dead: 5." in printed
     assert "cannot settle" not in printed
-    assert Path("array.csv").read_text().startswith("station,element,gain_db,phase_deg\nBS1,0,")
+    assert Path("array.csv").read_text().startswith("station,element,gain_db,phase_deg,settled,")
 
 
 def test_steered_beams_are_said_not_to_settle_the_phases(cli):
     measured({"BS1": true_gains((8, 1), 1)}, random_beams=0)
     assert "cannot settle the phases of BS1" in cli("calibrate").err
+    radio = {"antennas": 8, "beams": 16, "horizon": 4}
+    told = beamcli.LivePolicy("two-tier", calibration="calibration.csv", **radio)
+    np.testing.assert_array_equal(
+        told.probing_beams, beamcli.LivePolicy("two-tier", **radio).probing_beams
+    )
+    assert read_calibration("calibration.csv", None, 8).std() > 0.1
+
+
+def test_simulated_beams_settle_the_phases_and_wide_beams_undo_them():
+    cache = beamcli.prepare("synthetic", **IMPERFECT)
+    assert not beamcli.calibrate(cache, random_beams=0).stations["BS1"].settled
+    calibration = beamcli.calibrate(cache)
+    with beamcli.open_cache(cache) as opened:
+        true, found = opened.element_gains[0], calibration.stations["BS1"]
+    assert (found.settled, likeness(found.gains, true, (8, 1)) > 0.995) == (True, True)
+    radio = {"antennas": 8, "beams": 16, "codebook": "dft", "horizon": 4}
+    ideal = beamcli.LivePolicy("two-tier", **radio).probing_beams
+    told = beamcli.LivePolicy("two-tier", calibration=calibration.path, **radio).probing_beams
+    np.testing.assert_allclose(told, ideal * found.gains / abs(found.gains), atol=1e-3)
+
+
+def test_a_calibration_is_refused_on_its_own_links_and_on_another_array():
+    cache = beamcli.prepare("synthetic", "train.h5", **IMPERFECT)
+    path = beamcli.calibrate(cache).path
+    run = {"algo": "random", "calibration": path, "horizon": 2, "repeats": 1, "workers": 1}
+    assert "very links that are scored" in refusal(beamcli.run, data=cache, **run)
+    assert beamcli.run(data=cache, allow_overlap=True, **run)
+    panel = beamcli.prepare("synthetic", "panel.h5", **IMPERFECT | {"antennas": "4x2"})
+    assert "another array" in refusal(beamcli.run, data=panel, **run)
+    assert "another array" in refusal(
+        beamcli.LivePolicy, "random", antennas="4x2", calibration=path
+    )
+    other = beamcli.prepare("synthetic", "other.h5", **IMPERFECT, channel_seed=1, error_seed=1)
+    assert "no better than an ideal array" in refusal(beamcli.run, data=other, **run)
+
+
+def test_calibrate_replaces_only_a_calibration():
+    cache = beamcli.prepare("synthetic", **IMPERFECT)
+    Path("sweeps.csv").write_text(sweeps := "beam_0,beam_1\n-60,-70\n")
+    assert "is not a calibration" in refusal(beamcli.calibrate, cache, "sweeps.csv")
+    assert Path("sweeps.csv").read_text() == sweeps
+    write_calibration(Path("old.csv"), {"BS1": np.ones(8)})
+    assert beamcli.calibrate(cache, "old.csv").stations["BS1"].better
+
+
+def chamber_file(header, values):
+    np.savetxt("chamber.csv", np.c_[:8, values], delimiter=",", header=header, comments="")
+    return "chamber.csv"
+
+
+def of_channels(shape, gains, order=slice(None), **settings):
+    channels = gains * steering(shape, *np.random.default_rng(0).uniform(-0.6, 0.6, (2, 40)))
+    antennas = f"{shape[0]}x{shape[1]}"
+    made = beamcli.prepare(channels[:, order], axes="users,antennas", antennas=antennas, **settings)
+    return beamcli.open_cache(made)
+
+
+def test_other_conventions_of_a_calibration_are_named():
+    phases_deg = np.array([0, 65, -50, 95, -85, 30, -100, 55])
+    gains = np.exp(1j * np.radians(phases_deg))
+    with of_channels((8, 1), gains, beams=32) as cache:
+        for header, values in {"phase_deg": phases_deg, "phase_rad": np.angle(gains)}.items():
+            found = calibration_of_cache(chamber_file(f"element,{header}", values), cache, False)
+            np.testing.assert_allclose(found, [gains])
+        for cause, values in {"negated": -phases_deg, "radians": np.angle(gains)}.items():
+            path = chamber_file("element,phase_deg", values)
+            assert cause in refusal(calibration_of_cache, path, cache, False)
+        path = chamber_file("element,phase_deg,amplitude", np.c_[phases_deg, np.ones(8)])
+        assert "gain_db" in refusal(calibration_of_cache, path, cache, False)
+
+
+def test_a_calibration_may_be_numbered_as_its_source_is():
+    phases_deg, down_columns = (
+        np.array([80, 105, 35, 60, 0, -75, -90, -125]),
+        [4, 0, 5, 1, 6, 2, 7, 3],
+    )
+    gains = np.exp(1j * np.radians(phases_deg))
+    with of_channels((4, 2), gains, down_columns, element_order="columns", beams="16x4") as cache:
+        for order in (slice(None), down_columns):
+            path = chamber_file("element,phase_deg", phases_deg[order])
+            np.testing.assert_allclose(calibration_of_cache(path, cache, False), [gains])
+        write_calibration(Path("ours.csv"), {"BS1": gains})
+        for file in (path, "ours.csv"):
+            live = calibration_of_radio(file, cache.codebook, "columns", False)
+            np.testing.assert_allclose(live, gains, atol=1e-4)
 
 
 def test_an_ideal_array_is_left_ideal():

@@ -18,20 +18,31 @@ def calibrate(
     out: Annotated[
         Path, typer.Option(metavar="FILE.csv", help="The calibration, for run --calibration.")
     ] = Path("calibration.csv"),
+    random_beams: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="For ray tracing or channels, also simulate N pseudo-random beams in each sweep. "
+            "Default: one for each antenna.",
+        ),
+    ] = None,
 ) -> None:
-    """Estimate each element's gain and phase from ordinary power sweeps.
+    """Estimate the gain and phase error of each antenna element from sweeps of RSRP.
 
-    Calibrate on other links than those that you report.
+    Calibrate on a training part, because a run refuses a calibration from its own links.
     """
     from beamcli.experiments import calibration
 
-    found = calibration.calibrate(data, out)
-    lines = [line for name, each in found.stations.items() for line in _described(name, each)]
-    if unsettled := [name for name, each in found.stations.items() if not each.settled]:
+    found = calibration.calibrate(data, out, random_beams)
+    lines = [line for name in found.stations for line in _described(name, found.stations[name])]
+    if found.random_beams:
+        lines.insert(0, f"Each sweep also has {found.random_beams} simulated pseudo-random beams.")
+    if unsettled := [name for name, station in found.stations.items() if not station.settled]:
         lines.append(
-            f"These beams cannot settle the phases of {', '.join(unsettled)}: other errors give "
-            "nearly the same powers. The result describes these beams, and may mislead a policy "
-            "that forms its own. Add pseudo-random beams: about as many as there are antennas."
+            f"These beams cannot settle the phases of {', '.join(unsettled)}, because other errors "
+            "give nearly the same powers. The result holds for these beams only, so it will not be "
+            "used where policies form beams of their own. To settle the phases, also measure about "
+            "as many pseudo-random beams as there are antennas."
         )
     print(*lines, f"Wrote {found.path}", sep="\n", file=sys.stderr)
 

@@ -1,31 +1,60 @@
-"""The complex gains of a station's elements: drawn as errors, and read or written as a CSV."""
+"""The complex gains of a station's elements: drawn as errors, or read from a calibration.
 
+A calibration is a CSV with a row for each element. It states the element's error, so the channel
+that the element receives is multiplied by 10^(gain_db / 20) exp(j phase_deg).
+"""
+
+import base64
 import csv
 import hashlib
 import io
-from collections.abc import Mapping, Sequence
+import logging
+import re
+import zlib
+from collections.abc import Collection, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from beamcli.dataset.cache import Cache
+from beamcli.dataset.links import evenly
+from beamcli.dataset.rewards import probe_refusal, probe_rewards_dbm
 from beamcli.errors import BeamcliError
 from beamcli.files import spreadsheet_text, write_text
-from beamcli.readers.files import File
-from beamcli.readers.tables import Table, read_table
+from beamcli.limits import MAX_TEXT_BYTES
+from beamcli.provenance.training_record import BeamSetup, TrainingRecord, check_record
+from beamcli.radio.codebook import Codebook
+from beamcli.radio.designs import pseudo_random_weights
+from beamcli.readers.arrays import ARRAY_SUFFIXES
+from beamcli.readers.element_order import element_numbers
+from beamcli.readers.files import File, reading
+from beamcli.readers.tables import Table, read_table, read_text
 from beamcli.settings.preparing import ArrayErrorSettings
 
-_COLUMNS = ("station", "element", "gain_db", "phase_deg")
+_HEADER = "station,element,gain_db,phase_deg"
+# `calibrate` writes this header, and gives its numbers these decimals.
+_WRITTEN_BY_CALIBRATE = re.compile(
+    rf"{_HEADER}(,settled|\n.*,0,-?(\d+\.\d{{3}}|inf),-?\d+\.\d\d\n)"
+)
 _MOST_GAIN_DB = 60.0
+_CHECKED_SWEEPS, _FEWEST_CHECKED_SWEEPS = 200, 10
+# Gains that differ from 1 by less than this, in root mean square, hardly change any beam.
+_NEGLIGIBLE_ERROR = 0.1
+
+_logger = logging.getLogger("beamcli")
+
+FilePath = PathLike[str] | str
 
 
 def draw_element_gains(
     settings: ArrayErrorSettings, station: str, elements: int
 ) -> np.ndarray | None:
-    """The hidden gains (elements,) that the settings give a station; None for an ideal array.
+    """The hidden gains (elements,) that the settings give a station, or None for an ideal array.
 
-    The standard draws depend only on the seed and the station's name. So a sweep over deviations
-    scales one array's errors, and more dead elements include the fewer.
+    The random draws depend only on the seed and the station's name. A larger deviation therefore
+    scales the same errors, and a larger number of dead elements includes the same ones.
     """
     if not settings.imperfect:
         return None
@@ -41,45 +70,253 @@ def draw_element_gains(
     return gains
 
 
-def read_calibration(
-    path: PathLike[str] | str, stations: Sequence[str] | None, elements: int
+class ArraySweeps(NamedTuple):
+    """Some links of one station: their rows in the cache, and their RSRP (links, beams).
+
+    An undetected beam has the threshold of detection as its RSRP, and is marked in `undetected`.
+    """
+
+    rows: np.ndarray
+    codebook: Codebook
+    rsrp_dbm: np.ndarray
+    undetected: np.ndarray
+
+
+def array_sweeps(cache: Cache, station: int, count: int, random_beams: int) -> ArraySweeps:
+    """An even sample of a station's links, on every beam whose weights are known.
+
+    Of beam pairs, the user's strongest beam is taken. If the cache has paths or channels, the
+    sweeps also get `random_beams` pseudo-random beams, which the array would send as probes.
+    """
+    summary, rows = cache.summary, np.flatnonzero(cache.column("station") == station)
+    assert cache.codebook is not None
+    rows, array = rows[evenly(len(rows), count)], cache.codebook.array
+    pairs_dbm = cache.read("rewards_dbm", rows).reshape(
+        len(rows), cache.codebook.beams, summary.user_beams
+    )
+    data_dbm = pairs_dbm[np.arange(len(rows)), :, pairs_dbm.max(axis=1).argmax(axis=1)]
+    parts = [(cache.codebook.weights, data_dbm)]
+    if cache.probing_codebook:
+        parts.append((cache.probing_codebook.weights, cache.read("probes_dbm", rows)))
+    if random_beams and not probe_refusal(cache):
+        weights = pseudo_random_weights(array, random_beams, summary.settings.get("phase_bits"))
+        parts.append((weights, probe_rewards_dbm(cache, rows, weights)))
+    all_weights, all_dbm = zip(*parts, strict=True)
+    rsrp_dbm = np.hstack(all_dbm).astype(float)
+    detect_dbm = -np.inf if summary.detect_dbm is None else summary.detect_dbm
+    codebook = Codebook(array, np.vstack(all_weights))
+    return ArraySweeps(rows, codebook, np.maximum(rsrp_dbm, detect_dbm), rsrp_dbm < detect_dbm)
+
+
+def calibration_of_cache(path: FilePath, cache: Cache, own_beams: bool) -> np.ndarray:
+    """The gains (stations, elements) that a run tells its policies, if they fit the cache's sweeps.
+
+    `own_beams` says whether policies may form probing beams of their own in this run.
+    """
+    if not (cache.codebook and cache.codebook.coherent):
+        raise BeamcliError(f"--calibration needs the beams' weights, and {cache.path} has none.")
+    _check_array(path, cache.codebook)
+    array, stations = cache.codebook.array, cache.summary.stations
+    gains = read_calibration(path, stations, array.elements, settled_only=own_beams)
+    fit = _FitToSweeps(cache, random_beams=array.elements if own_beams else 0)
+    if not _is_written_by_calibrate(path):
+        by_columns = gains[:, element_numbers(array.shape, "columns")]
+        if cache.summary.settings.get("element_order") == "columns":
+            # The file may follow the source's numbering or beamcli's, so the sweeps decide.
+            gains = gains if fit.clearly_better(gains, by_columns) else by_columns
+        from_radians = abs(gains) * np.exp(1j * np.angle(gains, deg=True))
+        for other_gains, advice in [
+            (gains.conj(), "its phases negated. Give each element's error, and not its correction"),
+            (from_radians, "its phases taken as radians. If they are, name the column phase_rad"),
+            (by_columns, "its elements numbered down the columns. Number them along the rows"),
+        ]:
+            if all(fit.clearly_better(other_gains, than) for than in (gains, np.ones_like(gains))):
+                raise BeamcliError(f"{path} fits the sweeps of {cache.path} better with {advice}.")
+    # A gain that all elements share changes no beam's pattern.
+    uneven = gains.std(axis=1) > _NEGLIGIBLE_ERROR * abs(gains).mean(axis=1)
+    if uneven.any() and (failing := fit.no_better_than_ideal(gains)):
+        raise BeamcliError(
+            f"{path} fits the sweeps of {', '.join(failing)} in {cache.path} no better than an "
+            "ideal array does, so it does not describe this array's errors. Calibrate this array "
+            "with `beamcli calibrate`, or run without a calibration."
+        )
+    return gains
+
+
+def calibration_of_radio(
+    path: FilePath, codebook: Codebook | None, element_order: str | None, own_beams: bool
 ) -> np.ndarray:
-    """The complex gains (stations, elements) in a table of station, element, gain_db, phase_deg.
+    """The gains (elements,) of a live radio, which has no sweeps to check them against."""
+    if not (codebook and codebook.coherent):
+        raise BeamcliError("A calibration needs beams whose weights are known.")
+    _check_array(path, codebook)
+    (gains,) = read_calibration(path, None, codebook.array.elements, settled_only=own_beams)
+    order = None if _is_written_by_calibrate(path) else element_order
+    return gains[element_numbers(codebook.array.shape, order)]
+
+
+def _check_array(path: FilePath, codebook: Codebook) -> None:
+    setup = BeamSetup.of(codebook.beams, codebook, 1, None)
+    for record in calibration_records(path):
+        check_record(record, setup, f"The calibration {path}")
+
+
+class _FitToSweeps:
+    """Compares sets of gains (stations, elements) by how well a cache's sweeps fit one path.
+
+    A sweep's misfit is log(1.01 - `Codebook.fit`). Stations with very few links are not judged.
+    """
+
+    def __init__(self, cache: Cache, random_beams: int) -> None:
+        self._names = cache.summary.stations
+        self._sweeps = {
+            station: array_sweeps(cache, station, _CHECKED_SWEEPS, random_beams)
+            for station, links in enumerate(np.bincount(cache.column("station")))
+            if links >= _FEWEST_CHECKED_SWEEPS
+        }
+
+    def _advantages(self, first: np.ndarray, second: np.ndarray) -> dict[str, np.ndarray]:
+        """For each station, how much less each sweep's misfit is with the first gains."""
+        advantages = {}
+        for station, sweeps in self._sweeps.items():
+            models = (sweeps.codebook.with_element_gains(own[station]) for own in (first, second))
+            first_fit, second_fit = (model.fit(sweeps.rsrp_dbm) for model in models)
+            advantages[self._names[station]] = np.log((1.01 - second_fit) / (1.01 - first_fit))
+        return advantages
+
+    def clearly_better(self, first: np.ndarray, second: np.ndarray) -> bool:
+        """Whether the first gains fit all stations together clearly better than the second."""
+        advantages = list(self._advantages(first, second).values())
+        return bool(advantages) and _is_clearly_positive(np.hstack(advantages))
+
+    def no_better_than_ideal(self, gains: np.ndarray) -> list[str]:
+        """The stations that fit clearly worse with `gains`, or all if the total is no better."""
+        losses = self._advantages(np.ones_like(gains), gains)
+        if sum(loss.sum() for loss in losses.values()) >= 0:
+            return list(losses)
+        return [name for name, loss in losses.items() if _is_clearly_positive(loss)]
+
+
+def _is_clearly_positive(values: np.ndarray) -> bool:
+    """Whether the mean of some values is over 0.05, and over three standard errors."""
+    return bool(values.mean() > max(0.05, 3 * values.std() / np.sqrt(len(values))))
+
+
+def read_calibration(
+    path: FilePath, stations: Sequence[str] | None, elements: int, settled_only: bool = False
+) -> np.ndarray:
+    """The complex gains (stations, elements) in a file, in the order of its elements' numbers.
 
     A table without the column `station` serves every station. With `stations` None, as for a live
-    radio, the table must describe one array, which is the result's one row. Elements count from 0
-    or from 1, and a gain of -inf is a dead element.
+    radio, the table must describe one array. With `settled_only`, an array whose phases `calibrate`
+    could not settle is taken as ideal.
     """
-    table = read_table(File.on_disk(Path(path).expanduser()))
-    columns = [column for name in _COLUMNS[1:] if (column := table.column(name)) is not None]
-    if len(columns) < 3:
-        raise BeamcliError(
-            f"{table.file} is no calibration: it needs the header {','.join(_COLUMNS)}."
+    table = _calibration_table(path)
+    values = np.zeros((table.rows, 3))
+    for name, place in {"element": 0, "gain_db": 1, "phase_rad": 2, "phase_deg": 2}.items():
+        if (column := table.column(name)) is not None:
+            scale = 180 / np.pi if name == "phase_rad" else 1
+            values[:, place] = scale * table.numbers([column])[:, 0]
+    names, wanted = _text_of(table, "station"), [""] * len(stations or [""])
+    if "station" in table.names:
+        wanted = _names_in_table(table, list(dict.fromkeys(names)), stations)
+    labels = {name: f"{name} in {path}" if name else str(path) for name in wanted}
+    gains = np.array(
+        [_array_gains(values[names == name], elements, labels[name]) for name in wanted]
+    )
+    unsettled = np.isin(wanted, names[_text_of(table, "settled") == "no"])
+    if settled_only and unsettled.any():
+        gains[unsettled] = 1
+        _logger.warning(
+            "%s holds only for the beams that it was fitted on, and here policies form others, so "
+            "%d of its arrays are taken as ideal. Calibrate with pseudo-random beams too.",
+            *(path, unsettled.sum()),
         )
-    values = table.numbers(columns)
-    if (station_column := table.column("station")) is None:
-        return np.tile(_array_gains(values, elements, str(table.file)), (len(stations or [""]), 1))
-    names = table.text([station_column])[:, 0]
-    gains = [
-        _array_gains(values[names == name], elements, f"{name} in {table.file}")
-        for name in _names_in_table(table, list(dict.fromkeys(names)), stations)
-    ]
-    return np.array(gains)
+    return gains
 
 
-def write_calibration(path: Path, gains: Mapping[str, np.ndarray]) -> None:
-    """Write each station's complex gains (elements,) as `read_calibration` reads them."""
+def calibration_records(path: FilePath) -> list[TrainingRecord]:
+    """For each station that `calibrate` fitted, the record of the array and the links it used."""
+    table = _calibration_table(path)
+    names, pieces, records = _text_of(table, "station"), _text_of(table, "learned_from"), []
+    in_order = np.argsort(table.numbers([table.names.index("element")])[:, 0], kind="stable")
+    for name in dict.fromkeys(names[pieces != ""]):
+        with reading(f"The column learned_from of {path}"):
+            packed = base64.b32decode("".join(pieces[in_order][names[in_order] == name]))
+            text = zlib.decompressobj().decompress(packed, MAX_TEXT_BYTES).decode()
+        records.append(TrainingRecord.from_json(text, path))
+    return records
+
+
+def write_calibration(
+    path: Path,
+    gains: Mapping[str, np.ndarray],
+    records: Mapping[str, TrainingRecord] | None = None,
+    unsettled: Collection[str] = (),
+) -> None:
+    """Write each station's complex gains (elements,), and with `records` what they came from.
+
+    A station's record is compressed and spread over its rows of the column `learned_from`, so that
+    the file stays a plain table whose cells fit a spreadsheet.
+    """
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_COLUMNS)
+    writer.writerow(_HEADER.split(",") + (["settled", "learned_from"] if records else []))
     for station, own in gains.items():
         with np.errstate(divide="ignore"):
-            polar = zip(20 * np.log10(abs(own)), np.angle(own, deg=True), strict=True)
-        writer.writerows(
-            (spreadsheet_text(station), element, f"{gain_db:.3f}", f"{phase_deg:.2f}")
-            for element, (gain_db, phase_deg) in enumerate(polar)
-        )
+            gains_db, phases_deg = 20 * np.log10(abs(own)), np.angle(own, deg=True)
+        record = records[station].to_json() if records else ""
+        packed = base64.b32encode(zlib.compress(record.encode())).decode()
+        cuts = np.linspace(0, len(packed), len(own) + 1).astype(int)
+        for element in range(len(own)):
+            row = [
+                spreadsheet_text(station),
+                element,
+                f"{gains_db[element]:.3f}",
+                f"{phases_deg[element]:.2f}",
+            ]
+            origin = [
+                "no" if station in unsettled else "yes",
+                packed[cuts[element] : cuts[element + 1]],
+            ]
+            writer.writerow(row + origin if records else row)
     write_text(path, text.getvalue())
+
+
+def is_calibration(path: Path) -> bool:
+    """True for a calibration. Any other file raises an error."""
+    return bool(_calibration_table(path))
+
+
+def _calibration_table(path: FilePath) -> Table:
+    file = File.on_disk(Path(path).expanduser())
+    wanted = (
+        f"a CSV with the columns {_HEADER}. The station, and the gain or the phase, may be absent"
+    )
+    if file.suffix in ARRAY_SUFFIXES:
+        raise BeamcliError(f"{file} is an array file, and a calibration is {wanted}.")
+    table = read_table(file)
+    has_gains, has_phases = (
+        "gain_db" in table.names,
+        bool({"phase_deg", "phase_rad"} & {*table.names}),
+    )
+    # A column that is left out counts as zeros, so no other column may hold its numbers.
+    known = {"", "station", "element", "gain_db", "phase_deg", "phase_rad"}
+    unknown = any(table.is_numeric(at) for at, name in enumerate(table.names) if name not in known)
+    if "element" not in table.names or has_gains + has_phases < 1 + unknown:
+        raise BeamcliError(f"{file} is no calibration, which is {wanted}.")
+    return table
+
+
+def _is_written_by_calibrate(path: FilePath) -> bool:
+    """Whether a file has the form of `write_calibration`, which numbers elements along the rows."""
+    return bool(_WRITTEN_BY_CALIBRATE.match(read_text(File.on_disk(Path(path).expanduser()))))
+
+
+def _text_of(table: Table, name: str) -> np.ndarray:
+    """The text (rows,) in a column, or empty texts if the table has no such column."""
+    column = table.column(name)
+    return np.full(table.rows, "") if column is None else table.text([column])[:, 0]
 
 
 def _names_in_table(table: Table, held: list[str], stations: Sequence[str] | None) -> list[str]:

@@ -22,7 +22,7 @@ from beamcli.errors import BeamcliError, unknown
 from beamcli.files import digest_of
 from beamcli.limits import MAX_BEAMS, check_limit
 from beamcli.radio.channel import in_view, matrix_rewards_dbm, rewards_dbm
-from beamcli.radio.codebook import Codebook, batches
+from beamcli.radio.codebook import Codebook
 from beamcli.radio.paths import ARRIVAL_FIELDS, BASIC_FIELDS, DELAY_FIELDS
 from beamcli.readers.beam_files import read_patterns
 from beamcli.readers.element_order import check_element_order, element_numbers
@@ -42,7 +42,6 @@ _USUAL_PATHS = 25
 _SMALLEST, _LARGEST = 1e-18, 1e15
 
 _FITTED_SWEEPS = 1_000
-_FITTED_DEPTH_DB = 25.0
 _CLEAR_SHARE = 0.85
 # In reverse, the median sweep must lose this share of its misfit, and more than rounding can give.
 _CLEAR_GAIN = 0.3
@@ -432,36 +431,16 @@ def _sweep_codebooks(
 def _check_beam_order(
     sweeps_dbm: np.ndarray, codebook: Codebook, label: str, settings: PrepareSettings
 ) -> None:
-    if share := _share_fitting_reversed(sweeps_dbm, codebook):
+    """Refuse sweeps (sweeps, beams) of which clearly most fit the codebook better in reverse."""
+    sample_dbm = sweeps_dbm[:: 1 + len(sweeps_dbm) // _FITTED_SWEEPS]
+    fits = codebook.fit(sample_dbm)
+    advantage = codebook.fit(sample_dbm[:, ::-1]) - fits
+    share = float(np.mean(advantage > 0))
+    beyond_chance = (share - 0.5) * 2 * np.sqrt(len(fits)) > 2.5
+    large = np.median(advantage - np.maximum(_CLEAR_GAIN * (1 - fits), _ROUNDING)) > 0
+    if beyond_chance and large and share > _CLEAR_SHARE:
         raise BeamcliError(
             f"{share:.0%} of the sweeps in {label} fit the codebook better with their beams in the "
             f"opposite order. {'Leave out' if settings.reverse_beams else 'Give'} --reverse-beams, "
             "or else --insist."
         )
-
-
-def _share_fitting_reversed(sweeps_dbm: np.ndarray, codebook: Codebook) -> float | None:
-    """The share of sweeps that fit the codebook better in reverse, if that is clearly most.
-
-    A sweep's fit is its highest correlation, in dB, with the beams' gains for any one direction.
-    """
-    gains = codebook.gains(codebook.direction_grid(0.5 if codebook.array.planar else 1))
-    sample_dbm = sweeps_dbm[:: 1 + len(sweeps_dbm) // _FITTED_SWEEPS]
-    sweeps, fits = _standardised(sample_dbm), np.full((2, len(sample_dbm)), -1.0)
-    for rows in batches(len(gains), max(codebook.beams, len(sweeps))):
-        patterns = _standardised(10 * np.log10(gains[rows] + 1e-30))
-        fits = np.maximum(
-            fits, [(sweeps @ each.T).max(1) for each in (patterns, patterns[:, ::-1])]
-        )
-    advantage = fits[1] - fits[0]
-    share = float(np.mean(advantage > 0))
-    beyond_chance = (share - 0.5) * 2 * np.sqrt(len(sweeps)) > 2.5
-    large = np.median(advantage - np.maximum(_CLEAR_GAIN * (1 - fits[0]), _ROUNDING)) > 0
-    return share if beyond_chance and large and share > _CLEAR_SHARE else None
-
-
-def _standardised(rows_db: np.ndarray) -> np.ndarray:
-    """Each row without its deep nulls, at mean 0 and norm 1."""
-    floored_db = np.maximum(rows_db, rows_db.max(axis=1, keepdims=True) - _FITTED_DEPTH_DB)
-    centred_db = floored_db - floored_db.mean(axis=1, keepdims=True)
-    return centred_db / (np.linalg.norm(centred_db, axis=1, keepdims=True) + 1e-9)

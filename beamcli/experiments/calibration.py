@@ -11,9 +11,10 @@ gains minimise
     mean over s of log(misfit_s + least misfit) + penalty * mean over n of (|e_n| - 1)^2.
 
 The logarithm is the Gaussian likelihood when each sweep has a noise level of its own, so sweeps
-with several strong paths count for little. A step on e eliminates each sweep's four parameters by
-a Schur complement, as bundle adjustment does for points. The method is ours; the problem is
-known as array self-calibration, and with magnitudes alone as phase retrieval.
+with several strong paths count for little. A step on e eliminates each sweep's four parameters (two
+for the direction, the power and the floor) by a Schur complement.
+The problem is known as array self-calibration, and with magnitudes alone as phase retrieval. The
+method is ours.
 """
 
 from dataclasses import dataclass
@@ -24,12 +25,15 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from beamcli.dataset.cache import Cache, open_cache
-from beamcli.dataset.calibration import write_calibration
+from beamcli.dataset.cache import open_cache
+from beamcli.dataset.calibration import ArraySweeps, array_sweeps, is_calibration, write_calibration
+from beamcli.dataset.identity import record_of
 from beamcli.dataset.links import evenly
 from beamcli.dataset.locations import latest_cache
+from beamcli.dataset.rewards import probe_refusal
 from beamcli.errors import BeamcliError
-from beamcli.limits import check_limit
+from beamcli.files import check_output
+from beamcli.limits import MAX_BEAMS, check_limit
 from beamcli.radio.codebook import Codebook, batches, squared
 
 MAX_ELEMENTS = 256
@@ -45,8 +49,9 @@ _FEWEST_SWEEPS, _START_SWEEPS, _MOST_SWEEPS = 10, (20, 100), (100, 2000)
 _JACOBIAN_VALUES = 2**24
 # Neighbouring sweeps are often repeats, so every fifth of this many stretches is held out.
 _STRETCHES = 20
-# Phases are settled if the sweeps leave under this share of a prior's variance. Their errors are
-# systematic, so however many they are, they may raise the mean precision only so many times.
+# Phases are settled if the sweeps leave less than this share of the variance of a Gaussian prior
+# with this deviation in radians. The model's errors do not average out over many sweeps, so the
+# mean Fisher information is capped at this many times the prior's precision.
 _UNSETTLED_SHARE, _PRIOR_DEVIATION, _MOST_INFORMATION = 0.1, 0.35, 60.0
 
 
@@ -57,7 +62,8 @@ class StationCalibration(NamedTuple):
     powers never reveal. All ones unless the estimate is `better`.
     ideal_misfit, misfit: the median share of a held-out sweep's power that the model leaves
     unexplained, with an ideal array and with the estimate.
-    settled: whether these beams can tell the elements' phases from all others.
+    settled: whether the beams determine the phases. Steered beams alone do not, and the gains
+    then describe only those beams.
     """
 
     gains: np.ndarray
@@ -74,31 +80,67 @@ class StationCalibration(NamedTuple):
 
 @dataclass(frozen=True)
 class Calibration:
-    """The file that `calibrate` wrote, and each station's estimate by name."""
+    """The file that `calibrate` wrote, and each station's estimate by name.
+
+    random_beams: how many pseudo-random beams were simulated, beside the cache's own beams.
+    """
 
     path: Path
     stations: dict[str, StationCalibration]
+    random_beams: int = 0
 
     def __fspath__(self) -> str:
         return str(self.path)
 
 
 def calibrate(
-    data: PathLike[str] | str | None = None, out: PathLike[str] | str = "calibration.csv"
+    data: PathLike[str] | str | None = None,
+    out: PathLike[str] | str = "calibration.csv",
+    random_beams: int | None = None,
 ) -> Calibration:
-    """Estimate each station's element gains from a cache's powers, and write them to `out`.
+    """Estimate each station's element gains from the RSRP of a cache, and write them to `out`.
 
-    `data` is by default the cache prepared last. Only its powers and its beams' weights are read.
+    `data` is by default the cache that was prepared last. If it has paths or channels, each sweep
+    also gets `random_beams` simulated pseudo-random beams, by default one for each antenna.
+
+    Example: `run(data="test.h5", algo="pr-greedy", calibration=calibrate("train.h5"))`.
     """
     path = Path(out).expanduser()
     if path.suffix.lower() != ".csv":
         raise BeamcliError(f"A calibration is a CSV, so --out must end in .csv, unlike {path}.")
+    check_output(path, "a calibration", is_calibration)
     with open_cache(Path(data) if data else latest_cache()) as cache:
-        codebook, names = _all_beams(cache), cache.summary.stations
-        sweeps = {name: _read_sweeps(cache, at, codebook) for at, name in enumerate(names)}
-    stations = {name: _calibrate_array(own, codebook) for name, own in sweeps.items()}
-    write_calibration(path, {name: each.gains for name, each in stations.items()})
-    return Calibration(path, stations)
+        if not (cache.codebook and cache.codebook.coherent):
+            raise BeamcliError(
+                f"Calibration needs the weights of the beams, and {cache.path} has none. Prepare "
+                "it with --antennas, and --weights or --codebook."
+            )
+        if (elements := cache.codebook.array.elements) < 2:
+            raise BeamcliError(f"{cache.path} has one antenna, which leaves nothing to calibrate.")
+        check_limit("Antennas to calibrate", elements, MAX_ELEMENTS)
+        if (refusal := probe_refusal(cache)) and random_beams:
+            raise BeamcliError(f"--random-beams cannot be simulated: {refusal}.")
+        random_beams = 0 if refusal else elements if random_beams is None else random_beams
+        if not 0 <= random_beams <= MAX_BEAMS:
+            raise BeamcliError(f"--random-beams must be from 0 to {MAX_BEAMS:,}.")
+        beams = cache.codebook.beams + cache.summary.probing_beams + random_beams
+        count = np.clip(_JACOBIAN_VALUES // (beams * elements), *_MOST_SWEEPS)
+        sweeps, record = {}, record_of(cache).for_any_codebook()
+        for station, name in enumerate(cache.summary.stations):
+            sweeps[name] = array_sweeps(cache, station, count, random_beams)
+            if len(sweeps[name].rows) < _FEWEST_SWEEPS:
+                raise BeamcliError(
+                    f"{name} has {len(sweeps[name].rows)} sweeps in {cache.path}, and calibration "
+                    f"needs {_FEWEST_SWEEPS}. Give more, or leave it out with `prepare --bs`."
+                )
+    stations = {name: _calibrate_array(own) for name, own in sweeps.items()}
+    write_calibration(
+        path,
+        {name: estimate.gains for name, estimate in stations.items()},
+        {name: record.take(own.rows) for name, own in sweeps.items()},
+        unsettled=[name for name, estimate in stations.items() if not estimate.settled],
+    )
+    return Calibration(path, stations, random_beams)
 
 
 class _Sweeps(NamedTuple):
@@ -111,53 +153,21 @@ class _Sweeps(NamedTuple):
         return _Sweeps(self.amplitudes[rows], self.undetected[rows])
 
 
-def _all_beams(cache: Cache) -> Codebook:
-    """The data beams, followed by the measured probing beams if their weights are known."""
-    codebook, probing = cache.codebook, cache.probing_codebook
-    if codebook is None or codebook.weights is None:
-        raise BeamcliError(
-            f"Calibration needs the weights of the beams, and {cache.path} has none. Prepare it "
-            "with --antennas, and --weights or --codebook."
-        )
-    if codebook.array.elements < 2:
-        raise BeamcliError(f"{cache.path} has one antenna, which leaves nothing to calibrate.")
-    check_limit("Antennas to calibrate", codebook.array.elements, MAX_ELEMENTS)
-    if probing is None or probing.weights is None:
-        return codebook
-    return Codebook(codebook.array, np.vstack([codebook.weights, probing.weights]))
-
-
-def _read_sweeps(cache: Cache, station: int, codebook: Codebook) -> _Sweeps:
-    """An even sample of the station's links. Of pairs, the user's strongest beam is taken."""
-    summary, rows = cache.summary, np.flatnonzero(cache.column("station") == station)
-    if len(rows) < _FEWEST_SWEEPS:
-        raise BeamcliError(
-            f"{summary.stations[station]} has {len(rows)} sweeps in {cache.path}, and calibration "
-            f"needs {_FEWEST_SWEEPS}. Give more, or leave the station out with `prepare --bs`."
-        )
-    rows = rows[evenly(len(rows), np.clip(_affordable_sweeps(codebook), *_MOST_SWEEPS))]
-    pairs_dbm = cache.read("rewards_dbm", rows).reshape(len(rows), -1, summary.user_beams)
-    powers_dbm = pairs_dbm[np.arange(len(rows)), :, pairs_dbm.max(axis=1).argmax(axis=1)]
-    if cache.probing_codebook:
-        powers_dbm = np.hstack([powers_dbm, cache.read("probes_dbm", rows)])
-    detect_dbm = -np.inf if summary.detect_dbm is None else summary.detect_dbm
-    amplitudes = 10 ** (np.maximum(powers_dbm, detect_dbm, dtype=float) / 20)
+def _calibrate_array(read: ArraySweeps) -> StationCalibration:
+    codebook, amplitudes = read.codebook, 10 ** (read.rsrp_dbm / 20)
     amplitudes /= np.sqrt(np.mean(amplitudes**2, axis=1, keepdims=True))
-    return _Sweeps(amplitudes, powers_dbm < detect_dbm)
-
-
-def _calibrate_array(sweeps: _Sweeps, codebook: Codebook) -> StationCalibration:
-    count, ideal = len(sweeps.amplitudes), np.ones(codebook.array.elements, complex)
+    sweeps = _Sweeps(amplitudes, read.undetected)
+    count, ideal = len(amplitudes), np.ones(codebook.array.elements, complex)
     stretches = min(_STRETCHES, count)
     is_held_out = np.arange(count) * stretches // count % 5 == 2
     fitted, held_out = sweeps.at(~is_held_out), sweeps.at(is_held_out)
-    start_sweeps = np.clip(_affordable_sweeps(codebook) // 8, *_START_SWEEPS)
+    start_sweeps = np.clip(_JACOBIAN_VALUES // (8 * codebook.beams * len(ideal)), *_START_SWEEPS)
     few = fitted.at(evenly(len(fitted.amplitudes), start_sweeps))
 
     # For steered beams the ideal array is a saddle point, so each start lies a little off it.
     phases_rad = np.random.default_rng(0).normal(0, _START_PHASE_RAD, (_STARTS, len(ideal)))
     progress = tqdm(phases_rad, desc="Calibrating", unit=" starts", leave=False, disable=None)
-    starts = [_descend(_locate(few, codebook, np.exp(1j * each))) for each in progress]
+    starts = [_descend(_locate(few, codebook, np.exp(1j * start))) for start in progress]
     best = min(starts, key=lambda fit: fit.objective)
     # Nearly steered beams leave a second minimum near the first one's conjugate mirror image.
     mirrored = _descend(_locate(few, codebook, best.gains[::-1].conj()))
@@ -165,7 +175,7 @@ def _calibrate_array(sweeps: _Sweeps, codebook: Codebook) -> StationCalibration:
     gains = _normalised(_descend(_locate(fitted, codebook, best.gains)).gains, codebook)
 
     ideal_misfit, misfit = (
-        float(np.median(_locate(held_out, codebook, each).misfits)) for each in (ideal, gains)
+        float(np.median(_locate(held_out, codebook, tried).misfits)) for tried in (ideal, gains)
     )
     return StationCalibration(
         gains if misfit < ideal_misfit else ideal,
@@ -178,7 +188,7 @@ def _calibrate_array(sweeps: _Sweeps, codebook: Codebook) -> StationCalibration:
 
 
 class _Fit:
-    """The model at one point.
+    """The model's fit to some sweeps, for given element gains and given paths.
 
     paths: (sweeps, 4), each sweep's direction cosines u and v, log power and log floor.
     residuals: (sweeps, beams). An undetected beam has one only where the model would detect it.
@@ -324,7 +334,3 @@ def _ramps_rad(codebook: Codebook) -> np.ndarray:
     array = codebook.array
     up, across = np.divmod(np.arange(array.elements), array.shape[0])
     return 2 * np.pi * array.spacing_wavelengths * np.array([across, up])
-
-
-def _affordable_sweeps(codebook: Codebook) -> int:
-    return _JACOBIAN_VALUES // (codebook.beams * codebook.array.elements)

@@ -14,6 +14,7 @@ VALUES_PER_BATCH = 2**20
 
 # A uniform array's half-power width is this share of its peak-to-null width, 1 / (N d).
 _HALF_POWER_SHARE = 0.886
+_FITTED_DEPTH_DB = 25.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +112,19 @@ class Codebook:
         for rows in batches(len(directions), max(self.beams, self.array.elements)):
             gains[rows] = squared(self.responses(directions[rows]))
         return gains
+
+    def fit(self, sweeps_dbm: np.ndarray) -> np.ndarray:
+        """How well each sweep (sweeps, beams) fits a single path, from -1 to 1.
+
+        That is the highest correlation, over all directions, between the sweep and the beams' gains
+        in that direction. Both are in dB, and are floored 25 dB under their peak.
+        """
+        gains = self.gains(self.direction_grid(0.5 if self.array.planar else 1))
+        sweeps, fits = _standardised(sweeps_dbm), np.full(len(sweeps_dbm), -1.0)
+        for rows in batches(len(gains), max(self.beams, len(sweeps))):
+            patterns = _standardised(10 * np.log10(gains[rows] + 1e-30))
+            fits = np.maximum(fits, (sweeps @ patterns.T).max(axis=1))
+        return fits
 
     def direction_grid(self, density: float = 1.0) -> np.ndarray:
         """Directions (count, 2) that cover what the beams see, at the middles of equal angles.
@@ -222,6 +236,13 @@ def batches(rows: int, values_per_row: int) -> Iterator[slice]:
 def squared(amplitudes: np.ndarray) -> np.ndarray:
     """|amplitudes|^2, without taking a root."""
     return amplitudes.real**2 + amplitudes.imag**2
+
+
+def _standardised(rows_db: np.ndarray) -> np.ndarray:
+    """Each row without its deep nulls, shifted to a mean of 0 and scaled to a norm of 1."""
+    floored_db = np.maximum(rows_db, rows_db.max(axis=1, keepdims=True) - _FITTED_DEPTH_DB)
+    centred_db = floored_db - floored_db.mean(axis=1, keepdims=True)
+    return centred_db / (np.linalg.norm(centred_db, axis=1, keepdims=True) + 1e-9)
 
 
 def _read_only(values: np.ndarray) -> np.ndarray:

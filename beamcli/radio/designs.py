@@ -28,6 +28,12 @@ def dft_codebook(array: AntennaArray, beams: int | tuple[int, int]) -> Codebook:
     return _steered(array, np.column_stack([axis.ravel() for axis in np.meshgrid(*cosines)]))
 
 
+def pseudo_random_weights(array: AntennaArray, beams: int, phase_bits: int | None) -> np.ndarray:
+    """Weights (beams, elements) of equal magnitude, whose phases are a fixed uniform draw."""
+    phases_rad = np.random.default_rng(0).uniform(0, 2 * np.pi, (beams, array.elements))
+    return quantised_weights(np.exp(1j * phases_rad), phase_bits) / np.sqrt(array.elements)
+
+
 def quantised_weights(weights: np.ndarray, bits: int | None) -> np.ndarray:
     """Weights of any shape, each phase rounded to a multiple of 360 / 2^bits degrees.
 

@@ -120,13 +120,6 @@ class Table:
         codes, texts = self._distinct_cells(columns, rows)
         return np.array(texts, object)[codes]
 
-    labels = text
-
-    @property
-    def lines(self) -> list[int]:
-        reader = self._csv_reader()
-        return [self._start + reader.line_num for cells in reader if cells]
-
     def sample(self, columns: Sequence[int]) -> np.ndarray:
         """Up to 500 first rows as numbers (rows, columns), with NaN for anything else."""
         codes, texts = self._distinct_cells(columns, 500)
