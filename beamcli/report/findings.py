@@ -62,7 +62,7 @@ def _tally(comparisons: Sequence[Comparison]) -> list[str]:
         sentences.append(f"{name} leads in {counted(len(won), 'experiment')}, and {verdict}.")
         if absent:
             where = "that experiment" if len(won) == 1 else "one or more of those experiments"
-            sentences.append(f"There is no result of {_joined(absent)} in {where}.")
+            sentences.append(f"{_joined(absent)} had no ranked run in {where}.")
     if ties := len(contests) - sum(map(len, wins.values())):
         sentences.append(f"The best policies are tied in {counted(ties, 'experiment')}.")
     return sentences
@@ -74,9 +74,6 @@ def command_for_baselines(comparison: Comparison) -> str | None:
         return None
     run = comparison.summaries[0].run
     return command_of([run], [spec for spec in comparison.layout.baselines if spec != run.label])
-
-
-command_for_rivals = command_for_baselines
 
 
 def caveats(comparison: Comparison) -> list[str]:

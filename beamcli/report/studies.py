@@ -45,7 +45,7 @@ class Study(NamedTuple):
     setting: its name. A policy's own setting has the prefix algo_. title: the words for it.
     series: for each policy's name, its results by the setting's value.
     held: the values that tell this study from others of the same setting.
-    texts: how each value is written, if several settings move in step.
+    texts: the setting's values in order, with how each is written.
     """
 
     setting: str
@@ -53,13 +53,11 @@ class Study(NamedTuple):
     series: dict[str, dict[Any, Summary]]
     comparisons: list[Comparison]
     held: dict[str, Any]
-    texts: dict[Any, str] = {}  # noqa: RUF012
+    texts: dict[Any, str]
 
     @property
     def values(self) -> list[Any]:
-        """The setting's values: numbers in ascending order, and then texts."""
-        values = {value for results in self.series.values() for value in results}
-        return sorted(values, key=lambda value: (isinstance(value, str), value))
+        return list(self.texts)
 
     @property
     def conditions(self) -> str:
@@ -148,17 +146,15 @@ def _studies_of(
     for comparison in family:
         coordinates = comparison.coordinates
         others = tuple(value for name, value in coordinates.items() if name not in free)
-        value = coordinates[setting]
-        if setting == "rounds":
-            # Without --rounds there is one round of Set B, or a report after every probe.
-            sizes = comparison.manifest.settings.round_sizes
-            value = str(value or shown(sizes) or f"{coordinates['horizon']}, no rounds")
-        groups[others]["none" if value is None else value] = comparison
+        value = "none" if coordinates[setting] is None else coordinates[setting]
+        groups[others][_rounds_text(comparison) if setting == "rounds" else value] = comparison
     for group in groups.values():
         series: dict[str, dict[Any, Summary]] = defaultdict(dict)
         texts = {}
-        for value, comparison in group.items():
-            texts[value] = " / ".join(shown(comparison.coordinates[name]) for name in settings)
+        for value in sorted(group, key=lambda value: _place(setting, value, group[value])):
+            comparison = group[value]
+            in_step = [shown(comparison.coordinates[name]) for name in settings[1:]]
+            texts[value] = " / ".join([shown(value), *in_step])
             for summary in comparison.summaries:
                 series[summary.name][value] = summary
         yield Study(
@@ -167,8 +163,22 @@ def _studies_of(
             series,
             list(group.values()),
             {name: value for name, value in held[comparison].items() if name not in free},
-            texts if len(settings) > 1 else {},
+            texts,
         )
+
+
+def _rounds_text(comparison: Comparison) -> str:
+    """Without --rounds there is one round of Set B, or else a report after every probe."""
+    settings, horizon = comparison.manifest.settings, comparison.manifest.horizon
+    return settings.rounds or shown(settings.round_sizes) or f"{horizon}, no rounds"
+
+
+def _place(setting: str, value: Any, comparison: Comparison) -> tuple[Any, ...]:
+    """Sort numbers before texts, and rounds by how many there are."""
+    sizes = comparison.manifest.settings.round_sizes
+    return (
+        (len(sizes), sum(sizes), value) if setting == "rounds" else (isinstance(value, str), value)
+    )
 
 
 def _policy_studies(comparison: Comparison, names: Names, held: dict[str, Any]) -> Iterator[Study]:
@@ -186,7 +196,9 @@ def _policy_studies(comparison: Comparison, names: Names, held: dict[str, Any]) 
                 found[setting][names.of(policy, without=setting) + summary.mark][value] = summary
     for setting, every in found.items():
         if series := {name: results for name, results in every.items() if len(results) > 1}:
-            yield Study(POLICY_PREFIX + setting, _in_words(setting), series, [comparison], held)
+            numbers = sorted({value for results in series.values() for value in results})
+            title, texts = _in_words(setting), {value: shown(value) for value in numbers}
+            yield Study(POLICY_PREFIX + setting, title, series, [comparison], held, texts)
 
 
 def _title(setting: str, comparison: Comparison, varied: tuple[str, ...]) -> str:
@@ -210,7 +222,7 @@ def _in_words(setting: str) -> str:
 def study_table(study: Study, scores: Sequence[Score]) -> Table:
     """Tabulate policies against the setting's values, with the best of each column in bold."""
     title = f"{' and '.join(score.title for score in scores)}, for {study.conditions}"
-    headers = ["Policy", *(study.texts.get(value) or shown(value) for value in study.values)]
+    headers = ["Policy", *study.texts.values()]
     rows, bold = [], set()
     for score in scores:
         rows += [[score.title]] if len(scores) > 1 else []

@@ -189,32 +189,30 @@ class Summary:
         return intervals(self.sums.sum(2), self.counts.sum(0), self._limits, trials, histories)
 
     def _add_run(self, run: Run, blocks: Blocks) -> None:
-        slots, columns = self._indices(run, self.metrics, self.checkpoints)
+        """Add a run's chunks to the sums. The run may hold more checkpoints and scores than we."""
+        kept = slots, columns = self._indices(run, self.metrics, self.checkpoints)
         gap_counts = None
         for links, outcome in run.chunks():
-            start = int(self.counts.sum())
-            numbers = blocks.numbers[start : start + len(links["user"])]
-            in_sight = links.get("line_of_sight", 0) * np.ones_like(numbers)
-            self._add_links(outcome.means[:, slots, columns], in_sight * blocks.total + numbers)
-            gap_counts = np.add(outcome.gap_counts, 0 if gap_counts is None else gap_counts)
+            means, start = outcome.means, int(self.counts.sum())
+            cells = blocks.numbers[start : start + len(means)]
+            cells = cells + blocks.total * np.asarray(links.get("line_of_sight", 0), int)
+            occupied = np.flatnonzero(np.bincount(cells))
+            members = (occupied[:, None] == cells).astype(float)
+            sums = np.tensordot(means, members, (0, 1))
+            self.sums[..., *np.divmod(occupied, blocks.total)] += sums[kept]
+            self.counts.flat[occupied] += members.sum(axis=1)
+            self._least = np.minimum(self._least, means.min(axis=0)[kept])
+            self._most = np.maximum(self._most, means.max(axis=0)[kept])
+            # A count of events over a link's repeats is a whole number.
+            totals = means[:, -1, columns[0, self._is_count]] * self.manifest.settings.repeats
+            is_whole = abs(totals - totals.round()) <= 1e-5 * abs(totals)
+            self._is_count[self._is_count] = is_whole.all(axis=0)
+            gap_counts = outcome.gap_counts + (0 if gap_counts is None else gap_counts)
             self.curves = self.curves + outcome.curves
             self.cpu_seconds += outcome.cpu_seconds
         assert gap_counts is not None
         rows = [*slots.ravel(), *range(len(run.manifest.checkpoints), len(gap_counts))]
         self.gap_counts = self.gap_counts + gap_counts[rows]
-
-    def _add_links(self, means: np.ndarray, cells: np.ndarray) -> None:
-        """Add scores (links, checkpoints, metrics) to their cells of (line of sight, block)."""
-        order = np.argsort(cells, kind="stable")
-        occupied, starts, sizes = np.unique(cells[order], return_index=True, return_counts=True)
-        sums = np.add.reduceat(means[order], starts, dtype=float)
-        place = np.divmod(occupied, self.counts.shape[1])
-        self.sums[..., *place] += np.moveaxis(sums, 0, -1)
-        self.counts[place] += sizes
-        self._least = np.minimum(self._least, means.min(axis=0))
-        self._most = np.maximum(self._most, means.max(axis=0))
-        totals = means[:, -1] * self.manifest.settings.repeats
-        self._is_count &= (abs(totals - totals.round()) <= 1e-5 * abs(totals)).all(axis=0)
 
     def _sum_histories(self) -> None:
         sums, counts = defaultdict(list), defaultdict(list)

@@ -13,8 +13,8 @@ from beamcli.simulator.scores import Score
 # The meaning of each score or statistic, for headings and captions.
 MEANINGS = {
     "behind": "how much worse than the first row, on the same links and noise",
-    "n_regret": "power lost while searching; always the best beam is 0, and random beams are 1",
-    "simple_regret": "power lost at the last step; the best beam is 0, and a random beam is 1",
+    "n_regret": "power lost while searching; 0 means always the best beam, 1 means random beams",
+    "simple_regret": "power lost at the last step; 0 means the best beam, 1 means a random beam",
     "regret_db": "dB lost against the best beam, summed over the steps",
     "mean_gap_db": "how far the choice is below the best, averaged over the steps",
     "final_gap_db": "how far the choice is below the best, at the last step",

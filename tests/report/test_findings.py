@@ -59,7 +59,7 @@ def test_an_overview_says_who_was_absent(play, uncompiled):
     runs = play(algo=["pr-greedy", "random"], noise_db=[1, 2], **small)
     (paragraph,) = overview(compare([*runs, *play(algo="sweep", noise_db=1, **small)]))
     assert "pr-greedy leads in 2 experiments, and the lead is beyond chance in 2" in paragraph
-    assert "no result of sweep in one or more of those" in paragraph
+    assert "sweep had no ranked run in one or more of those" in paragraph
 
 
 def test_the_report_says_what_snr_db_gives_away(play):

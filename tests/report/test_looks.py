@@ -29,6 +29,10 @@ def chart(levels, x=(1, 2, 3)):
     return Chart(X, Y, lines), policy_styles({name: name for name in levels})
 
 
+def points_at(*values):
+    return points(*chart({"a": 1}, x=values), {value: str(value) for value in values})
+
+
 def plot(levels):
     return Plot("", "", partial(curves, *chart(levels)))
 
@@ -76,7 +80,7 @@ def test_a_poor_policy_does_not_squash_a_map():
 
 
 def test_only_numbers_are_joined_by_a_line():
-    lines = points(*chart({"a": 1}, x=(1, 5, "none"))).axes[0, 0].lines
+    lines = points_at(1, 5, "none").axes[0, 0].lines
     assert sorted((len(line.get_xdata()), line.get_linestyle()) for line in lines) == [
         (1, "None"),
         (2, "-"),
@@ -138,7 +142,7 @@ def test_a_pdf_embeds_a_truetype_font():
 
 @pytest.mark.parametrize(("values", "is_log"), [((1, 3, 6, 9), False), ((8, 16, 32, 64), True)])
 def test_a_settings_axis_says_when_it_is_logarithmic(values, is_log):
-    axes = points(*chart({"a": 1}, x=values)).axes[0, 0]
+    axes = points_at(*values).axes[0, 0]
     assert (axes.get_xscale() == "log") == ("log scale" in axes.get_xlabel()) == is_log
 
 

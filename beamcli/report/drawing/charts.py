@@ -23,7 +23,7 @@ from beamcli.results.intervals import Estimate
 
 _MARKERS_PER_LINE = 7
 _MOST_TICKS = 9
-_REFERENCE_DASHES = ((0, (1, 1.2)), (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (2.5, 2.5)))
+_REFERENCE_LOOKS = (((0, (1, 1.2)), "*"), ((0, (6, 1.5, 1, 1.5, 1, 1.5)), "_"))
 _NAME_INCHES = 1.3
 
 
@@ -54,34 +54,33 @@ class Chart(NamedTuple):
 def curves(
     chart: Chart, styles: Styles, log_x: bool = False, marks: Mapping[float, str] | None = None
 ) -> DataFigure:
-    """Draw lines against numbers, such as steps. `marks` puts a small text at some values of x."""
+    """Draw lines against numbers, such as steps. `marks` puts small texts above the axes."""
     drawing, axes = _draw(chart, styles, {})
     places = np.concatenate([line.x for line in (*chart.lines, *chart.reference_lines)])
     set_scale(axes, "x", chart.x, places.astype(float), log_x, letters_in(column_inches() - 0.5))
     if not log_x and (places == places.round()).all():
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
     for place, text in (marks or {}).items():
-        look: dict[str, Any] = {"rotation": 90, "ha": "center", "size": "small", "color": MUTED}
-        axes.text(place, 0.02, escape_label(text), transform=axes.get_xaxis_transform(), **look)
+        look: dict[str, Any] = {"rotation": 60, "ha": "center", "size": "small", "color": MUTED}
+        axes.text(place, 1.02, escape_label(text), transform=axes.get_xaxis_transform(), **look)
     return drawing
 
 
-def points(chart: Chart, styles: Styles, texts: Mapping[Any, str] | None = None) -> DataFigure:
+def points(chart: Chart, styles: Styles, texts: Mapping[Any, str]) -> DataFigure:
     """Draw lines against the few values of a setting, with a tick at each value.
 
-    Only numbers are joined, so no line links two cities. `texts` replaces the ticks' labels.
+    `texts` gives the values in order, with their labels. Only numbers are joined, so no line links
+    two cities.
     """
-    values = {value for line in chart.lines for value in line.x}
-    numbers = sorted(value for value in values if not isinstance(value, str))
-    names = sorted(values.difference(numbers))
-    ordered = [*numbers, *names]
-    places = dict(zip(ordered, range(len(ordered)) if names else numbers, strict=True))
+    ordered = list(texts)
+    names = [value for value in ordered if isinstance(value, str)]
+    places = dict(zip(ordered, range(len(ordered)) if names else ordered, strict=True))
     drawing, axes = _draw(chart, styles, places)
     title = chart.x.title
     if names:
         axes.set_xlim(-0.5, len(ordered) - 0.5)
         axes.grid(False, axis="x")
-    elif "(dB" not in title and _is_geometric(numbers):
+    elif "(dB" not in title and _is_geometric(ordered):
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(NullLocator())
         title += ", log scale"
@@ -89,7 +88,6 @@ def points(chart: Chart, styles: Styles, texts: Mapping[Any, str] | None = None)
     width_inches = column_inches() - 0.7
     letters = letters_in(width_inches / len(ticks))
     upright = len(ticks) > 4 and any(len(name) > letters for name in names)
-    texts = texts or {value: value if value in names else f"{value:,.6g}" for value in ticks}
     labels = [escape_label(texts[value], 16 if upright else max(letters, 8)) for value in ticks]
     axes.set_xticks([places[value] for value in ticks], labels, rotation=90 * upright)
     axes.set_xlabel(escape_label(title, letters_in(width_inches)))
@@ -114,8 +112,10 @@ def _draw(chart: Chart, styles: Styles, places: Mapping[Any, float]) -> tuple[Da
             # The best policy comes first, and is drawn on top.
             style = styles[line.name] | {"zorder": 3 - number / len(every)}
         else:
-            dashes = _REFERENCE_DASHES[(len(every) - 1 - number) % len(_REFERENCE_DASHES)]
-            style = {"color": "black", "linestyle": dashes, "marker": "none"}
+            dashes, marker = _REFERENCE_LOOKS[(len(every) - 1 - number) % len(_REFERENCE_LOOKS)]
+            stands_alone = len(line.x) == 1 or any(isinstance(value, str) for value in line.x)
+            style = {"color": "black", "linestyle": dashes, "markersize": 7}
+            style["marker"] = marker if stands_alone else "none"
         handles.append(_draw_line(axes, line, style, (number + 0.5) / len(every), places))
         y = chart.y.column
         bounds = {} if line.low is None else {f"{y}_low": line.low, f"{y}_high": line.high}
@@ -149,8 +149,7 @@ def _draw_line(
         band = x[banded], low[banded], high[banded]
         axes.fill_between(*band, color=style["color"], alpha=0.18, linewidth=0)
     if alone.any():
-        star = {"marker": "*", "markersize": 7} if style["marker"] == "none" else {}
-        unjoined: dict[str, Any] = style | star | {"linestyle": ""}
+        unjoined: dict[str, Any] = style | {"linestyle": ""}
         (handle,) = axes.plot(x[alone], line.y[alone], **unjoined)
     if not alone.all():
         stride = max(1, len(x) // _MARKERS_PER_LINE)

@@ -38,11 +38,11 @@ _SHARING = (
     ("bisection", "binary-search", "point", "exp3"),
     ("ub3", "auer", "active-sensing"),
     ("imed-mb", "fingerprint", "survey-ucb"),
-    ("osub", "one-end-at-a-time", "batch-ucb"),
+    ("osub", "one-end-at-a-time", "batch-ucb", "tree-search"),
     ("compressive",),
     ("sweep",),
     ("random",),
-    ("mamba", "uba"),
+    ("mamba", "uba", "predictions"),
 )
 _PLACES = {title: place for place, titles in enumerate(_SHARING) for title in titles}
 

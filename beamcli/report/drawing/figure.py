@@ -114,6 +114,3 @@ def set_scale(
             axes.set(**{f"{side}lim": (0, top or 1)})
     axis.set_major_formatter(tick_format(quantity))
     axis.set_label_text(escape_label(title, letters))
-
-
-_MOST_CORES = 1  # tests/conftest.py still patches this.

@@ -83,7 +83,7 @@ def _against_time(study: Study, score: Score, styles: Styles) -> Plot:
     return Plot(
         f"{score.name}_against_{ALIGNMENT_TIME}",
         f"{explained(score)} It is drawn with 95% intervals against the time of the probes and "
-        f"reports, for {study.conditions}. The small figures give the probes in each round.",
+        f"reports, for {study.conditions}. The numbers at the top give the probes in each round.",
         partial(curves, chart, styles, log, marks),
         runs,
     )
