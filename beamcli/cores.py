@@ -1,6 +1,5 @@
 """Sharing work that holds the GIL, such as compiling or drawing, among this machine's cores."""
 
-import logging
 import os
 import signal
 import sys
@@ -22,18 +21,6 @@ _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")
 # Without this, a new process would import a copy.py or random.py from the working folder.
 _SAFE_PATH = "PYTHONSAFEPATH"
 KEPT = "Finished chunks are kept: repeat the command, with fewer --workers if it happens again."
-
-_logger = logging.getLogger("beamcli")
-_claimed = threading.Event()
-
-
-def claim_process() -> None:
-    """Record that beamcli started this process, so that it has imported no user's module."""
-    _claimed.set()
-
-
-def is_own_process() -> bool:
-    return _claimed.is_set()
 
 
 @cache
@@ -82,39 +69,6 @@ def process_pool(count: int, variables: dict[str, str] = _ONE_THREAD) -> Iterato
         yield _Pool(executor)
     finally:
         executor.shutdown(kill_workers=True)
-
-
-def in_new_process(function: Callable[[], Result]) -> Result:
-    """Call `function` in a new interpreter, and pass on its result, exception and log."""
-    from multiprocessing import Pipe
-
-    log, sender = Pipe(duplex=False)
-    with (
-        log,
-        sender,
-        process_pool(1, {}) as pool,
-        lost_processes("The policy's process died", KEPT),
-    ):
-        future = pool.submit(_call_logging_to, sender, _logger.getEffectiveLevel(), function)
-        while not future.done() or log.poll():
-            if log.poll(0.02):
-                record = log.recv()
-                logging.getLogger(record.name).handle(record)
-        return future.result()
-
-
-def _call_logging_to(connection: Any, level: int, function: Callable[[], Result]) -> Result:
-    from logging.handlers import QueueHandler
-
-    claim_process()
-    connection.put_nowait = connection.send
-    _logger.addHandler(QueueHandler(connection))
-    _logger.setLevel(level)
-    _logger.propagate = False
-    try:
-        return function()
-    finally:
-        sys.stdout.flush()
 
 
 def _end_with(parent: int) -> None:

@@ -25,7 +25,8 @@ def test_a_users_file_named_like_a_standard_module_stops_no_process():
         Path(f"{name}.py").write_text("raise SystemExit('not the standard module')")
     Path("program").mkdir()
     Path("program/study.py").write_text(
-        "from beamcli.cores import in_new_process; print(in_new_process(int))"
+        "from beamcli.cores import process_pool\n"
+        "with process_pool(1) as pool: print(pool.submit(int).result())"
     )
     done = subprocess.run([sys.executable, "program/study.py"], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("0\n", "")
