@@ -1,9 +1,12 @@
 """Temporal beam prediction by a gated recurrent unit (GRU), trained on routes through `prior=`.
 
-After each burst the GRU sees its readings, a fading memory of earlier ones and its own forecast,
-all rolled so that the beam it expected comes first. It gives two distributions over the beams: p
-for the next burst, and q for `ahead` periods on. The next burst takes evenly spaced quantiles of
-p^focus, so it narrows as p does. The loss is minus the log of p's and q's mass within 1 dB.
+After each burst, the GRU sees the burst's readings, a fading memory of earlier readings and its own
+last forecast. These are rolled along the beams, so that the beam that it expected comes first. It
+gives two distributions over the beams: p for the next burst, and q for `ahead` periods later. The
+next burst reads evenly spaced quantiles of p^focus, so it narrows as p does. The loss is minus the
+log of the probability that p and q give to the beams within 1 dB of the best.
+
+To start a policy of your own, copy this file and run `--algo mine.py:Recurrent:prior=train.h5`.
 """
 
 import math
@@ -22,8 +25,11 @@ if TYPE_CHECKING:
     from beamcli.policies.training import Simulator
 
 _BATCH, _BURSTS = 64, 20
+# Data augmentation: the standard deviations of a route's power and of the logarithm of its speed.
 _LEVEL_DB, _PACE_SPREAD = 3.0, 0.3
-_OWN_SITE_VARIED_SHARE = 0.25
+# If the training set is of the scored site, only this share of its routes is rotated.
+_OWN_SITE_ROTATED_SHARE = 0.25
+# The memory of earlier readings shrinks by this factor at each burst.
 _MEMORY = 0.8
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _MAPS = 5
@@ -35,7 +41,7 @@ _MAPS = 5
     abilities=Can.CHOOSE_BURST,
 )
 class Recurrent:
-    """Let a recurrent network, trained on routes through `prior=`, aim each burst and predict."""
+    """Aim each burst and predict the beam by a recurrent network, trained on `prior=`."""
 
     batched = True
 
@@ -45,7 +51,9 @@ class Recurrent:
         steps: Annotated[int, Ge(1), Search(200, 4000), "Steps of training."] = 600,
         hidden: Annotated[int, Interval(ge=1, le=4096), Search(32, 256), "Units of the GRU."] = 96,
         focus: Annotated[
-            float, Interval(ge=0, le=1), "How far a burst narrows; 0 is evenly spaced beams."
+            float,
+            Interval(ge=0, le=1),
+            "How closely a burst follows the forecast; 0 spaces it evenly.",
         ] = 0.7,
         training_seed: Annotated[int, Interval(ge=0, lt=2**63), "Seed of the training."] = 0,
         device: Annotated[str, "Where PyTorch trains, such as cuda."] = "cpu",
@@ -54,28 +62,29 @@ class Recurrent:
 
         if max(map(len, problem.prior_routes_dbm), default=0) <= problem.ahead + 1:
             raise BeamcliError(
-                "recurrent trains on routes: its prior needs a traced grid of positions, or "
+                "recurrent trains on routes: its training set needs a traced grid of positions, or "
                 f"measured passes of over {problem.ahead + 1} sweeps."
             )
         simulator = Simulator(problem, device, training_seed)
         with repeatable(training_seed):
             self.network = network = _new_network(problem, hidden, focus).to(simulator.device)
             minimise(network, lambda: self.loss(simulator), steps)
-        # Products round by the size of the batch. In float64 that changes no answer.
+        # In float32, rounding would make an episode's answer depend on the size of its batch.
         network.cpu().double().requires_grad_(False)
 
     def loss(self, simulator: "Simulator") -> "Tensor":
+        """The mean loss over the bursts of a batch of routes."""
         import torch
 
         problem = simulator.problem
-        # Another site's users appear elsewhere, and may move the other way.
+        # At another site, users appear in other directions and may move the other way.
         own_site = np.any(np.asarray(problem.prior_stations) >= 0)
-        varied = torch.rand(_BATCH) < (_OWN_SITE_VARIED_SHARE if own_site else 1)
-        paces = (_PACE_SPREAD * (1 + varied) * torch.randn(_BATCH)).exp()
-        paces = torch.where(varied & (torch.rand(_BATCH) < 0.5), -paces, paces)
+        rotated = torch.rand(_BATCH) < (_OWN_SITE_ROTATED_SHARE if own_site else 1)
+        paces = (_PACE_SPREAD * (1 + rotated) * torch.randn(_BATCH)).exp()
+        paces = torch.where(rotated & (torch.rand(_BATCH) < 0.5), -paces, paces)
         lead = max(problem.ahead, 1)
         bursts = min(_BURSTS, simulator.longest_route - lead)
-        turn_widths = torch.where(varied, math.inf, 0.0)
+        turn_widths = torch.where(rotated, math.inf, 0.0)
         routes = simulator.routes(_BATCH, bursts + lead, turn_widths, _LEVEL_DB, paces)
         forecast, chances = Forecast(self.network, _BATCH), []
         for period in range(bursts):
@@ -95,7 +104,7 @@ class Recurrent:
     def update(self, turn: Turn, arms: np.ndarray, readings_dbm: np.ndarray) -> None:
         self.heard.append((np.array(arms), np.array(readings_dbm)))
         if turn.slot + 1 == turn.burst:
-            beams, burst_dbm = (np.column_stack(each) for each in zip(*self.heard, strict=True))
+            beams, burst_dbm = map(np.column_stack, zip(*self.heard, strict=True))
             state, self.heard = self.state, []
             state.update(state.beams.new_tensor(beams), state.chances.new_tensor(burst_dbm))
 
@@ -107,18 +116,16 @@ class Recurrent:
 
 
 def _new_network(problem: Problem, hidden: int, focus: float) -> Any:
+    """The layers, and the scales that the inputs are divided by."""
     import torch
     from torch import nn
 
     assert problem.prior_dbm is not None
     best_dbm, arms = problem.prior_dbm.max(axis=1), problem.arms
     network: Any = nn.Module()
-    network.burst, network.focus, network.unit_dbm = (
-        problem.burst,
-        focus,
-        float(np.median(best_dbm)),
-    )
-    # A measured sweep spans a few dB, and a traced one tens.
+    network.burst, network.focus = problem.burst, focus
+    network.unit_dbm = float(np.median(best_dbm))
+    # The beams of a measured sweep span a few dB, and those of a traced link tens of dB.
     network.span_db = max(float(np.median(best_dbm - problem.prior_dbm.mean(axis=1))), 1.0)
     network.first = nn.Linear(_MAPS * arms + 3, hidden)
     network.by_centre = nn.Parameter(torch.zeros(arms, 1, hidden))
@@ -128,7 +135,11 @@ def _new_network(problem: Problem, hidden: int, focus: float) -> Any:
 
 
 class Forecast:
-    """`count` episodes' next `beams` (count, burst), and p and q as `chances` (count, 2, arms)."""
+    """The state of `count` episodes.
+
+    beams: (count, burst), the beams of the next burst.
+    chances: (count, 2, beams), the distributions p and q.
+    """
 
     def __init__(self, network: Any, count: int) -> None:
         arms, zeros = len(network.by_centre), network.by_centre.new_zeros
@@ -138,6 +149,7 @@ class Forecast:
         self.beams = self._aimed()
 
     def update(self, beams: "Tensor", readings_dbm: "Tensor") -> None:
+        """Take a burst's beams and readings, both (count, burst)."""
         import torch
         from torch.nn.functional import silu
 
@@ -152,11 +164,13 @@ class Forecast:
         heard = torch.zeros_like(self.memory).scatter(2, beams[:, None].expand_as(heard), heard)
         maps = torch.cat([2 * heard, self.memory, 3 * expected.sqrt()[:, None]], 1)
         moves = ((centres - self.centres + arms // 2) % arms - arms // 2).clamp(-8, 8)
-        levels_db = strongest_dbm - self.level_dbm, (strongest_dbm - network.unit_dbm) / 2
+        levels_db = torch.cat(
+            [strongest_dbm - self.level_dbm, (strongest_dbm - network.unit_dbm) / 2], 1
+        )
         places = torch.arange(arms, device=beams.device)
-        there, back = (((places + each) % arms)[:, None] for each in (centres, -centres))
+        there, back = (((places + shift) % arms)[:, None] for shift in (centres, -centres))
         rolled = maps.gather(2, there.expand_as(maps)).flatten(1)
-        inputs = torch.cat([rolled, moves, *[4 * each / network.span_db for each in levels_db]], 1)
+        inputs = torch.cat([rolled, moves, 4 * levels_db / network.span_db], 1)
         sensed = silu(network.first(inputs) + network.by_centre[centres[:, 0], 0])
         self.units = network.cell(sensed, self.units)
         both = self.units + sensed
@@ -168,7 +182,7 @@ class Forecast:
         self.beams = self._aimed()
 
     def _aimed(self) -> "Tensor":
-        """Distinct beams at quantiles that shift from burst to burst."""
+        """The next burst: distinct beams at quantiles of p^focus, which shift at each burst."""
         import torch
 
         burst, arms = self.network.burst, self.chances.shape[2]
