@@ -250,6 +250,6 @@ def _place(path: Path) -> Path:
 
 
 def _recorded(spec: Spec, values: Any) -> dict[str, Any]:
-    """Settings as run.json holds them. An output file changes no number, so it is left unset."""
+    """Settings as run.json holds them: inputs as the user wrote them, and outputs unset."""
     unset = {name: spec.settings[name].default for name in spec.output_files()}
-    return to_jsonable_python({**values, **unset}, fallback=repr)
+    return to_jsonable_python({**values, **spec.as_written, **unset}, fallback=repr)

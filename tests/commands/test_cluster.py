@@ -14,6 +14,7 @@ import pytest
 from distributed import Client
 
 from beamcli import run
+from tests.trust.test_users_extensions import SCORE, TILT
 from tests.user_policies import write_policy
 
 pytestmark = pytest.mark.slow
@@ -87,8 +88,12 @@ def test_a_cluster_gives_the_same_numbers_even_when_a_worker_dies(cluster, munic
         True,
         state="int(open('beam.txt').read())",
     )
+    Path("score.py").write_text(
+        SCORE.replace("units import SCALE", "constants import BEAM as SCALE")
+    )
+    Path("tilt.py").write_text(TILT)
     studies = [
-        {"data": village, "algo": own},
+        {"data": village, "algo": own, "score": "score.py:last_beam", "impairment": "tilt.py:Tilt"},
         {"data": village, "algo": plain, "horizon": 5},
         {"data": village, "algo": "fml", "task": "site", "horizon": 5, "repeats": 2},
         {"data": village, "algo": "pr-greedy", "task": "track", "speed_mps": 9, "blockage_db": 20},

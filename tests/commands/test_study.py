@@ -16,7 +16,7 @@ from beamcli.experiments.run import cache_paths
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import RunSettings
 from tests.scenario_files import random_scene, write_v4
-from tests.user_policies import write_policy
+from tests.user_policies import examples, write_policy
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.toml"))
 STUDY = """
@@ -79,12 +79,18 @@ def test_a_config_prepares_its_named_caches_and_finds_its_files(cli, uncompiled)
     assert [path.name for path in Path().iterdir()] == ["paper"]
     runs = run("paper/paper.toml", workers=1)
     assert [(stored.label, stored.manifest.data.beams) for stored in runs] == [
-        ("pr-greedy:prior=train.h5", 16),
+        ("pr-greedy:prior=train", 16),
         ("mine.py:Mine", 16),
-        ("pr-greedy:prior=train.h5", 32),
+        ("pr-greedy:prior=train", 32),
         ("mine.py:Mine", 32),
         ("random", 180),
     ]
+
+
+def test_the_guides_configs_make_the_runs_that_it_says():
+    for text, runs in zip(examples("guides/studies.md", "toml"), (8, 40), strict=True):
+        Path("paper.toml").write_text(text)
+        assert make_study("paper.toml", {}).runs == runs
 
 
 def test_a_dry_run_writes_nothing_and_knows_what_is_stored(study, cli):

@@ -4,6 +4,7 @@ import ast
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -95,6 +96,31 @@ def test_a_reused_run_keeps_its_versions_and_force_plays_it_again(village, cli, 
 
     assert stored_after() == (first.manifest.versions["numpy"], True)
     assert stored_after("--force") == ("9.9", False)
+
+
+def test_a_run_is_of_one_trained_model(monkeypatch, uncompiled):
+    """Training on another processor may give another model. Here a hidden change stands for it."""
+
+    def resumed():
+        (run,) = beamcli.run(data=test, algo=f"pr-greedy:prior={train}", horizon=2, repeats=1)
+        run.chunk_path(1).unlink()
+        return run.chunk_path(0).stat().st_mtime_ns
+
+    monkeypatch.setattr("beamcli.simulator.benchmark._MOST_LINKS_PER_CHUNK", 2)
+    readings = np.random.default_rng(0).uniform(-90, -60, (2, 4, 8))
+    train, test = (beamcli.prepare(part, f"{part[0, 0]}.h5", unit="dbm").path for part in readings)
+    first = resumed()
+    assert resumed() == first
+    build = built_in("pr-greedy").build
+
+    def reversed_training(problem, **settings):
+        prior = problem.prior._replace(rewards_dbm=problem.prior_dbm[::-1])
+        return build(replace(problem, prior=prior), **settings)
+
+    monkeypatch.setattr(
+        "beamcli.policies.loading.building.constructor", lambda _: reversed_training
+    )
+    assert resumed() != first
 
 
 def test_a_config_without_a_source_varies_the_cache_prepared_last():

@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import beamcli
@@ -26,7 +25,7 @@ class Tilt(NamedTuple):
     slope_db: float
 
     @staticmethod
-    def build(problem, slope_db=1.0):
+    def build(problem, slope_db=0.5):
         return Tilt(slope_db)
 
     def reset(self, random):
@@ -59,9 +58,9 @@ def test_an_edited_score_is_computed_again_and_never_mixed_with_the_old(village,
 
 
 def test_an_impairment_is_varied_recorded_and_set_apart_after_an_edit(village, cli, uncompiled):
-    impairments = ["none", {"name": "tilt.py:Tilt", "slope_db": [-9, 9]}]
+    impairments = ["none", {"name": "tilt.py:Tilt", "slope_db": [-1, 1]}]
     runs = beamcli.run(data=village, algo=["ucb", "random"], impairment=impairments, **SHORT)
-    labels = [None, "tilt.py:Tilt:slope_db=-9", "tilt.py:Tilt:slope_db=9"]
+    labels = [None, "tilt.py:Tilt:slope_db=-1", "tilt.py:Tilt:slope_db=1"]
     assert [run.manifest.settings.impairment for run in runs[::2]] == labels
     assert (runs[-1].folder / "source.impairment/tilt.py").read_text() == TILT
     assert outdated(runs) == []
@@ -140,10 +139,8 @@ def test_two_commands_remake_a_copied_paper_to_the_byte(cli, monkeypatch):
         cli("run", "--config", config)
         cli("report", "--config", config)
         report = Path(config).with_name("report")
-        files = {path.relative_to(report).as_posix(): path for path in report.rglob("[!.]*.*")}
-        contents = {name: path.read_bytes() for name, path in files.items()}
-        summary = pd.read_csv(files["summary.csv"]).drop(columns="step_ns")
-        return contents | {"summary.csv": summary.to_csv()}
+        files = report.rglob("[!.]*.*")
+        return {path.relative_to(report).as_posix(): path.read_bytes() for path in files}
 
     write_policy(0, "paper/mine.py", plain=True)
     for name in ("score.py", "units.py"):

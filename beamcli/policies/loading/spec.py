@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
@@ -35,6 +35,7 @@ class Spec:
 
     name: a built-in policy's name, or that of the class or function in the user's `code`.
     typed: the settings that the user gave.
+    as_written: the user's own text for each file whose path in `values` has been replaced.
     """
 
     kind: ClassVar[Kind]
@@ -43,6 +44,7 @@ class Spec:
     values: Mapping[str, Any]
     code: Any = None
     typed: tuple[str, ...] = ()
+    as_written: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def parse(
@@ -121,7 +123,7 @@ class Spec:
         """The title and the changed settings. Input files go by name, and outputs are left out."""
         inputs, outputs = self.input_files(), self.output_files()
         shown = {
-            name: inputs[name].name if name in inputs else value
+            name: Path(self.as_written.get(name, value)).name if name in inputs else value
             for name, value in self.changed.items()
             if name not in outputs
         }
@@ -161,7 +163,8 @@ class Spec:
             name: str(path) if isinstance(self.values[name], str) else path
             for name, path in paths.items()
         }
-        return replace(self, values={**self.values, **values})
+        as_written = {name: self.values[name] for name in paths} | dict(self.as_written)
+        return replace(self, values={**self.values, **values}, as_written=as_written)
 
     def _texts(self) -> dict[str, str]:
         return {
