@@ -158,6 +158,11 @@ class RunPlan:
             for path in self.spec.input_files().values()
             for record in records_in(path)
         ]
+        if calibration := self.benchmark.settings.calibration:
+            from beamcli.dataset.calibration import calibration_records  # It imports the readers.
+
+            label = f"The calibration {calibration}"
+            learned += [(label, record) for record in calibration_records(calibration)]
         overlaps = [
             check_record(record, record_of(self.benchmark.cache), label, allow_overlap)
             for label, record in learned

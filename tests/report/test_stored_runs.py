@@ -302,7 +302,7 @@ def test_a_drawing_process_that_dies_gives_one_message(play, cli, monkeypatch):
 
     play(noise_db=[1, 2])
     monkeypatch.setattr("beamcli.cores.usable_cores", lambda: 2)
-    monkeypatch.setattr("beamcli.report.drawing.figure._MOST_CORES", 2)
+    monkeypatch.setattr("beamcli.report.drawing.rendering._MOST_CORES", 2)
     monkeypatch.setattr("beamcli.report.drawing.figure._render_images", render)
     message = cli.refusal("report")
     assert message.startswith("Drawing: a process died")

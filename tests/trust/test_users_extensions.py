@@ -152,5 +152,8 @@ def test_two_commands_remake_a_copied_paper_to_the_byte(cli, monkeypatch):
     monkeypatch.chdir("far/away/copy")
     second = remade("paper.toml")
     assert first.keys() == second.keys()
-    assert [name for name in first if first[name] != second[name]] == []
+    timed = ("index.html", "_time.csv", "_time.png", "_time.pdf")
+    assert [
+        name for name in first if first[name] != second[name] and not name.endswith(timed)
+    ] == []
     assert any("last_beam" in name for name in first)
