@@ -104,11 +104,16 @@ def test_a_setting_that_only_salts_a_generator_gains_nothing(probing):
     assert tuned.gain.low < 0 < tuned.gain.high
 
 
-def test_the_gain_has_the_interval_that_a_report_gives_it(probing):
-    (tuned,) = beamcli.tune(algo=Guess, search="reads=8", **probing)
-    runs = beamcli.run(algo=[Guess, tuned.algo], seed=2**62, repeats=1, **probing)
-    (comparison,) = compare(runs)
-    assert tuned.gain == pytest.approx(comparison.behind_the_best(comparison.summaries[1]))
+@pytest.mark.parametrize("task", ["probe", "site"])
+def test_the_gain_has_the_interval_that_a_report_gives_it(probing, task):
+    settings = probing | {"task": task, "repeats": 2, "horizon": 8}
+    (tuned,) = beamcli.tune(
+        algo=Guess, search="reads=8", rank_by="recommended_miss_rate", **settings
+    )
+    runs = beamcli.run(algo=[Guess, tuned.algo], seed=2**62, **settings)
+    summaries = {summary.name: summary for summary in compare(runs)[0].summaries}
+    reported = summaries["Guess"].estimate("recommended_miss_rate", less=summaries["Guess:reads=8"])
+    assert tuned.gain == pytest.approx(reported)
 
 
 def test_a_setting_with_nothing_to_start_from_is_never_skipped_in_silence(caplog):

@@ -5,22 +5,22 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from beamcli.dataset.cache import Cache, open_cache
+from beamcli.dataset.cache import open_cache
 from beamcli.dataset.locations import has_latest, latest_cache
-from beamcli.declarations import OutputFile, Setting, declared, resolve, shown
+from beamcli.declarations import Setting, declared, resolve, shown
 from beamcli.errors import BeamcliError, unknown
 from beamcli.experiments.config_file import Config, Keys, read_config, underscored
-from beamcli.files import check_output, digest_of
+from beamcli.experiments.study import Experiment, Recipe, Study
+from beamcli.files import digest_of
 from beamcli.limits import MAX_RUNS, check_limit
 from beamcli.policies.loading.extensions import ImpairmentSpec, ScoreSpec
 from beamcli.policies.loading.spec import PolicySpec, Spec
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import COMMA_SEPARATED, ExecutionSettings, RunSettings
-from beamcli.simulator.benchmark import Benchmark
 
 AnySpec = TypeVar("AnySpec", bound=Spec)
 
@@ -30,71 +30,6 @@ _RUNNING, _EXECUTING = declared(RunSettings), declared(ExecutionSettings)
 _PREPARING = declared(PrepareSettings)
 # `detect_dbm` is a flag of both commands. Outside a table [caches.NAME] it is the receiver's.
 _RADIO = {key: setting for key, setting in _PREPARING.items() if key not in _RUNNING}
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A cache that is prepared unless it is up to date. Without `path` it goes into cache/."""
-
-    source: str | None
-    settings: PrepareSettings
-    path: Path | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Experiment:
-    """Every policy under every set of run settings, on one cache and with one impairment or none.
-
-    data: the cache, or None for the one prepared last.
-    training_sets: the named caches that the policies' settings refer to.
-    """
-
-    data: Path | Recipe | None
-    settings: list[RunSettings]
-    policies: list[PolicySpec]
-    training_sets: list[Recipe]
-    scores: list[ScoreSpec]
-    impairment: ImpairmentSpec | None
-    execution: ExecutionSettings
-
-    @property
-    def results(self) -> Path:
-        """The folder in which the runs are stored."""
-        return Path(self.execution.out).expanduser()
-
-    def benchmark(self, cache: Cache, settings: RunSettings) -> Benchmark:
-        return Benchmark(cache, settings, self.scores, self.impairment)
-
-
-@dataclass(frozen=True)
-class Study:
-    """All that one command is asked to run. The experiments share their workers."""
-
-    experiments: list[Experiment]
-
-    @property
-    def execution(self) -> ExecutionSettings:
-        return self.experiments[0].execution
-
-    @property
-    def runs(self) -> int:
-        return sum(len(part.settings) * len(part.policies) for part in self.experiments)
-
-    def check_outputs(self) -> None:
-        """Refuse an output, such as `save=`, that two runs share or that would destroy a file."""
-        written = set()
-        for experiment in self.experiments:
-            for _, spec in itertools.product(experiment.settings, experiment.policies):
-                for name, path in spec.output_files().items():
-                    note = spec.settings[name].note(OutputFile)
-                    assert note is not None
-                    check_output(path, note.kind, note.is_of_kind)
-                    if path.resolve() in written:
-                        raise BeamcliError(
-                            f"Several runs would write {name}={path}, and only the last would be "
-                            "kept. Give each its own command or [[experiment]], and its own file."
-                        )
-                    written.add(path.resolve())
 
 
 def make_study(

@@ -14,9 +14,9 @@ from beamcli.cores import usable_cores
 from beamcli.dataset.cache import open_cache
 from beamcli.dataset.locations import latest_cache
 from beamcli.dataset.prepare import Prepared, preview_cache
-from beamcli.experiments.config import Experiment, Recipe, Study
+from beamcli.experiments.completing import is_forced, keeps_stored
 from beamcli.experiments.plan import RunPlan
-from beamcli.experiments.run import is_forced, keeps_stored
+from beamcli.experiments.study import Experiment, Recipe, Study
 from beamcli.simulator.job import BATCHED_EPISODES
 from beamcli.simulator.totals import MOST_CURVE_POINTS, TRACE_BYTES_PER_READING
 

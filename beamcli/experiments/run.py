@@ -1,33 +1,25 @@
 """`beamcli run`: checking every run of a study, and then simulating and storing each."""
 
 import logging
-import platform
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-from tqdm import tqdm
-
-from beamcli import __version__
 from beamcli.dataset.cache import Cache, open_cache
-from beamcli.dataset.links import describe
 from beamcli.dataset.locations import latest_cache
 from beamcli.declarations import with_settings
 from beamcli.errors import BeamcliError
-from beamcli.experiments.config import Experiment, Recipe, Study, make_study
+from beamcli.experiments.completing import complete, keeps_stored
+from beamcli.experiments.config import make_study
 from beamcli.experiments.plan import RunPlan
+from beamcli.experiments.study import Experiment, Recipe, Study
 from beamcli.experiments.workers import Workers
-from beamcli.kernels.extensions import DEBUG
 from beamcli.policies.loading.spec import Algo, PolicySpec
-from beamcli.provenance.fingerprint import fingerprint
 from beamcli.provenance.own_code import check_not_edited
 from beamcli.results.comparison import compare
-from beamcli.results.store import Run, StoredChunk
+from beamcli.results.store import Run
 from beamcli.results.tables import rankings_html
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import ExecutionSettings, RunSettings
@@ -37,8 +29,6 @@ from beamcli.simulator.job import Chunk, Job
 # A larger study makes its later plans twice, so as not to hold every policy's tables at once.
 _MOST_PLANS_KEPT = 64
 _MOST_BYTES_KEPT = 2**28
-# run.json records the version of each of these that is loaded once the policy has been built.
-_LIBRARIES = ("numpy", "numba", "scipy", "torch", "jax", "tensorflow", "sklearn")
 
 _logger = logging.getLogger(__name__)
 
@@ -98,7 +88,7 @@ def run_study(study: Study, typed_command: str) -> Runs:
         kept, runs = _rehearse(requests, planner, workers), dict[Path, Run]()
         for number, request in enumerate(requests):
             plan = kept.pop(number, None) or planner.plan(request)
-            finished = _finish(plan, request.experiment, workers, typed_command)
+            finished = complete(plan, request.experiment, workers, typed_command)
             runs[finished.folder] = finished
     return Runs(runs.values())
 
@@ -128,20 +118,6 @@ def _cache_path(data: Path | Recipe | None) -> Path:
     from beamcli.dataset.prepare import ensure_cache  # The readers are slow to import.
 
     return ensure_cache(data.source, data.settings, data.path, tagged=True).path
-
-
-def is_forced(spec: PolicySpec, execution: ExecutionSettings) -> bool:
-    """Whether no stored chunk may serve: under --force, to write a file, or to be debugged."""
-    return execution.force or DEBUG or bool(spec.output_files())
-
-
-def keeps_stored(plan: RunPlan, execution: ExecutionSettings) -> bool:
-    """Whether a finished run is reused. No digest can cover all that a user's code depends on."""
-    return not is_forced(plan.spec, execution) and (execution.reuse or not _has_users_code(plan))
-
-
-def _has_users_code(plan: RunPlan) -> bool:
-    return any(spec.is_users for spec in plan.specs.values())
 
 
 class _Request(NamedTuple):
@@ -209,103 +185,3 @@ def _rehearse(requests: list[_Request], planner: _Planner, workers: Workers) -> 
             kept[number], kept_bytes = plan, kept_bytes + size_bytes
     workers.compile(list(to_compile.values()))
     return kept
-
-
-def _finish(plan: RunPlan, experiment: Experiment, workers: Workers, typed_command: str) -> Run:
-    """Simulate whatever the stored run lacks, and then write its table and its output files."""
-    stored, execution = plan.run_in(experiment.results), experiment.execution
-    with stored.playing():
-        forced = is_forced(plan.spec, execution)
-        waiting = list(range(plan.manifest.chunks)) if forced else stored.chunks_to_play()
-        if waiting or not keeps_stored(plan, execution):
-            workers.aside(plan.build)
-            manifest = replace(
-                stored.manifest,
-                versions=_versions(),
-                typed_command=typed_command,
-                trained_digest=_trained_digest(plan),
-            )
-            stored = replace(stored, manifest=manifest)
-            _simulate(plan, stored, _chunks_to_simulate(plan, stored, waiting, workers), workers)
-        else:
-            _logger.info("%s: reusing %d of %d chunks", stored.folder, *[plan.manifest.chunks] * 2)
-        finished = stored.finish()
-        plan.publish_outputs()
-    return finished
-
-
-def _versions() -> dict[str, str]:
-    loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
-    return {"beamcli": __version__, "python": platform.python_version()} | {
-        name: str(version) for name, version in loaded.items() if version
-    }
-
-
-def _trained_digest(plan: RunPlan) -> str | None:
-    """Training rounds differently on another processor, so it can give another network there."""
-    if plan.spec.is_users or not plan.spec.prior_path or plan.manifest.chunks == 1:
-        return None
-    return fingerprint([policy.state for policy in plan.job.policies])
-
-
-def _chunks_to_simulate(
-    plan: RunPlan, stored: Run, waiting: list[int], workers: Workers
-) -> list[int]:
-    """The `waiting` chunks, or all chunks if those that are stored might be of another policy."""
-    everything = list(range(plan.manifest.chunks))
-    kept, before = sorted({*everything} - {*waiting}), stored.stored_manifest()
-    if not kept:
-        return everything
-    if not waiting:
-        _logger.info(
-            "%s is simulated again, because it runs code of yours. If nothing has changed, "
-            "--reuse keeps its stored run.",
-            stored.label,
-        )
-        return everything
-    same_model = before is None or before.trained_digest == stored.manifest.trained_digest
-    if not same_model or (_has_users_code(plan) and not _replays(plan, stored, kept, workers)):
-        _logger.info("%s no longer behaves as it did, so its run starts anew.", stored.label)
-        return everything
-    _logger.info("%s: reusing %d of %d chunks", stored.folder, len(kept), len(everything))
-    return waiting
-
-
-def _replays(plan: RunPlan, stored: Run, numbers: list[int], workers: Workers) -> bool:
-    """Whether a sample of links from each of these chunks scores exactly what is stored."""
-    links = {}
-
-    def samples() -> Iterator[tuple[int, Chunk]]:
-        for number in numbers:
-            sample = plan.sample(number)
-            links[number] = sample.schedule.links
-            yield number, sample
-
-    return all(
-        np.array_equal(
-            outcome.means[links[number]],
-            stored.read_chunk(number).outcome.means[links[number]],
-            equal_nan=True,
-        )
-        for number, outcome in workers.play(plan.job, samples(), len(numbers))
-    )
-
-
-def _simulate(plan: RunPlan, stored: Run, waiting: list[int], workers: Workers) -> None:
-    all_links = plan.manifest.links * plan.manifest.pieces
-    with tqdm(
-        desc=stored.label,
-        total=all_links,
-        initial=all_links - sum(len(plan.rows(number)) for number in waiting),
-        unit=" links",
-        leave=False,
-        disable=None,
-    ) as progress:
-        chunks = ((number, plan.chunk(number)) for number in waiting)
-        for count, (number, outcome) in enumerate(workers.play(plan.job, chunks, len(waiting))):
-            # Only now, so that a policy that fails at once leaves the stored run as it was.
-            if count == 0:
-                stored.begin(plan.sources(), waiting)
-            rows = plan.rows(number)
-            stored.write_chunk(number, StoredChunk(describe(plan.benchmark.cache, rows), outcome))
-            progress.update(len(rows))

@@ -18,11 +18,12 @@ from tqdm import tqdm
 from beamcli.dataset.cache import Cache, open_cache
 from beamcli.dataset.links import describe
 from beamcli.errors import BeamcliError, LostWorkerError, unknown
-from beamcli.experiments.config import Experiment, make_study
+from beamcli.experiments.config import make_study
 from beamcli.experiments.config_file import read_config
 from beamcli.experiments.plan import RunPlan
 from beamcli.experiments.run import cache_paths, start_workers
 from beamcli.experiments.search import Space, Values, descend, search_space
+from beamcli.experiments.study import Experiment
 from beamcli.experiments.workers import Workers
 from beamcli.policies.loading.spec import Algo, PolicySpec
 from beamcli.policies.loading.spec_text import spelled
