@@ -41,7 +41,6 @@ class CacheSummary:
     beams: the number of data beams. For pairs it is the station's beams times `user_beams`.
     left_out: the number of users that were dropped, by cause.
     location: what `prepare` was given, with a path made absolute. Format 1 has None.
-    lineage: a hash of the location and of the settings, apart from those that say how to read it.
     detect_dbm: for sweeps with undetected beams, the threshold of detection. The RSRP stored for
         those beams lies under it.
     undetected_share: the share of the stored RSRP that is under `detect_dbm`.
@@ -68,7 +67,6 @@ class CacheSummary:
     user_beams: int = 1
     station_rotations_deg: list[list[float]] = field(default_factory=list)
     location: str | None = None
-    lineage: str = ""
     detect_dbm: float | None = None
     undetected_share: float = 0.0
     probing_beams: int = 0
@@ -81,8 +79,6 @@ class CacheSummary:
             # Formats 1 to 3 did not store this, and gave measured sources these names.
             measured = self.source_format.endswith(("sweeps", "DeepSense 6G"))
             object.__setattr__(self, "measured", measured)
-        if not self.lineage:
-            object.__setattr__(self, "lineage", self.digest)
         if not self.station_rotations_deg:
             rotations_deg = [list(self.settings["rotation"]) for _ in self.stations]
             object.__setattr__(self, "station_rotations_deg", rotations_deg)
@@ -188,9 +184,11 @@ class Cache:
             return self._dataset(name)[()]
 
     def read(self, name: str, rows: np.ndarray) -> np.ndarray:
-        """These rows of a column, which must ascend. The file is read 512 rows at a time."""
+        """These rows of a column, which must ascend. Scattered rows are read in slabs of 512."""
         with _reading(self.path):
             dataset = self._dataset(name)
+            if len(rows) and (np.diff(rows) == 1).all():
+                return dataset[rows[0] : rows[-1] + 1]
             values = np.empty((len(rows), *dataset.shape[1:]), dataset.dtype)
             edges = np.flatnonzero(np.diff(rows // _SLAB_ROWS, prepend=-1, append=-1))
             for start, end in pairwise(edges):

@@ -280,7 +280,6 @@ def _write(writer: CacheWriter, selection: Selection) -> CacheSummary:
         user_beams=source.user_beams,
         station_rotations_deg=[list(rotation_deg) for rotation_deg in rotations_deg],
         location=source.location,
-        lineage=digest_of([source.origin, settings.experiment()]),
         detect_dbm=source.detect_dbm,
         undetected_share=undetected / (writer.links * source.arms),
         probing_beams=source.probing_beams,

@@ -39,7 +39,6 @@ class Prior(NamedTuple):
     stations: np.ndarray
     channels: np.ndarray | None
     digest: str
-    lineage: str
     probes_dbm: np.ndarray | None = None
     passes: np.ndarray | None = None
     path: Path | None = None
@@ -59,7 +58,6 @@ def read_prior(cache: Cache, rows: np.ndarray | None = None) -> Prior:
         stations=record.links["station"],
         channels=link_channels(cache, rows),
         digest=summary.digest,
-        lineage=summary.lineage,
         probes_dbm=cache.read("probes_dbm", rows) if summary.probing_beams else None,
         passes=record.links.get("pass_index"),
         path=cache.path,

@@ -81,9 +81,7 @@ def test_probing_beams_are_stored_apart_from_the_data_beams():
     sweeps_dbm[:10, 0] = sweeps_dbm[:, 6] = np.nan
     np.save("weights.npy", weights)
     settings = {"unit": "dbm", "weights": "weights.npy", "antennas": 4}
-    whole, divided = (prepare(sweeps_dbm, f"{k}.h5", data_beams=k, **settings) for k in (None, 5))
-    assert whole.summary.lineage != divided.summary.lineage
-    with open_cache(divided) as cache:
+    with open_cache(prepare(sweeps_dbm, data_beams=5, **settings)) as cache:
         summary = cache.summary
         assert (summary.beams, summary.probing_beams, summary.undetected_share) == (5, 2, 0.1)
         np.testing.assert_allclose(cache.column("probes_dbm")[:, 0], sweeps_dbm[:, 5], atol=1e-4)

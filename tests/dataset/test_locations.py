@@ -24,7 +24,6 @@ def test_two_sites_with_one_file_name_are_both_kept_and_told_apart():
         "sweeps_siteC.h5",
     ]
     assert second.summary.scenario == "sweeps (siteB)"
-    assert first.summary.lineage != second.summary.lineage
     assert all(prepare(source, unit="linear").reused for source in sources)
     with open_cache(prepare(sources[1], "b.h5", unit="linear").path) as scored:
         assert (load_prior(first.path, scored).stations == -1).all()
@@ -36,17 +35,15 @@ def test_a_copy_elsewhere_is_still_no_prior():
         assert "would leak" in refusal(load_prior, first.path, scored)
 
 
-def test_a_correction_keeps_the_lineage_and_another_experiment_does_not():
+def test_a_correction_replaces_its_cache():
     first = prepare(sweeps("a.npy", 0), unit="dbm")
     for corrected in (
         prepare("a.npy", unit="linear"),
         prepare("a.npy", unit="linear", reverse_beams=True, axes="users,beams"),
         prepare(sweeps("a.npy", 1), unit="dbm"),
     ):
-        assert (corrected.path, corrected.summary.lineage) == (first.path, first.summary.lineage)
+        assert corrected.path == first.path
         assert corrected.summary.digest != first.summary.digest
-    for other in ({"part": "test"}, {"codebook": "dft"}):
-        assert prepare("a.npy", unit="dbm", **other).summary.lineage != first.summary.lineage
 
 
 def test_arrays_are_one_source_only_if_they_have_one_name():
