@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from annotated_types import Ge, Interval
@@ -190,15 +189,6 @@ class PrepareSettings(
     def named_stations(self) -> list[str]:
         """The stations that `bs` and `rotation` name."""
         return [*self.bs, *filter(None, _parse_rotations(self.rotation))]
-
-    def experiment(self) -> dict[str, Any]:
-        """The changed settings that say what is studied, and not how to read the source."""
-        reading = {*declared(ReadingSettings), "weights_axes"} - {"data_beams"}
-        return {
-            name: str(Path(value).expanduser().resolve()) if name in FILE_SETTINGS else value
-            for name, value in self.changed().items()
-            if name not in reading
-        }
 
 
 def _rotation_texts(given: Any) -> tuple[str, ...]:

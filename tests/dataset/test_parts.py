@@ -10,6 +10,7 @@ from beamcli import open_cache, prepare
 from beamcli.dataset.prior import load_prior
 from tests.readers.reading import prepared, refusal
 from tests.scenario_files import random_scene, write_deepsense, write_v4
+from tests.user_policies import examples
 
 POWER = np.random.default_rng(0).uniform(0.01, 0.5, (100, 6))
 
@@ -89,3 +90,10 @@ def test_a_validation_part_needs_its_share_and_a_share_needs_a_part():
     assert "smaller --val-share" in refusal(
         prepare, POWER, unit="linear", part="val", val_share=0.99
     )
+
+
+@pytest.mark.slow
+def test_the_commands_of_the_page_on_training_sets_run(cli):
+    for line in "".join(examples("reference/training-sets.md", "sh")).splitlines():
+        printed = cli(*line.replace("--limit 200", "--limit 5").split()[1:])
+    assert "pr-greedy" in printed.out
