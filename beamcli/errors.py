@@ -9,11 +9,14 @@ class BeamcliError(Exception):
 
 
 class LostWorkerError(BeamcliError):
-    """A process or a cluster was lost, which says nothing about what it was given."""
+    """A worker process or a cluster died. The policy and the data need not be at fault."""
 
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> BeamcliError:
-    """The refusal of a misspelt name: it gives the nearest valid one, then all of them."""
+    """The error for a misspelt name. Its message suggests the nearest valid name, and lists all.
+
+    Example: `raise unknown("task", "prob", ["static", "probe"])`.
+    """
     names = list(valid)
     nearest = get_close_matches(name, names, n=1, cutoff=0.4)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""

@@ -24,6 +24,6 @@ MAX_CHANNEL_VALUES = 2**23
 
 
 def check_limit(what: str, amount: int, limit: int) -> None:
-    """Refuse an `amount` of `what` that is past `limit`."""
+    """Raise BeamcliError if `amount` exceeds `limit`. The message starts with `what`."""
     if amount > limit:
         raise BeamcliError(f"{what}: {amount:,} is past the limit of {limit:,}.")

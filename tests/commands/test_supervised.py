@@ -104,7 +104,7 @@ def test_the_three_formats_hold_the_same_numbers(street, cli, monkeypatch):
     monkeypatch.setattr("beamcli.experiments.export._LABELS_AT_ONCE", 3 * 10 * BEAMS)
     for name in ("set.npz", "set.mat", "set.csv") * 2:
         cli("export", "--data", street, "--out", name, "--horizon", 3, "--position-error-m", 1)
-    table, matlab = pd.read_csv("set.csv", float_precision="round_trip"), loadmat("set.mat")
+    table, matlab = pd.read_csv("set.csv"), loadmat("set.mat")
     with np.load("set.npz") as arrays:
         assert arrays["set_b"].tolist() == [2, 8, 13]
         for name, values in arrays.items():

@@ -1,1 +1,1 @@
-"""Rivals that use the user's position."""
+"""Baselines that use the user's position."""

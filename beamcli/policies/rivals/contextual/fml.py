@@ -23,11 +23,13 @@ _CELLS_ACROSS = 64
 
 @declare("after Asadi et al. 2018", Needs.MANY_USERS)
 class Fml(NamedTuple):
-    """In the user's cell of the map, read a beam that was read too seldom, or else the best mean.
+    """Keep a mean RSRP per beam in each square cell of the map, and use the cell's best beam.
 
-    Among several such beams the choice is random. With no positions there is one cell.
+    A beam that was read too seldom in the user's cell is read first, with ties broken at random.
+    If users report no positions, the whole map is one cell.
 
-    beams: those that it plays. `pulls` and `means_dbm` are (cells, those beams).
+    beams: the spaced subset of the codebook that the policy uses.
+    pulls, means_dbm: (cells, beams of that subset), the number of readings and their mean.
     """
 
     cell_m: float
@@ -42,10 +44,12 @@ class Fml(NamedTuple):
     @staticmethod
     def build(
         problem: Problem,
-        cell_m: Annotated[float, Gt(0), "Side of a cell."] = 5.0,
-        spacing: Annotated[float, Gt(0), "Beam widths between the beams that it plays."] = 1.4,
-        explore: Annotated[float, Ge(0), "Factor on the readings that each beam is due."] = 0.001,
-        exponent: Annotated[float, Interval(ge=0, le=1), "How that number grows with time."] = 0.4,
+        cell_m: Annotated[float, Gt(0), "Length of a cell's side."] = 5.0,
+        spacing: Annotated[float, Gt(0), "Beam widths between the beams that are used."] = 1.4,
+        explore: Annotated[
+            float, Ge(0), "Scale of the number of readings a beam must get."
+        ] = 0.001,
+        exponent: Annotated[float, Interval(ge=0, le=1), "Power of time in that number."] = 0.4,
     ) -> "Fml":
         beams = Spread.new(problem.separation, spacing, 0, spacing, problem.arms).coarse
         shape = _CELLS_ACROSS**2, len(beams)
@@ -66,7 +70,7 @@ class Fml(NamedTuple):
         self.state.readings, self.state.key = 0, tie_key(random)
 
     def next_user(self, random: Stream) -> None:
-        """Users differ only in their cells."""
+        """Keep all statistics, because a new user differs from the last only by its cell."""
 
     def choose(self, turn: Turn) -> int:
         state, time = self.state, self.state.readings + 1

@@ -11,17 +11,18 @@ from beamcli.kernels.vector import fast_exp, random_argmax
 from beamcli.policies.contract import Problem, Turn
 from beamcli.policies.rivals.bandits.gp_ucb import GpUcb
 
-LiftSetting = Annotated[float, Gt(0), "How far a guessed beam is expected to stand over the rest."]
-ReachSetting = Annotated[float, Gt(0), "Beam widths over which a guess fades."]
-OptimismSetting = Annotated[float, Ge(0), "Deviations added to a beam's expected reward."]
-DeviationSetting = Annotated[float, Gt(0), "Deviation of a beam's reward from the guess."]
+LiftSetting = Annotated[float, Gt(0), "Expected lead of a guessed beam over the others."]
+ReachSetting = Annotated[float, Gt(0), "Distance, in beam widths, over which that lead fades."]
+OptimismSetting = Annotated[float, Ge(0), "Standard deviations added to a beam's expected RSRP."]
+DeviationSetting = Annotated[float, Gt(0), "Standard deviation of a beam's RSRP around the guess."]
 
 
 class GuidedSearch(NamedTuple):
-    """Play the beam of highest `guesses_db`, and then GP-UCB with that curve as its prior mean.
+    """Read the beam with the highest guess, and then run GP-UCB with the guesses as its prior mean.
 
-    focus: the median beam's width over each beam's, at most 1. A measured beam with no lobe is near
-    every guess, and would otherwise gather them all.
+    guesses_db: (beams,), each beam's guessed RSRP, up to a common offset.
+    focus: (beams,), min(median beam width / this beam's width, 1). It scales the beam's guess. A
+        measured beam with no main lobe is close to every direction, and would otherwise lead.
     """
 
     search: GpUcb
@@ -57,7 +58,7 @@ class GuidedSearch(NamedTuple):
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         self.search.update(turn, arm, reading_dbm)
         if turn.step == 0:
-            # The first reading sets the level, so it is no surprise under either prior mean.
+            # This reading has set the level, so the guesses are added relative to its beam.
             means_dbm = self.search.beam_scores()
             for beam in range(len(means_dbm)):
                 means_dbm[beam] += self.guesses_db[beam] - self.guesses_db[arm]

@@ -1,7 +1,7 @@
 """LinUCB (Li, Chu, Langford and Schapire 2010) on the user's position, with one model per arm.
 
 With x = (1, position) / sqrt(2), A = ridge I + sum x x^T and b = sum reward x over an arm's
-readings, it plays the largest x^T A^-1 b + alpha sqrt(x^T A^-1 x).
+readings, it reads the arm with the largest x^T A^-1 b + alpha sqrt(x^T A^-1 x).
 """
 
 import math
@@ -27,7 +27,7 @@ from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
 
 @declare("Li et al. 2010, one model per arm", Needs.CONTEXT)
 class LinUcb(NamedTuple):
-    """Per arm, ridge regression on x = (1, position) / sqrt(2); add alpha sqrt(x^T A^-1 x).
+    """Fit each beam's RSRP as a linear function of the position, and add a confidence bonus.
 
     `inverses` holds each arm's A^-1, kept by the Sherman-Morrison formula.
     """
@@ -48,8 +48,10 @@ class LinUcb(NamedTuple):
         ridge: Annotated[float, Gt(0), "A starts as this multiple of the identity."] = 1.0,
         below_db: BelowSetting = 20.0,
         above_db: AboveSetting = 20.0,
-        spacing: Annotated[float, Gt(0), "On a site: beam widths between the beams played."] = 0.35,
-        radius_m: Annotated[float, Gt(0), "On a site: metres from the station to the rim."] = 3.0,
+        spacing: Annotated[float, Gt(0), "On a site: beam widths between the beams used."] = 0.35,
+        radius_m: Annotated[
+            float, Gt(0), "On a site: the unit in which positions are measured."
+        ] = 3.0,
     ) -> Policy:
         arms, size = problem.arms, 1 + (problem.context_size or 2)
         if not problem.context_size:
@@ -110,10 +112,10 @@ class LinUcb(NamedTuple):
 
 
 class OnSite(NamedTuple):
-    """Shows `inner` all of a station's users as one episode, and `beams` as its arms.
+    """Adapts LinUCB to the site task: `inner` sees all of a station's users as one long episode.
 
-    The context is the user's offset from the station over `radius_m`, pulled into the unit disc.
-    If the station's place is not known, the first user's stands in for it.
+    Its arms are `beams`. With d the user's horizontal offset from the station, its context is
+    d / max(|d|, radius_m). If the station's position is unknown, the first user's is used instead.
     """
 
     inner: Policy
@@ -147,7 +149,7 @@ class OnSite(NamedTuple):
         self.inner.reset(random)
 
     def next_user(self, random: Stream) -> None:
-        """Users differ only in their contexts."""
+        """Keep the regression, because a new user differs from the last only by its context."""
 
     def choose(self, turn: Turn) -> int:
         for axis in range(2):

@@ -1,7 +1,8 @@
-"""Position-aided alignment: point at the reported position, and search around there. It is ours.
+"""Position-aided alignment: point at the reported position, and search around there.
 
-With b the beam nearest to the sightline, d the distance in beam widths, and e the widths that the
-position's error subtends at the station, the search starts from the prior mean
+This baseline is our own design. Let b be the beam nearest to the line of sight, d the distance in
+beam widths, and e the angle in beam widths that the position's error subtends at the station. The
+search starts from the prior mean
 
     guess[a] = lift_db * exp(-d(a, b)^2 / (2 (reach^2 + e^2))).
 """
@@ -27,7 +28,9 @@ from beamcli.policies.rivals.contextual.guided import (
 
 @declare("ours", Needs.CODEBOOK | Needs.POSITION)
 class Point(NamedTuple):
-    """Guess the beam whose direction is nearest to the sightline. It learns nothing across users.
+    """Search by `gp-ucb`, starting from the beam that points at the user's reported position.
+
+    The policy learns nothing from earlier users.
 
     error_width_m: the distance at which the position's error subtends one beam width.
     """
@@ -49,7 +52,9 @@ class Point(NamedTuple):
         codebook, sightlines = problem.codebook, Sightlines.new(problem)
         assert codebook is not None
         if not sightlines.known.all():
-            raise BeamcliError("point needs to know where the station stands, and is not told.")
+            raise BeamcliError(
+                "point needs to know where the station stands, and this data does not say."
+            )
         return Point(
             float(lift_db),
             float(reach),
