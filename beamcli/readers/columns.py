@@ -17,7 +17,8 @@ _OF_USER = r"((ue|user|rx|gps|pos|position|loc|location)_?)*"
 # For each role, a regular expression for the usual names of its column.
 USUAL_NAMES = {
     "sweep": f"(sweep|point|sample|location|frame|burst){ID_SUFFIX}",
-    "user": f"(ue|user|rnti|imsi|imei|device|vehicle|car|client|terminal|phone|sta){ID_SUFFIX}",
+    "user": f"(ue|user|rnti|imsi|imei|device|vehicle|car|client|terminal|phone|mobile|sta|receiver)"
+    f"{ID_SUFFIX}",
     "beam": f"((tx|bs)_?)?(beam|ssb|sector|cri){ID_SUFFIX}",
     "user_beam": f"(rx|ue|user)_?(beam|sector){ID_SUFFIX}",
     "reading": r"(?!(tx|transmit|noise|interference|max|best)_)(\w+_)?"
@@ -124,7 +125,9 @@ def numbered_series(table: Table, columns: Iterable[int], shortest: int = 2) -> 
             numbers = np.where(np.signbit(numbers).all(axis=0), -numbers, numbers)
         varying = np.flatnonzero(np.ptp(numbers, axis=0)).tolist() or [len(words) - 2]
         numbers, order = np.unique(numbers[:, varying], axis=0, return_index=True)
-        if len(order) < len(members):
+        # pandas renames a second beam0 to beam0.1, whereas a fine grid of angles also has 0.5.
+        renamed = [f"{table.header[min(members)]}.{digit}" in table.header for digit in "15"]
+        if len(order) < len(members) or renamed == [True, False]:
             raise BeamcliError(f"{table.file} repeats one of {table.listed(list(members))}.")
         nouns, ordered = [words[place] for place in varying], np.array(list(members))[order]
         found.append(Series("_".join(filter(None, words)), nouns, numbers, ordered.tolist()))

@@ -20,7 +20,6 @@ from beamcli.readers.units import in_dbm
 from beamcli.settings.reading import ReadingSettings
 
 _POWER = "unit1_pwr_60ghz"
-_POWER_COLUMN = r"unit1_pwr(_60ghz|\d)"
 # Raw GPS fixes can be tens of metres off, so the calibrated ones come first.
 _LOCATIONS = ("unit2_loc_cal", "unit2_loc")
 
@@ -62,7 +61,7 @@ def _find_index(location: Location) -> File | None:
     for file in tables or location.files((".csv", ".tsv", ".txt")).values():
         if file.suffix == ".csv" or not tables:
             with reading(file), file.opener() as stream:
-                if re.search(_POWER_COLUMN.encode(), stream.read(2**12), re.IGNORECASE):
+                if re.search(rb"(?i)unit1[ _]pwr([ _]60ghz|\d)", stream.read(2**12)):
                     indexes[Path(file.label)] = file
     depth = min((len(place.parts) for place in indexes), default=0)
     outermost = [place for place in indexes if len(place.parts) == depth]
@@ -100,7 +99,7 @@ def _columns_of_files(columns: Columns) -> list[int]:
             f"sweeps. Give the scenario's own index, which has the one column {_POWER}."
         )
     added = (n for n, name in enumerate(names) if not re.match(r"unit\d_(?!pwr_60ghz_\d)", name))
-    arrays = sorted(name for name in names if re.fullmatch(_POWER_COLUMN, name))
+    arrays = sorted(name for name in names if re.fullmatch(r"unit1_pwr(_60ghz|\d)", name))
     return [] if numbered_series(index, added) else [names.index(name) for name in arrays]
 
 

@@ -21,12 +21,14 @@ from beamcli.readers.columns import (
     numbered,
     numbered_series,
 )
-from beamcli.readers.logs import Declined, check_other_columns, divide_log
+from beamcli.readers.logs import Declined, check_not_interleaved, divide_log
+from beamcli.readers.tables import Table
 from beamcli.readers.unnamed_columns import check_columns_are_beams, check_rows_are_sweeps
 
 BY_ROWS, BY_COLUMNS = "users,beams", "beams,users"
 
 _LABEL_WORD = r"^[A-Za-z_ ]+[-#]?(?=\d)"  # As in "Beam 3".
+_BEAM_COLUMN = re.compile(rf"(\w+_)?{USUAL_NAMES['beam']}")
 _BEAM_NOUN = re.compile(rf"(\w+_)?(tx|bs)?(beam|ssb|sector|cri){ID_SUFFIX}|\w+_b")
 _USER_BEAM_NOUN = re.compile(r"(\w*rx|\w*(rx|ue|user)_?(beam|sector))")
 _ANGLE_NAMES = {"angle", "angle_deg", "az", "azimuth"}
@@ -50,105 +52,86 @@ class Layout(NamedTuple):
 
 def row_per_sweep(columns: Columns, axes: str | None) -> Layout | None:
     """A wide table: `beam_0, beam_1, ...`, `tx0_rx0, ...` or `ue1_beam0, ..., ue2_beam0, ...`."""
-    table = columns.table
     if axes == BY_COLUMNS or not (series := _series_of_readings(columns, axes)):
         return None
-    if not axes:
-        _check_serving_beam(columns, series)
+    if not (axes or _explains_serving_beam(columns, series)):
+        return None
     if not (axes or columns.stated["reading"]):
         _check_series(columns, series)
-    keys = _numbers_by_role(columns, series, axes)
-    if user_beam := columns.only("user_beam"):
-        keys["user_beam"] = _beam_numbers(columns, user_beam, series.columns)
-    used = {"reading": series.columns, "user_beam": user_beam}
-    if user_beam and len(np.unique(keys["user_beam"])) > 1:
-        sweep, rule, cut_short = divide_log(columns, [keys["user_beam"]], series.columns)
-        return Layout(used, keys | {"sweep": sweep[:, None]}, rule, cut_short)
-    if columns.roles["time"]:
-        # Rows of the same time may belong to several users, whom an unknown column tells apart.
-        known = columns.having("station", "pass", "user", "sweep", "time")
-        moment = numbered(*map(table.values, known))
-        check_other_columns(columns, moment, np.zeros_like(moment), series.columns, fully=True)
-    blocks = "".join(f" of each {role}'s columns" for role in ("station", "user") if role in keys)
-    return Layout(used, keys | {"sweep": np.c_[: table.rows]}, f"A sweep is a row{blocks}")
+    layout = _by_rows(columns, series.columns, beams=[])
+    layout.keys.update(_numbers_by_role(columns, series, axes))
+    if layout.columns["user_beam"] and len(np.unique(layout.keys["user_beam"])) > 1:
+        return _as_log(columns, layout)
+    check_not_interleaved(columns, series.columns)
+    return layout
 
 
 def column_per_sweep(columns: Columns, axes: str | None) -> Layout | None:
-    """A wide table turned on its side, with a row for each beam: `beam, point_1, point_2, ...`."""
-    table = columns.table
+    """A wide table on its side, with a row for each beam: `beam, point_1, point_2, ...`."""
     if axes == BY_ROWS or not (axes or _rows_may_be_beams(columns)):
         return None
     if not (series := _series_of_readings(columns, axes)):
         return None
-    used = {"reading": series.columns} | {
-        role: columns.only(role) for role in ("beam", "user_beam")
-    }
-    keys = {"beam": np.c_[: table.rows]}
-    keys |= {
-        role: _beam_numbers(columns, used[role]) for role in ("beam", "user_beam") if used[role]
-    }
-    if numbered(*keys.values()).max() + 1 < table.rows:
-        if axes:
-            raise Declined("it lists a beam twice, so its rows are not the beams.")
-        return None
-    return Layout(used, keys | {"sweep": np.arange(len(series.columns))}, "A sweep is a column")
+    used, keys, *_ = _by_rows(columns, series.columns, columns.only("beam"))
+    keys.setdefault("beam", keys.pop("sweep"))
+    if numbered(*keys.values()).max() + 1 == columns.table.rows:
+        return Layout(used, keys | {"sweep": np.arange(len(series.columns))}, "A sweep is a column")
+    if axes:
+        raise Declined("it lists a beam twice, so its rows are not the beams.")
+    return None
 
 
 def row_per_reading(columns: Columns, axes: str | None) -> Layout | None:
     """A long table, or log: `sweep, beam, rssi_dbm`."""
-    table, lone = columns.table, _lone_readings(columns)
-    every = [] if columns.stated["reading"] else _loose_series(columns)
-    if axes or columns.stated["reading"][1:] or (every and not (lone or columns.roles["beam"])):
+    table, lone, every = columns.table, _lone_readings(columns), _loose_series(columns)
+    is_wide = every and (axes or not (lone or columns.roles["beam"]))
+    if is_wide or axes == BY_COLUMNS or columns.stated["reading"][1:]:
         return None
     powers = [column for column in lone if not re.search("snr|sinr|gain", table.names[column])]
     if len(reading := powers or lone) != 1 or not columns.roles["beam"]:
         raise Declined(
-            "it needs one column of beams and one of readings, as in sweep,beam,rssi_dbm. To name "
-            "them, give --column beam=NAME --column reading=NAME."
+            "it needs one column of beams and one of readings, as in sweep,beam,rssi_dbm, and not "
+            "a list in one cell. To name them, give --column beam=NAME --column reading=NAME."
         )
-    used = {"reading": reading} | {role: columns.only(role) for role in ("beam", "user_beam")}
-    keys = {
-        role: _beam_numbers(columns, used[role], reading) for role in list(used)[1:] if used[role]
-    }
-    for series in every:
-        # The beam column may also hold a marker for "no beam", which needs no column of its own.
-        if _names_beams(series) or len(series.columns) >= len(np.unique(keys["beam"])) - 1:
-            raise Declined(
-                f"the columns {table.listed(series.columns)} may hold a whole sweep. If they do "
-                f"not, give --column 'reading={table.header[reading[0]]}'."
-            )
-    sweep, rule, cut_short = divide_log(columns, list(keys.values()), reading)
-    return Layout(used, keys | {"sweep": sweep[:, None]}, rule, cut_short)
+    layout = _by_rows(columns, reading, columns.only("beam"))
+    # The beam column may also hold a marker for "no beam", which needs no column of its own.
+    beams = len(np.unique(layout.keys["beam"])) - 1
+    suspects = [one.columns for one in every if _names_beams(one) or len(one.columns) >= beams]
+    numeric = [] if columns.stated["reading"] else list(filter(table.is_numeric, columns.others))
+    if len(numeric) >= max(2, beams) and _repeats_one_of(table, reading[0], numeric):
+        suspects.append(numeric)
+    if suspects:
+        raise Declined(
+            f"the columns {table.listed(suspects[0])} may hold a whole sweep. If they do not, give "
+            f"--column 'reading={table.header[reading[0]]}'."
+        )
+    return _as_log(columns, layout)
 
 
 def strongest_beams(columns: Columns, axes: str | None) -> Layout | None:
     """A report of the strongest beams in each row: `beam_1, rsrp_1, beam_2, rsrp_2, ...`."""
-    table, ids = columns.table, _series_of_beam_numbers(columns)
-    others = [series for series in _loose_series(columns) if not _is_among(series, ids)]
+    ids, others = _split_off_beam_numbers(columns)
     if not (ids and others) or axes == BY_COLUMNS:
         return None
     length, stated = len(ids[0].columns), columns.stated["reading"]
-    readings = [series for series in others if stated or is_named("reading", series.words)]
-    unexplained = [
-        series
-        for series in others
-        if is_named("station", series.words)
-        or is_named("user_beam", series.words)
-        or len(series.columns) > length
+    # The serving beam may have two columns of its own, beside a series of its neighbours.
+    names, lone = columns.table.names, _lone_readings(columns)
+    lone = [at for at in lone if not re.search("snr|sinr|gain", names[at])]
+    serving = [
+        at
+        for at, name in enumerate(names)
+        if _BEAM_COLUMN.fullmatch(name) and lone and not re.search(r"\d|rx|ue|user", name)
     ]
-    if unexplained or [len(series.columns) for series in ids + readings] != [length, length]:
+    readings = [series for series in others if stated or is_named("reading", series.words)]
+    mixed = any(is_named(role, one.words) for one in others for role in ("station", "user_beam"))
+    paired = [len(series.columns) for series in ids + readings] == [length, length]
+    paired &= len(lone) == len(serving) < 2
+    if mixed or not paired or any(len(series.columns) > length for series in others):
         raise Declined(
             "it needs one series of beams and one of their readings, all of one station. Choose "
             "them with --column 'reading=NAME*' or 'ignore=NAME*', or write a row for each reading."
         )
-    used = {"reading": readings[0].columns, "beam": ids[0].columns}
-    used["user_beam"] = columns.only("user_beam")
-    keys = {
-        role: _beam_numbers(columns, used[role], used["reading"])
-        for role in ("beam", "user_beam")
-        if used[role]
-    }
-    return Layout(used, keys | {"sweep": np.c_[: table.rows]}, "A sweep is a row")
+    return _by_rows(columns, readings[0].columns + lone, ids[0].columns + serving)
 
 
 # Each layout, its description, and the flags that choose it where another fits as well.
@@ -177,20 +160,40 @@ def choose_layout(columns: Columns, axes: str | None) -> Layout:
     raise BeamcliError("\n- ".join([opening, *(fitting or reasons.values())]))
 
 
+def _by_rows(columns: Columns, readings: list[int], beams: list[int]) -> Layout:
+    """The layout in which each row is a sweep, and the columns `beams` name its readings' beams."""
+    table = columns.table
+    used = {"reading": readings, "beam": beams, "user_beam": columns.only("user_beam")}
+    keys = {"sweep": np.c_[: table.rows]}
+    for role in filter(used.get, ("beam", "user_beam")):
+        keys[role] = numbers = table.numbers(used[role], removed=_LABEL_WORD)
+        if (missing := ~(abs(numbers) < 2**53)).any():
+            keys[role] = np.where(missing, np.nan, numbers)
+            if (nameless := (missing & np.isfinite(table.numbers(readings))).any(axis=1)).any():
+                raise BeamcliError(f"{table.place(nameless.argmax())}: a reading has no beam.")
+    return Layout(used, keys, "A sweep is a row")
+
+
+def _as_log(columns: Columns, layout: Layout) -> Layout:
+    """The same layout, with sweeps that each take several rows."""
+    del layout.keys["sweep"]
+    ends = [layout.keys[role] for role in ("beam", "user_beam") if layout.columns[role]]
+    sweep, rule, cut_short = divide_log(columns, ends, layout.columns["reading"])
+    return Layout(layout.columns, layout.keys | {"sweep": sweep[:, None]}, rule, cut_short)
+
+
 def _series_of_readings(columns: Columns, axes: str | None) -> Series | None:
     """The columns of readings in a wide table, or None if the table looks like another layout."""
     table, stated = columns.table, columns.stated["reading"]
     found = every = _loose_series(columns)
-    if len(stated) == 1 or not (every or axes or stated or not columns.roles["beam"]):
+    is_log = 0 < len(_lone_readings(columns)) < 3 and (columns.roles["beam"] or not axes)
+    if len(stated) == 1 or (is_log and not (every or stated or axes == BY_COLUMNS)):
         return None
-    named = [
-        series for series in every if _names_beams(series) or is_named("reading", series.words)
-    ]
-    ids = _series_of_beam_numbers(columns)
-    if any(not _is_among(series, ids) for series in every) and ids:
-        # A series of beam numbers, and a series of the same length, are a report's.
-        found = [series for series in named if len(series.columns) != len(ids[0].columns)]
-        if not found:
+    named = [one for one in every if _names_beams(one) or is_named("reading", one.words)]
+    ids, others = _split_off_beam_numbers(columns)
+    if ids and others:
+        # A series of beam numbers, and any series of the same length, belong to a report.
+        if not (found := [one for one in named if len(one.columns) != len(ids[0].columns)]):
             return None
     elif stated:
         found = [series for series in every if len(series.columns) == len(stated)]
@@ -204,6 +207,8 @@ def _series_of_readings(columns: Columns, axes: str | None) -> Series | None:
     loose = sorted(stated or columns.others + columns.roles["reading"])
     loose = [column for column in loose if table.names[column]]
     if not (found or (loose and (axes or stated or not table.has_header))):
+        if columns.roles["beam"]:
+            return None
         raise Declined(
             "it needs a column for each beam, named beam_0, beam_1, ..., and not a list in one "
             f"cell. If each of {table.listed(loose)} is a beam, give --axes {BY_ROWS}."
@@ -211,31 +216,39 @@ def _series_of_readings(columns: Columns, axes: str | None) -> Series | None:
     return found[0] if found else Series("", [""], np.c_[: len(loose)], loose)
 
 
-def _check_serving_beam(columns: Columns, series: Series) -> None:
-    """Decline a column of beams or of readings beside a series, unless the series explains it.
+def _explains_serving_beam(columns: Columns, series: Series) -> bool:
+    """Whether a series accounts for any column of beams, and any lone reading, beside it.
 
-    A series that is named for beams explains both. Any other series explains a beam column that
-    follows its strongest column, and a reading column that repeats one of its values.
+    A series that is named for beams does. Any other series explains a beam column that follows its
+    strongest column, and a reading that repeats one of its values. A series that is too short to
+    hold the beams of the beam column is no sweep. In the remaining cases the user must decide.
     """
     table, lone = columns.table, [] if columns.stated["reading"] else _lone_readings(columns)
-    beam, lone = columns.roles["beam"], [column for column in lone if column not in series.columns]
-    if _names_beams(series) or not (beam or lone):
-        return
-    sweeps = np.nan_to_num(table.sample(series.columns), nan=-1e300, neginf=-1e300)
-    repeated = (np.isclose(table.sample([column]), sweeps, 1e-3, 0).any(axis=1) for column in lone)
-    unexplained = [column for column, rows in zip(lone, repeated, strict=True) if rows.mean() < 0.5]
-    if beam:
-        serving = _beam_numbers(columns, beam[:1])[:, 0]
-        offsets = serving[: len(sweeps)] - series.numbers[sweeps.argmax(axis=1), -1]
+    if _names_beams(series):
+        return True
+    unexplained = [column for column in lone if not _repeats_one_of(table, column, series.columns)]
+    if beam := columns.roles["beam"][:1]:
+        serving = table.numbers(beam, removed=_LABEL_WORD)[:, 0]
+        strongest = np.nan_to_num(table.sample(series.columns), nan=-np.inf).argmax(axis=1)
+        offsets = serving[: len(strongest)] - series.numbers[strongest, -1]
         follows = any(np.mean(offsets == offset) > 0.5 for offset in (-1, 0, 1))
+        if (beams := len(np.unique(serving))) > len(series.columns) + 1 and not follows:
+            return False
         # A column without repeats labels the rows, and then `column_per_sweep` fits too.
-        if not (follows or len(np.unique(serving)) == table.rows):
-            unexplained += beam
+        unexplained += [] if follows or beams == table.rows else beam
     if unexplained:
         raise Declined(
             f"it has no use for {table.listed(unexplained)}. If each row is a whole sweep of the "
             f"beams {table.listed(series.columns)}, give --axes {BY_ROWS}."
         )
+    return True
+
+
+def _repeats_one_of(table: Table, column: int, others: list[int]) -> bool:
+    """Whether a column has the value of one of the `others` in most rows."""
+    return (
+        np.isclose(table.sample([column]), table.sample(others), 1e-3, 0).any(axis=1).mean() > 0.5
+    )
 
 
 def _check_series(columns: Columns, series: Series) -> None:
@@ -271,7 +284,8 @@ def _numbers_by_role(columns: Columns, series: Series, axes: str | None) -> dict
     if len(set(roles)) == len(roles) and "beam" in roles and not in_columns:
         return dict(zip(roles, series.numbers.T, strict=True))
     # In names like car1_beam0 the first number may well count users, so --axes is not enough.
-    if axes and set(roles) == {"beam"} and (columns.stated["reading"] or not _names_beams(series)):
+    of_angles = all(re.search(r"az|\bel|_el|theta|phi", noun) for noun in series.nouns)
+    if axes and set(roles) == {"beam"} and (columns.stated["reading"] or of_angles):
         return {"beam": np.argsort(np.argsort(series.columns))}
     start, first = re.split(r"(\d+)", columns.table.header[series.columns[0]])[:2]
     raise Declined(
@@ -317,20 +331,20 @@ def _lone_readings(columns: Columns) -> list[int]:
     return sorted(set(columns.roles["reading"]).difference(*in_series))
 
 
-def _series_of_beam_numbers(columns: Columns) -> list[Series]:
-    """The series that are named for beams, and have a row of distinct whole numbers."""
+def _split_off_beam_numbers(columns: Columns) -> tuple[list[Series], list[Series]]:
+    """The series that hold beams' numbers, and the other series.
+
+    The former are named for beams, and one of their first rows holds distinct whole numbers.
+    """
     table, stated, found = columns.table, columns.stated["beam"], []
     for series in numbered_series(table, stated or columns.others):
-        if stated or re.fullmatch(rf"(\w+_)?{USUAL_NAMES['beam']}", series.words):
-            rows = (list(filter(None, row)) for row in table.text(series.columns, rows=20))
+        if stated or _BEAM_COLUMN.fullmatch(series.words):
+            rows = table.text(series.columns, rows=20)
             whole = (row for row in rows if not re.search(r"\d[.,]\d*[1-9]", " ".join(row)))
             ids = ([cell for cell in row if re.match(r"[A-Za-z_ ]*\d", cell)] for row in whole)
             found += [series] if any(1 < len(row) == len(set(row)) for row in ids) else []
-    return found
-
-
-def _is_among(series: Series, others: list[Series]) -> bool:
-    return any(series.columns == other.columns for other in others)
+    taken = [series.columns for series in found]
+    return found, [series for series in _loose_series(columns) if series.columns not in taken]
 
 
 def _names_beams(series: Series) -> bool:
@@ -338,19 +352,3 @@ def _names_beams(series: Series) -> bool:
     return any(
         _BEAM_NOUN.fullmatch(noun) and not _USER_BEAM_NOUN.fullmatch(noun) for noun in series.nouns
     )
-
-
-def _beam_numbers(
-    columns: Columns, beams: list[int], readings: list[int] | None = None
-) -> np.ndarray:
-    """The numbers (rows, columns) in columns of beams. Each of the `readings` must have a beam."""
-    table = columns.table
-    numbers = table.numbers(beams, removed=_LABEL_WORD)
-    missing = ~(abs(numbers) < 2**53)
-    if readings and missing.any():
-        nameless = missing & np.isfinite(table.numbers(readings))
-        if nameless.any():
-            raise BeamcliError(
-                f"{table.place(nameless.any(axis=1).argmax())}: a reading has no beam."
-            )
-    return np.where(missing, np.nan, numbers) if missing.any() else numbers

@@ -1,5 +1,7 @@
 """Dividing the rows of a log, which has a row for each reading, into sweeps."""
 
+import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +41,7 @@ def divide_log(columns: Columns, ends: list[np.ndarray], readings: list[int]) ->
     if _repeats(group, beam):
         if not columns.stated["sweep"]:
             sweep, rule = _divided_further(columns, group, beam, ends, readings) or (sweep, rule)
-        check_other_columns(columns, sweep, beam, readings)
+        _check_other_columns(columns, sweep, beam, readings)
     listed = table.rows - _repeats(sweep, beam)
     if listed < _FEWEST_BEAMS * _count(sweep):
         raise _no_sweeps(columns, "most of them would have a single beam")
@@ -84,7 +86,7 @@ def _divided_further(
             )
 
     if table.has_header:
-        check_other_columns(columns, group, beam, readings)
+        _check_other_columns(columns, group, beam, readings)
     if numbering := columns.roles["sweep"]:
         is_place = all(table.names[column].startswith(("point", "loc")) for column in numbering)
         if is_place or not ordered or cycles == _count(group):
@@ -111,25 +113,53 @@ def _no_sweeps(columns: Columns, evidence: str) -> Declined:
     )
 
 
-def check_other_columns(
-    columns: Columns, sweep: np.ndarray, beam: np.ndarray, readings: list[int], fully: bool = False
+def _check_other_columns(
+    columns: Columns, sweep: np.ndarray, beam: np.ndarray, readings: list[int]
 ) -> None:
-    """Decline a table in which a column without a role tells rows of one sweep and beam apart.
+    """Decline a log in which a column without a role tells rows of one sweep and beam apart."""
+    repeats = _repeats(sweep, beam)
+    for name, label in _label_columns(columns, readings) if repeats else ():
+        if _repeats(numbered(sweep, label), beam) < repeats:
+            raise _needs_role(name)
 
-    Such a column may name a station, a user or a user's beam. Only columns of text or of whole
-    numbers are suspected. With `fully`, the column must tell all such rows apart.
+
+def check_not_interleaved(columns: Columns, readings: list[int]) -> None:
+    """Decline a wide table in which a column without a role may tell alternating users apart.
+
+    Such a column goes round its values in a fixed order, or tells all rows of equal times apart.
     """
-    table, repeats = columns.table, _repeats(sweep, beam)
-    for column in sorted(set(columns.others) - set(readings)) if repeats else ():
-        if (np.nan_to_num(table.sample([column]), posinf=0, neginf=0) % 1).any():
+    table, known = columns.table, columns.having("station", "pass", "user", "sweep", "time")
+    for name, label in _label_columns(columns, readings):
+        if re.search("(?i)beam|best|ssb|sector|label", name) or columns.roles["user"]:
             continue
-        label, name = numbered(table.values(column)), table.header[column]
-        left = _repeats(numbered(sweep, label), beam)
-        if _count(label) <= table.rows / 2 and left < (1 if fully else repeats):
-            raise Declined(
-                f"the column {name} tells rows apart that are otherwise alike. Say what it is with "
-                f"--column 'ROLE={name}', where ROLE is sweep, user, user_beam, station or ignore."
-            )
+        alternates = np.diff(label).all() and _count(numbered(label[:-1], label[1:])) == _count(
+            label
+        )
+        if columns.roles["time"]:
+            moment = numbered(*map(table.values, known))
+            alternates |= _count(moment) < table.rows and not _repeats(moment, label)
+        if alternates:
+            raise _needs_role(name)
+
+
+def _label_columns(columns: Columns, readings: list[int]) -> Iterator[tuple[str, np.ndarray]]:
+    """The name and numbered values of each column without a role that may label groups of rows.
+
+    Such a column holds text or whole numbers, and each value comes twice or more on average.
+    """
+    table = columns.table
+    for column in sorted(set(columns.others) - set(readings)):
+        values = table.values(column)
+        fractional = values.dtype.kind == "f" and (values[np.isfinite(values)] % 1).any()
+        if not fractional and _count(label := numbered(values)) <= table.rows / 2:
+            yield table.header[column], label
+
+
+def _needs_role(name: str) -> Declined:
+    return Declined(
+        f"the column {name} tells rows apart that would otherwise be mixed. Say what it is with "
+        f"--column 'ROLE={name}', where ROLE is sweep, user, user_beam, station or ignore."
+    )
 
 
 def _order_of_beams(ends: list[np.ndarray], group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

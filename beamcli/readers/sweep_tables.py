@@ -50,6 +50,7 @@ def table_readings(file: File, settings: ReadingSettings) -> Readings:
     if cut_short is not None and not settings.insist:
         known["cut_short"] = cut_short
     sweep, known = _with_blocks(keys, known)
+    rule += "".join(f" of one {role}'s columns" for role in ("station", "user") if role in keys)
 
     marker = ""
     if number(word := settings.undetected or "") is None:  # A word marks them, and not a number.

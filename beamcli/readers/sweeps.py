@@ -174,7 +174,7 @@ def _check_plausible(sweeps_dbm: np.ndarray, readings: Readings) -> None:
 def _number_passes(names: np.ndarray, label: str) -> np.ndarray:
     """Each sweep's pass as a float, or NaN if it has none. Names are numbered in their order."""
     try:
-        passes = names.astype(float)
+        passes = np.where(names == "", np.nan, names).astype(float)
     except ValueError:
         return np.where(names == "", np.nan, numbered(names))
     passes[~np.isfinite(passes)] = np.nan

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import dropwhile, islice
 from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -110,10 +111,15 @@ class Table:
         return self._frame[column].dtype.kind in "iuf"
 
     def values(self, column: int) -> np.ndarray:
-        """A column (rows,), as numbers if `is_numeric` and otherwise as text."""
+        """A column (rows,) by which to group rows: numbers if `is_numeric`, and otherwise text.
+
+        The text is in lower case and without a final period, and is empty where it is missing.
+        """
         if self.is_numeric(column):
             return self._frame[column].to_numpy()
-        return self.text([column])[:, 0]
+        codes, texts = self._distinct_cells([column], None)
+        labels = (normalize("NFKC", text).casefold().rstrip(".") for text in texts)
+        return np.array(["" if text in _MISSING else text for text in labels], object)[codes[:, 0]]
 
     def text(self, columns: Sequence[int], rows: int | None = None) -> np.ndarray:
         """The cells (rows, columns) as text, in the first `rows` rows or in all."""

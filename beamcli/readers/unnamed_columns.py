@@ -8,6 +8,7 @@ import numpy as np
 from beamcli.errors import BeamcliError
 
 _USUAL_BEAM_COUNTS = (128, 180, 256)
+_MOST_LOG_COLUMNS = 10
 _OVERRULE = "Only if each row is a whole sweep, and each column a beam, give --axes users,beams."
 
 
@@ -42,7 +43,7 @@ def check_columns_are_beams(
     if min(values.shape) < 2:
         return
     with np.errstate(invalid="ignore", over="ignore"):
-        suspects = np.flatnonzero(_count_or_rise(values) | _go_round(values))
+        suspects = np.flatnonzero(_count_or_rise(values) | _stand_out(values) | _go_round(values))
     if len(suspects):
         remedy = (
             "Add a header that names every column, such as sweep,beam,rssi_dbm for a row per "
@@ -58,7 +59,7 @@ def check_columns_are_beams(
 
 
 def _count_or_rise(values: np.ndarray) -> np.ndarray:
-    """Which columns are never negative and, unlike most columns, whole, rising or far higher."""
+    """Which columns are never negative and, unlike most columns, whole numbers or rising."""
     rows, width = values.shape
     steps = np.diff(values, axis=0)
     varies = (abs(steps) > 0).any(axis=0)
@@ -70,11 +71,18 @@ def _count_or_rise(values: np.ndarray) -> np.ndarray:
         varies & ~(values % 1 > 0).any(axis=0),
         (steps == 1).all(axis=0) & (rows > 2),
         rises & ((aloof & (rows >= 8)) | (rows >= 30)),
-        varies & (highest >= 0) & (np.median(highest) < -20),
     ]
     # A sign that most columns share is a trait of the data, as whole dBm are.
     odd = np.any([sign & (sign.mean() <= 0.5) for sign in signs], axis=0)
     return odd & ~(values < 0).any(axis=0)
+
+
+def _stand_out(values: np.ndarray) -> np.ndarray:
+    """Which columns go above 0 and lie mostly 30 or more above readings that are plainly dBm."""
+    highest = np.fmax.reduce(values)
+    # Most columns of a log are no readings, so in a narrow table the lowest column is the measure.
+    level = np.quantile(np.nan_to_num(highest), 0 if len(highest) <= _MOST_LOG_COLUMNS else 0.5)
+    return (-200 < level < -20) & (highest > 0) & (np.mean(values > level + 30, axis=0) > 0.75)
 
 
 def _go_round(values: np.ndarray) -> np.ndarray:
@@ -83,15 +91,19 @@ def _go_round(values: np.ndarray) -> np.ndarray:
     A column's regularity is the share of its changes that can be foretold: by its commonest step,
     or by the value that usually follows each value.
     """
-    regularity = np.full(values.shape[1], np.nan)
+    regularity, periodic = np.full(values.shape[1], np.nan), np.zeros(values.shape[1], bool)
+    # Among many columns, a short run of changes would often be regular by chance.
+    fewest_levels = 8 if values.shape[1] <= _MOST_LOG_COLUMNS else 32
     for place, column in enumerate(values.T):
         column = column[np.isfinite(column)]
         levels = column[np.diff(column, prepend=np.inf) != 0]
-        if len(levels) >= 8:
+        if len(levels) >= fewest_levels:
             changes = np.diff(levels)
             steps = np.unique((changes / np.median(abs(changes))).round(2), return_counts=True)[1]
             distinct, pairs = len(set(levels)), len(set(pairwise(levels)))
-            # A reading in whole dB may flicker between two levels, but those are not 0 to 2.
+            # Two alternating levels count only as beams 0, 1 or 2, since a reading may flicker too.
             cyclic = 2 * distinct <= len(levels) and (distinct > 2 or set(levels) <= {0, 1, 2})
             regularity[place] = max(steps.max() / steps.sum(), cyclic * (distinct / pairs) ** 2)
-    return (regularity >= 0.65) & (regularity <= 0.35).any()
+            periodic[place] = cyclic and distinct == pairs
+    regular = regularity >= 0.65
+    return (regular & (regularity <= 0.35).any()) | (periodic & (regularity < 0.65).any())

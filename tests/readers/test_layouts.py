@@ -24,6 +24,18 @@ def test_a_serving_beam_beside_a_whole_sweep(series, serving):
     assert_sweeps(table(f"{serving},{names(series)}", SERVING))
 
 
+def test_a_serving_beam_beside_its_neighbours_or_beside_lettered_beams():
+    strongest = np.argsort(-SWEEPS_DBM)[:, :3]
+    rows = [
+        np.c_[beams, dbm[beams]].ravel() for beams, dbm in zip(strongest, SWEEPS_DBM, strict=True)
+    ]
+    links = prepared(
+        table("serving_beam,serving_rsrp,n1_beam,n1_rsrp,n2_beam,n2_rsrp", rows), unit="dbm"
+    )
+    np.testing.assert_allclose(links.rewards_dbm.max(axis=1), SWEEPS_DBM.max(axis=1), atol=1e-4)
+    assert "may hold a whole sweep" in refused(table("beam,rsrp,a,b,c,d,e,f,g,h", SERVING))
+
+
 def test_a_beam_column_that_the_series_does_not_explain_needs_a_flag():
     rows = [(row % 3, dbm[row % 3], *dbm) for row, dbm in enumerate(SWEEPS_DBM)]
     path = table(f"beam,rsrp,{names('rsrp_{}')}", rows)
@@ -61,6 +73,12 @@ def test_a_log_without_a_header_is_no_table_of_sweeps(angles_deg, offset_db):
     assert "not like a beam's readings" in refused(np.array(rows))
 
 
+def test_whole_readings_beside_a_count_of_the_beams_are_a_log():
+    assert "column 1 looks" in refused(
+        table("", [(beam, round(90 + dbm)) for _, beam, dbm in READINGS])
+    )
+
+
 def test_positions_without_a_header_are_not_beams():
     places_m = np.random.default_rng(0).uniform(5, 90, (12, 2)).round(2)
     path = table("", np.c_[places_m, SWEEPS_DBM])
@@ -94,6 +112,7 @@ def test_users_that_alternate_get_a_pass_each(name, users):
     long = [(sweep // 2, users[sweep % 2], beam, dbm) for sweep, beam, dbm in READINGS]
     for header, rows in {BEAMS: wide, "beam,rsrp": long}.items():
         assert assert_sweeps(table(f"time,{name},{header}", rows)).pass_index.tolist() == [0, 1] * 6
+    assert "ROLE=who" in refused(table(f"who,{BEAMS}", [row[1:] for row in wide]))
     path = table(f"time,who,{BEAMS}", wide)
     assert "ROLE=who" in refused(path)
     assert assert_sweeps(path, column="user=who").pass_index.tolist() == [0, 1] * 6
@@ -117,6 +136,7 @@ def test_users_or_stations_side_by_side(axes):
     assert (stations.summary.stations, stations.user.tolist()) == (["BS1", "BS2"], [*range(6)] * 2)
     assert "--column 'reading=node1_*'" in refused(side_by_side("node#_beam{}"), axes=axes)
     assert_sweeps("table.csv", SWEEPS_DBM[:6], column="reading=node1_*")
+    assert "repeats one of" in refused(table(f"step,{BEAMS},{names('beam_{}.1')}", rows), axes=axes)
 
 
 @pytest.mark.parametrize(
@@ -163,7 +183,10 @@ def test_sweeps_are_averaged_in_power_over_subcarriers():
 
 
 def test_passes_may_have_names():
-    rows = [(["north_1", "south_1", ""][row // 5], *dbm) for row, dbm in enumerate(SWEEPS_DBM)]
+    rows = [
+        (["north_1", "North_1.", "south_1", "n/a"][(row > 0) + row // 5], *dbm)
+        for row, dbm in enumerate(SWEEPS_DBM)
+    ]
     links = assert_sweeps(table(f"pass,{BEAMS}", rows), SWEEPS_DBM[:10])
     assert links.pass_index.tolist() == [0] * 5 + [1] * 5
 
