@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from beamcli.report.drawing.style import escape_label, has_our_size, letters_in
 
@@ -106,7 +106,7 @@ def set_scale(
             subs = (1.0,) if high > 100 * low else (1.0, 2.0, 5.0)
             axis.set_major_locator(LogLocator(subs=subs))
             title += ", log scale"
-        axis.set_minor_formatter(NullFormatter())
+        axis.set_minor_locator(NullLocator())
     else:
         axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         if len(values) and values.min() >= 0:

@@ -128,16 +128,35 @@ def _draw_maps(
     rows, columns = len(grid), len(grid[0])
     too_tall = rows * aspect * page_inches() / columns > _MOST_HEIGHT_INCHES
     width_inches = column_inches() if columns <= (3 if too_tall else 2) else page_inches()
+    # Laying out so many panels by measuring them would take a third of the time of drawing.
+    left_inches, right_inches, bottom_inches = text_inches(5.5), text_inches(1), text_inches(7.5)
     panel_inches = min(
-        (width_inches - text_inches(5)) / columns, _MOST_HEIGHT_INCHES / (rows * aspect)
+        (width_inches - left_inches - right_inches) / columns,
+        _MOST_HEIGHT_INCHES / (rows * aspect),
     )
     titles = [
         escape_label(panel.area if areas_across else panel.series, letters_in(panel_inches))
         for panel in grid[0]
     ]
-    text_lines = 7.5 + max(title.count("\n") + 1 for title in titles)
-    height_inches = rows * (aspect * panel_inches + 0.05) + text_inches(text_lines)
+    row_names = [
+        escape_label(
+            row[0].series if areas_across else row[0].area, letters_in(aspect * panel_inches)
+        )
+        for row in grid
+    ]
+    left_inches += text_inches(max(name.count("\n") for name in row_names))
+    top_inches = text_inches(2 + max(title.count("\n") for title in titles))
+    height_inches = rows * aspect * panel_inches + top_inches + bottom_inches
     drawing = DataFigure((width_inches, height_inches), (rows, columns))
+    drawing.figure.set_layout_engine("none")
+    drawing.figure.subplots_adjust(
+        left=left_inches / width_inches,
+        bottom=bottom_inches / height_inches,
+        right=1 - right_inches / width_inches,
+        top=1 - top_inches / height_inches,
+        wspace=0.06,
+        hspace=0.06,
+    )
     for (down, across), axes in np.ndenumerate(drawing.axes):
         panel = grid[down][across]
         image = _draw_map(axes, panel, raster, scale)
@@ -145,17 +164,14 @@ def _draw_maps(
         drawn = raster.centres_m(*filled) | {quantity.column: panel.means[filled]}
         drawing.record(panel.series, bs=panel.area, **drawn)
         axes.set(xlim=limits_m[0], ylim=limits_m[1], title="" if down else titles[across])
-        row_name = panel.series if areas_across else panel.area
-        _label(axes, escape_label(row_name, letters_in(aspect * panel_inches)))
+        _label(axes, row_names[down])
     is_log = isinstance(scale, LogNorm)
     drawing.figure.colorbar(
         image,
-        ax=drawing.axes,
-        location="bottom",
-        aspect=45,
-        fraction=0.12 / height_inches,
-        shrink=0.6,
-        pad=0.02,
+        drawing.figure.add_axes(
+            (0.25, text_inches(3.4) / height_inches, 0.6, 0.06 / height_inches)
+        ),
+        orientation="horizontal",
         extend=extend,
         label=escape_label(quantity.title + ", log scale" * is_log),
         format=tick_format(quantity),

@@ -36,7 +36,8 @@ class Rendered(NamedTuple):
 
 
 def render(plots: Sequence[Plot], style: FigureStyle) -> list[Rendered]:
-    return on_forks(partial(_render, style), plots, _MOST_CORES, "Drawing")
+    """Draw each plot. The last ones are maps, which take longest, so they are started first."""
+    return on_forks(partial(_render, style), plots[::-1], _MOST_CORES, "Drawing")[::-1]
 
 
 def editable_figure(plot: Plot, style: FigureStyle) -> Figure:

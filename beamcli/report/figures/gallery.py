@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
 from beamcli.declarations import shown
@@ -37,8 +37,8 @@ KINDS: dict[str, Callable[[FigureContext], Iterator[Plot]]] = {
     "learned_map": sites.learned_map,
 }
 
-# Without --all-figures, studies get at most this many figures, and so do comparisons.
-_MOST_FIGURES = 50
+# Without --all-figures, studies get at most so many figures in all, and comparisons so many.
+_MOST_OF_STUDIES, _MOST_OF_COMPARISONS = 24, 60
 # If a site has more comparisons of one task than this, only the most typical gets its own figures.
 _MOST_POINTS_IN_FULL = 2
 _PAPER_STEP = 50
@@ -63,21 +63,25 @@ def plan_gallery(
     styles: Styles,
 ) -> Gallery:
     """Plan the figures of the studies, the most typical first, and then those of comparisons."""
-    names, most = FileNames(), None if settings.all_figures else _MOST_FIGURES
+    names, most = FileNames(), None if settings.all_figures else _MOST_OF_COMPARISONS
     steps = {comparison: _steps_of(comparison, settings.step) for comparison in comparisons}
     if missing := set(settings.step).difference(*steps.values()):
         raise BeamcliError(f"No run reaches step {min(missing)}.")
 
-    ordered = sorted(
+    by_setting = defaultdict(list)
+    for study in sorted(
         [*timed_studies(comparisons), *studies],
         key=lambda study: min(map(_distance_from_defaults, study.comparisons)),
-    )
+    ):
+        by_setting[study.setting, study.comparisons[0].task].append(study)
+    # The settings take turns, so that each gets a figure before any gets a second.
+    ordered = filter(None, chain.from_iterable(zip_longest(*by_setting.values())))
     planned = (
         plot._replace(name=names.stem(study.held, plot.name))
         for study in ordered
         for plot in study_plots(study, settings.score, styles)
     )
-    of_studies = list(islice(planned, most))
+    of_studies = list(islice(planned, most and _MOST_OF_STUDIES))
     is_whole = next(planned, None) is None
 
     details: dict[Comparison, list[Plot]] = {}
