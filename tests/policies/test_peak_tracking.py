@@ -77,6 +77,14 @@ def test_a_burst_with_nothing_detected_leaves_the_line(name):
     assert live.best(1500) == before
 
 
+@pytest.mark.parametrize("name", ["extrapolate", "kalman"])
+def test_the_answer_keeps_moving_while_bursts_detect_nothing(name):
+    live = fed(name)
+    before = live.best()
+    live.report(dict.fromkeys(live.candidates(8)), under_dbm=-20, time_ms=1850)
+    assert live.best() == live.best(1850 + 100) > before + 4
+
+
 @pytest.mark.parametrize("name", PREDICTORS)
 def test_live_it_makes_the_choices_of_a_run_from_the_readings_alone(name, village):
     settings = {"burst": 3, "ahead": 2}

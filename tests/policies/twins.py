@@ -177,7 +177,7 @@ def coarse_and_fine(distances, spacing, reach, fine_spacing, most):
 
 
 def two_stage(seen, spacing, reach, fine_spacing, fine_pulls, budget):
-    most = budget * seen.problem.horizon
+    most = (budget or 0.33) * seen.problem.horizon
     around = coarse_and_fine(end_distances(seen.problem)[0], spacing, reach, fine_spacing, most)
     fitting = most // np.mean([len(fine) for fine in around.values()])
     winner = yield from seen.winner(list(around))

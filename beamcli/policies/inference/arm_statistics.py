@@ -1,4 +1,4 @@
-"""Each arm's number of readings and their mean, which most policies keep."""
+"""The number of readings of each beam and their mean, which most baselines keep."""
 
 from typing import NamedTuple
 
@@ -9,22 +9,35 @@ from beamcli.kernels.random import Stream, combine
 from beamcli.kernels.state import aligned
 from beamcli.kernels.vector import argmax
 
+# A beam that was not detected counts as this far under its bound. It must not tie with the weakest
+# beam that was reported.
+_UNDER_BOUND_DB = 3.0
+
+
+@kernel
+def counted_dbm(reading_dbm: float, detected: bool) -> float:
+    """The value with which a reading enters a mean."""
+    return reading_dbm if detected else reading_dbm - _UNDER_BOUND_DB
+
 
 @kernel
 def tie_key(random: Stream) -> np.uint64:
-    """At a reset, a key for the episode's `wins_tie`. It draws nothing."""
+    """A key for `wins_tie`, to be taken at a reset. The random stream does not advance."""
     return random.state[0]
 
 
 @kernel
 def wins_tie(key: np.uint64, arm: int, other: int) -> bool:
-    """A random order of the arms. Rounded readings tie, and the first of them is a lobe's edge."""
+    """Whether `arm` comes before `other` in a random order that depends on `key` alone.
+
+    Rounded readings often tie, and taking the lowest number would favour the edge of a lobe.
+    """
     return bool(combine(key, arm) > combine(key, other))
 
 
 @kernel
 def strongest(values: np.ndarray, key: np.uint64) -> int:
-    """The arm of the largest float32 value. Ties fall at random, but alike whenever asked."""
+    """The index of the largest float32 value. `wins_tie` breaks ties."""
     best = argmax(values)
     top, ties = values[best], np.int32(0)
     for arm in range(len(values)):
@@ -36,7 +49,11 @@ def strongest(values: np.ndarray, key: np.uint64) -> int:
 
 
 class ArmStatistics(NamedTuple):
-    """`means` is float32, so that the best is found by vector instructions. `key` breaks ties."""
+    """pulls, sums, means: (arms,), of each arm's readings. An unread arm has the mean -inf.
+    key: the episode's key for `wins_tie`.
+
+    `means` is float32, so that vector instructions can find the best.
+    """
 
     pulls: np.ndarray
     sums: np.ndarray
@@ -55,7 +72,6 @@ class ArmStatistics(NamedTuple):
     def clear(self, random: Stream) -> None:
         self.key[0] = tie_key(random)
         self.pulls.fill(0)
-        # Rewards in dB are negative: a mean of 0 would make an untried arm the best.
         self.means.fill(-np.inf)
         self.sums.fill(0)
 

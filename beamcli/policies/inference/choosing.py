@@ -1,4 +1,4 @@
-"""Choices that keep to `Turn.available`, and cost nothing more when every arm is."""
+"""Choices among the arms of `Turn.available`. Without a mask they skip looking at it."""
 
 import numpy as np
 

@@ -1,1 +1,1 @@
-"""Other people's policies, by family."""
+"""The baselines, by family."""

@@ -1,1 +1,1 @@
-"""General bandit policies."""
+"""Baselines from the literature on multi-armed bandits."""

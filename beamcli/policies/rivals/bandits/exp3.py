@@ -1,7 +1,9 @@
 """Exponential weights for adversarial rewards: Exp3 (Auer et al. 2002), and BREW (Shen, Tekin and
-van der Schaar 2016), which plays it in batches.
+van der Schaar 2016), which holds each of Exp3's choices for a batch of steps.
 
-    p_a = exp(-eta L_a) / sum_b exp(-eta L_b),    L_a += loss / p_a  for the arm played
+Arm a is drawn with the chance p_a, and its estimated total loss L_a then grows:
+
+    p_a = exp(-eta L_a) / sum_b exp(-eta L_b),    L_a += loss / p_a.
 """
 
 import math
@@ -17,15 +19,16 @@ from beamcli.policies.contract import Can, Needs, Policy, Problem, Turn, declare
 from beamcli.policies.inference.arm_statistics import ArmStatistics
 from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
 
-RateSetting = Annotated[float, Gt(0), "Factor on the learning rate."]
+RateSetting = Annotated[float, Gt(0), "Multiplies the learning rate."]
 
 
 @declare("Auer et al. 2002, as in the survey", abilities=Can.STATIONS)
 class Exp3(NamedTuple):
-    """Draw an available arm with probability p in proportion to exp(-eta L); add loss / p to L.
+    """Draw a beam or station at random, with a chance that falls exponentially with its losses.
 
-    The loss is 1 - reward, and draw l uses eta = rate sqrt(ln K / (l K)). An arm is held for
-    `batch` steps or until it sleeps, and its loss is the mean over them.
+    The loss is 1 minus the reading, mapped to [0, 1]. With K arms, draw number l has the learning
+    rate eta = rate sqrt(ln K / (l K)). An arm is held for `batch` steps or until it sleeps, and its
+    loss is the mean over those steps.
     """
 
     rate: float
@@ -72,6 +75,7 @@ class Exp3(NamedTuple):
         return state.arm
 
     def draw(self, turn: Turn) -> None:
+        """Draw an available arm into `state.arm`, and keep its chance."""
         self.state.draws += 1
         eta, weights = self.rate / math.sqrt(self.state.draws), self.weights
         for arm in range(len(weights)):
@@ -104,13 +108,16 @@ class Exp3(NamedTuple):
 
 @declare("Shen, Tekin and van der Schaar 2016; our reading", Needs.HORIZON, abilities=Can.STATIONS)
 class Brew:
-    """Exp3 on batches of (T / (4.5 K ln K))^(1/3) steps, with the cost of a switch in its loss."""
+    """Hold each choice of Exp3 for a batch of steps, and count the cost of a switch as a loss.
+
+    With K arms and the horizon T, a batch has (T / (4.5 K ln K))^(1/3) steps.
+    """
 
     @staticmethod
     def build(
         problem: Problem,
         rate: RateSetting = 1.0,
-        stretch: Annotated[float, Gt(0), "Factor on the length of a batch."] = 1.0,
+        stretch: Annotated[float, Gt(0), "Multiplies the length of a batch."] = 1.0,
         below_db: BelowSetting = 20.0,
         above_db: AboveSetting = 20.0,
     ) -> Policy:

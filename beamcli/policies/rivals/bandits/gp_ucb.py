@@ -1,8 +1,12 @@
 """GP-UCB (Srinivas, Krause, Kakade and Seeger 2010) over the beams' directions.
 
-With mean and deviation the Gaussian process's posterior, it reads the largest
+A Gaussian process gives each beam a's true RSRP a posterior mean and deviation. The policy reads
+the beam with the largest
 
     mean[a] + optimism * deviation[a].
+
+In a round, each chosen beam lowers the deviations of its neighbours before any reading has come, as
+in GP-BUCB (Desautels, Krause and Burdick 2014). We approximate that drop by the prior correlation.
 
 The kernel and a fixed `optimism` are our choices. A reading enters in the Gaussian form of
 `inference.observation`, so a weak one counts for less, and an undetected one is a bound.
@@ -38,7 +42,7 @@ _THERMAL_OPTIMISM = 0.7
 
 @declare(
     "Srinivas et al. 2010; the kernel is ours",
-    abilities=Can.PAIRS | Can.OBEY_MASK | Can.TAKE_ANY_READING,
+    abilities=Can.PAIRS | Can.OBEY_MASK | Can.TAKE_ANY_READING | Can.CHOOSE_BURST | Can.PLAN_ROUNDS,
 )
 class GpUcb(NamedTuple):
     """Read a random beam, then maximise the Gaussian-process mean plus `optimism` deviations.
@@ -49,12 +53,15 @@ class GpUcb(NamedTuple):
     A larger array's peak is narrower, and stands higher over its side lobes. So by default each
     doubling of the aperture past 16 elements adds 0.5 to `optimism` and a fifth to `length`.
     Thermal noise leaves the weak beams vague, so there the default `optimism` is 0.7 times as high.
+
+    planned_variances: (beams,), the variances once the round's earlier beams have been read.
     """
 
     optimism: float
     observation: ObservationModel
     process: GaussianProcess
     missed: MissedDetections
+    planned_variances: np.ndarray
     scores: np.ndarray
     state: Scalars
 
@@ -65,16 +72,16 @@ class GpUcb(NamedTuple):
             float | None,
             Search(0.25, 6),
             Ge(0),
-            "Deviations added to the mean: 2, and more on larger arrays.",
+            "Deviations added to the mean. Default: 2, and more on larger arrays.",
         ] = None,
-        deviation_db: Annotated[float, Gt(0), "Prior deviation of a beam's reward."] = 8.0,
+        deviation_db: Annotated[float, Gt(0), "Prior deviation of a beam's true RSRP."] = 8.0,
         length: Annotated[
             float | None,
             Search(0.15, 3),
             Gt(0),
-            "Correlation length in beam widths: 0.7, and more likewise.",
+            "Correlation length in beam widths. Default: 0.7, and more on larger arrays.",
         ] = None,
-        misfit_db: Annotated[float, Ge(0), "Model error, added to the noise in power."] = 2.0,
+        misfit_db: Annotated[float, Ge(0), "The deviation of the model's own error."] = 2.0,
     ) -> "GpUcb":
         ends = end_features(problem, length or 0.7 * length_factor(problem))
         # Every beam gets the same variance, even a measured one with no lobe to speak of.
@@ -91,6 +98,7 @@ class GpUcb(NamedTuple):
             GaussianProcess.new(prior, problem.horizon),
             MissedDetections.new(problem.arms),
             aligned(np.zeros(problem.arms)),
+            aligned(np.zeros(problem.arms)),
             scalars(started=False, detected=False, first_dbm=0.0),
         )
 
@@ -100,15 +108,34 @@ class GpUcb(NamedTuple):
         self.missed.clear()
 
     def choose(self, turn: Turn) -> int:
-        if not self.state.started:
-            return random_available(turn)
-        means_db, variances = self.process.means_db, self.process.variances
+        variances = self.planned_variances if turn.slot else self.process.variances
+        if self.state.started or turn.slot:
+            chosen = self.highest_bound(variances, turn)
+        else:
+            chosen = random_available(turn)
+        if turn.slot + 1 < turn.burst:
+            self.plan_reading(chosen, variances)
+        return chosen
+
+    def highest_bound(self, variances: np.ndarray, turn: Turn) -> int:
+        means_db = self.process.means_db
         for beam in range(len(self.scores)):
             deviation_db = np.sqrt(abs(variances[beam]))
             self.scores[beam] = means_db[beam] + np.float32(self.optimism) * deviation_db
         if turn.masked:
             return best_available(self.scores, turn)
         return random_argmax(self.scores, turn.random)
+
+    def plan_reading(self, chosen: int, variances: np.ndarray) -> None:
+        """Set `planned_variances` to what a reading of the chosen beam leaves of `variances`."""
+        covariances, level_variance = self.process.prior[chosen], _LEVEL_DEVIATION_DB**2
+        variance = abs(variances[chosen])
+        removed_share = variance / (variance + self.observation.added_variance)
+        for beam in range(len(variances)):
+            correlation = (covariances[beam] - level_variance) / (
+                covariances[chosen] - level_variance
+            )
+            self.planned_variances[beam] = variances[beam] * (1 - removed_share * correlation**2)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         state = self.state
@@ -129,7 +156,7 @@ class GpUcb(NamedTuple):
     def equivalent_reading(
         self, arm: int, bound_dbm: float, bound_variance: float
     ) -> tuple[float, float]:
-        """The reading, and its noise variance, that move the arm's belief as a bound does."""
+        """A reading and a noise variance that move the beam's posterior as the bound would."""
         mean_dbm, variance = self.process.means_db[arm], abs(self.process.variances[arm])
         chance, pull, bend = under_bound(
             np.float32(mean_dbm - bound_dbm), np.float32(variance + bound_variance)

@@ -1,6 +1,8 @@
 """Indexed minimum empirical divergence for multimodal bandits (IMED-MB; Saber and Maillard 2024).
 
-index_a = N_a min((best mean - mean_a)^2 / (2 noise^2), ln N_a) + ln N_a  after N_a pulls
+A beam a with N_a readings has the index below. The policy reads the beam whose index is lowest.
+
+    index_a = N_a min((best mean - mean_a)^2 / (2 noise^2), ln N_a) + ln N_a
 """
 
 import math
@@ -18,9 +20,10 @@ from beamcli.policies.inference.arm_statistics import ArmStatistics
 
 @declare("Saber and Maillard 2024; our reading", Needs.LINE)
 class ImedMb(NamedTuple):
-    """Read every beam once, then play the least IMED index near the highest peaks.
+    """Read every beam once, then the beam of lowest IMED index at or next to the highest peaks.
 
-    With fewer than `peaks` local peaks, every beam competes.
+    A peak is a beam whose mean is not under its two neighbours'. If there are fewer than `peaks` of
+    them, every beam competes.
     """
 
     peaks: int
@@ -32,7 +35,7 @@ class ImedMb(NamedTuple):
 
     @staticmethod
     def build(
-        problem: Problem, peaks: Annotated[int, Ge(1), "Assumed number of peaks."] = 10
+        problem: Problem, peaks: Annotated[int, Ge(1), "The assumed number of peaks."] = 10
     ) -> "ImedMb":
         arms = problem.arms
         heights_dbm, scores = aligned(np.zeros(arms)), aligned(np.zeros(arms))
@@ -65,6 +68,7 @@ class ImedMb(NamedTuple):
         return random_argmax(self.scores, turn.random)
 
     def score(self, first: int, end: int, best_dbm: float) -> None:
+        """Set `scores[first:end]` to minus those beams' indices."""
         for beam in range(first, end):
             pulls = self.statistics.pulls[beam]
             divergence = ((best_dbm - self.statistics.means[beam]) / self.noise_db) ** 2 / 2

@@ -1,6 +1,7 @@
 """Adaptive Thompson sampling over quantised rewards (MAMBA; Aykin et al. 2020).
 
-q_a ~ Dirichlet(counts_a),    play argmax_a sum_level level q_a[level]
+Readings are sorted into levels, which each beam a counts. At each step the policy draws
+q_a ~ Dirichlet(counts_a) for every beam, and reads the beam with the highest sum_l l q_a[l].
 """
 
 import math
@@ -20,7 +21,7 @@ from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
 
 @declare("Aykin et al. 2020; our reading")
 class Mamba(NamedTuple):
-    """Draw each beam's distribution over reward levels from a Dirichlet; play the best mean level.
+    """Draw a distribution over levels of RSRP for each beam, and read the beam of highest mean.
 
     `counts` is (levels, beams). After a reading every count becomes max(1, forget * count), and
     the level seen gains `boost`.
@@ -37,9 +38,9 @@ class Mamba(NamedTuple):
     @staticmethod
     def build(
         problem: Problem,
-        forget: Annotated[float, Interval(ge=0, le=1), "Factor on every count, each step."] = 1.0,
-        boost: Annotated[float, Gt(0), "Count added to the level seen."] = 100.0,
-        levels: Annotated[int, Interval(ge=2, le=64), "Equal bins of the mapped reward."] = 16,
+        forget: Annotated[float, Interval(ge=0, le=1), "Multiplies all counts at a step."] = 1.0,
+        boost: Annotated[float, Gt(0), "What a reading adds to its level's count."] = 100.0,
+        levels: Annotated[int, Interval(ge=2, le=64), "The number of levels of RSRP."] = 16,
         below_db: BelowSetting = 20.0,
         above_db: AboveSetting = 30.0,
     ) -> Policy:
@@ -86,7 +87,8 @@ class Mamba(NamedTuple):
 def draw_gammas(shapes: np.ndarray, random: Stream, draws: np.ndarray) -> None:
     """Fill `draws` with Gamma(shape) variates, for shapes of at least 1.
 
-    Most shapes are 1, an exponential. The others follow Marsaglia and Tsang (2000).
+    Most shapes are 1, which gives an exponential variate. The others are drawn by the method of
+    Marsaglia and Tsang (2000).
     """
     for index in range(len(draws)):
         draws[index] = 1 - random.uniform()

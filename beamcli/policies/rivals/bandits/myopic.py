@@ -1,6 +1,7 @@
 """The myopic policy for restless good/bad Markov chains (Zhao, Krishnamachari and Liu 2008).
 
-With b the belief that an arm is good, b <- b p_11 + (1 - b) p_01 at each step that it is not read.
+Each arm is good or bad. While an arm is not read, the belief b that it is good changes at each step
+to b p_11 + (1 - b) p_01, where p_ij is the chance of going from state i to state j, and good is 1.
 """
 
 from typing import Annotated, NamedTuple
@@ -16,16 +17,18 @@ from beamcli.policies.contract import Can, Problem, Turn, best_available, declar
 
 @declare("Zhao, Krishnamachari and Liu 2008; learning the chains is ours", abilities=Can.STATIONS)
 class Myopic(NamedTuple):
-    """Play the arm with the highest expected reward now, given the belief that it is good.
+    """Use the station with the highest expected RSRP, given the belief that it is not blocked.
 
-    A good arm pays its level and a bad one `depth_db` less; a reading is taken for the nearer.
-    `transitions[arm, from, to]` counts steps between an arm's readings, from 1 each, with a change
-    put halfway; good is 1. Back-to-back readings alone would never show how long bad lasts.
-    The source knows the levels. Here they are learnt, so an arm gains `hope_db` for each step
-    that it is not read: otherwise one first seen while bad would never be tried again.
+    A good arm has its level, and a bad one `depth_db` less. A reading counts as the nearer state.
+
+    The original knows the levels and the chains, and this version learns them.
+    `transitions[arm, from, to]` starts at 1 and counts all steps between an arm's readings. A
+    change of state is placed halfway between two readings. An arm also gains `hope_db` for each
+    step that it is not read, or one that was bad at first would never be tried again.
     """
 
     depth_db: float
+    probing: bool
     smoothing: float
     hope_db: float
     levels_dbm: np.ndarray
@@ -38,19 +41,19 @@ class Myopic(NamedTuple):
     @staticmethod
     def build(
         problem: Problem,
-        depth_db: Annotated[float, Gt(0), "How much less a bad arm pays."] = 20.0,
-        smoothing: Annotated[float, Interval(gt=0, le=1), "Weight of a new good reading."] = 0.1,
-        hope_db: Annotated[float, Ge(0), "Bonus per step since an arm was read."] = 0.1,
+        depth_db: Annotated[float, Gt(0), "How much a blocked station loses."] = 20.0,
+        smoothing: Annotated[
+            float, Interval(gt=0, le=1), "A good reading's weight in its level."
+        ] = 0.1,
+        hope_db: Annotated[float, Ge(0), "The bonus for each step without a reading."] = 0.1,
     ) -> "Myopic":
         arms = problem.arms
         levels_dbm, beliefs, last_read = np.zeros((3, arms))
-        transitions, scores, states = (
-            np.ones((arms, 2, 2)),
-            aligned(np.zeros(arms)),
-            np.zeros(arms, int),
-        )
+        transitions, states = np.ones((arms, 2, 2)), np.zeros(arms, int)
+        scores = aligned(np.zeros(arms))
         return Myopic(
             depth_db,
+            problem.probing,
             smoothing,
             hope_db,
             levels_dbm,
@@ -62,7 +65,7 @@ class Myopic(NamedTuple):
         )
 
     def reset(self, random: Stream) -> None:
-        self.levels_dbm[:] = np.inf  # Until an arm is read, which makes it go first.
+        self.levels_dbm[:] = np.inf  # So each arm is read once before any is repeated.
         self.beliefs[:] = 0.5
         self.last_read[:] = -1
         self.transitions[:] = 1
@@ -95,5 +98,7 @@ class Myopic(NamedTuple):
 
     def recommend(self) -> int:
         for arm in range(len(self.scores)):
-            self.scores[arm] = self.expected_dbm(arm) if self.last_read[arm] >= 0 else -np.inf
+            # Nothing is blocked on the probe task, where a belief only reflects a reading's age.
+            score = self.levels_dbm[arm] if self.probing else self.expected_dbm(arm)
+            self.scores[arm] = score if self.last_read[arm] >= 0 else -np.inf
         return argmax(self.scores)

@@ -1,8 +1,8 @@
 """Upper confidence bounds (UCB; Auer, Cesa-Bianchi and Fischer 2002), and their variants.
 
-Each plays the arm of highest mean + sqrt(c ln t / pulls). They differ in c, in t, and in which
-readings count: all, a sliding window (Garivier and Moulines 2011), or those of arms that are awake
-(Kleinberg, Niculescu-Mizil and Sharma 2010).
+Each variant reads the beam or station with the highest mean + sqrt(c ln t / pulls), where `pulls`
+counts its readings. The variants differ in c and t. `sliding-ucb` forgets old readings (Garivier
+and Moulines 2011), and `auer` skips sleeping stations (Kleinberg, Niculescu-Mizil and Sharma 2010).
 """
 
 import math
@@ -15,42 +15,55 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
 from beamcli.kernels.vector import random_argmax
 from beamcli.policies.contract import Can, Needs, Policy, Problem, Turn, best_available, declare
-from beamcli.policies.inference.arm_statistics import ArmStatistics, strongest, tie_key
+from beamcli.policies.inference.arm_statistics import ArmStatistics, counted_dbm, strongest, tie_key
 from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
 
 
-@declare("Auer et al. 2002, as in Qin et al. 2025", Needs.HORIZON)
+@declare(
+    "Auer et al. 2002, as in Qin et al. 2025",
+    Needs.HORIZON,
+    abilities=Can.OBEY_MASK | Can.TAKE_ANY_READING,
+)
 class Ucb(NamedTuple):
-    """Read every beam once in random order, then maximise mean + scale_db sqrt(2 ln T / pulls)."""
+    """Read every beam once in random order, then maximise mean + scale_db sqrt(2 ln T / pulls).
+
+    T is the horizon. `indices` holds that sum for each beam, and is infinite for an unread one.
+    """
 
     bonus_db: float
     order: np.ndarray
     indices: np.ndarray
+    scores: np.ndarray
     statistics: ArmStatistics
 
     @staticmethod
     def build(
         problem: Problem,
-        scale_db: Annotated[float, Ge(0), "Factor on the bonus; the paper's is 1."] = 1.0,
+        scale_db: Annotated[float, Ge(0), "Multiplies the bonus. The paper has 1."] = 1.0,
     ) -> "Ucb":
         bonus_db = scale_db * math.sqrt(2 * math.log(problem.horizon))
         arms = problem.arms
-        return Ucb(bonus_db, np.arange(arms), aligned(np.zeros(arms)), ArmStatistics.new(arms))
+        indices, scores = aligned(np.zeros(arms)), aligned(np.zeros(arms))
+        return Ucb(bonus_db, np.arange(arms), indices, scores, ArmStatistics.new(arms))
 
     def reset(self, random: Stream) -> None:
         self.statistics.clear(random)
+        self.indices.fill(np.inf)
         random.shuffled(self.order)
 
     def choose(self, turn: Turn) -> int:
-        if turn.step < len(self.order):
+        if turn.masked:
+            for arm in range(len(self.scores)):
+                self.scores[arm] = self.indices[arm]
+            return best_available(self.scores, turn)
+        if turn.step < len(self.order) and not self.statistics.pulls[self.order[turn.step]]:
             return self.order[turn.step]
         return random_argmax(self.indices, turn.random)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        self.statistics.add(arm, reading_dbm)
-        self.indices[arm] = self.statistics.means[arm] + self.bonus_db / math.sqrt(
-            self.statistics.pulls[arm]
-        )
+        self.statistics.add(arm, counted_dbm(reading_dbm, turn.detected))
+        bonus_db = self.bonus_db / math.sqrt(self.statistics.pulls[arm])
+        self.indices[arm] = self.statistics.means[arm] + bonus_db
 
     def recommend(self) -> int:
         return self.statistics.best()
@@ -75,8 +88,8 @@ class SlidingUcb(NamedTuple):
     @staticmethod
     def build(
         problem: Problem,
-        window: Annotated[int, Ge(1), "Readings remembered."] = 1000,
-        scale_db: Annotated[float, Ge(0), "The assumed range of rewards."] = 5.0,
+        window: Annotated[int, Ge(1), "The number of readings that are remembered."] = 1000,
+        scale_db: Annotated[float, Ge(0), "The assumed range of the true RSRP."] = 5.0,
     ) -> "SlidingUcb":
         window = min(window, problem.horizon)
         pulls, means_dbm, scores = (aligned(np.zeros(problem.arms)) for _ in range(3))
@@ -99,7 +112,7 @@ class SlidingUcb(NamedTuple):
         return best_available(self.scores, turn)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        # Not `turn.step`: a step with no station available gives no reading.
+        # `turn.step` would not do here, as a step with no available station gives no reading.
         slot = self.state.readings % len(self.past_arms)
         if self.state.readings >= len(self.past_arms):
             self.weigh(self.past_arms[slot], self.past_dbm[slot], -1)
@@ -108,6 +121,7 @@ class SlidingUcb(NamedTuple):
         self.state.readings += 1
 
     def weigh(self, arm: int, reading_dbm: float, weight: int) -> None:
+        """Add a reading to the arm's mean with the weight 1, or remove it with the weight -1."""
         self.pulls[arm] += weight
         self.sums_db[arm] += weight * reading_dbm
         self.means_dbm[arm] = self.sums_db[arm] / self.pulls[arm] if self.pulls[arm] else -np.inf
@@ -123,7 +137,10 @@ WidthSetting = Annotated[float, Ge(0), "The constant c of the bonus sqrt(c ln t 
 
 
 class UnitUcb(NamedTuple):
-    """Maximise mean + sqrt(width ln t / pulls). If `growing`, hold decision j for j steps."""
+    """Maximise mean + sqrt(width ln t / pulls) at step t, on readings that are mapped to [0, 1].
+
+    If `growing`, the j-th decision is held for j steps.
+    """
 
     width: float
     growing: bool
@@ -171,7 +188,7 @@ class UnitUcb(NamedTuple):
 
 @declare("Auer et al. 2002, as in the survey", abilities=Can.STATIONS)
 class SurveyUcb:
-    """Read each arm once, then maximise mean + sqrt(ln t / pulls) on rewards mapped to [0, 1]."""
+    """Read each beam or station once, then maximise mean + sqrt(ln t / pulls), scaled to [0, 1]."""
 
     @staticmethod
     def build(
@@ -185,7 +202,7 @@ class SurveyUcb:
 
 @declare("Kleinberg et al. 2010", abilities=Can.STATIONS)
 class Auer:
-    """UCB for sleeping arms: among those awake, maximise mean + sqrt(8 ln t / pulls)."""
+    """UCB for stations that sleep: among those awake, maximise mean + sqrt(8 ln t / pulls)."""
 
     @staticmethod
     def build(
@@ -199,7 +216,7 @@ class Auer:
 
 @declare("after Shen and van der Schaar 2017", abilities=Can.STATIONS)
 class BatchUcb:
-    """Read each arm once, then hold the j-th UCB decision for j steps, or until its arm sleeps."""
+    """Hold the j-th decision of UCB for j steps, or until the chosen station sleeps."""
 
     @staticmethod
     def build(

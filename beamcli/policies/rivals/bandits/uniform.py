@@ -1,4 +1,4 @@
-"""Random play, by which regret is normalised."""
+"""Uniformly random choices. Normalised regret is regret divided by this policy's."""
 
 from typing import NamedTuple
 
@@ -6,13 +6,13 @@ import numpy as np
 
 from beamcli.kernels.random import Stream
 from beamcli.policies.contract import Can, Problem, Turn, declare
-from beamcli.policies.inference.arm_statistics import ArmStatistics
+from beamcli.policies.inference.arm_statistics import ArmStatistics, counted_dbm
 from beamcli.policies.inference.choosing import random_available
 
 
 @declare("baseline", abilities=Can.STATIONS | Can.OBEY_MASK | Can.TAKE_ANY_READING)
 class Uniform(NamedTuple):
-    """Read an available arm uniformly at random."""
+    """Read an available beam or station uniformly at random."""
 
     statistics: ArmStatistics
 
@@ -27,7 +27,7 @@ class Uniform(NamedTuple):
         return random_available(turn)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        self.statistics.add(arm, reading_dbm)
+        self.statistics.add(arm, counted_dbm(reading_dbm, turn.detected))
 
     def recommend(self) -> int:
         return self.statistics.best()

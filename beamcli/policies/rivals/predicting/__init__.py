@@ -1,1 +1,1 @@
-"""Rivals that predict a moving user's beam from periodic bursts."""
+"""Baselines that predict a moving user's beam from periodic bursts."""

@@ -1,8 +1,8 @@
 """Untrained predictors that follow the strongest reading of each burst, and model no channel.
 
-A burst has `local` beams around the predicted one, and spreads the rest evenly, at an offset that
-changes every time. Its readings r_a give one measurement z of the peak's beam number, the centroid
-of those near the strongest:
+Of every 8 beams in a burst, `local` lie around the predicted beam. The others are spread evenly,
+at an offset that changes with each burst. The burst's readings r_a give one measurement z of the
+peak's beam number, which is the centroid of the beams a near the strongest:
 
     z = sum_a w_a a / sum_a w_a,    w_a = 10^(sharpness r_a / 10).
 
@@ -29,9 +29,9 @@ from beamcli.kernels.vector import largest, random_argmax
 from beamcli.policies.contract import Can, Needs, Problem, Turn, best_available, declare
 
 Local = Annotated[
-    int, Interval(ge=0, le=8), Search(0, 8), "Beams of every 8 that lie around the prediction."
+    int, Interval(ge=0, le=8), Search(0, 8), "Of every 8 beams, those around the prediction."
 ]
-Spacing = Annotated[float, Interval(ge=0, le=10), "Beam widths between those."]
+Spacing = Annotated[float, Interval(ge=0, le=10), "Beam widths between those local beams."]
 Margin = Annotated[float, Interval(ge=0, le=100), "A far beam must read this much higher to win."]
 Sharpness = Annotated[float, Interval(gt=0, le=100), "The exponent of the powers in the centroid."]
 Damping = Annotated[float, Interval(ge=0, le=1), "The share of the speed that is extrapolated."]
@@ -44,14 +44,15 @@ _ABILITIES = Can.OBEY_MASK | Can.TAKE_ANY_READING | Can.CHOOSE_BURST
 
 
 class PeakTracker(NamedTuple):
-    """The bursts and the measurement. A subclass's `fit` keeps the line in `state`.
+    """Chooses the bursts and measures the peak. A subclass's `fit` turns the peaks into a line.
 
-    nearness: (arms, arms), minus the distance in beam widths.
-    places: (arms,), from 0 to 1, even in beam widths.
-    readings_dbm: (arms,), of this burst, and -inf if unread or undetected.
-    crowded: (arms,), whether a beam of this burst is nearer than `spacing`.
-    room: for the subclass.
-    `state.count` is the number of measurements on the present line.
+    nearness: (beams, beams), minus the distance in beam widths.
+    places: (beams,), each beam's place from 0 to 1 along the line, on a scale of beam widths.
+    readings_dbm: (beams,), this burst's readings, with -inf for unread and undetected beams.
+    crowded: (beams,), whether a beam that is already in this burst is nearer than `spacing`.
+    room: an array for the subclass's own use.
+    state: the line is at `position` at `time`, has `speed`, and rests on `count` measurements.
+        `now` is the time of the last burst, which is later than `time` if it detected nothing.
     """
 
     nearness: np.ndarray
@@ -75,12 +76,13 @@ class PeakTracker(NamedTuple):
             aligned(np.zeros(arms)),
             room,
             scalars(ahead=float(problem.ahead), **{k: float(v) for k, v in settings.items()}),
-            scalars(count=0, time=0.0, position=0.0, speed=0.0, offset=0.0),
+            scalars(count=0, time=0.0, now=0.0, position=0.0, speed=0.0, offset=0.0),
         )
 
     def reset(self, random: Stream) -> None:
         state = self.state
-        state.count, state.time, state.speed, state.offset = 0, 0.0, 0.0, random.uniform()
+        state.count, state.speed, state.offset = 0, 0.0, random.uniform()
+        state.time = state.now = 0.0
         state.position = (len(self.places) - 1) / 2
 
     def choose(self, turn: Turn) -> int:
@@ -88,7 +90,7 @@ class PeakTracker(NamedTuple):
         if turn.slot == 0:
             self.crowded[:] = False
             state.offset = (state.offset + _GOLDEN_RATIO) % 1
-        # The fraction of a beam is made up over the bursts.
+        # Rounding at the changing offset keeps the mean number of local beams exact.
         local = int(self.settings.local * turn.burst / 8 + state.offset) if state.count else 0
         nearness = self.nearness[self.beam_at(turn.time, 1.0)]
         place = (turn.slot - local + state.offset) / max(turn.burst - local, 1)
@@ -102,6 +104,7 @@ class PeakTracker(NamedTuple):
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         state, readings_dbm = self.state, self.readings_dbm
+        state.now = turn.time
         if turn.slot == 0:
             readings_dbm[:] = -np.inf
         if turn.detected:
@@ -118,11 +121,15 @@ class PeakTracker(NamedTuple):
         state.time = turn.time
 
     def near(self, beam: int, other: int) -> bool:
-        """The first and last beams may point alike, but no line leads from one to the other."""
+        """Whether two beams see the same peak.
+
+        The first and the last beam may point alike, but a line cannot lead from one to the other.
+        """
         same_half = 2 * abs(beam - other) <= len(self.places)
         return same_half and self.nearness[beam, other] > -_NEAR_WIDTHS
 
     def fit(self, time: float, strongest: int) -> None:
+        """Update the line from a burst and its strongest beam. By default the line is that beam."""
         self.state.position = strongest
 
     def centroid(self, strongest: int) -> float:
@@ -135,6 +142,7 @@ class PeakTracker(NamedTuple):
         return moment / total
 
     def beam_at(self, time: float, damping: float) -> int:
+        """The beam that the line reaches at `time`, if it moves at `damping` times its speed."""
         position = self.state.position + damping * self.state.speed * (time - self.state.time)
         return int(min(max(position + 0.5, 0.0), len(self.places) - 1.0))
 
@@ -142,7 +150,7 @@ class PeakTracker(NamedTuple):
         return self.beam_at(time, self.settings.damping)
 
     def recommend(self) -> int:
-        return self.recommend_at(self.state.time + self.settings.ahead)
+        return self.recommend_at(self.state.now + self.settings.ahead)
 
     def beam_scores(self) -> np.ndarray:
         return self.nearness[self.recommend()]
@@ -186,7 +194,7 @@ class Extrapolate(PeakTracker):
         )
 
     def fit(self, time: float, strongest: int) -> None:
-        """`room` has a row of times and a row of measurements, and then space to sort."""
+        """Fit the Theil-Sen line. The rows of `room` are times, peaks, and space for sorting."""
         state, times, peaks, values = self.state, self.room[0], self.room[1], self.room[2:].ravel()
         newest, count = (state.count - 1) % len(times), min(state.count, len(times))
         times[newest], peaks[newest] = time, self.centroid(strongest)
@@ -204,7 +212,10 @@ class Extrapolate(PeakTracker):
 
 @kernel
 def _insert(ascending: np.ndarray, count: int, value: float) -> int:
-    """Add a value to the first `count`, in order. `np.median` allocates, and compiles slowly."""
+    """Insert a value among the first `count`, which are sorted, and return the new count.
+
+    `np.median` is not used, because it allocates memory and is slow to compile.
+    """
     place = count
     while place > 0 and ascending[place - 1] > value:
         ascending[place] = ascending[place - 1]
@@ -226,7 +237,9 @@ class Kalman(PeakTracker):
     def build(
         problem: Problem,
         acceleration: Annotated[
-            float, Interval(ge=0, le=100), "A period's change of speed, in errors of a measurement."
+            float,
+            Interval(ge=0, le=100),
+            "The deviation of a period's change of speed, over that of a measured peak.",
         ] = 0.25,
         first_speed: Annotated[
             float, Interval(ge=0, le=100), "The deviation of a new line's speed, in the same unit."
@@ -250,7 +263,11 @@ class Kalman(PeakTracker):
         )
 
     def fit(self, time: float, strongest: int) -> None:
-        """`room` is the covariance of position and speed, over the variance of a measurement."""
+        """Do one Kalman step.
+
+        `room` holds the position's variance, its covariance with the speed, and the speed's
+        variance, each divided by the variance of a measurement.
+        """
         state, room, peak = self.state, self.room, self.centroid(strongest)
         if state.count == 1:
             state.position, state.speed = peak, 0.0

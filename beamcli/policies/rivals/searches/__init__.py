@@ -1,1 +1,1 @@
-"""Rivals that search the arms by a fixed procedure."""
+"""Baselines that search the beams by a fixed procedure."""

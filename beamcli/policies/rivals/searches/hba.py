@@ -1,6 +1,9 @@
 """Hierarchical beam alignment (HBA; Wu et al. 2019): optimistic search down a tree of beams.
 
-E = mean + scale noise sqrt(2 ln t / pulls) + rho gamma^depth,    Q = min(E, max Q of children)
+A node of the binary tree is an interval of beams. At step t it has two upper bounds on its RSRP:
+
+    E = mean + scale noise sqrt(2 ln t / pulls) + rho gamma^depth,
+    Q = min(E, the larger Q of its two children).
 """
 
 import math
@@ -17,10 +20,14 @@ from beamcli.policies.inference.arm_statistics import ArmStatistics
 
 @declare("Wu et al. 2019; our reading", Needs.LINE)
 class Hba(NamedTuple):
-    """Descend by the larger Q, add the node reached and read its middle beam; commit when narrow.
+    """Descend a tree of intervals by their upper bounds, and read the middle of a new interval.
 
-    Q is infinite outside the tree. The root is node 1, and node n has the children 2n and 2n + 1.
-    `members` lists the tree, parents first.
+    The search ends at an interval that is narrower than `zeta` beams. The root is node 1, and node
+    n has the children 2n and 2n + 1.
+
+    slack_db: rho gamma^depth, for each depth.
+    members: the nodes that have been added to the tree, parents first.
+    bounds_dbm: each node's Q, which is infinite until it is added.
     """
 
     scale_db: float
@@ -35,10 +42,10 @@ class Hba(NamedTuple):
     @staticmethod
     def build(
         problem: Problem,
-        scale: Annotated[float, Ge(0), "Factor on the confidence bonus."] = 2.0,
-        rho_db: Annotated[float, Ge(0), "Assumed variation within the root."] = 20.0,
-        gamma: Annotated[float, Interval(gt=0, lt=1), "Its decay per level."] = 0.5,
-        zeta: Annotated[float, Ge(0.01), "Commit at a node narrower than this many beams."] = 0.3,
+        scale: Annotated[float, Ge(0), "Multiplies the confidence bonus."] = 2.0,
+        rho_db: Annotated[float, Ge(0), "The assumed range of RSRP over all beams."] = 20.0,
+        gamma: Annotated[float, Interval(gt=0, lt=1), "The factor on that range per level."] = 0.5,
+        zeta: Annotated[float, Ge(0.01), "Stop at an interval of this many beams."] = 0.3,
     ) -> "Hba":
         deepest = max(1, math.floor(math.log2(problem.arms / zeta)) + 1)
         size = 2 ** (deepest + 1)
@@ -95,3 +102,6 @@ class Hba(NamedTuple):
 
     def beam_scores(self) -> np.ndarray:
         return self.statistics.means
+
+    def finished(self) -> bool:
+        return self.state.answer >= 0

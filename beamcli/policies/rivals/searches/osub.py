@@ -1,6 +1,7 @@
 """Unimodal bandits: OSUB (Combes and Proutiere 2014), and UBA (Hashemi et al. 2018), which stops.
 
-Among the leader and its neighbours, play argmax mean + scale noise sqrt(2 ln(times led) / pulls).
+The leader is the beam with the highest mean reading. Among the leader and its two neighbours, the
+policy reads the beam with the highest mean + scale noise sqrt(2 ln(times it has led) / pulls).
 """
 
 import math
@@ -15,17 +16,20 @@ from beamcli.kernels.vector import random_argmax
 from beamcli.policies.contract import Needs, Problem, Turn, declare
 from beamcli.policies.inference.arm_statistics import ArmStatistics
 
-ScaleSetting = Annotated[float, Ge(0), "Factor on the confidence bonus."]
+ScaleSetting = Annotated[float, Ge(0), "Multiplies the confidence bonus."]
 HopSetting = Annotated[
     float,
     Interval(ge=0, le=1),
-    "Share of the beams between neighbours; published: 0, the next beam.",
+    "The share of the codebook between neighbours. The paper has 0, which is the next beam.",
 ]
 
 
 @declare("Combes and Proutiere 2014, in Gaussian form", Needs.LINE)
 class Osub(NamedTuple):
-    """Play the leader every third time it leads; otherwise it or a neighbour, by upper bound."""
+    """Climb towards a peak: read the best beam so far or one of its neighbours, by upper bound.
+
+    The leader itself is read on every third time that it leads.
+    """
 
     scale_db: float
     stride: int
@@ -75,7 +79,7 @@ class Osub(NamedTuple):
 
 @declare("Hashemi et al. 2018; our reading", Needs.LINE)
 class Uba(NamedTuple):
-    """OSUB until a reading is `threshold` times the mean of all, in linear power; then commit."""
+    """Run OSUB until one reading is `threshold` times the mean linear power, and keep that beam."""
 
     search: Osub
     threshold: float
@@ -111,3 +115,6 @@ class Uba(NamedTuple):
 
     def beam_scores(self) -> np.ndarray:
         return self.search.beam_scores()
+
+    def finished(self) -> bool:
+        return self.state.answer >= 0

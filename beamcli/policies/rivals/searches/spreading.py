@@ -1,29 +1,30 @@
-"""Evenly spread subsets of any codebook. `separation` is in beam widths, (beams, beams)."""
+"""Evenly spread subsets of any codebook.
+
+`separation` is always the distance between beams in beam widths, (beams, beams).
+"""
 
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from annotated_types import Ge, Gt, Interval
+from annotated_types import Ge, Gt
 
 from beamcli.kernels.state import constant
 
 SpacingSetting = Annotated[float, Gt(0), "Beam widths between coarse beams."]
-ReachSetting = Annotated[float, Ge(0), "Beam widths searched around the winner."]
+ReachSetting = Annotated[float, Ge(0), "Beam widths that are searched around the coarse winner."]
 FineSpacingSetting = Annotated[float, Gt(0), "Beam widths between fine beams."]
-BudgetSetting = Annotated[
-    float, Interval(gt=0, le=1), "Most of the horizon that a coarse sweep may take."
-]
 
-# A beam this share of the spacing from every coarse beam lies in a hole.
+# A beam is not covered if it lies this share of the spacing from every coarse beam.
 _HOLE_SHARE = 0.7
+# A spacing grows by this factor until its beams are few enough.
 _WIDENING = 1.05
 _ROUNDING = 1e-5
 
 
 class Spread(NamedTuple):
-    """Coarse beams that cover a codebook, and the fine beams around each.
+    """Coarse beams that cover a codebook, and the fine beams around each of them.
 
-    Those of coarse beam b are `fine[starts[b]:starts[b + 1]]`.
+    The fine beams of coarse beam b are `fine[starts[b]:starts[b + 1]]`.
     """
 
     coarse: np.ndarray
@@ -34,26 +35,71 @@ class Spread(NamedTuple):
     def new(
         separation: np.ndarray, spacing: float, reach: float, fine_spacing: float, most: float
     ) -> "Spread":
-        """Both spacings and the reach grow together until `most` coarse beams are enough."""
+        """Spread beams at these spacings. Both spacings and the reach grow by one factor if there
+        would be more than `most` coarse beams."""
         coarse, widening = _coarse_beams(separation, spacing, most)
-        fine = [
-            _beams_around(beam, separation, widening * reach, widening * fine_spacing)
+        fine = {
+            beam: _beams_around(beam, separation, widening * reach, widening * fine_spacing)
             for beam in coarse
-        ]
-        counts = np.zeros(len(separation) + 1)
-        counts[coarse + 1] = [len(beams) for beams in fine]
-        tables = coarse, np.concatenate(fine), counts.cumsum()
-        return Spread(*(constant(table, np.int64) for table in tables))
+        }
+        return _joined(len(separation), fine)
+
+    @staticmethod
+    def of_counts(
+        separation: np.ndarray,
+        given: list[int],
+        most_coarse: int,
+        most_fine: int,
+        reach: float,
+        least_spacing: float,
+    ) -> "Spread":
+        """Spread as many beams as the two counts allow. If `given` has any, they are the coarse.
+
+        A coarse beam's fine beams reach at least as far as the beams that are nearest to it.
+        """
+        coarse = given or _farthest_first(separation, least_spacing, most_coarse)
+        nearest, fine = separation[coarse].min(axis=0), {}
+        for beam in coarse:
+            own_reach = max(reach, nearest[separation[beam] == nearest].max())
+            spacing = least_spacing
+            fine[beam] = _beams_around(beam, separation, own_reach, spacing)
+            while len(fine[beam]) > max(most_fine, 3):
+                spacing *= _WIDENING
+                fine[beam] = _beams_around(beam, separation, own_reach, spacing)
+        return _joined(len(separation), fine)
 
     def beams(self) -> int:
+        """The size of the codebook."""
         return len(self.starts) - 1
 
     def around(self, coarse_beam: int) -> np.ndarray:
         return self.fine[self.starts[coarse_beam] : self.starts[coarse_beam + 1]]
 
 
-def _coarse_beams(separation: np.ndarray, spacing: float, most: float) -> tuple[np.ndarray, float]:
-    """Beams about `spacing` apart, ascending, and the factor on it that keeps them to `most`."""
+def _joined(beams: int, fine: dict[int, np.ndarray]) -> Spread:
+    """A `Spread` from the fine beams of each coarse beam."""
+    counts = np.zeros(beams + 1)
+    counts[np.array(list(fine)) + 1] = [len(around) for around in fine.values()]
+    in_order = np.concatenate([fine[beam] for beam in sorted(fine)])
+    tables = np.array(list(fine)), in_order, counts.cumsum()
+    return Spread(*(constant(table, np.int64) for table in tables))
+
+
+def _farthest_first(separation: np.ndarray, least_spacing: float, most: int) -> list[int]:
+    """Up to `most` beams, each as far as possible from the earlier ones (Gonzalez 1985).
+
+    A longer list only adds to a shorter one, so more probes never leave a direction less covered.
+    """
+    kept = [len(separation) // 2]
+    nearest = separation[kept[0]]
+    while len(kept) < most and nearest.max() >= least_spacing:
+        kept.append(int(nearest.round(4).argmax()))
+        nearest = np.minimum(nearest, separation[kept[-1]])
+    return kept
+
+
+def _coarse_beams(separation: np.ndarray, spacing: float, most: float) -> tuple[list[int], float]:
+    """At most `most` beams in ascending order, and the factor by which `spacing` had to grow."""
     # Growing the set from the most central beam keeps it symmetric.
     from_centre = np.argsort(separation[len(separation) // 2].round(4), kind="stable")
     # Half of the way to the next beam is forgiven, so that spacings round to the nearest beam.
@@ -65,12 +111,12 @@ def _coarse_beams(separation: np.ndarray, spacing: float, most: float) -> tuple[
         # Where the two halves of a line meet, at endfire, up to twice the spacing is left.
         kept = _thinned(from_centre, separation, np.full(len(slack), _HOLE_SHARE * wanted), kept)
         if len(kept) <= max(most, 1):
-            return np.sort(kept), widening
+            return sorted(kept), widening
         widening *= _WIDENING
 
 
 def _beams_around(beam: int, separation: np.ndarray, reach: float, spacing: float) -> np.ndarray:
-    """`beam`, and others within `reach` of it that lie at least `spacing` apart; ascending."""
+    """`beam` and others within `reach` of it, at least `spacing` apart, in ascending order."""
     near = np.flatnonzero(separation[beam] <= reach + _ROUNDING)
     near = near[np.argsort(separation[beam, near].round(4), kind="stable")]
     return np.sort(_thinned(near, separation, np.full(len(separation), spacing), [beam]))
@@ -79,7 +125,7 @@ def _beams_around(beam: int, separation: np.ndarray, reach: float, spacing: floa
 def _thinned(
     beams: np.ndarray, separation: np.ndarray, spacings: np.ndarray, kept: list[int]
 ) -> list[int]:
-    """`kept`, and each of `beams` in turn that lies its own spacing from all those before it."""
+    """Add to `kept` each of `beams`, in turn, that lies its own spacing from all kept so far."""
     kept, nearest = list(kept), separation[kept].min(axis=0, initial=np.inf)
     for beam in beams:
         if nearest[beam] >= spacings[beam] - _ROUNDING:

@@ -13,9 +13,10 @@ from beamcli.policies.inference.arm_statistics import tie_key, wins_tie
 
 @declare("after the A3 event of LTE and NR", Needs.STATIONS)
 class Strongest(NamedTuple):
-    """Every `period` steps read each other station once; move if one is `hysteresis_db` better.
+    """Read the other stations every `period` steps, and move to one that is clearly stronger.
 
-    The serving station's level is a running average. Losing that station starts a probe at once.
+    The serving station's level is a running average. If that station is lost, the others are read
+    at once.
     """
 
     period: int
@@ -28,9 +29,11 @@ class Strongest(NamedTuple):
     @staticmethod
     def build(
         problem: Problem,
-        period: Annotated[int, Ge(1), "Steps from one probe of the others to the next."] = 50,
-        hysteresis_db: Annotated[float, Ge(0), "Lead that another station needs."] = 3.0,
-        smoothing: Annotated[float, Interval(gt=0, le=1), "Weight of a new reading."] = 0.3,
+        period: Annotated[int, Ge(1), "Steps between readings of the other stations."] = 50,
+        hysteresis_db: Annotated[float, Ge(0), "The lead that another station needs."] = 3.0,
+        smoothing: Annotated[
+            float, Interval(gt=0, le=1), "A reading's weight in the average."
+        ] = 0.3,
     ) -> "Strongest":
         levels_dbm, to_probe = np.zeros(problem.arms), np.zeros(problem.arms, bool)
         state = scalars(serving=0, probing=False, next_probe=0, key=np.uint64(0))

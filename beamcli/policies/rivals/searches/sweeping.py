@@ -1,73 +1,93 @@
 """Beam sweeping, as in IEEE 802.11ad's sector sweep and 5G NR's procedures P1 to P3.
 
-Each stage reads a set of beams and keeps the argmax of their mean readings: all beams at once,
-coarse and then fine ones, or those of one end at a time.
+Each stage reads a set of beams and keeps the one with the highest mean reading. The set is every
+beam (`sweep`), coarse beams and then fine ones (`two-stage`), or the beams of one end of the link
+(`one-end-at-a-time`).
 """
 
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from annotated_types import Ge
+from annotated_types import Ge, Interval
 
+from beamcli.declarations import Search
+from beamcli.errors import BeamcliError
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import Scalars, aligned, scalars
-from beamcli.policies.contract import Needs, Problem, Turn, declare
+from beamcli.kernels.state import Scalars, aligned, constant, scalars
+from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
 from beamcli.policies.inference.arm_statistics import strongest
 from beamcli.policies.inference.correlations import end_separations
-from beamcli.policies.rivals.searches.rounds import Rounds
 from beamcli.policies.rivals.searches.spreading import (
-    BudgetSetting,
     FineSpacingSetting,
     ReachSetting,
     SpacingSetting,
     Spread,
 )
+from beamcli.policies.rivals.searches.stages import StagedSearch
+
+_IN_ROUNDS = Can.PLAN_ROUNDS | Can.TAKE_SET_B
+_SHARE = Interval(gt=0, le=1)
 
 
-@declare("exhaustive search, as in IEEE 802.11ad's sector sweep")
-class Sweep(NamedTuple):
-    """Read every beam in turn, then commit to the best mean."""
+def _set_b(problem: Problem, name: str) -> list[int]:
+    if max(problem.set_b, default=0) >= problem.arms:
+        raise BeamcliError(
+            f"{name} reads only data beams, and this --set-b holds wide ones. Use two-tier."
+        )
+    return list(problem.set_b)
 
-    beams: int
+
+class _Order(NamedTuple):
+    beams: np.ndarray
     pulls: int
-    rounds: Rounds
+
+
+@declare("exhaustive search, as in IEEE 802.11ad's sector sweep", abilities=_IN_ROUNDS)
+class Sweep(StagedSearch):
+    """Read every beam in turn, and then keep the one with the highest mean reading.
+
+    On the probe task it makes as many whole sweeps as fit into the horizon. It starts with Set B.
+    """
 
     @staticmethod
-    def build(problem: Problem, pulls: Annotated[int, Ge(1), "Readings per beam."] = 1) -> "Sweep":
-        return Sweep(problem.arms, pulls, Rounds.new(problem.arms))
+    def build(
+        problem: Problem, pulls: Annotated[int, Ge(1), "Readings of each beam."] = 1
+    ) -> StagedSearch:
+        order = list(dict.fromkeys([*_set_b(problem, "sweep"), *range(problem.arms)]))
+        if problem.probing:
+            pulls = max(pulls, problem.horizon // problem.arms)
+        return StagedSearch.new(problem.arms, _Order(constant(np.array(order), np.int64), pulls))
 
-    def reset(self, random: Stream) -> None:
-        self.rounds.statistics.clear(random)
-        self.rounds.start(self.pulls)
-        for beam in range(self.beams):
-            self.rounds.enter(beam)
+    def first_stage(self, random: Stream) -> None:
+        self.open_stage(self.plan.pulls)
+        for beam in self.plan.beams:
+            self.enter(beam)
 
-    def choose(self, turn: Turn) -> int:
-        return self.rounds.next_arm()
+    def next_stage(self, turn: Turn) -> None:
+        self.commit()
 
-    def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        if self.rounds.add(reading_dbm):
-            self.rounds.commit(self.rounds.winner())
-
-    def recommend(self) -> int:
-        return self.rounds.statistics.best()
-
-    def beam_scores(self) -> np.ndarray:
-        return self.rounds.statistics.means
+    def search_unfinished(self) -> bool:
+        return not self.state.committed and self.state.passes == 0
 
 
-@declare("after 5G NR's P1 and P2 procedures")
-class TwoStage(NamedTuple):
-    """Sweep a coarse set of beams, then the winner's neighbours, and commit to the best of those.
+class _TwoStagePlan(NamedTuple):
+    """coarse_steps: the length of the first stage. fine_pulls: 0 if the second never ends."""
+
+    spread: Spread
+    coarse_steps: int
+    fine_pulls: int
+
+
+@declare("after 5G NR's P1 and P2 procedures", abilities=_IN_ROUNDS)
+class TwoStage(StagedSearch):
+    """Sweep a coarse set of beams, then the winner's neighbours, and keep the best of those.
 
     If the coarse sweep would take more than `budget` of the horizon, both spacings and the reach
     grow together until it fits. The fine beams are read fewer times if they would take more too.
-    """
 
-    spread: Spread
-    fine_pulls: int
-    rounds: Rounds
-    state: Scalars
+    On the probe task it uses every probe, and ignores `spacing` and `fine_pulls`. The coarse sweep
+    is Set B, or else fills the rounds that come nearest to `budget`. The fine sweep fills the rest.
+    """
 
     @staticmethod
     def build(
@@ -75,63 +95,74 @@ class TwoStage(NamedTuple):
         spacing: SpacingSetting = 1.3,
         reach: ReachSetting = 0.8,
         fine_spacing: FineSpacingSetting = 0.4,
-        fine_pulls: Annotated[int, Ge(1), "Readings per fine beam."] = 2,
-        budget: BudgetSetting = 0.33,
-    ) -> "TwoStage":
-        most = budget * problem.horizon
-        spread = Spread.new(problem.separation, spacing, reach, fine_spacing, most)
-        fine_pulls = max(1, min(fine_pulls, int(most * len(spread.coarse) / len(spread.fine))))
-        return TwoStage(spread, fine_pulls, Rounds.new(problem.arms), scalars(refining=False))
+        fine_pulls: Annotated[int, Ge(1), "Readings of each fine beam."] = 2,
+        budget: Annotated[
+            float | None,
+            _SHARE,
+            Search(0.1, 0.9),
+            "The coarse sweep's largest share of the horizon. Default: 0.33, or 0.65 if probing.",
+        ] = None,
+    ) -> StagedSearch:
+        steps = (budget or (0.65 if problem.probing else 0.33)) * problem.horizon
+        if problem.probing:
+            set_b = _set_b(problem, "two-stage")
+            ends = np.cumsum(problem.rounds[:-1] or problem.rounds or [max(1, round(steps))])
+            coarse_steps = len(set_b) or int(ends[abs(ends - steps).argmin()])
+            counts = coarse_steps, problem.horizon - coarse_steps
+            spread = Spread.of_counts(problem.separation, set_b, *counts, reach, fine_spacing)
+            return StagedSearch.new(problem.arms, _TwoStagePlan(spread, coarse_steps, 0))
+        spread = Spread.new(problem.separation, spacing, reach, fine_spacing, steps)
+        fine_pulls = max(1, min(fine_pulls, int(steps * len(spread.coarse) / len(spread.fine))))
+        return StagedSearch.new(problem.arms, _TwoStagePlan(spread, len(spread.coarse), fine_pulls))
 
-    def reset(self, random: Stream) -> None:
-        self.state.refining = False
-        self.rounds.statistics.clear(random)
-        self.rounds.start(1)
-        for beam in self.spread.coarse:
-            self.rounds.enter(beam)
-
-    def choose(self, turn: Turn) -> int:
-        return self.rounds.next_arm()
+    def first_stage(self, random: Stream) -> None:
+        self.open_stage(0)
+        for beam in self.plan.spread.coarse:
+            self.enter(beam)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        if not self.rounds.add(reading_dbm):
-            return
-        winner = self.rounds.winner()
-        if self.state.refining:
-            self.rounds.commit(winner)
-            return
-        self.state.refining = True
-        self.rounds.start(self.fine_pulls)
-        for beam in self.spread.around(self.spread.coarse[winner]):
-            self.rounds.enter(beam)
+        passed = self.record(turn, arm, reading_dbm)
+        if turn.step + 1 == self.plan.coarse_steps:
+            winner = self.beams[self.winner()]
+            self.open_stage(self.plan.fine_pulls)
+            for beam in self.plan.spread.around(winner):
+                self.enter(beam)
+        elif passed and self.state.passes == self.state.pulls:
+            self.commit()
 
     def recommend(self) -> int:
-        return self.rounds.statistics.best()
+        # One lucky coarse reading must not outrank the means of a long fine sweep.
+        if self.plan.fine_pulls == 0 and self.state.passes > 0:
+            return self.beams[self.winner()]
+        return self.statistics.best()
 
-    def beam_scores(self) -> np.ndarray:
-        return self.rounds.statistics.means
+    def search_unfinished(self) -> bool:
+        return bool(self.statistics.pulls.sum() <= self.plan.coarse_steps)
 
 
 _STATION, _USER, _STATION_FINE, _USER_FINE, _FINAL = range(5)
 
 
-@declare("after IEEE 802.11ad's sector sweep and beam combining, and 5G NR's P1 to P3", Needs.PAIRS)
-class OneEndAtATime(NamedTuple):
-    """Sweep the station, then the user, refine each in turn, and commit to the best of a few pairs.
-
-    The sweeps are those of `two-stage`, and each holds the other end at its last winner. The
-    standards listen to the first with a wide beam, which these codebooks lack. So the user holds
-    a random coarse beam, or in turn `listeners` of them, evenly spread.
-    """
+class _EndsPlan(NamedTuple):
+    """candidates_dbm: (pairs,), working space for picking the finalists."""
 
     station: Spread
     user: Spread
     listeners: int
     finalists: int
     pulls: int
-    rounds: Rounds
     candidates_dbm: np.ndarray
     state: Scalars
+
+
+@declare("after IEEE 802.11ad's sector sweep and beam combining, and 5G NR's P1 to P3", Needs.PAIRS)
+class OneEndAtATime(StagedSearch):
+    """Sweep the station, then the user, refine each in turn, and keep the best of a few pairs.
+
+    The sweeps are those of `two-stage`, and each holds the other end at its last winner. The
+    standards listen to the first sweep with a wide beam, which these codebooks lack. So the user
+    listens with a random coarse beam, or with `listeners` evenly spread ones in turn.
+    """
 
     @staticmethod
     def build(
@@ -140,71 +171,53 @@ class OneEndAtATime(NamedTuple):
         reach: ReachSetting = 0.8,
         fine_spacing: FineSpacingSetting = 0.4,
         listeners: Annotated[int, Ge(1), "User beams that each hear the station's sweep."] = 1,
-        finalists: Annotated[int, Ge(1), "Best pairs that are read again at the end."] = 3,
-        pulls: Annotated[int, Ge(1), "Readings per finalist."] = 2,
-        budget: BudgetSetting = 0.33,
-    ) -> "OneEndAtATime":
+        finalists: Annotated[int, Ge(1), "The best pairs that are read again at the end."] = 3,
+        pulls: Annotated[int, Ge(1), "Readings of each finalist."] = 2,
+        budget: Annotated[float, _SHARE, "A coarse sweep's largest share of the horizon."] = 0.33,
+    ) -> StagedSearch:
         station, user = (
             Spread.new(separation, spacing, reach, fine_spacing, budget * problem.horizon)
             for separation in end_separations(problem)
         )
-        return OneEndAtATime(
-            station,
-            user,
-            min(listeners, len(user.coarse)),
-            min(finalists, problem.arms),
-            pulls,
-            Rounds.new(problem.arms),
-            aligned(np.zeros(problem.arms)),
-            scalars(stage=0),
-        )
+        listeners, finalists = min(listeners, len(user.coarse)), min(finalists, problem.arms)
+        candidates_dbm, state = aligned(np.zeros(problem.arms)), scalars(stage=0)
+        plan = _EndsPlan(station, user, listeners, finalists, pulls, candidates_dbm, state)
+        return StagedSearch.new(problem.arms, plan)
 
-    def reset(self, random: Stream) -> None:
-        self.state.stage = _STATION
-        self.rounds.statistics.clear(random)
-        self.rounds.start(1)
-        coarse = self.user.coarse
+    def first_stage(self, random: Stream) -> None:
+        plan, coarse = self.plan, self.plan.user.coarse
+        plan.state.stage = _STATION
+        self.open_stage(1)
         first = random.below(len(coarse))
-        for listener in range(self.listeners):
-            user_beam = coarse[(first + listener * len(coarse) // self.listeners) % len(coarse)]
-            for beam in self.station.coarse:
-                self.rounds.enter(beam * self.user.beams() + user_beam)
+        for listener in range(plan.listeners):
+            user_beam = coarse[(first + listener * len(coarse) // plan.listeners) % len(coarse)]
+            for beam in plan.station.coarse:
+                self.enter(beam * plan.user.beams() + user_beam)
 
-    def choose(self, turn: Turn) -> int:
-        return self.rounds.next_arm()
-
-    def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        if not self.rounds.add(reading_dbm):
+    def next_stage(self, turn: Turn) -> None:
+        plan, user_beams = self.plan, self.plan.user.beams()
+        if plan.state.stage == _FINAL:
+            self.commit()
             return
-        if self.state.stage == _FINAL:
-            self.rounds.commit(self.rounds.winner())
-            return
-        user_beams = self.user.beams()
-        station_beam, user_beam = divmod(self.rounds.arms[self.rounds.winner()], user_beams)
-        self.state.stage += 1
-        self.rounds.start(self.pulls if self.state.stage == _FINAL else 1)
-        if self.state.stage == _FINAL:
+        station_beam, user_beam = divmod(self.beams[self.winner()], user_beams)
+        plan.state.stage += 1
+        self.open_stage(plan.pulls if plan.state.stage == _FINAL else 1)
+        if plan.state.stage == _FINAL:
             self.enter_finalists()
-        elif self.state.stage == _STATION_FINE:
-            for beam in self.station.around(station_beam):
-                self.rounds.enter(beam * user_beams + user_beam)
+        elif plan.state.stage == _STATION_FINE:
+            for beam in plan.station.around(station_beam):
+                self.enter(beam * user_beams + user_beam)
         else:
-            for beam in (
-                self.user.coarse if self.state.stage == _USER else self.user.around(user_beam)
-            ):
-                self.rounds.enter(station_beam * user_beams + beam)
+            coarse = plan.state.stage == _USER
+            for beam in plan.user.coarse if coarse else plan.user.around(user_beam):
+                self.enter(station_beam * user_beams + beam)
 
     def enter_finalists(self) -> None:
-        for pair in range(len(self.candidates_dbm)):
-            self.candidates_dbm[pair] = self.rounds.statistics.means[pair]
-        for _ in range(self.finalists):
-            pair = strongest(self.candidates_dbm, self.rounds.statistics.key[0])
-            if self.candidates_dbm[pair] > -np.inf:
-                self.rounds.enter(pair)
-            self.candidates_dbm[pair] = -np.inf
-
-    def recommend(self) -> int:
-        return self.rounds.statistics.best()
-
-    def beam_scores(self) -> np.ndarray:
-        return self.rounds.statistics.means
+        candidates_dbm = self.plan.candidates_dbm
+        for pair in range(len(candidates_dbm)):
+            candidates_dbm[pair] = self.statistics.means[pair]
+        for _ in range(self.plan.finalists):
+            pair = strongest(candidates_dbm, self.statistics.key[0])
+            if candidates_dbm[pair] > -np.inf:
+                self.enter(pair)
+            candidates_dbm[pair] = -np.inf
