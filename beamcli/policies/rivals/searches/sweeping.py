@@ -123,7 +123,7 @@ class TwoStage(StagedSearch):
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         passed = self.record(turn, arm, reading_dbm)
         if turn.step + 1 == self.plan.coarse_steps:
-            winner = self.beams[self.winner()]
+            winner = self.statistics.best()
             self.open_stage(self.plan.fine_pulls)
             for beam in self.plan.spread.around(winner):
                 self.enter(beam)
