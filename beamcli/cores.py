@@ -46,7 +46,7 @@ class _Pool:
 
 
 @contextmanager
-def process_pool(count: int, variables: dict[str, str] = _ONE_THREAD) -> Iterator[Any]:
+def process_pool(count: int) -> Iterator[Any]:
     """Start worker processes, and kill them when the block ends, so that Ctrl-C does not wait."""
     from loky import ProcessPoolExecutor
 
@@ -61,7 +61,7 @@ def process_pool(count: int, variables: dict[str, str] = _ONE_THREAD) -> Iterato
         executor = ProcessPoolExecutor(
             count,
             timeout=30,
-            env=variables | {_SAFE_PATH: "1"},
+            env=_ONE_THREAD | {_SAFE_PATH: "1"},
             initializer=_end_with,
             initargs=[os.getpid()],
         )

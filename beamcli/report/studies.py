@@ -184,15 +184,10 @@ def _place(setting: str, value: Any, comparison: Comparison) -> tuple[Any, ...]:
 def _policy_studies(comparison: Comparison, names: Names, held: dict[str, Any]) -> Iterator[Study]:
     """Yield a study for each setting of a policy that takes several numbers."""
     found: dict[str, dict[str, dict[Any, Summary]]] = defaultdict(lambda: defaultdict(dict))
-    values = defaultdict(set)
-    policies = [summary.manifest.policy for summary in comparison.summaries]
-    for policy in policies:
+    for summary in comparison.summaries:
+        policy = summary.manifest.policy
         for setting, value in policy.values.items():
             if type(value) in (int, float):
-                values[policy.title, setting].add(value)
-    for summary, policy in zip(comparison.summaries, policies, strict=True):
-        for setting, value in policy.values.items():
-            if type(value) in (int, float) and len(values[policy.title, setting]) > 1:
                 found[setting][names.of(policy, without=setting) + summary.mark][value] = summary
     for setting, every in found.items():
         if series := {name: results for name, results in every.items() if len(results) > 1}:

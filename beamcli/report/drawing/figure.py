@@ -45,9 +45,10 @@ class DataFigure:
         self,
         size_inches: tuple[float, float] | None = None,
         shape: tuple[int, int] = (1, 1),
+        layout: Any = "constrained",
         **sharing: Any,
     ) -> None:
-        self.figure = Figure(figsize=size_inches, layout="constrained")
+        self.figure = Figure(figsize=size_inches, layout=layout)
         self.axes: np.ndarray = self.figure.subplots(*shape, squeeze=False, **sharing)
         self.records: list[dict[str, Any]] = []
 

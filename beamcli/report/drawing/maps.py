@@ -147,8 +147,7 @@ def _draw_maps(
     left_inches += text_inches(max(name.count("\n") for name in row_names))
     top_inches = text_inches(2 + max(title.count("\n") for title in titles))
     height_inches = rows * aspect * panel_inches + top_inches + bottom_inches
-    drawing = DataFigure((width_inches, height_inches), (rows, columns))
-    drawing.figure.set_layout_engine("none")
+    drawing = DataFigure((width_inches, height_inches), (rows, columns), layout="none")
     drawing.figure.subplots_adjust(
         left=left_inches / width_inches,
         bottom=bottom_inches / height_inches,

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
@@ -53,10 +53,11 @@ def _render(style: FigureStyle, plot: Plot) -> Rendered:
     png, pdf = io.BytesIO(), io.BytesIO()
     with style.applied():
         drawing = plot.draw()
-        figure: Any = drawing.figure
+        figure = drawing.figure
         # While a figure has a layout engine, each save lays it out and draws it twice.
-        figure.get_layout_engine().execute(figure)
-        figure.set_layout_engine(None)
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+            figure.set_layout_engine(None)
         figure.savefig(png, format="png", pil_kwargs={"compress_level": 3})
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         is_wide = figure.get_figwidth() > column_inches()
