@@ -11,7 +11,6 @@ import numpy as np
 from beamcli.kernels.compiler import compile_for, kernel
 from beamcli.kernels.extensions import Checked
 from beamcli.kernels.replicas import replica, replicate, stacked
-from beamcli.kernels.state import read_only
 from beamcli.policies import contract
 from beamcli.policies.contract import Turn
 from beamcli.policies.loading.batched import Streams, batched_turn
@@ -22,7 +21,6 @@ from beamcli.policies.loading.returns import (
     are_weights,
     as_array,
     shaped,
-    whole,
 )
 from beamcli.policies.wrappers import Restarting
 from beamcli.simulator.episode import BAD_CHOICE, BAD_RECOMMENDATION, FINISHED, STOPPED
@@ -31,7 +29,7 @@ from beamcli.simulator.tasks.task import probe_weights, score_step
 from beamcli.simulator.trace import Trace
 
 # The operations that `_act` applies to every episode. A sum of them is done in this order.
-_BEGIN, _READ, _REPORT, _SCORE, _RECORD, _ADVANCE = (2**power for power in range(6))
+_BEGIN, _READ, _READ_WEIGHTS, _REPORT, _SCORE, _RECORD, _ADVANCE = (2**bit for bit in range(7))
 
 
 def side_by_side(simulation: Simulation, count: int) -> Simulation:
@@ -167,31 +165,33 @@ class BatchLoop:
         start, size = int(rounds.first_reading(number)), int(rounds.size(number))
         chosen = []
         for slot in range(size):
-            shown = turn._replace(step=start + slot, time=float(number), slot=slot, burst=size)
+            shown = turn.in_burst(
+                start + slot, turn.detected, float(number), slot, size, turn.station
+            )
             fixed = rounds.fixed_beam(shown.step)
-            arms = self._load(driven.choose(shown) if fixed < 0 else np.full(count, fixed))
+            operations, arms = self._load(
+                driven.choose(shown) if fixed < 0 else np.full(count, fixed)
+            )
             chosen.append((shown, arms))
-            operations = _READ + _REPORT if slot == size - 1 else _READ
+            operations += _REPORT if slot == size - 1 else 0
             if (refused := self._act(operations, shown.step)) >= 0:
                 return refused
         for shown, arms in chosen:
-            detected = read_only(trace.detected[:count, shown.step].copy())
+            detected: Any = trace.detected[:count, shown.step].copy()
             readings_dbm = trace.readings_dbm[:count, shown.step].copy()
-            driven.update(shown._replace(detected=detected), arms, readings_dbm)
+            driven.update(shown.at(shown.step, detected), arms, readings_dbm)
         return -1
 
-    def _load(self, returned: Any) -> Any:
-        """Pass the choices to the replicas, and return them in the form that `update` gets."""
+    def _load(self, returned: Any) -> tuple[int, Any]:
+        """Load the choices. Give the operation that reads them, and them as `update` gets them."""
         count, arms = self._count, self._exchange.arms
         if not are_weights(returned):
             arms[:count] = shaped(returned, (count,), "iu", "choose")
-            whole(arms[:count].max(), "choose")
-            return arms[:count].copy()
+            return _READ, arms[:count].copy()
         loaded = self._rules.loaded(returned, (count,), "choose")
         stacked(probe_weights(self.simulation.environment), count)[:] = loaded
-        arms[:count] = COMPUTED_PROBE
         self.computed.append(loaded[-1].copy())
-        return self._rules.as_returned(loaded, returned)
+        return _READ_WEIGHTS, self._rules.as_returned(loaded, returned)
 
     def _ask_for_answers(self, step: int) -> None:
         """Write the policy's recommendations after `step`, and its scores, to the exchange."""
@@ -202,9 +202,11 @@ class BatchLoop:
         else:
             answers = shaped(self.policy.recommend(), (count,), "iu", "recommend")
         exchange.arms[:count] = answers
-        exchange.unfinished[:count] = as_array(contract.search_unfinished(self.policy))
+        if hasattr(self.policy, "search_unfinished"):
+            exchange.unfinished[:count] = as_array(self.policy.search_unfinished())
         wanted = simulation.probing or simulation.predicting or simulation.ranking.wanted()
-        if wanted and (scores := contract.beam_scores(self.policy)) is not contract.NO_SCORES:
+        if wanted and hasattr(self.policy, "beam_scores"):
+            scores = self.policy.beam_scores()
             exchange.ranked[0] = arms = exchange.scores.shape[1]
             exchange.scores[:count] = shaped(scores, (count, arms), "biuf", "beam_scores")
 
@@ -215,7 +217,7 @@ class BatchLoop:
 def _act(first: Simulation, exchange: _Exchange, count: int, operations: int, number: int) -> int:
     """Apply the operations to `count` replicas. Return the first whose arm is refused, or -1.
 
-    `number` is the schedule's first episode for `_BEGIN`, and the reading's number for `_READ`.
+    `number` is the schedule's first episode for `_BEGIN`, and the reading's number for a read.
     """
     for row in range(count):
         if not _act_on(replica(first, row), exchange, row, operations, number):
@@ -233,9 +235,11 @@ def _act_on(
     if state.round_number > 0 and state.step >= state.steps:
         return True
     if operations & _READ:
-        if not simulation.can_read(arm):
+        if arm == COMPUTED_PROBE or not simulation.can_read(arm):
             return False
         simulation.read(0, number, arm)
+    if operations & _READ_WEIGHTS:
+        simulation.read(0, number, COMPUTED_PROBE)
     if operations & _REPORT:
         simulation.report(0, state.round_number)
     answer: Any = _Answer(arm, exchange.unfinished[row], exchange.scores[row, : exchange.ranked[0]])

@@ -32,10 +32,12 @@ from beamcli.simulator.users_scores import with_users_scores
 _LEAST_STEPS_PER_CHUNK, _MOST_STEPS_PER_CHUNK, _WANTED_CHUNKS = 2**19, 2**24, 64
 # A probe, or a step of a plain policy, takes about as long as this many usual steps.
 _SLOW_STEP = 64
+# A batched policy's last batch is not full, so a chunk of short episodes should hold several.
+_LEAST_BATCHED_STEPS = 2**16
 # With --trace a chunk's whole trace is in memory. Runs without it have the same chunks.
 _MOST_TRACED_STEPS = 2**22
 _REWARDS_PER_CHUNK = 2**22
-_MOST_LINKS_PER_CHUNK = 4096
+_MOST_LINKS_PER_CHUNK = 2**14
 
 
 class Benchmark:
@@ -149,7 +151,7 @@ class Benchmark:
         steps = max(len(self.rows) * per_link // _WANTED_CHUNKS, _LEAST_STEPS_PER_CHUNK // slowness)
         steps = min(steps, _MOST_STEPS_PER_CHUNK // slowness)
         if batched:
-            steps = max(steps, BATCHED_EPISODES * self.readings)
+            steps = max(steps, BATCHED_EPISODES * self.readings, _LEAST_BATCHED_STEPS)
         by_time = min(steps, _MOST_TRACED_STEPS) // per_link
         by_memory = _REWARDS_PER_CHUNK // self.task.rewards_per_link(self.horizon)
         size = max(1, min(by_time, by_memory, _MOST_LINKS_PER_CHUNK))

@@ -43,7 +43,7 @@ class Outcome(NamedTuple):
 
 
 class _Sums(NamedTuple):
-    """The running sums behind an `Outcome`. `episodes` counts each link's episodes."""
+    """The running sums behind an `Outcome`. `scores` is (scores, links, checkpoints)."""
 
     scores: np.ndarray
     episodes: np.ndarray
@@ -73,7 +73,7 @@ class Totals:
         self._add_batch, _ = compiled_adder(), compiled_totalling()
         self._traces: list[tuple[Columns, Columns]] = []
         self._sums = _Sums(
-            np.zeros((links, len(checkpoints), len(self._scores))),
+            np.zeros((len(self._scores), links, len(checkpoints))),
             np.zeros(links),
             np.zeros((3, max(checkpoints[-1], 1))),
             np.zeros((len(checkpoints) + bool(task.tail_reference), GAP_BINS), np.int64),
@@ -102,12 +102,12 @@ class Totals:
     def outcome(self, cpu_seconds: float) -> Outcome:
         sums, horizon = self._sums, self._sums.per_step.shape[1]
         curves = np.add.reduceat(sums.per_step.T, np.arange(0, horizon, curve_stride(horizon)))
-        means = sums.scores / np.maximum(sums.episodes, 1)[:, None, None]
+        means = sums.scores.transpose(1, 2, 0) / np.maximum(sums.episodes, 1)[:, None, None]
         tables = [
             {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
             for batches in zip(*self._traces, strict=True)
         ]
-        means = means.astype(np.float32)
+        means = means.astype(np.float32, order="C")
         return Outcome(means, curves, sums.gap_counts, cpu_seconds, *tables)
 
 
@@ -159,12 +159,14 @@ def compiled_adder() -> Callable[[_Sums, _Batch], None]:
 
 def _add_batch(sums: _Sums, batch: _Batch) -> None:
     counts, normalised, in_db = sums.per_step[0], sums.per_step[1], sums.per_step[2]
+    for score in range(len(batch.scores)):
+        for row in range(len(batch.links)):
+            link = batch.links[row]
+            for checkpoint in range(batch.scores.shape[2]):
+                sums.scores[score, link, checkpoint] += batch.scores[score, row, checkpoint]
     for row in range(len(batch.links)):
         link, gaps_db, scale = batch.links[row], batch.gaps_db[row], batch.per_mean_spread[row]
         sums.episodes[link] += 1
-        for slot in range(batch.scores.shape[2]):
-            for score in range(len(batch.scores)):
-                sums.scores[link, slot, score] += batch.scores[score, row, slot]
         for step in range(batch.steps[row]):
             counts[step] += 1
             normalised[step] += scale * gaps_db[step]

@@ -109,7 +109,12 @@ class Episodes:
         return np.take_along_axis(per_step, self.ends - 1, axis=1)
 
     def extra(self, name: str) -> np.ndarray:
-        return self.trace.extras[:, :, self.extra_names.index(name)]
+        """The numbers (episodes, checkpoints) that `Task.extras` gives this name."""
+        return self._extras[self.extra_names.index(name)]
+
+    @cached_property
+    def _extras(self) -> np.ndarray:
+        return np.ascontiguousarray(self.trace.extras.transpose(2, 0, 1))
 
     def rates_bps_hz(self, rewards_dbm: np.ndarray) -> np.ndarray:
         """log2(1 + SNR) of these values of RSRP, or NaN if there is no thermal noise."""

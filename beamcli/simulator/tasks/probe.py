@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -133,9 +133,9 @@ class ProbedLinks(NamedTuple):
         return finished(policy)
 
     def end_episode(self, extras: np.ndarray, receiver: Receiver) -> None:
+        """Record the exhaustive sweep's result and its length, in the first checkpoint's row."""
         swept_dbm = self.links.reward_dbm(self.strongest_in_a_sweep(receiver))
-        for checkpoint in range(len(extras)):
-            extras[checkpoint, 2], extras[checkpoint, 3] = swept_dbm, len(self.available)
+        extras[0, 2], extras[0, 3] = swept_dbm, len(self.available)
 
     def strongest_in_a_sweep(self, receiver: Receiver) -> int:
         """The beam that the exhaustive sweep chooses, on this episode's noise and impairment."""
@@ -154,9 +154,11 @@ class ProbedLinks(NamedTuple):
 def _top(count: int) -> Score:
     """Top-K accuracy. For K above 1 it is NaN if the policy gives no `beam_scores`."""
 
-    def measure(episodes: Episodes) -> np.ndarray:
+    def measure(episodes: Episodes) -> Any:
         ranks = episodes.extra("rank")
-        return np.where((ranks > 0) | (count == 1), abs(ranks) <= count, np.nan)
+        if count == 1 or ranks.min() > 0:
+            return abs(ranks) <= count
+        return np.nan if ranks.max() < 0 else np.where(ranks > 0, ranks <= count, np.nan)
 
     return Score(f"top{count}", f"Top-{count}", measure, ".1%", True, count in _TABLED_TOP_K)
 
@@ -171,12 +173,19 @@ def _time_ms(episodes: Episodes, rounds: np.ndarray | int, probes: np.ndarray) -
 
 def _effective(episodes: Episodes, rewards_dbm: np.ndarray, probes: np.ndarray) -> np.ndarray:
     """The rate times the share of the coherence time that the probes leave for data."""
+    if episodes.settings.thermal_dbm is None:
+        return np.full(1, np.nan)
     share = np.maximum(1 - probes / episodes.settings.coherence_steps, 0)
     return episodes.rates_bps_hz(rewards_dbm) * share
 
 
+def _swept_dbm(episodes: Episodes) -> np.ndarray:
+    """The true RSRP (episodes, 1) of the exhaustive sweep's choice."""
+    return episodes.extra("swept_dbm")[:, :1]
+
+
 def _swept_gaps_db(episodes: Episodes) -> np.ndarray:
-    return episodes.trace.best_dbm - episodes.extra("swept_dbm")
+    return episodes.trace.best_dbm - _swept_dbm(episodes)
 
 
 def _rate(name: str, title: str, measure: Measure) -> Score:
@@ -212,9 +221,9 @@ _SWEPT: dict[str, Measure] = {
     "within_1db": lambda e: _swept_gaps_db(e) <= NEAR_DB,
     "top1": lambda e: _swept_gaps_db(e) <= TIE_DB,
     "recommended_gap_db": _swept_gaps_db,
-    "rate_bps_hz": lambda e: e.rates_bps_hz(e.extra("swept_dbm")),
-    "effective_rate_bps_hz": lambda e: _effective(e, e.extra("swept_dbm"), e.extra("beams")),
-    "alignment_time_ms": lambda e: _time_ms(e, 1, e.extra("beams")),
+    "rate_bps_hz": lambda e: e.rates_bps_hz(_swept_dbm(e)),
+    "effective_rate_bps_hz": lambda e: _effective(e, _swept_dbm(e), e.extra("beams")[:, :1]),
+    "alignment_time_ms": lambda e: _time_ms(e, 1, e.extra("beams")[:, :1]),
 }
 
 
