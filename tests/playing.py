@@ -22,7 +22,7 @@ from beamcli.simulator.simulation import Schedule
 from beamcli.simulator.tasks.catalogue import task_class
 
 BEAMCLI = [sys.executable, "-m", "beamcli"]
-# They need PyTorch and a prior, so tests/learn plays them.
+# They need PyTorch and a training set.
 LEARNED = {"neural", "active-sensing", "recurrent"}
 
 
@@ -58,12 +58,14 @@ def bounds_checked(built):
     return _BoundsChecked(*(getattr(built, field.name) for field in fields(built)))
 
 
-def play_cache(path, algo, links=slice(1), checked=False, scores=(), **settings):
+def play_cache(
+    path, algo, links=slice(1), checked=False, scores=(), allow_overlap=False, **settings
+):
     """Play the given slice of a task's links, or the given rows of the cache."""
     with open_cache(path) as cache:
         benchmark = Benchmark(cache, RunSettings.of({"repeats": 1} | settings), scores)
         rows = benchmark.rows[links] if isinstance(links, slice) else np.array(links)
-        plan = RunPlan(benchmark, parse_policy(algo))
+        plan = RunPlan(benchmark, parse_policy(algo), allow_overlap)
         job = plan.job
         if checked:
             job = replace(job, policies=tuple(map(bounds_checked, job.policies)))

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import beamcli
-from tests.playing import read_csv
-from tests.user_policies import examples, own_process, regrets_db, regrets_of_beam_db, write_policy  # noqa: F401
+from tests.playing import play_cache, read_csv
+from tests.user_policies import examples, regrets_db, regrets_of_beam_db, write_policy
 
 THOMPSON, BATCHED, COMPILED = examples("guides/own-policy.md")
 COMMANDS = examples("guides/own-policy.md", "sh")
@@ -127,3 +127,10 @@ def test_tune_finds_a_users_best_setting_and_prints_what_run_takes(village, cli)
         "tune", "--algo", "pr-etc", "--search", "explor", *flags
     )
     assert "no setting left" in cli.refusal("tune", "--algo", "random", *flags)
+
+
+def test_a_constructor_runs_once_and_is_told_the_noise_floor(village):
+    note = "with open('built', 'a') as log: print(problem.noise_floor_dbm, file=log)"
+    algo = write_policy(0, plain=True, build=note)
+    play_cache(village, algo, noise_floor_dbm=-90)
+    assert Path("built").read_text() == "-90.0\n"

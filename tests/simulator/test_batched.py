@@ -8,6 +8,7 @@ import pytest
 import beamcli
 from beamcli import BeamcliError, LivePolicy, open_cache
 from beamcli.dataset.rewards import link_channels
+from beamcli.policies.loading.returns import as_array
 from tests.playing import play_cache
 from tests.scenario_files import random_scene, write_v4
 
@@ -113,6 +114,25 @@ class Fractional(Batched):
         return self.rows / 2
 
 
+class Sentinel(Batched):
+    def choose(self, turn):
+        return self.rows + 2**30
+
+
+class MixingProbes(Batched):
+    """Its probes depend on the strongest reading of the whole batch."""
+
+    def choose(self, turn):
+        phases = self.loudest_dbm * np.arange(16) if turn.step else np.zeros(16)
+        return np.tile(np.exp(1j * phases) / 4, (len(self.rows), 1))
+
+    def update(self, turn, arms, readings_dbm):
+        self.loudest_dbm = readings_dbm.max()
+
+    def recommend(self):
+        return 0 * self.rows
+
+
 class Outside(Batched):
     def choose(self, turn):
         return self.rows + self.arms
@@ -123,13 +143,20 @@ class Outside(Batched):
     [
         (Sharing, "depend on the others of its batch"),
         (Unseeded, "depend on the others of its batch"),
+        (MixingProbes, "depend on the others of its batch"),
+        (Sentinel, "returned 1073741824, which is outside"),
         (Fractional, "choose must return 1 whole numbers"),
         (Outside, "returned 180, which is outside 0 to 179"),
     ],
 )
 def test_a_faulty_batched_policy_is_refused(village, policy, cause):
     with pytest.raises(BeamcliError, match=cause):
-        beamcli.run(algo=policy, data=village, workers=1, **TASKS[0])
+        beamcli.run(algo=policy, data=village, workers=1, task="probe", limit=9)
+
+
+def test_scores_may_be_tensors_of_bfloat16():
+    torch = pytest.importorskip("torch")
+    assert as_array(torch.tensor([1.5, -2], dtype=torch.bfloat16)).tolist() == [1.5, -2]
 
 
 class Steering:

@@ -135,3 +135,17 @@ def test_a_live_overrun_names_its_line():
     live = LivePolicy(write_policy("self.state[999]"))
     with pytest.raises(BeamcliError, match=line_of("999")):
         live.choose()
+
+
+def test_a_training_set_of_another_codebook_is_refused(village):
+    assert LivePolicy(write_policy(0, plain=True) + f":prior={village}", beams=180).choose() == 0
+    for radio in ({"codebook": "dft"}, {"antennas": 32}):
+        with pytest.raises(BeamcliError, match="comes from another"):
+            LivePolicy(f"pr-greedy:prior={village}", beams=180, **radio)
+
+
+def test_a_time_that_no_clock_reaches_is_refused():
+    live = LivePolicy(write_policy(0, plain=True), period_ms=80)
+    live.report({0: -70.0}, time_ms=0)
+    with pytest.raises(BeamcliError, match="periods after the first report"):
+        live.candidates(1, time_ms=1e40)

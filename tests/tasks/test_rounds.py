@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from beamcli import LivePolicy
 from beamcli.dataset.cache import open_cache
 from beamcli.errors import BeamcliError
 from beamcli.experiments.plan import RunPlan
@@ -245,3 +246,47 @@ def test_spellings_of_rounds(given, rounds, set_b, horizon):
 def test_refusals_name_their_cause(village, algo, settings, cause):
     with pytest.raises(BeamcliError, match=cause):
         play_cache(village, algo, **{"task": "probe"} | settings)
+
+
+@pytest.mark.parametrize(
+    ("algo", "set_b"),
+    [("gp-ucb", None), ("two-tier", "wide"), ("subset", "even"), (ComputingSpy, None)],
+)
+def test_live_rounds_are_the_rounds_of_a_run(village, algo, set_b):
+    settings = {"rounds": "6,4,3", "set_b": set_b, "report_top": 2, "report_step_db": 4}
+    played = play_cache(village, algo, [7], task="probe", trace=True, **settings)
+    live, trace = LivePolicy(algo, **settings), played.outcome.trace
+    with open_cache(village) as cache:
+        live.reset("BS1", cache.column("user")[7])
+    for probes in (slice(6), slice(6, 10), slice(10, 13)):
+        beams = [-2 if np.ndim(beam) else beam for beam in live.next_round()]
+        assert beams == trace["arm"][probes].tolist()
+        with pytest.raises(BeamcliError, match="powers in the round's order"):
+            live.report([-70.0])
+        live.report(np.where(trace["detected"], played.trace.readings_dbm, None)[probes].tolist())
+    assert live.best() == played.outcome.episodes["recommended_arm"][0]
+    with pytest.raises(BeamcliError, match="steps are used"):
+        live.next_round()
+
+
+def test_a_live_report_is_cut_to_its_strongest_beams():
+    live = LivePolicy(PlainSpy, set_b=[4, 5, 6], report_top=2)
+    with pytest.raises(BeamcliError, match="call next_round"):
+        live.choose()
+    assert live.next_round() == [4, 5, 6]
+    live.report({6: -60.0, 4: -70.0, 5: -80.0})
+    assert live._stepper.built.state.log[:3, 3:].tolist() == [[-70, 1], [-70, 0], [-60, 1]]
+
+
+def test_a_live_policy_answers_from_the_position_alone():
+    live = LivePolicy(ByPosition, horizon=0, probing=True, position_error_m=1)
+    live.new_user((33, 0, 0))
+    assert live.best() == 33
+
+
+def test_a_search_that_does_not_fit_is_scored_as_unfinished(village):
+    shares = [
+        play_cache(village, "two-tier", task="probe", horizon=probes).means["unfinished"][0]
+        for probes in (8, 40)
+    ]
+    assert shares == [1, 0]

@@ -180,7 +180,7 @@ class BuiltPolicy:
         return f"{self.code.path if self.code else self.spec.title}: {method}"
 
 
-def build_policy(spec: PolicySpec, problem: Problem, _unused: str = "") -> BuiltPolicy:
+def build_policy(spec: PolicySpec, problem: Problem) -> BuiltPolicy:
     """Call the policy's constructor, and check what it gives."""
     own = {name: spec.values[name] for name in spec.own_settings}
     period = 0 if "period" in own else spec.values["period"]

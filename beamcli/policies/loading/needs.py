@@ -10,7 +10,7 @@ from beamcli.policies.loading.spec import PolicySpec
 FILLS_ROUNDS = Can.PLAN_ROUNDS | Can.RANK_AFTER_ONE_ROUND
 
 
-def check_needs(spec: PolicySpec, problem: Problem, _unused: str = "", task: str = "") -> None:
+def check_needs(spec: PolicySpec, problem: Problem, task: str = "") -> None:
     """Raise an error that names the policy and the cause, unless the policy fits the problem."""
     if cause := task_refusal(spec, problem, task):
         serve = f"--task {task}" if task else "here"

@@ -68,7 +68,7 @@ class BeamRules:
     refusal: str
 
     @staticmethod
-    def of(problem: Problem, abilities: Can, _unused: str = "") -> "BeamRules":
+    def of(problem: Problem, abilities: Can) -> "BeamRules":
         antennas = problem.codebook.array.elements if problem.codebook else 0
         sets_amplitudes = Can.SET_AMPLITUDES in abilities
         return BeamRules(antennas, sets_amplitudes, problem.phase_bits, problem.no_own_beams)
