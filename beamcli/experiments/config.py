@@ -74,9 +74,7 @@ def _experiments(config: Config, values: Keys, flags: Mapping[str, Any]) -> Iter
         raise BeamcliError("Name a policy with --algo, as in --algo pr-greedy. See `beamcli list`.")
     folders = {key: Path() if key in flags else config.folder for key in _CODE_KEYS}
     policies = _specs(PolicySpec, "algo", values["algo"], folders["algo"])
-    scores = (
-        _specs(ScoreSpec, "score", values["score"], folders["score"]) if values.get("score") else []
-    )
+    scores = _specs(ScoreSpec, "score", values.get("score"), folders["score"])
     impairments = _impairments(values.get("impairment"), folders["impairment"])
     unimpaired = {key: value for key, value in values.items() if key != "impairment"}
     settings = [RunSettings.of(given) for given in _combinations(unimpaired, _RUNNING)]
@@ -97,9 +95,8 @@ def _experiments(config: Config, values: Keys, flags: Mapping[str, Any]) -> Iter
             data = _prepared_as(Path(name), _combinations(values, _RADIO))
         training_sets = list(caches.used.values())
         for impairment in impairments:
-            impaired = [
-                replace(own, impairment=impairment and impairment.label) for own in settings
-            ]
+            label = impairment.label if impairment else None
+            impaired = [replace(own, impairment=label) for own in settings]
             yield Experiment(data, impaired, specs, training_sets, scores, impairment, execution)
 
 
@@ -202,7 +199,7 @@ def _recipe(given: dict[str, Any]) -> Recipe:
 def _specs(kind: type[AnySpec], key: str, value: Any, folder: Path) -> list[AnySpec]:
     """The specs of `algo`, `score` or `impairment`. Lists in a table of settings are expanded."""
     specs = []
-    for entry in _listed(key, value):
+    for entry in _listed(key, value) if value else ():
         if not isinstance(entry, Mapping) or "name" not in entry:
             specs.append(kind.parse(entry, folder=folder))
             continue
@@ -233,7 +230,7 @@ def _impairments(value: Any, folder: Path) -> list[ImpairmentSpec | None]:
     """The value "none" stands for no impairment, so that a study can compare with it."""
     entries = _listed("impairment", value)
     given = [entry for entry in entries if str(entry).strip().lower() != "none"]
-    specs = _specs(ImpairmentSpec, "impairment", given, folder) if given else []
+    specs = _specs(ImpairmentSpec, "impairment", given, folder)
     unimpaired = [None] if len(given) < len(entries) else []
     return [*unimpaired, *(spec.with_paths(folder, lambda _: None) for spec in specs)]
 

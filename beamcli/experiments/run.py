@@ -1,11 +1,12 @@
 """`beamcli run`: checking every run of a study, and then simulating and storing each."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
+from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from beamcli.dataset.cache import Cache, open_cache
 from beamcli.dataset.locations import latest_cache
@@ -23,12 +24,14 @@ from beamcli.results.store import Run
 from beamcli.results.tables import rankings_html
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import ExecutionSettings, RunSettings
-from beamcli.simulator.benchmark import Benchmark
 from beamcli.simulator.job import Chunk, Job
 
 # A larger study makes its later plans twice, so as not to hold every policy's tables at once.
 _MOST_PLANS_KEPT = 64
 _MOST_BYTES_KEPT = 2**28
+
+# One run that a study asks for, with the function that makes its plan.
+Request = tuple[Experiment, PolicySpec, Callable[[], RunPlan]]
 
 _logger = logging.getLogger(__name__)
 
@@ -83,12 +86,11 @@ def run_study(study: Study, typed_command: str) -> Runs:
     check_not_edited()
     study.check_outputs()
     with start_workers(study.execution) as workers, ExitStack() as stack:
-        planner = _Planner(stack)
-        requests = list(_requests(study, cache_paths(study), planner))
-        kept, runs = _rehearse(requests, planner, workers), dict[Path, Run]()
-        for number, request in enumerate(requests):
-            plan = kept.pop(number, None) or planner.plan(request)
-            finished = complete(plan, request.experiment, workers, typed_command)
+        requests = list(_requests(study, stack))
+        kept, runs = _rehearse(requests, workers), dict[Path, Run]()
+        for number, (experiment, _, make_plan) in enumerate(requests):
+            plan = kept.pop(number, None) or make_plan()
+            finished = complete(plan, experiment, workers, typed_command)
             runs[finished.folder] = finished
     return Runs(runs.values())
 
@@ -120,32 +122,20 @@ def _cache_path(data: Path | Recipe | None) -> Path:
     return ensure_cache(data.source, data.settings, data.path, tagged=True).path
 
 
-class _Request(NamedTuple):
-    """One run that a study asks for."""
+def _requests(study: Study, stack: ExitStack) -> Iterator[Request]:
+    """The study's runs. Each cache is opened once, and consecutive plans share their benchmark."""
+    open_once = cache(lambda path: stack.enter_context(open_cache(path)))
+    benchmark_of = lru_cache(maxsize=1)(Experiment.benchmark)
 
-    experiment: Experiment
-    cache: Cache
-    settings: RunSettings
-    spec: PolicySpec
+    def plan(
+        experiment: Experiment, data: Cache, settings: RunSettings, spec: PolicySpec
+    ) -> RunPlan:
+        benchmark = benchmark_of(experiment, data, settings)
+        return RunPlan(benchmark, spec, experiment.execution.allow_overlap)
 
-
-class _Planner:
-    """Makes plans. It opens each cache once, and consecutive plans share their benchmark."""
-
-    def __init__(self, stack: ExitStack) -> None:
-        self.open = cache(lambda path: stack.enter_context(open_cache(path)))
-        self._benchmark = lru_cache(maxsize=1)(Experiment.benchmark)
-
-    def plan(self, request: _Request) -> RunPlan:
-        experiment = request.experiment
-        benchmark: Benchmark = self._benchmark(experiment, request.cache, request.settings)
-        return RunPlan(benchmark, request.spec, experiment.execution.allow_overlap)
-
-
-def _requests(study: Study, paths: list[Path], planner: _Planner) -> Iterator[_Request]:
     by_origin: dict[str, Cache] = {}
-    for experiment, path in zip(study.experiments, paths, strict=True):
-        opened = planner.open(path)
+    for experiment, path in zip(study.experiments, cache_paths(study), strict=True):
+        opened = open_once(path)
         summary = opened.summary
         if Path(summary.location or "").is_absolute():
             twin = by_origin.setdefault(repr([summary.location, summary.settings]), opened)
@@ -155,26 +145,26 @@ def _requests(study: Study, paths: list[Path], planner: _Planner) -> Iterator[_R
                     "settings, so runs on the second would replace those on the first. Give each "
                     "version of the source a name of its own, and prepare it again."
                 )
-        for settings in experiment.settings:
-            yield from (
-                _Request(experiment, opened, settings, spec) for spec in experiment.policies
-            )
+        for settings, spec in product(experiment.settings, experiment.policies):
+            yield experiment, spec, partial(plan, experiment, opened, settings, spec)
 
 
-def _rehearse(requests: list[_Request], planner: _Planner, workers: Workers) -> dict[int, RunPlan]:
+def _rehearse(requests: list[Request], workers: Workers) -> dict[int, RunPlan]:
     """Plan, build and compile every run first, so that no refusal comes after hours of work."""
     kept: dict[int, RunPlan] = {}
     to_compile: dict[str, tuple[Job, Chunk]] = {}
     kept_bytes, written = 0, set[Path]()
-    for number, request in enumerate(requests):
-        spec, execution = request.spec, request.experiment.execution
+    for number, (experiment, spec, make_plan) in enumerate(requests):
         waits = any(path.resolve() in written for path in spec.input_files().values())
         written |= {path.resolve() for path in spec.output_files().values()}
         if waits:  # It reads a file that an earlier run of this study has yet to write.
             continue
-        plan, size_bytes = planner.plan(request), 0
-        stored = plan.run_in(request.experiment.results)
-        if not keeps_stored(plan, execution) or stored.stored_chunks() < plan.manifest.chunks:
+        plan, size_bytes = make_plan(), 0
+        stored = plan.run_in(experiment.results)
+        if (
+            not keeps_stored(plan, experiment.execution)
+            or stored.stored_chunks() < plan.manifest.chunks
+        ):
             job = workers.aside(plan.build)
             size_bytes = sum(policy.size_bytes for policy in job.policies)
             sample = plan.chunk_of(plan.benchmark.rows[:1])

@@ -142,7 +142,8 @@ def _namesakes(runs: Sequence[Run]) -> Iterator[dict[Path, list[tuple[Run, str]]
     groups: dict[Hashable, dict[Path, list[tuple[Run, str]]]] = defaultdict(dict)
     for run in sorted(runs, key=lambda run: run.manifest.requested_at):
         manifest = run.manifest
-        uses = [((manifest.policy.title, manifest.simulator_digest), "algo", manifest.code_digest)]
+        code: Hashable = manifest.policy.title, manifest.simulator_digest
+        uses = [(code, "algo", manifest.code_digest)]
         uses += [
             ((role, Path(file.path).name, manifest.data.digest), role, file.digest)
             for role, file in manifest.files.items()

@@ -46,7 +46,7 @@ def test_two_versions_of_a_policy_share_no_row_of_a_pool(play, cli):
     assert "mine.py:Mine has changed since some of its runs" in cli("report", "--pool").err
     assert summary().algo.tolist() == ["random"]
     assert load_results().algo.nunique() == 3
-    assert "in one version" in cli.refusal("report", "--pool", "--algo", "Mine")
+    assert "nothing is pooled" in cli.refusal("report", "--pool", "--algo", "Mine")
 
     play(data=west, algo="mine.py:Mine")
     assert "has changed" not in cli("report", "--pool").err
