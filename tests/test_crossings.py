@@ -98,7 +98,9 @@ def own_gap_db(episodes):
 def extensions(pick, source):
     """Settings that add a calibration, an impairment and a score of the user's, or none."""
     elements = 4 if source == "pairs" else 8
-    rows = "".join(f"{element},{element % 3 - 1},{17 * element}\n" for element in range(elements))
+    rows = "".join(
+        f"{element},{(element % 3 - 1) / 5},{element % 2 * 4}\n" for element in range(elements)
+    )
     Path("gains.csv").write_text(f"element,gain_db,phase_deg\n{rows}")
     Path("impairments.py").write_text(examples("guides/scores-and-impairments.md")[1])
     impairments = [None, None, "impairments.py:RicianFading", "impairments.py:Interference"]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from beamcli.dataset.cache import open_cache
-from beamcli.dataset.calibration import read_calibration
+from beamcli.dataset.calibration import calibration_of_radio
 from beamcli.dataset.codebooks import make_codebook, make_user_codebook
 from beamcli.dataset.prior import read_prior
 from beamcli.declarations import declared
@@ -66,11 +66,10 @@ def live_problem(
     for path in spec.input_files().values():
         for record in records_in(path):
             check_record(record, setup, f"The weights {path}")
+    no_own_beams = _no_own_beams(radio, probing)
     if settings.calibration:
-        if not (radio.codebook and radio.codebook.coherent):
-            raise BeamcliError("A calibration needs beams whose weights are known.")
-        elements = radio.codebook.array.elements
-        radio = radio.calibrated(read_calibration(settings.calibration, None, elements)[0])
+        told = radio.codebook, described.element_order, not no_own_beams
+        radio = radio.calibrated(calibration_of_radio(settings.calibration, *told))
 
     place_m = None if place_m is None else np.array(place_m, float)
     problem = make_problem(
@@ -81,7 +80,7 @@ def live_problem(
         horizon=NO_HORIZON if settings.horizon is None else settings.horizon,
         probing=probing,
         lifelong=True,
-        no_own_beams=_no_own_beams(radio, probing),
+        no_own_beams=no_own_beams,
         stations=(Station("BS1", place_m, described.rotation_of("BS1")),),
         prior=prior and training_set(prior, settings),
     )

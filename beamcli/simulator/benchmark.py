@@ -25,6 +25,7 @@ from beamcli.simulator.problems import Radio, make_problem, stations_of, trainin
 from beamcli.simulator.routes import sample_routes_dbm
 from beamcli.simulator.simulation import Schedule
 from beamcli.simulator.tasks.catalogue import TASKS, task_class
+from beamcli.simulator.tasks.task import Task
 from beamcli.simulator.users_scores import with_users_scores
 
 # A chunk should take much longer than its overhead, and yet be short enough that the workers share
@@ -78,7 +79,7 @@ class Benchmark:
             impairment = ImpairmentSpec.parse(settings.impairment)
         self.score_specs, self.impairment = tuple(scores), impairment
         self.scores = with_users_scores(self.task.scores(self.settings), scores)
-        self._element_gains = _calibration(cache, settings, self.task.among_stations)
+        self._element_gains = _calibration(self.task)
         self.arrays, self._array_of_station = self._distinct_arrays()
         self.no_own_beams, self.pieces = self.task.no_own_beams, self.task.pieces
 
@@ -201,18 +202,15 @@ def designed_beams(problem: Problem, policy: BuiltPolicy | None) -> np.ndarray |
     )
 
 
-def _calibration(cache: Cache, settings: RunSettings, among_stations: bool) -> np.ndarray | None:
+def _calibration(task: Task) -> np.ndarray | None:
     """The complex gains (stations, elements) that policies are told, if there is a calibration."""
-    if settings.calibration is None:
+    if task.settings.calibration is None:
         return None
-    if among_stations:
-        settings.refuse(("calibration",), "describes beams, and here the arms are stations")
-    if not (cache.codebook and cache.codebook.coherent):
-        raise BeamcliError(f"--calibration needs the beams' weights, and {cache.path} has none.")
-    from beamcli.dataset.calibration import read_calibration  # The readers are slow to import.
+    if task.among_stations:
+        raise BeamcliError("--calibration describes beams, and here the arms are stations.")
+    from beamcli.dataset.calibration import calibration_of_cache  # The readers are slow to import.
 
-    elements = cache.codebook.array.elements
-    return read_calibration(settings.calibration, cache.summary.stations, elements)
+    return calibration_of_cache(task.settings.calibration, task.cache, not task.no_own_beams)
 
 
 def _check_settings(cache: Cache, settings: RunSettings) -> None:
