@@ -230,6 +230,7 @@ def _upgraded(stored: dict[str, Any]) -> dict[str, Any]:
             "compiled": True,
             "played_at": stored["requested_at"],
         }
-    if version <= 2 and policy["file"]:
-        stored["code_digest"] = ""  # It depended on the data, so it does not tell versions apart.
+    # Such a digest also covered the task, the data or the weights, and not only the code.
+    if version <= 2 or (version == 3 and not policy["file"]):
+        stored["code_digest"] = ""
     return stored
