@@ -1,4 +1,4 @@
-"""`beamcli calibrate`, and what it says of each array."""
+"""`beamcli calibrate`, and the summary that it prints for each array."""
 
 import sys
 from pathlib import Path
@@ -13,10 +13,10 @@ if TYPE_CHECKING:
 def calibrate(
     data: Annotated[
         Path | None,
-        typer.Option(metavar="FILE.h5", help="The sweeps. Default: the cache prepared last."),
+        typer.Option(metavar="FILE.h5", help="The cache to fit. Default: the one prepared last."),
     ] = None,
     out: Annotated[
-        Path, typer.Option(metavar="FILE.csv", help="The calibration, for run --calibration.")
+        Path, typer.Option(metavar="FILE.csv", help="The file to write, for run --calibration.")
     ] = Path("calibration.csv"),
     random_beams: Annotated[
         int | None,

@@ -1,4 +1,4 @@
-"""`beamcli prepare`, and what it says of the cache."""
+"""`beamcli prepare`, and the summary that it prints."""
 
 import sys
 from pathlib import Path
@@ -19,17 +19,18 @@ def prepare(
     source: Annotated[
         str | None,
         typer.Argument(
-            help="A DeepMIMO folder, zip or name; channel matrices; measured sweeps, or a folder "
-            "of them with a file per station; or `synthetic`. Default: the bundled Munich."
+            help="A DeepMIMO scenario (folder, zip or name), a file of channels or of measured "
+            "sweeps, a folder with such a file for each station, or `synthetic`. Default: the "
+            "bundled city of Munich."
         ),
     ] = None,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="FILE.h5", help="The cache. Default: cache/<scenario>.h5."),
+        typer.Option(metavar="FILE.h5", help="The cache to write. Default: cache/<scenario>.h5."),
     ] = None,
     **flags: Any,
 ) -> None:
-    """Turn ray tracing, channels or measured sweeps into a cache of links."""
+    """Turn ray tracing, channels or measured sweeps into a cache of every beam's RSRP."""
     _print_prepared(beamcli.prepare(source, out, **given(flags)))
 
 

@@ -284,7 +284,7 @@ def write_calibration(
 
 
 def is_calibration(path: Path) -> bool:
-    """True for a calibration. Any other file raises an error."""
+    """Return True if a file is a calibration, and otherwise raise an error that says why not."""
     return bool(_calibration_table(path))
 
 
@@ -320,7 +320,7 @@ def _text_of(table: Table, name: str) -> np.ndarray:
 
 
 def _names_in_table(table: Table, held: list[str], stations: Sequence[str] | None) -> list[str]:
-    """Each station's name as the table spells it."""
+    """Each wanted station's name as the table spells it. A missing station is refused."""
     if stations is None:
         if len(held) > 1:
             raise BeamcliError(

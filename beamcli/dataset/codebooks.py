@@ -16,7 +16,7 @@ from beamcli.settings.preparing import DEFAULT_BEAMS, PrepareSettings
 
 
 def make_codebook(settings: PrepareSettings, default_beams: int = DEFAULT_BEAMS) -> Codebook:
-    """The station's codebook, with the rotation of the stations that are not given their own."""
+    """The station's codebook. Its array has the `--rotation` that names no station."""
     shape = array_shape("antennas", settings.antennas)
     array = AntennaArray(shape, settings.spacing, settings.rotation_of(None), settings.fov)
     if settings.patterns:
@@ -33,7 +33,7 @@ def make_codebook(settings: PrepareSettings, default_beams: int = DEFAULT_BEAMS)
 def make_user_codebook(
     settings: PrepareSettings, default_beams: int | None = None
 ) -> Codebook | None:
-    """The user's codebook, of the station's design. None if the user does not steer."""
+    """The user's codebook, of the same design as the station's. None for a single antenna."""
     array = AntennaArray(array_shape("user-antennas", settings.user_antennas), settings.spacing)
     if array.elements == 1:
         steering = ("user_beams", "user_bearing_deg")
@@ -44,12 +44,13 @@ def make_user_codebook(
 
 
 def array_shape(flag: str, text: str) -> tuple[int, int]:
+    """The elements across and up, from a flag's text such as "16" or "8x4"."""
     across, up = (*_sizes(flag, text, MAX_ANTENNAS), 1)[:2]
     return across, up
 
 
 def _designed(array: AntennaArray, end: str, text: str, settings: PrepareSettings) -> Codebook:
-    """`end` starts the names of the flags: empty for the station's, or "user-"."""
+    """Steered beams, as many as `text` says. `end` is "" for the station, or "user-"."""
     beams = _sizes(f"{end}beams", text, MAX_BEAMS)
     if len(beams) == 2 and beams[1] > 1 and not array.planar:
         raise BeamcliError(
@@ -64,7 +65,7 @@ def _phase_shifted(codebook: Codebook, settings: PrepareSettings) -> Codebook:
 
 
 def _sizes(name: str, text: str, limit: int) -> list[int]:
-    """'16' as [16], and '8x4' as [8, 4]."""
+    """The numbers in the text of the flag `name`: [16] for '16', and [8, 4] for '8x4'."""
     parts = [part.strip() for part in re.split("[xX\N{MULTIPLICATION SIGN}]", text)]
     if len(parts) > 2 or not all(re.fullmatch("0*[1-9][0-9]{0,17}", part) for part in parts):
         raise BeamcliError(f"--{name} must be a count like 16 or a grid like 8x4, not '{text}'.")

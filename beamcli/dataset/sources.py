@@ -1,6 +1,7 @@
-"""Any source of links, as `prepare` sees it: blocks of users whose rewards are made on demand.
+"""Any source of links, as `prepare` sees it: blocks of users whose RSRP is computed on demand.
 
-A reader returns paths, channels or sweeps. Here the settings' codebooks are laid over them.
+A reader returns paths, channels or sweeps. This module combines them with the codebooks, the
+rotations and the array errors that the settings ask for.
 """
 
 from collections.abc import Callable, Iterator
@@ -35,22 +36,16 @@ from beamcli.settings.reading import SWEEP_SETTINGS, WEIGHT_SETTINGS, ReadingSet
 
 Columns = dict[str, np.ndarray]
 
-# The most that DeepMIMO's converters keep.
+# DeepMIMO's converters keep at most this many paths, which gives an estimate of a cache's size.
 _USUAL_PATHS = 25
 
 # Outside this range of magnitudes, a channel's power does not fit single precision.
 _SMALLEST, _LARGEST = 1e-18, 1e15
 
-_FITTED_SWEEPS = 1_000
-_CLEAR_SHARE = 0.85
-# In reverse, the median sweep must lose this share of its misfit, and more than rounding can give.
-_CLEAR_GAIN = 0.3
-_ROUNDING = 0.003
-
-
-def unnamed_location(digest: str) -> str:
-    """Arrays without a name are known only by their contents."""
-    return f"{IN_MEMORY}/{digest[:8]}"
+# Beams are taken to be reversed if this share of a sample of sweeps fits better in reverse.
+_FITTED_SWEEPS, _CLEAR_SHARE = 1_000, 0.85
+# The median sweep must also lose this share of its misfit, and more than rounding could explain.
+_CLEAR_GAIN, _ROUNDING = 0.3, 0.003
 
 
 class Block(NamedTuple):
@@ -58,8 +53,8 @@ class Block(NamedTuple):
 
     places: the cache's columns `user` and, if known, `position_m` and `pass_index`.
     faults: for each reason why a user is no link, a mask of the users that it applies to.
-    columns: from rows of the block to `rewards_dbm` and the cache's other columns. A user who
-    receives nothing has rewards of -inf.
+    columns: a function from rows of the block to their `rewards_dbm` and other columns of the
+    cache. A user who receives nothing has an RSRP of -inf.
     """
 
     places: Columns
@@ -69,7 +64,7 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
-    """Stations, and for each its blocks.
+    """A source that is open. `blocks(station)` gives a station's users, a `Block` at a time.
 
     settings: those given, with the sizes that the source itself fixes filled in.
     stations: all that can be read, whichever of them are wanted.
@@ -85,7 +80,7 @@ class Source:
     name: str
     format: str
     digest: str
-    location: str
+    location: str = ""
     settings: PrepareSettings
     stations: list[Station]
     users: int
@@ -124,6 +119,7 @@ class Source:
 
 @contextmanager
 def open_source(given: Path | str | Arrays | None, settings: PrepareSettings) -> Iterator[Source]:
+    """Open a file, a folder, a scenario's name or arrays, for use in a `with` block."""
     with ExitStack() as stack:
         contents, location = read_source(given, settings, stack)
         if not settings.weights:
@@ -131,18 +127,19 @@ def open_source(given: Path | str | Arrays | None, settings: PrepareSettings) ->
             if not isinstance(contents, Channels):
                 settings.refuse(("element_order",), "needs channel matrices or --weights")
         if isinstance(contents, Channels):
-            source = _channel_source(contents, location, settings)
+            source = _channel_source(contents, settings)
         elif isinstance(contents, Sweeps):
-            source = _sweep_source(contents, location, settings)
+            source = _sweep_source(contents, settings)
         else:
-            source = _traced_source(
-                contents, location or unnamed_location(contents.digest), settings
-            )
+            source = _traced_source(contents, settings)
         names = [station.name for station in source.stations]
         for name in settings.named_stations:
             if name not in names:
                 raise unknown("station", name, names)
-        yield replace(source, understood=source.understood + _weights_understood(source))
+        # Arrays without a name are known only by their contents.
+        location = location or f"{IN_MEMORY}/{source.digest[:8]}"
+        understood = source.understood + _weights_understood(source)
+        yield replace(source, location=location, understood=understood)
 
 
 def _weights_understood(source: Source) -> tuple[str, ...]:
@@ -156,7 +153,7 @@ def _weights_understood(source: Source) -> tuple[str, ...]:
     )
 
 
-def _traced_source(scenario: Scenario, location: str, settings: PrepareSettings) -> Source:
+def _traced_source(scenario: Scenario, settings: PrepareSettings) -> Source:
     for_others = tuple(name for name in declared(ReadingSettings) if name not in WEIGHT_SETTINGS)
     settings.refuse(for_others, "is for measured sweeps and matrices, and this source has paths")
     codebook, user_codebook = make_codebook(settings), make_user_codebook(settings)
@@ -197,7 +194,6 @@ def _traced_source(scenario: Scenario, location: str, settings: PrepareSettings)
         name=scenario.name,
         format=scenario.format,
         digest=scenario.digest,
-        location=location,
         settings=settings,
         stations=scenario.stations,
         users=scenario.users,
@@ -213,9 +209,9 @@ def _traced_source(scenario: Scenario, location: str, settings: PrepareSettings)
 
 
 def bearings_deg(users: np.ndarray, given_deg: float | None) -> np.ndarray:
-    """How each user's array is turned: as given, or uniformly at random by the user's number.
+    """The rotation of each user's array about z: the given angle, or a uniform draw.
 
-    The draw is the same for every station, and whatever else the cache holds.
+    The draw depends only on the user's number, so it is the same for every station and part.
     """
     if given_deg is not None:
         return np.full(len(users), given_deg % 360, np.float32)
@@ -224,7 +220,7 @@ def bearings_deg(users: np.ndarray, given_deg: float | None) -> np.ndarray:
     return (360 * stream.random(users.max() + 1 - first)[users - first]).astype(np.float32)
 
 
-def _channel_source(channels: Channels, location: str | None, settings: PrepareSettings) -> Source:
+def _channel_source(channels: Channels, settings: PrepareSettings) -> Source:
     name, stations, positions, understood = channels
     position_m, origin_deg = positions or (None, None)
     needing_paths = ("rotation", "fov", "patterns", "user_bearing_deg", "bandwidth_mhz")
@@ -241,7 +237,7 @@ def _channel_source(channels: Channels, location: str | None, settings: PrepareS
     shapes = codebook.array.shape, user_codebook.array.shape if user_codebook else (1, 1)
     if not settings.element_order:
         _check_numbering(first, shapes)
-    elements, user_elements = (element_numbers(each, settings.element_order) for each in shapes)
+    elements, user_elements = (element_numbers(shape, settings.element_order) for shape in shapes)
     if any(up > 1 for _, up in shapes):
         by_rows = "along rows from the bottom (Sionna and MATLAB need --element-order columns)"
         order = "down columns from the top" if settings.element_order == "columns" else by_rows
@@ -269,7 +265,7 @@ def _channel_source(channels: Channels, location: str | None, settings: PrepareS
         values = values if gains is None else values * gains[:, None]
         made = {"rewards_dbm": matrix_rewards_dbm(values, codebook, user_codebook)}
         made["fingerprint"] = channel_fingerprints(block[rows, 0, :, 0])
-        # The channels serve probing beams, which pairs do not have.
+        # The channels are stored for policies' own probing beams, which beam pairs do not allow.
         return made if user_codebook else made | {"channels": _condensed(values[..., 0])}
 
     antennas = first.size("antennas")
@@ -279,7 +275,6 @@ def _channel_source(channels: Channels, location: str | None, settings: PrepareS
         name=name,
         format="Channel matrix",
         digest=digest,
-        location=location or unnamed_location(digest),
         settings=settings,
         stations=[Station(station, None) for station in stations],
         users=first.size("users"),
@@ -295,12 +290,12 @@ def _channel_source(channels: Channels, location: str | None, settings: PrepareS
 
 
 def _check_numbering(matrix: Matrix, shapes: tuple[tuple[int, int], ...]) -> None:
-    """Judge the numbering at each end by the first users that have a channel."""
+    """Check the order of the elements at each end, on the first users that have a channel."""
     for _, values in matrix.blocks(0) if any(min(shape) > 1 for shape in shapes) else ():
         ends = values[:, 0, :, 0], values[:, 0, 0, :]
         with np.errstate(over="ignore", invalid="ignore"):
             largest = [abs(vectors).max(axis=1) for vectors in ends]
-        sound = np.all([(each > _SMALLEST) & (each < _LARGEST) for each in largest], axis=0)
+        sound = np.all([(end > _SMALLEST) & (end < _LARGEST) for end in largest], axis=0)
         if sound.any():
             for vectors, shape in zip(ends, shapes, strict=True):
                 check_element_order(vectors[sound], shape, matrix.values)
@@ -308,7 +303,7 @@ def _check_numbering(matrix: Matrix, shapes: tuple[tuple[int, int], ...]) -> Non
 
 
 def _fitted(axis: str, given: str, matrix: Matrix) -> str:
-    """The setting for the array along `axis`. If none was given, it is a line."""
+    """The text of --antennas or --user-antennas, checked against the matrix. Default: a line."""
     flag, elements = axis.replace("_", "-"), matrix.size(axis)
     if isinstance(given, Unset):
         return str(elements)
@@ -321,7 +316,7 @@ def _fitted(axis: str, given: str, matrix: Matrix) -> str:
 
 
 def _condensed(channels: np.ndarray) -> np.ndarray:
-    """Channels (links, terms, antennas) as at most `antennas` rows of the same mean power.
+    """Channels (links, terms, antennas) reduced to at most `antennas` terms, with equal RSRP.
 
     With H = QR, |H conj(w)| = |R conj(w)| for every beam w.
     """
@@ -331,14 +326,14 @@ def _condensed(channels: np.ndarray) -> np.ndarray:
     return channels.astype(np.complex64)
 
 
-def _sweep_source(sweeps: Sweeps, location: str | None, settings: PrepareSettings) -> Source:
+def _sweep_source(sweeps: Sweeps, settings: PrepareSettings) -> Source:
     meaningless = ("rotation", "fov", "user_bearing_deg", "bandwidth_mhz", "conjugate")
     settings.refuse(meaningless, "has no meaning for measured sweeps")
     settings.refuse(
         ERROR_SETTINGS, "is for computed channels: sweeps hold their own array's errors"
     )
     # Each column of readings in a file is a source of its own, as each variable is.
-    named = (each.partition("=")[2] for each in settings.column if each.startswith("reading="))
+    named = (text.partition("=")[2] for text in settings.column if text.startswith("reading="))
     settings = replace(settings, variable=settings.variable or next(named, None))
     count, beams, user_beams = sweeps.rewards_dbm.shape
     order = slice(None, None, -1 if settings.reverse_beams else 1)
@@ -349,6 +344,7 @@ def _sweep_source(sweeps: Sweeps, location: str | None, settings: PrepareSetting
             f"--data-beams {data_beams} does not fit {sweeps.readings.label}, which has "
             + (f"{beams} beams." if data_beams > beams else "beam pairs.")
         )
+    ids = sweeps.readings.beam_ids
     rewards_dbm, probes_dbm = rewards_dbm[:, :data_beams], rewards_dbm[:, data_beams:, 0]
     codebook, user_codebook = _sweep_codebooks(sweeps, settings)
     probing_codebook = None
@@ -376,7 +372,6 @@ def _sweep_source(sweeps: Sweeps, location: str | None, settings: PrepareSetting
         name=sweeps.name,
         format=sweeps.readings.format,
         digest=sweeps.digest,
-        location=location or unnamed_location(sweeps.digest),
         settings=settings,
         stations=[Station(name, None) for name in sweeps.stations],
         users=-(-count // len(sweeps.stations)),
@@ -387,9 +382,7 @@ def _sweep_source(sweeps: Sweeps, location: str | None, settings: PrepareSetting
         user_beams=user_beams,
         codebook=codebook,
         user_codebook=user_codebook,
-        beam_ids=None
-        if sweeps.readings.beam_ids is None
-        else sweeps.readings.beam_ids[order][:data_beams],
+        beam_ids=None if ids is None else ids[order][:data_beams],
         detect_dbm=sweeps.detect_dbm,
         measured=True,
         origin_deg=sweeps.origin_deg,
@@ -400,7 +393,7 @@ def _sweep_source(sweeps: Sweeps, location: str | None, settings: PrepareSetting
 def _sweep_codebooks(
     sweeps: Sweeps, settings: PrepareSettings
 ) -> tuple[Codebook | None, Codebook | None]:
-    """What the user says of the beams at each end, if anything."""
+    """The codebook at each end of measured sweeps, or None where the settings describe none."""
     if not (settings.codebook or settings.weights or settings.patterns):
         needing = ("antennas", "spacing", "beams", "phase_bits", "user_antennas", "user_beams")
         settings.refuse(needing, "describes measured sweeps only with --codebook or --weights")
@@ -422,8 +415,8 @@ def _sweep_codebooks(
     if settings.patterns and sweeps.readings.beam_ids is not None:
         ids = read_patterns(Path(settings.patterns).expanduser()).beam_ids
         # One file may count from 0 and the other from 1, but their gaps must agree.
-        steps = [np.diff(each) for each in (ids, sweeps.readings.beam_ids)]
-        if all(len(set(each)) > 1 for each in steps) and not np.array_equal(steps[0], steps[1]):
+        steps = [np.diff(numbers) for numbers in (ids, sweeps.readings.beam_ids)]
+        if all(len(set(gaps)) > 1 for gaps in steps) and not np.array_equal(steps[0], steps[1]):
             raise BeamcliError(f"{label} and {settings.patterns} number their beams differently.")
     return codebook, user_codebook
 

@@ -1,1 +1,1 @@
-"""Arrays, codebooks, channels and rewards, as pure functions."""
+"""Arrays, codebooks, channels and RSRP, as pure functions."""

@@ -14,10 +14,12 @@ _SHORTEST_ROW = 16
 
 @dataclass(frozen=True)
 class AntennaArray:
-    """`shape` is (elements along y, along z). Element iy + shape[0] iz sits at (0, iy, iz).
+    """A uniform array in the y-z plane, such as `AntennaArray((8, 4))`.
+
+    `shape` is (elements along y, along z). Element iy + shape[0] iz sits at (0, iy, iz).
 
     `element_gains` is each element's complex gain e, or None for an ideal array. It multiplies
-    the steering vector, and so holds an array's true errors and a calibration alike.
+    the steering vector. For the simulator it holds the true errors, and for a policy a calibration.
     """
 
     shape: tuple[int, int] = (16, 1)
@@ -35,7 +37,10 @@ class AntennaArray:
         return self.shape[1] > 1
 
     def steering(self, directions: np.ndarray) -> np.ndarray:
-        """e exp(j 2 pi d (iy u + iz v)): directions (..., 2) to complex (..., elements)."""
+        """The steering vectors (..., elements) of directions (..., 2).
+
+        An element's entry is e exp(j 2 pi d (iy u + iz v)), where d is the spacing in wavelengths.
+        """
         step = np.exp(2j * np.pi * self.spacing_wavelengths * directions)
         steering = _powers(step[..., 0], self.shape[0])
         if self.planar:
@@ -54,11 +59,11 @@ class AntennaArray:
         return steering if self.element_gains is None else np.exp(1j * np.angle(steering))
 
     def effective_weights(self, weights: np.ndarray) -> np.ndarray:
-        """w conj(e), (..., elements): what an ideal array would load to form the same beams."""
+        """The weights w conj(e) with which an ideal array forms the beams that w forms here."""
         return weights if self.element_gains is None else weights * np.conj(self.element_gains)
 
     def responses(self, weights: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        """w^H steering: weights (beams, elements) and directions (..., 2) to (..., beams)."""
+        """The amplitudes w^H steering (..., beams) of weights (beams, elements) by direction."""
         flat = directions.reshape(-1, 2)
         starts = np.flatnonzero(np.diff(flat[:, 1], prepend=np.nan))
         if not self.planar or len(starts) * _SHORTEST_ROW >= len(flat):
@@ -75,7 +80,7 @@ class AntennaArray:
         return responses.reshape(*directions.shape[:-1], len(weights))
 
     def channels(self, amplitudes: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        """The sum over paths of amplitude times steering: (links, paths) to (links, elements)."""
+        """Channels (links, elements): each link's sum over paths of amplitude times steering."""
         return np.einsum("lp,lpn->ln", amplitudes, self.steering(directions))
 
     def view(
@@ -83,7 +88,7 @@ class AntennaArray:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The directions (..., 2) of paths after rotation, and which lie in the field of view.
 
-        The array is turned by R = Rz Ry Rx, so a path's unit vector p becomes R^T p.
+        The array is rotated by R = Rz Ry Rx, so a path's unit vector p becomes R^T p.
         """
         azimuth, zenith = np.radians(azimuth_deg, dtype=float), np.radians(zenith_deg, dtype=float)
         unit = [np.sin(zenith) * np.cos(azimuth), np.sin(zenith) * np.sin(azimuth), np.cos(zenith)]
@@ -102,7 +107,7 @@ class AntennaArray:
 
 
 def _powers(base: np.ndarray, count: int) -> np.ndarray:
-    """base^0 .. base^(count - 1) on a new last axis; far cheaper than as many exponentials."""
+    """base^0 to base^(count - 1) on a new last axis. Products cost less than exponentials."""
     powers = np.ones((*base.shape, count), complex)
     powers[..., 1:] = base[..., None]
     return np.cumprod(powers, axis=-1, out=powers)

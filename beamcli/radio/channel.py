@@ -1,4 +1,4 @@
-"""From paths or channels to expected rewards.
+"""The true RSRP of every beam, from paths or from channels. The code calls it the reward.
 
 With c_p = 10^(gain_p / 20) exp(j phase_p) (w^H a(departure_p)) (f^H a(arrival_p)) for a station
 beam w and a user beam f, the mean power over a band B centred on the carrier is
@@ -22,7 +22,7 @@ _CANCELLED = 1e-12
 
 
 def channels(paths: Paths, array: AntennaArray) -> np.ndarray:
-    """h[n] = sum over paths of 10^(gain_db / 20) exp(j phase) steering[n]: (links, elements)."""
+    """Narrowband channels (links, elements), h = sum of 10^(gain_db / 20) exp(j phase) steering."""
     summed = np.empty((len(paths.gain_db), array.elements), complex)
     for rows in batches(len(summed), paths.gain_db.shape[1] * array.elements):
         summed[rows] = array.channels(*_seen_paths(paths.at(rows), array))
@@ -30,7 +30,7 @@ def channels(paths: Paths, array: AntennaArray) -> np.ndarray:
 
 
 def band_factors(paths: Paths, array: AntennaArray, bandwidth_hz: float) -> np.ndarray:
-    """f (links, paths, elements), such that any beam's mean gain over the band is sum |w^H f_k|^2.
+    """Vectors f (links, paths, elements) that give beam w the mean gain sum |w^H f_k|^2 in a band.
 
     With the paths' coherence sinc(B (delay_p - delay_q)) = V diag(lambda) V^T, and h_p the channel
     of path p alone, f_k = sqrt(lambda_k) sum over p of V[p, k] h_p.
@@ -58,12 +58,12 @@ def rewards_dbm(
     user_codebook: Codebook | None = None,
     user_bearing_deg: np.ndarray | None = None,
 ) -> np.ndarray:
-    """30 dBm plus the power gain, floored 100 dB under each link's best: float32 (links, arms).
+    """The true RSRP in dBm when 30 dBm is sent, as float32 (links, beams).
 
-    An arm is a beam, or with a `user_codebook` the pair station beam x user beams + user beam.
-    `user_bearing_deg` (links,) turns each user's array about z. `blockage_db` is taken off each
-    link's strongest path in view. A link that receives nothing gets a row of -inf. With measured
-    patterns, paths add in power.
+    No value is more than 100 dB under its link's best, and a link that receives nothing has -inf.
+    With a `user_codebook` the columns are beam pairs, numbered station beam x user beams + user
+    beam, and `user_bearing_deg` (links,) rotates each user's array about z. `blockage_db` weakens
+    each link's strongest path in view. With measured patterns, paths add in power.
     """
     links, slots = paths.gain_db.shape
     arms = codebook.beams * (user_codebook.beams if user_codebook else 1)
@@ -100,7 +100,7 @@ def rewards_dbm(
 def matrix_rewards_dbm(
     matrices: np.ndarray, codebook: Codebook, user_codebook: Codebook | None = None
 ) -> np.ndarray:
-    """The rewards (links, arms) of channels (links, subcarriers, antennas, user antennas).
+    """The RSRP (links, beams) of channels (links, subcarriers, antennas, user antennas).
 
     A pair's power is |sum over n, m of conj(w[n]) conj(f[m]) H[n, m]|^2, averaged over subcarriers.
     """
@@ -131,7 +131,7 @@ def _seen_paths(paths: Paths, array: AntennaArray) -> tuple[np.ndarray, np.ndarr
 def _user_responses(
     paths: Paths, user_codebook: Codebook, bearing_deg: np.ndarray | float
 ) -> np.ndarray:
-    """f^H a(arrival): (links, paths, user beams)."""
+    """Each user beam's amplitude f^H a(arrival) for each path: (links, paths, user beams)."""
     assert paths.arrival_azimuth_deg is not None
     assert paths.arrival_zenith_deg is not None
     azimuth_deg = np.nan_to_num(paths.arrival_azimuth_deg).astype(float) - bearing_deg
@@ -140,7 +140,7 @@ def _user_responses(
 
 
 def pair_power(codebook: Codebook, directions: np.ndarray, at_user: np.ndarray) -> np.ndarray:
-    """Narrowband power (links, pairs), from the paths as each user beam receives them."""
+    """The narrowband gain (links, pairs), given the amplitudes (links, paths, user beams)."""
     at_station = codebook.responses(directions).swapaxes(1, 2)
     power = squared(at_station @ at_user) if codebook.coherent else at_station**2 @ squared(at_user)
     return power.reshape(len(power), -1)
@@ -149,7 +149,7 @@ def pair_power(codebook: Codebook, directions: np.ndarray, at_user: np.ndarray) 
 def _band_power(
     at_station: np.ndarray, at_user: np.ndarray, paths: Paths, bandwidth_hz: float
 ) -> np.ndarray:
-    """The double sum above, (links, arms), from the factors (links, paths, beams) of each end."""
+    """The mean gain (links, pairs) in a band, from each end's amplitudes (links, paths, beams)."""
     coherence = _coherence(paths, bandwidth_hz)
     terms = (at_station[..., None] * at_user[..., None, :]).reshape(*paths.gain_db.shape, -1)
     # The coherence is real and symmetric, so real and imaginary parts add their powers apart.
@@ -159,14 +159,14 @@ def _band_power(
 
 
 def _coherence(paths: Paths, bandwidth_hz: float) -> np.ndarray:
-    """sinc(B (delay_p - delay_q)): (links, paths, paths)."""
+    """The correlation sinc(B (delay_p - delay_q)) of paths over a band: (links, paths, paths)."""
     assert paths.delay_s is not None
     cycles = bandwidth_hz * np.nan_to_num(paths.delay_s).astype(float)
     return np.sinc(cycles[:, :, None] - cycles[:, None, :])
 
 
 def _floored_dbm(power: np.ndarray, silence: np.ndarray | float) -> np.ndarray:
-    """Linear gains (links, arms) as rewards. A link whose best is not above `silence` gets -inf."""
+    """Linear gains (links, beams) as RSRP. A link whose best is not above `silence` gets -inf."""
     best = power.max(axis=1)
     heard = best > silence
     floored = np.maximum(power[heard], best[heard, None] * 10 ** (-REWARD_DEPTH_DB / 10))

@@ -19,7 +19,7 @@ _FITTED_DEPTH_DB = 25.0
 
 @dataclass(frozen=True, eq=False)
 class Codebook:
-    """Either complex `weights` on an array, or measured `pattern_gains_db` without phase.
+    """A set of beams: complex `weights` on an array, or measured patterns without phase.
 
     weights: (beams, elements), each row of norm 1.
     pattern_angles_deg: (angles,), ascending, from the array's axis.
@@ -56,7 +56,7 @@ class Codebook:
         return replace(self, array=replace(self.array, element_gains=element_gains))
 
     def part(self, beams: slice) -> "Codebook":
-        """Some of the beams."""
+        """The codebook of a slice of the beams."""
         if self.weights is None:
             return replace(self, pattern_gains_db=self._patterns[1][:, beams])
         aims = None if self.aims is None else self.aims[beams]
@@ -64,7 +64,7 @@ class Codebook:
 
     @property
     def coherent(self) -> bool:
-        """Whether paths add as complex amplitudes, or else in power."""
+        """Whether the beams have weights, so that paths add as amplitudes and not in power."""
         return self.weights is not None
 
     @property
@@ -107,7 +107,7 @@ class Codebook:
         return squared(self.array.channels(amplitudes, directions) @ self.weights.conj().T)
 
     def gains(self, directions: np.ndarray) -> np.ndarray:
-        """|responses|^2 of directions (count, 2) as float32 (count, beams), in little memory."""
+        """Each beam's power gain in each of some directions (count, 2): float32 (count, beams)."""
         gains = np.empty((len(directions), self.beams), np.float32)
         for rows in batches(len(directions), max(self.beams, self.array.elements)):
             gains[rows] = squared(self.responses(directions[rows]))
@@ -127,7 +127,7 @@ class Codebook:
         return fits
 
     def direction_grid(self, density: float = 1.0) -> np.ndarray:
-        """Directions (count, 2) that cover what the beams see, at the middles of equal angles.
+        """A grid of directions (count, 2), evenly spaced in angle, over all that the beams cover.
 
         A line of 16 elements gets 256 at 180 (j + 0.5) / 256 degrees; the half step avoids exact
         nulls. The count grows with the aperture and with `density`.
@@ -205,7 +205,7 @@ class Codebook:
 
     @property
     def in_line(self) -> bool:
-        """Whether the beams sweep one axis in index order, so that a + 1 is next to a."""
+        """Whether the beams are ordered along one axis, so that beam a + 1 points next to a."""
         if self.array.planar:
             return False
         steps = self._wrapped(np.diff(self.directions, axis=0))[:, 0] / self.widths[1:, 0]
@@ -214,7 +214,7 @@ class Codebook:
         return bool(backwards <= 0.1)
 
     def _wrapped(self, offsets: np.ndarray) -> np.ndarray:
-        """An array cannot tell directions 1 / d apart: at d = 0.5 both endfires coincide."""
+        """Differences of cosines modulo 1 / d, since such directions have one steering vector."""
         if self.weights is None:
             return offsets
         period = 1 / self.array.spacing_wavelengths
@@ -222,13 +222,13 @@ class Codebook:
 
 
 def directions_at(axis_angles_deg: np.ndarray, zeniths_deg: np.ndarray) -> np.ndarray:
-    """(sin zenith cos angle, cos zenith) for every pair, the angle running fastest: (count, 2)."""
+    """The directions (count, 2) of every zenith and angle from the axis; angles count fastest."""
     angle, zenith = np.meshgrid(np.radians(axis_angles_deg), np.radians(zeniths_deg))
     return np.column_stack([(np.sin(zenith) * np.cos(angle)).ravel(), np.cos(zenith).ravel()])
 
 
 def batches(rows: int, values_per_row: int) -> Iterator[slice]:
-    """Slices of `rows` that each hold about a million values, or one row."""
+    """Slices that divide `rows` rows into batches of about a million values, or of one row."""
     size = max(1, VALUES_PER_BATCH // max(1, values_per_row))
     return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
 
@@ -256,7 +256,7 @@ def _middles(first: float, last: float, count: float) -> np.ndarray:
 
 
 def _lobe_width(offsets: np.ndarray, weak: np.ndarray) -> float:
-    """Twice the mean offset at which a beam turns weak, over the sides where it does."""
+    """A main lobe's width: twice the mean offset from its peak at which it first is `weak`."""
     edges = []
     for side in (offsets, -offsets):
         if np.isfinite(first_weak := side[weak & (side > 0)].min(initial=np.inf)):

@@ -9,7 +9,7 @@ from beamcli.radio.codebook import Codebook, directions_at
 
 
 def paper_codebook(array: AntennaArray, beams: int | tuple[int, int] = 180) -> Codebook:
-    """Beam a of K points 180 a / K degrees from the array's axis.
+    """Beams that are even in angle: beam a of K points 180 a / K degrees from the array's axis.
 
     A planar array repeats that for R rows of zenith 90 + 90 (row - (R - 1) // 2) / R degrees,
     which always include the horizon.
@@ -46,13 +46,13 @@ def quantised_weights(weights: np.ndarray, bits: int | None) -> np.ndarray:
 
 
 def quantised(codebook: Codebook, phase_bits: int) -> Codebook:
-    """`codebook` as phase shifters of `phase_bits` can load it."""
+    """The codebook with its phases rounded for phase shifters of `phase_bits` bits."""
     assert codebook.weights is not None
     return replace(codebook, weights=quantised_weights(codebook.weights, phase_bits))
 
 
 def beam_grid(array: AntennaArray, beams: int | tuple[int, int]) -> tuple[int, int]:
-    """(columns, rows). A bare count is factored as nearly as it can be to the array's shape."""
+    """The beams' columns and rows. A single count is factored to resemble the array's shape."""
     if isinstance(beams, tuple):
         return beams
     if not array.planar:

@@ -7,7 +7,9 @@ import numpy as np
 
 
 class Paths(NamedTuple):
-    """Each field is float32, (links, paths), in any order of strength. Unused slots hold NaN.
+    """The propagation paths of some links. Each field is (links, paths), with NaN in unused slots.
+
+    Example: `Paths(gain_db=[[-100]], phase_deg=0, azimuth_deg=[[30]], zenith_deg=90)` is one link.
 
     Zenith 0 is +z and 90 the horizon. Azimuth runs from +x towards +y. The first two angles are
     those at the station. A bandwidth needs the delays, and an array at the user the arrival angles.
@@ -26,10 +28,11 @@ class Paths(NamedTuple):
         return {name: values for name, values in self._asdict().items() if values is not None}
 
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Paths":
+        """The paths with a function applied to every given field."""
         return Paths(**{name: change(values) for name, values in self.given().items()})
 
     def at(self, *index: slice | np.ndarray) -> "Paths":
-        """The same index into every field."""
+        """Some of the links or slots, as NumPy would index each field."""
         return self.map(lambda values: values[index])
 
 

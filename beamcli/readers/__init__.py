@@ -1,1 +1,1 @@
-"""A reader per input format."""
+"""Readers, which turn users' files into paths, channels or sweeps. Start with `source.py`."""

@@ -1,6 +1,6 @@
 """Numeric arrays in .npy, .npz, .mat and .h5 files, read whole or a slice at a time.
 
-What a header claims is checked before anything is loaded.
+The size that a file's header states is checked against the limits before anything is loaded.
 """
 
 import math
@@ -30,7 +30,10 @@ Index = tuple[slice | int, ...]
 
 
 class Variable(NamedTuple):
-    """An array that may be too large for memory. `label` names it in messages."""
+    """An array that may be too large for memory. `fetch` reads a slice of it.
+
+    `label` names the array in messages.
+    """
 
     label: str
     shape: tuple[int, ...]
@@ -39,7 +42,7 @@ class Variable(NamedTuple):
 
     @classmethod
     def of(cls, label: str, values: Any) -> "Variable":
-        """An array that is in memory."""
+        """A variable for numbers that are already in memory."""
         with reading(label):
             array = np.asarray(values)
         if array.dtype.kind not in "iufc":
@@ -54,17 +57,22 @@ class Variable(NamedTuple):
         return self.dtype.kind == "c"
 
     def read(self, index: Index) -> np.ndarray:
+        """A slice of the array."""
         with reading(self):
             return self.fetch(index)
 
     def whole(self) -> np.ndarray:
+        """All of the array, if it is within the limit on memory."""
         size_bytes = math.prod(self.shape) * max(8, self.dtype.itemsize)
         check_limit(f"Bytes of {self}", size_bytes, MAX_ARRAY_BYTES)
         return self.read((slice(None),) * len(self.shape))
 
 
 def open_variables(path: Path, stack: ExitStack) -> dict[str, Variable]:
-    """By name. A field of a MATLAB struct is `name.field`, and a nested dataset `group/name`."""
+    """The numeric arrays in a file, by name. They can be read as long as `stack` is open.
+
+    A field of a MATLAB struct is called `name.field`, and a nested HDF5 dataset `group/name`.
+    """
     file = File.on_disk(path)
     with file.open(MAX_MATRIX_BYTES) as stream:
         if file.suffix not in ARRAY_SUFFIXES:
@@ -83,7 +91,7 @@ def open_variables(path: Path, stack: ExitStack) -> dict[str, Variable]:
         else:
             opened = h5py.File(path, "r", locking=False, rdcc_nbytes=_CHUNK_CACHE_BYTES)
             variables = _datasets(stack.enter_context(opened), file)
-    return {name: each for name, each in variables.items() if each.dtype.kind in "iufc"}
+    return {name: array for name, array in variables.items() if array.dtype.kind in "iufc"}
 
 
 def pick(
@@ -93,27 +101,27 @@ def pick(
     besides: Sequence[Any] = (),
     remedy: str = "Pick one with --variable.",
 ) -> Variable:
-    """The variable called `name`, else the only matrix `besides` some names."""
+    """The variable called `name`, or without a name the only matrix that is not in `besides`."""
     if name is not None:
         if name not in variables:
             raise unknown(f"variable of {path}", name, variables)
         return variables[name]
-    others = {key: each for key, each in variables.items() if key not in besides}
-    matrices = {key: each for key, each in others.items() if sum(n > 1 for n in each.shape) > 1}
-    outermost = {key: each for key, each in matrices.items() if "." not in key}
+    others = {key: array for key, array in variables.items() if key not in besides}
+    matrices = {key: array for key, array in others.items() if sum(n > 1 for n in array.shape) > 1}
+    outermost = {key: array for key, array in matrices.items() if "." not in key}
     choices = outermost or matrices or others
     if not choices:
         raise BeamcliError(
             f"{path} holds no array of numbers. In MATLAB, stack any cells with cat."
         )
     if len(choices) > 1:
-        listed = ", ".join(f"{key} {each.shape}" for key, each in list(choices.items())[:20])
+        listed = ", ".join(f"{key} {array.shape}" for key, array in list(choices.items())[:20])
         raise BeamcliError(f"{path} holds several arrays: {listed}. {remedy}")
     return next(iter(choices.values()))
 
 
 def _mapped(path: Callable[[], Path], index: Index) -> np.ndarray:
-    """Mapped anew for each slice, so that the pages read do not stay in the process's memory."""
+    """A slice of an .npy file. Mapping the file anew each time lets go of the pages read before."""
     return np.array(np.load(path(), mmap_mode="r", allow_pickle=False)[index])
 
 
@@ -122,7 +130,7 @@ def _members(
 ) -> Iterator[tuple[str, Variable]]:
     @cache
     def unpacked(entry: zipfile.ZipInfo) -> Path:
-        """A zip can only be read from its start, so slices come from a temporary copy."""
+        """A temporary copy of a zip's member, which unlike the member can be read in slices."""
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         what = f"Unpacked bytes of {file}, against the room in {folder.parent}"
         check_limit(what, entry.file_size, shutil.disk_usage(folder).free)
@@ -141,7 +149,7 @@ def _members(
 
 
 def _flattened(name: str, array: np.ndarray) -> dict[str, np.ndarray]:
-    """The arrays within MATLAB's structs and cells. Those of several members are stacked."""
+    """The arrays in MATLAB structs and cells, by name. Like arrays of all cells are stacked."""
     if array.dtype.names and array.size == 1:
         fields = (
             _flattened(f"{name}.{key}", np.asarray(array[key].item())) for key in array.dtype.names
@@ -155,7 +163,7 @@ def _flattened(name: str, array: np.ndarray) -> dict[str, np.ndarray]:
         alike = [
             member[key] for member in members if key in member and member[key].shape == first.shape
         ]
-        if len(alike) == len(members) and all(each.dtype.kind in "iufc" for each in alike):
+        if len(alike) == len(members) and all(array.dtype.kind in "iufc" for array in alike):
             stacked[key] = np.stack(alike).reshape(*axes, *first.shape)
     return stacked
 
@@ -185,7 +193,7 @@ def _datasets(opened: h5py.File, file: File) -> dict[str, Variable]:
 
 
 def _is_complex_record(dtype: np.dtype) -> bool:
-    """The layout must be exact: h5py overruns its buffer on a record whose fields overlap."""
+    """Whether a type is exactly MATLAB's complex record. h5py crashes if the fields overlap."""
     return (
         bool(dtype.names)
         and dtype == np.dtype([("real", dtype[0]), ("imag", dtype[0])])
@@ -194,7 +202,7 @@ def _is_complex_record(dtype: np.dtype) -> bool:
 
 
 def read_array(file: File, key: str | None = None) -> np.ndarray:
-    """The array called `key`, or else the first one, whatever the file's type."""
+    """A whole array from a .mat, .npz or .npy file: the one called `key`, or else the first."""
     if file.suffix == ".mat":
         variables = read_variables(file, [key] if key else None)
         if not variables:
@@ -212,7 +220,7 @@ def read_array(file: File, key: str | None = None) -> np.ndarray:
 
 
 def real(values: np.ndarray, file: object, dtype: type = np.float32) -> np.ndarray:
-    """`values` as floats. One that is too large for `dtype` becomes infinite."""
+    """Real `values` as floats. A value that is too large for `dtype` becomes infinite."""
     if values.dtype.kind not in "iuf":
         raise BeamcliError(f"{file} holds {values.dtype.name} values where real numbers belong.")
     with np.errstate(over="ignore", invalid="ignore"):
@@ -228,7 +236,7 @@ def check_shape(values: np.ndarray, expected: tuple[int, ...], file: File, sourc
 def npy_header(
     stream: IO[bytes], size_bytes: int, file: File, limit_bytes: int
 ) -> tuple[tuple[int, ...], np.dtype]:
-    """The shape and type of an array that is no pickle, and fits both its file and the limit."""
+    """The shape and type in an .npy header. A pickle, or too large a shape, is refused."""
     npy = np.lib.format
     first_version = npy.read_magic(stream) == (1, 0)
     read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0

@@ -27,7 +27,10 @@ _NULL_DEPTH_DB = 100.0
 
 
 class Patterns(NamedTuple):
-    """angles_deg: (angles,), from the array's axis, ascending. gains_db: (angles, beams)."""
+    """Measured beam patterns: `gains_db` (angles, beams) at ascending angles from the array's axis.
+
+    `beam_ids` are the numbers that the file gives the beams.
+    """
 
     angles_deg: np.ndarray
     gains_db: np.ndarray
@@ -35,7 +38,7 @@ class Patterns(NamedTuple):
 
 
 def read_patterns(path: Path) -> Patterns:
-    """A table with the header `angle_deg,beam_0_db,...`, or `beam_0_linear` for linear power."""
+    """Read a CSV with the header `angle_deg,beam_0_db,...`, or `beam_0_linear` for powers."""
     if path.is_dir() or path.suffix.lower() in ARRAY_SUFFIXES:
         raise BeamcliError(
             f"--patterns takes one CSV for all the beams, and {path} is none. Write a row for "
@@ -75,8 +78,8 @@ def read_patterns(path: Path) -> Patterns:
 def read_weights(path: Path, array: AntennaArray, settings: PrepareSettings) -> np.ndarray:
     """Complex weights (beams, antennas) for `array`, not yet normalised.
 
-    The table is turned as `--weights-axes` or its header says, or else as only its shape allows. A
-    shape shows nothing if the array is only the default.
+    Each row of the file is a beam. The file is transposed if `--weights-axes` or its header says
+    so, or if only its transpose fits the `--antennas` that the user gave.
     """
     stored, stated_axes = _stored(path, settings.insist)
     if stored.ndim != 2 or not stored.size:
@@ -120,20 +123,20 @@ def read_weights(path: Path, array: AntennaArray, settings: PrepareSettings) -> 
 
 
 def _only_series(table: Table, nouns: str, shortest: int = 2) -> Series | None:
-    """The series whose name holds one of `nouns`, else the only one."""
+    """The numbered series whose name matches the pattern `nouns`, or else the only series."""
     every = numbered_series(table, range(table.width), shortest)
-    named = [each for each in every if re.search(nouns, each.words)]
-    if len(found := named or [each for each in every if len(each.columns) > 1]) > 1:
+    named = [series for series in every if re.search(nouns, series.words)]
+    if len(found := named or [series for series in every if len(series.columns) > 1]) > 1:
         raise table.lacks("one numbered series of columns, and has several series.")
     return found[0] if found else None
 
 
 def _stored(path: Path, insist: bool) -> tuple[np.ndarray, str | None]:
-    """The table, complex only if it was written so, and the axes that its header states."""
+    """The numbers in a file of weights, real or complex, and any axes that its header states."""
     if path.suffix.lower() in ARRAY_SUFFIXES:
         with ExitStack() as stack:
             variables = open_variables(path, stack)
-            chosen = {name: each for name, each in variables.items() if each.is_complex}
+            chosen = {name: array for name, array in variables.items() if array.is_complex}
             variable = pick(chosen or variables, None, path, remedy="Save the weights alone.")
             return np.atleast_2d(variable.whole()), None
     table = read_table(File.on_disk(path))
@@ -157,13 +160,13 @@ def _stored(path: Path, insist: bool) -> tuple[np.ndarray, str | None]:
 def _from_real(
     values: np.ndarray, array: AntennaArray, settings: PrepareSettings, path: Path
 ) -> np.ndarray:
-    """Weights from phases, or from real numbers that do not seem to stand for complex ones."""
+    """Weights from real numbers: exp(j phase) with `--weights-unit`, and otherwise as they are."""
     unit, largest, doubt = settings.weights_unit, abs(values).max(), ""
     if unit == "deg" and 0 < largest <= 2 * np.pi + 0.01:
         doubt = "radians. Give --weights-unit rad"
     elif unit == "rad" and largest >= 45 and not (values % 0.125).any():
         doubt = "degrees. Give --weights-unit deg"
-    elif not unit and any(_is_in_two_parts(each, array.elements) for each in (values, values.T)):
+    elif not unit and any(_is_in_two_parts(rows, array.elements) for rows in (values, values.T)):
         doubt = "real and imaginary parts. Give one complex weight a cell, such as 0.5-0.5j"
     # Phases reach 3 in any unit, or else are 0 at a reference antenna.
     elif not unit and (largest >= 3 or not (values[0].any() and values[:, 0].any())):
@@ -174,11 +177,11 @@ def _from_real(
 
 
 def _is_in_two_parts(rows: np.ndarray, elements: int) -> bool:
-    """Whether the columns pair up, by halves or in turn, into weights of one magnitude."""
+    """Whether columns seem to be real and imaginary parts, in two halves or in alternation."""
     if rows.shape[1] % 2 or rows.shape[1] < 4:
         return False
     if rows.shape[1] == 2 * elements and len(rows) != elements:
         return True
     pairings = np.hypot(*np.hsplit(rows, 2)), np.hypot(rows[:, ::2], rows[:, 1::2])
-    level = any(np.allclose(each, each[:, :1], rtol=0.01, atol=0) for each in pairings)
+    level = any(np.allclose(sizes, sizes[:, :1], rtol=0.01, atol=0) for sizes in pairings)
     return level and len(np.unique(abs(rows))) > 2

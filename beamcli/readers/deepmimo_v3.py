@@ -47,7 +47,7 @@ _PLACES = {
 
 
 class Parameters(NamedTuple):
-    """A path's gain in dB is its stored power minus `transmit_dbm`."""
+    """What a parameter file says. A path's gain in dB is its stored power minus `transmit_dbm`."""
 
     frequency_hz: float
     transmit_dbm: float
@@ -56,7 +56,7 @@ class Parameters(NamedTuple):
 
 
 def read_parameters(file: File) -> Parameters:
-    """A row of `user_grids` is a grid's first row, its last row and its users per row."""
+    """Read params.mat. Its `user_grids` lists each grid's first row, last row and row length."""
     variables = read_variables(file, [*_REQUIRED, "transmit_power"])
     if missing := [name for name in _REQUIRED if name not in variables]:
         raise BeamcliError(f"{file} lacks {', '.join(missing)}.")
@@ -82,14 +82,14 @@ class _Chunk(NamedTuple):
 
 
 class DeepMimoV3(Scenario):
-    """Of a dual-polarised scenario, the vertical-to-vertical paths are read."""
+    """A version 3 scenario. With dual polarisation, the vertical-to-vertical paths are read."""
 
     format = "DeepMIMO v3"
 
     def __init__(
         self, name: str, folder: Folder, wanted: Sequence[str], shared: File | None = None
     ) -> None:
-        """`shared` is the params.mat that a time snapshot shares with the others."""
+        """For a time snapshot, `shared` is the params.mat in the folder above it."""
         self.name = name
         files = [shared or folder.need("params.mat")]
         self.frequency_hz, self._transmit_dbm, stations, self.users = read_parameters(files[0])
@@ -132,7 +132,7 @@ class DeepMimoV3(Scenario):
 
 
 def _find_chunks(folder: Folder, users: int, station: str) -> list[_Chunk]:
-    """The station's files in order. They must hold every user exactly once."""
+    """A station's files of users, in order. Together they must hold every user exactly once."""
     chunks = [
         _Chunk(int(match["start"]), int(match["end"]), folder.files[match[0]])
         for match in map(_CHUNK.fullmatch, folder.files)
@@ -153,7 +153,7 @@ def _find_chunks(folder: Folder, users: int, station: str) -> list[_Chunk]:
 
 
 def _path_table(cells: np.ndarray, rows: list[int], file: File) -> np.ndarray:
-    """Cells, each a struct whose field `p` has a column per path, as (rows, users, slots)."""
+    """Some rows of each user's matrix `p`, which has a column per path: (rows, users, slots)."""
     with reading(file):
         matrices = [np.ravel(cell["p"])[0] if cell.size else cell for cell in cells]
         counts = np.array([matrix.shape[1] if matrix.size else 0 for matrix in matrices])
@@ -163,7 +163,7 @@ def _path_table(cells: np.ndarray, rows: list[int], file: File) -> np.ndarray:
 
 
 class DeepMimoV2(Scenario):
-    """`prefix` starts every file's name, and may differ from the folder's."""
+    """A version 1 or 2 scenario, in which every file's name starts with `prefix`."""
 
     format = "DeepMIMO v2"
 
@@ -227,7 +227,7 @@ class DeepMimoV2(Scenario):
             yield user_block(rows.start, position_m[rows], direct, paths, files["CIR"])
 
     def _station_positions(self, file: File | None, count: int) -> list[np.ndarray | None]:
-        """Some scenarios ship a copy of the users' positions in place of the stations'."""
+        """Each station's position, or None if the file is absent or only repeats the users'."""
         if file is None or np.array_equal(
             read_array(file)[:, 1:4], read_array(self._positions)[:, 1:4]
         ):
@@ -235,7 +235,7 @@ class DeepMimoV2(Scenario):
         return list(self._read_positions(file, count))
 
     def _read_positions(self, file: File, count: int) -> np.ndarray:
-        """Rows of (id, x, y, z, ...) as (count, 3)."""
+        """The positions (count, 3) in a file whose rows are id, x, y, z and perhaps more."""
         position_m = real(read_array(file), file)[:, 1:4]
         check_shape(position_m, (count, 3), file, self._parameters)
         return position_m

@@ -50,7 +50,7 @@ class _PointSet(NamedTuple):
 
 
 class DeepMimoV4(Scenario):
-    """Users are the sets that only receive, in the order of their ids."""
+    """A version 4 scenario. Its users are the sets that only receive, in the order of their ids."""
 
     format = "DeepMIMO v4"
 
@@ -163,7 +163,7 @@ def _has_our_phases(pairs: list[dict[str, File]], frequency_hz: float) -> bool:
 
 
 def _has_zeniths(files: dict[str, File]) -> bool:
-    """Whether an angle is too large for an elevation, as in a file that was mended already."""
+    """Whether some `_el` angle is over 90 degrees, which shows that the angles are zeniths."""
     keys = [key for key in ("aod_el", "aoa_el") if key in files]
     return any((real(read_array(files[key], key), files[key]) > 90.01).any() for key in keys)
 
@@ -194,7 +194,7 @@ def _read_parameters(file: File) -> tuple[float, str, list[_PointSet]]:
 
 
 def _station_stems(sets: list[_PointSet], source: File) -> dict[str, str]:
-    """Each station's name, and its part of a file's name.
+    """For each station's name, the part of its files' names that identifies it, as t001_tx000.
 
     A name gains its set's id if sets share it, and the point's index if the set has several.
     """

@@ -1,4 +1,4 @@
-"""Input files, on disk or inside a zip, and the one place where failing to read one is worded."""
+"""Input files and folders, on disk or inside a zip, and the messages for unreadable ones."""
 
 import hashlib
 import os
@@ -41,7 +41,7 @@ def reading(label: object) -> Iterator[None]:
 class File:
     """A file that is read where it lies, on disk or in a zip.
 
-    `beside(parts)` is the file at that path from this one's folder.
+    `beside(parts)` gives another file, by its path relative to this file's folder.
     """
 
     label: str
@@ -67,7 +67,7 @@ class File:
 
     @contextmanager
     def open(self, limit_bytes: int = MAX_FILE_BYTES) -> Iterator[IO[bytes]]:
-        """The file's bytes. Any failure inside the block is blamed on the file."""
+        """Open the file. An error inside the `with` block becomes a message that names it."""
         with reading(self):
             if self.suffix in _WORKBOOK_SUFFIXES:
                 raise BeamcliError(f"{self} is a workbook. Save its sheet as CSV, and give that.")
@@ -89,7 +89,7 @@ class Folder:
     files: dict[str, File] = field(default_factory=dict)
 
     def need(self, *names: str) -> File:
-        """The first of the alternative `names` that is here."""
+        """The first of `names` that is in this folder. If none is, the error names them."""
         for name in names:
             if name in self.files:
                 return self.files[name]
@@ -133,7 +133,7 @@ def folders_in_zip(path: Path, archive: zipfile.ZipFile) -> list[Folder]:
 
 
 def inner_parts(relative: str, listed_in: object) -> tuple[str, ...]:
-    """The parts of a path written with either kind of slash, which must stay in its folder."""
+    """The parts of a relative path with / or \\. A path that leaves its folder is refused."""
     path = PureWindowsPath(relative)
     if path.anchor or ".." in path.parts:
         raise BeamcliError(f"{listed_in} lists '{relative}', which lies outside its own folder.")

@@ -85,7 +85,7 @@ def row_per_reading(columns: Columns, axes: str | None) -> Layout | None:
     """A long table, or log: `sweep, beam, rssi_dbm`."""
     table, lone, every = columns.table, _lone_readings(columns), _loose_series(columns)
     is_wide = every and (axes or not (lone or columns.roles["beam"]))
-    if is_wide or axes == BY_COLUMNS or columns.stated["reading"][1:]:
+    if is_wide or axes == BY_COLUMNS or columns.stated["reading"][1:] or columns.stated["beam"][1:]:
         return None
     powers = [column for column in lone if not re.search("snr|sinr|gain", table.names[column])]
     if len(reading := powers or lone) != 1 or not columns.roles["beam"]:

@@ -1,8 +1,11 @@
 """Variables from MATLAB 5 files, which SciPy reads.
 
-SciPy trusts the sizes and type codes in such a file. A wrong type code crashes the interpreter,
-and a wrong size exhausts memory, so those two are checked first. The file is a 128-byte header and
-then elements, each a type code, a length and a payload. A matrix's payload is elements again.
+SciPy trusts the sizes and type codes in such a file, so they are checked here first. Without the
+check, changing one random byte of an uncompressed file like DeepMIMO's ended SciPy 1.17 with a
+segmentation fault in 2 of 400 trials, and a wrong size can exhaust the memory.
+
+The file is a 128-byte header followed by elements. Each element has a type code, a length and a
+payload, and the payload of a matrix consists of elements again.
 """
 
 import math
@@ -30,7 +33,7 @@ def is_version_7_3(file: File) -> bool:
 
 
 def read_variables(file: File, names: Sequence[str] | None = None) -> dict[str, np.ndarray]:
-    """Those of `names` that are there, or all. Objects and sparse arrays are passed over."""
+    """The variables among `names`, or all variables. Objects and sparse arrays are skipped."""
     from scipy.io import loadmat  # Slow to import, and most sources have no MATLAB file.
 
     if is_version_7_3(file):
@@ -74,7 +77,7 @@ def _elements(content: memoryview) -> Iterator[tuple[int, memoryview]]:
 
 
 def _is_readable(matrix: memoryview) -> bool:
-    """False for objects and sparse arrays. Raises if types or sizes do not match the content."""
+    """Whether a matrix holds only numbers, text, cells and structs. A damaged one raises."""
     if not matrix:
         return True
     (_, flags), (_, shape), _, *parts = _elements(matrix)

@@ -1,6 +1,6 @@
-"""Propagation paths between stations and users, as every reader of paths presents them.
+"""`Scenario`, the form in which every reader of ray tracing gives its propagation paths.
 
-Also the two scenarios that need no file: a program's own arrays, and seeded draws.
+Two scenarios need no file: `PathArrays` holds a program's arrays, and `SyntheticScenario` draws.
 """
 
 import dataclasses
@@ -57,8 +57,8 @@ class UserBlock(NamedTuple):
 class Scenario(ABC):
     """Stations, users and the paths between them.
 
-    `stations` are in natural order by name. `digest` hashes the contents of the files that can
-    be read, and no others. `understood` says how their conventions were converted.
+    `stations` are in natural order by name. `digest` is a hash of the contents of the
+    scenario's files. `understood` has sentences that say which conventions were converted.
     """
 
     name: str
@@ -71,13 +71,13 @@ class Scenario(ABC):
 
     @abstractmethod
     def blocks(self, station: Station, fields: Sequence[str] = BASIC_FIELDS) -> Iterator[UserBlock]:
-        """Every user, in order, at most `BLOCK_USERS` at a time, with those `fields` of `Paths`."""
+        """A station's users in order, `BLOCK_USERS` at a time, with these `fields` of `Paths`."""
 
 
 def files_by_station(
     names: Iterable[str], find: Callable[[str], Files], wanted: Sequence[str]
 ) -> dict[str, Files]:
-    """The files that `find` gives for each station. Only one that is not wanted may lack some."""
+    """Each station's files, from `find`. With `wanted` stations, the others may lack theirs."""
     names = list(names)
     for name in wanted:
         if name not in names:
@@ -97,7 +97,7 @@ def files_by_station(
 
 
 def lacking(source: object, field: str) -> BeamcliError:
-    """The refusal of a setting that needs a field of `Paths` which `source` does not have."""
+    """The error for a flag that needs a field of `Paths` which `source` does not have."""
     if field in DELAY_FIELDS:
         return BeamcliError(f"--bandwidth-mhz needs the paths' delays, and {source} is missing.")
     return BeamcliError(f"--user-antennas needs arrival angles, and {source} is missing.")
@@ -123,7 +123,7 @@ def station_at(name: str, position_m: np.ndarray | None, source: object) -> Stat
 
 
 def block_rows(users: int) -> Iterator[slice]:
-    """The rows of each block."""
+    """Slices that divide `users` rows into blocks of `BLOCK_USERS`."""
     return (slice(start, min(start + BLOCK_USERS, users)) for start in range(0, users, BLOCK_USERS))
 
 
@@ -134,12 +134,12 @@ def user_block(
     paths: Paths,
     source: object,
 ) -> UserBlock:
-    """A block whose paths are each whole or all NaN. A gain of NaN or -inf marks an unused slot."""
+    """A checked block of users. A slot whose gain is NaN or -inf becomes NaN in every field."""
     used = paths.gain_db > -np.inf
     paths = paths.map(lambda values: np.where(used, values, np.float32(np.nan)))
     whole = np.isfinite([*paths.given().values()]).all(axis=0) & (paths.gain_db < _MAX_GAIN_DB)
     zeniths_deg = [
-        each for each in (paths.zenith_deg, paths.arrival_zenith_deg) if each is not None
+        angle for angle in (paths.zenith_deg, paths.arrival_zenith_deg) if angle is not None
     ]
     faults = {
         "a path whose power, phase, delay or angle is missing or impossible": used & ~whole,
@@ -159,7 +159,7 @@ def user_block(
 
 
 def padded(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The users' paths end to end, (fields, paths), as float32 (fields, users, slots) with NaN."""
+    """Paths (fields, paths) of users with `counts` each, as (fields, users, slots) with NaN."""
     used = np.arange(counts.max(initial=0)) < counts[:, None]
     table = np.full((len(values), *used.shape), np.nan, np.float32)
     table[:, used] = values
@@ -167,7 +167,7 @@ def padded(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 class PathArrays(Scenario):
-    """The paths (users, slots) of each station, for the same users. A field may broadcast."""
+    """A scenario from `Paths` (users, slots) for each station. A field may be a single number."""
 
     format = "Arrays of paths"
     frequency_hz = None
@@ -218,8 +218,9 @@ def _checked(paths: Paths, station: str) -> Paths:
 
 
 class SyntheticScenario(Scenario):
-    """One station, and users without positions. More links or paths change no earlier one.
+    """Random paths from one station to users without positions.
 
+    Asking for more links or more paths leaves the earlier ones as they were.
     The first path has a gain of -100 dB and no delay. The others are weaker by a uniform share of
     `spread_db`, and later by a uniform share of `delay_spread_ns`. Phases and angles are uniform.
     """
@@ -239,7 +240,9 @@ class SyntheticScenario(Scenario):
         streams = [np.random.default_rng([seed, slot]) for slot in range(slots)]
         for rows in block_rows(self.users):
             shape = rows.stop - rows.start, len(Paths._fields)
-            drawn = self._paths(Paths(*np.stack([each.random(shape).T for each in streams], -1)))
+            drawn = self._paths(
+                Paths(*np.stack([stream.random(shape).T for stream in streams], -1))
+            )
             paths = Paths(**{field: getattr(drawn, field).astype(np.float32) for field in fields})
             yield user_block(rows.start, None, None, paths, self.name)
 

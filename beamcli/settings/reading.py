@@ -17,40 +17,59 @@ class ReadingSettings(Settings):
     topic: ClassVar[str] = "How to read sweeps, matrices and weights"
 
     unit: Annotated[
-        Literal["dbm", "mw", "w", "linear", "amplitude"] | None, "Unit of measured sweeps."
+        Literal["dbm", "mw", "w", "linear", "amplitude"] | None,
+        "The unit of measured readings, unless the columns' names state it. `linear` means "
+        "milliwatts, and an amplitude is the square root of a power.",
     ] = None
     axes: Annotated[
-        str | None, "The array's axes, such as users,antennas or user_beams,beams,users."
+        str | None,
+        "Names each axis of an array in order, such as users,antennas for channels or users,beams "
+        "for sweeps. For a table, beams,users says that each row is a beam.",
     ] = None
-    variable: Annotated[str | None, "Which array of the file."] = None
+    variable: Annotated[str | None, "The array to read, if the file holds several."] = None
     column: Annotated[
         tuple[str, ...],
-        "ROLE=NAME names a table's column of sweep, beam, user_beam, reading, station, pass, "
-        "time, x, y, z, lat or lon, or one to ignore.",
+        "ROLE=NAME says what a table's column holds. The roles are sweep, user, beam, user_beam, "
+        "reading, station, pass, time, x, y, z, lat, lon and ignore.",
     ] = ()
-    imag: Annotated[str | None, "The imaginary part: a file, or a variable."] = None
-    positions: Annotated[str | None, "The users' x, y, z in metres: a file, or a variable."] = None
-    conjugate: Annotated[bool, "Conjugate the channels, so that a beam receives w^T h."] = False
+    imag: Annotated[
+        str | None, "The file or variable with the imaginary part, if it is stored apart."
+    ] = None
+    positions: Annotated[
+        str | None,
+        "The file or variable with the positions of an array's users: x, y and z in metres, or a "
+        "CSV with the columns lat and lon.",
+    ] = None
+    conjugate: Annotated[
+        bool, "Conjugate the channels, for data in which a beam w receives w^T h and not w^H h."
+    ] = False
     element_order: Annotated[
         Literal["rows", "columns"] | None,
-        "How channels and weights number a planar array: along rows from the bottom (the "
-        "default), or down columns from the top, as Sionna and MATLAB do.",
+        "How channels and weights number a planar array's elements: along each row from the bottom "
+        "(the default), or down each column from the top, as Sionna and MATLAB do.",
     ] = None
     weights_unit: Annotated[
-        Literal["deg", "rad"] | None, "--weights holds phases, in this unit."
+        Literal["deg", "rad"] | None, "Read the file of --weights as phases in this unit."
     ] = None
     reverse_beams: Annotated[bool, "Take the beams of each sweep in the opposite order."] = False
     data_beams: Annotated[
-        int | None, Ge(2), "The first N beams of a sweep carry data, and the rest only probe."
+        int | None,
+        Ge(2),
+        "The first N beams of a sweep are the data beams (Set A). The others can only be probed.",
     ] = None
     undetected: Annotated[
-        str | None, "The value that marks a beam that was not received, or `none`."
+        str | None,
+        "The value that the file writes for a beam that was not received, such as -100. `none` "
+        "says that every value is a reading.",
     ] = None
     detect_dbm: Annotated[
         float | None,
         Interval(ge=-400, le=400),
-        "The sweeps' threshold of detection. Default: just under their weakest readings.",
+        "The weakest RSRP that the measuring radio could detect. Default: just under the weakest "
+        "readings.",
     ] = None
     insist: Annotated[
-        bool, "Keep the unit and the order of beams, though the numbers suggest others."
+        bool,
+        "Read the file as stated, although its numbers suggest another unit, another order of "
+        "beams or interrupted sweeps.",
     ] = False
