@@ -1,79 +1,76 @@
-"""What each beam is worth reading: its mean reward, and its expected squared improvement.
+"""The acquisition function: how much a reading of each beam is worth.
 
-With m the expected rewards, beam a scores
+With c[a] the RSRP that a hypothesis expects of beam a, and m[a] = E c[a], beam a scores
 
-    m[a] + exploration_weight E[u[a]^2] + deviation_weight sd[a],    u[a] = max(c[a] - max m, 0).
+    m[a] + exploration_weight E[u[a]^2] + deviation_weight sd(c[a]),
+    u[a] = max(c[a] + s[a] - target, 0).
 
-This is generalised expected improvement of order 2 (Schonlau, Welch and Jones 1998, "Global versus
-local search in constrained optimization of computer models"). The square favours gains that one
-noisy reading can reveal. E is over the sampled hypotheses. c is a hypothesis's optimistic reward:
-its level is 0.7 deviations higher than it expects, and the beam's residual one deviation. sd is the
-deviation of the hypotheses' expected rewards, which only pr-site weighs.
+E and sd are over the sampled hypotheses, and s[a] is the deviation of the residual. The target is
+the best m, or the receiver's floor if that is higher. The middle term is generalised expected
+improvement of order 2 (Schonlau, Welch and Jones 1998, "Global versus local search in constrained
+optimization of computer models"). Its square favours gains that one noisy reading can reveal.
 
-If the best reward is a gap too weak to be detected, a beam must first be detected, and then gains
-that gap too. So u counts from the top of the gap, and u^2 becomes u (u + gap).
+A round is chosen greedily as a set S, which is worth E[max over S of u^2]. A beam therefore gains
+nothing from a hypothesis whose improvement an earlier beam of the round would reveal.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from beamcli.kernels.compiler import bulky_kernel
 from beamcli.kernels.state import aligned
-from beamcli.policies.pr_bayes.constants import TUNED
 from beamcli.policies.pr_bayes.posterior import Posterior
 
-# Over a threshold this far under the mean, the squared excess is the variance plus a constant.
-_UNDER_ALL_DB = np.float32(50)
 _ZERO = np.float32(0)
 
 
 class ExpectedSquaredImprovement(NamedTuple):
-    """`levels_dbm` has room for a level per sampled hypothesis. The other arrays are (beams,)."""
+    """The working arrays of the acquisition function.
 
-    levels_dbm: np.ndarray
+    covered_db: for each member of the sample, its largest u among the round's beams so far.
+    thresholds_dbm: (beams,), target - s.
+    scores: (beams,), the last result of `score`.
+    """
+
+    covered_db: np.ndarray
     thresholds_dbm: np.ndarray
-    squares: np.ndarray
     scores: np.ndarray
 
     @staticmethod
     def new(posterior: Posterior) -> "ExpectedSquaredImprovement":
-        by_beam = (aligned(posterior.means_dbm) for _ in range(3))
+        by_beam = (aligned(posterior.means_dbm) for _ in range(2))
         return ExpectedSquaredImprovement(aligned(posterior.sample.weights), *by_beam)
 
-    def score(
-        self,
-        posterior: Posterior,
-        best_dbm: np.float32,
-        gap_db: np.float32,
-        exploration_weight: np.float32,
-        deviation_weight: np.float32,
-    ) -> np.ndarray:
-        """Every beam's score, less `best_dbm`, the best expected reward."""
-        levels_dbm, thresholds_dbm, squares, scores = self
-        sample, means_dbm = posterior.sample, posterior.means_dbm
-        smoothed_dbm, slopes = posterior.residual.smoothed_dbm, posterior.residual.slopes
-        variances = posterior.residual.variances
-        for place in range(sample.state.count):
-            member = sample.members[place]
-            hope_db = np.float32(TUNED.level_deviations) * np.sqrt(
-                posterior.level_variances[member]
-            )
-            levels_dbm[place] = posterior.levels_dbm[member] + hope_db
-        for beam in range(len(scores)):
-            thresholds_dbm[beam] = (
-                best_dbm + gap_db - (smoothed_dbm[beam] + np.sqrt(variances[beam]))
-            )
-        sample.squared_excess(squares, levels_dbm, slopes, thresholds_dbm, gap_db)
-        for beam in range(len(scores)):
-            scores[beam] = means_dbm[beam] - best_dbm + exploration_weight * squares[beam]
+    def begin_round(self, posterior: Posterior, target_dbm: np.float32) -> None:
+        self.covered_db.fill(_ZERO)
+        for beam in range(len(self.scores)):
+            self.thresholds_dbm[beam] = target_dbm - np.sqrt(posterior.residual.variances[beam])
 
-        if deviation_weight > 0:
-            for place in range(sample.state.count):
-                levels_dbm[place] = posterior.levels_dbm[sample.members[place]]
+    def add_to_round(self, posterior: Posterior, beam: int, cover: float) -> None:
+        for place in range(posterior.sample.state.count):
+            excess_db = posterior.sample.expected_by(place)[beam] - self.thresholds_dbm[beam]
+            self.covered_db[place] = max(self.covered_db[place], cover * excess_db)
+
+    @bulky_kernel
+    def score(
+        self, posterior: Posterior, exploration_weight: np.float32, deviation_weight: np.float32
+    ) -> np.ndarray:
+        """The score of each beam as the round's next one, (beams,)."""
+        covered_db, thresholds_dbm, scores = self
+        sample, means_dbm = posterior.sample, posterior.means_dbm
+        scores.fill(_ZERO)
+        for place in range(sample.state.count if deviation_weight > 0 else 0):
+            row_dbm, weight = sample.expected_by(place), sample.weights[place]
             for beam in range(len(scores)):
-                thresholds_dbm[beam] = means_dbm[beam] - smoothed_dbm[beam] - _UNDER_ALL_DB
-            sample.squared_excess(squares, levels_dbm, slopes, thresholds_dbm, _ZERO)
+                deviation_db = row_dbm[beam] - means_dbm[beam]
+                scores[beam] += weight * deviation_db * deviation_db
+        for beam in range(len(scores)):
+            scores[beam] = means_dbm[beam] + deviation_weight * np.sqrt(scores[beam])
+        for place in range(sample.state.count if exploration_weight > 0 else 0):
+            row_dbm, least_db = sample.expected_by(place), covered_db[place]
+            weight = exploration_weight * sample.weights[place]
             for beam in range(len(scores)):
-                variance = max(squares[beam] - _UNDER_ALL_DB * _UNDER_ALL_DB, _ZERO)
-                scores[beam] += deviation_weight * np.sqrt(variance)
+                excess_db = max(row_dbm[beam] - thresholds_dbm[beam], least_db)
+                scores[beam] += weight * excess_db * excess_db
         return scores

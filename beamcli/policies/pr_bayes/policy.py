@@ -1,12 +1,12 @@
 """pr-bayes: Bayesian optimisation over a posterior of multipath channels. The method is ours.
 
-Each reading becomes a likelihood (`inference.observation`), which updates a posterior over
-thousands of channels (`posterior`). The next beam is the one of highest score (`acquisition`), with
+Each reading becomes a likelihood (`inference.observation`), which updates a `posterior` over a
+`table` of thousands of channels. The next beam is the one of highest score (`acquisition`), with
 
     exploration_weight = optimism * steps left.
 
-A better beam pays at every step that is left, so a small chance of one is worth a reading early on
-and none at the end. docs/reference/pr-bayes.md has the whole rule.
+A better beam pays at every step that is left, so a small chance of finding one is worth a reading
+early on, and worth nothing at the end. docs/reference/pr-bayes.md has the whole rule.
 """
 
 import math
@@ -17,44 +17,49 @@ from annotated_types import Ge, Interval
 
 from beamcli.declarations import Search
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import Scalars, aligned, scalars
+from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import add_scaled, argmax
 from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
-from beamcli.policies.inference.choosing import highest_available, random_available
+from beamcli.policies.inference.choosing import highest_available
 from beamcli.policies.inference.observation import (
     FAR_OVER_BOUND_DB,
     MOST_LOST_IN_A_ROW,
     ObservationModel,
     under_bound,
 )
+from beamcli.policies.pr_bayes import constants
 from beamcli.policies.pr_bayes.acquisition import ExpectedSquaredImprovement
-from beamcli.policies.pr_bayes.constants import TUNED
-from beamcli.policies.pr_bayes.posterior import Posterior, hypotheses_db
+from beamcli.policies.pr_bayes.constants import Constants
+from beamcli.policies.pr_bayes.posterior import Posterior
 from beamcli.policies.pr_bayes.residual import prior_covariance
+from beamcli.policies.pr_bayes.table import hypotheses_db
 
 OptimismSetting = Annotated[
-    float, Interval(ge=0, le=1000), "Weight of a squared dB of improvement, per step left."
+    float, Interval(ge=0, le=1000), "Worth of a squared dB of improvement, for each step left."
 ]
+ABILITIES = Can.OBEY_MASK | Can.TAKE_ANY_READING | Can.CHOOSE_BURST
+# A level with this deviation is as good as unknown.
+_UNKNOWN_DB = 300.0
 
 
-@declare(
-    "ours", Needs.CODEBOOK_OR_PRIOR, abilities=Can.PAIRS | Can.OBEY_MASK | Can.TAKE_ANY_READING
-)
+@declare("ours", Needs.CODEBOOK_OR_PRIOR, abilities=ABILITIES | Can.PAIRS | Can.TAKE_SET_B)
 class PrBayes(NamedTuple):
-    """Weigh thousands of multipath channels, and play the best mean plus expected improvement.
+    """Weigh thousands of multipath channels, and read the best mean plus expected improvement.
 
-    A beam known as well as after n readings is held for 1 + patience * n steps, whose mean is one
-    reading to the posterior. So a long episode takes few decisions. `hold` is the beam, the steps
-    planned for it (0 if a decision is due), and the readings that the posterior has yet to see.
+    To save time, the policy holds a beam for 1 + patience * n steps before it decides again, where
+    n is the number of readings that its knowledge of that beam is worth. The posterior gets the
+    mean of the held readings as one reading.
 
-    deviation_weight: the weight of the hypotheses' deviation about a beam, with 10 steps left.
-    told_level_dbm: the best beam's reward if the problem tells it, and otherwise NaN.
-
-    In `state`, `has_levels` tells whether the hypotheses have any belief about the level yet. A
-    reading over `restart_dbm` starts that belief afresh. `lost` counts the reports in a row that
-    were taken for lost.
+    deviation_weight: that of the acquisition function when 10 steps are left. Only pr-site sets it.
+    told_level_dbm: the RSRP of the best beam if `Problem.snr_db` tells it, and otherwise NaN.
+    prior_means_db: (beams,), each beam's mean gain over the hypotheses.
+    hold: the beam that is held, the `steps` planned for it (0 if a decision is due), and the number
+        and the sum of its readings so far.
+    state: `has_level` says whether the hypotheses have a belief about the level yet. A reading over
+        `restart_dbm` starts that belief again. `lost` counts the reports in a row that seemed lost.
     """
 
+    constants: Constants
     horizon: int
     probing: bool
     optimism: float
@@ -64,6 +69,7 @@ class PrBayes(NamedTuple):
     observation: ObservationModel
     posterior: Posterior
     acquisition: ExpectedSquaredImprovement
+    prior_means_db: np.ndarray
     forecasts_dbm: np.ndarray
     hold: Scalars
     state: Scalars
@@ -75,16 +81,16 @@ class PrBayes(NamedTuple):
             int | None,
             Search(1024, 16_384),
             Interval(ge=1, le=2**16),
-            "Channels in the table; by default 4,096 to 16,384, as the arrays grow.",
+            "Channels in the table. The default is 192 per antenna, from 3,072 to 12,288.",
         ] = None,
         optimism: OptimismSetting = 0.09,
         residual_db: Annotated[
-            float, Interval(ge=0, le=100), "Deviation of a link from its nearest hypothesis."
+            float, Interval(ge=0, le=100), "Deviation of a link's RSRP from its nearest hypothesis."
         ] = 2.5,
         patience: Annotated[
-            float, Interval(ge=0, le=1000), "Steps a beam is held per reading known of it."
+            float, Interval(ge=0, le=1000), "Further steps that a beam is held, per reading of it."
         ] = 0.28,
-        table_seed: Annotated[int, Ge(0), "Seed of the table of hypotheses."] = 0,
+        table_seed: Annotated[int, Ge(0), "Seed from which the table's channels are drawn."] = 0,
     ) -> "PrBayes":
         return PrBayes.new(problem, optimism, 0.0, residual_db, patience, hypotheses, table_seed)
 
@@ -98,18 +104,22 @@ class PrBayes(NamedTuple):
         hypotheses: int | None = None,
         table_seed: int = 0,
     ) -> "PrBayes":
-        random = np.random.default_rng(table_seed)
-        steps = TUNED.probing_steps if problem.probing else problem.horizon
+        fitted, random = constants.FITTED, np.random.default_rng(table_seed)
+        steps = fitted.longest_plan_steps if problem.probing else max(problem.horizon, 1)
+        gains_db = hypotheses_db(problem, hypotheses, fitted, random)
+        prior_means_db = constant(gains_db.mean(axis=0))
         posterior = Posterior.new(
-            hypotheses_db(problem, hypotheses, random),
-            prior_covariance(problem, residual_db),
-            float(np.clip(TUNED.least_steps_at_stake / steps, *TUNED.least_stratum_shares)),
+            gains_db,
+            prior_covariance(problem, residual_db, fitted.correlation_widths),
+            fitted.strata_factor * math.sqrt(len(gains_db)),
+            fitted.least_weight / math.sqrt(steps),
             random,
         )
-        observation = ObservationModel.of(problem, least_db=TUNED.least_noise_db)
+        observation = ObservationModel.of(problem, least_db=fitted.least_noise_db)
         # A user who moves or is blocked does not keep the level that it was scaled to.
         snr_db = problem.snr_db if problem.period_ms is None else None
         return PrBayes(
+            constants=fitted,
             horizon=problem.horizon,
             probing=problem.probing,
             optimism=float(optimism),
@@ -119,65 +129,66 @@ class PrBayes(NamedTuple):
             observation=observation,
             posterior=posterior,
             acquisition=ExpectedSquaredImprovement.new(posterior),
+            prior_means_db=prior_means_db,
             forecasts_dbm=aligned(np.zeros(problem.arms)),
             hold=scalars(beam=0, steps=0, readings=0, sum_dbm=0.0),
-            state=scalars(has_levels=False, restart_dbm=0.0, lost=0),
+            state=scalars(has_level=False, restart_dbm=0.0, lost=0),
         )
 
     def reset(self, random: Stream) -> None:
         hold, state = self.hold, self.state
         self.posterior.reset(0.0, 0.0)
         hold.steps, hold.readings, hold.sum_dbm = 0, 0, 0.0
-        state.has_levels, state.restart_dbm, state.lost = False, -math.inf, 0
+        state.has_level, state.restart_dbm, state.lost = False, -math.inf, 0
 
-    def assume(self, prior: np.ndarray) -> None:
-        """After `reset`, start from a prior over best beams and levels, as `Posterior.assume`.
-
-        The posterior is then still to be summarised.
-        """
-        self.state.has_levels, self.state.restart_dbm = True, math.inf
-        self.posterior.assume(prior)
+    def see_position(self, turn: Turn) -> None:
+        """The position is not used. Without a reading, the answer is the table's best mean."""
 
     def choose(self, turn: Turn) -> int:
-        hold, posterior = self.hold, self.posterior
-        if hold.steps > 0 and (not turn.masked or turn.available[hold.beam]):
+        hold, posterior, is_single = self.hold, self.posterior, turn.burst == 1
+        if is_single and hold.steps > 0 and (not turn.masked or turn.available[hold.beam]):
             return hold.beam
-        if not self.state.has_levels:
-            return random_available(turn)
-        longest_plan = TUNED.first_plan_steps + TUNED.plan_growth * turn.step
-        steps_left = max(min(self.horizon - turn.step, longest_plan), 1)
-        # Until a reading fixes the level, the hypotheses differ mostly in that.
-        paying_steps = TUNED.probing_steps if self.probing else steps_left
-        paying_steps = paying_steps if posterior.state.readings else 0
+        if is_single and not self.state.has_level:
+            return highest_available(self.prior_means_db, turn)
+        posterior.summarise()
         means_dbm = posterior.means_dbm
-        best_dbm = means_dbm[highest_available(means_dbm, turn)]
-        detectable_dbm = self.observation.floor_dbm - TUNED.detectable_under_floor_db
+        if turn.slot == 0:
+            floor_dbm = self.observation.floor_dbm if self.state.has_level else -math.inf
+            target_dbm = max(means_dbm[highest_available(means_dbm, turn)], floor_dbm)
+            self.acquisition.begin_round(posterior, np.float32(target_dbm))
+        steps_left = self.constants.longest_plan_steps + turn.step
+        if not self.probing:
+            steps_left = max(min(self.horizon - turn.step, steps_left), 1)
+        # Before the first reading, the hypotheses of a site differ mostly in their levels.
+        paying_steps = steps_left if turn.step or not is_single else 0
         scores = self.acquisition.score(
             posterior,
-            best_dbm,
-            np.float32(max(detectable_dbm - best_dbm, 0.0)),
             np.float32(self.optimism * paying_steps),
             np.float32(self.deviation_weight * math.sqrt(math.sqrt(max(paying_steps - 1, 0) / 9))),
         )
         beam = highest_available(scores, turn)
-        if hold.steps == 0:
+        if not is_single:
+            self.acquisition.add_to_round(posterior, beam, self.constants.cover)
+        elif hold.steps == 0:
             known = self.observation.variance(float(means_dbm[beam])) / posterior.variance(beam)
-            hold.beam, hold.steps = beam, min(int(1 + self.patience * known), steps_left)
+            hold.beam, hold.steps = beam, int(min(1 + self.patience * known, steps_left))
         return beam
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        hold, state = self.hold, self.state
-        seems_lost = (
-            not turn.detected
-            and state.has_levels
-            and self.posterior.means_dbm[arm] > reading_dbm + TUNED.lost_margin_db
+        hold, state, posterior = self.hold, self.state, self.posterior
+        is_clear, expected_dbm = (
+            turn.detected and reading_dbm >= self.observation.clear_dbm,
+            -np.inf,
         )
+        if state.has_level and not is_clear:
+            posterior.summarise()
+            expected_dbm = float(posterior.means_dbm[arm])
+        seems_lost = not turn.detected and expected_dbm > reading_dbm + FAR_OVER_BOUND_DB
         state.lost = state.lost + 1 if seems_lost else 0
         if 0 < state.lost <= MOST_LOST_IN_A_ROW:
             return
-        is_clear = turn.detected and reading_dbm >= self.observation.clear_dbm
         if reading_dbm > state.restart_dbm:
-            self.start_from(reading_dbm, is_clear)
+            self.guess_level(reading_dbm, is_clear)
         if is_clear:
             state.restart_dbm = math.inf
         is_held = is_clear and arm == hold.beam
@@ -188,40 +199,39 @@ class PrBayes(NamedTuple):
                 return
         self.end_hold()
         if not is_held:
-            self.posterior.add(arm, self.observation.likelihood(reading_dbm, turn.detected, 1))
-        self.posterior.summarise()
+            expected_clear = expected_dbm > max(self.observation.clear_dbm, reading_dbm)
+            likelihood = self.observation.likelihood(reading_dbm, turn.detected, 1)
+            posterior.add(arm, likelihood, expected_clear)
 
-    def start_from(self, reading_dbm: float, is_clear: bool) -> None:
-        """Guess the level from the first reading, and again if that proves to be a lost report."""
+    def guess_level(self, reading_dbm: float, is_clear: bool) -> None:
+        """Set the prior on the level at the first reading, and again if that was a lost report."""
         anchor_dbm = max(reading_dbm, self.observation.floor_dbm)
-        level_dbm = anchor_dbm + TUNED.level_over_first_db
-        deviation_db = TUNED.level_deviation_if_weak_db
+        level_dbm = anchor_dbm + self.constants.level_over_first_db
+        deviation_db = _UNKNOWN_DB if is_clear else self.constants.level_deviation_db
         if not math.isnan(self.told_level_dbm):
-            level_dbm, deviation_db = self.told_level_dbm, TUNED.level_deviation_if_told_db
-        elif is_clear:
-            deviation_db = TUNED.level_deviation_if_clear_db
+            level_dbm, deviation_db = self.told_level_dbm, 0.0
         self.posterior.reset(level_dbm, deviation_db * deviation_db)
-        self.state.has_levels, self.state.restart_dbm = True, anchor_dbm + FAR_OVER_BOUND_DB
+        self.state.has_level, self.state.restart_dbm = True, anchor_dbm + FAR_OVER_BOUND_DB
 
     def end_hold(self) -> None:
-        """Tell the posterior of the held readings. Its means are then still to be summarised."""
+        """Give the posterior the mean of the held readings, as one reading."""
         hold = self.hold
         if hold.readings:
             mean_dbm = hold.sum_dbm / hold.readings
-            self.posterior.add(
-                hold.beam, self.observation.likelihood(mean_dbm, True, hold.readings)
-            )
+            likelihood = self.observation.likelihood(mean_dbm, True, hold.readings)
+            self.posterior.add(hold.beam, likelihood, True)
         hold.steps, hold.readings, hold.sum_dbm = 0, 0, 0.0
 
     def beam_scores(self) -> np.ndarray:
-        """The expected rewards in dBm. A hold's readings so far move them as a residual."""
-        hold, forecasts_dbm, means_dbm = self.hold, self.forecasts_dbm, self.posterior.means_dbm
+        """Each beam's expected RSRP in dBm. The readings of an unfinished hold count too."""
+        hold, forecasts_dbm, posterior = self.hold, self.forecasts_dbm, self.posterior
+        posterior.summarise()
         for beam in range(len(forecasts_dbm)):
-            forecasts_dbm[beam] = means_dbm[beam]
+            forecasts_dbm[beam] = posterior.means_dbm[beam]
         if hold.readings > 0:
             mean_dbm = hold.sum_dbm / hold.readings
             noise_variance = self.observation.variance(mean_dbm) / hold.readings
-            gains = self.posterior.residual.gains_of(hold.beam, noise_variance)
+            gains = posterior.residual.gains_of(hold.beam, noise_variance)
             add_scaled(forecasts_dbm, mean_dbm - forecasts_dbm[hold.beam], gains)
         return forecasts_dbm
 
@@ -229,33 +239,24 @@ class PrBayes(NamedTuple):
         return argmax(self.beam_scores())
 
     def chance_within_1db(self) -> float:
-        """The mean over the hypotheses of the chance that no beam is 1 dB better.
+        """The chance that no beam is over 1 dB better than the recommended one.
 
-        Under each, that is taken as the least chance over the beams, with the residual's variance.
+        Under one hypothesis, each beam's lead over the recommended one is Gaussian, and the least
+        of their chances of being under 1 dB stands for all. The result is the mean over the sample.
         """
-        if not self.state.has_levels:
+        if not self.state.has_level:
             return 0.0
-        best, posterior = self.recommend(), self.posterior
-        sample, residual = posterior.sample, posterior.residual
-        variances, slopes, means_dbm = residual.variances, residual.slopes, posterior.means_dbm
-        regressions, chance = residual.gains_of(best, 0.0), 0.0
+        best, sample, residual = self.recommend(), self.posterior.sample, self.posterior.residual
+        forecasts_dbm, means_dbm = self.forecasts_dbm, self.posterior.means_dbm
+        variances, regressions, chance = residual.variances, residual.gains_of(best, 0.0), 0.0
         for place in range(sample.state.count):
-            shape_db, level_dbm = (
-                sample.shape_db(place),
-                posterior.levels_dbm[sample.members[place]],
-            )
-            least = np.float32(1)
-            for beam in range(len(self.forecasts_dbm)):
-                lead_db = (
-                    shape_db[beam] - shape_db[best] + level_dbm * (slopes[beam] - slopes[best])
-                )
-                lead_db += residual.smoothed_dbm[beam] - residual.smoothed_dbm[best]
-                lead_db += self.forecasts_dbm[beam] - self.forecasts_dbm[best]
-                lead_db -= means_dbm[beam] - means_dbm[best]
+            row_dbm, least = sample.expected_by(place), np.float32(1)
+            best_dbm = row_dbm[best] + forecasts_dbm[best] - means_dbm[best]
+            for beam in range(len(forecasts_dbm)):
+                lead_db = row_dbm[beam] + forecasts_dbm[beam] - means_dbm[beam] - best_dbm
                 variance = abs(variances[beam] + variances[best] * (1 - 2 * regressions[beam]))
-                least = min(
-                    least, under_bound(np.float32(lead_db - 1), np.float32(variance + 1e-3))[0]
-                )
+                under = under_bound(np.float32(lead_db - 1), np.float32(variance + 1e-3))[0]
+                least = min(least, under)
             chance += sample.weights[place] * least
         return chance
 

@@ -1,10 +1,11 @@
-"""Gaussian-process regression of what a hypothesis gets wrong: a residual, smooth over the beams.
+"""Gaussian-process regression of the residual, which is the error of a hypothesis over the beams.
 
-The estimate is linear in the data, with weights that depend only on which beams were read
-(Rasmussen and Williams 2006, "Gaussian Processes for Machine Learning", section 2.2). So one Kalman
-filter serves every hypothesis. Each beam that was read has a slot s. For any curve d of rewards,
+The estimate is linear in the readings, with weights that depend only on which beams were read
+(Rasmussen and Williams 2006, "Gaussian Processes for Machine Learning", section 2.2). One Kalman
+filter therefore serves every hypothesis. Each beam that was read has a slot s. For a hypothesis
+that expects the RSRP d[a] of beam a,
 
-    estimate[a] = sum over s of influence[s, a] (readings_dbm[s] - d[beams[s]]).
+    residual[a] = sum over s of influence[s, a] (readings_dbm[s] - d[beams[s]]).
 """
 
 from typing import NamedTuple
@@ -15,44 +16,43 @@ from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import add_scaled
 from beamcli.policies.contract import Problem
 from beamcli.policies.inference.correlations import end_separations, gaussian_kernel
-from beamcli.policies.pr_bayes.constants import TUNED
 
-_MOST_SLOTS = 256
-_LEAST_DEVIATION_DB = 0.03
-# Rounding must not leave a negative variance.
-_LEAST_VARIANCE = np.float32(1e-5)
-_LEAST_INFLUENCE = 1e-6
+# The limit on slots keeps a thread's memory small on any codebook.
+_MOST_SLOTS = 512
+# These three keep rounding from giving a negative variance, and products from underflowing.
+_LEAST_DEVIATION_DB, _LEAST_VARIANCE, _NEGLIGIBLE = 0.03, np.float32(1e-5), 1e-4
 
 
-def prior_covariance(problem: Problem, deviation_db: float) -> np.ndarray:
-    """(arms, arms), in dB^2. For pairs, the correlations at the two ends multiply."""
-    at_station, at_user = map(_correlation, end_separations(problem))
-    return np.kron(at_station, max(deviation_db, _LEAST_DEVIATION_DB) ** 2 * at_user)
+def prior_covariance(problem: Problem, deviation_db: float, length_widths: float) -> np.ndarray:
+    """The residual's covariance in dB^2, (beams, beams).
 
-
-def _correlation(separation: np.ndarray) -> np.ndarray:
-    """About the Gaussian kernel of the distance in beam widths, and exactly 0 for distant ones.
-
-    Taken as the overlap of two bumps, that is a valid correlation for any layout of beams.
+    The correlation of two beams is the overlap of Gaussian bumps around them. That is close to
+    exp(-d^2 / (2 length^2)) at a distance of d beam widths, and is a valid correlation for any
+    layout of beams. For beam pairs, the correlations at the two ends multiply.
     """
-    near = np.minimum(separation, TUNED.reach_widths, dtype=np.float32)
-    bumps = gaussian_kernel(near, TUNED.correlation_widths / 2**0.5)
-    bumps *= separation < TUNED.reach_widths
-    bumps /= np.linalg.norm(bumps, axis=1, keepdims=True)
-    return bumps @ bumps.T
+    correlations = []
+    for separation in end_separations(problem):
+        bumps = gaussian_kernel(separation, length_widths / 2**0.5).astype(np.float32)
+        bumps[bumps < _NEGLIGIBLE] = 0
+        bumps /= np.linalg.norm(bumps, axis=1, keepdims=True)
+        correlations.append(bumps @ bumps.T)
+    return max(deviation_db, _LEAST_DEVIATION_DB) ** 2 * np.kron(*correlations)
 
 
 class ResidualProcess(NamedTuple):
-    """There are at most 256 slots, which keeps a thread's memory small on any codebook.
+    """The Kalman filter of the residual. It starts afresh if more than 512 beams are read.
 
     covariance: (beams, beams), of the prior, in dB^2.
     variances: (beams,), of the estimate, in dB^2.
-    readings_dbm, precisions: (slots,), a beam's weighted mean reading and its weight.
-    smoothed_dbm: (beams,), the estimate for d = 0.
-    slopes: (beams,), the share of an error common to all beams that the estimate misses.
-    kalman_gains: (beams,), as left by `gains_of`.
+    influence: (slots, beams), the weight of each slot's reading in the estimate at each beam.
+    beams: (slots,), the beam of each slot. The first `state.slots` slots are in use.
+    readings_dbm, precisions: (slots,), that beam's weighted mean reading and its total weight.
+    slopes: (beams,), 1 - sum over s of influence[s, a]. If a hypothesis is wrong by 1 dB on every
+        beam, it is still wrong by this much once its residual is added.
+    kalman_gains: (beams,), the last result of `gains_of`.
 
-    `state.changes` counts the readings added or forgotten, of which the last was of `state.beam`.
+    `state.beam` and `state.reading_dbm` are those of the last reading. `state.changes` counts the
+    readings since a caller last set it to 0, and a reset counts as two.
     """
 
     covariance: np.ndarray
@@ -61,7 +61,6 @@ class ResidualProcess(NamedTuple):
     beams: np.ndarray
     readings_dbm: np.ndarray
     precisions: np.ndarray
-    smoothed_dbm: np.ndarray
     slopes: np.ndarray
     kalman_gains: np.ndarray
     state: Scalars
@@ -69,7 +68,7 @@ class ResidualProcess(NamedTuple):
     @staticmethod
     def new(covariance: np.ndarray) -> "ResidualProcess":
         beams = len(covariance)
-        slots = min(beams + 1, _MOST_SLOTS)
+        slots = min(beams, _MOST_SLOTS) + 1
         return ResidualProcess(
             covariance=constant(covariance),
             variances=aligned(np.zeros(beams)),
@@ -77,20 +76,18 @@ class ResidualProcess(NamedTuple):
             beams=np.zeros(slots, np.int64),
             readings_dbm=np.zeros(slots),
             precisions=np.zeros(slots),
-            smoothed_dbm=aligned(np.zeros(beams)),
             slopes=aligned(np.zeros(beams)),
             kalman_gains=aligned(np.zeros(beams)),
-            state=scalars(slots=0, changes=0, beam=0),
+            state=scalars(slots=0, changes=0, beam=0, reading_dbm=np.float32(0)),
         )
 
     def reset(self) -> None:
         self.variances.fill(self.covariance[0, 0])
-        self.smoothed_dbm.fill(np.float32(0))
         self.slopes.fill(np.float32(1))
-        self.state.slots = self.state.changes = 0
+        self.state.slots, self.state.changes = 0, 2
 
     def gains_of(self, beam: int, noise_variance: float) -> np.ndarray:
-        """How far a reading of `beam` would move the estimate, per dB of innovation."""
+        """How far a reading of `beam` would move the estimate at each beam, per dB of surprise."""
         precision = 1 / (self.variances[beam] + noise_variance)
         self.kalman_gains.fill(np.float32(0))
         add_scaled(self.kalman_gains, precision, self.covariance[beam])
@@ -101,9 +98,12 @@ class ResidualProcess(NamedTuple):
         return self.kalman_gains
 
     def add(self, beam: int, reading_dbm: float, noise_variance: float) -> None:
+        """The Kalman update with one reading, whose noise has that variance in dB^2."""
+        if self.state.slots == len(self.beams):
+            self.reset()
         gains, own = self.gains_of(beam, noise_variance), self.state.slots
         for slot in range(self.state.slots):
-            if abs(self.influence[slot, beam]) > _LEAST_INFLUENCE:
+            if abs(self.influence[slot, beam]) > _NEGLIGIBLE:
                 add_scaled(self.influence[slot], -self.influence[slot, beam], gains)
             if self.beams[slot] == beam:
                 own = slot
@@ -112,38 +112,23 @@ class ResidualProcess(NamedTuple):
             self.beams[own], self.readings_dbm[own], self.precisions[own] = beam, 0.0, 0.0
             self.state.slots += 1
         add_scaled(self.influence[own], 1.0, gains)
-        self.move(beam, reading_dbm, 1.0, gains)
+        add_scaled(self.slopes, -self.slopes[beam], gains)
         self.precisions[own] += 1 / noise_variance
         share = 1 / (noise_variance * self.precisions[own])
         self.readings_dbm[own] += share * (reading_dbm - self.readings_dbm[own])
+        state = self.state
+        state.changes, state.beam, state.reading_dbm = state.changes + 1, beam, reading_dbm
         spread = np.float32(self.variances[beam] + noise_variance)
         for other in range(len(gains)):
             variance = self.variances[other] - spread * gains[other] * gains[other]
             self.variances[other] = max(variance, _LEAST_VARIANCE)
-        if self.state.slots == len(self.beams):
-            self.forget_weakest()
 
-    def move(self, beam: int, reading_dbm: float, factor: float, gains: np.ndarray) -> None:
-        add_scaled(self.smoothed_dbm, factor * (reading_dbm - self.smoothed_dbm[beam]), gains)
-        add_scaled(self.slopes, -factor * self.slopes[beam], gains)
-        self.state.changes, self.state.beam = self.state.changes + 1, beam
-
-    def forget_weakest(self) -> None:
-        """Free the slot of the lowest reading, as if that beam had never been read."""
-        weakest, last = 0, self.state.slots - 1
+    def expect(
+        self, into_dbm: np.ndarray, level_dbm: np.float32, step_db: np.float32, depths: np.ndarray
+    ) -> None:
+        """Fill `into_dbm` with d + residual, for the hypothesis d = level - step * depths."""
+        for beam in range(len(into_dbm)):
+            into_dbm[beam] = level_dbm - step_db * np.float32(depths[beam])
         for slot in range(self.state.slots):
-            if self.readings_dbm[slot] < self.readings_dbm[weakest]:
-                weakest = slot
-        beam, row = self.beams[weakest], self.influence[weakest]
-        unexplained = max(1 - row[beam], _LEAST_INFLUENCE)
-        for slot in range(self.state.slots):
-            if slot != weakest:
-                add_scaled(self.influence[slot], self.influence[slot, beam] / unexplained, row)
-        self.move(beam, self.readings_dbm[weakest], -1 / unexplained, row)
-        spread = 1 / (self.precisions[weakest] * unexplained)
-        for other in range(len(row)):
-            self.variances[other] += spread * row[other] * row[other]
-            row[other] = self.influence[last, other]
-        self.beams[weakest], self.precisions[weakest] = self.beams[last], self.precisions[last]
-        self.readings_dbm[weakest] = self.readings_dbm[last]
-        self.state.slots = last
+            expected_dbm = level_dbm - step_db * np.float32(depths[self.beams[slot]])
+            add_scaled(into_dbm, self.readings_dbm[slot] - expected_dbm, self.influence[slot])

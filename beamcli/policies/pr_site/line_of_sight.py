@@ -1,12 +1,12 @@
-"""The line-of-sight model: what geometry says of a user whom the station can see.
+"""The line-of-sight model: what geometry says about a user whom the station can see.
 
 Such a user's best beam points at it, and its level follows free space (Friis 1946):
 
     level = level at one metre - 20 log10 distance.
 
-The level at one metre is the mode of a kernel density estimate, over the users whose best beam did
-point at them. Echoes and side lobes would drag a mean down. The array's yaw, its turn about the
-vertical, is found by maximum likelihood on a grid, as a radio is seldom mounted just as it is told.
+The level at one metre is the mode of a kernel density estimate over the users whose best beam did
+point at them. A mean would be dragged down by reflections. The array's yaw, its rotation about the
+vertical, is found by maximum likelihood on a grid, since a radio is seldom mounted just as told.
 """
 
 import math
@@ -15,171 +15,129 @@ from typing import NamedTuple
 import numpy as np
 
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
-from beamcli.kernels.vector import argmax, fast_exp, fast_log
-from beamcli.policies.contract import Problem
+from beamcli.kernels.vector import DB_PER_LOG, argmax, fast_exp, fast_log
+from beamcli.policies.contract import Problem, Turn
 from beamcli.policies.inference.positions import Sightlines
-from beamcli.policies.pr_site.constants import TUNED
-from beamcli.policies.pr_site.experts import add_outcome, normal_density
+from beamcli.policies.pr_site.constants import Constants
 
-_SPOTS, _YAWS = 32, 720
-_GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
-# The votes cover this many dB about the first.
-_VOTE_BINS, _VOTE_REACH_DB = 256, 8
-_ZERO = np.float32(0)
+# The grids: yaws in steps of half a degree, and levels at one metre in steps of 1 dB.
+_YAWS, _LEVELS, _LOWEST_DBM = 720, 384, -256
+# Gaussian bumps stop at exp(-25), which keeps their products normal float32 numbers.
+_LEAST_EXPONENT = np.float32(-25)
 
 
 class LineOfSightModel(NamedTuple):
-    """The user stands on one of 32 spots about the reported position.
+    """The station's estimates of its yaw and of the level at one metre.
 
-    aim_variance: of the cosine u between a sightline and its best beam.
-    blurs: as in `experts.blurs`, and `hypotheses` the size of the table.
-    offsets_m: (spots, 2), a spiral whose density is that of the position's error.
-    beams, losses_db: (spots,), the beam that points at each spot, and the spot's path loss.
-    votes: the density of the level at one metre, per dB, upwards from `state.lowest_dbm`.
-    yaws: (2, yaws), their cosines and sines. `state.yaw` is the index of the one in use.
+    error_m: the deviation of a reported position on each axis.
+    beam_deviation: that of the direction cosine between a sightline and its best beam.
+    aim: (beams,), the likelihood that each is the present user's best beam, with its peak at 1.
+    level_votes: (levels,), the density of the level at one metre, upwards from -256 dBm.
+    yaws: (2, yaws), the cosines and sines of the yaws, counted from the one that was told.
     yaw_log_odds: (yaws,), the log likelihood ratio of each against best beams that point anywhere.
-
-    `state.x_m`, `y_m` and `z_m` lead from `state.station` to the present user, as reported.
+    user: the present user's `station`, its offset from there in metres, its `distance_m` (0 if that
+        is unknown), and the `variance` of the direction cosine of its best beam.
+    state: the total weight of the `votes`, their mode `metre_dbm`, and the index of the `yaw`.
     """
 
+    constants: Constants
     error_m: float
-    aim_variance: float
-    hypotheses: int
+    beam_deviation: float
     sightlines: Sightlines
-    blurs: np.ndarray
-    offsets_m: np.ndarray
-    beams: np.ndarray
-    losses_db: np.ndarray
-    votes: np.ndarray
+    aim: np.ndarray
+    level_votes: np.ndarray
     yaws: np.ndarray
     yaw_log_odds: np.ndarray
-    heights: Scalars
+    user: Scalars
     state: Scalars
 
     @staticmethod
-    def new(problem: Problem, blurs: np.ndarray, hypotheses: int) -> "LineOfSightModel":
-        error_m, spots = float(problem.position_error_m or 0), np.arange(_SPOTS)
-        radii_m = error_m * np.sqrt(-2 * np.log1p(-(spots + 0.5) / _SPOTS))
-        offsets_m = radii_m * [np.cos(spots * _GOLDEN_ANGLE), np.sin(spots * _GOLDEN_ANGLE)]
-        width = np.median(problem.codebook.widths[:, 0]) if problem.codebook else 1
+    def new(problem: Problem, constants: Constants) -> "LineOfSightModel":
         yaws = np.linspace(0, 2 * np.pi, _YAWS, endpoint=False)
-        user = {"station": 0, "x_m": 0.0, "y_m": 0.0, "z_m": 0.0}
+        width = np.median(problem.codebook.widths[:, 0]) if problem.codebook else 1
         return LineOfSightModel(
-            error_m=error_m,
-            aim_variance=float(TUNED.aim_deviation_widths * width) ** 2,
-            hypotheses=hypotheses,
+            constants=constants,
+            error_m=float(problem.position_error_m or 0),
+            beam_deviation=float(constants.blur_widths * width),
             sightlines=Sightlines.new(problem),
-            blurs=blurs,
-            offsets_m=constant(offsets_m.T, float),
-            beams=np.zeros(_SPOTS, np.int64),
-            losses_db=np.zeros(_SPOTS),
-            votes=aligned(np.zeros(_VOTE_BINS)),
+            aim=aligned(np.zeros(problem.arms)),
+            level_votes=aligned(np.zeros(_LEVELS)),
             yaws=constant(np.array([np.cos(yaws), np.sin(yaws)])),
             yaw_log_odds=aligned(np.zeros(_YAWS)),
-            heights=scalars(users=0, mean_m=0.0, scatter=0.0),
-            state=scalars(voters=0.0, lowest_dbm=0.0, metre_dbm=0.0, loss_db=0.0, yaw=0, **user),
+            user=scalars(station=0, x_m=0.0, y_m=0.0, z_m=0.0, distance_m=0.0, variance=0.0),
+            state=scalars(votes=0.0, metre_dbm=0.0, yaw=0),
         )
 
     def forget(self) -> None:
-        self.votes.fill(_ZERO)
-        self.yaw_log_odds.fill(_ZERO)
-        self.state.voters, self.state.yaw = 0.0, 0
-        self.heights.users, self.heights.mean_m, self.heights.scatter = 0, 0.0, 0.0
+        self.level_votes.fill(np.float32(0))
+        self.yaw_log_odds.fill(np.float32(0))
+        self.state.votes, self.state.yaw = 0.0, 0
 
-    def knows(self, station: int) -> bool:
-        """Whether that station's place and array are known."""
-        return self.sightlines.known[station]
+    def locate(self, turn: Turn) -> bool:
+        """Fill `aim` for a new user, and say whether its place and the station's are both known."""
+        user, sightlines = self.user, self.sightlines
+        user.distance_m = 0.0
+        if len(turn.position_m) == 0 or not sightlines.known[turn.station]:
+            return False
+        x_m, y_m, z_m = sightlines.offset_m(turn.station, turn.position_m)
+        user.station, user.x_m, user.y_m, user.z_m = turn.station, x_m, y_m, z_m
+        # An array at the told yaw would see a user at this offset as the real array sees this one.
+        cosine, sine = self.yaws[0, self.state.yaw], self.yaws[1, self.state.yaw]
+        rotated_m = cosine * x_m + sine * y_m, cosine * y_m - sine * x_m, z_m
+        nearest, distance_m = sightlines.aim(turn.station, rotated_m)
+        user.distance_m = max(distance_m, self.error_m)
 
-    def locate(self, station: int, position_m: np.ndarray) -> None:
-        """Find the beam and the path loss of each spot about a new user."""
-        state, sightlines = self.state, self.sightlines
-        x_m, y_m, z_m = sightlines.offset_m(station, position_m)
-        state.station, state.x_m, state.y_m, state.z_m, state.loss_db = station, x_m, y_m, z_m, 0.0
-        # An array at the told yaw would see a user here as the real one sees this user.
-        cosine, sine = self.yaws[0, state.yaw], self.yaws[1, state.yaw]
-        x_m, y_m, z_m = cosine * x_m + sine * y_m, cosine * y_m - sine * x_m, self.height_m(z_m)
-        for spot in range(len(self.beams)):
-            spot_m = x_m + self.offsets_m[spot, 0], y_m + self.offsets_m[spot, 1], z_m
-            self.beams[spot], distance_m = sightlines.aim(station, spot_m)
-            self.losses_db[spot] = 20 * math.log10(distance_m)
-            state.loss_db += self.losses_db[spot] / _SPOTS
+        # An error of d radians in the sightline moves its cosine u by d sqrt(1 - u^2).
+        angle, u = self.error_m / user.distance_m, sightlines.directions[0, nearest]
+        user.variance = self.beam_deviation * self.beam_deviation
+        user.variance += angle * angle * max(1 - u * u, angle * angle)
+        peak, fading = sightlines.closeness[nearest], np.float32(0.5 / user.variance)
+        for beam in range(len(self.aim)):
+            exponent = fading * (sightlines.closeness[beam] - peak)
+            self.aim[beam] = fast_exp(max(exponent, _LEAST_EXPONENT))
+        return True
 
-    def height_m(self, reported_m: float) -> float:
-        """Shrink a height to the users' mean, as far as their scatter is due to the error."""
-        heights, innovation_m = self.heights, reported_m - self.heights.mean_m
-        heights.users += 1
-        heights.mean_m += innovation_m / heights.users
-        heights.scatter += innovation_m * (reported_m - heights.mean_m)
-        from_error = self.error_m * self.error_m * heights.users
-        real_share = 1 - from_error / heights.scatter if heights.scatter > from_error else 0.0
-        return heights.mean_m + real_share * (reported_m - heights.mean_m)
+    def level(self, station_dbm: float, station_variance: float) -> tuple[float, float]:
+        """The mean in dBm and the variance of the present user's level, if it is in line of sight.
 
-    def variance(self) -> float:
-        """Of a level about free space."""
-        unsettled = TUNED.first_free_space_variance / (1 + self.state.voters) ** 1.5
-        return TUNED.free_space_deviation_db * TUNED.free_space_deviation_db + unsettled
-
-    def free_space_dbm(self) -> float:
-        """The present user's level if it is in line of sight; infinite until a first vote."""
-        return self.state.metre_dbm - self.state.loss_db if self.state.voters else math.inf
-
-    def forecast(self, into: np.ndarray, mean_dbm: float, vague_variance: float) -> None:
-        """Add a chance of 1. `mean_dbm` divides the layers, and is the level until a first vote."""
-        state = self.state
-        variance = self.variance() if state.voters else vague_variance
-        for spot in range(len(self.beams)):
-            level_dbm = state.metre_dbm - self.losses_db[spot] if state.voters else mean_dbm
-            layer, blur = into[1 if level_dbm < mean_dbm else 0], self.blurs[self.beams[spot]]
-            add_outcome(layer, blur, 1 / _SPOTS, level_dbm, variance)
-
-    def learn(self, beam: int, level_dbm: float, share: float) -> float:
-        """Count an outcome of the present user, and give the chance that it was in sight."""
-        state, variance = self.state, self.variance()
-        aim_odds = odds = loss_db = 0.0
-        for spot in range(len(self.beams)):
-            fit = self.blurs[self.beams[spot], beam] * self.hypotheses / _SPOTS
-            aim_odds += fit
-            loss_db += fit * self.losses_db[spot]
-            odds += fit * normal_density(
-                level_dbm + self.losses_db[spot] - state.metre_dbm, variance
-            )
-        odds = odds * TUNED.hidden_range_db if state.voters else aim_odds
-        if aim_odds > 0.1:
-            self.vote(level_dbm + loss_db / aim_odds, share * aim_odds / (aim_odds + 2))
-        return odds / (1 + odds)
-
-    def vote(self, metre_dbm: float, weight: float) -> None:
-        state, votes = self.state, self.votes
-        if not state.voters:
-            state.lowest_dbm = metre_dbm - _VOTE_BINS // 2
-        state.voters += weight
-        place = metre_dbm - state.lowest_dbm
-        first = int(place + 0.5) - _VOTE_REACH_DB
-        for index in range(max(first, 0), min(first + 2 * _VOTE_REACH_DB + 1, _VOTE_BINS)):
-            votes[index] += weight * normal_density(index - place, TUNED.vote_variance)
-        state.metre_dbm = state.lowest_dbm + argmax(votes)
-
-    def learn_yaw(self, beam: int) -> None:
-        """Each yaw gains log(1 + odds) that the user's best beam points along its sightline.
-
-        Only the cosine u is compared, against one that is uniform on [-1, 1].
+        The station's own mean and variance of levels stand in while there are few votes.
         """
-        state, log_odds, yaws = self.state, self.yaw_log_odds, self.yaws
-        x_m, y_m, z_m, axis = (
-            state.x_m,
-            state.y_m,
-            state.z_m,
-            self.sightlines.axes[state.station, 0],
-        )
-        distance_m = max(math.sqrt(x_m * x_m + y_m * y_m + z_m * z_m), max(self.error_m, 1.0))
-        along = np.float32((x_m * axis[0] + y_m * axis[1]) / distance_m)
-        across = np.float32((y_m * axis[0] - x_m * axis[1]) / distance_m)
-        wanted = np.float32(self.sightlines.directions[0, beam] - z_m * axis[2] / distance_m)
-        variance = self.aim_variance + self.error_m * self.error_m / (distance_m * distance_m)
-        peak, fading = np.float32(2 * normal_density(0.0, variance)), np.float32(-0.5 / variance)
+        state, distance_m = self.state, self.user.distance_m
+        level_dbm = state.metre_dbm - 20 * math.log10(distance_m) if state.votes else station_dbm
+        error_db, votes = 2 * DB_PER_LOG * self.error_m / distance_m, 1 + state.votes
+        return level_dbm, error_db * error_db + station_variance / (votes * votes)
+
+    def learn(self, beam: int, level_dbm: float, kept: float) -> None:
+        """Learn from an outcome of the present user. Earlier evidence is multiplied by `kept`."""
+        if self.user.distance_m:
+            self.vote(level_dbm + 20 * math.log10(self.user.distance_m), self.aim[beam])
+            self.learn_yaw(beam, np.float32(kept))
+
+    def vote(self, metre_dbm: float, weight: np.float32) -> None:
+        votes, place = self.level_votes, np.float32(metre_dbm - _LOWEST_DBM)
+        fading = np.float32(-0.5 / (self.constants.blur_db * self.constants.blur_db))
+        for index in range(len(votes)):
+            error_db = np.float32(index) - place
+            votes[index] += weight * fast_exp(max(fading * error_db * error_db, _LEAST_EXPONENT))
+        self.state.votes += weight
+        self.state.metre_dbm = _LOWEST_DBM + argmax(votes)
+
+    def learn_yaw(self, beam: int, kept: np.float32) -> None:
+        """Give each yaw log(1 + odds) that the user's best beam points along its sightline.
+
+        The odds compare the beam's cosine u with one that is uniform on [-1, 1].
+        """
+        user, log_odds, yaws = self.user, self.yaw_log_odds, self.yaws
+        axis, beam_u = self.sightlines.axes[user.station, 0], self.sightlines.directions[0, beam]
+        along = np.float32((user.x_m * axis[0] + user.y_m * axis[1]) / user.distance_m)
+        across = np.float32((user.y_m * axis[0] - user.x_m * axis[1]) / user.distance_m)
+        wanted = np.float32(beam_u - user.z_m * axis[2] / user.distance_m)
+        peak = np.float32(math.sqrt(2 / (math.pi * user.variance)))
+        fading = np.float32(-0.5 / user.variance)
         for yaw in range(len(log_odds)):
             miss = along * yaws[0, yaw] + across * yaws[1, yaw] - wanted
             gain = fast_log(np.float32(1) + peak * fast_exp(fading * miss * miss))
-            log_odds[yaw] = np.float32(TUNED.record_kept) * log_odds[yaw] + gain
+            log_odds[yaw] = kept * log_odds[yaw] + gain
         best = argmax(log_odds)
-        state.yaw = best if log_odds[best] > log_odds[0] + TUNED.told_yaw_log_odds else 0
+        is_sure = log_odds[best] > log_odds[0] + self.constants.change_log_odds
+        self.state.yaw = best if is_sure else 0

@@ -1,113 +1,116 @@
-"""Pooled readings: where near users have alike rewards, their readings count for a new user too.
+"""Pooled readings: where near users have much the same RSRP, their readings count for a new user.
 
 Outcomes alone can confirm themselves. A user with a few noisy readings ends much as its prior
-began, and hands that on, so a wrong beam can hold a place for ever. Raw readings cannot: a beam
-that no neighbour read stays in doubt. They are pooled by kernel regression (Nadaraya 1964, Watson
-1964). With p[i, a] the precision of neighbour i's mean reading r[i, a] of beam a,
+began, and hands that on, so a wrong beam can hold a place for ever. Raw readings cannot do that,
+because a beam that no neighbour read stays in doubt. They are pooled by kernel regression (Nadaraya
+1964, Watson 1964). With k the `nearness` of the user who took a reading r, and p its precision,
 
-    P[a] = sum of k[i] p[i, a],    mean[a] = sum of k[i] p[i, a] r[i, a] / P[a],
-    k[i] = (1 + d[i]^2 / reach^2)^-2.
+    P[a] = sum of k p,    mean[a] = sum of k p r / P[a],    over the readings of beam a.
 
-That mean enters the new user's posterior as a reading of variance 1 / P[a] + discrepancy + 2 dB^2.
-The discrepancy is the variance by which users' own readings differ from the pooled means, beyond
-their noise. The station estimates it by the method of moments, and stops pooling if it is large.
+The discrepancy is the variance by which users' own readings differ from those means, beyond their
+noise. The station estimates it by the method of moments, and trusts the pool by
+
+    trust = max(1 - discrepancy / useless_discrepancy, 0).
+
+Each mean enters the new user's posterior as a reading of variance 1 / (trust P[a]) + discrepancy.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.kernels.state import Scalars, scalars
+from beamcli.kernels.compiler import kernel
+from beamcli.kernels.state import Scalars, aligned, scalars
+from beamcli.kernels.vector import add_scaled
 from beamcli.policies.contract import Problem
-from beamcli.policies.pr_site.constants import TUNED
+from beamcli.policies.pr_site.constants import Constants
 
-_MOST_BEAMS = 24
-_ENTRY = np.dtype([("beam", np.int32), ("precision", np.float32), ("mean_dbm", np.float32)])
-_POOL = np.dtype([("precision", float), ("sum_dbm", float), ("sum_noise", float)])
+
+@kernel
+def nearness(squared_distance: float, reach_m: float, error_m: float) -> float:
+    """The weight (1 + d^2 / (reach^2 + 4 e^2))^-2 of a past user who is d metres away.
+
+    Two reports of one place, each with a deviation e in x and in y, have a mean d^2 of 4 e^2.
+    """
+    remoteness = 1 + squared_distance / (reach_m * reach_m + 4 * error_m * error_m)
+    return 1 / (remoteness * remoteness)
 
 
 class PooledReadings(NamedTuple):
-    """entries: (slots of past users, 24), the first beams that each read. Precision 0 is no entry.
-    pools: (beams,), the sums of k p, k p r and k^2 p for the present user, who has `state.slot`.
+    """The readings of past users, and their pool for the present one.
 
-    The discrepancy is `state.excess / state.weight`: a weighted mean of the squared differences
-    from the pooled means, each less its noise variance.
+    precisions, sums_dbm: (slots of past users, beams), each user's sums of p and of p r.
+    pool: (3, beams), the sums of k p, k p r and k^2 p over the present user's neighbours.
+    state: the present user has `slot`. The discrepancy is `excess / weight`, a weighted mean of the
+        squared differences between readings and pooled means, each less its noise variance.
     """
 
-    squared_reach: float
-    entries: np.ndarray
-    pools: np.ndarray
+    constants: Constants
+    error_m: float
+    precisions: np.ndarray
+    sums_dbm: np.ndarray
+    pool: np.ndarray
     state: Scalars
 
     @staticmethod
-    def new(problem: Problem, slots: int) -> "PooledReadings":
+    def new(problem: Problem, slots: int, constants: Constants) -> "PooledReadings":
         return PooledReadings(
-            TUNED.pool_reach_m**2 + 3 * (problem.position_error_m or 0) ** 2,
-            np.zeros((slots, _MOST_BEAMS), _ENTRY),
-            np.zeros(problem.arms, _POOL),
-            scalars(slot=0, excess=0.0, weight=0.0),
+            constants=constants,
+            error_m=float(problem.position_error_m or 0),
+            precisions=np.zeros((slots, problem.arms), np.float32),
+            sums_dbm=np.zeros((slots, problem.arms), np.float32),
+            pool=aligned(np.zeros((3, problem.arms))),
+            state=scalars(slot=0, excess=0.0, weight=0.0),
         )
 
     def forget(self) -> None:
-        self.state.weight = TUNED.first_discrepancy_readings
-        self.state.excess = TUNED.first_discrepancy_readings * TUNED.useless_discrepancy
+        """A new station does not trust the pool."""
+        self.state.weight = self.constants.starting_users
+        self.state.excess = self.constants.starting_users * self.constants.useless_discrepancy
 
     def begin_user(self, slot: int, neighbours: np.ndarray, squared_distances: np.ndarray) -> float:
-        """Pool the neighbours' readings, given each slot's squared distance, and empty `slot`.
+        """Pool the readings in the slots `neighbours`, and empty `slot` for the new user.
 
-        Gives the pooled share: how far, from 0 to 1, the readings stand in for those neighbours.
+        The result, from 0 to 1, says how far the pool can stand in for those neighbours' outcomes.
         """
-        entries, pools, total = self.entries, self.pools, 0.0
-        for beam in range(len(pools)):
-            pools[beam]["precision"] = pools[beam]["sum_dbm"] = pools[beam]["sum_noise"] = 0.0
+        pool, total = self.pool, 0.0
+        pool.fill(np.float32(0))
         for rank in range(len(neighbours)):
-            remoteness = 1 + squared_distances[neighbours[rank]] / self.squared_reach
-            weight = 1 / (remoteness * remoteness)
+            other = neighbours[rank]
+            weight = nearness(squared_distances[other], self.constants.pool_reach_m, self.error_m)
             total += weight
-            for place in range(entries.shape[1]):
-                entry = entries[neighbours[rank], place]
-                pool, precision = pools[entry["beam"]], weight * entry["precision"]
-                pool["precision"] += precision
-                pool["sum_dbm"] += precision * entry["mean_dbm"]
-                pool["sum_noise"] += precision * weight
-        for place in range(entries.shape[1]):
-            entries[slot, place]["precision"] = 0
+            add_scaled(pool[0], weight, self.precisions[other])
+            add_scaled(pool[1], weight, self.sums_dbm[other])
+            add_scaled(pool[2], weight * weight, self.precisions[other])
+        self.precisions[slot].fill(np.float32(0))
+        self.sums_dbm[slot].fill(np.float32(0))
         self.state.slot = slot
-        return self.trust() * min(total / TUNED.pool_full_weight, 1.0)
+        return self.trust() * min(total, 1.0)
 
     def discrepancy(self) -> float:
         return max(self.state.excess / self.state.weight, 0.0)
 
     def trust(self) -> float:
-        """From 1 where near users' rewards are alike, down to 0 where they are not."""
-        margin = TUNED.useless_discrepancy - self.discrepancy()
-        return min(max(margin / (TUNED.useless_discrepancy - TUNED.trusted_discrepancy), 0.0), 1.0)
+        return max(1 - self.discrepancy() / self.constants.useless_discrepancy, 0.0)
 
     def reading(self, beam: int) -> tuple[float, float]:
-        """The pooled mean in dBm and its variance, which is infinite if it is not worth using."""
-        pool = self.pools[beam]
-        precision = self.trust() * pool["precision"]
-        if precision * TUNED.pool_most_variance <= 1:
+        """A beam's pooled mean in dBm, and a variance that is infinite if it is not worth using."""
+        precision = self.trust() * float(self.pool[0, beam])
+        if precision * self.constants.pool_most_variance <= 1:
             return 0.0, np.inf
-        variance = 1 / precision + self.discrepancy() + TUNED.pool_added_variance
-        return pool["sum_dbm"] / pool["precision"], variance
+        mean_dbm = np.float64(self.pool[1, beam] / self.pool[0, beam])
+        return mean_dbm, 1 / precision + self.discrepancy()
 
     def add(self, beam: int, reading_dbm: float, variance: float) -> None:
         """Keep one of the present user's readings, and compare it with the pooled mean."""
-        pool, state = self.pools[beam], self.state
-        if pool["precision"] > 0:
-            error_db = reading_dbm - pool["sum_dbm"] / pool["precision"]
-            noise = variance + pool["sum_noise"] / (pool["precision"] * pool["precision"])
-            # A reading counts as far as the pooled mean would have.
-            weight = pool["precision"] * variance / (1 + pool["precision"] * variance)
-            kept = 1 - weight * weight / TUNED.discrepancy_readings
-            state.excess = kept * state.excess + weight * weight * (error_db * error_db - noise)
-            state.weight = kept * state.weight + weight * weight
-        for place in range(self.entries.shape[1]):
-            entry = self.entries[state.slot, place]
-            if entry["precision"] == 0 or entry["beam"] == beam:
-                entry["beam"], entry["precision"] = beam, entry["precision"] + 1 / variance
-                entry["mean_dbm"] += (reading_dbm - entry["mean_dbm"]) / (
-                    variance * entry["precision"]
-                )
-                return
+        precision, state = np.float64(self.pool[0, beam]), self.state
+        if precision > 0:
+            error_db = reading_dbm - self.pool[1, beam] / precision
+            noise = variance + self.pool[2, beam] / (precision * precision)
+            # The difference counts less, the vaguer the pooled mean is beside the reading.
+            share = precision * variance / (1 + precision * variance)
+            kept = 1 - share * share / self.constants.remembered_users
+            state.excess = kept * state.excess + share * share * (error_db * error_db - noise)
+            state.weight = kept * state.weight + share * share
+        self.precisions[state.slot, beam] += 1 / variance
+        self.sums_dbm[state.slot, beam] += reading_dbm / variance

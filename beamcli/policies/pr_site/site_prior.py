@@ -1,204 +1,174 @@
 """The site's prior: an empirical-Bayes forecast of a new user's best beam and level.
 
-A past user is remembered by 8 outcomes drawn from its last posterior, so doubt stays doubt. Five
-experts forecast the next user's outcome from them, and `experts` mixes the forecasts:
+The station remembers a past user by a few outcomes drawn from that user's last posterior, so it
+keeps the user's doubt too. Four experts forecast the next user's outcome, and `mixture` joins them:
 
     line of sight   the beams that point at the user, at the level of free space
     neighbours      the nearest users' outcomes, by kernel regression (Nadaraya 1964, Watson 1964)
-    station         all users' outcomes
-    any beam        any best beam, at the neighbours' levels
-    anything        any best beam, at the station's levels
+    strong users    all past outcomes whose level was over the station's mean
+    weak users      all the other past outcomes
 
-With e the position error, a neighbour d metres away weighs (1 + d^2 / (4^2 + 3 e^2))^-1.7.
+A neighbour has the weight `nearness`. The share of that weight with which the neighbour was in line
+of sight goes to the first expert, and the rest goes to the neighbour's own outcomes.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.kernels.compiler import bulky_kernel, kernel
+from beamcli.kernels.compiler import bulky_kernel
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
+from beamcli.kernels.vector import add_scaled
 from beamcli.policies.contract import Problem, Turn
-from beamcli.policies.pr_site.constants import TUNED
-from beamcli.policies.pr_site.experts import (
-    ANY_BEAM,
-    ANYTHING,
+from beamcli.policies.inference.correlations import gaussian_kernel
+from beamcli.policies.pr_bayes.posterior import Posterior
+from beamcli.policies.pr_site.constants import Constants
+from beamcli.policies.pr_site.line_of_sight import LineOfSightModel
+from beamcli.policies.pr_site.mixture import (
+    EXPERTS,
     LINE_OF_SIGHT,
     NEIGHBOURS,
-    STATION,
+    STRONG_USERS,
+    WEAK_USERS,
     ExpertMixture,
-    add_forecast,
     add_outcome,
-    add_wide_outcome,
-    blurs,
-    scale_forecast,
 )
-from beamcli.policies.pr_site.line_of_sight import LineOfSightModel
+from beamcli.policies.pr_site.pooling import nearness
 
-_OUTCOME = np.dtype([("beam", np.int32), ("level_dbm", np.float32), ("variance", np.float32)])
+_OUTCOME = np.dtype([("beam", np.int32), ("level_dbm", float), ("variance", float)])
+# A new station has this fraction of a user, so that its forecasts are never empty.
+_FIRST_USER = 1e-3
 
 
 class SitePrior(NamedTuple):
-    """position_weight: what a reported position is worth against an exact one.
-    any_beam: (beams,), a blur that gives every hypothesis the same weight.
+    """What the station remembers of its users' outcomes.
+
+    spreads: (beams + 1, beams). Row a spreads a weight of 1 over the hypotheses whose best beam is
+        near a, and the last row spreads it over all hypotheses.
     outcomes: (slots of past users, draws).
     in_sight: (slots,), the chance that each of those users was in line of sight.
-    station: the sum of all users' outcomes, as a forecast.
-
-    In `state`, `mean_dbm` and `scatter` are Welford's sums of the levels of `users`, of whom
-    `in_sight` were in line of sight. All of these fade, as `station` does. `has_sightline` tells
-    whether geometry has a say about the present user.
+    forecasts: (experts, 3, beams), as in `add_outcome`. The last two are sums over all users.
+    state: `mean_dbm` and `scatter` are Welford's sums of the levels of `users` users, of whom
+        `strong_users` were over the mean. These fade, as the sums of forecasts do.
     """
 
-    squared_reach: float
-    position_weight: float
-    blurs: np.ndarray
-    any_beam: np.ndarray
+    constants: Constants
+    error_m: float
+    spreads: np.ndarray
     outcomes: np.ndarray
     in_sight: np.ndarray
-    station: np.ndarray
+    forecasts: np.ndarray
     line_of_sight: LineOfSightModel
-    experts: ExpertMixture
+    mixture: ExpertMixture
     state: Scalars
 
     @staticmethod
-    def new(problem: Problem, best_beams: np.ndarray, slots: int) -> "SitePrior":
-        """`best_beams` are those of the table's hypotheses."""
-        blurring, experts = blurs(problem.separation, best_beams), ExpertMixture.new(problem.arms)
-        error_m = float(problem.position_error_m or 0)
+    def new(
+        problem: Problem, posterior: Posterior, slots: int, constants: Constants
+    ) -> "SitePrior":
+        counts = np.bincount(posterior.best_beams, minlength=problem.arms)
+        bumps = gaussian_kernel(problem.separation, constants.blur_widths)
+        near = bumps / np.maximum(bumps @ counts, 1)[:, None]
+        even = np.full(problem.arms, 1 / counts.sum())
         return SitePrior(
-            squared_reach=TUNED.reach_m**2 + 3 * error_m**2,
-            position_weight=1 / (1 + (error_m / TUNED.useless_error_m) ** 2),
-            blurs=blurring,
-            any_beam=constant(np.full(problem.arms, 1 / len(best_beams))),
-            outcomes=np.zeros((slots, TUNED.draws), _OUTCOME),
+            constants=constants,
+            error_m=float(problem.position_error_m or 0),
+            spreads=constant(np.vstack([near + constants.any_beam_share * (even - near), even])),
+            outcomes=np.zeros((slots, round(constants.draws)), _OUTCOME),
             in_sight=np.zeros(slots),
-            station=aligned(experts.prior),
-            line_of_sight=LineOfSightModel.new(problem, blurring, len(best_beams)),
-            experts=experts,
-            state=scalars(users=0.0, in_sight=0.0, mean_dbm=0.0, scatter=0.0, has_sightline=False),
+            forecasts=aligned(np.zeros((EXPERTS, 3, problem.arms))),
+            line_of_sight=LineOfSightModel.new(problem, constants),
+            mixture=ExpertMixture.new(posterior, problem.arms, constants),
+            state=scalars(users=0.0, strong_users=0.0, mean_dbm=0.0, scatter=0.0),
         )
 
     @bulky_kernel
-    def forget(self, told_level_dbm: float) -> None:
-        """`told_level_dbm` is every user's level if that is known, and otherwise NaN."""
+    def forget(self) -> None:
         self.line_of_sight.forget()
-        self.experts.forget()
-        self.station.fill(np.float32(0))
+        self.mixture.forget()
+        self.forecasts.fill(np.float32(0))
         state = self.state
-        state.users, state.in_sight, state.scatter = 0.0, 0.0, 0.0
-        state.mean_dbm = TUNED.first_level_dbm if math.isnan(told_level_dbm) else told_level_dbm
+        state.users, state.strong_users, state.scatter = _FIRST_USER, _FIRST_USER / 2, 0.0
+        state.mean_dbm = self.constants.first_level_dbm
+        for expert in range(STRONG_USERS, EXPERTS):
+            add_outcome(self.forecasts[expert], self.spreads[-1], _FIRST_USER, state.mean_dbm, 0.0)
 
     def forecast(
         self, turn: Turn, neighbours: np.ndarray, squared_distances: np.ndarray, pooled_share: float
-    ) -> np.ndarray:
-        """A new user's prior, from its neighbours' slots and each slot's squared distance.
+    ) -> None:
+        """Give `mixture` the forecasts for a new user, from the slots of its neighbours.
 
-        `pooled_share` is as in `ExpertMixture.mix`.
+        Where the neighbours' readings are pooled, past outcomes would say the same again and could
+        confirm themselves. The share `pooled_share` of them is therefore spread over all beams.
         """
-        experts, line_of_sight, state = self.experts, self.line_of_sight, self.state
-        forecasts, weights = experts.forecasts, experts.prior_weights
-        users, mean_dbm = state.users, state.mean_dbm
-        unsettled_db = TUNED.first_deviation_db / (1 + users)
-        variance = state.scatter / max(users, 1.0) + unsettled_db * unsettled_db
-        experts.clear()
-
-        weights[NEIGHBOURS], in_sight, local_dbm, local_variance = self.forecast_by_neighbours(
-            forecasts[NEIGHBOURS], neighbours, squared_distances, variance
-        )
-
-        state.has_sightline = len(turn.position_m) > 0 and line_of_sight.knows(turn.station)
-        if state.has_sightline:
-            line_of_sight.locate(turn.station, turn.position_m)
-            line_of_sight.forecast(forecasts[LINE_OF_SIGHT], mean_dbm, variance)
-            usual = TUNED.station_neighbours * (state.in_sight + 1) / (users + 2)
-            weights[LINE_OF_SIGHT] = in_sight + self.position_weight * usual
-
-        if users:
-            add_forecast(forecasts[STATION], 1 / users, self.station)
-            weights[STATION] = TUNED.station_weight * users / (users + TUNED.station_half_users)
-
-        local_variance += TUNED.any_beam_deviation_db * TUNED.any_beam_deviation_db
-        add_wide_outcome(forecasts[ANY_BEAM], self.any_beam, local_dbm, local_variance, mean_dbm)
-        # A young station has yet to see whether its positions mean anything.
-        weights[ANY_BEAM] = TUNED.any_beam_weight + TUNED.youth_weight / (users + TUNED.youth_users)
-        weights[ANY_BEAM] += TUNED.any_beam_per_neighbour * weights[NEIGHBOURS]
-
-        variance += TUNED.anything_deviation_db * TUNED.anything_deviation_db
-        add_wide_outcome(forecasts[ANYTHING], self.any_beam, mean_dbm, variance, mean_dbm)
-        weights[ANYTHING] = TUNED.anything_weight
-        return experts.mix(pooled_share)
-
-    def forecast_by_neighbours(
-        self,
-        into: np.ndarray,
-        neighbours: np.ndarray,
-        squared_distances: np.ndarray,
-        station_variance: float,
-    ) -> tuple[float, float, float, float]:
-        """Fill `into` with their outcomes.
-
-        Gives the prior weight of that forecast, the weight of the neighbours who were in line of
-        sight, and the mean and the variance of the neighbours' levels.
-        """
-        mean_dbm, draws = self.state.mean_dbm, self.outcomes.shape[1]
-        total = in_sight = first = 0.0
-        second = TUNED.station_neighbours * station_variance
+        constants, state, forecasts = self.constants, self.state, self.forecasts
+        forecasts[LINE_OF_SIGHT].fill(np.float32(0))
+        forecasts[NEIGHBOURS].fill(np.float32(0))
+        sight_weight, neighbour_weight, draws = constants.sight_weight, 0.0, self.outcomes.shape[1]
         for rank in range(len(neighbours)):
             slot = neighbours[rank]
-            weight = (
-                self.position_weight
-                * (1 + squared_distances[slot] / self.squared_reach) ** -TUNED.fading
-            )
-            in_sight += weight * self.in_sight[slot]
-            chance = weight * (1 - TUNED.left_to_geometry * self.in_sight[slot]) / draws
+            weight = nearness(squared_distances[slot], constants.reach_m, self.error_m)
+            sight_weight += weight * self.in_sight[slot]
+            weight *= 1 - self.in_sight[slot]
+            neighbour_weight += weight
             for draw in range(draws):
                 outcome = self.outcomes[slot, draw]
-                _add_remembered(into, self.blurs, outcome, chance, mean_dbm)
-                offset_db = outcome["level_dbm"] - mean_dbm
-                total, first = total + chance, first + chance * offset_db
-                second += chance * offset_db * offset_db
-        if total:
-            scale_forecast(into, 1 / total)
-        count = TUNED.station_neighbours + total
-        return total, in_sight, mean_dbm + first / count, (second - first * first / count) / count
+                spread, level_dbm = self.spreads[outcome["beam"]], outcome["level_dbm"]
+                add_outcome(forecasts[NEIGHBOURS], spread, weight, level_dbm, outcome["variance"])
 
-    def learn(self, slot: int, draw: int, beam: int, level_dbm: float, variance: float) -> None:
-        """Take in one of the present user's outcomes."""
-        state, outcome, share = self.state, self.outcomes[slot, draw], 1 / TUNED.draws
-        outcome["beam"], outcome["level_dbm"], outcome["variance"] = beam, level_dbm, variance
-        self.experts.learn(beam, level_dbm, share)
-        if draw == 0:
-            self.in_sight[slot] = 0.0
-        if state.has_sightline:
-            self.in_sight[slot] += share * self.line_of_sight.learn(beam, level_dbm, share)
-            if draw == TUNED.draws // 2:
-                self.line_of_sight.learn_yaw(beam)
-        innovation_db = level_dbm - state.mean_dbm
+        station_variance = state.scatter / max(state.users, 1.0)
+        if self.line_of_sight.locate(turn):
+            level_dbm, variance = self.line_of_sight.level(state.mean_dbm, station_variance)
+            add_outcome(forecasts[LINE_OF_SIGHT], self.line_of_sight.aim, 1.0, level_dbm, variance)
+        else:
+            sight_weight = 0.0
+
+        unsettled_db = constants.first_deviation_db / (1 + state.users)
+        added = constants.blur_db * constants.blur_db + unsettled_db * unsettled_db
+        strong_weight = constants.station_weight * state.strong_users / state.users
+        weak_weight = constants.station_weight - strong_weight
+        mixture = self.mixture
+        mixture.take(LINE_OF_SIGHT, forecasts[LINE_OF_SIGHT], sight_weight, added, 0.0)
+        mixture.take(NEIGHBOURS, forecasts[NEIGHBOURS], neighbour_weight, added, pooled_share)
+        mixture.take(STRONG_USERS, forecasts[STRONG_USERS], strong_weight, added, pooled_share)
+        mixture.take(WEAK_USERS, forecasts[WEAK_USERS], weak_weight, added, pooled_share)
+
+    def learn(self, slot: int, posterior: Posterior, uniform: float) -> bool:
+        """Remember the present user in `slot`, and say whether the site seems to have changed.
+
+        Its outcomes are drawn from the posterior by systematic sampling, at the offset `uniform`.
+        """
+        state, sample, draws = self.state, posterior.sample, self.outcomes.shape[1]
+        kept = 1 - 1 / self.constants.remembered_users
+        state.users, state.strong_users = kept * state.users, kept * state.strong_users
+        state.scatter *= kept
+        for expert in range(STRONG_USERS, EXPERTS):
+            for moment in range(3):
+                add_scaled(self.forecasts[expert, moment], kept - 1, self.forecasts[expert, moment])
+
+        place, passed, self.in_sight[slot] = 0, float(sample.weights[0]), 0.0
+        for draw in range(draws):
+            while place < sample.state.count - 1 and passed < (draw + uniform) / draws:
+                place += 1
+                passed += sample.weights[place]
+            outcome, member = self.outcomes[slot, draw], sample.members[place]
+            beam = outcome["beam"] = posterior.best_beams[member]
+            level_dbm = outcome["level_dbm"] = np.float64(sample.expected_by(place)[beam])
+            variance = outcome["variance"] = np.float64(posterior.level_variances[member])
+            self.in_sight[slot] += self.mixture.learn(beam, level_dbm, 1 / draws) / draws
+            self.add_to_station(beam, level_dbm, variance, 1 / draws)
+            if draw == draws // 2:
+                self.line_of_sight.learn(beam, level_dbm, kept)
+        return self.mixture.end_user(kept)
+
+    def add_to_station(self, beam: int, level_dbm: float, variance: float, share: float) -> None:
+        """Add an outcome to the sums over all users. A young station spreads it over all beams."""
+        state, start = self.state, self.constants.starting_users
+        error_db, doubt = level_dbm - state.mean_dbm, start / (start + state.users)
+        forecast = self.forecasts[STRONG_USERS if error_db > 0 else WEAK_USERS]
+        add_outcome(forecast, self.spreads[beam], share * (1 - doubt), level_dbm, variance)
+        add_outcome(forecast, self.spreads[-1], share * doubt, level_dbm, variance)
         state.users += share
-        state.mean_dbm += share * innovation_db / state.users
-        state.scatter += share * (innovation_db * (level_dbm - state.mean_dbm) + variance)
-        _add_remembered(self.station, self.blurs, outcome, share, state.mean_dbm)
-
-    def end_user(self, slot: int) -> bool:
-        """After the user's last outcome. Tells whether the site seems to have changed."""
-        state, kept = self.state, TUNED.station_kept
-        scale_forecast(self.station, kept)
-        state.users, state.scatter = kept * state.users, kept * state.scatter
-        state.in_sight = kept * (state.in_sight + self.in_sight[slot])
-        return self.experts.end_user()
-
-    def free_space_dbm(self) -> float:
-        """What the present user would get in line of sight; infinite if that is not known."""
-        return self.line_of_sight.free_space_dbm() if self.state.has_sightline else math.inf
-
-
-@kernel
-def _add_remembered(
-    forecast: np.ndarray, blurs: np.ndarray, outcome: Scalars, chance: float, divide_dbm: float
-) -> None:
-    """Add a past user's outcome to the layer on its side of `divide_dbm`."""
-    level_dbm = np.float64(outcome["level_dbm"])
-    layer, variance = 1 if level_dbm < divide_dbm else 0, outcome["variance"] + TUNED.blur_db**2
-    add_outcome(forecast[layer], blurs[outcome["beam"]], chance, level_dbm, variance)
+        state.strong_users += share if error_db > 0 else 0.0
+        state.mean_dbm += share * error_db / state.users
+        state.scatter += share * (error_db * (level_dbm - state.mean_dbm) + variance)
