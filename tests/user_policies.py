@@ -43,9 +43,6 @@ class Mine:
 """
 
 
-own_process = None
-
-
 def write_policy(choice, path="mine.py", plain=False, **parts):
     """Gives the --algo. `parts` are top, build, state and methods, each a line of code."""
     parts = {"top": "", "state": "np.zeros(problem.arms, int)"} | parts

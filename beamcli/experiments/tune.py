@@ -260,7 +260,7 @@ def gain_estimate(
         linear = estimate(sums, counts, (-1, 1), links, histories)
     else:
         linear = estimate(sums, counts, histories=histories)
-    gain = sign * (overall - _overall(_means(after), geometric))
+    gain = sign * overall - sign * _overall(_means(after), geometric)
     low, high = (None if end is None else end + gain - linear.mean for end in linear[1:])
     return Estimate(gain, low, high)
 

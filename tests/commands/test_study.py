@@ -93,6 +93,15 @@ def test_the_guides_configs_make_the_runs_that_it_says():
         assert make_study("paper.toml", {}).runs == runs
 
 
+@pytest.mark.slow
+def test_the_guides_paper_is_made_from_another_folder(cli, uncompiled):
+    Path("paper").mkdir()
+    Path("paper/paper.toml").write_text(examples("guides/studies.md", "toml")[0])
+    cli("run", "--config", "paper/paper.toml", "--limit", 3)
+    assert "UCB1" in cli("report", "--config", "paper/paper.toml").out
+    assert [path.name for path in Path().iterdir()] == ["paper"]
+
+
 def test_a_dry_run_writes_nothing_and_knows_what_is_stored(study, cli):
     out = cli("run", "--config", study, "--dry-run").out
     assert "12 runs" in out
