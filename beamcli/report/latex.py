@@ -10,10 +10,13 @@ _COLUMN_POINTS, _PAGE_POINTS, _GUTTER_POINTS = 252, 516, 8
 _NAME_LETTERS = 30
 # In 8-point Times, no letter is wider than its entry here, or than 4 points if it has none.
 _LETTER_POINTS = {
-    **dict.fromkeys("ABCDEFGHJKLNOPQRSTUVXYZw+-=<>#&~^", 6.3),
-    **dict.fromkeys("MWm%@", 8.0),
-    **dict.fromkeys(" .,:;()[]/fijlt", 2.7),
-    **dict.fromkeys("bdhknpqu", 4.5),
+    **dict.fromkeys("ABCDEGHKLNOQRTUVXYZw", 5.8),
+    **dict.fromkeys("MW%@", 8.0),
+    **dict.fromkeys("m&+<>", 6.3),
+    **dict.fromkeys("FPS=", 4.6),
+    **dict.fromkeys("acesz", 3.6),
+    **dict.fromkeys("-()[]Ifr", 2.7),
+    **dict.fromkeys(" .,:;/ijlt", 2.3),
 }
 
 # Before \documentclass there is no \section, so the file can tell whether it stands alone.
@@ -62,7 +65,9 @@ def table_float(table: Table, name: str, tex_labels: Collection[str] = ()) -> st
     def row_code(row: list[list[str]], number: int, columns: list[int]) -> str:
         if len(row) == 1:
             heading = _stacked(row[0], "l", tex_labels)
-            return rf"\addlinespace\multicolumn{{{len(columns)}}}{{l}}{{\itshape {heading}}} \\"
+            return (
+                rf"\addlinespace\multicolumn{{{len(columns)}}}{{@{{}}l}}{{\itshape {heading}}} \\"
+            )
         codes = [_stacked(row[at], "r" if at else "l", tex_labels) for at in columns]
         bold = [(number, at) in table.bold for at in columns]
         line = " & ".join(
@@ -73,18 +78,19 @@ def table_float(table: Table, name: str, tex_labels: Collection[str] = ()) -> st
         return "{}" * line.startswith(("[", "*", "(")) + line + r" \\"
 
     def tabular(columns: list[int]) -> str:
-        lines = [rf"\begin{{tabular}}{{l{'r' * (len(columns) - 1)}}}", r"\toprule"]
+        lines = [rf"\begin{{tabular}}{{@{{}}l{'r' * (len(columns) - 1)}@{{}}}}", r"\toprule"]
         if table.over:
             over = _stacked(wrapped(table.over, _NAME_LETTERS), "c", ())
-            lines.append(rf" & \multicolumn{{{len(columns) - 1}}}{{c}}{{{over}}} \\")
+            lines.append(rf" & \multicolumn{{{len(columns) - 1}}}{{c@{{}}}}{{{over}}} \\")
             lines.append(rf"\cmidrule(l){{2-{len(columns)}}}")
         lines += [row_code(headers, -1, columns), r"\midrule"]
         lines += [row_code(row, number, columns) for number, row in enumerate(cells)]
         return "\n".join([*lines, r"\bottomrule", r"\end{tabular}\par\smallskip"])
 
     over_points = max(map(_points, wrapped(table.over, _NAME_LETTERS))) + _GUTTER_POINTS
-    kind = "table" if widths[0] + max(sum(widths[1:]), over_points) <= _COLUMN_POINTS else "table*"
-    notes = [rf"{{\raggedright {escaped(' '.join(table.notes))}\par}}"] if table.notes else []
+    width = widths[0] + max(sum(widths[1:]), over_points) - _GUTTER_POINTS
+    kind = "table" if width <= _COLUMN_POINTS else "table*"
+    notes = [escaped(note) + r"\par" for note in table.notes]
     label = name.encode("ascii", "ignore").decode()
     return "\n".join(
         [

@@ -18,7 +18,7 @@ class ReferenceLine(NamedTuple):
 _BEST_RATE = ReferenceLine(
     "best beam", "best_rate_bps_hz", ("rate_bps_hz", "effective_rate_bps_hz")
 )
-_NO_FADING = "Power is interpolated between points; fast fading is not modelled."
+_NO_FADING = "Power is interpolated between the points of the data, which adds no fast fading."
 
 
 class Layout(NamedTuple):
