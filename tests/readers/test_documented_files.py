@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from beamcli import open_cache
+from beamcli.dataset.calibration import read_calibration
 from beamcli.radio.array import AntennaArray
 from beamcli.readers.beam_files import read_patterns, read_weights
 from beamcli.settings.preparing import PrepareSettings
@@ -18,10 +20,24 @@ def tables(page):
         yield path
 
 
-def test_sweeps_and_logs():
-    sweeps, log = (prepared(path, unit="dbm") for path in tables("guides/measurements.md"))
-    assert (sweeps.rewards_dbm.shape, sweeps.position_m[1, 0]) == ((2, 3), 0.5)
-    assert (log.summary.detect_dbm, log.rewards_dbm[0, 2]) == (-73, -83)
+def test_sweeps_and_logs(cli, uncompiled):
+    log, sweeps = tables("guides/measurements.md")
+    assert prepared(sweeps, unit="dbm").position_m[:, 0].tolist() == [0, 0.5]
+    assert prepared(log.rename("log.csv")).rewards_dbm.argmax(axis=1).tolist() == [1, 2]
+    for command in examples("guides/measurements.md", "sh")[0].splitlines():
+        printed = cli(*command.split()[1:])
+    assert "ucb" in printed.out
+
+
+def test_a_chambers_calibration():
+    (path,) = tables("guides/calibration.md")
+    assert np.angle(read_calibration(path, ["BS1"], 2), deg=True).round().tolist() == [[0, 35]]
+
+
+@pytest.mark.parametrize("page", ["guides/channels.md", "reference/radio.md"])
+def test_the_opening_command(cli, page):
+    words = examples(page, "sh")[0].split()[1:]
+    assert "Kept" in cli(*words, "--bs", "BS3" if "radio" in page else "BS1").err
 
 
 def test_patterns_and_weights():
