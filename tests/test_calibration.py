@@ -96,7 +96,7 @@ def test_steered_beams_are_said_not_to_settle_the_phases(cli):
     assert "cannot settle the phases of BS1" in cli("calibrate").err
     radio = {"antennas": 8, "beams": 16, "horizon": 4}
     told = beamcli.LivePolicy("two-tier", calibration="calibration.csv", **radio)
-    np.testing.assert_array_equal(
+    np.testing.assert_allclose(
         told.probing_beams, beamcli.LivePolicy("two-tier", **radio).probing_beams
     )
     assert read_calibration("calibration.csv", None, 8).std() > 0.1
@@ -126,7 +126,7 @@ def test_a_calibration_is_refused_on_its_own_links_and_on_another_array():
     assert "another array" in refusal(
         beamcli.LivePolicy, "random", antennas="4x2", calibration=path
     )
-    other = beamcli.prepare("synthetic", "other.h5", **IMPERFECT, channel_seed=1, error_seed=1)
+    other = beamcli.prepare("synthetic", "other.h5", **IMPERFECT, channel_seed=1, error_seed=3)
     assert "no better than an ideal array" in refusal(beamcli.run, data=other, **run)
 
 

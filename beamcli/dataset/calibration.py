@@ -118,8 +118,11 @@ def calibration_of_cache(path: FilePath, cache: Cache, own_beams: bool) -> np.nd
     _check_array(path, cache.codebook)
     array, stations = cache.codebook.array, cache.summary.stations
     gains = read_calibration(path, stations, array.elements, settled_only=own_beams)
-    fit = _FitToSweeps(cache, random_beams=array.elements if own_beams else 0)
-    if not _is_written_by_calibrate(path):
+    is_ours, settled = _is_written_by_calibrate(path), _text_of(_calibration_table(path), "settled")
+    # Pseudo-random beams expose wrong gains best, but an unsettled file does not describe them.
+    for_any_beam = own_beams or not is_ours or (settled == "yes").all()
+    fit = _FitToSweeps(cache, random_beams=array.elements if for_any_beam else 0)
+    if not is_ours:
         by_columns = gains[:, element_numbers(array.shape, "columns")]
         if cache.summary.settings.get("element_order") == "columns":
             # The file may follow the source's numbering or beamcli's, so the sweeps decide.

@@ -42,7 +42,7 @@ def test_the_cache_holds_what_users_script_against(city, cli):
         assert file["stations/position_m"][1].tolist() == [-10, 5, 6]
         assert file["codebook/weights"].shape == (180, 16)
         assert file["paths/gain_db"].shape == (22, 4)
-        assert file.attrs["format_version"] == 3
+        assert file.attrs["format_version"] == 4
 
 
 def test_every_format_gives_the_same_rewards_and_delay_changes_none():
@@ -142,7 +142,7 @@ def test_a_file_that_is_no_cache_is_never_overwritten(city, cli):
     with h5py.File("thesis.h5", "w") as file:
         file["years_of_work"] = [1, 2, 3]
     content = Path("thesis.h5").read_bytes()
-    assert "not a beamcli cache" in cli.refusal("prepare", city, "--out", "thesis.h5")
+    assert "is not a cache" in cli.refusal("prepare", city, "--out", "thesis.h5")
     assert Path("thesis.h5").read_bytes() == content
 
 
