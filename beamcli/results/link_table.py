@@ -43,9 +43,12 @@ def write_link_table(
         numbers[:, 1:3] = part["position_m"][:, :2] if "position_m" in part else np.nan
         in_range = not np.isinf(numbers).any() and not (abs(numbers[:, :3]) > 1e15).any()
         compiled = JIT and links >= _LEAST_COMPILED_LINKS and in_range
-        rows = compiled_rows(numbers) if compiled else formatted_rows(numbers)
-        starts = [names[station] for station in part["station"].tolist()]
-        stream.write(b"".join(map(bytes.__add__, starts, rows.splitlines(keepends=True))))
+        firsts = np.flatnonzero(np.diff(part["station"], prepend=-1))
+        for station, own in zip(
+            part["station"][firsts], np.split(numbers, firsts[1:]), strict=True
+        ):
+            lines, name = compiled_rows(own) if compiled else formatted_rows(own), names[station]
+            stream.write(name + lines.replace(b"\n", b"\n" + name, len(own) - 1))
 
 
 def _text_cell(text: str) -> str:

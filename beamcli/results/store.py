@@ -284,7 +284,7 @@ class Run:
             )
 
     def links(self) -> Columns:
-        """The columns of `StoredChunk.links`, over the whole run."""
+        """Each link's station, user and other columns of the cache, for the whole run."""
         parts = list(self._links())
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
@@ -304,7 +304,7 @@ class Run:
         return all(columns for _, columns in self.traces("episodes"))
 
     def traces(self, table: str) -> Iterator[tuple[Columns, Columns]]:
-        """Each chunk's links, and its "trace" or its "episodes", whose `link` indexes them.
+        """Each chunk's links, and its table "trace" or "episodes". `link` indexes those links.
 
         The table is empty if the chunk was run without --trace.
         """
