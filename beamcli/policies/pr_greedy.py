@@ -1,7 +1,9 @@
 """PR-Greedy and PR-ETC, the phase-retrieval policies of Qin, Duong, Li and Zhang (2025).
 
-Both play the best beam of the least-squares channel. With G[j, a] the gain of hypothesis j on beam
-a in dB, that is the j and the level m that minimise sum_t (reading_t - m - G[j, a_t])^2.
+Both use the best beam of the channel that fits the readings best. With G[j, a] the gain in dB of
+beam a under hypothesis j, that fit is the j and the level m that minimise
+
+    sum over readings t of (reading[t] - m - G[j, beam[t]])^2.
 """
 
 from typing import Annotated, Literal, NamedTuple
@@ -20,28 +22,33 @@ from beamcli.policies.inference.estimator import Estimator
 from beamcli.policies.inference.gain_table import end_codebooks
 
 GridSetting = Annotated[
-    Literal["fine", "paper"], "fine: exact level, fine angles. paper: 180 angles, 50 levels."
+    Literal["fine", "paper"],
+    "fine fits any level on a fine grid of angles; paper has the paper's 180 angles and 50 levels.",
 ]
 PathsSetting = Annotated[int, Interval(ge=1, le=4), "Paths in the fitted channel."]
-_ABILITIES = Can.PAIRS | Can.OBEY_MASK | Can.TAKE_ANY_READING
+_ABILITIES = Can.PAIRS | Can.OBEY_MASK | Can.TAKE_ANY_READING | Can.TAKE_SET_B
 
 
-def _model(problem: Problem, grid: str, paths: int, forget: float = 1.0) -> Estimator:
-    if problem.prior_dbm is not None:
+def _table_db(problem: Problem, grid: str, paths: int) -> np.ndarray:
+    """G, (hypotheses, beams). If Set B holds probing beams, those follow the data beams."""
+    sweeps_dbm, probes = hypotheses.known_beams(problem)
+    if sweeps_dbm is not None:
         if grid == "paper" or paths > 1:
-            raise BeamcliError("A prior is the whole table of hypotheses: drop grid and paths.")
-        return Estimator.new(hypotheses.prior_table(problem.prior_dbm), forget=forget)
+            raise BeamcliError("With prior=, the training set is the table: drop grid and paths.")
+        return hypotheses.prior_table(sweeps_dbm)
     ends = end_codebooks(problem)
     if grid == "fine":
-        return Estimator.new(hypotheses.fine_table(*ends, paths=paths), forget=forget)
-    if paths > 1 or len(ends) > 1 or ends[0].array.planar:
-        raise BeamcliError("grid=paper fits one path on one line of antennas: use grid=fine.")
+        return hypotheses.fine_table(*ends, paths=paths, probes=probes)
+    if paths > 1 or len(ends) > 1 or ends[0].array.planar or probes:
+        raise BeamcliError(
+            "grid=paper fits one path to the data beams of a linear array: use grid=fine."
+        )
     if problem.snr_db is not None:
         raise BeamcliError(
             "grid=paper has levels 20 dB apart, and --snr-db puts every link at one arbitrary "
             "level among them: use grid=fine."
         )
-    return Estimator.new(hypotheses.paper_table(ends[0]), level_grid=True, forget=forget)
+    return hypotheses.paper_table(ends[0])
 
 
 @kernel
@@ -54,9 +61,13 @@ def _or_next_best(beam: int, model: Estimator, turn: Turn) -> int:
 
 @declare("Qin et al. 2025, algorithm 2", Needs.CODEBOOK_OR_PRIOR, abilities=_ABILITIES)
 class PrGreedy(NamedTuple):
-    """Read a random beam, then always the best beam of the least-squares channel."""
+    """Read a random beam, and from then on the best beam of the least-squares channel.
+
+    A round of probes goes on with the best beams of the channels that fit next best.
+    """
 
     beams: int
+    in_rounds: bool
     model: Estimator
 
     @staticmethod
@@ -64,20 +75,29 @@ class PrGreedy(NamedTuple):
         problem: Problem,
         grid: GridSetting = "fine",
         paths: PathsSetting = 1,
-        forget: Annotated[float, Interval(gt=0, le=1), "Discount per step on old readings."] = 1.0,
+        forget: Annotated[
+            float, Interval(gt=0, le=1), "Weight that old readings keep per step."
+        ] = 1.0,
     ) -> "PrGreedy":
-        return PrGreedy(problem.arms, _model(problem, grid, paths, forget))
+        model = Estimator.new(
+            _table_db(problem, grid, paths), grid == "paper", forget, problem.arms
+        )
+        return PrGreedy(problem.arms, bool(problem.rounds), model)
 
     def reset(self, random: Stream) -> None:
         self.model.reset()
+
+    def see_position(self, turn: Turn) -> None:
+        """The position is not used. Without a reading, the answer is the first hypothesis's."""
 
     def choose(self, turn: Turn) -> int:
         model = self.model
         if model.state.beam < 0:
             return random_available(turn)
-        beam = _or_next_best(model.best_beam(), model, turn)
+        beam = model.best_beam_among(turn.available) if self.in_rounds else model.best_beam()
+        beam = _or_next_best(beam, model, turn)
         if model.state.merges == 0 and beam == model.state.beam and not model.level_grid:
-            # One beam's readings fit every hypothesis alike: it would stay there for good.
+            # Readings of one beam fit all hypotheses equally, so the policy must read another.
             beam = (beam + self.beams // 2) % self.beams
             return beam if turn.available[beam] else random_available(turn)
         return beam
@@ -110,7 +130,8 @@ class PrEtc(NamedTuple):
         paths: PathsSetting = 1,
         explore: Annotated[int, Ge(1), "Random readings before the fit (M)."] = 20,
     ) -> "PrEtc":
-        return PrEtc(explore, _model(problem, grid, paths), scalars(answer=-1))
+        model = Estimator.new(_table_db(problem, grid, paths), grid == "paper", 1.0, problem.arms)
+        return PrEtc(explore, model, scalars(answer=-1))
 
     def reset(self, random: Stream) -> None:
         self.model.reset()

@@ -87,8 +87,7 @@ def simulated_powers(
     clustered = random.random(shape) < FITTED.clustered_share
     clustered[:, 0] = False
     directions = [path_directions(end, clustered, random) for end in ends]
-    power = arm_power(ends, amplitudes, directions)
-    return np.hstack([power, arm_power([probes], amplitudes, directions)]) if probes else power
+    return arm_power(ends, amplitudes, directions, probes)
 
 
 def path_directions(

@@ -30,7 +30,10 @@ _TINY = np.float32(1e-12)
 
 
 class Streak(NamedTuple):
-    """r, k / (n + k), and n k / (n + k). With forgetting, q is then still to be discounted."""
+    """The streak's mean reading r, its share k / (n + k) of all, and its weight n k / (n + k).
+
+    With forgetting, the weight is divided by the discount, which the caller then applies to all q.
+    """
 
     mean_dbm: np.float32
     share: np.float32
@@ -38,11 +41,17 @@ class Streak(NamedTuple):
 
 
 class Estimator(NamedTuple):
-    """gains_db is (beams, hypotheses), so that one reading runs along one row.
+    """The running least-squares fit of every hypothesis, in the notation of this module.
 
-    `forecasts_dbm` is G[j, beam] + m[j] for the streak's beam. In `state`, `merged` is n and
-    `pulls` is k, and `discount` is what forgetting has done to n and q since the streak began.
-    `leader` is safe for pulls between `least_pull` and `most_pull`.
+    gains_db: G as (beams, hypotheses), so that one reading uses one row.
+    level_grid: whether a level must be one of the paper's 50. Otherwise it may be any number.
+    forget: the factor by which each reading multiplies the weight of all earlier ones.
+    means_db, squares: (hypotheses,), m and q without the streak.
+    forecasts_dbm: (hypotheses,), G[j, beam] + m[j] for the streak's beam.
+    beam_pulls, beam_sums_db: (beams,), the number and the sum of each beam's merged readings.
+    state: `merged` is n, `pulls` is k, and `discount` is what forgetting has done to n and q since
+        the streak began. `leader` is the best hypothesis while its pull stays between `least_pull`
+        and `most_pull`.
     """
 
     gains_db: np.ndarray
@@ -59,13 +68,21 @@ class Estimator(NamedTuple):
     state: Scalars
 
     @staticmethod
-    def new(gains_db: np.ndarray, level_grid: bool = False, forget: float = 1.0) -> "Estimator":
-        """An estimator over G = `gains_db`, (hypotheses, beams)."""
+    def new(
+        gains_db: np.ndarray,
+        level_grid: bool = False,
+        forget: float = 1.0,
+        data_beams: int | None = None,
+    ) -> "Estimator":
+        """An estimator over G = `gains_db`, (hypotheses, beams).
+
+        Only the first `data_beams` beams, by default all, can be a hypothesis's best beam.
+        """
         hypotheses, beams = gains_db.shape
         means_db, squares, forecasts_dbm, losses = (aligned(np.zeros(hypotheses)) for _ in range(4))
         return Estimator(
             constant(gains_db.T),
-            constant(gains_db.argmax(axis=1), np.int64),
+            constant(gains_db[:, :data_beams].argmax(axis=1), np.int64),
             level_grid,
             forget,
             means_db,
@@ -74,7 +91,7 @@ class Estimator(NamedTuple):
             losses,
             np.zeros(beams),
             np.zeros(beams),
-            aligned(np.zeros(beams)),
+            aligned(np.zeros(data_beams or beams)),
             scalars(
                 merges=0,
                 merged=0.0,
@@ -120,7 +137,7 @@ class Estimator(NamedTuple):
         )
 
     def moments(self, streak: Streak, hypothesis: int) -> tuple[np.float32, np.float32]:
-        """m and q, with the streak."""
+        """One hypothesis's mean m and sum of squares q, with the streak included."""
         innovation_db = streak.mean_dbm - self.forecasts_dbm[hypothesis]
         return (
             self.means_db[hypothesis] + streak.share * innovation_db,
@@ -139,7 +156,7 @@ class Estimator(NamedTuple):
             self.refresh()
 
     def refresh(self) -> None:
-        """Shed float32 drift: recompute m, and q less a constant, from float64 sums per beam."""
+        """Remove float32 drift, by computing m and q again from the float64 sums of each beam."""
         least = np.inf
         for final in (False, True):
             for hypothesis in range(len(self.squares)):
@@ -176,11 +193,13 @@ class Estimator(NamedTuple):
         return state.leader
 
     def pull(self) -> float:
+        """w s, the streak's weight times the leader's innovation."""
         state = self.state
         innovations_db = state.sum_db - state.pulls * self.forecasts_dbm[state.leader]
         return innovations_db * state.merged / self.readings()
 
     def search(self, streak: Streak) -> None:
+        """Compute every hypothesis's loss, and make the least one the leader."""
         discount, readings = np.float32(self.state.discount), np.float32(self.readings())
         least_bits = LARGEST_KEY
         for hypothesis in range(len(self.losses)):
@@ -194,7 +213,10 @@ class Estimator(NamedTuple):
             self.state.leader = first_with_bits(self.losses, least_bits)
 
     def find_safe_pulls(self) -> None:
-        """After a search: j catches up once the pull has moved by its lag / (2 d[j])."""
+        """Find the range of pulls over which the leader that `search` just found stays the best.
+
+        Hypothesis j catches up once the pull has moved by its lag in loss, divided by 2 d[j].
+        """
         state, upward, downward = self.state, bits_of(_TINY), bits_of(_TINY)
         least, forecast_dbm = self.losses[state.leader], self.forecasts_dbm[state.leader]
         for hypothesis in range(len(self.losses)):
@@ -207,8 +229,17 @@ class Estimator(NamedTuple):
     def best_beam(self) -> int:
         return self.best_beams[self.best_hypothesis()]
 
+    def best_beam_among(self, available: np.ndarray) -> int:
+        """The best beam of the hypothesis that fits best, of those whose best beam is available."""
+        self.search(self.streak())
+        best, least = self.state.leader, np.float32(np.inf)
+        for hypothesis in range(len(self.losses)):
+            if self.losses[hypothesis] < least and available[self.best_beams[hypothesis]]:
+                best, least = hypothesis, self.losses[hypothesis]
+        return self.best_beams[best]
+
     def fitted_dbm(self) -> np.ndarray:
-        """Every beam's reward under the best hypothesis and level."""
+        """Every data beam's RSRP under the best hypothesis and level."""
         hypothesis, level_db = self.best_hypothesis(), np.float32(0)
         if self.state.beam >= 0:
             level_db = self.level_db(self.moments(self.streak(), hypothesis)[0])

@@ -1,7 +1,7 @@
-"""The table of gains: G[j, a] = |w_a^H steering(direction j)|^2, what beam a makes of one path.
+"""The table of gains: G[j, a] = |w_a^H steering(direction j)|^2, beam a's gain on one path.
 
 Every gain comes through `codebook.array`, so a policy that reads this table models a calibrated
-array. Measured patterns give their own gains, and add paths in power.
+array. Measured patterns give their own gains. They have no phases, so their paths add in power.
 """
 
 import math
@@ -18,8 +18,10 @@ from beamcli.radio.codebook import Codebook, batches
 
 
 class GainTable(NamedTuple):
-    """directions: (count, 2), the cosines (u, v).
-    gains: float32 (count, arms), linear, and 1 at the highest peak of a data beam. The data beams
+    """Every beam's gain in each of a list of directions.
+
+    directions: (count, 2), the direction cosines (u, v).
+    gains: float32 (count, beams), linear, and 1 at the highest peak of a data beam. The data beams
         come first, and then any probing beams.
     """
 
@@ -31,10 +33,13 @@ class GainTable(NamedTuple):
     def of(
         codebook: Codebook, directions: np.ndarray, *probes: Codebook | np.ndarray
     ) -> "GainTable":
-        """Each of `probes` is a codebook, or weights (beams, antennas) on the same array."""
+        """The table of a codebook's data beams and then of `probes`, in these directions.
+
+        Each of `probes` is a codebook, or weights (beams, antennas) on the same array.
+        """
         books = [codebook] + [
-            each if isinstance(each, Codebook) else Codebook(codebook.array, each)
-            for each in probes
+            beams if isinstance(beams, Codebook) else Codebook(codebook.array, beams)
+            for beams in probes
         ]
         if (values := len(directions) * sum(book.beams for book in books)) > MAX_TABLE_VALUES:
             raise BeamcliError(
@@ -52,7 +57,7 @@ class GainTable(NamedTuple):
 
     @property
     def coverage(self) -> np.ndarray:
-        """(count,), that beam's gain."""
+        """(count,), the gain of the best data beam in each direction."""
         return self.gains[:, : self.data_beams].max(axis=1)
 
     @property
@@ -73,13 +78,17 @@ def end_codebooks(problem: Problem) -> list[Codebook]:
 
 
 def arm_power(
-    ends: Sequence[Codebook], amplitudes: np.ndarray, directions: Sequence[np.ndarray]
+    ends: Sequence[Codebook],
+    amplitudes: np.ndarray,
+    directions: Sequence[np.ndarray],
+    probes: Codebook | None = None,
 ) -> np.ndarray:
-    """Linear power, float32 (channels, arms), of several paths that add as complex amplitudes.
+    """Linear power, float32 (channels, beams), of several paths that add as complex amplitudes.
 
-    ends: the station's codebook and, if the arms are beam pairs, the user's.
+    ends: the station's codebook and, for beam pairs, the user's.
     amplitudes: (channels, paths).
     directions: (channels, paths, 2) at each end.
+    probes: probing beams of the station, whose powers then follow those of the data beams.
     """
     station, (channels, paths) = ends[0], amplitudes.shape
     power = np.empty((channels, math.prod(end.beams for end in ends)), np.float32)
@@ -89,4 +98,4 @@ def arm_power(
         else:
             at_user = amplitudes[rows, :, None] * ends[1].responses(directions[1][rows])
             power[rows] = pair_power(station, directions[0][rows], at_user)
-    return power
+    return np.hstack([power, arm_power([probes], amplitudes, directions)]) if probes else power

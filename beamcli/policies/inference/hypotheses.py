@@ -1,6 +1,6 @@
-"""The tables that `estimator` fits: G[j, a] is the gain in dB of arm a under hypothesis j.
+"""The tables that `estimator` fits: G[j, a] is the gain in dB of beam a under hypothesis j.
 
-`ends` holds the station's codebook and, if the arms are beam pairs, the user's.
+`ends` holds the station's codebook and, for beam pairs, the user's.
 """
 
 import math
@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from beamcli.errors import BeamcliError
+from beamcli.policies.contract import Problem
 from beamcli.policies.inference.gain_table import arm_power
 from beamcli.radio.channel import REWARD_DEPTH_DB
 from beamcli.radio.codebook import Codebook, directions_at
@@ -18,19 +20,39 @@ _WEAKEST_PATH_DB = 15.0
 _BATCH = 2**11
 
 
+def known_beams(problem: Problem) -> tuple[np.ndarray | None, Codebook | None]:
+    """The training set's sweeps (links, beams), and the probing beams' codebook, or None for each.
+
+    Probing beams count only if Set B holds some. They then follow the data beams in the sweeps.
+    """
+    sweeps_dbm, probes_dbm = problem.prior_dbm, problem.prior_probes_dbm
+    if max(problem.set_b, default=0) < problem.arms:
+        return sweeps_dbm, None
+    if probes_dbm is None and problem.probing_codebook is None:
+        raise BeamcliError(
+            "This policy must know the probing beams of Set B. Prepare the cache with their "
+            "--weights or --patterns, or give a prior= that has them."
+        )
+    sweeps_dbm = None if probes_dbm is None else np.hstack([sweeps_dbm, probes_dbm])
+    return sweeps_dbm, problem.probing_codebook
+
+
 def paper_table(codebook: Codebook) -> np.ndarray:
     """One path at each of the paper's 180 angles from 0 to 360 degrees."""
     return _decibels(codebook.gains(directions_at(np.linspace(0, 360, 180), np.array([90.0]))))
 
 
-def fine_table(*ends: Codebook, paths: int = 1) -> np.ndarray:
-    """One path in each direction of a grid, then a fixed sample of sums of `paths`.
+def fine_table(*ends: Codebook, paths: int = 1, probes: Codebook | None = None) -> np.ndarray:
+    """A row for one path in each direction of a grid, and then rows for sums of `paths` paths.
 
     Such a sum has its first path on that grid, and the others anywhere on it, at any phase, from
-    0 to 15 dB weaker. For pairs, the grid joins every departure to every arrival.
+    0 to 15 dB weaker. For pairs, the grid joins every departure to every arrival. The beams of
+    `probes` follow the data beams.
     """
     grids = [ends[0].direction_grid()] if len(ends) == 1 else _pair_grids(ends)
     gains = [end.gains(grid) for end, grid in zip(ends, grids, strict=True)]
+    if probes:
+        gains[0] = np.hstack([gains[0], probes.gains(grids[0])])
     table = _decibels(gains[0] if len(ends) == 1 else np.kron(*gains))
     if paths == 1:
         return table
@@ -43,17 +65,25 @@ def fine_table(*ends: Codebook, paths: int = 1) -> np.ndarray:
         amplitudes[:, 0] = 1
         places = np.unravel_index(chosen, [len(grid) for grid in grids])
         directions = [grid[place] for grid, place in zip(grids, places, strict=True)]
-        parts.append(_decibels(arm_power(ends, amplitudes, directions)))
+        parts.append(_decibels(arm_power(ends, amplitudes, directions, probes)))
     return np.concatenate(parts)
 
 
-def prior_table(prior_dbm: np.ndarray) -> np.ndarray:
-    """Other links' rewards, each with its best beam at 0 dB."""
-    return prior_dbm - prior_dbm.max(axis=1, keepdims=True)
+def prior_table(sweeps_dbm: np.ndarray) -> np.ndarray:
+    """A training set's sweeps, each with its best beam at 0 dB, after their mean in linear power.
+
+    The mean comes first because the first hypothesis is the answer until a reading tells more.
+    """
+    gains_db = sweeps_dbm - sweeps_dbm.max(axis=1, keepdims=True)
+    return np.vstack([10 * np.log10(np.mean(10 ** (gains_db / 10), axis=0)), gains_db])
 
 
 def _pair_grids(ends: Sequence[Codebook]) -> list[np.ndarray]:
-    """8 directions per antenna of a line, or 4 x 4 of a panel; fewer if the table would be huge."""
+    """A grid of directions at each end of a beam pair.
+
+    A linear array gets 8 directions per antenna, and a panel 4 x 4. Both grids are thinned until
+    the table, which has a row for each pair of directions, fits in memory.
+    """
     arms, density = math.prod(end.beams for end in ends), 0.5
     while True:
         grids = [
@@ -68,7 +98,7 @@ def _pair_grids(ends: Sequence[Codebook]) -> list[np.ndarray]:
 
 
 def _decibels(power: np.ndarray) -> np.ndarray:
-    """In place, as a table may take hundreds of megabytes."""
-    # Deep nulls tell directions apart, so they stay as deep as a reward's.
+    """Convert a table of powers to dB in place, since it may take hundreds of megabytes."""
+    # Deep nulls tell directions apart, so they stay as deep as those of a true RSRP.
     np.maximum(power, power.max() * 10 ** (-REWARD_DEPTH_DB / 10), out=power)
     return np.multiply(np.log10(power, out=power), 10, out=power)

@@ -47,10 +47,10 @@ class ExpectedSquaredImprovement(NamedTuple):
         for beam in range(len(self.scores)):
             self.thresholds_dbm[beam] = target_dbm - np.sqrt(posterior.residual.variances[beam])
 
-    def add_to_round(self, posterior: Posterior, beam: int, cover: float) -> None:
+    def add_to_round(self, posterior: Posterior, beam: int) -> None:
         for place in range(posterior.sample.state.count):
             excess_db = posterior.sample.expected_by(place)[beam] - self.thresholds_dbm[beam]
-            self.covered_db[place] = max(self.covered_db[place], cover * excess_db)
+            self.covered_db[place] = max(self.covered_db[place], excess_db)
 
     @bulky_kernel
     def score(

@@ -12,8 +12,8 @@ class Constants(NamedTuple):
     floored_share: float = 0.15
     # The nulls of the other hypotheses are filled up to this far under the median gain.
     nulls_under_median_db: float = 27.0
-    # With `prior=`, this share of the hypotheses are links of the training set.
-    training_share: float = 0.5
+    # With `prior=`, at most this share of the hypotheses are links of the training set.
+    most_training_share: float = 0.7
 
     # The correlation length of the residual, in beam widths.
     correlation_widths: float = 0.8
@@ -29,8 +29,6 @@ class Constants(NamedTuple):
     least_weight: float = 0.02
     # A better beam counts as paying for at most this many steps, plus those that have passed.
     longest_plan_steps: float = 1000.0
-
-    cover: float = 1.0
 
 
 FITTED = Constants()

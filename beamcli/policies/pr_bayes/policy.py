@@ -53,6 +53,7 @@ class PrBayes(NamedTuple):
     deviation_weight: that of the acquisition function when 10 steps are left. Only pr-site sets it.
     told_level_dbm: the RSRP of the best beam if `Problem.snr_db` tells it, and otherwise NaN.
     prior_means_db: (beams,), each beam's mean gain over the hypotheses.
+    forecasts_dbm, power_shares: (beams,), the last results of `forecast` and of `beam_scores`.
     hold: the beam that is held, the `steps` planned for it (0 if a decision is due), and the number
         and the sum of its readings so far.
     state: `has_level` says whether the hypotheses have a belief about the level yet. A reading over
@@ -71,6 +72,7 @@ class PrBayes(NamedTuple):
     acquisition: ExpectedSquaredImprovement
     prior_means_db: np.ndarray
     forecasts_dbm: np.ndarray
+    power_shares: np.ndarray
     hold: Scalars
     state: Scalars
 
@@ -131,6 +133,7 @@ class PrBayes(NamedTuple):
             acquisition=ExpectedSquaredImprovement.new(posterior),
             prior_means_db=prior_means_db,
             forecasts_dbm=aligned(np.zeros(problem.arms)),
+            power_shares=aligned(posterior.means_dbm),
             hold=scalars(beam=0, steps=0, readings=0, sum_dbm=0.0),
             state=scalars(has_level=False, restart_dbm=0.0, lost=0),
         )
@@ -142,7 +145,7 @@ class PrBayes(NamedTuple):
         state.has_level, state.restart_dbm, state.lost = False, -math.inf, 0
 
     def see_position(self, turn: Turn) -> None:
-        """The position is not used. Without a reading, the answer is the table's best mean."""
+        """The position is not used. Without a reading, the answer rests on the table alone."""
 
     def choose(self, turn: Turn) -> int:
         hold, posterior, is_single = self.hold, self.posterior, turn.burst == 1
@@ -168,7 +171,7 @@ class PrBayes(NamedTuple):
         )
         beam = highest_available(scores, turn)
         if not is_single:
-            self.acquisition.add_to_round(posterior, beam, self.constants.cover)
+            self.acquisition.add_to_round(posterior, beam)
         elif hold.steps == 0:
             known = self.observation.variance(float(means_dbm[beam])) / posterior.variance(beam)
             hold.beam, hold.steps = beam, int(min(1 + self.patience * known, steps_left))
@@ -222,7 +225,7 @@ class PrBayes(NamedTuple):
             self.posterior.add(hold.beam, likelihood, True)
         hold.steps, hold.readings, hold.sum_dbm = 0, 0, 0.0
 
-    def beam_scores(self) -> np.ndarray:
+    def forecast(self) -> np.ndarray:
         """Each beam's expected RSRP in dBm. The readings of an unfinished hold count too."""
         hold, forecasts_dbm, posterior = self.hold, self.forecasts_dbm, self.posterior
         posterior.summarise()
@@ -234,6 +237,18 @@ class PrBayes(NamedTuple):
             gains = posterior.residual.gains_of(hold.beam, noise_variance)
             add_scaled(forecasts_dbm, mean_dbm - forecasts_dbm[hold.beam], gains)
         return forecasts_dbm
+
+    def beam_scores(self) -> np.ndarray:
+        """The expected RSRP or, after probing, the expected power as a share of the best beam's.
+
+        Where several directions are still possible, the best mean in dB can be a beam that is best
+        in none of them. That limits the regret, but it is seldom the answer that probing asks for.
+        """
+        if not self.probing:
+            return self.forecast()
+        self.posterior.summarise()
+        self.posterior.expect_power_shares(self.power_shares)
+        return self.power_shares[: len(self.forecasts_dbm)]
 
     def recommend(self) -> int:
         return argmax(self.beam_scores())
@@ -261,4 +276,4 @@ class PrBayes(NamedTuple):
         return chance
 
     def fitted_dbm(self) -> np.ndarray:
-        return self.beam_scores().astype(float)
+        return self.forecast().astype(float)

@@ -23,7 +23,7 @@ import numpy as np
 
 from beamcli.kernels.compiler import bulky_kernel, kernel
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
-from beamcli.kernels.vector import LARGEST_KEY, add_scaled, bits_of, fast_exp, fast_log
+from beamcli.kernels.vector import LARGEST_KEY, LOG_PER_DB, add_scaled, bits_of, fast_exp, fast_log
 from beamcli.policies.inference.observation import Likelihood, under_bound
 from beamcli.policies.pr_bayes.residual import ResidualProcess
 from beamcli.policies.pr_bayes.sample import StratifiedSample, stratified_order
@@ -207,6 +207,20 @@ class Posterior(NamedTuple):
             self.sample.draw(self.priors, self.deviances, state.least_deviance, scale)
             self.sample.update_expectations(self.residual, self.levels_dbm, self.means_dbm)
             state.summarised = True
+
+    def expect_power_shares(self, shares: np.ndarray) -> None:
+        """Fill `shares` with each beam's expected power, as a share of the best beam's.
+
+        For speed, the share exp(x) is taken as (1 + x / 4)^4, which ranks the beams as well.
+        """
+        sample = self.sample
+        shares.fill(_ZERO)
+        for place in range(sample.state.count):
+            row_dbm, weight = sample.expected_by(place), sample.weights[place]
+            best_dbm = row_dbm[self.best_beams[sample.members[place]]]
+            for beam in range(len(shares)):
+                root = max(_ONE + LOG_PER_DB / np.float32(4) * (row_dbm[beam] - best_dbm), _ZERO)
+                shares[beam] += weight * (root * root) * (root * root)
 
     def variance(self, beam: int) -> float:
         """The variance in dB^2 of a beam's RSRP if the hypothesis is known."""

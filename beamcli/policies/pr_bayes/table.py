@@ -4,15 +4,16 @@ import math
 
 import numpy as np
 
-from beamcli.errors import BeamcliError
 from beamcli.policies.contract import Problem
 from beamcli.policies.inference.channel_prior import resampled_sweeps_db, simulated_powers
 from beamcli.policies.inference.gain_table import end_codebooks
+from beamcli.policies.inference.hypotheses import known_beams
 from beamcli.policies.pr_bayes.constants import Constants
 
 # Limits on the default size of the table, which bound its time and its memory.
 _FEWEST_ANTENNAS, _MOST_ANTENNAS, _MOST_VALUES = 16, 64, 2**25
 _DEEPEST_DB = 90.0
+_STRETCHES, _MOST_COMPARED = 5, 2048
 
 
 def hypotheses_db(
@@ -23,7 +24,7 @@ def hypotheses_db(
         antennas = math.prod(end.array.elements for end in end_codebooks(problem))
         antennas = min(max(antennas, _FEWEST_ANTENNAS), _MOST_ANTENNAS)
         count = min(int(constants.hypotheses_per_antenna * antennas), _MOST_VALUES // problem.arms)
-    power = _powers(problem, count, constants.training_share, random)
+    power = _powers(problem, count, constants.most_training_share, random)
     power /= power[:, : problem.arms].max(axis=1, keepdims=True)
 
     median_db = 10 * np.log10(np.median(power[:: 1 + count // 256]) + np.finfo(np.float32).tiny)
@@ -36,33 +37,37 @@ def hypotheses_db(
 
 
 def _powers(
-    problem: Problem, count: int, training_share: float, random: np.random.Generator
+    problem: Problem, count: int, most_share: float, random: np.random.Generator
 ) -> np.ndarray:
-    """Linear powers: links of the training set if there is one, and simulated channels.
+    """Linear powers of simulated channels, of which links of a training set replace a share.
 
     A training set alone would lack the directions that its own users did not have. If there is no
     codebook to simulate, its links are rolled along the beams to supply those directions.
     """
-    ends, probes, sweeps_dbm = end_codebooks(problem), None, problem.prior_dbm
-    can_simulate = math.prod(end.beams for end in ends) == problem.arms
-    rolled_share = 0.0 if can_simulate else 1 - training_share
-    if max(problem.set_b, default=0) >= problem.arms:
-        probes, probes_dbm, rolled_share = problem.probing_codebook, problem.prior_probes_dbm, 0.0
-        can_simulate = can_simulate and probes is not None
-        sweeps_dbm = (
-            None if probes_dbm is None else np.hstack([problem.prior.rewards_dbm, probes_dbm])
-        )
-    if sweeps_dbm is None and not can_simulate:
-        raise BeamcliError(
-            "pr-bayes does not know the probing beams of this Set B. Prepare the cache with their "
-            "--weights or --patterns, or give a prior= that has them."
-        )
-    power = simulated_powers(ends, count, random, probes) if can_simulate else None
-    if sweeps_dbm is None:
-        return power
-    known = 10 ** (resampled_sweeps_db(sweeps_dbm, count, random, rolled_share) / 10)
-    return (
-        known
-        if power is None
-        else np.where(random.random((count, 1)) < training_share, known, power)
-    )
+    ends, (sweeps_dbm, probes) = end_codebooks(problem), known_beams(problem)
+    beams = math.prod(end.beams for end in ends) + (probes.beams if probes else 0)
+    if sweeps_dbm is not None and sweeps_dbm.shape[1] != beams:
+        # Probing beams lie in no order, so sweeps that hold some cannot be rolled.
+        rolled_share = 1 - most_share if sweeps_dbm.shape[1] == problem.arms else 0.0
+        return 10 ** (resampled_sweeps_db(sweeps_dbm, count, random, rolled_share) / 10)
+    power = simulated_powers(ends, count, random, probes)
+    if sweeps_dbm is not None and (links := int(most_share * advantage(sweeps_dbm, power) * count)):
+        power[:links] = 10 ** (resampled_sweeps_db(sweeps_dbm, links, random, 0.0) / 10)
+    return power
+
+
+def advantage(sweeps_dbm: np.ndarray, simulated_power: np.ndarray) -> float:
+    """How much better a training set predicts new links than simulated channels do, from 0 to 1.
+
+    This is cross-validation. The links are cut into five stretches of consecutive rows, because
+    consecutive rows are neighbours. Each link looks for its best match, by the correlation of the
+    beams' amplitudes, among the other stretches and among as many simulated channels. If a share v
+    finds it in the training set, the result is max(2 v - 1, 0).
+    """
+    sweeps_dbm = sweeps_dbm[:: 1 + len(sweeps_dbm) // min(len(simulated_power), _MOST_COMPARED)]
+    stretches = np.arange(len(sweeps_dbm)) * _STRETCHES // len(sweeps_dbm)
+    links = 10 ** ((sweeps_dbm - sweeps_dbm.max(axis=1, keepdims=True)) / 20)
+    channels = np.sqrt(simulated_power[: np.count_nonzero(stretches) or 1])
+    links, channels = (rows / np.linalg.norm(rows, axis=1)[:, None] for rows in (links, channels))
+    matches = np.where(stretches[:, None] != stretches, links @ links.T, 0).max(axis=1)
+    return max(2 * np.mean(matches > (links @ channels.T).max(axis=1)) - 1, 0.0)
