@@ -15,7 +15,7 @@ from numba import literal_unroll
 from numba.core.runtime import _nrt_python, rtsys
 
 import beamcli
-from beamcli.kernels.compiler import bulky_kernel, compile_for, kernel
+from beamcli.kernels.compiler import bulky_kernel, compile_for, kernel, summing_kernel
 
 PACKAGE = Path(beamcli.__file__).parent
 
@@ -186,6 +186,19 @@ def test_a_function_that_is_only_named_like_a_built_in_is_called():
 def test_an_entry_point_cannot_return_an_array():
     with pytest.raises(numba.TypingError, match="may return only numbers"):
         compile_for(wrapped, np.zeros(3))
+
+
+@summing_kernel
+def sum_of_rounded(values):
+    total = np.float32(0)
+    for index in range(len(values)):
+        total += (values[index] + np.float32(2**24)) - np.float32(2**24)
+    return total
+
+
+def test_a_summing_kernel_regroups_nothing_but_its_sums():
+    values = np.full(100, 0.5, np.float32)
+    assert compile_for(sum_of_rounded, values)(values) == 0
 
 
 def element(values, index):

@@ -42,9 +42,9 @@ def kernel(function: Function) -> Function:
 
 
 def summing_kernel(function: Function) -> Function:
-    """Mark a kernel whose floating-point sums may be reordered, so that they can be vectorised."""
-    function.kernel_options = {"fastmath": {"reassoc", "nsz"}}  # type: ignore[attr-defined]
-    return function
+    """Mark a kernel in which `total += term` may add in any order, so that it can be vectorised."""
+    function.sums_in_any_order = True  # type: ignore[attr-defined]
+    return kernel(function)
 
 
 def bulky_kernel(function: Function) -> Function:

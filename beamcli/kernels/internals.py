@@ -8,6 +8,7 @@ loaded without Numba's own cache. Everything here works with Numba's own pipelin
 
 import copy
 import gc
+import operator
 import pickle
 import uuid
 from collections.abc import Callable
@@ -20,7 +21,7 @@ from typing import Any
 
 import numba
 from numba import _helperlib, types
-from numba.core import caching, cgutils, compiler, registry, serialize
+from numba.core import caching, cgutils, compiler, registry, rewrites, serialize
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.datamodel import default_manager
 from numba.core.runtime import rtsys
@@ -170,7 +171,7 @@ def _uniquely_named(function: Any) -> Any:
     twin = FunctionType(
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
     )
-    twin.__kwdefaults__ = function.__kwdefaults__
+    twin.__kwdefaults__, twin.__dict__ = function.__kwdefaults__, function.__dict__
     twin.__qualname__ = f"{function.__qualname__}_{uuid.uuid4().hex[:8]}"
     return twin
 
@@ -259,6 +260,48 @@ def _lower_as_call(key: Any, callee_for: Callable[[Any], Any]) -> None:
         )
         context.add_linking_libs(getattr(call, "libs", ()))
         return call(builder, arguments)
+
+
+# Sums in any order. Numba's own fast-math would let LLVM regroup every operation of a function, and
+# the two pipelines would then round differently.
+
+
+def _add_in_any_order(total: Any, term: Any) -> Any:
+    return total + term
+
+
+@rewrites.register_rewrite("before-inference")
+class _UnorderedSums(rewrites.Rewrite):
+    """Replaces each `+=` of a `summing_kernel` by `_add_in_any_order`."""
+
+    def match(self, function_ir: Any, block: Any, *_: Any) -> bool:
+        if not hasattr(function_ir.func_id.func, "sums_in_any_order"):
+            return False
+        self._block, expressions = block, block.find_exprs("inplace_binop")
+        self._sums = [expression for expression in expressions if expression.fn is operator.iadd]
+        return bool(self._sums)
+
+    def apply(self) -> Any:
+        for expression in self._sums:
+            expression.fn = expression.immutable_fn = _add_in_any_order
+        return self._block
+
+
+@type_callable(_add_in_any_order)
+def _type_of_sum(context: Any) -> Any:
+    def typer(total: Any, term: Any) -> Any:
+        is_number = isinstance(total, types.Number)
+        return context.resolve_function_type(operator.add, (total, term), {}) if is_number else None
+
+    return typer
+
+
+@lower_builtin(_add_in_any_order, types.Number, types.Any)
+def _compile_sum(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    result = context.get_function(operator.add, signature)(builder, arguments)
+    if isinstance(signature.return_type, types.Float):
+        result.flags = ["reassoc", "nsz"]
+    return result
 
 
 # `borrow` and `replica`, each of which changes every array in nested tuples.
