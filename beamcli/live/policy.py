@@ -130,7 +130,7 @@ class LivePolicy:
 
         `time_ms` is when the burst will be sent, by default a period after the last report.
         """
-        spec, stepper = self._stepper.built.spec, self._stepper
+        spec = self._stepper.built.spec
         self._refuse_in_rounds()
         if not takes_bursts(spec):
             raise BeamcliError(f"{spec.title} cannot choose a burst of beams.")
@@ -138,15 +138,9 @@ class LivePolicy:
         if not (isinstance(count, Integral) and 1 <= count <= allowed.sum()):
             raise BeamcliError(f"A burst holds 1 to {allowed.sum()} beams, not {count}.")
         self._prepare(allowed, position)
-        mask, beams = self._mask(), []
-        for slot in range(count):
-            step = min(self.step + slot, self.problem.horizon - 1)
-            beam = stepper.arm(CHOOSE, step, time, slot, int(count))
-            if beam >= len(allowed):
-                raise BeamcliError("A burst takes data beams only: use choose for probing beams.")
-            mask.hide(beam)
-            beams.append(beam)
-        stepper.allow(allowed)
+        beams = [arm for arm, _ in self._choose_together(int(count), time, masked=True)]
+        if max(beams) >= len(allowed):
+            raise BeamcliError("A burst takes data beams only: use choose for probing beams.")
         return beams
 
     def next_round(self, position: Any = None) -> list[Any]:
@@ -160,16 +154,12 @@ class LivePolicy:
         if not self._round:
             self._prepare(stepper.all_arms, position)
             number = int(self._time) + 1
-            size, chosen = problem.rounds[number], [(beam, beam) for beam in problem.set_b]
-            if number or not chosen:
-                fills = size == 1 or stepper.built.spec.traits.abilities & FILLS_ROUNDS
-                mask, chosen = RoundMask.new(stepper.available, None) if fills else self._mask(), []
-                for slot in range(size):
-                    arm = stepper.arm(CHOOSE, self.step + slot, float(number), slot, size)
-                    mask.hide(arm)
-                    chosen.append((arm, stepper.weights.copy() if arm == COMPUTED_PROBE else arm))
-                stepper.allow(stepper.all_arms)
-            self._round = chosen
+            if number == 0 and problem.set_b:
+                self._round = [(beam, beam) for beam in problem.set_b]
+            else:
+                size, abilities = problem.rounds[number], stepper.built.spec.traits.abilities
+                masked = size > 1 and not abilities & FILLS_ROUNDS
+                self._round = self._choose_together(size, float(number), masked)
         return [beam for _, beam in self._round]
 
     def report(
@@ -264,11 +254,18 @@ class LivePolicy:
         if self.problem.rounds:
             raise BeamcliError("This LivePolicy probes in rounds: call next_round.")
 
-    def _mask(self) -> RoundMask:
-        """Start a burst or a round in which chosen beams are hidden from the policy."""
-        stepper = self._stepper
-        stepper.turn = stepper.turn._replace(masked=True)
-        return RoundMask.new(stepper.available, self._apart)
+    def _choose_together(self, count: int, time: float, masked: bool) -> list[tuple[int, Any]]:
+        """The arms of a burst or a round. Each comes with its number again, or with its weights."""
+        stepper, chosen = self._stepper, []
+        mask = RoundMask.new(stepper.available, self._apart if masked else None)
+        stepper.turn = stepper.turn._replace(masked=masked)
+        for slot in range(count):
+            step = min(self.step + slot, self.problem.horizon - 1)
+            arm = stepper.arm(CHOOSE, step, time, slot, count)
+            mask.hide(arm)
+            chosen.append((arm, stepper.weights.copy() if arm == COMPUTED_PROBE else arm))
+        mask.clear()
+        return chosen
 
     @cached_property
     def _apart(self) -> np.ndarray:

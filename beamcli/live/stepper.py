@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 from beamcli.kernels.compiler import compile_for
-from beamcli.kernels.state import Scalars, read_only
+from beamcli.kernels.state import read_only
 from beamcli.policies import contract
 from beamcli.policies.contract import Policy, Problem, Turn
 from beamcli.policies.loading.building import BuiltPolicy
@@ -41,16 +41,19 @@ class PolicyStepper:
         self._always_masked = problem.among_stations or problem.predicting
         self.turn = Turn.showing(self.available, self.context, self.position_m, self._always_masked)
         self.any_beam_allowed = bool(problem.rounds)
-        self._wrapper_state: Scalars = None
+        self._wrapper_state: Any = None
+        self._computed_probes: dict[int, Any] = {}
         self._connect()
 
     def _connect(self) -> None:
         """Make the parts that cannot be pickled: the adapter and the machine code."""
         built = self.built
+        self._policy: Any
         self._policy, self._adapter = built.for_loop(built.state, self.turn, self.weights, True)
-        if (
-            self.built.period or self.built.top_beams_from
-        ):  # A wrapper's state must survive pickling.
+        # Probes that wait for their readings, and a wrapper's state, must survive pickling.
+        if self._adapter:
+            self._adapter.returned = self._computed_probes
+        if built.period or built.top_beams_from:
             if self._wrapper_state is None:
                 self._wrapper_state = self._policy.state
             self._policy = self._policy._replace(state=self._wrapper_state)

@@ -152,7 +152,7 @@ class RunSettings(TaskSettings, ReceiverSettings, EpisodeSettings, Settings):
             name: shown(value) if name in COMMA_SEPARATED and value is not None else value
             for name, value in given.items()
         }
-        values = resolve(declared(cls), given, "run")
+        values = resolve(declared(RunSettings), given, "run")
         values |= _rounds_and_horizon(values["rounds"], values["set_b"], values["horizon"])
         if values["snr_db"] is not None and values["thermal_dbm"] is None:
             values["thermal_dbm"] = USUAL_THERMAL_DBM

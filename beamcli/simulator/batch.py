@@ -32,12 +32,6 @@ from beamcli.simulator.trace import Trace
 _BEGIN, _READ, _READ_WEIGHTS, _REPORT, _SCORE, _RECORD, _ADVANCE = (2**bit for bit in range(7))
 
 
-def side_by_side(simulation: Simulation, count: int) -> Simulation:
-    """Make `count` replicas and return the first. Replica i writes row i of the trace."""
-    rows = Trace(*(values[:1] for values in simulation.trace))
-    return replicate(simulation._replace(trace=()), count)._replace(trace=rows)  # type: ignore[arg-type]
-
-
 @kernel
 def begin(simulation: Simulation, episode: int, key: np.uint64) -> None:
     """Start an episode on a replica, and move to its first step."""
@@ -45,16 +39,6 @@ def begin(simulation: Simulation, episode: int, key: np.uint64) -> None:
     state.step = state.round_number = state.checkpoint = 0
     state.steps = simulation.begin_with_key(episode, key)
     simulation.advance(0, 0)
-
-
-@kernel
-def advance(simulation: Simulation) -> None:
-    """Count a round, and move to the next if there is one."""
-    state, rounds = simulation.state, simulation.rounds
-    state.round_number += 1
-    state.step = rounds.step_of(rounds.first_reading(state.round_number))
-    if state.step < state.steps:
-        simulation.advance(0, state.step)
 
 
 class _Exchange(NamedTuple):
@@ -99,7 +83,9 @@ class BatchLoop:
             simulation.trace,
             len(simulation.trace.steps),
         )
-        self.simulation = side_by_side(simulation, size)
+        # Replica i writes row i of the trace, which is therefore not copied.
+        first_row = Trace(*(values[:1] for values in simulation.trace))
+        self.simulation = replicate(simulation._replace(trace=()), size)._replace(trace=first_row)  # type: ignore[arg-type]
         self.computed: list[np.ndarray] = []
         self._exchange = _Exchange(
             arms=np.zeros(size, np.int64),
@@ -243,21 +229,23 @@ def _act_on(
     if operations & _REPORT:
         simulation.report(0, state.round_number)
     answer: Any = _Answer(arm, exchange.unfinished[row], exchange.scores[row, : exchange.ranked[0]])
+    rounds = simulation.rounds
+    next_step = rounds.step_of(rounds.first_reading(state.round_number + 1))
     if operations & _SCORE:
         if not simulation.can_recommend(arm):
             return False
         score_step(simulation.environment, answer, simulation.trace, 0, state.step)
     if operations & _RECORD:
-        rounds = simulation.rounds
-        played = rounds.step_of(rounds.first_reading(state.round_number + 1))
         # An episode that ends here counts at every later checkpoint too.
         while state.checkpoint < len(checkpoints) and (
-            checkpoints[state.checkpoint] <= played or played >= state.steps
+            checkpoints[state.checkpoint] <= next_step or next_step >= state.steps
         ):
-            simulation.record(0, state.checkpoint, answer, arm, played)
+            simulation.record(0, state.checkpoint, answer, arm, next_step)
             state.checkpoint += 1
-        if played >= state.steps:
-            simulation.end(0, played)
+        if next_step >= state.steps:
+            simulation.end(0, next_step)
     if operations & _ADVANCE:
-        advance(simulation)
+        state.step, state.round_number = next_step, state.round_number + 1
+        if state.step < state.steps:
+            simulation.advance(0, state.step)
     return True

@@ -1,5 +1,7 @@
 """The one episode loop. It joins an environment, the receiver and a policy, and names none."""
 
+from typing import Any
+
 import numpy as np
 
 from beamcli.policies.contract import Policy, identify_episode, next_user, see_position
@@ -38,7 +40,8 @@ def play_episodes(
                 if number == 0:
                     see_position(policy, simulation.turn(0, 0, True))
                 if served:
-                    start, size = rounds.first_reading(number), rounds.size(number)
+                    # max tells the compiler that no index is negative, which saves it checks.
+                    start, size = max(rounds.first_reading(number), 0), rounds.size(number)
                     for slot in range(size):
                         arm = rounds.fixed_beam(start + slot)
                         if arm < 0:
@@ -49,8 +52,8 @@ def play_episodes(
                     simulation.report(row, number)
                     for slot in range(size):
                         turn = simulation.turn(number, slot, trace.detected[row, start + slot])
-                        arm = np.int64(trace.read_arms[row, start + slot])
-                        policy.update(turn, arm, trace.readings_dbm[row, start + slot])
+                        read_arm: Any = np.int64(trace.read_arms[row, start + slot])
+                        policy.update(turn, read_arm, trace.readings_dbm[row, start + slot])
                     arm = score_step(simulation.environment, policy, trace, row, step)
                     if not simulation.can_recommend(arm):
                         return BAD_RECOMMENDATION, arm

@@ -28,12 +28,13 @@ class FirstRound(NamedTuple):
 
 def first_round(benchmark: Benchmark, rows: np.ndarray) -> FirstRound:
     """The first round of every episode of `rows`, which are one of `benchmark.groups()`."""
-    chunk = benchmark.chunk(rows)
+    chunk, job = benchmark.chunk(rows), benchmark.job()
     schedule, size = chunk.schedule, len(chunk.set_b)
-    simulation = benchmark.job().simulation(chunk, len(schedule.links))
+    simulation = job.simulation(chunk, len(schedule.links))
     position_m = np.zeros((len(schedule.links), len(simulation.reported_m)))
+    arguments = simulation, size, position_m
     with np.errstate(over="ignore"):
-        compile_for(_read_set_b, simulation, size, position_m)(simulation, size, position_m)
+        compile_for(_read_set_b, *arguments, checked=job.checked)(*arguments)
     trace = simulation.trace
     readings = trace.readings_dbm[:, :size], trace.detected[:, :size]
     return FirstRound(schedule.links, schedule.repeats, *readings, position_m, trace.shifts_db)

@@ -23,11 +23,12 @@ from beamcli.policies.loading.user_files import UserCode, uncompiled
 # This stands for no power at all, because policies and scores cannot compute with -inf.
 NO_SIGNAL_DBM = -300.0
 _MOST_POWER_DBM = 300.0
+_BAD_POWER = "An impairment must return a power in dBm that is not NaN, and is at most 300."
 _TRIAL_POWER_DBM = -70.0
 _MOST_TRIAL_STEPS = 1000
 
 
-class BadPowerError(Exception):
+class BadPowerError(BeamcliError):
     """An impairment returned NaN, or a power that no receiver could take."""
 
 
@@ -51,7 +52,7 @@ class Impaired(NamedTuple):
         self.random.state[0] = combine(self.state.key, reading)
         impaired_dbm = np.float64(self.impairment.apply(arm, step, power_dbm, self.random))
         if not impaired_dbm <= max(power_dbm, _MOST_POWER_DBM):
-            raise BadPowerError
+            raise BadPowerError(_BAD_POWER)
         return max(impaired_dbm, min(power_dbm, NO_SIGNAL_DBM))
 
 
@@ -91,10 +92,7 @@ class BuiltImpairment:
             try:
                 yield
             except BadPowerError:
-                raise BeamcliError(
-                    f"{self.place('apply')} must return a power in dBm, which is not NaN and is "
-                    f"at most {_MOST_POWER_DBM:g}."
-                ) from None
+                raise BeamcliError(f"{self.place('apply')} failed. {_BAD_POWER}") from None
 
 
 def build_impairment(spec: ImpairmentSpec, problem: Problem) -> BuiltImpairment:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from beamcli.kernels.extensions import Checked
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import read_only, scalars
 from beamcli.policies.contract import Can, Turn
@@ -69,6 +70,11 @@ class Job:
     def policy_for(self, array: int) -> BuiltPolicy | None:
         """The build for that array. A job with a single build uses it for every array."""
         return self.policies[min(array, len(self.policies) - 1)] if self.policies else None
+
+    @property
+    def checked(self) -> Checked:
+        """The argument `checked` of `compile_for`, for code that runs this job's simulation."""
+        return "users" if self.impairments else False
 
     @property
     def scores(self) -> tuple[Score, ...]:

@@ -122,50 +122,20 @@ class Streets(NamedTuple):
             places_m, neighbours, by_patch, starts[patches], sizes[patches], shortest_edge_m
         )
 
-    @property
-    def walkable(self) -> np.ndarray:
-        """The points in patches large enough for a route."""
-        return np.flatnonzero(self.patch_sizes >= SMALLEST_PATCH)
-
-    def most_points(self, settings: RunSettings, horizon: int) -> int:
-        """A bound on the points of one route."""
-        count = int(horizon * _metres_per_step(settings) / self.shortest_edge_m) + 3
-        check_limit("Grid points on a link's routes", count * settings.repeats, MAX_ROUTE_POINTS)
-        return count
-
-    def routes(
-        self, origins: np.ndarray, keys: np.ndarray, settings: RunSettings, horizon: int
-    ) -> tuple[Routes, np.ndarray]:
-        """A route per origin and repeat, which depends on the link's key and the repeat alone."""
-        shape = len(origins) * settings.repeats, self.most_points(settings, horizon)
-        walks = _Walks(np.empty(shape, np.int64), np.empty(shape), np.zeros(shape[0], np.int64))
-        search = _Search(
-            np.full(len(self.neighbours), -1), np.empty(len(self.neighbours), np.int64)
-        )
-        pace_m = _metres_per_step(settings)
-        arguments = self, search, Stream.new(), origins, keys, pace_m * horizon, walks
-        compile_for(_walk_all, *arguments)(*arguments)
-        points = [route[:count] for route, count in zip(walks.points, walks.counts, strict=True)]
-        arrivals = [
-            route_m[:count] / (pace_m or 1)
-            for route_m, count in zip(walks.distances_m, walks.counts, strict=True)
-        ]
-        return Routes.join(points, arrivals, [horizon] * len(points), settings.repeats)
-
 
 class _Walks(NamedTuple):
+    """A row per route: its points, the distance walked to each, and the number of points."""
+
     points: np.ndarray
     distances_m: np.ndarray
     counts: np.ndarray
 
 
 class _Search(NamedTuple):
+    """Working space (points,) for `_search_back`. `towards` is -1 where it has not been."""
+
     towards: np.ndarray
     queue: np.ndarray
-
-
-def _metres_per_step(settings: RunSettings) -> float:
-    return settings.speed_mps * settings.step_ms / 1000
 
 
 def _grid_neighbours(positions_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -252,18 +222,36 @@ class Walks:
 
     def __init__(self, positions_m: np.ndarray, layers: np.ndarray, settings: RunSettings) -> None:
         settings.refuse(("readings_per_sweep",), "is for measured passes, and this cache has none")
-        self._streets, self._settings = Streets.new(positions_m, layers), settings
-        self.origins = self._streets.walkable
+        self._streets, self._repeats = Streets.new(positions_m, layers), settings.repeats
+        self._step_m = settings.speed_mps * settings.step_ms / 1000
+        self.origins = np.flatnonzero(self._streets.patch_sizes >= SMALLEST_PATCH)
 
     def most_points(self, horizon: int) -> int:
         """A bound on the points of one origin's routes, over all repeats."""
-        return self._streets.most_points(self._settings, horizon) * self._settings.repeats
+        count = (int(horizon * self._step_m / self._streets.shortest_edge_m) + 3) * self._repeats
+        check_limit("Grid points on a link's routes", count, MAX_ROUTE_POINTS)
+        return count
 
     def routes(
         self, origins: np.ndarray, keys: np.ndarray, horizon: int
     ) -> tuple[Routes, np.ndarray]:
-        """A route per origin and repeat, and the points that they visit."""
-        return self._streets.routes(origins, keys, self._settings, horizon)
+        """A route per origin and repeat, and the points that they visit.
+
+        A route depends only on its link's key and its repeat.
+        """
+        shape = len(origins) * self._repeats, self.most_points(horizon) // self._repeats
+        walks = _Walks(np.empty(shape, np.int64), np.empty(shape), np.zeros(shape[0], np.int64))
+        grid_points = len(self._streets.neighbours)
+        search = _Search(np.full(grid_points, -1), np.empty(grid_points, np.int64))
+        length_m = self._step_m * horizon
+        arguments = self._streets, search, Stream.new(), origins, keys, length_m, walks
+        compile_for(_walk_all, *arguments)(*arguments)
+        points = [route[:count] for route, count in zip(walks.points, walks.counts, strict=True)]
+        arrivals = [
+            route_m[:count] / (self._step_m or 1)
+            for route_m, count in zip(walks.distances_m, walks.counts, strict=True)
+        ]
+        return Routes.join(points, arrivals, [horizon] * len(points), self._repeats)
 
 
 class Passes:

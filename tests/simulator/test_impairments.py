@@ -10,7 +10,7 @@ from beamcli.errors import BeamcliError
 from beamcli.simulator.tasks.catalogue import TASKS
 from tests.playing import play_cache
 from tests.tasks.test_rounds import SPIES, calls_to
-from tests.user_policies import examples, line_of
+from tests.user_policies import DOCS, examples, line_of
 
 TEMPLATE = """from typing import NamedTuple
 import numpy as np
@@ -96,6 +96,11 @@ def test_a_fault_is_traced_to_its_line(village, fault):
 @pytest.mark.parametrize("fault", ["np.random", "NaN on real links", "an overrun on a wide beam"])
 def test_so_is_one_in_compiled_code(village, fault):
     check_refusal(village, fault)
+
+
+def test_the_results_page_uses_the_guides_impairments():
+    shipped = (DOCS.parent / "configs/impairments.py").read_text(encoding="utf-8")
+    assert shipped.endswith(examples("guides/scores-and-impairments.md")[1])
 
 
 def guides_changes_db(village, name):

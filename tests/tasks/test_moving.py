@@ -12,7 +12,7 @@ from beamcli.kernels.random import ROUTE, Stream
 from beamcli.radio.channel import rewards_dbm
 from beamcli.settings.running import RunSettings
 from beamcli.simulator.blockage import blockage_chains, sleep_chains
-from beamcli.simulator.mobility import Streets
+from beamcli.simulator.mobility import Walks
 from tests.playing import play_cache, read_csv, walk
 from tests.scenario_files import random_scene, write_deepsense, write_v4
 
@@ -37,12 +37,12 @@ def test_a_route_chains_shortest_paths_to_its_waypoints():
     cells = np.indices((16, 16)).reshape(2, -1).T
     wall, island = (cells[:, 0] == 6) & (cells[:, 1] > 1), cells[:, 0] == 13
     positions_m = np.pad(2.0 * cells[~wall & ~island], [(0, 0), (0, 1)])
-    streets = Streets.new(positions_m, np.zeros(len(positions_m)))
-    patch = np.flatnonzero(positions_m[:, 0] < 26)
-    np.testing.assert_array_equal(streets.walkable, patch)
-
     settings = RunSettings(task="track", speed_mps=10, repeats=1)
-    routes, visited = streets.routes(np.array([5]), np.uint64([77]), settings, horizon=2000)
+    walks = Walks(positions_m, np.zeros(len(positions_m)), settings)
+    patch = np.flatnonzero(positions_m[:, 0] < 26)
+    np.testing.assert_array_equal(walks.origins, patch)
+
+    routes, visited = walks.routes(np.array([5]), np.uint64([77]), horizon=2000)
     points, hops = visited[routes.points[:-1]], shortest_path(cdist(positions_m, positions_m) == 2)
     assert (hops[points[:-1], points[1:]] == 1).all()
     np.testing.assert_allclose(routes.arrivals[:-1], 10 * np.arange(len(points)))

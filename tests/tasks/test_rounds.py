@@ -1,5 +1,6 @@
 """Rounds, Set B and partial reports, as every kind of policy meets them."""
 
+import pickle
 from typing import NamedTuple
 
 import numpy as np
@@ -261,6 +262,7 @@ def test_live_rounds_are_the_rounds_of_a_run(village, algo, set_b):
     for probes in (slice(6), slice(6, 10), slice(10, 13)):
         beams = [-2 if np.ndim(beam) else beam for beam in live.next_round()]
         assert beams == trace["arm"][probes].tolist()
+        live = pickle.loads(pickle.dumps(live))
         with pytest.raises(BeamcliError, match="powers in the round's order"):
             live.report([-70.0])
         live.report(np.where(trace["detected"], played.trace.readings_dbm, None)[probes].tolist())

@@ -81,9 +81,6 @@ class SingleEpisode:
     def see_position(self, turn: Turn) -> None:
         contract.see_position(self.batched_policy, self._turn(turn))
 
-    def search_unfinished(self) -> Any:
-        return _only(contract.search_unfinished(self.batched_policy), 0)
-
     def choose(self, turn: Turn) -> Any:
         choices = self.batched_policy.choose(self._turn(turn))
         if not are_weights(choices):
@@ -103,25 +100,14 @@ class SingleEpisode:
         arms = contract.recommend_at(self.batched_policy, time)
         return shaped(arms, (1,), "iu", "recommend_at")[0]
 
-    def beam_scores(self) -> Any:
-        return _only(contract.beam_scores(self.batched_policy), 1)
-
-    def finished(self) -> Any:
-        return _only(contract.finished(self.batched_policy), 0)
-
-    def chance_within_1db(self) -> Any:
-        return _only(contract.chance_within_1db(self.batched_policy), 0)
-
-    def fitted_dbm(self) -> Any:
-        return _only(contract.fitted_dbm(self.batched_policy), 1)
-
-    def belief(self) -> Any:
-        return _only(contract.belief(self.batched_policy), 1)
+    def __getattr__(self, name: str) -> Callable[[], Any]:
+        """Any other optional method of the policy, whose answer loses its axis of episodes."""
+        method = getattr(self.batched_policy, name)
+        return lambda: _first_row(method())
 
     def _turn(self, turn: Turn) -> Turn:
         return batched_turn(turn, np.array([turn.station]), np.array([turn.detected]))
 
 
-def _only(value: Any, axes: int) -> Any:
-    """The single episode's entry, of `axes` axes. A default answer has no leading axis to drop."""
-    return as_array(value)[0] if np.ndim(value) > axes else value
+def _first_row(answer: Any) -> Any:
+    return as_array(answer)[0] if np.ndim(answer) else answer

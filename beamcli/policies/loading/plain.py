@@ -94,6 +94,7 @@ class PythonAdapter:
     error: an exception that the policy raised. It cannot pass through compiled code, so it is
         kept here, and every later call returns -1, which the loop refuses as an arm.
     weights: where a computed probe is written for the simulator to read.
+    returned: the present round's computed probes by slot, as `update` will get them.
     computed: the episode's computed probes. A live episode may be endless, so it keeps none.
     """
 
@@ -105,7 +106,7 @@ class PythonAdapter:
         self.computed: list[np.ndarray] = []
         self._shared = turn.random, turn.available, turn.context, turn.position_m
         self._numbers = np.zeros(len(turn.available))
-        self._returned: dict[int, Any] = {}
+        self.returned: dict[int, Any] = {}
 
     def callback(self) -> CallbackPolicy:
         optional = (hasattr(self.policy, name) for name in ("see_position", "search_unfinished"))
@@ -126,7 +127,7 @@ class PythonAdapter:
                 return self._load(choice, turn) if are_weights(choice) else whole(choice, "choose")
             if method == UPDATE:
                 turn = Turn(step, *self._shared, *rest_of_turn)
-                read = self._returned[turn.slot] if arm == COMPUTED_PROBE else arm
+                read = self.returned[turn.slot] if arm == COMPUTED_PROBE else arm
                 self.policy.update(turn, read, number)
             elif method == SEE_POSITION:
                 contract.see_position(self.policy, Turn(step, *self._shared, *rest_of_turn))
@@ -138,7 +139,7 @@ class PythonAdapter:
 
     def _load(self, returned: Any, turn: Turn) -> int:
         self.weights[:] = loaded = self._rules.loaded(returned, (), "choose")
-        self._returned[turn.slot] = self._rules.as_returned(loaded, returned)
+        self.returned[turn.slot] = self._rules.as_returned(loaded, returned)
         if not self._live:
             self.computed.append(self.weights.copy())
         return COMPUTED_PROBE
