@@ -34,9 +34,9 @@ DEMO_POLICIES = [
 DEMO_REPEATS = 1
 
 app = Application(
-    help="beamcli compares policies that find, track or predict the best mmWave beam from noisy "
-    "RSRP readings. An experiment takes three commands: prepare, run and report. "
-    "Try `beamcli demo` first.",
+    help="Try `beamcli demo` first. beamcli compares policies that find, track or predict the best "
+    "mmWave beam from noisy RSRP readings. An experiment takes three commands: prepare, run and "
+    "report.",
     cls=CommandGroup,
     no_args_is_help=True,
     add_completion=False,

@@ -18,7 +18,7 @@ from beamcli.policies.registry import POLICIES
 from beamcli.results.layouts import layout_of
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import RunSettings
-from beamcli.simulator.tasks.catalogue import TASKS, task_class
+from beamcli.simulator.tasks.catalogue import TASKS
 from tests.playing import in_new_process
 
 COMMANDS = typer.main.get_command(app).commands
@@ -77,7 +77,7 @@ def test_the_list_fits_a_screen_and_names_every_policy(cli, monkeypatch):
 
 def test_the_list_narrows_to_a_task_or_a_name(cli):
     names = re.findall(r"(?m)^[a-z]\S+", cli("list", "--task", "probe").out)
-    assert tuple(names[:2]) == task_class("probe").layout.featured
+    assert tuple(names[:2]) == layout_of("probe").featured
     assert "hiepm" in names
     assert "pr-site" not in names
     assert "optimism=" in cli("list", "gp-ucb").out

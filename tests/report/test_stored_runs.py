@@ -270,7 +270,8 @@ def test_what_run_returns_serves_as_results(play):
 
 
 def test_a_calibrated_run_is_ranked_beside_the_others_and_known_by_its_contents(play):
-    (plain,) = play(algo="random")
+    data = prepare("synthetic", links=40, phase_error_deg=40)
+    (plain,) = play(data=data, algo="random")
     told = replace(plain.manifest.settings, calibration="array.csv")
 
     def calibrated(digest, file="array.csv"):
@@ -278,10 +279,13 @@ def test_a_calibrated_run_is_ranked_beside_the_others_and_known_by_its_contents(
         return replace(plain.manifest, settings=own, calibration_digest=digest)
 
     assert calibrated("a").digest == calibrated("a", "copy.csv").digest != calibrated("b").digest
-    for phase_deg in (10, 20):
-        rows = [f"{bs},{at},0,{phase_deg * (at % 2)}" for bs in ("BS1", "BS2") for at in range(16)]
+    with open_cache(data) as cache:
+        (station,), (gains,) = cache.summary.stations, cache.element_gains
+    for share in (0.9, 1):
+        phases_deg = enumerate(share * np.angle(gains, deg=True))
+        rows = [f"{station},{element},0,{phase_deg}" for element, phase_deg in phases_deg]
         Path("array.csv").write_text("\n".join(["station,element,gain_db,phase_deg", *rows]))
-        play(algo="random", calibration="array.csv")
+        play(data=data, algo="random", calibration="array.csv")
     assert states() == ["finished", "finished", "superseded"]
     assert len(write_report().comparisons) == 1
     rows = summary().set_index("label")
