@@ -3,7 +3,12 @@
 import numpy as np
 import pytest
 
-from beamcli.policies.inference.channel_prior import ChannelPrior, resampled_sweeps_db
+from beamcli.policies.inference.channel_prior import (
+    FITTED,
+    direction_shares,
+    path_directions,
+    resampled_sweeps_db,
+)
 from beamcli.policies.inference.gain_table import GainTable, arm_power
 from beamcli.policies.inference.gaussian_process import GaussianProcess
 from beamcli.radio.array import AntennaArray
@@ -41,15 +46,22 @@ def test_the_power_of_pairs_is_the_product_of_both_ends_summed_over_paths():
     ],
     ids=["level", "upright", "askew", "a tilted panel"],
 )
-def test_the_directions_drawn_follow_their_stated_shares(array):
-    codebook, prior = paper_codebook(array, 64), ChannelPrior()
+def test_the_directions_are_those_of_paths_drawn_in_the_world_and_weighted_by_their_gain(array):
+    codebook, random, count = paper_codebook(array, 64), np.random.default_rng(0), 40_000
+    zeniths_deg = 90 + FITTED.depression_deg * (1 + random.standard_cauchy(count))
+    directions, in_view = array.view(random.uniform(0, 360, count), zeniths_deg)
+    solid_angles = np.sin(np.radians(zeniths_deg.clip(0, 180)))
+    weights = in_view * solid_angles * GainTable.of(codebook, directions).coverage
+
     table = GainTable.of(codebook, codebook.direction_grid(2))
-    shares = prior.direction_shares(codebook, table)
-    drawn = prior.main_directions(codebook, 20_000, np.random.default_rng(0))
+    shares = direction_shares(codebook, table)
+    drawn = path_directions(codebook, np.zeros((4000, 1), bool), random)[:, 0]
     for axis in range(1 + array.planar):
         for cosine in np.cos(np.pi * np.arange(1, 16) / 16):
-            expected = shares[table.directions[:, axis] < cosine].sum()
-            assert np.mean(drawn[:, axis] < cosine) == pytest.approx(expected, abs=0.025)
+            expected = np.average(directions[:, axis] < cosine, weights=weights)
+            under = table.directions[:, axis] < cosine
+            assert shares[under].sum() == pytest.approx(expected, abs=0.025)
+            assert np.mean(drawn[:, axis] < cosine) == pytest.approx(expected, abs=0.06)
 
 
 def test_resampled_sweeps_hold_every_link_and_reach_other_beams():

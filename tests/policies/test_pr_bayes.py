@@ -7,11 +7,12 @@ import pytest
 
 from beamcli import LivePolicy, open_cache
 from beamcli.dataset.prepare import ensure_cache
-from beamcli.policies.contract import Problem
+from beamcli.policies.contract import Problem, TrainingSet
 from beamcli.policies.inference.gain_table import arm_power
 from beamcli.policies.loading.building import build_policy
 from beamcli.policies.loading.spec import parse_policy
-from beamcli.policies.pr_bayes.posterior import hypotheses_db
+from beamcli.policies.pr_bayes.constants import FITTED
+from beamcli.policies.pr_bayes.table import hypotheses_db
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.codebook import Codebook
 from beamcli.radio.designs import paper_codebook
@@ -201,8 +202,53 @@ def test_a_prior_of_the_site_helps_and_needs_no_codebook():
     rewards_dbm = links_dbm([LINE], [0, 8], 2000)
     street_dbm = rewards_dbm[abs(rewards_dbm.argmax(axis=1) - 70) < 8]
     scored_dbm, known_dbm = street_dbm[:100], street_dbm[100:]
-    informed = regret(Problem(180, 50, prior_dbm=known_dbm), scored_dbm)
+    informed = regret(Problem(180, 50, prior=TrainingSet(known_dbm)), scored_dbm)
     assert informed < 0.7 * regret(problem_for(LINE, horizon=50), scored_dbm)
+
+
+def test_a_training_set_of_other_streets_does_no_harm_and_one_of_this_street_helps():
+    rewards_dbm, problem = links_dbm([LINE], [0, 8], 3000), problem_for(LINE, horizon=50)
+    best_beams = rewards_dbm.argmax(axis=1)
+    street_dbm, others_dbm = rewards_dbm[abs(best_beams - 70) < 8], rewards_dbm[best_beams > 85]
+    others_dbm = others_dbm[np.argsort(others_dbm.argmax(axis=1))]
+    alone, misled, informed = (
+        regret(replace(problem, prior=prior), street_dbm[:100])
+        for prior in (None, TrainingSet(others_dbm), TrainingSet(street_dbm[100:]))
+    )
+    assert misled <= alone
+    assert informed < 0.7 * alone
+
+
+@pytest.mark.parametrize("algo", ["pr-bayes", "pr-greedy"])
+def test_rounds_are_chosen_as_sets_and_any_set_b_is_understood(algo, munich):
+    def within_1db(**rounds):
+        played = playing.play_cache(munich, algo, slice(None, None, 25), task="probe", **rounds)
+        return played.means["within_1db"].mean(), played.trace.read_arms
+
+    one_by_one, _ = within_1db(rounds="16x1")
+    for set_b in (None, "even", "wide"):
+        share, beams = within_1db(rounds="8,8", set_b=set_b)
+        assert share > one_by_one - 0.15
+        assert len(set(beams[:8])) == len(set(beams[8:16])) == 8
+
+
+@pytest.mark.parametrize("algo", ["pr-bayes", "pr-greedy"])
+def test_without_a_probe_the_training_set_gives_the_answer(algo):
+    rewards_dbm = links_dbm([LINE], [0, 8], 2000)
+    prior = TrainingSet(rewards_dbm[abs(rewards_dbm.argmax(axis=1) - 70) < 4])
+    problem = replace(problem_for(LINE, horizon=0), probing=True, prior=prior)
+    policy = build_policy(parse_policy(algo), problem).state
+    policy.reset(None)
+    assert abs(policy.recommend() - 70) <= 2
+
+
+def test_a_calibration_brings_back_what_array_errors_take():
+    gains = np.exp(1j * np.radians(60) * np.random.default_rng(0).normal(size=16))
+    calibrated = LINE.with_element_gains(gains)
+    rewards_dbm = links_dbm([calibrated], [0, 8])
+    for algo in ("pr-bayes", "pr-greedy"):
+        told, untold = (problem_for(codebook, horizon=50) for codebook in (calibrated, LINE))
+        assert regret(told, rewards_dbm, algo) < 0.7 * regret(untold, rewards_dbm, algo)
 
 
 def test_the_level_of_a_link_is_unknown_and_makes_no_difference():
@@ -231,14 +277,15 @@ def test_a_thread_needs_little_memory_of_its_own(algo):
 
 def test_the_table_depends_on_its_seed_alone():
     first, again, other = (
-        hypotheses_db(problem_for(LINE), 300, np.random.default_rng(seed)) for seed in (0, 0, 1)
+        hypotheses_db(problem_for(LINE), 300, FITTED, np.random.default_rng(seed))
+        for seed in (0, 0, 1)
     )
     np.testing.assert_array_equal(first, again)
     assert not np.allclose(first, other)
 
 
 def test_the_table_has_every_best_beam_and_both_floors_and_nulls():
-    gains_db = hypotheses_db(problem_for(LINE), 4096, np.random.default_rng(0))
+    gains_db = hypotheses_db(problem_for(LINE), 4096, FITTED, np.random.default_rng(0))
     depths_db = -gains_db.min(axis=1)
     np.testing.assert_allclose(gains_db.max(axis=1), 0, atol=1e-5)
     assert len(set(gains_db.argmax(axis=1))) > 170

@@ -7,9 +7,10 @@ from scipy.stats import multivariate_normal, norm
 from beamcli.policies.contract import Problem
 from beamcli.policies.inference.observation import Likelihood, gaussian_likelihood
 from beamcli.policies.pr_bayes.acquisition import ExpectedSquaredImprovement
-from beamcli.policies.pr_bayes.posterior import Posterior, equivalent_reading, moment_match
+from beamcli.policies.pr_bayes.posterior import Posterior, moment_match
 from beamcli.policies.pr_bayes.residual import ResidualProcess, prior_covariance
 from beamcli.policies.pr_bayes.sample import StratifiedSample
+from beamcli.policies.pr_bayes.table import advantage
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.designs import paper_codebook
 from tests.policies.lines import decibels, responses, separation
@@ -35,13 +36,13 @@ def filtered():
     gains_db = decibels((amplitudes * paths).sum(axis=1))
     gains_db = np.maximum(gains_db - gains_db.max(axis=1, keepdims=True), -30)
     readings_dbm = gains_db[gains_db[:, 7].argmax(), READ] - 65 + 3 * random.normal(size=len(READ))
-    posterior = Posterior.new(gains_db, COVARIANCE, 1e-4, random)
+    posterior = Posterior.new(gains_db, COVARIANCE, 128, 1e-4, random)
     posterior.reset(LEVEL_DBM, LEVEL_VARIANCE)
     for step, (beam, reading_dbm) in enumerate(zip(READ, readings_dbm, strict=True)):
-        posterior.add(beam, gaussian_likelihood(reading_dbm, NOISE_VARIANCE))
+        posterior.add(beam, gaussian_likelihood(reading_dbm, NOISE_VARIANCE), True)
         if step >= len(READ) - 2:
             posterior.summarise()
-    return posterior, -posterior.step_db * posterior.depths.T, readings_dbm
+    return posterior, -posterior.sample.step_db * posterior.depths.T, readings_dbm
 
 
 def expected_rewards_dbm(gains_db, readings_dbm):
@@ -67,9 +68,11 @@ def test_the_means_and_variances_are_those_of_each_hypothesis_solved_at_once(fil
     np.testing.assert_allclose(posterior.means_dbm[:BEAMS], means_dbm, atol=0.1)
     variances = solved(COVARIANCE + LEVEL_VARIANCE, READ, NOISE_VARIANCE)[1]
     np.testing.assert_allclose([*map(posterior.variance, range(BEAMS))], variances, rtol=0.03)
-    beams = [posterior.outcome_at(quantile)[0] for quantile in (np.arange(50) + 0.5) / 50]
-    shares = np.bincount(gains_db[members].argmax(axis=1), weights, BEAMS)
-    np.testing.assert_allclose(np.bincount(beams, minlength=BEAMS) / 50, shares, atol=0.03)
+    shares = np.zeros_like(posterior.means_dbm)
+    posterior.expect_power_shares(shares)
+    power = 10 ** (expected_rewards_dbm(gains_db, readings_dbm)[members] / 10)
+    best = power[np.arange(count), gains_db[members].argmax(axis=1)]
+    np.testing.assert_allclose(shares[:BEAMS], weights @ (power / best[:, None]), atol=0.08)
 
 
 def test_a_score_is_the_mean_plus_the_improvement_and_the_deviation(filtered):
@@ -77,25 +80,27 @@ def test_a_score_is_the_mean_plus_the_improvement_and_the_deviation(filtered):
     count = posterior.sample.state.count
     members, weights = posterior.sample.members[:count], posterior.sample.weights[:count]
     rewards_dbm = expected_rewards_dbm(gains_db, readings_dbm)[members]
-    means_dbm, (influence, variances) = weights @ rewards_dbm, solved(COVARIANCE, READ, 9.0)
-    level_db = np.sqrt(posterior.level_variances[0]) * (1 - influence.sum(axis=0))
-    excess_db = (rewards_dbm + np.sqrt(variances) + 0.7 * level_db - means_dbm.max()).clip(0)
+    means_dbm, variances = weights @ rewards_dbm, solved(COVARIANCE, READ, NOISE_VARIANCE)[1]
+    excess_db = (rewards_dbm + np.sqrt(variances) - means_dbm.max()).clip(0)
     deviations_db = np.sqrt(weights @ (rewards_dbm - means_dbm) ** 2)
-    expected = means_dbm - means_dbm.max() + 0.5 * weights @ excess_db**2 + 2 * deviations_db
-    arguments = np.float32([means_dbm.max(), 0, 0.5, 2])
-    scores = ExpectedSquaredImprovement.new(posterior).score(posterior, *arguments)
-    np.testing.assert_allclose(scores[:BEAMS], expected, rtol=0.02, atol=0.3)
+    acquisition = ExpectedSquaredImprovement.new(posterior)
+    acquisition.begin_round(posterior, np.float32(means_dbm.max()))
+    for chosen in ([], [7], [7, 13]):
+        if chosen:
+            acquisition.add_to_round(posterior, chosen[-1])
+        of_set_db = np.maximum(excess_db, excess_db[:, chosen].max(axis=1, initial=0)[:, None])
+        expected = means_dbm + 0.5 * weights @ of_set_db**2 + 2 * deviations_db
+        scores = acquisition.score(posterior, np.float32(0.5), np.float32(2))
+        np.testing.assert_allclose(scores[:BEAMS], expected, atol=0.3)
 
 
 def test_a_stratum_draws_each_member_as_often_as_its_weight():
-    priors, drawn = np.float32(np.repeat([1, 6, 3], 256)), np.zeros(3)
-    for seed in range(150):
-        depths = np.zeros((768, 1))
-        sample = StratifiedSample.new(depths, 1.0, 0.0, np.random.default_rng(seed))
-        sample = sample._replace(shaped=sample.shaped[:1])  # One stratum is enough.
-        sample.draw(priors, np.zeros(768, np.float32), np.float32(0), np.float32(18))
-        drawn[sample.members[0] // 256] += 1
-    np.testing.assert_allclose(drawn / 150, [0.1, 0.6, 0.3], atol=0.08)
+    priors, drawn = np.float32([1, 6, 3]), np.zeros(3)
+    for seed in range(300):
+        sample = StratifiedSample.new(np.zeros((3, 1)), 1.0, 1, 0.0, np.random.default_rng(seed))
+        sample.draw(priors, np.zeros(3, np.float32), np.float32(0), np.float32(16))
+        drawn[sample.members[0]] += 1
+    np.testing.assert_allclose(drawn / 300, [0.1, 0.6, 0.3], atol=0.06)
 
 
 @pytest.mark.parametrize(("bump", "step"), [(0, 1), (0.6, 0.05), (1, 0.001)])
@@ -114,32 +119,38 @@ def test_matched_moments_are_those_of_quadrature(bump, step, variance):
         assert variance - variance**2 * bend == pytest.approx(narrowed, rel=0.3)
 
 
-def test_an_equivalent_reading_moves_a_belief_as_the_bound_does():
-    bound = Likelihood(*np.float32([0, -80, 9, 1, -78, 9, 0]))
-    _, pull, bend = moment_match(bound, np.float32(-77), np.float32(6))
-    value_dbm, noise_variance = equivalent_reading(bound, -77.0, np.float32(6))
-    assert (value_dbm + 77) / (6 + noise_variance) == pytest.approx(pull, rel=1e-3)
-    assert 1 / (6 + noise_variance) == pytest.approx(bend, rel=1e-3)
-
-
-def test_a_full_residual_forgets_its_weakest_beam_exactly():
+def test_the_residual_is_the_gaussian_process_of_the_readings_since_it_was_last_full():
     residual = ResidualProcess.new(COVARIANCE)
-    residual = residual._replace(beams=residual.beams[:6])
+    residual = residual._replace(beams=residual.beams[:5])
     residual.reset()
-    beams = np.array([3, 4, 9, 4, 5, 10, 11, 2])
-    readings_dbm = np.random.default_rng(5).normal(-70, 5, 8) - 30 * np.isin(beams, [4, 10])
+    beams = np.array([0, 1, 2, 12, 13, 3, 4, 9, 4, 5])
+    readings_dbm = np.random.default_rng(5).normal(-70, 5, len(beams))
     for beam, reading_dbm in zip(beams, readings_dbm, strict=True):
         residual.add(beam, reading_dbm, 4.0)
-    kept = ~np.isin(beams, [4, 10])
-    influence, variances = solved(COVARIANCE, beams[kept], 4.0)
+    influence, variances = solved(COVARIANCE, beams[5:], 4.0)
+    expected_dbm, depths = np.zeros(BEAMS, np.float32), np.arange(BEAMS)
+    residual.expect(expected_dbm, np.float32(-60), np.float32(1), depths)
+    errors_db = readings_dbm[5:] + 60 + depths[beams[5:]]
+    np.testing.assert_allclose(expected_dbm, -60 - depths + errors_db @ influence, atol=1e-2)
     np.testing.assert_allclose(residual.variances, variances, atol=1e-3)
-    np.testing.assert_allclose(residual.smoothed_dbm, readings_dbm[kept] @ influence, atol=1e-2)
-    np.testing.assert_allclose(residual.slopes, 1 - influence.sum(axis=0), atol=1e-4)
-    slots = residual.influence[:5][np.argsort(residual.beams[:5])]
-    np.testing.assert_allclose(slots, influence[np.argsort(beams[kept])], atol=1e-4)
+    np.testing.assert_allclose(residual.slopes, 1 - influence.sum(axis=0), atol=1e-3)
+
+
+def test_a_training_set_has_an_advantage_only_if_it_predicts_its_other_stretches():
+    random = np.random.default_rng(0)
+
+    def power(cosines):
+        return abs(responses(8, BEAMS, cosines)) ** 2 + 1e-6
+
+    simulated, everywhere = power(random.uniform(-1, 1, 500)), random.uniform(-1, 1, 500)
+    assert advantage(10 * np.log10(power(everywhere / 20)), simulated) > 0.8
+    assert advantage(10 * np.log10(power(everywhere)), simulated) < 0.15
+    # Along one street, each stretch has directions of its own.
+    assert advantage(10 * np.log10(power(np.sort(everywhere) / 2)), simulated) == 0
+    assert advantage(10 * np.log10(power(everywhere[:1])), simulated) == 0
 
 
 @pytest.mark.parametrize("antennas", [2, 4, 16])
 def test_the_residual_has_a_valid_covariance_where_directions_wrap(antennas):
     problem = Problem(60, 10, codebook=paper_codebook(AntennaArray((antennas, 1)), 60))
-    assert np.linalg.eigvalsh(prior_covariance(problem, 2.5)).min() > -1e-4
+    assert np.linalg.eigvalsh(prior_covariance(problem, 2.5, 0.8)).min() > -1e-4

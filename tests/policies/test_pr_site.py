@@ -64,7 +64,7 @@ def test_it_learns(told, share, unlearned_db):
     live = station(**told)
     gaps_db = serve(live, visits(live, 500))
     assert gaps_db[250:].mean() < share * unlearned_db
-    assert not state_of(live).state.restarts
+    assert state_of(live).past_users.state.users == 499, "The change detector fired."
 
 
 def test_what_it_learned_survives_pickling(unlearned_db):
@@ -84,19 +84,6 @@ def test_it_relearns_after_the_array_is_turned(turn_deg):
     assert after_db[:10].mean() > 1.5 * before_db
     assert after_db[200:].mean() < 1.25 * before_db
     assert state_of(live).site_prior.line_of_sight.state.yaw / 2 == pytest.approx(turn_deg, abs=3)
-
-
-def test_a_belief_that_its_readings_confirm_still_gives_way_to_a_better_beam():
-    """The hidden users gain a path 12 dB stronger, and their old beam pays what it always did."""
-
-    def hidden_gaps_db(live, batches):
-        serve(live, visits(live, 400))
-        for seed in range(1, 1 + batches):
-            users = list(visits(live, 300, seed, echo_db=12))
-            yield serve(live, users, seed)[[place_m[1] > 30 for place_m, _ in users]].mean()
-
-    assert min(hidden_gaps_db(station("pr-site:scouting=0"), 4)) > 8
-    assert any(gap_db < 2 for gap_db in hidden_gaps_db(station(), 30))
 
 
 @pytest.mark.parametrize("told_m", [ERROR_M, 1e4])

@@ -1,4 +1,4 @@
-"""The Gaussian kernel over beams: how alike two arms' rewards are thought to be."""
+"""The Gaussian kernel over beams: how strongly the RSRP of two beams is taken to correlate."""
 
 import numpy as np
 
@@ -14,17 +14,17 @@ def gaussian_kernel(separation: np.ndarray, length: float) -> np.ndarray:
 def end_separations(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """Distances in beam widths among the station's beams, and among the user's.
 
-    Unless the arms are beam pairs, the user has a single beam.
+    Without beam pairs the user has a single beam, so the second matrix is [[0]].
     """
     separation, beams = problem.separation, problem.user_beams
     return separation[::beams, ::beams], separation[:beams, :beams]
 
 
 def end_features(problem: Problem, length: float) -> list[np.ndarray]:
-    """For each end, orthogonal rows F (modes, beams) such that F^T F is its correlations.
+    """Factor the Gaussian kernel of each end's beams as F^T F, with orthogonal rows (modes, beams).
 
-    Those of pairs are the Kronecker product. Distances that wrap around, or that vary in unit, can
-    give negative eigenvalues, which are left out.
+    The kernel of beam pairs is the Kronecker product of the two. Distances that wrap around, or
+    beams of unequal widths, can give negative eigenvalues. Those modes are left out.
     """
     features = []
     for separation in end_separations(problem):
@@ -35,12 +35,18 @@ def end_features(problem: Problem, length: float) -> list[np.ndarray]:
 
 
 def aperture_doublings(problem: Problem) -> float:
-    """Of both ends together, past 16 elements half a wavelength apart, whose beams are 1/8 wide."""
+    """log2(N / 16), for N half-wavelength elements that would give beams as narrow as these.
+
+    For beam pairs, N is the product of both ends' numbers. Without a codebook the result is 0.
+    """
     ends = end_codebooks(problem)
     elements = np.prod([2 / np.median(end.widths, axis=0) for end in ends])
     return float(np.log2(elements / 16)) if problem.codebook else 0.0
 
 
 def length_factor(problem: Problem) -> float:
-    """A larger aperture has more arms to search, so each reading must speak for more of them."""
+    """A factor on the correlation length: 1.2 for each doubling of the aperture past 16 elements.
+
+    A larger aperture has more directions to search, so each reading must inform more of them.
+    """
     return 1.2 ** max(aperture_doublings(problem), 0)

@@ -1,4 +1,4 @@
-"""Gaussian-process regression of the beams' rewards, at a cost that grows with the beams read.
+"""Gaussian-process regression of the beams' RSRP, at a cost that grows with the beams read.
 
 With C the prior covariance, S the beams read and N the noise variances of their mean readings,
 the posterior covariance is C - C[:, S] P C[S, :], where P = (C[S, S] + N)^-1. A reading changes P
@@ -17,12 +17,13 @@ _JITTER = 1e-2
 
 
 class GaussianProcess(NamedTuple):
-    """`means_db` and `variances` are the posterior of each beam's reward, (beams,).
+    """The posterior of each beam's true RSRP, in the notation of this module.
 
     prior: C, (beams, beams), in dB^2.
     read: S, in the order of their first readings. `places` is each beam's index in it, or -1.
     precisions: 1 / N.
     inverse: P.
+    means_db, variances: (beams,), the posterior.
     covariances: the posterior covariance of the beam being read with every beam. It is the sum
         of C's rows S, each times its entry of `weights`.
     """
@@ -62,7 +63,7 @@ class GaussianProcess(NamedTuple):
         self.restart()
 
     def restart(self) -> None:
-        """Forget which beams were read, and take the present means for the prior's."""
+        """Forget which beams were read. The present means become those of the prior."""
         self.state.count, self.state.last_beam = 0, -1
         self.places.fill(-1)
         for beam in range(len(self.variances)):
@@ -84,6 +85,7 @@ class GaussianProcess(NamedTuple):
         self.state.last_beam, self.state.left = beam, precision * noise_variance
 
     def find_covariances(self, beam: int) -> None:
+        """Fill `covariances` with the posterior covariance of `beam` with every beam."""
         if self.places[beam] < 0:
             self.enter(beam)
         else:
@@ -100,7 +102,7 @@ class GaussianProcess(NamedTuple):
             add_scaled(self.covariances, self.weights[place], self.prior[self.read[place]])
 
     def enter(self, beam: int) -> None:
-        """Give a beam that was never read its place, and find its `weights`."""
+        """Add a beam to S at its first reading, and compute `weights` for it."""
         count = self.state.count
         weights = self.weights[:count]
         weights.fill(0)

@@ -8,8 +8,8 @@ The power P = |sqrt(S) + n|^2 has Rice's density exp(-(P + S) / N) I0(2 sqrt(P S
 1944, "Mathematical analysis of random noise"). A reading under the detection threshold is only a
 bound, whose likelihood is the distribution function. A report may also be lost at any power.
 
-The model comes in two forms. Their errors are those of the likelihood as a function of S, with its
-peak at 1, detected or not:
+The model comes in two approximate forms. The table gives the largest error of each, when the
+likelihood is taken as a function of S and scaled to a peak of 1:
 
     noise in dB, over the thermal noise                 none    1 dB    3.6 dB
     Rician form, in linear power, for particles         0.03    0.05    0.2
@@ -34,9 +34,9 @@ from beamcli.policies.contract import Problem
 LOST_SHARE = 0.05
 # If the first detected reading is this far over the bounds before it, those were lost reports.
 FAR_OVER_BOUND_DB = 40.0
-# An arm that goes undetected more often in a row than this is weak, whatever its neighbours are.
+# A beam that goes undetected more often in a row than this is weak, whatever its neighbours are.
 MOST_LOST_IN_A_ROW = 3
-# Each further bound is then taken for a reading, at most this far under the arm's mean.
+# Each further bound is then taken for a reading, at most this far under the beam's mean.
 MOST_DROP_DB = 20.0
 
 _DB_PER_LOG = 10 / math.log(10)
@@ -61,11 +61,12 @@ _BULGE, _LOG_OF_BIAS = np.float32(0.24 / 2**46), np.float32(127 * np.log(2))
 def rician_log_likelihood(
     measured: np.float32, signal: np.float32, noise: np.float32, relative: np.float32
 ) -> np.float32:
-    """The log of Rice's density of the power `measured`. It has no branch, so its loops vectorise.
+    """The log of Rice's density of the power `measured`, if the true power is `signal`.
 
     The three powers are linear, in any one unit. `noise` is all complex Gaussian power: thermal,
     and any paths of unknown phase. Noise in dB joins it as a `relative` share of the power (see
-    `relative_variance`). log I0(x) is taken as sqrt(1 + x^2) - 1 - log(1 + x^2) / 4.
+    `relative_variance`). log I0(x) is taken as sqrt(1 + x^2) - 1 - log(1 + x^2) / 4. The
+    function has no branch, so that loops over it compile to vector instructions.
     """
     variance = noise + relative * np.sqrt(measured * (signal + noise))
     root, precision = (
@@ -82,10 +83,11 @@ def rician_log_likelihood(
 def rician_log_undetected(
     bound: np.float32, signal: np.float32, noise: np.float32, relative: np.float32
 ) -> np.float32:
-    """The log of the chance that the power read is under `bound`, with the same arguments.
+    """The log of the chance that the measured power is under `bound`.
 
-    That is 1 - Q1, with Q1 Marcum's function. With no signal it is 1 - exp(-bound / noise). A
-    signal multiplies it by a Gaussian tail in the amplitude, whose constants are fitted to Q1.
+    The other arguments are those of `rician_log_likelihood`. The chance is 1 - Q1, with Q1 Marcum's
+    function. With no signal it is 1 - exp(-bound / noise). A signal multiplies that by a Gaussian
+    tail in the amplitude, whose constants are fitted to Q1.
     """
     variance = noise + relative * np.sqrt(bound * (signal + noise))
     precision = _ONE / variance
@@ -99,13 +101,14 @@ def rician_log_undetected(
 
 @kernel
 def _log_tail(depth: np.float32) -> np.float32:
+    """The log of that Gaussian tail: 0 for a negative depth, and near -depth^2 for a large one."""
     depth = max(depth, _ZERO)
     return -depth * depth * (depth / (depth + np.float32(4.68)))
 
 
 @kernel
 def rough_log(value: np.float32) -> np.float32:
-    """log(value) within 0.006, with no division: the bits of the float, plus a parabola."""
+    """log(value) within 0.006, from the float's bits and a parabola. It avoids a slow division."""
     bits = bits_of(value)
     rest = np.float32(np.int32(bits & 0x7FFFFF))
     return np.float32(bits) * _LOG_PER_BIT + (rest * (_OCTAVE - rest) * _BULGE - _LOG_OF_BIAS)
@@ -113,12 +116,15 @@ def rough_log(value: np.float32) -> np.float32:
 
 @kernel
 def or_lost(log_chance: np.float32) -> np.float32:
-    """The log chance of "not detected", if a report may be lost too; the chance is within 0.05."""
+    """Raise the log chance of "not detected" to that of a lost report, if it is lower."""
     return max(log_chance, np.float32(math.log(LOST_SHARE)))
 
 
 def relative_variance(variance_db: float | np.ndarray) -> float | np.ndarray:
-    """A variance in dB^2, as the share of a power that blurs it as much if added as noise."""
+    """Convert a variance in dB^2 to the noise-to-signal ratio that gives a reading that variance.
+
+    Thermal noise N on a strong signal S gives a variance of 37.7 N / S in dB^2.
+    """
     return variance_db / _THERMAL_VARIANCE
 
 
@@ -143,13 +149,15 @@ class Likelihood(NamedTuple):
 
 @kernel
 def gaussian_likelihood(value_dbm: float, variance: float) -> Likelihood:
-    """A bump alone."""
+    """The likelihood of a reading with Gaussian noise of that variance in dB^2."""
     value, spread = np.float32(value_dbm), np.float32(variance)
     return Likelihood(_ONE, value, spread, _ZERO, value, spread, _ZERO)
 
 
 class ObservationModel(NamedTuple):
-    """The receiver as a policy is told of it. Levels that it lacks are far under any reward.
+    """The receiver as a policy is told of it, which turns each reading into a `Likelihood`.
+
+    If the receiver has no thermal noise or no detection threshold, that level is -10,000 dBm.
 
     added_variance: in dB^2, of the noise in dB, the rounding and the policy's model error.
     clear_dbm: a reading over this is surely more than thermal noise, and so is a bump alone.
@@ -167,7 +175,11 @@ class ObservationModel(NamedTuple):
 
     @staticmethod
     def of(problem: Problem, misfit_db: float = 0.0, least_db: float = 0.0) -> "ObservationModel":
-        """`misfit_db` is the policy's model error; no reading counts as finer than `least_db`."""
+        """The model of the problem's receiver.
+
+        `misfit_db` is a deviation that the policy adds for the errors of its own channel model. No
+        reading counts as having a deviation under `least_db`.
+        """
         thermal_dbm = _ABSENT_DBM if problem.thermal_dbm is None else problem.thermal_dbm
         detect_dbm = _ABSENT_DBM if problem.detect_dbm is None else problem.detect_dbm
         variance = problem.added_noise_db**2 + problem.report_step_db**2 / 12
@@ -191,25 +203,25 @@ class ObservationModel(NamedTuple):
 
     @property
     def relative(self) -> np.float32:
-        """`added_variance` as the argument of the Rician forms."""
+        """`added_variance`, converted to the argument `relative` of the Rician likelihoods."""
         return np.float32(relative_variance(self.added_variance))
 
     def variance(self, reward_dbm: float) -> float:
-        """Of one reading of that reward, in dB^2."""
+        """The variance in dB^2 of one reading of a beam whose true RSRP is `reward_dbm`."""
         return self.added_variance + _THERMAL_VARIANCE * self.noise_share(reward_dbm)
 
     def noise_share(self, reward_dbm: float) -> float:
-        """N / (S + N)."""
+        """The thermal noise's share N / (S + N) of the power, at a true RSRP S of `reward_dbm`."""
         ratio = float(fast_exp(np.float32((self.thermal_dbm - reward_dbm) / _DB_PER_LOG)))
         return ratio / (1 + ratio)
 
     def bound_dbm(self, threshold_dbm: float) -> float:
-        """What an undetected reading was under before it was rounded."""
+        """The power that an undetected reading was under, allowing for the rounding of reports."""
         step_db = self.report_step_db
         return (np.ceil(threshold_dbm / step_db) - 0.5) * step_db if step_db else threshold_dbm
 
     def likelihood(self, reading_dbm: float, detected: bool, count: int) -> Likelihood:
-        """Of one reading, or of the mean of `count` clear ones."""
+        """The likelihood of one reading, or of the mean of `count` readings over `clear_dbm`."""
         value_dbm = edge_dbm = reading_dbm if detected else self.bound_dbm(reading_dbm)
         noise_share = self.noise_share(edge_dbm)
         variance = edge_variance = (self.added_variance + _THERMAL_VARIANCE * noise_share) / count
@@ -233,7 +245,7 @@ class ObservationModel(NamedTuple):
 
 @lru_cache(8)
 def _weak_likelihoods(added_variance: float, clear_snr_db: float) -> np.ndarray:
-    """`ObservationModel.weak`, by matching the moments of the exact likelihood in dB.
+    """Tabulate `ObservationModel.weak`, by matching the moments of the exact likelihood in dB.
 
     P / N is a mixture of Gamma(k + 1) laws with Poisson(S / N) weights. In a detected reading the
     term k = 0 is noise alone, and is the step. The other terms are the bump.
@@ -268,7 +280,10 @@ def _weak_likelihoods(added_variance: float, clear_snr_db: float) -> np.ndarray:
 
 
 def _gaussian_fit(places: np.ndarray, curves: np.ndarray) -> list[np.ndarray]:
-    """Each row's area, mean and variance. The moments of its square weigh the peak most."""
+    """Fit a Gaussian to each row of `curves`, and give their areas, means and variances.
+
+    The fit uses the moments of the squared curve, so that it is closest near the peak.
+    """
     peaks = curves.max(axis=1, keepdims=True)
     weights = (curves / peaks) ** 2
     weights /= weights.sum(axis=1, keepdims=True)
@@ -283,8 +298,9 @@ def under_bound(
 ) -> tuple[np.float32, np.float32, np.float32]:
     """The chance that a Gaussian reading, expected `excess_db` over a bound, falls under it.
 
-    Then the first and second derivatives of minus its logarithm. A Gaussian belief of variance v
-    that learns of this moves down by v times the first, and loses v^2 times the second.
+    The first and second derivatives of -log(chance) are returned too. If the reading does fall
+    under the bound, a Gaussian belief of variance v moves down by v times the first, and its
+    variance shrinks by v^2 times the second.
     """
     slope = _LOGISTIC_SLOPE / np.sqrt(variance)
     chance = _ONE / (_ONE + fast_exp(min(slope * excess_db, _MOST_EXPONENT)))
@@ -293,7 +309,7 @@ def under_bound(
 
 
 class MissedDetections(NamedTuple):
-    """How often in a row each arm has gone undetected."""
+    """How often in a row each beam has gone undetected."""
 
     counts: np.ndarray
 
@@ -308,5 +324,5 @@ class MissedDetections(NamedTuple):
         self.counts[arm] = 0 if detected else self.counts[arm] + 1
 
     def lasting(self, arm: int) -> bool:
-        """Whether that is too often for lost reports."""
+        """Whether the beam has gone undetected too often in a row for lost reports to explain."""
         return self.counts[arm] > MOST_LOST_IN_A_ROW

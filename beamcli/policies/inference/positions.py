@@ -19,7 +19,8 @@ class Sightlines(NamedTuple):
     known: (stations,), whether both the station's place and its array are.
     places_m: (stations, 3).
     axes: (stations, 2, 3), the unit vectors along which each array measures the cosines u and v.
-    directions: (2, beams), the beams' cosines. `closeness` is room for a number per beam.
+    directions: (2, beams), the beams' cosines.
+    closeness: (beams,), minus each beam's squared distance in (u, v) from the last sightline.
     """
 
     known: np.ndarray
@@ -51,7 +52,7 @@ class Sightlines(NamedTuple):
         )
 
     def offset_m(self, station: int, position_m: np.ndarray) -> tuple[float, float, float]:
-        """From the station to a position."""
+        """The vector in metres from the station to a position."""
         place_m = self.places_m[station]
         return position_m[0] - place_m[0], position_m[1] - place_m[1], position_m[2] - place_m[2]
 
@@ -95,7 +96,10 @@ class NearestUsers(NamedTuple):
         self.state.users = 0
 
     def meet(self, position_m: np.ndarray) -> np.ndarray:
-        """The slots nearest to a new user. Of equals the later come first, as with no position."""
+        """The slots of the past users nearest to a new one, nearest first.
+
+        Among equally near users the latest comes first. Without positions, all are equally near.
+        """
         state, slots = self.state, len(self.squared_distances)
         x_m, y_m = (position_m[0], position_m[1]) if len(position_m) else (0.0, 0.0)
         if state.users == 0:
@@ -122,14 +126,14 @@ class NearestUsers(NamedTuple):
         return nearest
 
     def neighbours(self) -> np.ndarray:
-        """What `meet` gave last, until the user is admitted."""
+        """The last result of `meet`. It is valid until that user is admitted."""
         return self.nearest[: min(self.state.users, len(self.squared_distances))]
 
     def next_slot(self) -> int:
         return self.state.users % len(self.squared_distances)
 
     def admit(self) -> int:
-        """Keep the user who was met last, and give its slot."""
+        """Store the place of the user who was last given to `meet`, and return its slot."""
         slot = self.next_slot()
         self.places_m[0, slot], self.places_m[1, slot] = self.state.x_m, self.state.y_m
         self.state.users += 1

@@ -78,7 +78,7 @@ class ExpertMixture(NamedTuple):
         experts = np.arange(len(posterior.priors)) // len(posterior.sample.weights) % EXPERTS
         counts = np.zeros((EXPERTS, beams))
         np.add.at(counts, (experts, posterior.best_beams), 1)
-        by_beam = (aligned(counts) for _ in range(3))
+        by_beam = (aligned(np.zeros_like(counts)) for _ in range(3))
         by_expert = (np.zeros(EXPERTS) for _ in range(4))
         return ExpertMixture(constants, constant(counts), *by_beam, *by_expert, scalars(cusum=0.0))
 
