@@ -145,5 +145,6 @@ def numbered(*keys: np.ndarray, sort: bool = False) -> np.ndarray:
     numbers = pd.factorize(first, sort, use_na_sentinel=False)[0]
     for column in rest:
         codes, distinct = pd.factorize(column, sort, use_na_sentinel=False)
-        numbers = pd.factorize(numbers * len(distinct) + codes, sort)[0]
+        codes += numbers * len(distinct)
+        numbers = pd.factorize(codes, sort)[0]
     return numbers.astype(np.int32)

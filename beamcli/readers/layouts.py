@@ -145,7 +145,8 @@ LAYOUTS = {
 
 def choose_layout(columns: Columns, axes: str | None) -> Layout:
     """The one layout that fits. Otherwise the error lists the candidates and their flags."""
-    fitting, reasons = {}, {}
+    fitting: dict[str, Layout] = {}
+    reasons: dict[str, str] = {}
     for layout_of, (description, flags) in LAYOUTS.items():
         try:
             if layout := layout_of(columns, axes):

@@ -35,8 +35,8 @@ def divide_log(columns: Columns, ends: list[np.ndarray], readings: list[int]) ->
     reads a beam twice, and then `_divided_further` decides.
     """
     table, named = columns.table, columns.having("sweep", "user")
-    keys = map(table.values, columns.having("station", "pass") + named)
-    group, beam = numbered(np.zeros(table.rows, bool), *keys), numbered(*ends)
+    keys = [table.values(column) for column in columns.having("station", "pass") + named]
+    group, beam = numbered(*keys or [np.zeros(table.rows, bool)]), numbered(*ends)
     sweep, rule = group, f"Rows make sweeps by: {table.listed(named) or 'station and pass'}"
     if _repeats(group, beam):
         if not columns.stated["sweep"]:
@@ -96,8 +96,10 @@ def _divided_further(
             "sweep, give --column ignore=NAME. To average them, give --column sweep=NAME."
         )
     # A sweep may read each beam several times, but a serving beam stays for uneven times.
-    visits = np.unique(_cells(cycle, beam), return_counts=True)[1]
-    even = np.bincount(visits).max() >= 0.8 * len(visits)
+    even = listed == table.rows
+    if not even:
+        visits = np.unique(_cells(cycle, beam), return_counts=True)[1]
+        even = np.bincount(visits).max() >= 0.8 * listed
     if not (ordered and even and (named or cycles > 1)):
         raise _no_sweeps(columns, "its beams do not come in a repeating order")
     return cycle, "A sweep ends where the order of the beams starts again"
@@ -189,10 +191,11 @@ def _cut_short(sweep: np.ndarray, rank: np.ndarray) -> np.ndarray:
     many beams at its end as any sweep lacks elsewhere, unless that is true of most sweeps.
     """
     beams = _count(rank)
-    listed_sweep, listed_rank = np.divmod(np.unique(_cells(sweep, rank)), beams)
-    listed = np.bincount(listed_sweep)
-    at_end = beams - 1 - listed_rank[listed.cumsum() - 1]
-    at_end[0] += listed_rank[0]
+    (cells := _cells(sweep, rank)).sort()
+    cells = cells[np.r_[True, cells[1:] != cells[:-1]]]  # np.unique hashes, and is 10 times slower.
+    listed = np.bincount(cells // beams)
+    at_end = beams - 1 - cells[listed.cumsum() - 1] % beams
+    at_end[0] += cells[0]
     interrupted = at_end > 2 * (beams - listed - at_end).max()
     return interrupted & (interrupted.mean() <= 0.5)
 
