@@ -309,7 +309,7 @@ def _site_names(runs: Iterable[Run]) -> dict[str, str]:
 
 
 def _site_mark(manifest: Manifest, namesakes: list[Manifest]) -> str:
-    """Say what sets a cache apart from others of its name: a folder, a setting or its file.
+    """Tell a cache from others of its name by a folder, a setting, its file or its age.
 
     Settings of the experiment, such as the number of antennas, are in every title already.
     """
@@ -323,8 +323,10 @@ def _site_mark(manifest: Manifest, namesakes: list[Manifest]) -> str:
             own, theirs = data.changed_settings, other.data.changed_settings
             words += [f"{key} {shown(own[key])}" for key in own if own[key] != theirs.get(key)]
             file, other_file = PurePath(manifest.cache_path).stem, PurePath(other.cache_path).stem
-            if own == theirs:
-                words.append(file if file != other_file else data.digest[:6])
+            if own == theirs and file != other_file:
+                words.append(file)
+            elif own == theirs and other.requested_at >= manifest.requested_at:
+                words.append(f"earlier data {data.digest[:6]}")
     return f" [{'; '.join(dict.fromkeys(words))}]" if words else ""
 
 

@@ -130,7 +130,7 @@ def test_a_wrong_config_is_refused(play, cli, text, cause):
 def test_several_folders_share_a_ranking(play, cli):
     play(algo="ucb", out="one")
     play(out="two")
-    assert "is superseded" in cli("report", "one", "two", "./two").err
+    assert "are superseded" in cli("report", "one", "two", "./two").err
     assert sorted(summary().algo) == ["random", "ucb"]
     assert summary().behind.max() > 0
 

@@ -20,7 +20,12 @@ pytestmark = pytest.mark.slow
 
 STUDIES = {
     "static": {"algo": ["pr-greedy", "random"], "horizon": 60},
-    "probe": {"algo": ["binary-search", "random"], "snr_db": [0, 10, 20], "horizon": 10},
+    "probe": {
+        "algo": ["binary-search", "random"],
+        "snr_db": [0, 10, 20],
+        "limit": 60,
+        "horizon": 10,
+    },
     "site": {"algo": "random", "horizon": 10},
     "track": {"algo": "pr-greedy", "speed_mps": 9, "blockage_db": 20, "limit": 40, "horizon": 200},
     "predict": {"algo": "hold", "limit": 20, "horizon": 20, "ahead": [0, 3]},
@@ -39,7 +44,7 @@ def marks(axes):
     for collection in axes.collections:
         if isinstance(collection, LineCollection):
             ends = [bar[:, 0 if rows else 1] for bar in collection.get_segments()]
-            yield from ([each[:1], each[1:]] for each in ends)
+            yield list(np.transpose(ends))
         else:
             for outline in (path.vertices[:, 1] for path in collection.get_paths()):
                 half = (len(outline) - 3) // 2

@@ -43,24 +43,25 @@ def test_runs_of_two_simulators_share_no_ranking_until_one_is_run_again(play, cl
     assert sorted(summary().query("horizon == 12").algo) == ["lse", "random"]
 
 
-@pytest.mark.parametrize("correction", [{"seed": 1}, {"unit": "linear"}], ids=["source", "unit"])
-def test_runs_on_corrected_data_are_left_out(play, cli, correction):
-    stale = play(data=sweeps("sweeps.npy"))
+@pytest.mark.parametrize(
+    ("correction", "mark"), [({"seed": 1}, "[earlier data "), ({"unit": "linear"}, "[unit dbm]")]
+)
+def test_runs_on_data_that_was_since_corrected_are_shown_apart(play, correction, mark):
+    play(data=sweeps("sweeps.npy"))
     (fresh,) = play(data=sweeps("sweeps.npy", **correction), algo="ucb")
-    err = cli("report").err
-    assert all(f"{each.folder.name} is superseded" in err for each in stale)
-    assert summary().run.tolist() == [fresh.folder.name]
-    assert set(load_results().run) == {fresh.folder.name}
+    for comparison in write_report().comparisons:
+        is_fresh = [summary.run.folder for summary in comparison.summaries] == [fresh.folder]
+        assert (mark in comparison.title) != is_fresh
 
 
-def test_runs_on_a_corrected_prior_are_left_out(play, cli):
-    scored = sweeps("scored.npy")
-    spec = f"pr-greedy:prior={sweeps('prior.npy', 1)}"
-    play(data=scored, algo=[spec, f"{spec},forget=0.9"])
-    sweeps("prior.npy", 2)
-    (fresh,) = play(data=scored, algo=spec)
-    assert cli("report").err.count("its prior has been corrected") == 2
-    assert summary().run.tolist() == [fresh.folder.name]
+def test_a_run_that_overlaps_its_training_set_is_marked_everywhere(play, village):
+    play(algo=[f"pr-greedy:prior={village}", "random"], allow_overlap=True, noise_db=[1, 2])
+    report = write_report(label={"pr-greedy": "Ours"})
+    files = [report.page, Path("report/summary.csv"), *report.tables.values()]
+    for path in [*files, *(png.with_suffix(".csv") for png in report.figures.values())]:
+        text = path.read_text()
+        assert text.count("Ours") == text.count("Ours (overlap)") > 0, path
+    assert set(load_results().marks) == {"", "overlap"}
 
 
 def test_two_sources_of_one_name_are_kept_and_told_apart(play):

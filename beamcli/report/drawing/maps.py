@@ -168,7 +168,7 @@ def _draw_maps(
     drawing.figure.colorbar(
         image,
         drawing.figure.add_axes(
-            (0.25, text_inches(3.4) / height_inches, 0.6, 0.06 / height_inches)
+            (0.25, text_inches(3.4) / height_inches, 0.6, 0.06 / height_inches), label="<colorbar>"
         ),
         orientation="horizontal",
         extend=extend,

@@ -197,6 +197,13 @@ def _probes(row: EpisodeRow) -> None:
     """
     (shapes, readings, beliefs), replay = row.panels, row.replay
     beam = _STATION_BEAM if row.user_beams > 1 else _BEAM
+    true_dbm = row.by_ends(replay.rewards_dbm[0]).max(axis=-1)
+    readings.axes.set_title(f"Chosen beam's gap: {replay.recommended_gap_db:.1f} dB")
+    if not replay.steps:
+        shapes.plot("True RSRP", {beam: np.arange(len(true_dbm)), _POWER: true_dbm}, color=MUTED)
+        readings.say("No probes")
+        beliefs.say("No probes")
+        return
     gain = Quantity("gain_db", "Probe's gain, under the highest (dB)")
     gains = _probe_gains(row)
     gains_db = 10 * np.log10(np.maximum(gains / np.fmax.reduce(gains, None, initial=1e-300), 1e-10))
@@ -205,7 +212,6 @@ def _probes(row: EpisodeRow) -> None:
     reading = Quantity("reading_dbm", "Reading (dBm)")
     heard = {reading: replay.trace.readings_dbm, _PROBE: row.steps}
     readings.plot("Reading", heard, linestyle="", marker="x")
-    readings.axes.set_title(f"Chosen beam's gap: {replay.recommended_gap_db:.1f} dB")
     if replay.beliefs is None:
         beliefs.say("No model")
     else:
@@ -213,7 +219,7 @@ def _probes(row: EpisodeRow) -> None:
         beliefs.image("Belief", values.T, beam, _PROBE, shade, limits, y_span=(1, len(values)))
         beliefs.axes.set_title("Posterior" if replay.beliefs_are_chances else "Score", loc="right")
 
-    true_dbm, foot = row.by_ends(replay.rewards_dbm[0]).max(axis=-1), 1.06 * len(gains) + 0.8
+    foot = 1.06 * len(gains) + 0.8
     for panel in (shapes, beliefs):
         best = {beam: [true_dbm.argmax()], _PROBE: [foot]}
         panel.plot("Best beam", best, marker="*", markersize=7, clip_on=False, **_ON_IMAGE)
