@@ -305,7 +305,9 @@ def _calibration_table(path: FilePath) -> Table:
     )
     # A column that is left out counts as zeros, so no other column may hold its numbers.
     known = {"", "station", "element", "gain_db", "phase_deg", "phase_rad"}
-    unknown = any(table.is_numeric(at) for at, name in enumerate(table.names) if name not in known)
+    unknown = any(
+        table.is_numeric(column) for column, name in enumerate(table.names) if name not in known
+    )
     if "element" not in table.names or has_gains + has_phases < 1 + unknown:
         raise BeamcliError(f"{file} is no calibration, which is {wanted}.")
     return table

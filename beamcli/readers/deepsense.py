@@ -98,7 +98,9 @@ def _columns_of_files(columns: Columns) -> list[int]:
             f"{index.file} is a DeepSense task index, in which each row is a time series of "
             f"sweeps. Give the scenario's own index, which has the one column {_POWER}."
         )
-    added = (n for n, name in enumerate(names) if not re.match(r"unit\d_(?!pwr_60ghz_\d)", name))
+    # A flattened index adds a series of columns, other than DeepSense's own, for the powers.
+    own_name = r"unit\d_(?!pwr_60ghz_\d)"
+    added = (column for column, name in enumerate(names) if not re.match(own_name, name))
     arrays = sorted(name for name in names if re.fullmatch(r"unit1_pwr(_60ghz|\d)", name))
     return [] if numbered_series(index, added) else [names.index(name) for name in arrays]
 

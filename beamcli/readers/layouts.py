@@ -29,6 +29,7 @@ BY_ROWS, BY_COLUMNS = "users,beams", "beams,users"
 
 _LABEL_WORD = r"^[A-Za-z_ ]+[-#]?(?=\d)"  # As in "Beam 3".
 _BEAM_COLUMN = re.compile(rf"(\w+_)?{USUAL_NAMES['beam']}")
+_SERVING_BEAM = re.compile(rf"((serving|best)_)?{USUAL_NAMES['beam']}")
 _BEAM_NOUN = re.compile(rf"(\w+_)?(tx|bs)?(beam|ssb|sector|cri){ID_SUFFIX}|\w+_b")
 _USER_BEAM_NOUN = re.compile(r"(\w*rx|\w*(rx|ue|user)_?(beam|sector))")
 _ANGLE_NAMES = {"angle", "angle_deg", "az", "azimuth"}
@@ -48,6 +49,11 @@ class Layout(NamedTuple):
     keys: dict[str, np.ndarray]
     rule: str
     cut_short: np.ndarray | None = None
+
+    @property
+    def on_its_side(self) -> bool:
+        """Whether the sweeps are columns. Otherwise each is made of one or more rows."""
+        return self.keys["sweep"].ndim == 1
 
 
 def row_per_sweep(columns: Columns, axes: str | None) -> Layout | None:
@@ -87,8 +93,7 @@ def row_per_reading(columns: Columns, axes: str | None) -> Layout | None:
     is_wide = every and (axes or not (lone or columns.roles["beam"]))
     if is_wide or axes == BY_COLUMNS or columns.stated["reading"][1:] or columns.stated["beam"][1:]:
         return None
-    powers = [column for column in lone if not re.search("snr|sinr|gain", table.names[column])]
-    if len(reading := powers or lone) != 1 or not columns.roles["beam"]:
+    if len(reading := _powers(table, lone) or lone) != 1 or not columns.roles["beam"]:
         raise Declined(
             "it needs one column of beams and one of readings, as in sweep,beam,rssi_dbm, and not "
             "a list in one cell. To name them, give --column beam=NAME --column reading=NAME."
@@ -96,7 +101,9 @@ def row_per_reading(columns: Columns, axes: str | None) -> Layout | None:
     layout = _by_rows(columns, reading, columns.only("beam"))
     # The beam column may also hold a marker for "no beam", which needs no column of its own.
     beams = len(np.unique(layout.keys["beam"])) - 1
-    suspects = [one.columns for one in every if _names_beams(one) or len(one.columns) >= beams]
+    suspects = [
+        series.columns for series in every if _names_beams(series) or len(series.columns) >= beams
+    ]
     numeric = [] if columns.stated["reading"] else list(filter(table.is_numeric, columns.others))
     if len(numeric) >= max(2, beams) and _repeats_one_of(table, reading[0], numeric):
         suspects.append(numeric)
@@ -115,15 +122,14 @@ def strongest_beams(columns: Columns, axes: str | None) -> Layout | None:
         return None
     length, stated = len(ids[0].columns), columns.stated["reading"]
     # The serving beam may have two columns of its own, beside a series of its neighbours.
-    names, lone = columns.table.names, _lone_readings(columns)
-    lone = [at for at in lone if not re.search("snr|sinr|gain", names[at])]
+    names, lone = columns.table.names, _powers(columns.table, _lone_readings(columns))
     serving = [
-        at
-        for at, name in enumerate(names)
-        if _BEAM_COLUMN.fullmatch(name) and lone and not re.search(r"\d|rx|ue|user", name)
+        column for column, name in enumerate(names) if lone and _SERVING_BEAM.fullmatch(name)
     ]
     readings = [series for series in others if stated or is_named("reading", series.words)]
-    mixed = any(is_named(role, one.words) for one in others for role in ("station", "user_beam"))
+    mixed = any(
+        is_named(role, series.words) for series in others for role in ("station", "user_beam")
+    )
     paired = [len(series.columns) for series in ids + readings] == [length, length]
     paired &= len(lone) == len(serving) < 2
     if mixed or not paired or any(len(series.columns) > length for series in others):
@@ -145,20 +151,24 @@ LAYOUTS = {
 
 def choose_layout(columns: Columns, axes: str | None) -> Layout:
     """The one layout that fits. Otherwise the error lists the candidates and their flags."""
-    fitting: dict[str, Layout] = {}
+    fitting, candidates = [], []
     reasons: dict[str, str] = {}
     for layout_of, (description, flags) in LAYOUTS.items():
         try:
             if layout := layout_of(columns, axes):
-                fitting[f"If it has {description}, give {flags}."] = layout
+                fitting.append(layout)
+                candidates.append(f"If it has {description}, give {flags}.")
         except Declined as declined:
             reasons.setdefault(str(declined), f"As a table with {description}, {declined}")
-    if len(fitting) == 1:
-        return next(iter(fitting.values()))
-    table = columns.table
-    verdict = "can be read in several ways" if fitting else "cannot be read as it is"
+    # Almost any table could be read on its side, so that layout always needs its flag.
+    if len(fitting) == 1 and (axes or not fitting[0].on_its_side):
+        return fitting[0]
+    table, is_ambiguous = columns.table, len(fitting) > 1
+    verdict = "can be read in several ways" if is_ambiguous else "cannot be read as it is"
     opening = f"{table.file} {verdict}. Its columns are {table.listed(range(table.width))}."
-    raise BeamcliError("\n- ".join([opening, *(fitting or reasons.values())]))
+    raise BeamcliError(
+        "\n- ".join([opening, *candidates, *([] if is_ambiguous else reasons.values())])
+    )
 
 
 def _by_rows(columns: Columns, readings: list[int], beams: list[int]) -> Layout:
@@ -190,11 +200,15 @@ def _series_of_readings(columns: Columns, axes: str | None) -> Series | None:
     is_log = 0 < len(_lone_readings(columns)) < 3 and (columns.roles["beam"] or not axes)
     if len(stated) == 1 or (is_log and not (every or stated or axes == BY_COLUMNS)):
         return None
-    named = [one for one in every if _names_beams(one) or is_named("reading", one.words)]
+    named = [
+        series for series in every if _names_beams(series) or is_named("reading", series.words)
+    ]
     ids, others = _split_off_beam_numbers(columns)
     if ids and others:
         # A series of beam numbers, and any series of the same length, belong to a report.
-        if not (found := [one for one in named if len(one.columns) != len(ids[0].columns)]):
+        if not (
+            found := [series for series in named if len(series.columns) != len(ids[0].columns)]
+        ):
             return None
     elif stated:
         found = [series for series in every if len(series.columns) == len(stated)]
@@ -247,9 +261,8 @@ def _explains_serving_beam(columns: Columns, series: Series) -> bool:
 
 def _repeats_one_of(table: Table, column: int, others: list[int]) -> bool:
     """Whether a column has the value of one of the `others` in most rows."""
-    return (
-        np.isclose(table.sample([column]), table.sample(others), 1e-3, 0).any(axis=1).mean() > 0.5
-    )
+    equal = np.isclose(table.sample([column]), table.sample(others), rtol=1e-3, atol=0)
+    return equal.any(axis=1).mean() > 0.5
 
 
 def _check_series(columns: Columns, series: Series) -> None:
@@ -298,6 +311,7 @@ def _numbers_by_role(columns: Columns, series: Series, axes: str | None) -> dict
 
 
 def _role_of_noun(noun: str) -> str:
+    """What the number after a word counts, such as "user" for the "ue" of ue1_beam0."""
     if _USER_BEAM_NOUN.fullmatch(noun):
         return "user_beam"
     roles = (
@@ -330,6 +344,11 @@ def _lone_readings(columns: Columns) -> list[int]:
     """The columns of readings that belong to no series."""
     in_series = (series.columns for series in _loose_series(columns))
     return sorted(set(columns.roles["reading"]).difference(*in_series))
+
+
+def _powers(table: Table, readings: list[int]) -> list[int]:
+    """The columns of readings that are powers, and not ratios such as an SNR."""
+    return [column for column in readings if not re.search("snr|sinr|gain", table.names[column])]
 
 
 def _split_off_beam_numbers(columns: Columns) -> tuple[list[Series], list[Series]]:

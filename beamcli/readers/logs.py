@@ -177,7 +177,7 @@ def _order_of_beams(ends: list[np.ndarray], group: np.ndarray) -> tuple[np.ndarr
     orders = [ascending, numbered(*ends[::-1], sort=True), ascending.max() - ascending]
     orders.append(numbered(*ends))
     restarts = [continues & (np.diff(rank[rows], prepend=0) < 0) for rank in orders]
-    best = np.argmin(np.add([np.count_nonzero(at) for at in restarts], [0, 0, 0, _count(group)]))
+    best = np.argmin(np.add(np.count_nonzero(restarts, axis=1), [0, 0, 0, _count(group)]))
     cycle = np.empty_like(group)
     cycle[rows] = restarts[best].cumsum()
     return orders[best], cycle

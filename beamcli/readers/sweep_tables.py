@@ -42,9 +42,10 @@ def table_readings(file: File, settings: ReadingSettings) -> Readings:
     ):
         raise BeamcliError(f"{file} is a table, so its --axes are {BY_ROWS} or {BY_COLUMNS}.")
     columns = table_columns(file, settings)
-    table, (used, keys, rule, cut_short) = columns.table, choose_layout(columns, axes)
+    table, layout = columns.table, choose_layout(columns, axes)
+    used, keys, rule, cut_short = layout
     known: dict[str, np.ndarray] = {}
-    if keys["sweep"].ndim == 2:  # Sweeps are made of rows, so the other columns describe them.
+    if not layout.on_its_side:
         known, described = row_facts(columns, np.unique(keys["sweep"], return_index=True)[1])
         used |= described
     if cut_short is not None and not settings.insist:

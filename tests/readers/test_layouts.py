@@ -191,6 +191,12 @@ def test_passes_may_have_names():
     assert links.pass_index.tolist() == [0] * 5 + [1] * 5
 
 
+def test_a_table_is_never_read_on_its_side_without_the_flag():
+    path = table("beam,ue1,ue2,ue3", np.c_[:8, SWEEPS_DBM[:3].T])
+    assert "--axes beams,users" in refused(path)
+    assert_sweeps(path, SWEEPS_DBM[:3], axes="beams,users")
+
+
 def test_a_log_may_end_in_log():
     assert_sweeps(table("beam,rssi_dbm", [row[1:] for row in READINGS], "sweeps.log"))
 
@@ -216,6 +222,7 @@ def test_gps_positions_keep_their_origin_and_never_pass_for_metres():
     assert links.summary.origin_deg == [60.17, 24.94]
 
 
+@pytest.mark.slow
 def test_a_late_word_among_many_numbers_is_read_like_an_early_one():
     """pandas converts a long table in chunks, and each chunk could get a type of its own."""
     rows = [(f"0{row // 8 % 2}", row // 16, row % 8, -60 - row % 7) for row in range(140_000)]
