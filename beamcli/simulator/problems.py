@@ -7,18 +7,12 @@ import numpy as np
 
 from beamcli.dataset.cache import Cache, CacheSummary
 from beamcli.dataset.prior import Prior
-from beamcli.errors import BeamcliError
 from beamcli.policies.contract import Problem, Station, TrainingSet
-from beamcli.policies.loading.needs import check_needs
-from beamcli.policies.loading.spec import PolicySpec
-from beamcli.radio.array import AntennaArray
 from beamcli.radio.channel import TRANSMIT_DBM
 from beamcli.radio.codebook import Codebook
-from beamcli.radio.designs import paper_codebook
 from beamcli.settings.running import RunSettings
 from beamcli.simulator.receiver import scaled_best_dbm, told_of_receiver
 from beamcli.simulator.set_b import with_set_b
-from beamcli.simulator.tasks.catalogue import task_class
 from beamcli.simulator.tasks.task import Task
 
 
@@ -85,21 +79,3 @@ def training_set(
         routes_dbm=routes_dbm,
         record=prior.record,
     )
-
-
-def could_serve(spec: PolicySpec, data: CacheSummary, settings: RunSettings) -> bool:
-    """Whether a policy could join a stored run, as far as can be told without the run's cache."""
-    stand_in = paper_codebook(AntennaArray((2, 1), 0.5), data.beams // data.user_beams)
-    known = data.codebook_digest or not data.measured
-    radio = Radio(stand_in if known else None, None, data.user_beams, None, data.probing_beams)
-    fixed = data.measured or data.user_beams > 1 or data.settings.get("patterns")
-    fields = {"arms": data.beams, "horizon": settings.horizon}
-    task = task_class(settings.task)
-    try:
-        problem = make_problem(
-            task, settings, radio, **fields, no_own_beams="fixed" if fixed else ""
-        )
-        check_needs(spec, problem, task=settings.task)
-    except BeamcliError:
-        return False
-    return True
