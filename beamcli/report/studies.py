@@ -68,14 +68,15 @@ class Study(NamedTuple):
         )
 
     def ranked(self, score: Score) -> dict[str, dict[Any, Summary]]:
-        """Give the results that have a score, with the best policy on average first."""
+        """Give the results that have a score, by policy: the most complete and the best first."""
         having, keys, values = {}, {}, self.values
         for name, results in self.series.items():
             if own := {
                 value: results[value] for value in values if _has(results.get(value), score)
             }:
                 having[name] = own
-                keys[name] = np.mean([run.rank_key(score) for run in own.values()], axis=0).tolist()
+                *flags, mean = np.mean([run.rank_key(score) for run in own.values()], axis=0)
+                keys[name] = *flags, -len(own), mean
         return dict(sorted(having.items(), key=lambda item: keys[item[0]]))
 
     def references(self, score: Score) -> dict[str, tuple[str, dict[Any, Summary]]]:

@@ -61,8 +61,9 @@ class Blocks(NamedTuple):
         """Number the blocks of several sites together, with the sites' links in that order."""
         starts = np.cumsum([0, *(part.total for part in parts)])
         numbers = [part.numbers + start for part, start in zip(parts, starts, strict=False)]
-        kinds = " and ".join(dict.fromkeys(part.kind for part in parts))
-        return Blocks(np.concatenate(numbers), int(starts[-1]), kinds)
+        kinds = list(dict.fromkeys(part.kind for part in parts))
+        kind = kinds[0] if len(kinds) == 1 else f"blocks ({', '.join(kinds)})"
+        return Blocks(np.concatenate(numbers), int(starts[-1]), kind)
 
 
 def make_blocks(links: Mapping[str, np.ndarray]) -> Blocks:
