@@ -1,6 +1,6 @@
 """Everything in an episode except the policy: the environment, the receiver and the trace."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -153,19 +153,26 @@ class Simulation(NamedTuple):
         )
         return reading_dbm, detected, self.state.best_dbm - reward_dbm
 
-    def read(self, row: int, reading: int, arm: int) -> None:
-        """Measure a beam into the trace. The policy may see the reading only after `report`."""
+    def read(self, row: int, reading: int, arm: int) -> tuple[float, bool]:
+        """Measure a beam into the trace, and give the reading and whether it was detected."""
         trace, step = self.trace, self.rounds.step_of(reading)
         trace.read_arms[row, reading] = arm
         reading_dbm, detected, trace.gaps_db[row, step] = self.measure(reading, arm)
         trace.readings_dbm[row, reading], trace.detected[row, reading] = reading_dbm, detected
         self.rounds.add(arm)
+        return reading_dbm, detected
 
     def report(self, row: int, number: int) -> None:
         """End round `number`, and leave in the trace only what the user reports of it."""
         start, end = self.rounds.first_reading(number), self.rounds.first_reading(number + 1)
         trace, key = self.trace, self.state.key + np.uint64(number)
         self.rounds.close(trace.readings_dbm[row, start:end], trace.detected[row, start:end], key)
+
+    def reported(self, row: int, reading: int) -> tuple[Any, float, bool]:
+        """The arm, the power and the detection of a reading whose round has been reported."""
+        trace = self.trace
+        arm = np.int64(trace.read_arms[row, reading])
+        return arm, trace.readings_dbm[row, reading], trace.detected[row, reading]
 
     def record(self, row: int, checkpoint: int, policy: Policy, arm: int, steps: int) -> None:
         """Record a recommendation. An unavailable station is scored as the one in use."""

@@ -18,7 +18,12 @@ from beamcli.simulator.first_round import first_round
 from tests.playing import play_cache
 
 CHOSE, HEARD = 0, 1
-pytestmark = pytest.mark.usefixtures("uncompiled")
+
+
+@pytest.fixture(autouse=True)
+def _compile_only_slow_tests(request):
+    if not request.node.get_closest_marker("slow"):
+        request.getfixturevalue("uncompiled")
 
 
 class CompiledSpy(NamedTuple):
@@ -32,7 +37,9 @@ class CompiledSpy(NamedTuple):
         return CompiledSpy(np.zeros((100, 5)), np.zeros(1, np.int64))
 
     def note(self, kind, turn, beam, reading_dbm):
-        self.log[self.calls[0]] = kind, turn.step, beam, reading_dbm, turn.detected
+        self.log[self.calls[0]] = np.array(
+            [kind, turn.step, beam, reading_dbm, 1.0 * turn.detected]
+        )
         self.calls[0] += 1
 
     def reset(self, random):
@@ -96,6 +103,12 @@ def calls_to(spy, path, **settings):
         with plan.job.runner(plan.chunk_of(np.array([5]))) as runner:
             runner.play(0, 1)
             return runner.state.log[: runner.state.calls[0]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spy", SPIES)
+def test_the_compiled_loop_hides_readings_too(village, spy):
+    test_no_policy_sees_a_reading_early_or_an_unreported_power(village, spy)
 
 
 @pytest.mark.parametrize("spy", SPIES)
