@@ -1,14 +1,14 @@
 """Measure and fit the constants of one of our policies over the grid of set-ups.
 
     python scripts/fit_constants.py pr-track leads
-    python scripts/fit_constants.py pr-track compare jump_chance=0 misfit_db=1,optimism=2
+    python scripts/fit_constants.py pr-track compare moving_trust=0 misfit_db=1,optimism=2
     python scripts/fit_constants.py pr-track sensitivity --cells predict
     python scripts/fit_constants.py pr-track fit --generations 10
 
 leads        the lead over the best baseline in each cell, with its paired 95% interval
 compare      the gain in each cell from each set of changes, as for an ablation
 sensitivity  the mean and worst gain from halving and doubling each named constant (default: all)
-fit          a joint fit of the named constants (default: all) by an evolution strategy
+fit          a joint fit of the named constants (default: all) by gradient ascent
 stops        how often `confidence=0.95` stops within 64 probes, and how often it is then right
 
 A cell is one cache with one value of each setting. A gain is counted in margins, so that tasks can
@@ -54,7 +54,7 @@ class Constants:
         if policy != "pr-track":
             modules["prior."] = "inference.channel_prior"
         imported = {prefix: import_module(f"beamcli.policies.{m}") for prefix, m in modules.items()}
-        self._fitted = [(p, m, m.FITTED) for p, m in imported.items() if hasattr(m, "FITTED")]
+        self._fitted = [(prefix, module, module.FITTED) for prefix, module in imported.items()]
         self.values: Changes = {
             prefix + name: value
             for prefix, _, fitted in self._fitted
@@ -115,9 +115,13 @@ class Cell:
             np.save(stored, self.run(spec)[self.score])
         return np.load(stored)
 
+    def margin(self, scores: np.ndarray) -> float:
+        """One margin in the score's own unit. It is negative if lower scores are better."""
+        return SHARE_MARGIN if self.is_share else -RELATIVE_MARGIN * float(scores.mean())
+
     def gain(self, new: np.ndarray, old: np.ndarray) -> Estimate:
         """How much better `new` is than `old`, in margins, with its paired interval."""
-        margin = SHARE_MARGIN if self.is_share else -RELATIVE_MARGIN * old.mean()
+        margin = self.margin(old)
         return paired_difference(new / margin, old / margin, self.blocks)
 
 
@@ -180,29 +184,31 @@ def print_sensitivity(cells: list[Cell], constants: Constants, names: list[str])
 
 
 def fit(cells: list[Cell], constants: Constants, names: list[str], generations: int) -> None:
-    """An evolution strategy with mirrored samples (Brockhoff et al. 2010), on logarithms.
+    """Gradient ascent on the mean gain, in the logarithms of the constants.
 
-    Each generation meets other links and other noise, so that the fit cannot learn one sample.
-    The centre moves to the mean of the better half of the samples, weighted by rank.
+    A sample changes all constants at once, up or down at random, and then tries the opposite
+    changes (simultaneous perturbation; Spall 1992). A ridge regression on the recent samples gives
+    the gradient. Each generation meets other links and noise, so the fit cannot learn one sample.
     """
-    random, centre, pairs = np.random.default_rng(0), Changes(), 6
-    weights = np.log(pairs + 0.5) - np.log(np.arange(1, pairs + 1))
+    random, centre = np.random.default_rng(0), Changes()
+    normal_matrix, products = np.zeros((len(names), len(names))), np.zeros(len(names))
 
     def moved(step: np.ndarray) -> Changes:
         factors = zip(names, np.exp(step).tolist(), strict=True)
         return {name: constants.scaled(name, factor, centre) for name, factor in factors}
 
-    for generation, deviation in enumerate(np.geomspace(0.35, 0.15, generations)):
-        steps = deviation * random.standard_normal((pairs, len(names)))
-        steps, gains = np.concatenate([steps, -steps]), np.zeros(2 * pairs)
+    for generation, rate in enumerate(np.linspace(0.35, 0.2, generations)):
+        steps, gains = 0.3 * random.choice([-1, 1], (8, len(names))), np.zeros(8)
         for cell in cells:
             settings = replace(cell.benchmark.settings, seed=1 + generation)
             fresh = Benchmark(cell.benchmark.cache, settings)
-            means = np.array(
-                [cell.run_ours(constants.apply(moved(s)), fresh).mean() for s in steps]
-            )
-            gains += means / SHARE_MARGIN if cell.is_share else -np.log(means) / RELATIVE_MARGIN
-        centre = moved(weights @ steps[np.argsort(-gains)[:pairs]] / weights.sum())
+            for sample, step in enumerate(steps):
+                up, down = (cell.run_ours(constants.apply(moved(s)), fresh) for s in (step, -step))
+                gains[sample] += (up.mean() - down.mean()) / cell.margin(down) / (2 * len(cells))
+        normal_matrix = 0.65 * normal_matrix + steps.T @ steps
+        products = 0.65 * products + steps.T @ gains
+        gradient = np.linalg.solve(normal_matrix + 0.5 * np.eye(len(names)), products)
+        centre = moved(np.clip(rate * gradient, -0.25, 0.25))
         print(",".join(f"{name}={value:.3g}" for name, value in centre.items()))
     print_comparison(cells, constants, [centre])
 
@@ -233,7 +239,7 @@ def main() -> None:
     parser.add_argument("--config", type=Path, default=GRID, help="default: the tuning form")
     parser.add_argument("--cells", default="", help="a regular expression for the cells' labels")
     parser.add_argument("--size", type=float, default=1.0, help="multiplies each cell's limit")
-    parser.add_argument("--generations", type=int, default=8, help="of 12 samples each, for fit")
+    parser.add_argument("--generations", type=int, default=8, help="of 16 runs a cell, for fit")
     arguments = parser.parse_args()
     constants = Constants(arguments.policy)
     with ExitStack() as open_caches:
