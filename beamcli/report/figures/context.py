@@ -49,7 +49,7 @@ class FigureContext:
         wanted = dict.fromkeys(score.name for score in self.mapped + self.comparison.users_scores)
         for summary in self.comparison.summaries:
             names = [name for name in wanted if summary.has(name)]
-            table = summary.per_link(names, steps) if names else np.zeros(0)
+            table: Any = summary.per_link(names, steps) if names else []
             values[summary.name] = {
                 (name, step): row
                 for name, rows in zip(names, table, strict=True)
