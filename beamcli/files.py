@@ -37,6 +37,8 @@ def check_output(path: Path, kind: str, is_of_kind: Callable[[Path], object]) ->
     Every command calls this before it starts its work. If `is_of_kind` raises an error, the file
     is not of that kind. Example: `check_output(out, "a file of weights", holds_weights)`.
     """
+    if file := next(filter(Path.is_file, path.parents), None):
+        raise BeamcliError(f"Cannot write {path}, because {file} is a file and not a folder.")
     if not path.exists():
         return
     with suppress(Exception):

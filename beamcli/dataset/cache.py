@@ -47,6 +47,7 @@ class CacheSummary:
     probing_beams: how many measured beams only probe. Their RSRP is the column `probes_dbm`.
     codebook_digest: a hash of the nominal beams at both ends, if they are known.
     measured: whether the RSRP was read by a radio, and not computed from channels.
+    file_paths: the absolute path of each file that a setting, such as `weights`, names.
     origin_deg: for GPS positions, the latitude and longitude of x = y = 0.
 
     The fields with defaults are those that format 1 lacks.
@@ -72,6 +73,7 @@ class CacheSummary:
     probing_beams: int = 0
     codebook_digest: str | None = None
     measured: bool | None = None
+    file_paths: dict[str, str] = field(default_factory=dict)
     origin_deg: list[float] | None = None
 
     def __post_init__(self) -> None:

@@ -20,12 +20,12 @@ from beamcli.dataset.locations import default_path, remember_latest, study_path
 from beamcli.dataset.sources import Block, Columns, Source, open_source
 from beamcli.dataset.split import Part, choose_part
 from beamcli.errors import BeamcliError
-from beamcli.files import check_output, digest_of, replacing
+from beamcli.files import check_output, digest_of, names_a_file, replacing
 from beamcli.provenance.own_code import source_digest
 from beamcli.radio.codebook import batches
 from beamcli.readers.scenario import Station
 from beamcli.readers.source import Arrays
-from beamcli.settings.preparing import PrepareSettings
+from beamcli.settings.preparing import FILE_SETTINGS, PrepareSettings
 
 _PREVIEW_USERS = 50_000
 _LARGE_BYTES = 10**9
@@ -285,6 +285,11 @@ def _write(writer: CacheWriter, selection: Selection) -> CacheSummary:
         probing_beams=source.probing_beams,
         codebook_digest=digest_of([end.digest for end in ends if end]) if codebook else None,
         measured=source.measured,
+        file_paths={
+            name: str(Path(text).expanduser().resolve())
+            for name in FILE_SETTINGS
+            if (text := getattr(settings, name)) and names_a_file(text)
+        },
         origin_deg=source.origin_deg and list(source.origin_deg),
     )
     writer.finish(summary)

@@ -55,6 +55,8 @@ def export(data: Any = None, out: PathLike[str] | str = "data_set.npz", **settin
         raise unknown("setting of export", name, EXPORT_SETTINGS)
     if settings.get("set_b") is None and str(settings.get("horizon")).strip() != "0":
         settings |= {"set_b": "even"}
+    if settings.get("impairment") == "none":
+        del settings["impairment"]
     with open_cache(data or latest_cache()) as cache:
         benchmark = Benchmark(cache, RunSettings.of(settings | {"task": "probe"}))
         episodes = len(benchmark.rows) * benchmark.settings.repeats

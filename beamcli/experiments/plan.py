@@ -177,6 +177,8 @@ class RunPlan:
             "cache": (cache.path, cache.summary.digest),
             "source": (source if source.is_absolute() else cache.path, cache.summary.source_digest),
         }
+        for name, text in cache.summary.file_paths.items():
+            found[name] = Path(text), cache.summary.digest
         if calibration:
             found["calibration"] = (
                 beside(Path(), calibration),

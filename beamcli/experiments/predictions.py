@@ -30,10 +30,10 @@ def write_predictions(
 ) -> Path:
     """Write a model's output as the file that `predictions:file=` reads, and return its path.
 
-    data_set: the exported arrays of the episodes, of which `bs`, `user` and `repeat` are used.
-    predicted: a beam for each episode, of shape (episodes,); or a ranking of beams, as integers of
-        shape (episodes, ranks); or a score for every beam, as floats of shape (episodes, beams),
-        of which the 16 highest are kept.
+    data_set: the exported arrays of the episodes, as NumPy, SciPy or pandas loaded them.
+    predicted: a beam for each episode, of shape (episodes,); or the highest-ranked beams, of shape
+        (episodes, ranks); or a score for every beam, of shape (episodes, beams), of which the 16
+        highest are kept.
 
     Example:
 
@@ -42,28 +42,47 @@ def write_predictions(
     """
     import pandas as pd
 
-    path, beams, episodes = Path(out).expanduser(), np.asarray(predicted), len(data_set["user"])
+    path = Path(out).expanduser()
     check_output(path, "a file of predictions", _holds_predictions)
-    if beams.ndim not in (1, 2) or len(beams) != episodes or beams.dtype.kind not in "iuf":
-        raise BeamcliError(
-            f"The data set has {episodes:,} episodes, so the predictions must be numbers with that "
-            f"many rows. These are {beams.dtype} of shape {beams.shape}."
-        )
-    if beams.ndim == 2 and beams.dtype.kind == "f":
-        count = np.shape(data_set["rewards_dbm"])[1]
-        if beams.shape[1] != count or np.isnan(beams).any():
-            raise BeamcliError(
-                f"Scores need a number for each of the {count} beams, and these have "
-                f"{beams.shape[1]} columns and {np.isnan(beams).sum()} NaN. A classifier has no "
-                "column for a beam that was never the best in its training set: give those 0."
-            )
-        beams = np.argsort(-beams, axis=1, kind="stable")[:, :_RANKS_WRITTEN]
-    names = ["beam"] if beams.ndim == 1 else [f"beam_{rank + 1}" for rank in range(beams.shape[1])]
+    if isinstance(data_set, str | PathLike):
+        raise BeamcliError(f"Give write_predictions the arrays, as in numpy.load('{data_set}').")
     table = pd.DataFrame({name: np.ravel(data_set[name]) for name in ("bs", "user", "repeat")})
     table["bs"] = table["bs"].astype("category").map(spreadsheet_text)
+    # A data set from a CSV file has a column rewards_dbm_K for each beam K.
+    labels = [name for name in data_set if name.startswith("rewards_dbm_")]
+    ranking = _ranking(predicted, len(table), len(labels) or np.shape(data_set["rewards_dbm"])[1])
+    names = [f"beam_{rank + 1}" for rank in range(ranking.shape[1])]
+    table[["beam"] if len(names) == 1 else names] = ranking
     with replacing(path) as temporary:
-        table.join(pd.DataFrame(beams, columns=names)).to_csv(temporary, index=False)
+        table.to_csv(temporary, index=False)
     return path
+
+
+def _ranking(predicted: Any, episodes: int, beams: int) -> np.ndarray:
+    """A model's output as beams (episodes, ranks). Only an array with `beams` columns is scores."""
+    values = np.asarray(predicted)
+    if values.ndim not in (1, 2) or len(values) != episodes or values.dtype.kind not in "iuf":
+        raise BeamcliError(
+            f"The data set has {episodes:,} episodes, so the predictions must be numbers with that "
+            f"many rows. These are {values.dtype} of shape {values.shape}."
+        )
+    values = values.reshape(episodes, -1)
+    if values.shape[1] != beams:
+        if not np.isin(values, np.arange(beams)).all():
+            raise BeamcliError(
+                f"Predictions are beams from 0 to {beams - 1}, or else a score for each of the "
+                f"{beams} beams, and these have {values.shape[1]} columns. A classifier has no "
+                "score for a beam that was never the best in its training set: give such beams 0."
+            )
+        return values.astype(int)
+    if np.isnan(values).any():
+        raise BeamcliError("The scores hold NaN.")
+    if (np.diff(np.sort(values)) == 1).all():
+        raise BeamcliError(
+            f"Each row is an order of the {beams} beams, which could be a ranking or scores. Give "
+            "only the first columns of a ranking, or divide scores by 2."
+        )
+    return np.argsort(-values.astype(float), axis=1, kind="stable")[:, :_RANKS_WRITTEN]
 
 
 def _holds_predictions(path: Path) -> bool:

@@ -138,7 +138,8 @@ def _requests(study: Study, stack: ExitStack) -> Iterator[Request]:
         opened = open_once(path)
         summary = opened.summary
         if Path(summary.location or "").is_absolute():
-            twin = by_origin.setdefault(repr([summary.location, summary.settings]), opened)
+            origin = repr([summary.location, summary.settings | summary.file_paths])
+            twin = by_origin.setdefault(origin, opened)
             if twin.summary.digest != summary.digest:
                 raise BeamcliError(
                     f"{twin.path} and {path} differ, but come from one source with the same "

@@ -88,6 +88,9 @@ def tune(
             raise BeamcliError("Say with --rank-by which of these scores to tune by.")
     rank_by = rank_by or read_config(config).report.get("rank_by")
     policies = {repr(spec.algo): spec for part in study.experiments for spec in part.policies}
+    policies = {key: spec for key, spec in policies.items() if spec.title != "predictions"}
+    if not policies:
+        raise BeamcliError("A file of predictions has no settings to tune.")
     wanted = _wanted([search] if isinstance(search, str) else search, [*policies.values()])
     spaces = [search_space(spec, wanted) for spec in policies.values()]
     with start_workers(study.execution) as workers, ExitStack() as stack:

@@ -34,7 +34,7 @@ from beamcli.provenance.own_code import is_beamcli, is_library
 
 # The accelerator replaces parts of Numba's compiler, so it serves only releases that passed
 # tests/test_compiler.py with it.
-TESTED_RELEASES = ((0, 68),)
+TESTED_RELEASES = [(0, minor) for minor in range(61, 69)]
 ACCELERATED = ACCELERATOR_WANTED and numba.version_info.short in TESTED_RELEASES
 
 # Fast-math is off because policies give an infinite score to a beam that they have not read.

@@ -93,7 +93,8 @@ class Manifest:
     metrics: the names of the stored scores, in the order of the chunks' columns.
     code_digest, simulator_digest: of the policy's code, and of the simulator's.
     files: each file that the run used, by its role: "cache", "source", "calibration", "algo",
-        "impairment", "score.NAME", and "algo.SETTING" or "impairment.SETTING".
+        "impairment", "score.NAME", and "algo.SETTING" or "impairment.SETTING". A file that a
+        setting of `prepare` names has that setting's name.
     marks: for each word that tables add to the run's name, the sentence that explains it.
     versions: of the software that made the numbers.
     requested_at, played_at: when a command last asked for the run, and when it was simulated.

@@ -130,6 +130,29 @@ def best_beams(street):
     )
 
 
+def test_a_file_gets_no_free_probes_if_no_set_b_is_named(street):
+    best_beams(street).eval("beam = beam - 1").to_csv("mine.csv", index=False)
+    found = scored(street, "predictions:file=mine.csv,count_from=0", horizon=8, noise_db=0)
+    assert (found.probes == 8).all()
+    assert (found.recommended_gap_db == 3).all()
+
+
+@pytest.mark.parametrize(("name", "load"), [("set.mat", loadmat), ("set.csv", pd.read_csv)])
+def test_predictions_are_written_from_any_format_and_any_type_of_number(street, name, load):
+    data_set = load(beamcli.export(street, name, horizon=0, repeats=1))
+    best = np.ravel(data_set["best_beam"])
+    one_hot = np.arange(BEAMS) == best[:, None]
+    for predicted in (data_set["best_beam"], 1 * one_hot, np.column_stack([best, 0 * best])):
+        beamcli.write_predictions("mine.csv", data_set, predicted)
+        np.testing.assert_array_equal(pd.read_csv("mine.csv").iloc[:, 3], best)
+    with pytest.raises(BeamcliError, match="could be a ranking or scores"):
+        beamcli.write_predictions("mine.csv", data_set, np.argsort(~one_hot))
+    with pytest.raises(BeamcliError, match="a score for each of the 16 beams"):
+        beamcli.write_predictions("mine.csv", data_set, one_hot[:, 3:] / 2)
+    with pytest.raises(BeamcliError, match="no settings to tune"):
+        beamcli.tune(data=street, task="probe", algo="predictions:file=mine.csv")
+
+
 def test_a_ranking_is_swept_in_a_second_round(street):
     table = best_beams(street).rename(columns={"beam": "beam_3"}).assign(beam_1=0, beam_2=15)
     table.to_csv("mine.csv", sep=";")

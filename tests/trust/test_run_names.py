@@ -132,3 +132,21 @@ def test_a_path_on_another_drive_stays_absolute(monkeypatch):
 
     monkeypatch.setattr("os.path.relpath", across_drives)
     assert relative_path(Path("mine.py"), Path()) == Path("mine.py").absolute().as_posix()
+
+
+def test_a_file_that_prepare_reads_counts_by_its_place(monkeypatch):
+    random, top = np.random.default_rng(0), Path.cwd()
+    np.save("h.npy", random.normal(size=(6, 8)).view(complex) / 1e5)
+
+    def run_from(folder, weights):
+        (top / folder).mkdir(exist_ok=True)
+        monkeypatch.chdir(top / folder)
+        np.save(weights, np.exp(6j * random.random((5, 4))) / 2)
+        radio = {"axes": "users,antennas", "antennas": 4, "weights": weights}
+        cache = beamcli.prepare(top / "h.npy", "cache.h5", **radio)
+        beamcli.run(data=cache, algo="random", out=top / "results", **SHORT)
+        return [found.state for found in survey(top / "results")]
+
+    run_from("a", "w.npy")
+    assert run_from("b", "w.npy") == ["finished", "finished"]
+    assert run_from(".", "a/w.npy") == ["superseded", "finished", "finished"]

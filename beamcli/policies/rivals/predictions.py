@@ -10,25 +10,28 @@ import numpy as np
 from beamcli.declarations import InputFile
 from beamcli.errors import BeamcliError
 from beamcli.kernels.random import Stream
-from beamcli.kernels.state import Scalars, aligned, scalars
-from beamcli.policies.contract import Can, Needs, Policy, Problem, Turn, declare
-from beamcli.policies.wrappers import TopBeams
+from beamcli.kernels.state import Scalars, aligned, constant, scalars
+from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
+from beamcli.policies.rivals.probing.subset import even_subset
 
 
-@declare("your own model", Needs.PROBING, abilities=Can.PLAN_ROUNDS | Can.TAKE_SET_B)
+@declare("your own model", Needs.PROBING, abilities=Can.RANK_AFTER_ONE_ROUND | Can.TAKE_SET_B)
 class Predictions(NamedTuple):
     """Recommend the beams that a file lists for each link, as predicted by a model of your own.
 
-    Probes after Set B are spent on the highest-ranked beams, and the strongest of those is chosen.
+    The first round is the model's input, and is charged for. It is Set B, or else evenly spaced
+    beams. Later rounds measure the highest-ranked beams, and the strongest of those is chosen.
 
     links: (links,), ascending, each link's user * `stations` + station.
     rankings: (links, repeats or 1, ranks), the predicted beams, best first.
+    first_round: the beams that are read if there is no Set B.
     scores: (beams,), or empty if the file ranks only one beam.
     """
 
     stations: int
     links: np.ndarray
     rankings: np.ndarray
+    first_round: np.ndarray
     scores: np.ndarray
     state: Scalars
 
@@ -46,16 +49,14 @@ class Predictions(NamedTuple):
             "The number of the first beam in the file. By default it is 0, and a file that seems "
             "to count from 1 is refused.",
         ] = "",
-    ) -> Policy:
+    ) -> "Predictions":
         if problem.predictions is None:
             raise BeamcliError("predictions scores a file on a cache, so only `run` can use it.")
         links, rankings = problem.predictions
         scores = aligned(np.zeros(problem.arms if rankings.shape[2] > 1 else 0))
         state = scalars(link=0, column=0)
-        inner = Predictions(len(problem.stations), links, rankings, scores, state)
-        if problem.horizon == len(problem.set_b):
-            return inner
-        return TopBeams.around(inner, problem.arms, len(problem.set_b))
+        first_round = constant(even_subset(problem, max(problem.horizon, 1)), np.int64)
+        return Predictions(len(problem.stations), links, rankings, first_round, scores, state)
 
     def reset(self, random: Stream) -> None:
         """Nothing is learned during an episode."""
@@ -71,10 +72,10 @@ class Predictions(NamedTuple):
         """The model has already seen the position."""
 
     def choose(self, turn: Turn) -> int:
-        return self.recommend()
+        return self.first_round[turn.step % len(self.first_round)]
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        """The model has already seen the readings of Set B."""
+        """The model has already seen the readings of the first round."""
 
     def recommend(self) -> int:
         return int(self.rankings[self.state.link, self.state.column, 0])
