@@ -1,8 +1,9 @@
-"""`active-sensing` on the problem of Sohrabi, Jiang, Cui and Yu, beside their stored results.
+"""`active-sensing` on the problem of Sohrabi, Jiang, Cui and Yu, beside their published results.
 
-64 antennas receive 14 pilots over one Rayleigh path within 60 degrees of broadside. Weights have
-norm 1 and free amplitudes, only magnitudes are read, and the score is the squared error in angle.
-The figures are from github.com/foadsohrabi/DL-ActiveSensing.
+64 antennas receive 14 pilots over one Rayleigh path within 60 degrees of broadside. The probes have
+constant modulus, only magnitudes are read, and the score is the squared error of the angle. The
+network is the built-in one. Two things differ from the built-in policy: its belief knows the range
+of angles, and its loss is about the angle and not the beam.
 
 Usage: python scripts/active_sensing_check.py [STEPS]
 """
@@ -24,31 +25,30 @@ from beamcli.policies.rivals.probing.active_sensing import ActiveSensing, Belief
 from beamcli.radio.array import AntennaArray
 
 ANTENNAS, PILOTS, LINKS, WIDEST_RAD = 64, 14, 40_000, math.radians(60)
-# By the SNR per antenna in dB: the squared errors in rad^2 of their LSTM, and of bisection.
-PUBLISHED = {0: (0.0701, 0.427), 10: (0.0107, 0.096), 20: (0.0015, 0.0115)}
+# By the SNR per antenna in dB: the squared error in rad^2 of their LSTM with probes of constant
+# modulus, from figure 5 of their paper.
+PUBLISHED = {0: 0.084, 10: 0.0142, 20: 0.0019}
 # Direction g of the policy's grid advances the phase by g / 128 turns an element.
 SINES = (torch.arange(2 * ANTENNAS) / ANTENNAS + 1) % 2 - 1
 IN_RANGE = SINES.abs() < math.sin(WIDEST_RAD) + 1 / ANTENNAS
 
 
 class AngleBelief(Belief):
-    """A belief that sets amplitudes too, and knows the range of angles."""
+    """A belief that knows the range of angles."""
 
-    def probes(self, phase_bits: int | None = None) -> Tensor:
+    def update(self, probes: Tensor, readings_dbm: Tensor) -> None:
+        super().update(probes, readings_dbm)
         chances = (self.chances + 1e-9) * IN_RANGE
         self.chances = chances / chances.sum(1, keepdim=True)
-        weights = self.combined()
-        return torch.view_as_complex(weights / weights.norm(dim=(1, 2), keepdim=True))
 
 
-def play(network: torch.nn.Module, batch: Batch, angles_rad: Tensor) -> tuple[Tensor, Tensor]:
+def simulate(network: torch.nn.Module, batch: Batch, angles_rad: Tensor) -> tuple[Tensor, Tensor]:
     """Each link's squared error, and the cross-entropy of its beliefs, later ones weighing more."""
     belief, entropy = AngleBelief(network, len(batch)), torch.zeros(len(batch))
     targets = (1 - (SINES - angles_rad.sin()[:, None]).abs() * ANTENNAS).clamp(min=0)
-    probes = belief.probes()
     for pilot in range(1, PILOTS + 1):
+        probes = belief.probes(1)
         belief.update(probes, batch.read(probes))
-        probes = belief.probes()
         entropy -= 3 * pilot**2 / PILOTS**3 * (targets * (belief.chances + 1e-12).log()).sum(1)
     return (belief.chances.float() @ SINES.asin() - angles_rad).square(), entropy
 
@@ -74,18 +74,20 @@ def main(steps: int = 1500) -> None:
         def loss(self, simulator: Simulator) -> Tensor:
             """One network serves every SNR."""
             batch = simulator.draw(128, level_db=8)
-            errors, entropy = play(self.network, batch, train_rad[batch.rows])
+            errors, entropy = simulate(self.network, batch, train_rad[batch.rows])
             return (entropy + 10 * errors).mean()
 
     started = time.process_time()
     network = AngleSensing(problem, steps).network.float()
     print(f"{steps} steps of training took {time.process_time() - started:.0f} s of one core.")
-    print("| SNR (dB) | `active-sensing` | Their LSTM | Bisection |\n| --- | --- | --- | --- |")
+    print("| SNR (dB) | `active-sensing` | Their LSTM |\n| --- | --- | --- |")
     for snr, simulator in tests.items():
         parts = torch.arange(LINKS).split(500)
-        errors = torch.cat([play(network, simulator.links(p), test_rad[p])[0] for p in parts])
+        errors = torch.cat(
+            [simulate(network, simulator.links(rows), test_rad[rows])[0] for rows in parts]
+        )
         ours = f"{errors.mean():.4f} ± {errors.std() / math.sqrt(LINKS):.4f}"
-        print("|", " | ".join(map(str, [snr, ours, *PUBLISHED[snr]])), "|")
+        print(f"| {snr} | {ours} | {PUBLISHED[snr]} |")
 
 
 if __name__ == "__main__":

@@ -155,7 +155,8 @@ def check_record(
     if overlap and not allow_overlap:
         raise BeamcliError(
             f"{label} would leak the answer: {overlap}. Learn from another site, or divide this "
-            "one with `prepare --part train` and `--part test`. To run all the same, with the run "
+            "one with `prepare --part train` and `--part test`. For tuning, prepare `--part train` "
+            "and `--part val`, both with `--val-share 0.2`. To run all the same, with the run "
             "marked in its report, give --allow-overlap."
         )
     return overlap is not None

@@ -69,7 +69,9 @@ def test_untrained_it_finds_a_path_by_its_least_squares_fit(antennas, tmp_path):
     for _ in range(40):
         probes = np.exp(2j * np.pi * random.random(channels.shape)) / 8**0.5
         readings_dbm = 40 + 20 * np.log10(abs((probes.conj() * channels).sum(1)))
-        belief.update(torch.tensor(probes).cfloat(), torch.tensor(readings_dbm).float())
+        belief.update(
+            torch.tensor(probes).cfloat()[:, None], torch.tensor(readings_dbm).float()[:, None]
+        )
     gains = abs(channels @ codebook.weights.conj().T) ** 2
     found = gains[np.arange(40), (belief.chances @ network.best_beams).argmax(1)]
     assert np.mean(found > 0.8 * gains.max(1)) >= 0.9
@@ -87,3 +89,32 @@ def test_mistakes_are_named(parts, trained):
             play(path, settings)
     with pytest.raises(BeamcliError, match="does not hold this network's weights"):
         play_cache(parts[1], f"active-sensing:weights={trained[0]}", **PROBE)
+
+
+@pytest.mark.parametrize(
+    "flags", [{}, {"set_b": "wide"}, {"set_b": "even"}, {"report_top": 2}], ids=str
+)
+def test_a_second_round_improves_on_the_first(parts, flags):
+    algo = f"active-sensing:prior={parts[0]},hidden=32,steps=30"
+    probe = {"task": "probe", "snr_db": 30} | flags
+    one, two = (
+        play_cache(parts[1], algo, slice(None, None, 5), rounds=rounds, **probe).means["within_1db"]
+        for rounds in ("4", "4,4")
+    )
+    assert two.mean() > one.mean() + 0.1
+
+
+def test_weights_serve_only_the_rounds_that_they_were_trained_for(parts, trained):
+    algo, probe = f"active-sensing:hidden=32,weights={trained[0]}", PROBE | {"horizon": None}
+    alone = play_cache(parts[1], algo, slice(None, None, 5), rounds="5x1", **probe)
+    np.testing.assert_array_equal(alone.means["within_1db"], trained[1].means["within_1db"])
+    for flags in ({"rounds": "3,2"}, {"rounds": "5x1", "set_b": "wide"}):
+        with pytest.raises(BeamcliError, match="the rounds"):
+            play_cache(parts[1], algo, **probe, **flags)
+
+
+def test_weights_are_refused_on_their_own_links_and_on_another_array(parts, trained):
+    panel = prepare("synthetic", links=5, antennas="4x4", beams=32).path
+    for path, message in [(parts[0], "the very links"), (panel, "another array")]:
+        with pytest.raises(BeamcliError, match=message):
+            play(path, f"weights={trained[0]}")

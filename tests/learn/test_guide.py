@@ -17,6 +17,8 @@ def test_the_guide_trains_scores_and_plots(tmp_path):
         names,
     )
     assert names["phases"].grad.abs().min() > 0
+    assert names["detected"].sum(1).eq(4).all()
+    assert names["neighbours_dbm"].shape == (256, 2)
     learned, subset = sorted(names["scores"].items())
     assert learned[0].startswith("Sensing")
     assert learned[1] > subset[1] + 0.1

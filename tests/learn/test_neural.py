@@ -1,4 +1,4 @@
-"""The trained rival."""
+"""The network that ranks beams from fixed probes and positions."""
 
 import shutil
 import sys
@@ -90,3 +90,43 @@ def test_a_subset_takes_the_measured_probing_beams_that_tell_most():
     )
     assert set(subset.trace.arms) >= {33, 35, 37, 39, 41}
     assert subset.means["within_1db"].mean() > 0.8 > 2 * even.means["within_1db"].mean()
+
+
+@pytest.mark.usefixtures("torch")
+@pytest.mark.parametrize(
+    "flags", [{}, {"set_b": "wide"}, {"set_b": "even", "report_top": 2}], ids=str
+)
+def test_later_rounds_read_new_data_beams_and_improve_the_answer(parts, flags):
+    algo, probe = f"neural:prior={parts[0]},steps=60,hidden=32", {"task": "probe", "snr_db": 30}
+    one, three = (
+        play_cache(parts[1], algo, slice(None, None, 10), rounds=rounds, **probe, **flags)
+        for rounds in ("4", "4,2,2")
+    )
+    assert three.means["within_1db"].mean() > one.means["within_1db"].mean() + 0.1
+    assert len(set(three.trace.read_arms)) == 8
+    assert three.trace.read_arms[4:].max() < 32
+
+
+@pytest.mark.usefixtures("torch")
+def test_on_pairs_it_joins_what_the_position_and_the_readings_tell():
+    """The position gives the station's beam, and the readings of pairs 0 and 1 the user's beam."""
+    random = np.random.default_rng(0)
+    places_m, user_beams = random.uniform(0, 4000, (900, 2)), random.integers(2, size=900)
+    sweeps_dbm = random.normal(-90, 1, (900, 5, 2))
+    sweeps_dbm[np.arange(900), :, user_beams] += 10
+    sweeps_dbm[np.arange(900), 1 + (places_m[:, 0] // 1000).astype(int)] += 20
+    settings = {"unit": "dbm", "axes": "users,beams,user_beams", "positions": places_m}
+    caches = [
+        prepare(sweeps_dbm, f"{part}.h5", part=part, **settings).path for part in ("train", "test")
+    ]
+
+    def top1(**flags):
+        algo = f"neural:prior={caches[0]},steps=100,hidden=32"
+        played = play_cache(caches[1], algo, slice(None), task="probe", noise_db=1, **flags)
+        return played.means["top1"].mean()
+
+    assert 0.4 < top1(horizon=0, position_error_m=1) < 0.6
+    assert top1(set_b="0,1") < 0.4
+    assert top1(set_b="0,1", position_error_m=1) > 0.9
+    with pytest.raises(BeamcliError, match="needs --position-error-m"):
+        top1(horizon=0)

@@ -407,12 +407,12 @@ class Batch:
         if weighted:
             power_dbm = self._weights_dbm(probes)
         else:
-            power_dbm = self._numbered_dbm(probes.reshape(*sizes[: len(leading)], -1))
+            power_dbm = self._numbered_dbm(probes.reshape(*sizes[: len(leading)], sizes[len(leading) :].numel()))
         return power_dbm.reshape(*leading, *sizes[len(leading) :])
 
     def _numbered_dbm(self, beams: Tensor) -> Tensor:
         table_dbm, problem = self.rewards_dbm, self.simulator.problem
-        lowest, highest = beams.aminmax()
+        lowest, highest = beams.aminmax() if beams.numel() else (0, 0)
         if self.probes_dbm is not None:
             table_dbm = torch.cat([table_dbm, self.probes_dbm], -1)
         elif highest >= problem.arms and self.factors is not None and problem.probing_codebook:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from beamcli.policies.training import Simulator
 
-_BATCH, _BURSTS = 64, 20
+_BATCH, _BURSTS, _RATE = 64, 20, 0.02
 # Data augmentation: the standard deviations of a route's power and of the logarithm of its speed.
 _LEVEL_DB, _PACE_SPREAD = 3.0, 0.3
 # If the training set is of the scored site, only this share of its routes is rotated.
@@ -48,7 +48,7 @@ class Recurrent:
     def __init__(
         self,
         problem: Problem,
-        steps: Annotated[int, Ge(1), Search(200, 4000), "Steps of training."] = 600,
+        steps: Annotated[int, Ge(1), Search(200, 4000), "Steps of training."] = 300,
         hidden: Annotated[int, Interval(ge=1, le=4096), Search(32, 256), "Units of the GRU."] = 96,
         focus: Annotated[
             float,
@@ -68,7 +68,7 @@ class Recurrent:
         simulator = Simulator(problem, device, training_seed)
         with repeatable(training_seed):
             self.network = network = _new_network(problem, hidden, focus).to(simulator.device)
-            minimise(network, lambda: self.loss(simulator), steps)
+            minimise(network, lambda: self.loss(simulator), steps, _RATE)
         # In float32, rounding would make an episode's answer depend on the size of its batch.
         network.cpu().double().requires_grad_(False)
 

@@ -1,16 +1,20 @@
-"""Learned active sensing: a network designs each probe from the readings so far.
+"""Learned active sensing: a network designs each round of probes from the readings so far.
 
-After Sohrabi, Jiang, Cui and Yu, "Active sensing for communications by learning" (2022), whose LSTM
-gives way here to running sums over a grid of directions g. With y_t the amplitude of reading t, and
-a_t(g) that of its probe for a path from g, the sums give maps over the grid:
+After Sohrabi, Jiang, Cui and Yu, "Active sensing for communications by learning" (2022). Their LSTM
+is replaced here by a few running sums over a grid of directions g. Let y be a reading's amplitude,
+and a(g) the amplitude that its probe would get from a path in direction g. Then
 
-    gain(g) = sum y a / sum a^2                  the least-squares fit of one path
-    misfit(g) = 1 - gain(g) sum y a / sum y^2    what that fit leaves
-    exclusion(g) = sum a^2 / y^2                 how surely no strong path hides there
+    gain(g) = sum y a / sum a^2                  is the least-squares amplitude of one path from g,
+    misfit(g) = 1 - gain(g) sum y a / sum y^2    is the share of power that this fit leaves, and
+    exclusion(g) = sum a^2 / y^2                 is large if a strong path from g would have shown.
 
-A network sees these and its last belief, rolled so that the likeliest direction comes first. It
-gives a new belief p(g) and coefficients c(g), and the next probe has the phases of
-sum c(g) p(g)^(1/4) steering(g). The loss is minus the log of the belief in beams within 1 dB.
+After each round, a network sees these maps and its last belief, rolled so that the likeliest
+direction comes first. It gives a new belief p(g), and coefficients c(g) for each probe of the next
+round. That probe has the phases of sum c(g) p(g)^(1/4) steering(g). The loss is minus the log of
+the belief in the beams within 1 dB of the best. Without `--rounds`, each probe is a round.
+
+A last round of several probes is not designed. It steers at the likeliest directions, which does as
+well and trains faster.
 
 To start a policy of your own, copy this file and run `--algo mine.py:ActiveSensing:prior=train.h5`.
 """
@@ -24,6 +28,7 @@ from annotated_types import Ge, Interval
 from beamcli.declarations import InputFile, OutputFile, Search
 from beamcli.errors import BeamcliError
 from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
+from beamcli.policies.inference.wide_beams import tiling_beams
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -31,33 +36,37 @@ if TYPE_CHECKING:
     from beamcli.policies.training import Simulator
 
 _BATCH = 128
-_MOST_TRAINED_PROBES = 32
+_MOST_TRAINED_ROUNDS, _LARGEST_ROUND = 32, 128
 _LEAST_DIRECTIONS = 64
 _LEVEL_DB = 8.0
 _MAPS = 4
+# A reading that `--report-top` left out is taken to be this far under the weakest one reported.
+_UNREPORTED_DB = 6.0
 
 
 @declare(
     "Sohrabi, Jiang, Cui and Yu 2022; our reading",
     Needs.PROBING | Needs.OWN_BEAMS | Needs.HORIZON,
-    abilities=Can.USE_PRIOR,
+    abilities=Can.USE_PRIOR | Can.PLAN_ROUNDS | Can.TAKE_SET_B,
 )
 class ActiveSensing:
-    """Let a network design each probe from the readings so far. It trains on `prior=`, or loads."""
+    """Design each round of probes by a network, which trains on `prior=` or loads `weights=`."""
 
     batched = True
 
     def __init__(
         self,
         problem: Problem,
-        steps: Annotated[int, Ge(1), Search(500, 8000), "Steps of training."] = 2500,
+        steps: Annotated[int, Ge(1), Search(500, 8000), "Steps of training."] = 1100,
         hidden: Annotated[
             int, Interval(ge=1, le=4096), Search(64, 384), "Units in each hidden layer."
         ] = 128,
         training_seed: Annotated[int, Interval(ge=0, lt=2**63), "Seed of the training."] = 0,
         device: Annotated[str, "Where PyTorch trains, such as cuda."] = "cpu",
-        weights: Annotated[str, InputFile(), "Start from this file, and train if prior=."] = "",
-        save: Annotated[str, OutputFile(), "Write the weights to this file."] = "",
+        weights: Annotated[
+            str, InputFile(), "Load the network from this file. With prior= too, fine-tune it."
+        ] = "",
+        save: Annotated[str, OutputFile(), "Write the network's weights to this file."] = "",
     ) -> None:
         from beamcli.policies.training import (
             Simulator,
@@ -73,6 +82,10 @@ class ActiveSensing:
                 "active-sensing needs prior=OTHER.h5, a narrowband cache of paths or channels to "
                 "train on, or else weights=FILE."
             )
+        if max(problem.rounds, default=1) > _LARGEST_ROUND:
+            raise BeamcliError(f"active-sensing designs at most {_LARGEST_ROUND} probes a round.")
+        self.report_top = problem.report_top
+        self.rounds = (problem.rounds or (1,) * _MOST_TRAINED_ROUNDS)[: problem.horizon]
         with repeatable(training_seed):
             self.network = network = _new_network(problem, hidden)
             if weights:
@@ -82,34 +95,53 @@ class ActiveSensing:
             elif problem.prior_dbm is not None and not weights:
                 network.unit_dbm.fill_(float(np.median(problem.prior_dbm.max(axis=1))) - 40)
             if trains:
-                network.trained_probes.fill_(min(problem.horizon, _MOST_TRAINED_PROBES))
+                network.trained_probes.fill_(min(len(self.rounds), _MOST_TRAINED_ROUNDS))
                 simulator = Simulator(problem, device, training_seed)
                 minimise(network.to(simulator.device), lambda: self.loss(simulator), steps)
         if save:
             save_weights(network, save)
-        # Products round by the size of the batch. In float64 that changes no answer.
+        # In float32, rounding would make an episode's answer depend on the size of its batch.
         network.cpu().double().requires_grad_(False)
 
     def loss(self, simulator: "Simulator") -> "Tensor":
-        """Every probe's belief counts, and a later one more, which speeds learning greatly."""
+        """The mean of the losses after each round, weighted by a power of the probes so far."""
+        problem, rounds = simulator.problem, self.rounds[:_MOST_TRAINED_ROUNDS]
         batch = simulator.draw(_BATCH, math.inf, _LEVEL_DB)
-        near = (batch.gaps_db <= 1).float() @ self.network.best_beams.T
-        belief, losses = Belief(self.network, _BATCH), []
-        importance = np.arange(1, int(self.network.trained_probes) + 1) ** 2
-        for share in importance / importance.sum():
-            probes = belief.probes(simulator.problem.phase_bits)
-            belief.update(probes, batch.read(probes))
-            losses.append(-share * ((belief.chances * near).sum(1) + 0.01).log().mean())
+        near_best = (batch.gaps_db <= 1).float() @ self.network.best_beams.T
+        belief, losses = Belief(self.network, len(batch)), []
+        # Before a steered round, a belief has only to put the best beam among its first few.
+        importance = np.cumsum(rounds, dtype=float) ** (8 if self.network.steered_round else 2)
+        for number, size in enumerate(rounds):
+            probes = belief.probes(size, problem.phase_bits)
+            readings = batch.report(None if problem.set_b and number == 0 else probes)
+            belief.update(probes, self.estimated_dbm(*readings))
+            log_chance = ((belief.chances * near_best).sum(1) + 0.01).log().mean()
+            losses.append(-importance[number] / importance.sum() * log_chance)
         return sum(losses[1:], losses[0])
+
+    def estimated_dbm(self, readings_dbm: "Tensor", detected: "Tensor") -> "Tensor":
+        """The readings, with those that the user did not report lowered under their bound."""
+        return readings_dbm - _UNREPORTED_DB * ~detected if self.report_top else readings_dbm
 
     def reset(self, random: Any, count: int) -> None:
         self.state = Belief(self.network, count)
+        self.round: list[tuple[Any, ...]] = []
 
     def choose(self, turn: Turn) -> "Tensor":
-        return self.state.probes()
+        if turn.slot == 0:
+            self.planned = self.state.probes(turn.burst).expand(len(self.state.chances), -1, -1)
+        return self.planned[:, turn.slot]
 
-    def update(self, turn: Turn, probes: "Tensor", readings_dbm: np.ndarray) -> None:
-        self.state.update(probes, self.network.unit_dbm.new_tensor(readings_dbm))
+    def update(self, turn: Turn, probes: Any, readings_dbm: np.ndarray) -> None:
+        import torch
+
+        if isinstance(probes, np.ndarray):  # Set B comes as beam numbers.
+            probes = self.state.probes(turn.burst)[:, turn.slot]
+        self.round.append((probes, torch.tensor(readings_dbm), torch.tensor(turn.detected)))
+        if turn.slot + 1 == turn.burst:
+            probes, *readings = (torch.stack(column, 1) for column in zip(*self.round, strict=True))
+            self.state.update(probes, self.estimated_dbm(*readings).double())
+            self.round = []
 
     def beam_scores(self) -> "Tensor":
         return self.state.chances @ self.network.best_beams
@@ -119,7 +151,7 @@ class ActiveSensing:
 
 
 def _new_network(problem: Problem, hidden: int) -> Any:
-    """The layers, and the tables of a grid with at least two directions to a beam width."""
+    """The parameters and the fixed tables, on a grid of at least two directions a beam width."""
     import torch
     from torch import nn
 
@@ -136,81 +168,106 @@ def _new_network(problem: Problem, hidden: int) -> Any:
     steering = array.steering(directions) * np.exp(-2j * np.pi * cycles @ middle)
     gains = codebook.gains(directions).astype(float) + 1e-12
     best_beams = (gains / gains.max(axis=1, keepdims=True)) ** 16
+    numbered = [beams.weights for beams in (codebook, problem.probing_codebook) if beams]
     tables = {
         # Row g is steering(g) as real and imaginary parts, and row size + g is j times it.
         "steering": torch.view_as_real(torch.tensor(np.vstack([steering, 1j * steering]))),
+        # Row g spreads the belief in direction g over the data beams that serve it best.
         "best_beams": torch.tensor(best_beams / best_beams.sum(axis=1, keepdims=True)),
+        "set_b": torch.view_as_real(torch.tensor(np.vstack(numbered)[[*problem.set_b]])),  # type: ignore[arg-type]
     }
     network: Any = nn.Module()
     for name, table in tables.items():
         network.register_buffer(name, table.flatten(1).float(), persistent=False)
+    # rolls[0, g] orders the grid so that direction g comes first, and rolls[1, g] undoes that.
     sums = (row[:, None] + row) % rows * columns + (column[:, None] + column) % columns
     network.register_buffer("rolls", torch.tensor(np.stack([sums, sums.argsort(axis=1)])), False)
     network.register_buffer("unit_dbm", torch.zeros(()))
-    network.register_buffer("trained_probes", torch.tensor(1))
+    network.register_buffer("trained_probes", torch.tensor(1))  # It counts the rounds of training.
+    first_round, *later_rounds = problem.rounds or (1, 1)
+    network.steered_round = None
+    if later_rounds and later_rounds[-1] > 1:
+        network.steered_round, later_rounds = len(later_rounds), later_rounds[:-1]
     network.first, network.levels = nn.Linear(_MAPS * size, hidden), nn.Linear(4, hidden)
     network.second = nn.Linear(hidden, hidden)
-    network.last = nn.Linear(hidden, 3 * size)
+    network.last = nn.Linear(hidden, (1 + 2 * max(later_rounds, default=0)) * size)
     network.reweighting = nn.Linear(hidden, _MAPS, bias=False)
     network.reweighting.weight.data *= 0
     network.last.weight.data *= 0.1
     network.last.bias.data[size:].normal_(0, 0.5)
-    network.first_probe = nn.Parameter(torch.randn(2 * size))
-    network.by_step = nn.Parameter(torch.zeros(_MOST_TRAINED_PROBES, 1, hidden))
+    network.first_probe = nn.Parameter(torch.randn(0 if problem.set_b else first_round * 2 * size))
+    if first_round > 1 and not problem.set_b:
+        # A first round of several probes starts from wide beams that tile the directions.
+        sectors = tiling_beams(codebook, min(first_round, problem.arms))
+        start = np.resize(sectors, (first_round, array.elements)) @ steering.conj().T
+        start = torch.tensor(np.hstack([start.real, start.imag]) / abs(start).max()).flatten()
+        network.first_probe.data = 3 * start.float() + 0.01 * network.first_probe.data
+    network.by_step = nn.Parameter(torch.zeros(_MOST_TRAINED_ROUNDS, 1, hidden))
     network.map_weights = nn.Parameter(
-        torch.tensor([-1, 0, -0.3, 0.5]).repeat(_MOST_TRAINED_PROBES, 1)
+        torch.tensor([-1, 0, -0.3, 0.5]).repeat(_MOST_TRAINED_ROUNDS, 1)
     )
     network.log_floors = nn.Parameter(torch.tensor([0.005, 1.0, 0.6, 3.0]).log())
     return network
 
 
 class Belief:
-    """`count` episodes' running sums, and `chances` (count, directions). It is differentiable."""
+    """The running sums of `count` episodes, and their beliefs `chances` (count, directions).
+
+    The sums are named as in the module's formulas: `ya` is sum y a. Gradients pass through them.
+    """
 
     def __init__(self, network: Any, count: int) -> None:
         size = len(network.best_beams)
-        self.network, self.step = network, 0
+        self.network, self.rounds, self.readings = network, 0, 0
         self.chances = network.best_beams.new_full((count, size), 1 / size)
-        self.coefficients = network.first_probe.view(2, size)
+        self.coefficients = network.first_probe.view(1, -1, 2, size)
         self.ya = self.aa = self.yy = self.exclusion = self.chances.new_zeros(())
 
-    def combined(self) -> "Tensor":
-        """sum c(g) p(g)^(1/4) steering(g), as real and imaginary parts: (count, antennas, 2)."""
-        focus = (self.chances.detach()[:, None] + 1e-4).sqrt().sqrt()
-        return ((self.coefficients * focus).flatten(1) @ self.network.steering).unflatten(
-            1, (-1, 2)
-        )
+    def probes(self, count: int, phase_bits: int | None = None) -> "Tensor":
+        """The next round's `count` probes, as complex weights (episodes, count, antennas).
 
-    def probes(self, phase_bits: int | None = None) -> "Tensor":
-        """The next probes, complex (count, antennas)."""
+        All episodes start alike, so for the first round the first axis has length 1.
+        """
         import torch
 
         from beamcli.policies.training import quantised
 
-        real, imaginary = self.combined().unbind(2)
+        network, size = self.network, self.chances.shape[1]
+        if len(network.set_b) and not self.rounds:
+            return torch.view_as_complex(network.set_b.view(1, count, -1, 2))
+        if self.rounds == network.steered_round:
+            likeliest = self.chances.topk(min(count, size)).indices[:, torch.arange(count) % size]
+            combined = network.steering[likeliest]
+        else:
+            focus = (
+                (self.chances.detach()[: len(self.coefficients), None, None] + 1e-4).sqrt().sqrt()
+            )
+            combined = (self.coefficients[:, :count] * focus).flatten(2) @ network.steering
+        real, imaginary = combined.unflatten(2, (-1, 2)).unbind(3)
         power = real.square() + imaginary.square()
         # A phase has no bounded gradient near 0, so the gradient is that of a softer limiter.
-        soft = (power + 0.2 * power.mean(1, keepdim=True)).rsqrt()
+        soft = (power + 0.2 * power.mean(2, keepdim=True)).rsqrt()
         parts = [part * soft for part in (real, imaginary)]
         exact = ((power + 1e-30).rsqrt() / soft - 1).detach()
         weights = torch.complex(*[part + part.detach() * exact for part in parts])
-        return quantised(weights / math.sqrt(weights.shape[1]), phase_bits)
+        return quantised(weights / math.sqrt(weights.shape[2]), phase_bits)
 
     def update(self, probes: "Tensor", readings_dbm: "Tensor") -> None:
+        """Take a round: its probes (count or 1, probes, antennas) and readings (count, probes)."""
         import torch
         from torch.nn.functional import rms_norm, silu
 
         network, (count, size) = self.network, self.chances.shape
-        floors, step = network.log_floors.exp(), min(self.step, int(network.trained_probes) - 1)
-        responses = torch.view_as_real(probes).flatten(1) @ network.steering.T
-        gains = responses.square().view(count, 2, size).sum(1) / 8 + floors[0]
-        power = torch.exp((readings_dbm[:, None] - network.unit_dbm) * (math.log(10) / 10))
+        floors, number = network.log_floors.exp(), min(self.rounds, int(network.trained_probes) - 1)
+        responses = torch.view_as_real(probes).flatten(2) @ network.steering.T
+        gains = responses.square().unflatten(2, (2, size)).sum(2) / 8 + floors[0]
+        power = torch.exp((readings_dbm[..., None] - network.unit_dbm) * (math.log(10) / 10))
         # Noise alone has an amplitude too, so weak readings are shrunk.
         amplitude = power.sqrt() * (power / (power + floors[1]))
-        self.step += 1
-        self.ya, self.aa = self.ya + amplitude * gains.sqrt(), self.aa + gains
-        self.yy = self.yy + amplitude.square()
-        self.exclusion = self.exclusion + gains / (power + floors[2])
+        self.rounds, self.readings = self.rounds + 1, self.readings + probes.shape[1]
+        self.ya, self.aa = self.ya + (amplitude * gains.sqrt()).sum(1), self.aa + gains.sum(1)
+        self.yy = self.yy + amplitude.square().sum(1)
+        self.exclusion = self.exclusion + (gains / (power + floors[2])).sum(1)
 
         total, gain = self.yy + floors[3], self.ya / self.aa
         misfit = (1.003 - gain * self.ya / total).log()
@@ -219,7 +276,7 @@ class Belief:
             [
                 misfit - least,
                 (gain * total.rsqrt() + 0.02).log() + 1,
-                (self.exclusion * (total / self.step)).log() / 2 - 1,
+                (self.exclusion * (total / self.readings)).log() / 2 - 1,
                 (self.chances.detach() * size + 0.05).log() / 2,
             ],
             1,
@@ -227,21 +284,22 @@ class Belief:
         levels = (
             total.log() / 4 - 1,
             least / 2 + 1,
-            2 * amplitude * total.rsqrt(),
-            power.log1p() / 4,
+            2 * amplitude.amax(1) * total.rsqrt(),
+            power.amax(1).log1p() / 4,
         )
 
-        # No gradient goes back through the network's input: a probe is then judged by what its
+        # No gradient goes back through the network's input. A probe is then judged by what its
         # reading tells, and not by how it moves later probes, which is mostly noise.
         known = maps.detach()
-        centres = (known * network.map_weights[step, :, None].detach()).sum(1).argmax(1)
+        centres = (known * network.map_weights[number, :, None].detach()).sum(1).argmax(1)
         there, back = network.rolls[:, centres, None]
         rolled = known.gather(2, there.expand_as(known)).flatten(1)
         units = network.first(rolled) + network.levels(torch.cat(levels, 1).detach())
-        units = silu(units + network.by_step[step])
+        units = silu(units + network.by_step[number])
         units = units + silu(network.second(rms_norm(units, units.shape[1:])))
         units = rms_norm(units, units.shape[1:])
-        outputs = network.last(units).view(count, 3, size).gather(2, back.expand(-1, 3, -1))
-        logits, self.coefficients = outputs.split([1, 2], 1)
-        map_weights = network.map_weights[step] + 0.3 * network.reweighting(units)
-        self.chances = (logits[:, 0] + (maps * map_weights[..., None]).sum(1)).softmax(1)
+        outputs = network.last(units).view(count, -1, size)
+        outputs = outputs.gather(2, back.expand_as(outputs))
+        logits, self.coefficients = outputs[:, 0], outputs[:, 1:].unflatten(1, (-1, 2))
+        map_weights = network.map_weights[number] + 0.3 * network.reweighting(units)
+        self.chances = (logits + (maps * map_weights[..., None]).sum(1)).softmax(1)
