@@ -407,7 +407,9 @@ class Batch:
         if weighted:
             power_dbm = self._weights_dbm(probes)
         else:
-            power_dbm = self._numbered_dbm(probes.reshape(*sizes[: len(leading)], sizes[len(leading) :].numel()))
+            power_dbm = self._numbered_dbm(
+                probes.reshape(*sizes[: len(leading)], sizes[len(leading) :].numel())
+            )
         return power_dbm.reshape(*leading, *sizes[len(leading) :])
 
     def _numbered_dbm(self, beams: Tensor) -> Tensor:
