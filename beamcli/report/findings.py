@@ -47,7 +47,11 @@ def _tally(comparisons: Sequence[Comparison]) -> list[str]:
     wins: dict[str, list[Comparison]] = defaultdict(list)
     for contest in (contest for contest in contests if len(_tied(contest)) == 1):
         wins[contest.summaries[0].name].append(contest)
-    everyone = dict.fromkeys(summary.name for contest in contests for summary in _ranked(contest))
+    entrants = {
+        contest: [summary.name.removesuffix(summary.brackets) for summary in _ranked(contest)]
+        for contest in contests
+    }
+    everyone = dict.fromkeys(name for names in entrants.values() for name in names)
     sentences = []
     for name, won in sorted(wins.items(), key=lambda item: -len(item[1])):
         clear = sum(not _within_chance(contest) for contest in won)
@@ -57,7 +61,7 @@ def _tally(comparisons: Sequence[Comparison]) -> list[str]:
             verdict = f"the lead is beyond chance in {clear} of them"
         else:
             verdict = "each of those leads may be chance"
-        present = [{summary.name for summary in _ranked(contest)} for contest in won]
+        present = [entrants[contest] for contest in won]
         absent = [other for other in everyone if any(other not in names for names in present)]
         sentences.append(f"{name} leads in {counted(len(won), 'experiment')}, and {verdict}.")
         if absent:
@@ -72,8 +76,12 @@ def command_for_baselines(comparison: Comparison) -> str | None:
     """For a single policy on one site, give the command that runs simple baselines beside it."""
     if len(comparison.summaries) > 1 or len(comparison.manifests) > 1:
         return None
-    run = comparison.summaries[0].run
-    return command_of([run], [spec for spec in comparison.layout.baselines if spec != run.label])
+    run, manifest = comparison.summaries[0].run, comparison.manifest
+    # The simple baselines need readings, and can use only those of data beams.
+    if not manifest.horizon or manifest.settings.set_b not in (None, "even"):
+        return None
+    command = command_of([run], [spec for spec in comparison.layout.baselines if spec != run.label])
+    return command + " --allow-overlap" * ("overlap" in manifest.marks)
 
 
 def caveats(comparison: Comparison) -> list[str]:

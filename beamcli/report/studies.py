@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from operator import add
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -102,11 +103,19 @@ def find_studies(comparisons: Sequence[Comparison], names: Names) -> list[Study]
     studies = []
     for family in _families(comparisons):
         for settings in _moving_in_step(family):
-            found = _studies_of(settings, family, held)
-            studies += [study for study in found if max(map(len, study.series.values())) > 1]
+            studies += filter(_shares_a_policy, _studies_of(settings, family, held))
     for comparison in comparisons:
         studies += _policy_studies(comparison, names, held[comparison])
     return studies
+
+
+def _shares_a_policy(study: Study) -> bool:
+    """Whether some policy was run at two of the values, if need be with other settings."""
+    titles = [
+        {summary.manifest.policy.title for summary in comparison.summaries}
+        for comparison in study.comparisons
+    ]
+    return sum(map(len, titles)) > len(set().union(*titles))
 
 
 def timed_studies(comparisons: Sequence[Comparison]) -> list[Study]:
@@ -244,7 +253,8 @@ def generalisation_table(study: Study, scores: Sequence[Score], names: Names) ->
             policy = summary.manifest.policy
             if "prior" in policy.values:
                 source = Path(policy.values["prior"]).stem if policy.values["prior"] else "none"
-                trained[names.of(policy, without="prior")][source + summary.mark][site] = summary
+                source += summary.mark.removesuffix(summary.brackets)
+                trained[names.of(policy, without="prior")][source][site] = summary
     trained = {name: rows for name, rows in trained.items() if len(rows) > 1}
     if study.setting != "scenario" or not trained:
         return None
@@ -255,8 +265,10 @@ def generalisation_table(study: Study, scores: Sequence[Score], names: Names) ->
             sources = sorted(by_source)
             bold |= _best_cells([by_source[at] for at in sources], study.values, score, len(rows))
             for source in sources:
-                cells = _cells(by_source[source], study.values, score.name, score.format)
-                rows.append([source, *cells])
+                results = by_source[source]
+                cells = _cells(results, study.values, score.name, score.format)
+                marks = [results[at].brackets if at in results else "" for at in study.values]
+                rows.append([source, *map(add, cells, marks)])
     table = study_table(study, scores)
     notes = ["Each policy's best training set for a test set is in bold.", *table.notes[1:]]
     headers = ["Training set", *table.headers[1:]]
@@ -277,7 +289,7 @@ def _best_cells(
         keys = {
             number: results[value].rank_key(score)
             for number, results in enumerate(rows, first_row)
-            if _has(results.get(value), score) and results[value].fits
+            if _has(results.get(value), score) and results[value].can_be_best
         }
         best |= {(number, column) for number, key in keys.items() if key == min(keys.values())}
     return best

@@ -40,6 +40,7 @@ class Comparison:
     links: for each site, who and where its links are.
     ranking: the score that orders `summaries`.
     notes: a sentence for each policy that a pool had to leave out.
+    impairment_mark: what tells its impairment from another of the same name, if there is one.
     varied: the settings in which other comparisons of this task differ from this one.
     """
 
@@ -50,6 +51,7 @@ class Comparison:
     is_outdated: bool
     blocks_note: str
     notes: list[str]
+    impairment_mark: str = ""
     varied: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
@@ -115,6 +117,8 @@ class Comparison:
     def settings(self) -> dict[str, Any]:
         """Every setting. Where the sites of a pool differ, their values are joined by " + "."""
         sites = [settings_of(manifest) for manifest in self.manifests]
+        for site in sites if self.impairment_mark else ():
+            site["impairment"] += self.impairment_mark
         return {
             name: value
             if all(site[name] == value for site in sites)
@@ -171,6 +175,11 @@ def compare(
         comparisons.append(_comparison(parts, names or Names(), versions, is_outdated, rank_by))
     if rank_by and all(comparison.metric != rank_by for comparison in comparisons):
         raise BeamcliError(f"None of these policies has a value for {rank_by}.")
+    marks = _impairment_marks(runs)
+    comparisons = [
+        replace(comparison, impairment_mark=marks.get(comparison.summaries[0].run.folder, ""))
+        for comparison in comparisons
+    ]
     comparisons.sort(key=_reading_order)
     varied = {
         task: varied_settings([other for other in comparisons if other.task is task])
@@ -225,6 +234,7 @@ def _pool_key(manifest: Manifest) -> Hashable:
     settings = experiment_of(manifest)
     for name in settings.keys() & {"weights", "patterns"}:
         settings[name] = manifest.data.codebook_digest or settings[name]
+    settings["impairment"] = manifest.impairment and manifest.impairment.digest
     return frozenset(settings.items()), manifest.simulator_digest, ranking_of(manifest).name
 
 
@@ -328,6 +338,21 @@ def _site_mark(manifest: Manifest, namesakes: list[Manifest]) -> str:
             elif own == theirs and other.requested_at >= manifest.requested_at:
                 words.append(f"earlier data {data.digest[:6]}")
     return f" [{'; '.join(dict.fromkeys(words))}]" if words else ""
+
+
+def _impairment_marks(runs: Sequence[Run]) -> dict[Path, str]:
+    """Tell impairments of one name apart by their folders, or failing that by their digests."""
+    folders: dict[str | None, dict[str, str]] = defaultdict(dict)
+    impaired = [(run, record.digest) for run in runs if (record := run.manifest.impairment)]
+    for run, digest in impaired:
+        file = run.place("impairment") or Path()
+        folders[run.manifest.settings.impairment][digest] = file.parent.name
+    marks = {}
+    for run, digest in impaired:
+        if len(own := folders[run.manifest.settings.impairment]) > 1:
+            folders_differ = len(set(own.values())) == len(own)
+            marks[run.folder] = f" [{own[digest] if folders_differ else digest[:6]}]"
+    return marks
 
 
 def _refuse_shared_links(runs: list[Run], links: list[Columns], sites: list[str]) -> None:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from beamcli.declarations import unit_of
 from beamcli.results.intervals import Blocks, Estimate, estimate, intervals
 from beamcli.results.store import Run
 from beamcli.simulator.scores import Score
@@ -17,7 +18,7 @@ class Summary:
     """The results of one run, or of one policy's runs on all the sites of a pool.
 
     label: the policy's spec. name: what tables and figures call it.
-    mark: the end of `name`, which tells versions apart and holds the `warnings` in brackets.
+    mark: the end of `name`, which tells versions apart and holds the `warnings` in `brackets`.
     warnings: for each short warning about the run, such as "overlap", a sentence that explains it.
     sums: (checkpoints, metrics, line of sight or not, blocks). counts: the links in each sum.
     gap_counts: a histogram of episodes' gaps for each checkpoint, and then a reference line's.
@@ -55,8 +56,13 @@ class Summary:
             )
         if not self.fits:
             self.warnings["does not fit"] = "This search needs more probes than it was given."
-        brackets = "".join(f" ({warning})" for warning in self.warnings)
-        self.name, self.mark = name + brackets, mark + brackets
+        self.brackets = "".join(f" ({warning})" for warning in self.warnings)
+        self.name, self.mark = name + self.brackets, mark + self.brackets
+
+    @property
+    def can_be_best(self) -> bool:
+        """Whether a table may set this run's score in bold."""
+        return self.fits and "overlap" not in self.warnings
 
     @property
     def fits(self) -> bool:
@@ -179,7 +185,15 @@ class Summary:
 
     @cached_property
     def _is_share(self) -> np.ndarray:
-        return self._is_count & (self._limits[1] == 1)
+        """A score in dB that is always 0, or a count of rounds that is always 1, is no share."""
+        own = {score.name for score in self.manifest.user_scores}
+        eligible = {
+            score.name
+            for score in self.manifest.scores
+            if "%" in score.format
+            or (score.name in own and not unit_of(score.name) and "(dB" not in score.title)
+        }
+        return self._is_count & (self._limits[1] == 1) & np.isin(self.metrics, list(eligible))
 
     @cached_property
     def _intervals(self) -> np.ndarray:

@@ -88,8 +88,12 @@ def ranking(comparison: Comparison, scores: Sequence[str] = ()) -> Table:
             cells.append(interval(value, style) if value else "")
         if any(cells):
             table.rows.append([f"({legend})", *cells])
-    keys = [summary.rank_key(score) for summary in comparison.summaries]
-    bold = {(row, 1) for row, key in enumerate(keys) if key == keys[0] and len(keys) > 1}
+    keys = {
+        row: summary.rank_key(score)
+        for row, summary in enumerate(comparison.summaries)
+        if summary.can_be_best
+    }
+    bold = {(row, 1) for row, key in keys.items() if key == min(keys.values()) and len(keys) > 1}
     notes = [comparison.blocks_note, *warning_notes(comparison.summaries)]
     return table._replace(notes=notes, bold=bold)
 

@@ -18,6 +18,18 @@ from tests.user_policies import write_policy
 pytestmark = pytest.mark.usefixtures("one_figure", "uncompiled")
 
 PROBE_LAYOUT = LAYOUTS["probe"]
+IMPAIRMENT = """
+from typing import NamedTuple
+class Loss(NamedTuple):
+    loss_db: float
+    @staticmethod
+    def build(problem):
+        return Loss({}.0)
+    def reset(self, random):
+        pass
+    def apply(self, arm, step, power_dbm, random):
+        return power_dbm - self.loss_db
+"""
 SMALL = {"limit": 12, "repeats": 1}
 
 
@@ -65,6 +77,31 @@ def test_the_generalisation_table_has_training_sets_as_rows_and_test_sets_as_col
         assert re.findall(r"\d+\.\d+", " ".join(cells)) == wanted
 
 
+def test_a_cell_that_overlaps_its_training_set_is_marked_and_never_bold(play):
+    x, y = (sweeps(f"{name}.npy", seed) for seed, name in enumerate("xy"))
+    play(
+        data=[x, y],
+        algo=[f"pr-greedy:prior={x}", f"pr-greedy:prior={y}"],
+        allow_overlap=True,
+        **SMALL,
+    )
+    report = write_report()
+    _, of_x, of_y = rows_of(report.tables["static_T20_generalisation"])
+    for leaked, clean in ((of_x[1], of_x[2]), (of_y[2], of_y[1])):
+        assert re.fullmatch(r"[\d.]+ \(overlap\)", leaked)
+        assert re.fullmatch(r"\\textbf\{[\d.]+\}", clean)
+    assert "no ranked run" not in report.page.read_text()
+
+
+def test_two_impairments_of_one_name_are_told_apart(play):
+    for loss_db, folder in enumerate("ab"):
+        Path(folder).mkdir()
+        Path(folder, "im.py").write_text(IMPAIRMENT.format(loss_db))
+    play(algo="random", impairment=["a/im.py:Loss", "b/im.py:Loss"], **SMALL)
+    write_report()
+    assert summary().impairment.tolist() == ["im.py:Loss [a]", "im.py:Loss [b]"]
+
+
 def test_a_search_that_does_not_fit_is_marked_and_not_joined(play):
     cache = prepare("synthetic", links=12, antennas=32, beams=64, codebook="dft").path
     play(data=cache, task="probe", algo=["two-tier", "subset"], horizon=[2, 3, 24, 32], repeats=1)
@@ -84,6 +121,7 @@ def test_runs_of_different_rounds_share_a_figure_of_time_with_the_sweep(play):
         "subset": pytest.approx([0.58, 1.08, 3.06]),
         "exhaustive sweep": pytest.approx([2.3]),
     }
+    assert (summary().rounds_low == summary().rounds).all()
     assert "Alignment time (ms)" in report.page.read_text()
     assert "village_probe_against_rounds" in report.tables
 
@@ -119,8 +157,9 @@ def test_a_users_score_is_a_column_like_any_other(play):
     Path("scores.py").write_text(
         "def near(episodes):\n    return episodes.best_dbm - episodes.recommended_dbm <= 1\n"
         "def level(episodes):\n    return episodes.recommended_dbm\n"
+        "def zero_db(episodes):\n    return 0 * episodes.best_dbm\n"
     )
-    own = ["scores.py:near", "scores.py:level"]
+    own = ["scores.py:near", "scores.py:level", "scores.py:zero_db"]
     play(task="probe", algo=["subset", "random"], score=own, horizon=[4, 8], limit=40)
     report = write_report(rank_by="level")
     rows = summary()
@@ -128,12 +167,14 @@ def test_a_users_score_is_a_column_like_any_other(play):
         pd.testing.assert_series_equal(
             rows[f"near{end}"], rows[f"within_1db{end}"], check_names=False
         )
+    assert not rows.zero_db_high.any()
     assert set(rows.ranked_by) == {"level"}
     assert rows.groupby("horizon")["level"].is_monotonic_decreasing.all()
     for name in ("near_against_horizon", "level_against_horizon", "T8_level_cdf", "T8_near_cdf"):
         assert any(known.endswith(name) for known in report.figures)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_no_probes_can_be_reported_and_inspected(play, monkeypatch):
     monkeypatch.setitem(LAYOUTS, "probe", PROBE_LAYOUT)
     algo = write_policy("0", plain=True)
