@@ -26,6 +26,9 @@ LEAK_DISTANCE_M = 10.0
 RECORDS_MEMBER = "training_records.jsonl"
 
 _SAME_MAST_M = 0.1
+_PASSES_APART_M = 3 * LEAK_DISTANCE_M
+# In DeepSense, a GPS fix lies about 5 mm from its own pass's track, and 20 cm from another's.
+_SAME_TRACK_M = 0.05
 _EARTH_RADIUS_M = 6_371_000.0
 # Two best beams agree if they are at most this share of the codebook apart.
 _AGREEING_SHARE = 1 / 32
@@ -255,8 +258,8 @@ def _overlaps(learned: TrainingRecord, scored: TrainingRecord) -> Iterator[str]:
         yield f"it comes from {count:,} of the very links that are scored"
     same_source = learned.source_digest == scored.source_digest
     have_passes = "pass_index" in learned.links and "pass_index" in scored.links
-    if have_passes and not same_source:
-        return  # Two measurements that share no sweep are taken to share no pass.
+    if have_passes and not same_source and not _share_passes(learned, scored):
+        return
     compared = same_stations(learned, scored)
     if learned.origin_deg and scored.origin_deg:
         compared |= _same_names(learned, scored)
@@ -280,6 +283,46 @@ def _shared_links(learned: TrainingRecord, scored: TrainingRecord) -> int:
     return count
 
 
+def _share_passes(learned: TrainingRecord, scored: TrainingRecord) -> bool:
+    """Whether passes with equal numbers in two sources are the same, as if dealt into two files.
+
+    They are if the scored positions lie on the track of the learned pass with their own number, and
+    not on that of the pass before it. The track is the line through the two nearest positions.
+    """
+    if "position_m" not in learned.links or "position_m" not in scored.links:
+        return False
+    from scipy.spatial import KDTree  # SciPy is slow to import.
+
+    their_m, our_m = _places(learned, scored, within_passes=True)
+    their_m = np.unique(their_m, axis=0)
+    tree, offsets_m = KDTree(their_m), []
+    for places_m in (our_m, our_m - [0, 0, 0, _PASSES_APART_M]):
+        distances_m, nearest = tree.query(places_m, k=2)
+        near = distances_m[:, 1] <= LEAK_DISTANCE_M
+        first_m, second_m = their_m[nearest[near].T, :3]
+        areas = np.linalg.norm(np.cross(second_m - first_m, places_m[near, :3] - first_m), axis=1)
+        heights_m = areas / np.linalg.norm(second_m - first_m, axis=1)
+        offsets_m.append(np.median(heights_m) if near.any() else np.inf)
+    return bool(offsets_m[0] < min(_SAME_TRACK_M, offsets_m[1] / 2 - 1e-4))
+
+
+def _places(
+    learned: TrainingRecord, scored: TrainingRecord, within_passes: bool
+) -> list[np.ndarray]:
+    """Both records' positions in one frame. A fourth coordinate may put their passes far apart."""
+    places_m = [
+        in_frame_of(scored, learned, learned.links["position_m"]),
+        scored.links["position_m"],
+    ]
+    if not within_passes:
+        return places_m
+    passes = [record.links["pass_index"] for record in (learned, scored)]
+    return [
+        np.c_[place_m, _PASSES_APART_M * number]
+        for place_m, number in zip(places_m, passes, strict=True)
+    ]
+
+
 def _near_links(
     learned: TrainingRecord,
     their_station: int,
@@ -295,12 +338,7 @@ def _near_links(
         return np.zeros(0, int), np.zeros(0, int), np.zeros(0)
     from scipy.spatial import KDTree  # SciPy is slow to import.
 
-    their_m = in_frame_of(scored, learned, learned.links["position_m"])
-    our_m = scored.links["position_m"]
-    if within_passes:
-        # The pass becomes a fourth coordinate, which puts different passes far apart.
-        their_m = np.column_stack([their_m, 2 * LEAK_DISTANCE_M * learned.links["pass_index"]])
-        our_m = np.column_stack([our_m, 2 * LEAK_DISTANCE_M * scored.links["pass_index"]])
+    their_m, our_m = _places(learned, scored, within_passes)
     their_rows = np.flatnonzero(learned.links["station"] == their_station)
     our_rows = np.flatnonzero(scored.links["station"] == our_station)
     distances_m, nearest = KDTree(their_m[their_rows]).query(

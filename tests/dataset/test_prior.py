@@ -126,6 +126,21 @@ def test_another_day_on_one_street_is_accepted_in_the_scored_frame():
     assert (prior.stations == 0).all()
 
 
+def test_passes_dealt_into_two_files_are_refused_and_other_passes_are_not():
+    """Ten passes, each in a lane of its own, are 30 cm apart."""
+    lanes, rows = np.arange(500) // 50, np.arange(500)
+    degrees = np.column_stack([60 + 1e-5 * (rows % 50), 10 + 5e-6 * lanes])
+    powers = np.random.default_rng(0).uniform(0.01, 0.5, (500, 6))
+
+    def file(name, kept):
+        return prepare(write_deepsense(Path(name), powers[kept], lanes[kept] % 5, degrees[kept]))
+
+    first = lanes < 5
+    even, odd = (file(f"dealt{rest}", first & (rows % 2 == rest)) for rest in (0, 1))
+    assert "1.1 m from a scored one" in refusal(loaded, even, odd)
+    assert not loaded(even, file("later", ~first)).overlaps
+
+
 def test_without_passes_gps_positions_must_be_10_m_apart():
     scored = drive("friday", 0, 1, passes=False)
     assert "m from a scored one" in refusal(loaded, drive("near", 105, 0, passes=False), scored)

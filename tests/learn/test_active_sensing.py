@@ -1,5 +1,6 @@
 """The network that designs its probes."""
 
+import copy
 import shutil
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from tests.playing import play_cache
 from tests.scenario_files import random_scene, write_v4
 
 torch = pytest.importorskip("torch")
+from beamcli.learn import save_weights  # noqa: E402
+
 pytestmark = pytest.mark.slow
 
 PROBE = {"task": "probe", "horizon": 5, "thermal_dbm": -87, "snr_db": 30}
@@ -27,7 +30,9 @@ def play(path, settings, links=slice(None, None, 5), name="active-sensing"):
 @pytest.fixture(scope="module")
 def trained(parts, tmp_path_factory):
     file = tmp_path_factory.mktemp("weights") / "net.pt"
-    return file, play(parts[1], f"prior={parts[0]},steps=100,save={file}")
+    played = play(parts[1], f"prior={parts[0]},steps=100")
+    save_weights(copy.deepcopy(played.job.policy.state.network).float(), file)
+    return file, played
 
 
 def test_training_helps(parts, trained):
@@ -44,15 +49,16 @@ def test_saved_weights_play_the_same_in_any_batch_and_in_a_copy_of_the_file(part
 
 
 def test_a_stored_run_is_not_reused_after_its_weights_change(parts, trained):
-    def gaps_db():
-        algo = "active-sensing:hidden=32,weights=net.pt"
+    def gaps_db(settings="weights=net.pt"):
+        algo = f"active-sensing:hidden=32,{settings}"
         runs = beamcli.run(data=parts[1], algo=algo, limit=50, repeats=1, workers=1, **PROBE)
         return beamcli.load_results(runs).recommended_gap_db
 
     shutil.copy(trained[0], "net.pt")
     before = gaps_db()
-    play(parts[1], f"prior={parts[0]},steps=1,save=net.pt", slice(1))
-    assert not before.equals(gaps_db())
+    saved = gaps_db(f"prior={parts[0]},steps=1,save=net.pt")
+    assert saved.equals(gaps_db())
+    assert not saved.equals(before)
 
 
 @pytest.mark.parametrize("antennas", ["8", "4x2"])

@@ -14,7 +14,7 @@ PREDICT = {"task": "predict", "noise_db": 1, "burst": 6}
 
 def test_it_learns_to_lead_the_user_by_the_time_asked(drives):
     """The best beam moves by about 5 in that time, and only those within 1.7 of it are near."""
-    algo = f"recurrent:prior={drives[0]},steps=150,hidden=48"
+    algo = f"recurrent:prior={drives[0]},steps=80,hidden=48"
     played = play_cache(drives[1], algo, slice(None), ahead=5, **PREDICT)
     assert played.means["within_1db"].mean() > 0.7
     bursts = played.trace.read_arms.reshape(-1, 6)[:19]
