@@ -100,7 +100,7 @@ def find_studies(comparisons: Sequence[Comparison], names: Names) -> list[Study]
     No study spans two tasks, two simulators or two ranking scores.
     """
     held = distinguishing_settings(comparisons)
-    studies = []
+    studies: list[Study] = []
     for family in _families(comparisons):
         for settings in _moving_in_step(family):
             studies += filter(_shares_a_policy, _studies_of(settings, family, held))
