@@ -51,9 +51,10 @@ def check_output(path: Path, kind: str, is_of_kind: Callable[[Path], object]) ->
 
 
 def holds_weights(path: Path) -> bool:
-    """Whether a file was written by `torch.save`, which makes a zip archive with a data.pkl."""
+    """Whether `torch.save` wrote a network there: it has a training record, or names a layer."""
     with zipfile.ZipFile(path) as archive:
-        return any(name.endswith("/data.pkl") for name in archive.namelist())
+        names = {name.rpartition("/")[2]: name for name in archive.namelist()}
+        return "training_records.jsonl" in names or b".weight" in archive.read(names["data.pkl"])
 
 
 @contextmanager
