@@ -25,6 +25,7 @@ class Net:
         if save:
             with zipfile.ZipFile(save, "w") as archive:
                 archive.writestr("net/data.pkl", str(self.beam))
+                archive.writestr("net/training_records.jsonl", "")
 
     def reset(self, random): ...
 
