@@ -70,7 +70,7 @@ def test_every_command_names_flags_policies_and_configs_that_exist(page):
     commands = typer.main.get_command(app).commands
     for name, *words in commands_of(page):
         flags = {flag for option in commands[name].params for flag in option.opts}
-        assert {word for word in words if word.startswith("--")} <= flags
+        assert {word for word in words if word.startswith("--")} <= {*flags, "--help"}
         for flag, value in pairwise(words):
             if flag == "--algo" and ".py" not in value and "*" not in value:
                 parse_policy(re.sub(r"(prior|weights)=[^,]*", "period=0", value))
