@@ -7,7 +7,7 @@ from scipy.stats import multivariate_normal, norm
 from beamcli.policies.contract import Problem
 from beamcli.policies.inference.observation import Likelihood, gaussian_likelihood
 from beamcli.policies.pr_bayes.acquisition import ExpectedSquaredImprovement
-from beamcli.policies.pr_bayes.posterior import Posterior, moment_match
+from beamcli.policies.pr_bayes.posterior import Posterior, Prediction, moment_match
 from beamcli.policies.pr_bayes.residual import ResidualProcess, prior_covariance
 from beamcli.policies.pr_bayes.sample import StratifiedSample
 from beamcli.policies.pr_bayes.table import advantage
@@ -39,7 +39,7 @@ def filtered():
     posterior = Posterior.new(gains_db, COVARIANCE, 128, 1e-4, random)
     posterior.reset(LEVEL_DBM, LEVEL_VARIANCE)
     for step, (beam, reading_dbm) in enumerate(zip(READ, readings_dbm, strict=True)):
-        posterior.add(beam, gaussian_likelihood(reading_dbm, NOISE_VARIANCE), True)
+        posterior.add(beam, gaussian_likelihood(reading_dbm, NOISE_VARIANCE))
         if step >= len(READ) - 2:
             posterior.summarise()
     return posterior, -posterior.sample.step_db * posterior.depths.T, readings_dbm
@@ -117,6 +117,15 @@ def test_matched_moments_are_those_of_quadrature(bump, step, variance):
         assert deviance == pytest.approx(-2 * np.log(weights.sum()), abs=0.1)
         assert mean_dbm + variance * pull == pytest.approx(moved_dbm, abs=0.1 * variance**0.5)
         assert variance - variance**2 * bend == pytest.approx(narrowed, rel=0.3)
+
+
+def test_an_equivalent_reading_moves_a_belief_as_the_bound_does(filtered):
+    bound = Likelihood(*np.float32([0, -80, 9, 1, -78, 9, 0]))
+    _, pull, bend = moment_match(bound, np.float32(-77), np.float32(6))
+    agreed = Prediction(*np.float32([-77, 0, 0, 6]))
+    value_dbm, noise_variance = filtered[0].equivalent_reading(agreed, bound)
+    assert (value_dbm + 77) / (6 + noise_variance) == pytest.approx(pull, rel=1e-3)
+    assert 1 / (6 + noise_variance) == pytest.approx(bend, rel=1e-3)
 
 
 def test_the_residual_is_the_gaussian_process_of_the_readings_since_it_was_last_full():

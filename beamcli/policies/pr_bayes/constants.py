@@ -7,7 +7,7 @@ class Constants(NamedTuple):
     """Fitted on the tuning data, with `scripts/fit_constants.py pr-bayes`."""
 
     # The default table holds this many hypotheses per antenna.
-    hypotheses_per_antenna: float = 192.0
+    hypotheses_per_antenna: float = 256.0
     # This share of the hypotheses has a noise floor, at a depth that is uniform in dB.
     floored_share: float = 0.15
     # The nulls of the other hypotheses are filled up to this far under the median gain.
@@ -24,11 +24,11 @@ class Constants(NamedTuple):
     level_deviation_db: float = 12.0
 
     # A table of H hypotheses is cut into this many times sqrt(H) strata.
-    strata_factor: float = 2.3
-    # Over T steps, a stratum with under this / sqrt(T) of the weight is left out of the sample.
-    least_weight: float = 0.02
+    strata_factor: float = 2.0
+    # A stratum is left out of the sample if its weight times the horizon is under this.
+    least_steps_at_stake: float = 0.17
     # A better beam counts as paying for at most this many steps, plus those that have passed.
-    longest_plan_steps: float = 1000.0
+    longest_plan_steps: float = 4000.0
 
 
 FITTED = Constants()

@@ -83,9 +83,9 @@ class PrBayes(NamedTuple):
             int | None,
             Search(1024, 16_384),
             Interval(ge=1, le=2**16),
-            "Channels in the table. The default is 192 per antenna, from 3,072 to 12,288.",
+            "Channels in the table. The default is 256 per antenna, from 4,096 to 12,288.",
         ] = None,
-        optimism: OptimismSetting = 0.09,
+        optimism: OptimismSetting = 0.1,
         residual_db: Annotated[
             float, Interval(ge=0, le=100), "Deviation of a link's RSRP from its nearest hypothesis."
         ] = 2.5,
@@ -114,7 +114,7 @@ class PrBayes(NamedTuple):
             gains_db,
             prior_covariance(problem, residual_db, fitted.correlation_widths),
             fitted.strata_factor * math.sqrt(len(gains_db)),
-            fitted.least_weight / math.sqrt(steps),
+            fitted.least_steps_at_stake / steps,
             random,
         )
         observation = ObservationModel.of(problem, least_db=fitted.least_noise_db)
@@ -179,14 +179,10 @@ class PrBayes(NamedTuple):
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         hold, state, posterior = self.hold, self.state, self.posterior
-        is_clear, expected_dbm = (
-            turn.detected and reading_dbm >= self.observation.clear_dbm,
-            -np.inf,
-        )
-        if state.has_level and not is_clear:
+        is_clear, seems_lost = turn.detected and reading_dbm >= self.observation.clear_dbm, False
+        if state.has_level and not turn.detected:
             posterior.summarise()
-            expected_dbm = float(posterior.means_dbm[arm])
-        seems_lost = not turn.detected and expected_dbm > reading_dbm + FAR_OVER_BOUND_DB
+            seems_lost = posterior.means_dbm[arm] > reading_dbm + FAR_OVER_BOUND_DB
         state.lost = state.lost + 1 if seems_lost else 0
         if 0 < state.lost <= MOST_LOST_IN_A_ROW:
             return
@@ -202,9 +198,7 @@ class PrBayes(NamedTuple):
                 return
         self.end_hold()
         if not is_held:
-            expected_clear = expected_dbm > max(self.observation.clear_dbm, reading_dbm)
-            likelihood = self.observation.likelihood(reading_dbm, turn.detected, 1)
-            posterior.add(arm, likelihood, expected_clear)
+            posterior.add(arm, self.observation.likelihood(reading_dbm, turn.detected, 1))
 
     def guess_level(self, reading_dbm: float, is_clear: bool) -> None:
         """Set the prior on the level at the first reading, and again if that was a lost report."""
@@ -222,7 +216,7 @@ class PrBayes(NamedTuple):
         if hold.readings:
             mean_dbm = hold.sum_dbm / hold.readings
             likelihood = self.observation.likelihood(mean_dbm, True, hold.readings)
-            self.posterior.add(hold.beam, likelihood, True)
+            self.posterior.add(hold.beam, likelihood)
         hold.steps, hold.readings, hold.sum_dbm = 0, 0, 0.0
 
     def forecast(self) -> np.ndarray:

@@ -9,11 +9,12 @@ The level and the residual are Gaussian, so a Kalman filter predicts each readin
 "Optimal adaptive estimation of sampled stochastic processes"). The deviance of the hypothesis is
 D[j] = -2 sum log p(reading | earlier readings, j). Its weight is
 
-    prior[j] (16 + D[j])^-8.
+    prior[j] (1 + (D[j] - min D) / (16 + M))^-8.
 
-That is a Student t likelihood in place of the Gaussian exp(-D[j] / 2), with the same slope at 0. It
-never drops a hypothesis, and it flattens when even the best hypothesis fits badly. A reading that
-is not Gaussian is taken in by matching moments, which is assumed-density filtering (Minka 2001).
+That is a Student t likelihood in place of the Gaussian exp(-D[j] / 2), so no hypothesis is ever
+dropped. M sums what the Gaussian readings have added to min D, and loses 1 / 16 of itself at each.
+The weights therefore flatten when even the best hypothesis fits badly. A reading that is not
+Gaussian is taken in by matching moments, which is assumed-density filtering (Minka 2001).
 """
 
 import math
@@ -24,7 +25,7 @@ import numpy as np
 from beamcli.kernels.compiler import bulky_kernel, kernel
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import LARGEST_KEY, LOG_PER_DB, add_scaled, bits_of, fast_exp, fast_log
-from beamcli.policies.inference.observation import Likelihood, under_bound
+from beamcli.policies.inference.observation import Likelihood, rough_log, under_bound
 from beamcli.policies.pr_bayes.residual import ResidualProcess
 from beamcli.policies.pr_bayes.sample import StratifiedSample, stratified_order
 
@@ -34,6 +35,8 @@ _DEGREES = 16
 _LANES = 32
 # Predictions are summed in 16-bit integers, for speed. A weight of 1 is then this number.
 _WHOLE = 64
+# An equivalent reading lies at most this far from the mean, which keeps it finite.
+_FURTHEST_PULL_DB = 15.0
 _ZERO, _ONE = np.float32(0), np.float32(1)
 _MOST_SQUARES, _ROOT_TWO_PI = np.float32(80), np.float32(math.sqrt(2 * math.pi))
 
@@ -60,7 +63,7 @@ class Posterior(NamedTuple):
     means_dbm: the expected RSRP of each beam, as of the last `summarise`. It is padded past the
         last beam, as are the residual and the sample.
 
-    In `state`, `best_deviance` is what the Gaussian readings have added to the least deviance.
+    In `state`, `misfit` is M, and `least_deviance` is the least of `deviances`.
     """
 
     depths: np.ndarray
@@ -108,9 +111,7 @@ class Posterior(NamedTuple):
             residual=ResidualProcess.new(covariance),
             sample=StratifiedSample.new(padded_depths, step_db, strata, least_share, random),
             means_dbm=aligned(np.zeros(len(covariance))),
-            state=scalars(
-                equal_variances=True, summarised=False, least_deviance=_ZERO, best_deviance=0.0
-            ),
+            state=scalars(equal_variances=True, summarised=False, least_deviance=_ZERO, misfit=0.0),
         )
 
     @bulky_kernel
@@ -122,23 +123,22 @@ class Posterior(NamedTuple):
         self.level_variances.fill(np.float32(level_variance))
         state = self.state
         state.equal_variances, state.summarised = True, False
-        state.least_deviance, state.best_deviance = 0, 0
+        state.least_deviance, state.misfit = 0, 0
 
     @bulky_kernel
-    def add(self, beam: int, likelihood: Likelihood, expected_clear: bool) -> None:
-        """Update every hypothesis with a reading. The means follow at the next `summarise`.
-
-        A weak or undetected reading says little about the residual. It moves the residual, as a
-        Gaussian reading would, only if a clear reading was expected.
-        """
-        is_gaussian, prediction = likelihood.step == 0, self.predict(beam)
-        if is_gaussian:
+    def add(self, beam: int, likelihood: Likelihood) -> None:
+        """Update every hypothesis with a reading. The means follow at the next `summarise`."""
+        prediction, self.state.summarised = self.predict(beam), False
+        value_dbm, noise_variance = float(likelihood.value_dbm), float(likelihood.variance)
+        if likelihood.step == 0:
             self.kalman_update(prediction, likelihood)
         else:
             self.moment_update(prediction, likelihood)
-        if is_gaussian or expected_clear:
-            self.residual.add(beam, float(likelihood.value_dbm), float(likelihood.variance))
-        self.state.summarised = False
+            value_dbm, noise_variance = self.equivalent_reading(prediction, likelihood)
+            # A reading this vague would get no weight in `predict`, and would only take up a slot.
+            if noise_variance > _WHOLE * self.residual.covariance[0, 0]:
+                return
+        self.residual.add(beam, value_dbm, noise_variance)
 
     def predict(self, beam: int) -> Prediction:
         """What each hypothesis expects of `beam`, with its residual. This fills `offsets`."""
@@ -162,25 +162,30 @@ class Posterior(NamedTuple):
         """Update each hypothesis's level and deviance with a Gaussian reading."""
         state, deviances, offsets = self.state, self.deviances, self.offsets
         levels_dbm, level_variances = self.levels_dbm, self.level_variances
-        value_db, unit_db = likelihood.value_dbm - prediction.shared_dbm, prediction.unit_db
+        value_db, unit = likelihood.value_dbm - prediction.shared_dbm, prediction.unit_db
         slope, variance = prediction.slope, prediction.variance + likelihood.variance
-        if not state.equal_variances:
-            # The density's normalising term matters only if it differs between hypotheses.
-            scale = slope * slope / variance
-            for index in range(len(deviances)):
-                deviances[index] += fast_log(_ONE + scale * level_variances[index])
         least, least_bits = state.least_deviance, LARGEST_KEY
-        for index in range(len(deviances)):
-            covariance = slope * level_variances[index]
-            precision = _ONE / (variance + slope * covariance)
-            error_db = value_db - unit_db * np.float32(offsets[index]) - slope * levels_dbm[index]
-            pull = precision * error_db
-            deviance = deviances[index] - least + pull * error_db
-            levels_dbm[index] += covariance * pull
-            level_variances[index] *= variance * precision
-            deviances[index], least_bits = deviance, min(least_bits, bits_of(deviance))
+        if state.equal_variances:
+            # In this usual case one Kalman gain serves all hypotheses, which is twice as fast.
+            precision = _ONE / (variance + slope * slope * level_variances[0])
+            gain = slope * level_variances[0] * precision
+            for index in range(len(deviances)):
+                error_db = value_db - unit * np.float32(offsets[index]) - slope * levels_dbm[index]
+                levels_dbm[index] += gain * error_db
+                deviance = deviances[index] - least + precision * error_db * error_db
+                deviances[index], least_bits = deviance, min(least_bits, bits_of(deviance))
+            level_variances.fill(level_variances[0] * variance * precision)
+        else:
+            for index in range(len(deviances)):
+                error_db = value_db - unit * np.float32(offsets[index]) - slope * levels_dbm[index]
+                precision = _ONE / (variance + slope * slope * level_variances[index])
+                levels_dbm[index] += slope * level_variances[index] * precision * error_db
+                level_variances[index] *= variance * precision
+                deviance = deviances[index] - least + precision * error_db * error_db
+                deviance += abs(rough_log(variance * precision))
+                deviances[index], least_bits = deviance, min(least_bits, bits_of(deviance))
         state.least_deviance = np.int32(least_bits).view(np.float32)
-        state.best_deviance += state.least_deviance
+        state.misfit += state.least_deviance - state.misfit / _DEGREES
 
     def moment_update(self, prediction: Prediction, likelihood: Likelihood) -> None:
         """Update each hypothesis's level and deviance with a weak or undetected reading."""
@@ -198,15 +203,34 @@ class Posterior(NamedTuple):
             deviances[index], least_bits = deviance, min(least_bits, bits_of(deviance))
         state.equal_variances, state.least_deviance = False, np.int32(least_bits).view(np.float32)
 
+    def equivalent_reading(
+        self, prediction: Prediction, likelihood: Likelihood
+    ) -> tuple[float, float]:
+        """The value and the variance of a Gaussian reading that tells the residual the same.
+
+        All hypotheses share the residual's filter. The reading is therefore matched where the
+        updated hypotheses expect it on average. It says much only if none of them foresaw it.
+        """
+        self.draw_sample()
+        mean_dbm = prediction.shared_dbm + prediction.unit_db * self.sample.mean_of(self.offsets)
+        mean_dbm += prediction.slope * self.sample.mean_of(self.levels_dbm)
+        _, pull, bend = moment_match(likelihood, np.float32(mean_dbm), prediction.variance)
+        precision = max(float(bend), abs(float(pull)) / _FURTHEST_PULL_DB, 1e-6)
+        variance = max(1 / precision - float(prediction.variance), float(likelihood.edge_variance))
+        return float(mean_dbm + pull / precision), variance
+
+    @bulky_kernel
+    def draw_sample(self) -> None:
+        scale = np.float32(_DEGREES + self.state.misfit)
+        self.sample.draw(self.priors, self.deviances, self.state.least_deviance, scale)
+
     @bulky_kernel
     def summarise(self) -> None:
         """Draw the sample and compute `means_dbm`, unless no reading has come since last time."""
-        state = self.state
-        if not state.summarised:
-            scale = np.float32(_DEGREES + state.best_deviance)
-            self.sample.draw(self.priors, self.deviances, state.least_deviance, scale)
+        if not self.state.summarised:
+            self.draw_sample()
             self.sample.update_expectations(self.residual, self.levels_dbm, self.means_dbm)
-            state.summarised = True
+            self.state.summarised = True
 
     def expect_power_shares(self, shares: np.ndarray) -> None:
         """Fill `shares` with each beam's expected power, as a share of the best beam's.

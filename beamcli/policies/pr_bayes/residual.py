@@ -18,7 +18,7 @@ from beamcli.policies.contract import Problem
 from beamcli.policies.inference.correlations import end_separations, gaussian_kernel
 
 # The limit on slots keeps a thread's memory small on any codebook.
-_MOST_SLOTS = 512
+_MOST_SLOTS = 256
 # These three keep rounding from giving a negative variance, and products from underflowing.
 _LEAST_DEVIATION_DB, _LEAST_VARIANCE, _NEGLIGIBLE = 0.03, np.float32(1e-5), 1e-4
 
@@ -40,7 +40,7 @@ def prior_covariance(problem: Problem, deviation_db: float, length_widths: float
 
 
 class ResidualProcess(NamedTuple):
-    """The Kalman filter of the residual. It starts afresh if more than 512 beams are read.
+    """The Kalman filter of the residual. It starts afresh if more than 256 beams are read.
 
     covariance: (beams, beams), of the prior, in dB^2.
     variances: (beams,), of the estimate, in dB^2.

@@ -11,7 +11,7 @@ from beamcli.policies.inference.hypotheses import known_beams
 from beamcli.policies.pr_bayes.constants import Constants
 
 # Limits on the default size of the table, which bound its time and its memory.
-_FEWEST_ANTENNAS, _MOST_ANTENNAS, _MOST_VALUES = 16, 64, 2**25
+_FEWEST_ANTENNAS, _MOST_ANTENNAS, _MOST_VALUES = 16, 48, 2**25
 _DEEPEST_DB = 90.0
 _STRETCHES, _MOST_COMPARED = 5, 2048
 

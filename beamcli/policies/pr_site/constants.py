@@ -7,36 +7,36 @@ class Constants(NamedTuple):
     """Fitted on the tuning data, with `scripts/fit_constants.py pr-site`."""
 
     # The settings of the pr-bayes that serves each user.
-    residual_db: float = 2.0
-    patience: float = 0.15
+    residual_db: float = 2.1
+    patience: float = 0.19
 
     # The station remembers each user by this many outcomes.
     draws: float = 8.0
     # The deviations by which a predicted best beam, and its level, may be off.
-    blur_widths: float = 0.15
-    blur_db: float = 2.0
+    blur_widths: float = 0.13
+    blur_db: float = 1.8
     # This share of each remembered outcome is spread over all beams.
-    any_beam_share: float = 0.15
+    any_beam_share: float = 0.16
 
     # The nearest past users that count for a new one, and the distance at which one counts 1 / 4.
     neighbours: float = 24.0
-    reach_m: float = 4.5
+    reach_m: float = 4.4
     # Line of sight, and all users together, count as this many neighbours at no distance.
     sight_weight: float = 0.2
-    station_weight: float = 0.2
+    station_weight: float = 0.25
 
     # What the station learns fades over about this many users.
     remembered_users: float = 700.0
     # The starting value of each estimate counts as this many users.
-    starting_users: float = 6.0
+    starting_users: float = 7.0
     # The level that a new station expects of its first user, and the deviation of that level.
     first_level_dbm: float = -60.0
     first_deviation_db: float = 40.0
     # The evidence, in nats, at which the station concludes that its site or its yaw has changed.
-    change_log_odds: float = 10.0
+    change_log_odds: float = 20.0
 
     # The distance at which a neighbour's readings count 1 / 4 when they are pooled.
-    pool_reach_m: float = 0.8
+    pool_reach_m: float = 0.95
     # A pooled reading with a larger variance than this, in dB^2, is not worth its time.
     pool_most_variance: float = 60.0
     # Pooling stops when near users' RSRP differ by this variance, in dB^2.

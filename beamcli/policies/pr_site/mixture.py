@@ -11,9 +11,10 @@ W[k] sums the prior weight that it claimed before the record was applied. That i
 expectation-maximisation (Jacobs, Jordan, Nowlan and Hinton 1991, "Adaptive mixtures of local
 experts"). An expert that forecasts badly, for example from useless positions, soon counts little.
 
-A CUSUM test detects a changed site (Page 1954, "Continuous inspection schemes"). With x the log of
-how much likelier a user's best beam was under plain pr-bayes than under the mixture, its statistic
-S becomes max(S + x, 0).
+A CUSUM test detects a changed site (Page 1954, "Continuous inspection schemes"). A user's gain g is
+the log of how much likelier its best beam was under the mixture than under plain pr-bayes. With G
+the running mean of g, the statistic S becomes max(S + G / 2 - g, 0). It grows once the mixture has
+lost half of its usual gain.
 """
 
 import math
@@ -59,7 +60,7 @@ class ExpertMixture(NamedTuple):
     masses: (experts,), the total prior weight of each expert's hypotheses.
     likelihoods: (experts,), working space for one outcome.
     responsibility_sums, weight_sums: (experts,), R and W.
-    state: `cusum` is S.
+    state: `cusum` is S, `gain` is the present user's g, and `usual_gain` is G over `users` users.
     """
 
     constants: Constants
@@ -80,12 +81,13 @@ class ExpertMixture(NamedTuple):
         np.add.at(counts, (experts, posterior.best_beams), 1)
         by_beam = (aligned(np.zeros_like(counts)) for _ in range(3))
         by_expert = (np.zeros(EXPERTS) for _ in range(4))
-        return ExpertMixture(constants, constant(counts), *by_beam, *by_expert, scalars(cusum=0.0))
+        state = scalars(cusum=0.0, gain=0.0, usual_gain=0.0, users=0.0)
+        return ExpertMixture(constants, constant(counts), *by_beam, *by_expert, state)
 
     def forget(self) -> None:
         self.responsibility_sums.fill(0.0)
         self.weight_sums.fill(0.0)
-        self.state.cusum = 0.0
+        self.state.cusum = self.state.usual_gain = self.state.users = 0.0
 
     def record(self, expert: int) -> float:
         start = self.constants.starting_users
@@ -144,7 +146,7 @@ class ExpertMixture(NamedTuple):
             odds += prior * total(self.counts[expert]) / mass
             self.weight_sums[expert] += share * self.masses[expert] / self.record(expert) / mass
         add_scaled(self.responsibility_sums, share / total(likelihoods), likelihoods)
-        self.state.cusum -= share * math.log(odds)
+        self.state.gain += share * math.log(odds)
         return likelihoods[LINE_OF_SIGHT] / total(likelihoods)
 
     def end_user(self, kept: float) -> bool:
@@ -152,5 +154,9 @@ class ExpertMixture(NamedTuple):
         for expert in range(EXPERTS):
             self.responsibility_sums[expert] *= kept
             self.weight_sums[expert] *= kept
-        self.state.cusum = max(self.state.cusum, 0.0)
-        return self.state.cusum > self.constants.change_log_odds
+        state = self.state
+        state.cusum = max(state.cusum + state.usual_gain / 2 - state.gain, 0.0)
+        state.users = kept * state.users + 1
+        state.usual_gain += (state.gain - state.usual_gain) / state.users
+        state.gain = 0.0
+        return state.cusum > self.constants.change_log_odds

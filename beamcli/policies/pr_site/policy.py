@@ -48,8 +48,8 @@ class PrSite(NamedTuple):
         problem: Problem,
         curiosity: Annotated[
             float, Interval(ge=0, le=1000), "Worth of a dB of deviation among the hypotheses."
-        ] = 0.4,
-        optimism: OptimismSetting = 0.025,
+        ] = 0.48,
+        optimism: OptimismSetting = 0.029,
         memory: Annotated[
             int, Interval(ge=1, le=2**16), "Past users whose places and readings are kept."
         ] = 4096,
@@ -106,7 +106,7 @@ class PrSite(NamedTuple):
         for beam in range(len(turn.available)):
             mean_dbm, variance = pooled.reading(beam)
             if variance < np.inf:
-                link.posterior.add(beam, gaussian_likelihood(mean_dbm, variance), True)
+                link.posterior.add(beam, gaussian_likelihood(mean_dbm, variance))
         self.state.has_prior = True
 
     def choose(self, turn: Turn) -> int:
