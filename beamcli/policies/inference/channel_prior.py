@@ -22,9 +22,9 @@ class Constants(NamedTuple):
     """Fitted on the tuning data, with `scripts/fit_constants.py pr-bayes`."""
 
     # A channel has from 1 to this many paths, at uniform phases.
-    most_paths: float = 4.0
+    most_paths: float = 3.0
     # A weaker path lies under the main one by an exponential loss of this mean.
-    mean_loss_db: float = 11.0
+    mean_loss_db: float = 13.0
     # This share of the weaker paths leaves near the main one, with this deviation.
     clustered_share: float = 0.6
     cluster_deviation_widths: float = 2.0

@@ -83,15 +83,15 @@ class PrBayes(NamedTuple):
             int | None,
             Search(1024, 16_384),
             Interval(ge=1, le=2**16),
-            "Channels in the table. The default is 256 per antenna, from 4,096 to 12,288.",
+            "Channels in the table. The default grows with the antennas and the horizon.",
         ] = None,
-        optimism: OptimismSetting = 0.1,
+        optimism: OptimismSetting = 0.09,
         residual_db: Annotated[
             float, Interval(ge=0, le=100), "Deviation of a link's RSRP from its nearest hypothesis."
-        ] = 2.5,
+        ] = 2.8,
         patience: Annotated[
             float, Interval(ge=0, le=1000), "Further steps that a beam is held, per reading of it."
-        ] = 0.28,
+        ] = 0.25,
         table_seed: Annotated[int, Ge(0), "Seed from which the table's channels are drawn."] = 0,
     ) -> "PrBayes":
         return PrBayes.new(problem, optimism, 0.0, residual_db, patience, hypotheses, table_seed)

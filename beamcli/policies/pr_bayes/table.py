@@ -11,7 +11,7 @@ from beamcli.policies.inference.hypotheses import known_beams
 from beamcli.policies.pr_bayes.constants import Constants
 
 # Limits on the default size of the table, which bound its time and its memory.
-_FEWEST_ANTENNAS, _MOST_ANTENNAS, _MOST_VALUES = 16, 48, 2**25
+_FEWEST_ANTENNAS, _MOST_ANTENNAS, _MOST_VALUES = 16, 64, 2**25
 _DEEPEST_DB = 90.0
 _STRETCHES, _MOST_COMPARED = 5, 2048
 
@@ -23,7 +23,10 @@ def hypotheses_db(
     if count is None:
         antennas = math.prod(end.array.elements for end in end_codebooks(problem))
         antennas = min(max(antennas, _FEWEST_ANTENNAS), _MOST_ANTENNAS)
-        count = min(int(constants.hypotheses_per_antenna * antennas), _MOST_VALUES // problem.arms)
+        # A long episode gains more from finding a rare channel, and takes few decisions per step.
+        growth = 1 + min(problem.horizon / constants.longest_plan_steps, 1) / 2
+        count = int(constants.hypotheses_per_antenna * antennas * growth)
+        count = min(count, _MOST_VALUES // problem.arms)
     power = _powers(problem, count, constants.most_training_share, random)
     power /= power[:, : problem.arms].max(axis=1, keepdims=True)
 
