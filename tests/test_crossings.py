@@ -116,7 +116,7 @@ def seeded(*names):
     return random, lambda options: list(options)[random.integers(len(options))]
 
 
-def play_crossings(name, task, sources, wanted, seed=0, **fixed):
+def play_crossings(name, task, sources, wanted, seed=0, links=2, **fixed):
     """Draw crossings until `wanted` of them have run and were not refused."""
     _, pick = seeded(name, task, seed)
     played_count, spec = 0, parse_policy(name)
@@ -133,7 +133,7 @@ def play_crossings(name, task, sources, wanted, seed=0, **fixed):
         if "prior" in spec.settings:
             algo += pick(["", f"prior={sources[source]}"])
         try:
-            played = play_cache(sources[source], algo, slice(2), allow_overlap=True, **settings)
+            played = play_cache(sources[source], algo, slice(links), allow_overlap=True, **settings)
         except BeamcliError as error:
             refusal = str(error)
         else:
@@ -165,7 +165,11 @@ def test_every_policy_and_task_is_crossed():
 @pytest.mark.usefixtures("uncompiled")
 @pytest.mark.parametrize(("name", "task"), SERVED)
 def test_a_run_gives_results_or_a_clear_refusal(name, task, sources):
-    play_crossings(name, task, sources, wanted=3 if task == "probe" else 1)
+    if name.startswith("pr-"):  # Uncompiled, their steps are slow. The next tests give them more.
+        short = {"probe": {}, "predict": {"horizon": 8, "burst": 1}}.get(task, {"horizon": 3})
+        play_crossings(name, task, sources, wanted=1, links=2 if task == "site" else 1, **short)
+    else:
+        play_crossings(name, task, sources, wanted=3 if task == "probe" else 1)
 
 
 @pytest.mark.usefixtures("uncompiled")

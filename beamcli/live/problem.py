@@ -11,7 +11,7 @@ from beamcli.dataset.codebooks import make_codebook, make_user_codebook
 from beamcli.dataset.prior import read_prior
 from beamcli.declarations import declared
 from beamcli.errors import BeamcliError
-from beamcli.policies.contract import Needs, Problem, Station
+from beamcli.policies.contract import Can, Needs, Problem, Station
 from beamcli.policies.loading.needs import check_needs
 from beamcli.policies.loading.spec import PolicySpec
 from beamcli.provenance.training_record import BeamSetup, check_record, records_in
@@ -55,6 +55,12 @@ def live_problem(
             if not given:  # A radio that is not described is taken to be the training set's.
                 radio, arms = Radio.of_cache(cache, 0), arms or cache.summary.beams
             if len(cache.summary.stations) > 1:  # It is unknown which of them this station is.
+                only_ranks = Can.RANK_AFTER_ONE_ROUND in spec.traits.abilities
+                if only_ranks and settings.position_error_m is not None:
+                    raise BeamcliError(
+                        f"{spec.prior_path} has several stations, and its positions serve only "
+                        "their own. Prepare it with the one --bs that this radio is."
+                    )
                 prior = prior._replace(stations=np.full_like(prior.stations, -1))
     if not arms:
         radio = _described_radio(described)

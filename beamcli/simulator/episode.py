@@ -59,7 +59,7 @@ def play_episodes(
                 if ends_early(simulation.environment, policy):
                     steps = step
 
-            trace.recommended_dbm[row, checkpoint] = 0.0
+            trace.recommended_dbm[row, checkpoint], trace.recommended[row] = 0.0, -1
             if served:
                 arm = recommendation_of(simulation.environment, policy)
                 if not simulation.can_recommend(arm):

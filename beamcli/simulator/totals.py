@@ -143,7 +143,7 @@ def _episode_rows(episodes: Episodes, schedule: Schedule, scores: Columns) -> Co
         "link": schedule.links.astype(np.int32),
         "repeat": schedule.repeats.astype(np.int32),
         "steps": trace.steps.copy(),
-        "recommended_arm": np.where(served, trace.recommended, -1),
+        "recommended_arm": trace.recommended.copy(),
         "best_beam_rank": np.where(served & np.isfinite(trace.ranks), abs(trace.ranks), np.nan),
         **{name: values.astype(np.float32) for name, values in scores.items()},
     }

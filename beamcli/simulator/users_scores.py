@@ -7,15 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from beamcli.declarations import declared
 from beamcli.errors import BeamcliError
 from beamcli.policies.loading.explanations import line_with
 from beamcli.policies.loading.extensions import ScoreSpec
 from beamcli.policies.loading.returns import as_array
+from beamcli.settings.preparing import PrepareSettings
+from beamcli.settings.running import RunSettings
 from beamcli.simulator.impairments import NO_SIGNAL_DBM
 from beamcli.simulator.scores import Score
 from beamcli.simulator.trace import Episodes, shown_arms
 
-_LINK_COLUMNS = ("bs", "user", "x_m", "y_m")
+# The columns, other than scores, of regret.csv and of the tables that `load_results` gives.
+_OTHER_COLUMNS = (
+    *("run", "scenario", "algo", "simulator", "marks", "bs", "user", "x_m", "y_m", "link"),
+    *("line_of_sight", "pass_index", "step", "steps", "repeat", "recommended_arm"),
+    *("best_beam_rank", *declared(RunSettings), *declared(PrepareSettings)),
+)
 # Scores are stored as float32.
 _LARGEST_VALUE = float(np.finfo(np.float32).max)
 
@@ -107,9 +115,9 @@ def with_users_scores(built_in: Sequence[Score], specs: Sequence[ScoreSpec]) -> 
     for spec in specs:
         if not spec.name.isidentifier():
             raise BeamcliError(f"A score's name is its column's, so define {spec.name} with def.")
-        if spec.name in (*_LINK_COLUMNS, *(known.name for known in scores)):
+        if spec.name in (*_OTHER_COLUMNS, *(known.name for known in scores)):
             raise BeamcliError(
-                f"{place_of(spec)} has the name of a column that this run already has. Rename it."
+                f"{place_of(spec)} has the name of another score, setting or column. Rename it."
             )
         title = getattr(spec.function, "title", None) or spec.name
         higher_is_better = getattr(spec.function, "higher_is_better", True)

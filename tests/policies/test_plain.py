@@ -134,3 +134,10 @@ def test_a_constructor_runs_once_and_is_told_the_noise_floor(village):
     algo = write_policy(0, plain=True, build=note)
     play_cache(village, algo, noise_floor_dbm=-90)
     assert Path("built").read_text() == "-90.0\n"
+
+
+def test_the_trial_accepts_an_episode_that_ends_with_no_station(village, uncompiled):
+    choice = "turn.available.argmax()"
+    algo = write_policy(choice, plain=True, recommend="return 1")
+    settings = {"task": "handover", "sleep_share": 0.8, "sleep_ms": 60, "horizon": 30}
+    assert (play_cache(village, algo, slice(9), **settings).means["outage_share"] > 0).all()

@@ -144,6 +144,11 @@ def test_a_training_set_of_another_codebook_is_refused(village):
             LivePolicy(f"pr-greedy:prior={village}", beams=180, **radio)
 
 
+def test_positions_need_a_training_set_of_one_station(village):
+    with pytest.raises(BeamcliError, match="the one --bs"):
+        LivePolicy(f"fingerprint:prior={village}", horizon=0, probing=True, position_error_m=1)
+
+
 def test_a_time_that_no_clock_reaches_is_refused():
     live = LivePolicy(write_policy(0, plain=True), period_ms=80)
     live.report({0: -70.0}, time_ms=0)

@@ -113,7 +113,7 @@ def test_without_the_flag_no_position_is_told(village):
     ("flags", "cause"),
     [
         (["--snr-db", 5, "--transmit-dbm", 3], "--transmit-dbm cannot go with --snr-db"),
-        (["--task", "probe", "--coherence-steps", 50], "give --thermal-dbm"),
+        (["--task", "probe", "--coherence-steps", 50], "needs --thermal-dbm"),
         (["--thermal-dbm", -87, "--coherence-steps", 50], "needs --task probe"),
         (["--task", "handover", "--position-error-m", 3], "needs --task static or"),
         (["--task", "prob"], "Did you mean 'probe'"),

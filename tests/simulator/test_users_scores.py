@@ -90,6 +90,8 @@ def test_a_score_that_needs_many_steps_is_empty_at_earlier_checkpoints(village):
         ("mine", "None", "def", "returned None"),
         ("mine", "episodes.gap_db", "return", "AttributeError"),
         ("mine", "episodes.steps * len(episodes)", "def", "when it is scored alone"),
+        ("algo", "episodes.steps", "def", "Rename it"),
+        ("horizon", "episodes.steps", "def", "Rename it"),
         ("mean_gap_db", "episodes.steps", "def", "Rename it"),
     ],
 )
