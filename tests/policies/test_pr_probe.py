@@ -5,9 +5,10 @@ import pytest
 from scipy import stats
 
 from beamcli import BeamcliError, LivePolicy, open_cache, prepare
-from beamcli.policies.pr_probe.coded_beams import phase_gradient
-from beamcli.policies.pr_probe.constants import TUNED
-from beamcli.policies.pr_probe.particle_filter import systematic_sample
+from beamcli.policies.inference.observation import relative_variance, rician_log_likelihood
+from beamcli.policies.inference.resampling import systematic_sample
+from beamcli.policies.pr_probe.constants import FITTED
+from beamcli.policies.pr_probe.first_round import phase_gradient
 from beamcli.policies.pr_probe.particle_prior import DIFFUSE, LOG_POSTERIOR, MAIN
 from beamcli.policies.pr_probe.probe_set import gain_in, spread_in
 from beamcli.radio.codebook import Codebook
@@ -45,34 +46,58 @@ def state_after(played):
         return player.state
 
 
-def slow_posterior(gains, separation, shares, arms, readings_dbm, count=400_000):
-    """Channels drawn from the documented prior, weighed by Rice's exact density."""
+def slow_posterior(gains, separation, shares, arms, readings_dbm, count=600_000):
+    """Channels drawn from the documented prior, and their weights by two likelihoods.
+
+    The first is Rice's exact density, and the second is the shared approximation of it.
+    """
     random, beams = np.random.default_rng(0), RADIO["beams"]
     best = gains[:, :beams].argmax(axis=1)
-    around = np.exp(-separation[best][:, best] / TUNED.spread_widths) / np.bincount(best)[best]
+    around = np.exp(-separation[best][:, best] / FITTED.spread_widths) / np.bincount(best)[best]
     spreads = around @ gains / around.sum(axis=1, keepdims=True)
 
-    directions = random.choice(len(gains), (2, count), p=shares)
-    main = 10 ** (random.normal(TUNED.usual_snr_db, TUNED.snr_deviation_db, count) / 10)
-    powers = main * 10 ** (-random.uniform(0, TUNED.second_depth_db, count) * [[0], [1]] / 10)
-    diffuse_db = random.normal(TUNED.diffuse_db, TUNED.diffuse_deviation_db, count)
-    spread_db = random.normal(diffuse_db + TUNED.spread_db, TUNED.spread_deviation_db)
-    logs = np.where(diffuse_db < TUNED.most_diffuse_db, 0, -np.inf)
+    directions, snr_db = (
+        random.choice(len(gains), (2, count), p=shares),
+        random.uniform(15, 50, count),
+    )
+    main = 10 ** (snr_db / 10)
+    powers = main * 10 ** (-random.uniform(0, FITTED.second_loss_db, count) * [[0], [1]] / 10)
+    means_db = [[FITTED.diffuse_loss_db], [FITTED.spread_loss_db]]
+    diffuse_db, spread_db = -random.normal(means_db, FITTED.loss_deviation_db, (2, count))
+    prior = np.minimum(snr_db - FITTED.usual_snr_db, 0) / FITTED.snr_scale_db
+    logs = np.tile(np.where(np.maximum(diffuse_db, spread_db) < 0, prior, -np.inf), (2, 1))
+    misfit = relative_variance(FITTED.misfit_db**2)
     for arm, measured in zip(arms, 10 ** ((readings_dbm + 87) / 10), strict=True):
         parts = powers * gains[directions, arm]
         signal, noise = parts.max(axis=0), 1 + parts.min(axis=0) + main * 10 ** (diffuse_db / 10)
         noise += 10 ** (spread_db / 10) * (powers * spreads[directions, arm]).sum(axis=0)
-        noise += 2 * (TUNED.misfit_db * np.log(10) / 20) ** 2 * measured
-        logs += stats.rice.logpdf(
-            np.sqrt(measured), np.sqrt(2 * signal / noise), scale=np.sqrt(noise / 2)
-        )
-    weights = np.exp(logs - logs.max())
-    return best[directions[0]], diffuse_db, weights / weights.sum()
+        scale = np.sqrt((noise + misfit * measured) / 2)
+        logs[0] += stats.rice.logpdf(np.sqrt(measured), np.sqrt(signal) / scale, scale=scale)
+        logs[1] += shared_log_likelihoods(measured, signal, noise, misfit)
+    weights = np.exp(logs - logs.max(axis=1, keepdims=True))
+    return best[directions[0]], diffuse_db, weights / weights.sum(axis=1, keepdims=True)
+
+
+def shared_log_likelihoods(measured, signals, noises, relative):
+    """`rician_log_likelihood` on arrays. A few values are checked against the kernel itself."""
+    variances = noises + relative * np.sqrt(measured * (signals + noises))
+    roots = np.sqrt(variances**2 + 4 * measured * signals)
+    logs = -np.maximum((measured + signals - roots) / variances + 1, 0)
+    logs -= np.log((noises + relative * measured) ** 2 * roots / variances) / 2
+    for log, signal, noise in zip(logs[:5], signals, noises, strict=False):
+        arguments = map(np.float32, (measured, signal, noise, relative))
+        assert rician_log_likelihood(*arguments) == pytest.approx(log, abs=0.01, rel=1e-3)
+    return logs
 
 
 @pytest.mark.parametrize("row", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_the_particles_are_the_posterior_that_plain_sampling_gives(row, links):
-    played = play_cache(links, "pr-probe:panels=64,moves=40", [row], horizon=4, **QUIET)
+    unknown_level = {
+        "task": "probe",
+        "thermal_dbm": -87,
+        "transmit_dbm": power_for_30_db(links, row),
+    }
+    played = play_cache(links, "pr-probe:panels=64,moves=60", [row], horizon=4, **unknown_level)
     policy, trace = state_after(played), played.trace
     assert len(set(trace.arms)) == 4
     with open_cache(links) as cache:
@@ -80,40 +105,46 @@ def test_the_particles_are_the_posterior_that_plain_sampling_gives(row, links):
     arms = Codebook(codebook.array, np.vstack([codebook.weights, policy.probing_beams()]))
     gains = abs(arms.responses(codebook.direction_grid(0.5))) ** 2 / RADIO["antennas"]
     prior, particles = policy.posterior.prior, policy.posterior.particles
-    shares = np.exp(prior.direction_logs.astype(float))
-    best, diffuse_db, weights = slow_posterior(
+    shares = np.exp(prior.second_logs.astype(float))
+    best, diffuse_db, (exact, shared) = slow_posterior(
         gains, codebook.separation, shares / shares.sum(), trace.arms, trace.readings_dbm
     )
-    ours = np.bincount(prior.best_beams[particles[0].astype(int)], minlength=RADIO["beams"])
-    assert abs(ours / ours.sum() - np.bincount(best, weights, RADIO["beams"])).sum() / 2 < 0.1
-    # The shared likelihood is up to 0.09 too low for each clear reading, which adds 1 or 2 dB.
-    assert -1 < np.mean(particles[DIFFUSE] - particles[MAIN]) - weights @ diffuse_db < 3
+    best_beams = policy.selector.panel.peak_beams[particles[0].astype(int)]
+    ours = np.bincount(best_beams, minlength=RADIO["beams"]) / len(best_beams)
+    assert abs(ours - np.bincount(best, exact, RADIO["beams"])).sum() / 2 < 0.1
+    # With the likelihood that the filter uses, only sampling error is left. The diffuse power has a
+    # deviation under 10 dB, so 1 dB is three standard errors of 900 independent draws.
+    assert abs(np.mean(particles[DIFFUSE] - particles[MAIN]) - shared @ diffuse_db) < 1
+
+
+def power_for_30_db(links, row):
+    with open_cache(links) as cache:
+        return 30 + (-87 + 30) - float(cache.read("rewards_dbm", np.array([row])).max())
 
 
 def test_resampling_gives_each_particle_its_share():
     weights, parents = np.random.default_rng(0).exponential(size=200) ** 3, np.zeros(200, np.uint32)
-    survival = systematic_sample(np.log(weights, dtype=np.float32), parents, 0.3)
-    shares = weights / weights.sum()
-    assert abs(np.bincount(parents, minlength=200) - 200 * shares).max() < 1
-    assert survival == pytest.approx(1 / np.sum(shares**2) / 200, rel=1e-3)
+    systematic_sample(weights, 0.3, parents)
+    assert abs(np.bincount(parents, minlength=200) - 200 * weights / weights.sum()).max() < 1
 
 
-@pytest.mark.parametrize(("row", "contrast"), [(0, 1.2), (1, 1.2), (2, 1.2), (3, 1.1)])
-def test_the_next_probe_settles_about_as_much_as_any(links, row, contrast):
-    """Over all pairs of particles, where the policy takes a sample.
-
-    `contrast` shows that a typical probe would not pass. On link 3 the probes differ less.
-    """
-    algo = "pr-probe:panels=1"
-    selector = state_after(play_cache(links, algo, [row], horizon=2, **QUIET)).selector
-    chosen = play_cache(links, algo, [row], horizon=3, **QUIET).trace.arms[2]
-    one, other = selector.amplitudes[:, None], selector.amplitudes[None]
-    data = selector.amplitudes[:, : RADIO["beams"]]
-    fails = data[:, data.argmax(axis=1)] < 10 ** (-1 / 20) * data.max(axis=1, keepdims=True)
-    noises = selector.noises[:, None] + selector.noises
-    variance = noises[..., None] + selector.relatives * one * other
+@pytest.mark.parametrize("row", range(4))
+def test_the_next_probe_settles_about_as_much_as_any(links, row):
+    """This sums over all pairs of the panel, where the policy takes a sample of them."""
+    played = play_cache(links, "pr-probe", [row], horizon=3, **QUIET)
+    with played.job.runner(played.chunk) as player:
+        policy, turn = player.state, player.simulation.shown
+        policy.reset(turn.random)
+        for arm, reading_dbm in zip(played.trace.arms[:2], played.trace.readings_dbm, strict=False):
+            policy.update(turn, arm, reading_dbm)
+        chosen, selector = policy.choose(turn), policy.selector
+    panel, amplitudes = selector.panel, selector.panel.amplitudes[:, : len(policy.credits)]
+    one, other = amplitudes[:, None], amplitudes[None]
+    fails = amplitudes[:, panel.best_beams] < panel.bars[:, None]
+    noises = FITTED.margin * (panel.noises[:, None] + panel.noises) / 2
+    variance = noises[..., None] + selector.relative * abs(one * other)
     settled = (1 - (variance / (variance + (one - other) ** 2)) ** 2)[fails & fails.T].mean(axis=0)
-    assert settled[chosen] > 0.9 * settled.max() > contrast * np.median(settled)
+    assert settled[chosen] > 0.9 * settled.max() > 1.2 * np.median(settled)
 
 
 @pytest.mark.slow
@@ -164,13 +195,36 @@ def test_a_burst_is_chosen_before_its_readings(links):
 
 
 @pytest.mark.slow
-def test_coded_beams_beat_boxes_in_one_burst(links, monkeypatch):
-    coded = within_1db(links, "pr-probe:burst=10", horizon=10, repeats=3)
-    monkeypatch.setattr("beamcli.policies.pr_probe.probe_set._FEWEST_CODED", 99)
-    assert coded > within_1db(links, "pr-probe:burst=10", horizon=10, repeats=3) + 0.03
+@pytest.mark.parametrize("rounds", ["10", "6,4"])
+def test_a_designed_first_round_beats_boxes(rounds, links, monkeypatch):
+    designed = within_1db(links, "pr-probe", rounds=rounds, repeats=3)
+    monkeypatch.setattr("beamcli.policies.pr_probe.probe_set._FEWEST_DESIGNED", 99)
+    assert designed > within_1db(links, "pr-probe", rounds=rounds, repeats=3) + 0.03
 
 
-def test_the_gradient_of_the_coded_beams_matches_differences():
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings", [{}, {"set_b": "wide"}, {"set_b": "even"}, {"report_top": 2}], ids=str
+)
+def test_in_two_rounds_it_beats_two_tier(settings, links):
+    ours, theirs = (
+        within_1db(links, algo, rounds="8,6", **settings) for algo in ("pr-probe", "two-tier")
+    )
+    assert ours > max(theirs, 0.75)
+
+
+def test_a_known_snr_keeps_it_from_chasing_noise(links):
+    faint = {"horizon": 16, "snr_db": 3}
+    assert within_1db(links, "pr-probe", **faint) > within_1db(links, "subset", **faint) + 0.05
+
+
+def test_it_reads_the_data_beams_when_only_side_lobes_reach_the_user():
+    coarse = prepare(antennas=64, beams=16).path
+    noisy = {"thermal_dbm": None, "snr_db": None, "horizon": 16, "rows": slice(None, None, 30)}
+    assert within_1db(coarse, "pr-probe", **noisy) > 0.82
+
+
+def test_the_gradient_of_the_first_round_matches_differences():
     random = np.random.default_rng(0)
     steering = np.exp(1j * np.pi * np.outer(np.linspace(-1, 1, 20), np.arange(8))) / 8**0.5
     alike = abs(np.arange(20)[:, None] - np.arange(20)) < 2
@@ -184,15 +238,15 @@ def test_the_gradient_of_the_coded_beams_matches_differences():
         return np.log((kernel * alike).sum(axis=1) / kernel.sum(axis=1)).sum()
 
     slope = (objective(phases + 1e-6 * change) - objective(phases - 1e-6 * change)) / 2e-6
-    assert np.sum(phase_gradient(np.exp(1j * phases), steering, alike) * change) == pytest.approx(
-        slope, rel=1e-4
-    )
+    assert np.sum(
+        phase_gradient(np.exp(1j * phases), steering, alike, 0.3) * change
+    ) == pytest.approx(slope, rel=1e-4)
 
 
 @pytest.mark.usefixtures("uncompiled")
 def test_it_models_the_beams_that_the_phase_shifters_load():
     live = LivePolicy("pr-probe:burst=6", antennas=16, beams=16, codebook="dft", phase_bits=2)
-    codebook, words = live.problem.codebook, live._stepper.built.state.selector.gains
+    codebook, words = live.problem.codebook, live._stepper.built.state.posterior.history.gains.T
     loaded = Codebook(codebook.array, np.vstack([codebook.weights, live.probing_beams]))
     gains = loaded.gains(codebook.direction_grid(0.5))
     np.testing.assert_allclose(gain_in(words), gains / gains.max(), rtol=0.005, atol=1e-9)

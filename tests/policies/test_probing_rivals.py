@@ -196,6 +196,11 @@ def test_hiepm_matches_its_twin(links):
         assert chances(logs)[policy.recommend()] > chances(logs).max() - 0.03
 
 
+@pytest.mark.parametrize("algo", ["subset", "compressive"])
+def test_a_later_round_does_not_read_set_b_again(algo, links):
+    assert len(set(play_cache(links, algo, set_b="even", rounds="4,4", **NOISY).trace.arms)) == 8
+
+
 def test_subset_reads_even_beams_and_keeps_the_strongest(links):
     played = play_cache(links, "subset", [0], horizon=8, **NOISY)
     np.testing.assert_array_equal(played.trace.arms, np.arange(2, BEAMS, 4))

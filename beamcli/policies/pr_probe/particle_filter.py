@@ -1,8 +1,8 @@
 """The posterior over channels: a resample-move particle filter (Gilks and Berzuini 2001).
 
-After a reading the particles are drawn again in proportion to its likelihood. Each then tries a few
-Metropolis steps, accepted with the chance min(1, posterior(new) / posterior(old)) on all readings,
-which brings lost directions back.
+After a reading, the particles are drawn again in proportion to its likelihood. Each particle then
+tries a few Metropolis steps, which bring back directions that resampling lost. A step is accepted
+with the chance min(1, posterior(new) / posterior(old)), given all the readings.
 """
 
 from typing import NamedTuple
@@ -14,7 +14,8 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import DB_PER_LOG, bits_of, fast_exp, fast_log, largest, total
 from beamcli.policies.contract import Problem
-from beamcli.policies.pr_probe.constants import TUNED, Constants
+from beamcli.policies.inference.resampling import systematic_sample
+from beamcli.policies.pr_probe.constants import Constants
 from beamcli.policies.pr_probe.history import MeasurementHistory, linear
 from beamcli.policies.pr_probe.particle_prior import (
     DIFFUSE,
@@ -29,25 +30,28 @@ from beamcli.policies.pr_probe.particle_prior import (
 from beamcli.policies.pr_probe.probe_set import ProbeSet
 
 _STEPS = 8192
-# A reading this far over every particle's main path starts the levels afresh.
+# A reading this far above every particle's main path sets the particles' powers afresh.
 _OUTSHONE_DB = 15.0
-_SMALLEST_STEP, _LARGEST_STEP = 0.5, 3.0
 
 
 class ParticleFilter(NamedTuple):
-    """particles, proposed: (ROWS, count), all of equal weight.
-    steps: (ROWS, many), from `proposal_steps`. A move takes a stretch of them.
-    directions, powers: from `unpack`; after `start` and `move`, those of `particles`.
+    """All particles have equal weight.
+
+    steps: (ROWS, many), from `proposal_steps`. Each move uses a stretch of them.
+    particles, proposed: (ROWS, count).
+    directions, powers: the output of `unpack`. After `start` and `move` they are of `particles`.
+    scatter_db: the range over which `scale_to` scatters the powers.
+    work, parents: (count,), working space.
     """
 
     prior: ParticlePrior
     history: MeasurementHistory
     steps: np.ndarray
-    moves: int
     particles: np.ndarray
     proposed: np.ndarray
     directions: np.ndarray
     powers: np.ndarray
+    scatter_db: float
     work: np.ndarray
     parents: np.ndarray
     random: Stream
@@ -58,19 +62,18 @@ class ParticleFilter(NamedTuple):
         problem: Problem,
         probes: ProbeSet,
         count: int,
-        moves: int,
-        tuned: Constants,
+        constants: Constants,
         random: np.random.Generator,
     ) -> "ParticleFilter":
         return ParticleFilter(
-            prior=ParticlePrior.new(problem, probes, count, tuned, random),
-            history=MeasurementHistory.new(problem, probes, count, tuned),
-            steps=constant(proposal_steps(probes, _STEPS + 2 * count, tuned, random)),
-            moves=moves,
+            prior=ParticlePrior.new(problem, probes, count, constants, random),
+            history=MeasurementHistory.new(problem, probes, count, constants),
+            steps=constant(proposal_steps(probes, _STEPS + 2 * count, constants, random)),
             particles=aligned(np.zeros((ROWS, count))),
             proposed=aligned(np.zeros((ROWS, count))),
             directions=aligned(np.zeros((PATHS, count)), np.uint32),
             powers=aligned(np.zeros((LOG_POSTERIOR - MAIN, count))),
+            scatter_db=2 * constants.snr_scale_db,
             work=aligned(np.zeros(count)),
             parents=np.zeros(count, np.uint32),
             random=Stream.new(),
@@ -78,170 +81,158 @@ class ParticleFilter(NamedTuple):
         )
 
     def start(self, station: int) -> None:
-        self.state.station = min(station, len(self.prior.starts) - 1)
-        self.history.clear()
+        station = self.state.station = min(station, len(self.prior.starts) - 1)
         for row in range(ROWS):
-            for each in range(len(self.work)):
-                self.particles[row, each] = self.prior.starts[self.state.station, row, each]
+            for particle in range(len(self.work)):
+                self.particles[row, particle] = self.prior.starts[station, row, particle]
+        self.history.clear(self.prior.usual_dbm)
         self.evaluate(self.particles)
 
     def add(self, arm: int, reading_dbm: np.float32, detected: bool) -> float:
-        """Resample by a reading. Gives the effort of the `move` that should follow."""
-        history, particles, weights = self.history, self.particles, self.work
-        loudest_dbm = max(largest(particles[MAIN]), history.thermal_dbm)
-        afresh = history.state.used == 0 or (detected and reading_dbm > loudest_dbm + _OUTSHONE_DB)
+        """Resample by a reading, and return its surprise as `resample` does. `move` must follow."""
+        history, particles, log_weights = self.history, self.particles, self.work
+        for particle in range(len(log_weights)):
+            log_weights[particle] = -particles[LOG_POSTERIOR, particle]
+        strongest_dbm = max(largest(particles[MAIN]), history.thermal_dbm, history.floor_dbm)
+        outshone = detected and reading_dbm > strongest_dbm + _OUTSHONE_DB
+        afresh = outshone or (history.state.used == 0 and not self.prior.level_known)
         if afresh:
-            self.scale_to(arm, reading_dbm)
-        appended = history.add(arm, reading_dbm, detected)
-        for each in range(len(weights)):
-            weights[each] = -particles[LOG_POSTERIOR, each]
-        if appended and not afresh:
+            self.scale_to(arm, reading_dbm, log_weights)
+        if history.add(arm, reading_dbm, detected) and not afresh:
             logs, last = particles[LOG_POSTERIOR], history.state.used - 1
             history.add_log_likelihood(logs, self.directions, self.powers, last)
         else:
             self.evaluate(particles)
-        for each in range(len(weights)):
-            weights[each] += particles[LOG_POSTERIOR, each]
-        survival = systematic_sample(weights, self.parents, self.random.uniform())
-        for row in range(ROWS):
-            for each in range(len(weights)):
-                weights[each] = particles[row, self.parents[each]]
-            for each in range(len(weights)):
-                particles[row, each] = weights[each]
-        if afresh:
-            return TUNED.first_effort
-        effort = min(TUNED.usual_survival / survival, TUNED.most_effort)
-        return effort * (10 / (4 + history.state.used)) ** TUNED.taper
+        for particle in range(len(log_weights)):
+            log_weights[particle] += particles[LOG_POSTERIOR, particle]
+        return self.resample(log_weights)
 
-    def scale_to(self, arm: int, reading_dbm: np.float32) -> None:
-        """Give each particle about the level at which it predicts this reading."""
-        history = self.history
+    def scale_to(self, arm: int, reading_dbm: np.float32, log_weights: np.ndarray) -> None:
+        """Give each particle about the power at which it predicts this reading.
+
+        The new power does not depend on the old one, so the old one's prior leaves `log_weights`.
+        """
+        history, particles = self.history, self.particles
         history.predict(arm, self.directions, self.powers)
-        for each in range(len(self.work)):
-            power = history.signals[each] + history.noises[each]
+        for particle in range(len(log_weights)):
+            log_weights[particle] += self.prior.level_log(particles[MAIN, particle])
+            power = history.signals[particle] + history.noises[particle]
             shift_db = reading_dbm - history.state.unit_dbm - DB_PER_LOG * fast_log(power)
-            shift_db += np.float32(TUNED.first_range_db * (self.random.uniform() - 0.5))
-            for row in range(MAIN, LOG_POSTERIOR):
-                self.particles[row, each] += shift_db
+            shift_db += np.float32(self.scatter_db * (self.random.uniform() - 0.5))
+            for row in range(MAIN, SPREAD):
+                particles[row, particle] += shift_db
 
-    def move(self, effort: float) -> None:
-        """`effort` times `moves` Metropolis steps of every particle."""
+    def resample(self, weights: np.ndarray) -> float:
+        """Draw the particles again by their log `weights`, which are overwritten.
+
+        Returns the surprise in nats: the log of the particles' number over their effective number.
+        """
+        particles, squares, top = self.particles, self.proposed[0], largest(weights)
+        for particle in range(len(weights)):
+            weights[particle] = fast_exp(weights[particle] - top)
+            squares[particle] = weights[particle] * weights[particle]
+        surprise = np.log(len(weights) * total(squares) / total(weights) ** 2)
+        systematic_sample(weights, self.random.uniform(), self.parents)
+        for row in range(ROWS):
+            for particle in range(len(weights)):
+                weights[particle] = particles[row, self.parents[particle]]
+            for particle in range(len(weights)):
+                particles[row, particle] = weights[particle]
+        return surprise
+
+    @bulky_kernel
+    def move(self, steps: float) -> None:
+        """Let every particle try this many Metropolis steps. A fraction is rounded at random."""
         particles, proposed, margins = self.particles, self.proposed, self.work
-        for _ in range(int(effort * self.moves + 0.5)):
+        for _ in range(int(steps + self.random.uniform())):
             self.propose()
             self.evaluate(proposed)
             allowances = self.steps[LOG_POSTERIOR, self.random.below(_STEPS) :]
-            for each in range(len(margins)):
-                gained = proposed[LOG_POSTERIOR, each] - particles[LOG_POSTERIOR, each]
-                margins[each] = gained + allowances[each]
+            for particle in range(len(margins)):
+                gained = proposed[LOG_POSTERIOR, particle] - particles[LOG_POSTERIOR, particle]
+                margins[particle] = gained + allowances[particle]
             for row in range(ROWS):
                 old, new = particles[row], proposed[row]
-                for each in range(len(margins)):
-                    old[each] = if_negative(margins[each], old[each], new[each])
+                for particle in range(len(margins)):
+                    old[particle] = if_negative(margins[particle], old[particle], new[particle])
         self.unpack(particles)
 
     def propose(self) -> None:
+        """Fill `proposed` with the particles plus a step each. Directions wrap around the grid."""
         proposed, leads, offset = self.proposed, self.work, self.random.below(_STEPS)
         for row in range(LOG_POSTERIOR):
             old, new, steps = self.particles[row], proposed[row], self.steps[row, offset:]
-            period = np.float32(len(self.prior.best_beams) if row < PATHS else np.inf)
-            for each in range(len(leads)):
-                value = old[each] + steps[each]
-                new[each] = value - period if value >= period else value
+            period = np.float32(len(self.prior.second_logs) if row < PATHS else np.inf)
+            for particle in range(len(leads)):
+                value = old[particle] + steps[particle]
+                new[particle] = value - period if value >= period else value
         # The paths change places wherever the second has become the stronger.
-        for each in range(len(leads)):
-            leads[each] = proposed[MAIN, each] - proposed[SECOND, each]
+        for particle in range(len(leads)):
+            leads[particle] = proposed[MAIN, particle] - proposed[SECOND, particle]
         for row in range(0, DIFFUSE, PATHS):
             upper, lower = proposed[row], proposed[row + 1]
-            for each in range(len(leads)):
-                lead, one, other = leads[each], upper[each], lower[each]
-                upper[each] = if_negative(lead, other, one)
-                lower[each] = if_negative(lead, one, other)
+            for particle in range(len(leads)):
+                lead, one, other = leads[particle], upper[particle], lower[particle]
+                upper[particle] = if_negative(lead, other, one)
+                lower[particle] = if_negative(lead, one, other)
 
     @bulky_kernel
     def evaluate(self, particles: np.ndarray) -> None:
-        """Fill their row LOG_POSTERIOR."""
+        """Fill the row LOG_POSTERIOR of `particles`."""
         self.unpack(particles)
         self.prior.log_density(particles, self.directions, self.state.station)
         self.history.add_log_likelihood(particles[LOG_POSTERIOR], self.directions, self.powers, 0)
 
     @bulky_kernel
     def unpack(self, particles: np.ndarray) -> None:
-        """Fill `directions` (PATHS, count) with whole numbers, and `powers` (4, count) with linear
-        ones: MAIN, SECOND and DIFFUSE in the history's unit, and SPREAD as a share of MAIN."""
-        unit_dbm = self.history.state.unit_dbm
+        """Fill `directions` (PATHS, count) with whole numbers and `powers` (4, count) with linear
+        values: MAIN, SECOND and DIFFUSE in the history's unit, and SPREAD as a ratio."""
         for path in range(PATHS):
-            for each in range(len(self.work)):
-                self.directions[path, each] = np.int32(particles[path, each])
+            for particle in range(len(self.work)):
+                self.directions[path, particle] = np.int32(particles[path, particle])
         for row in range(MAIN, LOG_POSTERIOR):
             powers = self.powers[row - MAIN]
-            for each in range(len(powers)):
-                under_dbm = particles[MAIN, each] if row == SPREAD else unit_dbm
-                powers[each] = linear(particles[row, each] - under_dbm)
+            unit_dbm = np.float32(0) if row == SPREAD else self.history.state.unit_dbm
+            for particle in range(len(powers)):
+                powers[particle] = linear(particles[row, particle] - unit_dbm)
 
 
 @kernel
 def if_negative(value: np.float32, then: np.float32, otherwise: np.float32) -> np.float32:
-    """By masks, since LLVM turns a choice that may leave memory as it is into a branch."""
+    """`then if value < 0 else otherwise`, by bit masks, as LLVM would compile a slow branch."""
     mask = np.int32(bits_of(value) >> 31)
     return np.int32(bits_of(then) & mask | bits_of(otherwise) & ~mask).view(np.float32)
 
 
-@kernel
-def systematic_sample(weights: np.ndarray, parents: np.ndarray, offset: float) -> float:
-    """Fill `parents` at even quantiles of exp(`weights`), which are overwritten.
-
-    Gives the share that survives: the effective size of the sample over its size.
-    """
-    top = largest(weights)
-    for each in range(len(weights)):
-        weights[each], parents[each] = fast_exp(weights[each] - top), 0
-    whole, reached, squares = np.float64(total(weights)), 0.0, 0.0
-    scale = len(weights) / whole
-    # Each marks where its copies start, and the marks are then carried on: no branch to mispredict.
-    for each in range(len(weights)):
-        first = int(reached * scale + offset)
-        if first < len(parents):
-            parents[first] = each
-        reached += weights[each]
-        squares += np.float64(weights[each]) * weights[each]
-    parent = np.uint32(0)
-    for place in range(len(parents)):
-        parent = max(parent, parents[place])
-        parents[place] = parent
-    return whole / scale / squares
-
-
 def proposal_steps(
-    probes: ProbeSet, count: int, tuned: Constants, random: np.random.Generator
+    probes: ProbeSet, count: int, constants: Constants, random: np.random.Generator
 ) -> np.ndarray:
-    """(ROWS, count), to be added to particles. Each step's reverse is there, as Metropolis needs.
+    """Steps (ROWS, count) to add to particles. Each one's reverse is there, as Metropolis needs.
 
-    A path is nudged, leaps any distance at about its power, or is born anew; or all powers are
-    rescaled; or the diffuse and spread powers change. Directions wrap around the grid. Row
-    LOG_POSTERIOR is the loss of log posterior up to which a step is accepted.
+    In a jump, one path moves by anything from half a beam width to the whole grid. In a birth, one
+    path gets any direction and a very different power. In a rescaling, only powers change. The row
+    LOG_POSTERIOR holds the loss of log posterior up to which a step is accepted.
     """
-    half, directions, columns = count // 2, len(probes.shares), probes.columns
-    shares = np.array(
-        [tuned.nudges, tuned.leaps, tuned.births, tuned.rescalings, tuned.misfit_steps]
-    )
-    kinds = random.choice(len(shares), half, p=shares / shares.sum())
-    nudge, leap, birth, rescale, misfit = kinds == np.arange(len(shares))[:, None]
+    half, directions, columns = count // 2, len(probes.shares), probes.table.columns
+    kinds = random.random(half)
+    birth, rescale = kinds < constants.birth_share, kinds > 1 - constants.rescale_share
+    jump = ~birth & ~rescale
     # A birth often reorders the paths, so it must favour neither.
-    second = random.random(half) < np.where(birth, 0.5, tuned.second_share)
+    second = random.random(half) < np.where(birth, 0.5, constants.second_share)
     moved = np.array([~second, second])
-    sizes = np.exp(random.uniform(np.log(_SMALLEST_STEP), np.log(_LARGEST_STEP), half))
 
-    leaps = max(columns / probes.per_width, 1) ** random.random(half)
-    deviations = probes.per_width * (nudge * sizes / 2 + leap * leaps)
-    across, up = np.rint(deviations * random.normal(size=(2, half)))
+    shortest = min(probes.rows_per_width / 2, columns)
+    lengths = shortest * (columns / shortest) ** random.random(half)
+    across, up = np.rint(jump * lengths * random.normal(size=(2, half)))
     steps = np.zeros((LOG_POSTERIOR, half))
     steps[:PATHS] = moved * (across + up * columns + birth * random.integers(directions, size=half))
-    own_db = 2 * nudge * sizes + leap * tuned.leap_db + birth * tuned.birth_db
+    # This is the standard deviation of the difference between two losses of a second path.
+    birth_db = constants.second_loss_db / np.sqrt(6)
+    own_db = jump * constants.step_db + birth * birth_db
     steps[MAIN:DIFFUSE] = moved * own_db * random.normal(size=half)
-    steps[MAIN:] += 3 * rescale * sizes * random.normal(size=half)
-    steps[DIFFUSE:] += (3 * nudge + tuned.misfit_step_db * misfit) * random.normal(size=half)
-    steps[DIFFUSE:] += tuned.misfit_step_db / 2 * misfit * random.normal(size=(2, half))
+    steps[MAIN:SPREAD] += rescale * constants.step_db * random.normal(size=half)
+    losses_db = jump * constants.step_db + rescale * constants.loss_deviation_db / 2
+    steps[DIFFUSE:] += losses_db * random.normal(size=(2, half))
 
     steps = random.permutation(np.hstack([steps, -steps]), axis=1)
     steps[:PATHS] %= directions

@@ -1,12 +1,11 @@
-"""What a particle is, and how likely each is before any reading.
+"""What a particle is, and its density before any reading.
 
-A particle is a channel, stored as a column. It has a main path and a weaker second one, each with a
-direction (a row of the `ProbeSet`) and a power. Two more powers say how wrong that picture is:
+A particle is one possible channel, stored as a column. It has a main path and a weaker second path,
+each with a direction (a row of the `ProbeSet`'s table) and a power in dBm, as a data beam would
+receive it at its peak. Two more numbers say how wrong that picture is:
 
-    DIFFUSE reaches every beam alike, as an array's errors and many weak paths do;
-    SPREAD lies around the two paths, as a cluster of paths and raised side lobes do.
-
-All four powers are in dBm, as a data beam would receive them at its peak.
+    DIFFUSE, in dBm, reaches every beam alike, as an array's errors and many weak paths do.
+    SPREAD, in dB relative to a path, lies around that path, as a cluster of paths does.
 """
 
 from typing import NamedTuple
@@ -19,117 +18,137 @@ from beamcli.policies.pr_probe.constants import Constants
 from beamcli.policies.pr_probe.probe_set import ProbeSet
 
 PATHS = 2
-# The rows of an array of particles, after those of the paths' directions.
+# The rows of an array of particles, after the rows of the paths' directions.
 MAIN, SECOND, DIFFUSE, SPREAD, LOG_POSTERIOR, ROWS = range(PATHS, PATHS + 6)
-# Before the first reading every main path has this power, whose entry of the prior is the marginal.
-UNKNOWN_DBM = 100.0
-
-_SITE_WIDTHS, _SITE_DEVIATION_DB = 1.5, 5.0
-_OWN_SITE_SHARE, _OTHER_SITE_SHARE = 0.5, 0.5
-_LOWEST_DBM, _LEVELS, _LEVEL_STEP_DB = -200, 144, 2
-_IMPOSSIBLE = np.float32(-1e30)
+_HALF, _IMPOSSIBLE = np.float32(0.5), np.float32(-1e30)
 
 
 class ParticlePrior(NamedTuple):
-    """The powers under the main path's follow the laws in `Constants`.
+    """The losses are those of `Constants`. Neither DIFFUSE nor SPREAD may exceed the main path.
 
-    direction_logs: (directions,), the log of a path's chance of leaving that way.
-    main_logs: (stations, beams, levels + 1), what the main path adds, by the best beam of its
-        direction and by its power. Without `prior=`, a single table serves all stations.
-    starts: (stations, ROWS, particles), a sample.
-    laws: the numbers of those laws, as `log_density` takes them.
+    main_logs: (stations, directions), the log chance of the main path's direction. Without a
+        training set, one row serves all stations.
+    second_logs: (directions,), the same for the second path.
+    usual_dbm, level_slope: the log density of the main path's power falls with this slope below
+        `usual_dbm`. Above it the density is flat, unless `--snr-db` makes the `level_known`.
+    starts: (stations, ROWS, particles), the particles at the start of an episode.
     """
 
-    direction_logs: np.ndarray
-    best_beams: np.ndarray
     main_logs: np.ndarray
+    second_logs: np.ndarray
+    usual_dbm: np.float32
+    level_slope: np.float32
+    level_known: bool
+    second_loss_db: np.float32
+    diffuse_loss_db: np.float32
+    spread_loss_db: np.float32
+    loss_precision: np.float32
     starts: np.ndarray
-    laws: np.ndarray
 
     @staticmethod
     def new(
         problem: Problem,
         probes: ProbeSet,
         count: int,
-        tuned: Constants,
+        constants: Constants,
         random: np.random.Generator,
     ) -> "ParticlePrior":
-        shares, best_beams = probes.shares, probes.best_beams
-        tables = _main_tables(problem, np.bincount(best_beams, shares, problem.arms), tuned)
-        marginals = tables.sum(axis=-1, keepdims=True)
+        usual_dbm, scale_db = _main_power(problem, probes, constants)
+        diffuse_loss_db = constants.diffuse_loss_db
+        if not has_phases(problem):
+            diffuse_loss_db = constants.floor_loss_db
 
         start = np.zeros((ROWS, count))
-        start[1] = random.choice(len(shares), count, p=shares)
-        start[SECOND] = -random.uniform(0, tuned.second_depth_db, count)
-        diffuse_db = random.normal(tuned.diffuse_db, tuned.diffuse_deviation_db, 8 * count)
-        start[DIFFUSE] = diffuse_db[diffuse_db < tuned.most_diffuse_db][:count]
-        start[SPREAD] = random.normal(start[DIFFUSE] + tuned.spread_db, tuned.spread_deviation_db)
-        start[MAIN:LOG_POSTERIOR] += UNKNOWN_DBM
-        starts = np.repeat(start[None], len(tables), axis=0)
-        for own, marginal in zip(starts, marginals, strict=True):
+        start[1] = random.choice(len(probes.shares), count, p=probes.shares)
+        # Unless the power is known, the first reading will set it. Until then it is taken to be
+        # low, so that the first probes suit the weak links, on which a search most often fails.
+        start[MAIN] = usual_dbm - 2 * constants.snr_scale_db
+        if problem.snr_db is not None:
+            start[MAIN] = random.laplace(usual_dbm, scale_db, count)
+        start[SECOND] = start[MAIN] - random.uniform(0, constants.second_loss_db, count)
+        for row, mean_db in ((DIFFUSE, diffuse_loss_db), (SPREAD, constants.spread_loss_db)):
+            losses_db = random.normal(mean_db, constants.loss_deviation_db, 8 * count)
+            start[row] = -losses_db[losses_db > 0][:count]
+        start[DIFFUSE] += start[MAIN]
+        main_shares = _main_shares(problem, probes, constants)
+        starts = np.repeat(start[None], len(main_shares), axis=0)
+        for station, shares in enumerate(main_shares):
             # Even quantiles leave no direction out by chance.
-            reached = np.cumsum(shares * marginal[best_beams, 0])
-            own[0] = np.searchsorted(reached, (np.arange(count) + 0.5) / count * reached[-1])
-        laws = [
-            tuned.second_depth_db,
-            *(tuned.diffuse_db, tuned.most_diffuse_db, 0.5**0.5 / tuned.diffuse_deviation_db),
-            *(tuned.spread_db, 0.5**0.5 / tuned.spread_deviation_db),
-        ]
+            starts[station, 0] = np.searchsorted(shares.cumsum(), (np.arange(count) + 0.5) / count)
         return ParticlePrior(
-            constant(np.log(shares)),
-            constant(best_beams, np.uint32),
-            constant(np.log(np.concatenate([tables, marginals], axis=-1))),
-            constant(starts),
-            constant(np.array(laws)),
+            main_logs=constant(np.log(main_shares)),
+            second_logs=constant(np.log(probes.shares)),
+            usual_dbm=np.float32(usual_dbm),
+            level_slope=np.float32(1 / scale_db),
+            level_known=problem.snr_db is not None,
+            second_loss_db=np.float32(constants.second_loss_db),
+            diffuse_loss_db=np.float32(diffuse_loss_db),
+            spread_loss_db=np.float32(constants.spread_loss_db),
+            loss_precision=np.float32(constants.loss_deviation_db**-2),
+            starts=constant(starts),
         )
 
     def log_density(self, particles: np.ndarray, directions: np.ndarray, station: int) -> None:
-        """Fill row LOG_POSTERIOR. `directions` holds the first two rows as whole numbers."""
-        logs, main_dbm = particles[LOG_POSTERIOR], particles[MAIN]
-        for each in range(len(logs)):
-            level = (main_dbm[each] - np.float32(_LOWEST_DBM)) * np.float32(1 / _LEVEL_STEP_DB)
-            column = np.uint32(np.int32(min(max(level, np.float32(0)), np.float32(_LEVELS))))
-            main, second = directions[0, each], directions[1, each]
-            logs[each] = self.main_logs[station, self.best_beams[main], column] + (
-                self.direction_logs[main] + self.direction_logs[second]
-            )
-        depth_db, usual_db, most_db, diffuse_scale, excess_db, spread_scale = self.laws
-        for each in range(len(logs)):
-            diffuse_db = particles[DIFFUSE, each] - main_dbm[each]
-            diffuse = diffuse_scale * (diffuse_db - usual_db)
-            spread = spread_scale * (particles[SPREAD, each] - particles[DIFFUSE, each] - excess_db)
-            beyond_db = max(
-                diffuse_db - most_db, main_dbm[each] - particles[SECOND, each] - depth_db
-            )
-            logs[each] += _IMPOSSIBLE if beyond_db > 1e-3 else -diffuse * diffuse - spread * spread
+        """Fill the row LOG_POSTERIOR. `directions` holds the first two rows as whole numbers."""
+        logs, main_logs = particles[LOG_POSTERIOR], self.main_logs[station]
+        for particle in range(len(logs)):
+            main, second = directions[0, particle], directions[1, particle]
+            logs[particle] = main_logs[main] + self.second_logs[second]
+        for particle in range(len(logs)):
+            main_dbm, spread_db = particles[MAIN, particle], particles[SPREAD, particle]
+            diffuse_db = particles[DIFFUSE, particle] - main_dbm
+            too_weak_db = main_dbm - particles[SECOND, particle] - self.second_loss_db
+            diffuse, spread = diffuse_db + self.diffuse_loss_db, spread_db + self.spread_loss_db
+            squares = _HALF * self.loss_precision * (diffuse * diffuse + spread * spread)
+            # The bounds have a little slack for rounding.
+            possible = max(too_weak_db, diffuse_db, spread_db) < np.float32(1e-3)
+            logs[particle] += self.level_log(main_dbm) - squares if possible else _IMPOSSIBLE
+
+    def level_log(self, main_dbm: np.float32) -> np.float32:
+        """The log density of the main path's power."""
+        excess = (main_dbm - self.usual_dbm) * self.level_slope
+        return min(excess, -excess * np.float32(self.level_known))
 
 
-def _main_tables(problem: Problem, beam_shares: np.ndarray, tuned: Constants) -> np.ndarray:
-    """(stations, beams, levels): each best beam's and level's chance, over the beam's usual one.
+def has_phases(problem: Problem) -> bool:
+    """Whether the beams are known by their weights, and not only by measured powers."""
+    return problem.codebook is not None and problem.codebook.coherent
 
-    A station's own links in the prior teach both. Another site's teach only the level.
+
+def _main_power(problem: Problem, probes: ProbeSet, constants: Constants) -> tuple[float, float]:
+    """The usual power of the main path in dBm, and the scale of its prior in dB."""
+    floors_dbm = problem.thermal_dbm, problem.noise_floor_dbm, problem.detect_dbm
+    floor_dbm = next((level for level in floors_dbm if level is not None), None)
+    if floor_dbm is not None and problem.snr_db is not None:
+        # The best beam's power is known, and the path is stronger where it falls between beams.
+        shortfall_db = -10 * np.log10(probes.shares @ probes.table.coverage)
+        return floor_dbm + problem.snr_db + shortfall_db, 1 + shortfall_db
+    if floor_dbm is None:
+        return 0.0, np.inf
+    return floor_dbm + constants.usual_snr_db, constants.snr_scale_db
+
+
+def _main_shares(problem: Problem, probes: ProbeSet, constants: Constants) -> np.ndarray:
+    """(stations, directions), the chance of the main path's direction.
+
+    It is a mixture of the general prior and of the smoothed best beams of the station's own links
+    in the training set. The weight of the latter is the one with which each half of those links
+    best predicts the other half, so links that say little about other places count for little.
     """
-    levels_dbm = _LOWEST_DBM + _LEVEL_STEP_DB * (np.arange(_LEVELS) + 0.5)
-    usual = np.ones(_LEVELS)
-    floor_dbm = problem.detect_dbm if problem.thermal_dbm is None else problem.thermal_dbm
-    if floor_dbm is not None:
-        excess = (levels_dbm - floor_dbm - tuned.usual_snr_db) / tuned.snr_deviation_db
-        usual = np.exp(-(excess**2) / 2) + np.where(excess > 0, 1e-2, 1e-6)
-    usual = np.tile(usual / usual.sum(), (problem.arms, 1))
     if problem.prior_dbm is None:
-        return usual[None]
-
-    offsets_db = problem.prior_dbm.max(axis=1)[:, None] - levels_dbm
-    levels = _normalised(np.exp(-((offsets_db / _SITE_DEVIATION_DB) ** 2) / 2) + 1e-12)
-    nearby = _normalised(np.exp(-((problem.separation / _SITE_WIDTHS) ** 2) / 2))
-    general = (1 - _OTHER_SITE_SHARE) * usual + _OTHER_SITE_SHARE * levels.mean(axis=0)
-    tables = np.repeat(general[None], len(problem.stations), axis=0)
-    for station, table in enumerate(tables):
-        if np.any(own := problem.prior_stations == station):
-            joint = nearby[problem.prior_dbm[own].argmax(axis=1)].T @ levels[own] / np.sum(own)
-            table += _OWN_SITE_SHARE * (joint / (beam_shares[:, None] + 0.1 / problem.arms) - table)
-    return tables
-
-
-def _normalised(rows: np.ndarray) -> np.ndarray:
-    return rows / rows.sum(axis=1, keepdims=True)
+        return probes.shares[None]
+    best_beams = probes.table.best_beams
+    around = np.exp(-problem.separation[:, best_beams] / constants.spread_widths) * probes.shares
+    around /= around.sum(axis=1, keepdims=True)
+    shares, weights = np.tile(probes.shares, (len(problem.stations), 1)), np.linspace(0, 0.9, 10)
+    for station in range(len(shares)):
+        beams = problem.prior_dbm[problem.prior_stations == station].argmax(axis=1)
+        if len(beams) > 1:
+            counts = [
+                np.bincount(half, minlength=problem.arms) for half in np.array_split(beams, 2)
+            ]
+            halves = np.array([count @ around / count.sum() for count in counts])
+            mixtures = probes.shares + np.multiply.outer(weights, halves - probes.shares)
+            fits = (halves[::-1] * np.log(mixtures)).sum(axis=(1, 2))
+            shares[station] = mixtures[fits.argmax()].mean(axis=0)
+    return shares

@@ -1,12 +1,12 @@
-"""pr-probe: sequential Bayesian experimental design for the final choice of a beam.
+"""pr-probe: Bayesian experimental design for the final choice of a beam.
 
-A reading enters the `MeasurementHistory`. The `ParticleFilter` updates a posterior over channels
-and over how wrong its own model is. The `ProbeSelector` turns that into each data beam's chance
+The `ParticleFilter` keeps a posterior over channels and over the error of its own model. The
+`Panel` draws every probe's amplitude from that posterior, which gives each data beam's chance
 
-    P(reward of the beam >= best reward - 1 dB | readings),
+    P(true RSRP of the beam >= best true RSRP - 1 dB | readings).
 
-and picks from the `ProbeSet` the probe that best settles whose is highest. The method is ours; see
-docs/reference/pr-probe.md.
+The `ProbeSelector` then picks from the `ProbeSet` the probes that best settle which beam to use.
+The method is ours, and docs/reference/pr-probe.md describes it.
 """
 
 from typing import Annotated, NamedTuple
@@ -14,71 +14,118 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from annotated_types import Ge, Interval
 
-from beamcli.kernels.compiler import bulky_kernel, kernel
+from beamcli.kernels.compiler import bulky_kernel
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import argmax, largest
 from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
-from beamcli.policies.pr_probe.constants import TUNED, TUNED_WITHOUT_PHASES
+from beamcli.policies.inference.choosing import highest_available
+from beamcli.policies.pr_probe import constants
+from beamcli.policies.pr_probe.constants import Constants
+from beamcli.policies.pr_probe.panel import Panel
 from beamcli.policies.pr_probe.particle_filter import ParticleFilter
-from beamcli.policies.pr_probe.probe_selector import PANEL_SIZE, ProbeSelector
+from beamcli.policies.pr_probe.probe_selector import ProbeSelector
 from beamcli.policies.pr_probe.probe_set import ProbeSet
+
+_PARTICLES_PER_PANEL = 128
+# The members of the panel that plans a single probe, and of the one that plans a round.
+_MEMBERS, _MEMBERS_IN_ROUNDS = 96, 256
+_READING = np.dtype([("arm", int), ("dbm", "f4"), ("detected", bool)], align=True)
+_MOST_WAITING = 256
+# More particles would not overturn a beam for which this share of a panel votes.
+_SETTLED_SHARE = 0.8
 
 
 @declare(
-    "ours", Needs.CODEBOOK_OR_PRIOR | Needs.PROBING, abilities=Can.OBEY_MASK | Can.TAKE_ANY_READING
+    "ours",
+    Needs.CODEBOOK_OR_PRIOR | Needs.PROBING,
+    abilities=Can.OBEY_MASK | Can.TAKE_ANY_READING | Can.PLAN_ROUNDS | Can.TAKE_SET_B,
 )
 class PrProbe(NamedTuple):
     """Keep a posterior over multipath channels, and read what best settles the final choice.
 
-    coded: how many of the last probes open the first burst.
+    designed: how many of the last probes make up the first round.
+    credits: (probes,), the factor on each probe's utility. It is 0 for those that may not be read.
     chances: (beams,), each data beam's chance of being within 1 dB of the best.
-    queue: (burst,), the probes planned; `state.taken` of them have been chosen.
-    state.fresh: whether the selector's panel is new since the last probe was planned.
-    state.chance: the highest of `chances`, recalibrated.
+    waiting: the first `state.waiting` hold the readings of a round so far, strongest first.
+    state.chosen: the probe that was chosen last.
+    state.first_probe: the probe that opens every episode at `state.planned_station`.
+    state.chance: the reported chance that the recommended beam is within 1 dB.
     """
 
     weights: np.ndarray
-    coded: int
+    designed: int
+    credits: np.ndarray
     horizon: int
+    burst: int
     confidence: float
+    moves: float
+    constants: Constants
     posterior: ParticleFilter
     selector: ProbeSelector
     chances: np.ndarray
-    queue: np.ndarray
+    waiting: np.ndarray
     state: Scalars
 
     @staticmethod
     def build(
         problem: Problem,
         wide: Annotated[
-            bool, "Use wide or measured probing beams where the cache allows; else only data beams."
+            bool, "Read wide or measured probing beams, where the cache allows them."
         ] = True,
         burst: Annotated[
-            int, Interval(ge=1, le=4096), "Probes chosen together, before any of their readings."
+            int, Interval(ge=1, le=4096), "Probes in a round, for a run without --rounds."
         ] = 1,
         confidence: Annotated[
-            float, Interval(gt=0, le=1), "Stop once this sure of being within 1 dB; 1 is never."
+            float,
+            Interval(gt=0, le=1),
+            "Stop when the chance of being within 1 dB of the best beam is this high; 1 is never.",
         ] = 1.0,
-        panels: Annotated[int, Interval(ge=1, le=256), "Channels in the posterior, in 128s."] = 4,
-        moves: Annotated[int, Interval(ge=0, le=1000), "Steps a channel tries per reading."] = 2,
-        table_seed: Annotated[int, Ge(0), "Seed of the first channels and of their steps."] = 0,
+        panels: Annotated[
+            int, Interval(ge=0, le=256), "Particles, in 128s; 0 is 4, or 16 for a single round."
+        ] = 0,
+        moves: Annotated[
+            int, Interval(ge=0, le=1000), "Metropolis steps for each nat of a reading's surprise."
+        ] = 2,
+        table_seed: Annotated[int, Ge(0), "Seed of the first particles and of their steps."] = 0,
     ) -> "PrProbe":
-        random, burst = np.random.default_rng(table_seed), min(burst, problem.horizon)
-        has_phases = problem.codebook is not None and problem.codebook.coherent
-        tuned = TUNED if has_phases else TUNED_WITHOUT_PHASES
-        probes = ProbeSet.new(problem, wide, burst, tuned)
-        posterior = ParticleFilter.new(problem, probes, panels * PANEL_SIZE, moves, tuned, random)
+        random = np.random.default_rng(table_seed)
+        fitted = Constants._make(map(float, constants.FITTED))
+        burst = 1 if problem.rounds else max(min(burst, problem.horizon), 1)
+        rounds = problem.rounds or (burst, min(burst, problem.horizon - burst))
+        # No later round waits for the update after a single round, so it can afford more particles.
+        particles = _PARTICLES_PER_PANEL * (panels or (4 if sum(rounds[1:]) else 16))
+        members = min(_MEMBERS_IN_ROUNDS if max(rounds) > 2 else _MEMBERS, particles)
+
+        probes = ProbeSet.new(problem, wide, rounds, fitted)
+        posterior = ParticleFilter.new(problem, probes, particles, fitted, random)
+        panel = Panel.new(problem, probes, posterior, members, fitted, random)
+        credits = np.full(probes.table.gains.shape[1], float(wide))
+        credits[: problem.arms] = 1
+        if not problem.own_beams_allowed:
+            credits[problem.arms :] *= fitted.measured_probe_share
         return PrProbe(
             weights=constant(probes.weights, complex),
-            coded=probes.coded,
+            designed=probes.designed,
+            credits=constant(credits),
             horizon=problem.horizon,
+            burst=burst,
             confidence=float(confidence) if confidence < 1 else np.inf,
+            moves=moves * (1.0 if len(probes.weights) else fitted.narrow_effort),
+            constants=fitted,
             posterior=posterior,
-            selector=ProbeSelector.new(problem, probes, posterior, burst, tuned, random),
+            selector=ProbeSelector.new(panel, posterior, max(rounds), fitted, random),
             chances=aligned(np.zeros(problem.arms)),
-            queue=np.zeros(burst, np.int64),
-            state=scalars(readings=0, taken=0, started=False, fresh=False, chance=0.0),
+            waiting=np.zeros(_MOST_WAITING, _READING).view(np.recarray),
+            state=scalars(
+                started=False,
+                readings=0,
+                waiting=0,
+                chosen=0,
+                chance=0.0,
+                planned_station=-1,
+                first_probe=0,
+            ),
         )
 
     def probing_beams(self) -> np.ndarray:
@@ -87,78 +134,98 @@ class PrProbe(NamedTuple):
     def reset(self, random: Stream) -> None:
         self.posterior.random.state[0] = random.bits()
         state = self.state
-        state.readings, state.taken, state.started, state.chance = 0, len(self.queue), False, 0.0
-
-    def choose(self, turn: Turn) -> int:
-        state = self.state
-        self.start(turn.station)
-        if state.taken == len(self.queue) or not allowed(self.queue[state.taken], turn):
-            self.plan(turn)
-        state.taken += 1
-        return self.queue[state.taken - 1]
+        state.started, state.readings, state.waiting, state.chance = False, 0, 0, 0.0
 
     @bulky_kernel
-    def start(self, station: int) -> None:
-        """The prior depends on the station, which only the first turn tells."""
+    def see_position(self, turn: Turn) -> None:
+        """Start from the prior, which depends on the station that only a `Turn` tells."""
         if not self.state.started:
             self.state.started = True
-            self.posterior.start(station)
-            self.estimate_chances()
+            self.posterior.start(turn.station)
+            self.chances.fill(0)
+            if self.horizon == 0:
+                self.estimate_chances()
 
-    def plan(self, turn: Turn) -> None:
-        selector, state, utilities = self.selector, self.state, self.selector.utilities
-        for place in range(len(self.queue)):
-            if state.fresh:
-                selector.weigh_pairs()
-            else:
-                selector.discount_pairs(self.queue[place - 1])
-            state.fresh, state.taken = False, 0
-            selector.score_probes()
-            if state.readings == 0 and place < self.coded:
-                utilities[len(utilities) - self.coded + place] = np.inf
-            for arm in range(len(utilities) if turn.masked else 0):
-                if not allowed(arm, turn):
-                    utilities[arm] = -np.inf
-            self.queue[place] = argmax(utilities)
+    def choose(self, turn: Turn) -> int:
+        self.see_position(turn)
+        selector, state, probes = self.selector, self.state, len(self.credits)
+        slot = turn.slot if turn.burst > 1 else state.readings % self.burst
+        in_first_round = state.readings == (0 if turn.burst > 1 else slot)
+        # A single first probe depends only on the station, so it is planned once.
+        opens = state.readings == 0 and turn.burst == self.burst == 1 and not turn.masked
+        if opens and state.planned_station == turn.station:
+            return state.first_probe
+        if slot == 0:
+            if state.readings == 0:
+                self.estimate_chances()
+            selector.start_round(self.posterior)
+        else:
+            selector.add_to_round(state.chosen)
+        if in_first_round and slot < self.designed and not turn.masked:
+            state.chosen = probes - self.designed + slot
+            return state.chosen
+        selector.score_probes()
+        utilities = selector.utilities[:probes]
+        for probe in range(probes):
+            utilities[probe] *= self.credits[probe]
+        # A wide beam could send where a mask forbids it, so a mask allows only data beams.
+        state.chosen = highest_available(utilities, turn) if turn.masked else argmax(utilities)
+        if opens:
+            state.planned_station, state.first_probe = turn.station, state.chosen
+        return state.chosen
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        self.start(turn.station)
-        if arm >= len(self.selector.utilities):  # A measured probing beam that is not modelled.
-            return
-        effort = self.posterior.add(arm, np.float32(reading_dbm), turn.detected)
-        if self.state.readings < self.coded:
-            effort *= TUNED.coded_effort
-        elif not len(self.weights):
-            effort *= TUNED.narrow_effort
-        self.state.readings += 1
-        # A posterior that is sure may only have lost its other particles, so it looks again.
-        for _ in range(2):
-            self.posterior.move(effort)
+        self.see_position(turn)
+        state, waiting = self.state, self.waiting
+        state.readings += 1
+        # The beams of a Set B may be measured ones whose patterns are unknown.
+        if arm < len(self.credits):
+            place = state.waiting
+            while place > 0 and waiting[place - 1].dbm < reading_dbm:
+                waiting[place] = waiting[place - 1]
+                place -= 1
+            reading = waiting[place]
+            reading.arm, reading.dbm, reading.detected = arm, reading_dbm, turn.detected
+            state.waiting += 1
+        round_ended = turn.slot == turn.burst - 1 and state.readings % self.burst == 0
+        if round_ended or state.readings == self.horizon or state.waiting == len(waiting):
+            self.take_report()
+
+    def take_report(self) -> None:
+        """Give the filter the waiting readings. The strongest says the most, so it comes first."""
+        posterior = self.posterior
+        for place in range(self.state.waiting):
+            reading = self.waiting[place]
+            surprise = posterior.add(reading.arm, reading.dbm, reading.detected)
+            posterior.move(self.moves * (surprise + self.constants.least_surprise))
+        self.state.waiting = 0
+        self.estimate_chances()
+        # The filter may be sure only because it lost its other particles, so it looks again.
+        if self.finished():
+            posterior.move(self.moves * self.constants.stopping_surprise)
             self.estimate_chances()
-            if not self.finished():
-                break
-            effort = TUNED.second_look_effort
 
     @bulky_kernel
     def estimate_chances(self) -> None:
-        """One panel is enough to plan by. All count for the last choice, and for stopping."""
-        chances, state, panels = self.chances, self.state, 0
+        """One panel is enough to plan by. All vote on stopping, and on a close last choice."""
+        chances, state, panel = self.chances, self.state, self.selector.panel
+        (members, probes), last = panel.amplitudes.shape, state.readings >= self.horizon
         for beam in range(len(chances)):
             chances[beam] = 0
-        self.selector.take_readings(self.posterior)
-        while panels < len(self.posterior.work) // PANEL_SIZE:
-            self.selector.predict_panel(self.posterior, panels, chances)
-            panels += 1
-            state.chance = recalibrated(np.float64(largest(chances)) / (panels * PANEL_SIZE))
-            if state.readings < self.horizon and state.chance < self.confidence:
+        panel.take_readings(self.posterior)
+        for first in range(len(self.posterior.work) // members):
+            panel.draw(self.posterior, first, len(chances) if last else probes, chances)
+            voters = np.float32((first + 1) * members)
+            share = np.float64(largest(chances) / voters)
+            state.chance = share / (share + self.constants.miss_factor * (1 - share))
+            may_stop = state.chance >= self.confidence
+            if not (may_stop or (last and share < _SETTLED_SHARE)):
                 break
         for beam in range(len(chances)):
-            chances[beam] /= np.float32(panels * PANEL_SIZE)
-        state.fresh = True
+            chances[beam] /= voters
 
     def finished(self) -> bool:
-        """A radio learns that it may stop only when a burst is reported."""
-        return self.state.taken == len(self.queue) and self.state.chance >= self.confidence
+        return self.state.waiting == 0 and self.state.chance >= self.confidence
 
     def recommend(self) -> int:
         return argmax(self.chances)
@@ -171,16 +238,5 @@ class PrProbe(NamedTuple):
 
     def belief(self) -> np.ndarray:
         """Each data beam's chance of being the best, by the last panel."""
-        return np.bincount(self.selector.best_beams, minlength=len(self.chances)) / PANEL_SIZE
-
-
-@kernel
-def recalibrated(chance: float) -> float:
-    """It rises from 0 to 1 as `chance` does, and only lowers those near 1."""
-    return chance - TUNED.excess_misses * (1 - chance) * chance**TUNED.excess_exponent
-
-
-@kernel
-def allowed(arm: int, turn: Turn) -> bool:
-    """A wide beam could send where a mask forbids it."""
-    return not turn.masked or (arm < len(turn.available) and turn.available[arm])
+        best_beams = self.selector.panel.best_beams
+        return np.bincount(best_beams, minlength=len(self.chances)) / len(best_beams)

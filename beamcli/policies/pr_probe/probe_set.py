@@ -1,5 +1,6 @@
-"""The probes that pr-probe may read, and what each makes of a path in each direction."""
+"""The probes that pr-probe may read, and each probe's gain for a path in each direction."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,100 +9,123 @@ from beamcli.errors import BeamcliError
 from beamcli.kernels.compiler import kernel
 from beamcli.limits import MAX_TABLE_VALUES
 from beamcli.policies.contract import Problem
-from beamcli.policies.inference.channel_prior import ChannelPrior, resampled_sweeps_db
+from beamcli.policies.inference.channel_prior import direction_shares, resampled_sweeps_db
 from beamcli.policies.inference.gain_table import GainTable
 from beamcli.policies.inference.wide_beams import box_beams
-from beamcli.policies.pr_probe.coded_beams import coded_beams
 from beamcli.policies.pr_probe.constants import Constants
+from beamcli.policies.pr_probe.first_round import designed_beams
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.designs import quantised_weights
 
-_GRID_DENSITY = 0.5
-_COMB_LOBES = (2, 4, 8)
-# A first burst of at least this many probes is coded, up to the second number.
-_FEWEST_CODED, _MOST_CODED = 5, 32
+# The grid has about five directions in a beam width. A panel of more elements than this gets half
+# as many on each axis, to keep its table small.
+_MOST_ELEMENTS_FOR_FINE_GRID = 128
+# A first round of at least this many probes is designed as a whole, up to the second number.
+_FEWEST_DESIGNED, _MOST_DESIGNED = 4, 32
 _SWEEPS = 1024
 _FLOOR_SHARE = 0.9
 
 
 class ProbeSet(NamedTuple):
-    """A direction is a row of `gains`. Rows lie on a grid, so that near rows are alike.
+    """The data beams, then any measured probing beams, and then the policy's own wide beams.
 
-    weights: (own beams, antennas). The last `coded` of them are the first burst.
-    gains: uint32 (directions, probes), data beams first. `gain_in` takes from each the gain G, 1 at
-        a data beam's highest peak, and `spread_in` the mean of G around that direction.
-    shares: (directions,), the chance that a path leaves that way.
-    best_beams: (directions,), the data beam that serves each best.
-    columns: directions in a row of the grid.
-    per_width: directions in one beam's width.
+    weights: (own beams, antennas). The last `designed` of them are the first round.
+    table: the gain G of each probe in each direction. Near rows are near directions.
+    shares: (directions,), the chance that a path leaves in each direction.
+    rows_per_width: the rows of the table that one beam width spans.
     """
 
     weights: np.ndarray
-    coded: int
-    gains: np.ndarray
+    designed: int
+    table: GainTable
     shares: np.ndarray
-    best_beams: np.ndarray
-    columns: int
-    per_width: float
+    rows_per_width: float
 
     @staticmethod
-    def new(problem: Problem, wide: bool, burst: int, tuned: Constants) -> "ProbeSet":
+    def new(
+        problem: Problem, wide: bool, rounds: Sequence[int], constants: Constants
+    ) -> "ProbeSet":
         codebook = problem.codebook
         if codebook is None or (not codebook.coherent and problem.prior_dbm is not None):
-            return _of_sweeps(problem, wide, tuned)
-        grid = codebook.direction_grid(_GRID_DENSITY)
-        measured = [problem.probing_codebook] if wide and problem.probing_codebook else []
+            return _from_training_sweeps(problem)
+        fine = codebook.array.planar and codebook.array.elements <= _MOST_ELEMENTS_FOR_FINE_GRID
+        grid = codebook.direction_grid(1.0 if fine else 0.5)
+        measured = [problem.probing_codebook] if problem.probing_codebook else []
         table = GainTable.of(codebook, grid, *measured)
-        shares = ChannelPrior().direction_shares(codebook, table)
-        weights, coded = np.zeros((0, codebook.array.elements), complex), 0
-        if wide and problem.own_beams_allowed and not problem.measured_probes:
-            weights = boxes_and_combs(codebook.array)
-            coded = min(burst, _MOST_CODED) if burst >= _FEWEST_CODED else 0
-            if (values := len(grid) * (codebook.beams + len(weights) + coded)) > MAX_TABLE_VALUES:
+        shares = direction_shares(codebook, table)
+        weights, designed = np.zeros((0, codebook.array.elements), complex), 0
+        if wide and problem.own_beams_allowed:
+            # Boxes of two widths help to fill a round, and only slow down the choice of one probe.
+            weights = boxes(codebook.array, 2 if max(rounds) > 1 else 4)
+            if (values := len(grid) * (codebook.beams + len(weights))) > MAX_TABLE_VALUES:
                 raise BeamcliError(
                     f"pr-probe's table of directions by probes would hold {values:,} values, past "
                     f"the limit of {MAX_TABLE_VALUES:,}. Give pr-probe:wide=false to read only "
                     "the data beams, or use fewer antennas."
                 )
-            if coded:
-                opening = coded_beams(codebook.array, table, shares, coded, problem.phase_bits)
+            if _FEWEST_DESIGNED <= rounds[0] < codebook.beams and not problem.set_b:
+                designed, later = min(rounds[0], _MOST_DESIGNED), sum(rounds[1:2])
+                noise = constants.design_noise if later else constants.single_round_noise
+                opening = designed_beams(problem, table, shares, designed, later, noise)
                 weights = np.vstack([weights, opening])
-            table = GainTable.of(codebook, grid, quantised_weights(weights, problem.phase_bits))
-        per_width = table.columns * np.median(codebook.widths[:, 0]) / 2
-        gains = _with_spread(table, problem.separation, tuned)
-        return ProbeSet(weights, coded, gains, shares, table.best_beams, table.columns, per_width)
+            loaded = quantised_weights(weights, problem.phase_bits)
+            table = GainTable.of(codebook, grid, *measured, loaded)
+        rows_per_width = table.columns * np.median(codebook.widths[:, 0]) / 2
+        return ProbeSet(weights, designed, table, shares, rows_per_width)
+
+    def packed_gains(self, separation: np.ndarray, spread_widths: float) -> np.ndarray:
+        """uint32 (directions, probes), holding each gain G and its mean S over nearby directions.
+
+        That mean has the weights exp(-distance between best beams / `spread_widths`). Each number
+        keeps the upper half of its float32, which is good to 0.02 dB, so one look-up finds both.
+        """
+        gains, best_beams = self.table.gains, self.table.best_beams
+        beams, groups, sizes = np.unique(best_beams, return_inverse=True, return_counts=True)
+        sums = np.add.reduceat(gains[np.argsort(groups)], np.cumsum(sizes) - sizes)
+        nearness = np.exp(-separation[np.ix_(beams, beams)] / spread_widths)
+        means = (nearness / nearness.sum(axis=1, keepdims=True) / sizes) @ sums
+        upper, lower = (
+            (values.astype(np.float32).view(np.uint32) + 0x8000) >> 16 for values in (gains, means)
+        )
+        return upper << 16 | lower[groups]
 
 
-def boxes_and_combs(array: AntennaArray) -> np.ndarray:
-    """Phase-only weights (probes, antennas): boxes, and combs of several boxes along u.
+@kernel
+def gain_in(word: np.uint32) -> np.float32:
+    """G, from an entry of `ProbeSet.packed_gains`."""
+    return np.uint32(word & 0xFFFF0000).view(np.float32)
 
-    A box spans half of all directions, or a quarter, and so on down to two widths. Boxes of a
-    size overlap by half. A comb is a box times a chirp whose spectrum is evenly spaced lines.
+
+@kernel
+def spread_in(word: np.uint32) -> np.float32:
+    """S, from an entry of `ProbeSet.packed_gains`."""
+    return np.uint32(word << 16).view(np.float32)
+
+
+def boxes(array: AntennaArray, smallest_widths: int) -> np.ndarray:
+    """Phase-only weights (probes, antennas) that span half of all directions, a quarter, and so on.
+
+    Boxes of one size overlap by half. The last size is the first of at most `smallest_widths`.
     """
-    shape, probes = np.array(array.shape), [np.zeros((0, array.elements), complex)]
-    across = np.arange(array.elements) % shape[0]
+    shape, weights = np.array(array.shape), [np.zeros((0, array.elements), complex)]
     span = shape.astype(float)
-    while span.prod() > 2:
+    while span.prod() > smallest_widths:
         span[span.argmax()] /= 2
         steps = np.where(span < shape, np.maximum(span / 2, 1), shape)
-        for lobes in (1, *_COMB_LOBES):
-            repeats = shape[0] / lobes / span[0]
-            if lobes == 1 or (span[0] >= 2 and 2 <= repeats <= 4):
-                places = np.meshgrid(*map(np.arange, shape / (lobes, 1) / steps))
-                centres = np.reshape(places, (2, -1)).T * steps / shape / array.spacing_wavelengths
-                boxes = box_beams(array, centres, np.tile(span, (len(centres), 1)))
-                probes.append(boxes * np.exp(1j * np.pi * across**2 / lobes * (lobes > 1)))
-    return np.concatenate(probes)
+        places = np.meshgrid(*map(np.arange, shape / steps))
+        centres = np.reshape(places, (2, -1)).T * steps / shape / array.spacing_wavelengths
+        weights.append(box_beams(array, centres, np.tile(span, (len(centres), 1))))
+    return np.concatenate(weights)
 
 
-def _of_sweeps(problem: Problem, wide: bool, tuned: Constants) -> ProbeSet:
-    """Other links' sweeps stand for directions, in the order of their best beams.
+def _from_training_sweeps(problem: Problem) -> ProbeSet:
+    """Without weights, the training set's sweeps stand for directions, ordered by best beam.
 
-    Their floor is taken off, as this link has its own.
+    Most of each sweep's floor is subtracted, because the link being probed has its own.
     """
     assert problem.prior_dbm is not None
     random, beams = np.random.default_rng(0), problem.arms
-    if wide and problem.prior_probes_dbm is not None:
+    if problem.prior_probes_dbm is not None:
         # Probing beams lie in no order, so these sweeps cannot be rolled.
         sweeps_dbm = np.hstack([problem.prior_dbm, problem.prior_probes_dbm])
         gains_db = resampled_sweeps_db(sweeps_dbm, _SWEEPS, random, varied_share=0)
@@ -111,38 +135,10 @@ def _of_sweeps(problem: Problem, wide: bool, tuned: Constants) -> ProbeSet:
     gains -= _FLOOR_SHARE * gains.min(axis=1, keepdims=True)
     gains = gains[np.argsort(gains[:, :beams].argmax(axis=1), kind="stable")]
     gains /= gains[:, :beams].max(axis=1, keepdims=True)
-    table = GainTable(np.zeros((_SWEEPS, 2)), gains, beams)
     return ProbeSet(
         weights=np.zeros((0, 0), complex),
-        coded=0,
-        gains=_with_spread(table, problem.separation, tuned),
+        designed=0,
+        table=GainTable(np.zeros((_SWEEPS, 2)), gains, beams),
         shares=np.full(_SWEEPS, 1 / _SWEEPS),
-        best_beams=table.best_beams,
-        columns=_SWEEPS,
-        per_width=_SWEEPS * np.mean(problem.separation <= 0.5),
+        rows_per_width=_SWEEPS * np.mean(problem.separation <= 0.5),
     )
-
-
-def _with_spread(table: GainTable, separation: np.ndarray, tuned: Constants) -> np.ndarray:
-    """`ProbeSet.gains`. The mean is weighted by exp(-distance of best beams / spread_widths).
-
-    Each number keeps the upper half of its float32, good to 0.02 dB, so one look-up finds both.
-    """
-    beams, groups, sizes = np.unique(table.best_beams, return_inverse=True, return_counts=True)
-    sums = np.add.reduceat(table.gains[np.argsort(groups)], np.cumsum(sizes) - sizes)
-    nearness = np.exp(-separation[np.ix_(beams, beams)] / tuned.spread_widths)
-    spread = (nearness / nearness.sum(axis=1, keepdims=True) / sizes) @ sums
-    upper, lower = (
-        (each.astype(np.float32).view(np.uint32) + 0x8000) >> 16 for each in (table.gains, spread)
-    )
-    return upper << 16 | lower[groups]
-
-
-@kernel
-def gain_in(word: np.uint32) -> np.float32:
-    return np.uint32(word & 0xFFFF0000).view(np.float32)
-
-
-@kernel
-def spread_in(word: np.uint32) -> np.float32:
-    return np.uint32(word << 16).view(np.float32)

@@ -10,7 +10,7 @@ from annotated_types import Ge, Interval
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, constant, scalars
 from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
-from beamcli.policies.inference.arm_statistics import tie_key, wins_tie
+from beamcli.policies.inference.arm_statistics import counted_dbm, tie_key, wins_tie
 from beamcli.policies.inference.wide_beams import (
     OVERLAP_WIDTHS,
     compact_groups,
@@ -194,8 +194,7 @@ class HierarchicalSearch(NamedTuple):
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         tree, state = self.tree, self.state
-        # A beam that was not detected counts as half of the amplitude that it fell under.
-        self.sums[arm] += 10 ** (reading_dbm / 20) * (1.0 if turn.detected else 0.5)
+        self.sums[arm] += 10 ** (counted_dbm(reading_dbm, turn.detected) / 20)
         self.counts[arm] += 1
         self.visits[arm] = self.counts[arm]
         state.readings += 1

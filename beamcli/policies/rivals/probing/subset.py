@@ -1,5 +1,6 @@
 """The baseline of 3GPP's beam-management studies: read a fixed subset, and keep its best."""
 
+from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -8,10 +9,7 @@ from annotated_types import Ge
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import constant
 from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
-from beamcli.policies.inference.arm_statistics import ArmStatistics
-
-# A beam that was not detected counts as this much weaker than the bound that it fell under.
-_UNDER_BOUND_DB = 6.0
+from beamcli.policies.inference.arm_statistics import ArmStatistics, counted_dbm
 
 
 @declare(
@@ -30,9 +28,7 @@ class Subset(NamedTuple):
         problem: Problem,
         size: Annotated[int, Ge(0), "Beams, which are read in turn; 0 is one for each probe."] = 0,
     ) -> "Subset":
-        # The policy is first asked at the step after Set B, and starts its own beams there.
-        beams = even_subset(problem, size or max(problem.horizon - len(problem.set_b), 1))
-        beams = np.roll(beams, len(problem.set_b))
+        beams = even_subset(problem, size or max(problem.horizon, 1), problem.set_b)
         return Subset(constant(beams, np.int64), ArmStatistics.new(problem.arms))
 
     def reset(self, random: Stream) -> None:
@@ -43,9 +39,7 @@ class Subset(NamedTuple):
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         if arm < len(self.statistics.means):
-            self.statistics.add(
-                arm, reading_dbm if turn.detected else reading_dbm - _UNDER_BOUND_DB
-            )
+            self.statistics.add(arm, counted_dbm(reading_dbm, turn.detected))
 
     def recommend(self) -> int:
         return self.statistics.best()
@@ -54,15 +48,17 @@ class Subset(NamedTuple):
         return self.statistics.means
 
 
-def even_subset(problem: Problem, count: int) -> np.ndarray:
+def even_subset(problem: Problem, count: int, set_b: Sequence[int] = ()) -> np.ndarray:
     """Up to `count` data beams that are spread evenly.
 
-    On a line they are evenly spaced by number. Otherwise each is the farthest from those before.
+    On a line they are evenly spaced by number. On a panel, and after the beams of a `set_b`, each
+    is the farthest from those before it.
     """
     count = min(count, problem.arms)
-    if problem.user_beams == 1 and (problem.codebook is None or problem.codebook.in_line):
+    in_line = problem.user_beams == 1 and (problem.codebook is None or problem.codebook.in_line)
+    if in_line and not set_b:
         return (2 * np.arange(count) + 1) * problem.arms // (2 * count)
-    beams = [problem.arms // 2]
+    beams = [min(beam, problem.arms - 1) for beam in set_b] or [problem.arms // 2]
     while len(beams) < count:
         distances = problem.separation[beams].min(axis=0).round(4)
         distances[beams] = -1

@@ -8,6 +8,7 @@ from annotated_types import Ge
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, constant, scalars
 from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
+from beamcli.policies.inference.arm_statistics import counted_dbm
 from beamcli.policies.inference.gain_table import GainTable
 
 
@@ -38,7 +39,9 @@ class Compressive(NamedTuple):
     @staticmethod
     def build(
         problem: Problem,
-        probes: Annotated[int, Ge(1), "Beams that it reads before it commits to one."] = 20,
+        probes: Annotated[
+            int, Ge(1), "Beams that it reads before it commits. On the probe task it reads on."
+        ] = 20,
         wide: Annotated[bool, "Read measured probing beams, if there are any."] = True,
     ) -> "Compressive":
         codebook = problem.codebook
@@ -49,6 +52,8 @@ class Compressive(NamedTuple):
         unread = np.setdiff1d(np.arange(table.gains.shape[1]), problem.set_b)
         narrow, probing = unread[unread < problem.arms], unread[unread >= problem.arms]
         candidates = probing if wide and len(probing) else narrow
+        if problem.probing:
+            probes = len(candidates)
         return Compressive(
             len(problem.set_b),
             len(problem.set_b) + min(probes, len(candidates)),
@@ -76,11 +81,7 @@ class Compressive(NamedTuple):
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         if self.state.answer >= 0 or arm >= len(self.gains):
             return
-        # A beam that was not detected counts as a quarter of the power that it fell under.
-        power_mw, gains = (
-            10 ** (reading_dbm / 10) * (1.0 if turn.detected else 0.25),
-            self.gains[arm],
-        )
+        power_mw, gains = 10 ** (counted_dbm(reading_dbm, turn.detected) / 10), self.gains[arm]
         for direction in range(len(gains)):
             self.products[direction] += power_mw * np.float64(gains[direction])
             self.norms[direction] += np.float64(gains[direction]) ** 2
