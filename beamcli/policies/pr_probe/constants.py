@@ -51,7 +51,7 @@ class Constants(NamedTuple):
     # They also hold this share of the spread power in the best beam.
     spread_noise_share: float = 0.25
     # A measured probing beam is credited with this share of the conflict that it would settle.
-    measured_probe_share: float = 0.6
+    measured_probe_share: float = 0.7
     # A beam counts as within 1 dB of the best by a ramp that is this many dB wide.
     ramp_db: float = 1.1
     # A finite set of particles is overconfident, so its odds of a miss are multiplied by this.

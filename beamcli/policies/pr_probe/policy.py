@@ -100,7 +100,8 @@ class PrProbe(NamedTuple):
         probes = ProbeSet.new(problem, wide, rounds, fitted)
         posterior = ParticleFilter.new(problem, probes, particles, fitted, random)
         panel = Panel.new(problem, probes, posterior, members, fitted, random)
-        credits = np.full(probes.table.gains.shape[1], float(wide))
+        # A wide beam finds a path, but in the gaps of a sparse codebook that settles no data beam.
+        credits = np.full(probes.table.gains.shape[1], wide * probes.served)
         credits[: problem.arms] = 1
         if not problem.own_beams_allowed:
             credits[problem.arms :] *= fitted.measured_probe_share

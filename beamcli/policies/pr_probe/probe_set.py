@@ -32,6 +32,7 @@ class ProbeSet(NamedTuple):
     weights: (own beams, antennas). The last `designed` of them are the first round.
     table: the gain G of each probe in each direction. Near rows are near directions.
     shares: (directions,), the chance that a path leaves in each direction.
+    served: the chance that a path lies in the main lobe of a data beam, and not in a gap.
     rows_per_width: the rows of the table that one beam width spans.
     """
 
@@ -39,6 +40,7 @@ class ProbeSet(NamedTuple):
     designed: int
     table: GainTable
     shares: np.ndarray
+    served: float
     rows_per_width: float
 
     @staticmethod
@@ -52,7 +54,9 @@ class ProbeSet(NamedTuple):
         grid = codebook.direction_grid(1.0 if fine else 0.5)
         measured = [problem.probing_codebook] if problem.probing_codebook else []
         table = GainTable.of(codebook, grid, *measured)
-        shares = direction_shares(codebook, table)
+        envelope = _envelope(table)
+        shares = direction_shares(codebook, envelope)
+        served = float(shares @ (table.coverage > envelope.coverage / 4))
         weights, designed = np.zeros((0, codebook.array.elements), complex), 0
         if wide and problem.own_beams_allowed:
             # Boxes of two widths help to fill a round, and only slow down the choice of one probe.
@@ -71,7 +75,7 @@ class ProbeSet(NamedTuple):
             loaded = quantised_weights(weights, problem.phase_bits)
             table = GainTable.of(codebook, grid, *measured, loaded)
         rows_per_width = table.columns * np.median(codebook.widths[:, 0]) / 2
-        return ProbeSet(weights, designed, table, shares, rows_per_width)
+        return ProbeSet(weights, designed, table, shares, served, rows_per_width)
 
     def packed_gains(self, separation: np.ndarray, spread_widths: float) -> np.ndarray:
         """uint32 (directions, probes), holding each gain G and its mean S over nearby directions.
@@ -100,6 +104,18 @@ def gain_in(word: np.uint32) -> np.float32:
 def spread_in(word: np.uint32) -> np.float32:
     """S, from an entry of `ProbeSet.packed_gains`."""
     return np.uint32(word << 16).view(np.float32)
+
+
+def _envelope(table: GainTable) -> GainTable:
+    """A table whose one beam has the highest gain that any data beam has near each direction.
+
+    The prior favours the directions that the beams serve. With this table it keeps to the sector
+    that they span, but does not favour their peaks over the gaps of a sparse codebook.
+    """
+    reach = len(table.gains) // table.data_beams
+    padded = np.pad(table.coverage, reach, mode="edge")
+    envelope = np.lib.stride_tricks.sliding_window_view(padded, 2 * reach + 1).max(axis=1)
+    return GainTable(table.directions, envelope[:, None], 1)
 
 
 def boxes(array: AntennaArray, smallest_widths: int) -> np.ndarray:
@@ -140,5 +156,6 @@ def _from_training_sweeps(problem: Problem) -> ProbeSet:
         designed=0,
         table=GainTable(np.zeros((_SWEEPS, 2)), gains, beams),
         shares=np.full(_SWEEPS, 1 / _SWEEPS),
+        served=1.0,
         rows_per_width=_SWEEPS * np.mean(problem.separation <= 0.5),
     )
