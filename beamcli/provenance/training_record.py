@@ -207,8 +207,8 @@ def _check_setup(learned: BeamSetup, present: BeamSetup, label: str) -> None:
         then, now = getattr(learned, name), getattr(present, name)
         if None not in (then, now) and then != now:
             raise BeamcliError(
-                f"{label} comes from {difference.format(then, now)}. Make it again with the "
-                "antennas and beams that are used here."
+                f"{label} came from {difference.format(then, now)}. Train or calibrate again "
+                "with the antennas and beams that are used here."
             )
 
 
@@ -225,7 +225,7 @@ def _check_orientation(learned: TrainingRecord, scored: TrainingRecord, label: s
         else:
             continue
         raise BeamcliError(
-            f"{label} comes from a cache prepared with {difference}, so its beams point elsewhere "
+            f"{label} came from a cache prepared with {difference}, whose beams point elsewhere "
             "than the scored ones. Prepare both caches alike."
         )
 
@@ -255,7 +255,7 @@ def _same_by_source_or_mast(learned: TrainingRecord, scored: TrainingRecord) -> 
 def _overlaps(learned: TrainingRecord, scored: TrainingRecord) -> Iterator[str]:
     """A description of each way in which the learned links overlap the scored ones."""
     if count := _shared_links(learned, scored):
-        yield f"it comes from {count:,} of the very links that are scored"
+        yield f"the training links include {count:,} of the very links that are scored"
     same_source = learned.source_digest == scored.source_digest
     have_passes = "pass_index" in learned.links and "pass_index" in scored.links
     if have_passes and not same_source and not _share_passes(learned, scored):
@@ -267,7 +267,7 @@ def _overlaps(learned: TrainingRecord, scored: TrainingRecord) -> Iterator[str]:
         *_, distances_m = _near_links(learned, theirs, scored, ours, within_passes=have_passes)
         if len(distances_m):
             name = scored.stations[ours]
-            yield f"it comes from a link of {name} {distances_m.min():.1f} m from a scored one"
+            yield f"a training link of {name} is {distances_m.min():.1f} m from a scored one"
 
 
 def _shared_links(learned: TrainingRecord, scored: TrainingRecord) -> int:

@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import pytest
 
-from beamcli import BeamcliError, prepare
+from beamcli import BeamcliError, LivePolicy, prepare
+from beamcli.policies.contract import Problem
 from beamcli.policies.rivals.probing import neural
 from tests.playing import play_cache
 
@@ -25,11 +26,11 @@ def play(parts, settings, name="neural"):
     return play_cache(test, f"{name}:prior={train},{settings}", slice(None, None, 10), **PROBE)
 
 
-def test_without_pytorch_it_says_what_to_install(parts, monkeypatch):
+def test_without_pytorch_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.delitem(sys.modules, "beamcli.policies.training", raising=False)
     with pytest.raises(BeamcliError, match=r"pip install .*\[learn\]"):
-        play(parts, "steps=1")
+        neural.Neural(Problem(arms=4, horizon=2))
 
 
 @pytest.mark.usefixtures("torch")
@@ -130,3 +131,14 @@ def test_on_pairs_it_joins_what_the_position_and_the_readings_tell():
     assert top1(set_b="0,1", position_error_m=1) > 0.9
     with pytest.raises(BeamcliError, match="needs --position-error-m"):
         top1(horizon=0)
+
+
+@pytest.mark.usefixtures("torch")
+@pytest.mark.parametrize("name", ["neural", "active-sensing"])
+def test_a_live_radio_gets_its_rounds(parts, name):
+    live = LivePolicy(f"{name}:prior={parts[0]},steps=100,hidden=32", rounds="8,4", set_b="even")
+    weights = live.problem.codebook.weights
+    for _ in range(2):
+        probes = [weights[beam] if np.ndim(beam) == 0 else beam for beam in live.next_round()]
+        live.report(20 * np.log10(abs(np.conj(probes) @ weights[13]) + 1e-3) - 60)
+    assert abs(live.best() - 13) <= 1

@@ -67,6 +67,9 @@ def test_a_file_without_a_record_still_loads():
 
 def test_weights_replace_no_file_of_another_kind():
     Path("train.h5").write_text("A week of measurements.")
-    with pytest.raises(BeamcliError, match="a file of weights"):
-        save_weights(torch.nn.Linear(2, 1), "train.h5")
-    assert Path("train.h5").read_text() == "A week of measurements."
+    torch.save({"readings": torch.ones(9, 2), "weights": torch.ones(9)}, "data_set.pt")
+    for path in (Path("train.h5"), Path("data_set.pt")):
+        before = path.read_bytes()
+        with pytest.raises(BeamcliError, match="a file of weights"):
+            save_weights(torch.nn.Linear(2, 1), path)
+        assert path.read_bytes() == before

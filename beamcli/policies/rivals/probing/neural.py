@@ -73,9 +73,7 @@ class Neural:
             "The fixed probes without --set-b: learned beams, a choice among the data beams and "
             "any measured probing beams, or evenly spaced data beams.",
         ] = "learned",
-        steps: Annotated[
-            int, Ge(1), Search(300, 8000), "Steps of training for each station."
-        ] = 600,
+        steps: Annotated[int, Ge(1), Search(300, 8000), "Training steps per station."] = 600,
         hidden: Annotated[
             int, Interval(ge=1, le=4096), Search(32, 512), "Units in each hidden layer."
         ] = 96,
@@ -90,7 +88,8 @@ class Neural:
         self.fixed_rounds, self.later_rounds = _divided_rounds(problem)
         self.fixed, self.first_own_beam = sum(self.fixed_rounds), problem.first_own_beam
         # Without their codebook, nothing says how a rotation would renumber beam pairs.
-        self.augment = augment and self.fixed and (problem.codebook or problem.user_beams == 1)
+        can_rotate = problem.codebook is not None or problem.user_beams == 1
+        self.augment = augment and can_rotate and self.fixed > 0
         simulator = Simulator(problem, device, training_seed)
         self.subset = _fixed_beams(simulator, probes, self.fixed)
 
@@ -177,29 +176,21 @@ class Neural:
         import torch
         from torch.nn.functional import cross_entropy
 
-        problem, device = simulator.problem, simulator.device
-        batch = self.draw(network, simulator, rows)
-        if self.subset is None:
-            beams, probes = (
-                torch.full((self.fixed,), problem.arms, device=device),
-                learned_beams(network),
-            )
-        else:
-            beams = probes = torch.tensor(self.subset, device=device)
+        problem, batch = simulator.problem, self.draw(network, simulator, rows)
+        # All learned probes get one number past the data beams, as nothing has to tell them apart.
+        numbers = np.full(self.fixed, problem.arms) if self.subset is None else self.subset
+        beams = torch.tensor(numbers, device=simulator.device)
+        probes = learned_beams(network) if self.subset is None else beams
         reports = [
             batch.report(None if problem.set_b else part[None])
             for part in probes.split(self.fixed_rounds)
         ]
-        read = Readings(
-            beams.expand(len(batch), -1),
-            *(torch.cat(parts, 1) for parts in zip(*reports, strict=True)),
-        )
+        readings_dbm, detected = map(torch.hstack, zip(*reports, strict=True))
+        read = Readings(beams.expand(len(batch), -1), readings_dbm, detected)
         scores = [first_scores(network, batch.position_m, read)]
         for size in self.later_rounds:
             top = top_unread(scores[-1], read.beams, size)
-            read = Readings(
-                *(torch.cat(pair, 1) for pair in zip(read, (top, *batch.report(top)), strict=True))
-            )
+            read = Readings(*map(torch.hstack, zip(read, (top, *batch.report(top)), strict=True)))
             scores.append(corrected_scores(network, scores[0], read, self.fixed))
         # The floor of 20 dB keeps the smallest targets out of the slow subnormal range of float32.
         targets = (batch.gaps_db.clamp(max=20) * (-_TARGET_EXPONENT * math.log(10) / 10)).softmax(1)
