@@ -107,10 +107,6 @@ def path_directions(
     return np.where(clustered[..., None], nearby, directions + _JITTER_WIDTHS * offsets)
 
 
-class ChannelPrior:
-    direction_shares = staticmethod(direction_shares)
-
-
 def resampled_sweeps_db(
     sweeps_dbm: np.ndarray, count: int, random: np.random.Generator, varied_share: float = 0.25
 ) -> np.ndarray:

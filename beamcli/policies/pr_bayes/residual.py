@@ -19,8 +19,11 @@ from beamcli.policies.inference.correlations import end_separations, gaussian_ke
 
 # The limit on slots keeps a thread's memory small on any codebook.
 _MOST_SLOTS = 256
-# These three keep rounding from giving a negative variance, and products from underflowing.
-_LEAST_DEVIATION_DB, _LEAST_VARIANCE, _NEGLIGIBLE = 0.03, np.float32(1e-5), 1e-4
+# Each beam's own variance in dB^2, without which exact readings of near beams would make the
+# filter diverge in float32.
+_JITTER = 1e-2
+# Rounding must not give a negative variance, and products must not underflow.
+_LEAST_VARIANCE, _NEGLIGIBLE = np.float32(1e-5), 1e-6
 
 
 def prior_covariance(problem: Problem, deviation_db: float, length_widths: float) -> np.ndarray:
@@ -36,7 +39,9 @@ def prior_covariance(problem: Problem, deviation_db: float, length_widths: float
         bumps[bumps < _NEGLIGIBLE] = 0
         bumps /= np.linalg.norm(bumps, axis=1, keepdims=True)
         correlations.append(bumps @ bumps.T)
-    return max(deviation_db, _LEAST_DEVIATION_DB) ** 2 * np.kron(*correlations)
+    covariance = deviation_db**2 * np.kron(*correlations)
+    np.fill_diagonal(covariance, deviation_db**2 + _JITTER)
+    return covariance
 
 
 class ResidualProcess(NamedTuple):
