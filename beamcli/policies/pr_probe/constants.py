@@ -28,9 +28,8 @@ class Constants(NamedTuple):
     # A report may be lost, so an undetected reading costs a particle at most this many nats.
     undetected_cost: float = 7.0
 
-    # These shares of the Metropolis steps draw a path anew, and change only powers.
-    birth_share: float = 0.22
-    rescale_share: float = 0.16
+    # This share of the Metropolis steps draws a path anew, and as many change only powers.
+    birth_share: float = 0.2
     # This share of the other steps moves the second path, and the rest move the main path.
     second_share: float = 0.1
     # A path that moves also changes its power, with this standard deviation.
@@ -43,17 +42,17 @@ class Constants(NamedTuple):
     stopping_surprise: float = 32.0
 
     # Two particles with different best beams have this weight if either beam would do for both.
-    near_tie_weight: float = 0.06
+    near_tie_weight: float = 0.09
     # A probe tells two particles apart only if their amplitudes differ by this many variances.
     margin: float = 3.8
+    # The same in a round, where a larger margin makes the probes back each other up.
+    round_margin: float = 7.0
     # Those variances hold at least the variance of this many dB.
     resolution_db: float = 1.0
     # They also hold this share of the spread power in the best beam.
     spread_noise_share: float = 0.25
-    # A measured probing beam is credited with this share of the conflict that it would settle.
+    # After the first reading, a measured probing beam gets this share of its credit.
     measured_probe_share: float = 0.7
-    # A beam counts as within 1 dB of the best by a ramp that is this many dB wide.
-    ramp_db: float = 1.1
     # A finite set of particles is overconfident, so its odds of a miss are multiplied by this.
     miss_factor: float = 3.0
 

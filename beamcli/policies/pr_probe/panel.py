@@ -66,7 +66,6 @@ class Panel(NamedTuple):
     bars: np.ndarray
     noises: np.ndarray
     detect_dbm: np.float32
-    ramp_db: np.float32
     spread_noise_share: np.float32
     state: Scalars
 
@@ -101,7 +100,6 @@ class Panel(NamedTuple):
             bars=aligned(np.zeros(members)),
             noises=aligned(np.zeros(members)),
             detect_dbm=np.float32(-np.inf if problem.detect_dbm is None else problem.detect_dbm),
-            ramp_db=np.float32(constants.ramp_db),
             spread_noise_share=np.float32(constants.spread_noise_share),
             state=scalars(corrections=0, bound=_ZERO),
         )
@@ -181,12 +179,15 @@ class Panel(NamedTuple):
                 amplitudes[correction.arm] += correction.precision * innovation
 
     def vote(self, member: int, amplitudes: np.ndarray, lift: float, votes: np.ndarray) -> None:
-        """Find one member's best beam and its bar, and add its vote for the beams over the bar."""
+        """Find one member's best beam and its bar, and add its vote for the beams over the bar.
+
+        The vote rises from 0 to 1 across 1 dB, which smooths the noise of a small panel.
+        """
         best_beam = self.best_beams[member] = argmax(amplitudes)
         top = max(amplitudes[best_beam], np.float32(1e-10))
         bar = np.sqrt(top * top - _LOST_BY_1DB * max(top * top - lift, _HALF * top * top))
         self.bars[member] = bar
-        slope, by_amplitude = _ONE / (self.ramp_db * (top - bar)), _TIE_BREAK / top
+        slope, by_amplitude = _ONE / (top - bar), _TIE_BREAK / top
         for beam in range(len(votes)):
             ramp = min(max(_HALF + slope * (amplitudes[beam] - bar), _ZERO), _ONE - _TIE_BREAK)
             votes[beam] += ramp + by_amplitude * amplitudes[beam]

@@ -215,7 +215,7 @@ def proposal_steps(
     """
     half, directions, columns = count // 2, len(probes.shares), probes.table.columns
     kinds = random.random(half)
-    birth, rescale = kinds < constants.birth_share, kinds > 1 - constants.rescale_share
+    birth, rescale = kinds < constants.birth_share, kinds > 1 - constants.birth_share
     jump = ~birth & ~rescale
     # A birth often reorders the paths, so it must favour neither.
     second = random.random(half) < np.where(birth, 0.5, constants.second_share)

@@ -45,7 +45,8 @@ class PrProbe(NamedTuple):
     """Keep a posterior over multipath channels, and read what best settles the final choice.
 
     designed: how many of the last probes make up the first round.
-    credits: (probes,), the factor on each probe's utility. It is 0 for those that may not be read.
+    credits: (probes,), the factor on each probe's utility after the first reading. It is 0 for
+        the probes that may not be read.
     chances: (beams,), each data beam's chance of being within 1 dB of the best.
     waiting: the first `state.waiting` hold the readings of a round so far, strongest first.
     state.chosen: the probe that was chosen last.
@@ -82,7 +83,7 @@ class PrProbe(NamedTuple):
             "Stop when the chance of being within 1 dB of the best beam is this high; 1 is never.",
         ] = 1.0,
         panels: Annotated[
-            int, Interval(ge=0, le=256), "Particles, in 128s; 0 is 4, or 16 for a single round."
+            int, Interval(ge=0, le=256), "Particles, in 128s; 0 is 4, or 8 in rounds, or 16 in one."
         ] = 0,
         moves: Annotated[
             int, Interval(ge=0, le=1000), "Metropolis steps for each nat of a reading's surprise."
@@ -93,15 +94,15 @@ class PrProbe(NamedTuple):
         fitted = Constants._make(map(float, constants.FITTED))
         burst = 1 if problem.rounds else max(min(burst, problem.horizon), 1)
         rounds = problem.rounds or (burst, min(burst, problem.horizon - burst))
-        # No later round waits for the update after a single round, so it can afford more particles.
-        particles = _PARTICLES_PER_PANEL * (panels or (4 if sum(rounds[1:]) else 16))
-        members = min(_MEMBERS_IN_ROUNDS if max(rounds) > 2 else _MEMBERS, particles)
+        # The fewer reports there are, the more time each can be given.
+        usual_panels = 4 if max(rounds) == 1 else 8 if sum(rounds[1:]) else 16
+        particles = _PARTICLES_PER_PANEL * (panels or usual_panels)
+        members = min(_MEMBERS if max(rounds) == 1 else _MEMBERS_IN_ROUNDS, particles)
 
         probes = ProbeSet.new(problem, wide, rounds, fitted)
         posterior = ParticleFilter.new(problem, probes, particles, fitted, random)
         panel = Panel.new(problem, probes, posterior, members, fitted, random)
-        # A wide beam finds a path, but in the gaps of a sparse codebook that settles no data beam.
-        credits = np.full(probes.table.gains.shape[1], wide * probes.served)
+        credits = np.full(probes.table.gains.shape[1], float(wide))
         credits[: problem.arms] = 1
         if not problem.own_beams_allowed:
             credits[problem.arms :] *= fitted.measured_probe_share
@@ -168,7 +169,9 @@ class PrProbe(NamedTuple):
         selector.score_probes()
         utilities = selector.utilities[:probes]
         for probe in range(probes):
-            utilities[probe] *= self.credits[probe]
+            utilities[probe] *= (
+                self.credits[probe] if state.readings else np.ceil(self.credits[probe])
+            )
         # A wide beam could send where a mask forbids it, so a mask allows only data beams.
         state.chosen = highest_available(utilities, turn) if turn.masked else argmax(utilities)
         if opens:

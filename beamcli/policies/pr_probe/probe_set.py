@@ -22,6 +22,8 @@ from beamcli.radio.designs import quantised_weights
 _MOST_ELEMENTS_FOR_FINE_GRID = 128
 # A first round of at least this many probes is designed as a whole, up to the second number.
 _FEWEST_DESIGNED, _MOST_DESIGNED = 4, 32
+# Wide beams are used only if this share of the paths lies in the main lobe of a data beam.
+_LEAST_SERVED_SHARE = 0.75
 _SWEEPS = 1024
 _FLOOR_SHARE = 0.9
 
@@ -32,7 +34,6 @@ class ProbeSet(NamedTuple):
     weights: (own beams, antennas). The last `designed` of them are the first round.
     table: the gain G of each probe in each direction. Near rows are near directions.
     shares: (directions,), the chance that a path leaves in each direction.
-    served: the chance that a path lies in the main lobe of a data beam, and not in a gap.
     rows_per_width: the rows of the table that one beam width spans.
     """
 
@@ -40,7 +41,6 @@ class ProbeSet(NamedTuple):
     designed: int
     table: GainTable
     shares: np.ndarray
-    served: float
     rows_per_width: float
 
     @staticmethod
@@ -56,9 +56,10 @@ class ProbeSet(NamedTuple):
         table = GainTable.of(codebook, grid, *measured)
         envelope = _envelope(table)
         shares = direction_shares(codebook, envelope)
-        served = float(shares @ (table.coverage > envelope.coverage / 4))
+        # A wide beam finds a path, but in the gaps of a sparse codebook that settles no data beam.
+        dense = shares @ (table.coverage > envelope.coverage / 4) > _LEAST_SERVED_SHARE
         weights, designed = np.zeros((0, codebook.array.elements), complex), 0
-        if wide and problem.own_beams_allowed:
+        if wide and dense and problem.own_beams_allowed:
             # Boxes of two widths help to fill a round, and only slow down the choice of one probe.
             weights = boxes(codebook.array, 2 if max(rounds) > 1 else 4)
             if (values := len(grid) * (codebook.beams + len(weights))) > MAX_TABLE_VALUES:
@@ -75,7 +76,7 @@ class ProbeSet(NamedTuple):
             loaded = quantised_weights(weights, problem.phase_bits)
             table = GainTable.of(codebook, grid, *measured, loaded)
         rows_per_width = table.columns * np.median(codebook.widths[:, 0]) / 2
-        return ProbeSet(weights, designed, table, shares, served, rows_per_width)
+        return ProbeSet(weights, designed, table, shares, rows_per_width)
 
     def packed_gains(self, separation: np.ndarray, spread_widths: float) -> np.ndarray:
         """uint32 (directions, probes), holding each gain G and its mean S over nearby directions.
@@ -156,6 +157,5 @@ def _from_training_sweeps(problem: Problem) -> ProbeSet:
         designed=0,
         table=GainTable(np.zeros((_SWEEPS, 2)), gains, beams),
         shares=np.full(_SWEEPS, 1 / _SWEEPS),
-        served=1.0,
         rows_per_width=_SWEEPS * np.mean(problem.separation <= 0.5),
     )
