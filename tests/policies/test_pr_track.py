@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.stats import multivariate_normal
+from scipy.stats import t as student
 
 from beamcli import BeamcliError, LivePolicy, prepare
-from beamcli.policies.inference.observation import gaussian_likelihood
-from beamcli.policies.pr_track.constants import PREDICTING, TRACKING, Motion
+from beamcli.policies.pr_track.constants import FITTED
 from beamcli.policies.pr_track.forecast import PathForecast
 from beamcli.policies.pr_track.gaussian_process import MEAN, VARIANCE, FadingGaussianProcess
+from beamcli.policies.pr_track.grid import DirectionGrid
 from beamcli.policies.pr_track.path_filter import GAIN, SAMPLE, WEIGHT, PathFilter
 from beamcli.policies.pr_track.policy import PrTrack
 from tests.playing import play_cache
-from tests.policies.lines import decibels, responses, separation
+from tests.policies.lines import separation
 
 ZERO, ONE = np.float32(0), np.float32(1)
 PAIRS = {"antennas": 8, "beams": 16, "user_antennas": 2, "user_beams": 4}
@@ -24,105 +24,88 @@ PAIRS = {"antennas": 8, "beams": 16, "user_antennas": 2, "user_beams": 4}
 def test_the_process_is_gaussian_process_regression_until_it_fades(monkeypatch):
     monkeypatch.setattr("beamcli.policies.pr_track.gaussian_process._WEAKEST_FEATURE", 0)
     problem = LivePolicy("random", antennas=8, beams=24).problem
-    process = FadingGaussianProcess.new(problem, 32, TRACKING)
+    constants = FITTED._replace(deviation_db=5, common_deviation_db=8)
+    process = FadingGaussianProcess.new(problem, 32, constants)
     process.reset(np.float32(-70))
     random = np.random.default_rng(0)
     arms, readings_dbm = random.integers(24, size=15), random.normal(-70, 6, 15)
     for arm, reading_dbm in zip(arms, readings_dbm, strict=True):
         process.update(arm, np.float32(reading_dbm), np.float32(9), ONE, ZERO, ZERO)
 
-    correlations = np.exp(-((separation(8, 24) / TRACKING.length_widths) ** 2) / 2)
-    prior = TRACKING.deviation_db**2 * correlations + TRACKING.level_deviation_db**2
+    prior = 25 * np.exp(-(separation(8, 24) ** 2) / 2) + 64
     gains = prior[:, arms] @ np.linalg.inv(prior[np.ix_(arms, arms)] + 9 * np.eye(15))
     assert process.arms[MEAN, :24] == pytest.approx(gains @ (readings_dbm + 70) - 70, abs=0.05)
     assert process.arms[VARIANCE, :24] == pytest.approx(np.diag(prior - gains @ prior[arms]), 0.05)
 
-    process.update(0, np.float32(-20), np.float32(9), ONE, ONE, np.float32(-80))
-    assert process.arms[MEAN, :24] == pytest.approx(-80)
-    assert process.arms[VARIANCE, :24] == pytest.approx(np.diag(prior), 0.01)
+    process.update(0, np.float32(-60), np.float32(9), ONE, ONE, np.float32(-80))
+    gains = prior[0] / (prior[0, 0] + 9)
+    assert process.arms[MEAN, :24] == pytest.approx(-80 + 20 * gains, abs=0.05)
+    assert process.arms[VARIANCE, :24] == pytest.approx(np.diag(prior) - gains * prior[0], 0.02)
+
+
+def new_filter(angles, zeniths=1, **changes):
+    """Its cells are 1 degree wide, its interval is 1 s, and it has two speeds each way."""
+    grid = DirectionGrid(np.zeros((zeniths, angles, 1)), np.zeros((1, 1, 1)), 1.0, 2)
+    path = PathFilter.new(grid, 1.0, -1e4, FITTED._replace(**changes))
+    path.reset(np.float32(-70))
+    path.floor.reset(np.float32(-200))
+    return path
 
 
 @pytest.mark.usefixtures("uncompiled")
-def test_the_filter_gives_the_posterior_of_a_path_that_stands_still():
-    still = Motion(0, 0, 0, 0, 0, 1, 0)
-    constants = TRACKING._replace(
-        calm=still, restless=still, slow=still, fast=still, other_path_density=0
-    )
-    gains_db = decibels(responses(4, 12, np.linspace(-0.9, 0.9, 32)), 20)
-    gains_db -= gains_db.max(axis=1, keepdims=True)
-    random = np.random.default_rng(0)
-    arms = np.array([5, 3, 7, 4, 6, 5, 2, 4])
-    readings_dbm = gains_db[20, arms] - 70 + random.normal(0, 3, len(arms))
+def test_the_filter_weighs_each_direction_by_students_law():
+    path, gains_db = new_filter(16), np.linspace(-20, 0, 16)
+    path.hypotheses[GAIN] = np.tile(gains_db, 2)
+    path.correct(np.float32(-79), np.float32(9), ZERO)
 
-    path = PathFilter.new((32, 1, 1, 1), constants)
-    path.reset(readings_dbm[0])
-    path.floor.reset(-200)
-    for arm, reading_dbm in zip(arms, readings_dbm, strict=True):
-        path.directions[GAIN] = gains_db[:, arm]
-        path.predict(ONE)
-        path.correct(gaussian_likelihood(reading_dbm, 9), ONE)
-
-    # Given the direction, the readings are jointly Gaussian, since they share one unknown level.
-    covariance = constants.jump_variance + 9 * np.eye(len(arms))
-    residuals_db = readings_dbm - readings_dbm[0] - gains_db[:, arms]
-    posterior = multivariate_normal(cov=covariance).pdf(residuals_db)
-    posterior /= posterior.sum()
-    level_dbm = posterior @ (readings_dbm - gains_db[:, arms]).mean(axis=1)
-    assert 0.1 < posterior.max() < 0.8
-    assert path.directions[WEIGHT] / path.state.total == pytest.approx(posterior, abs=0.02)
-    assert path.level_dbm() == pytest.approx(level_dbm, abs=0.2)
+    misfit = FITTED.misfit_db**2 + (FITTED.misfit_slope * gains_db) ** 2
+    deviations_db = np.sqrt(9 + misfit + FITTED.jump_deviation_db**2)
+    densities = student(32, -70 + gains_db, deviations_db).pdf(-79)
+    weights = path.hypotheses[WEIGHT, :16] / path.state.total
+    assert weights == pytest.approx(densities / densities.sum(), rel=1e-3)
 
 
 @pytest.mark.usefixtures("uncompiled")
 def test_the_filter_predicts_as_simulated_paths_move():
-    slow, fast = Motion(0.7, 0.05, 0, 0, 0.05, 1, 0), Motion(2.3, 0.02, 0, 0, 0.1, 1, 0)
-    constants = PREDICTING._replace(speeds=2, slow=slow, fast=fast, acceleration=0.15)
-    path, random, count = PathFilter.new((48, 1, 1, 1), constants), np.random.default_rng(0), 10**5
-    path.moments[3, 0, path.margin + 20] = 1
-    path.predict(np.float32(4))
+    settings = {"fastest_deg_per_s": 2.6, "acceleration_hz": 0.15 / 4, "jump_hz": 1e-7}
+    path = new_filter(32, 5, wander=0.1 / 1e-7, memory_s=1e9, **settings)
+    start, count, random = 2 * 32 + 10, 10**5, np.random.default_rng(0)
+    path.hypotheses[WEIGHT, :160] = 1e-12 + (np.arange(160) == start)
+    path.joint[:], path.shares[:] = 0, np.arange(5) == 3
+    path.joint[3] = 1 / 160
+    path.predict(np.float32(2))
 
-    motions, cells, table = np.full(count, 3), np.full(count, 20), path.motions
-    for _ in range(4):
-        draw, steady = random.random(count), motions < 5
-        motions = np.select(
-            [draw < table["change"][motions], steady & (draw > 0.85), steady & (draw > 0.7)],
-            [random.integers(6, size=count), (motions + 1).clip(0, 4), (motions - 1).clip(0, 4)],
-            motions,
-        )
-        cells += np.floor(table["speed"][motions] + random.random(count)).astype(int)
-        wander = table["wander"][motions]
-        cells += (random.random(count) < wander / (1 - wander)) * 1
-        cells -= (random.random(count) < wander / (1 - wander)) * 1
-
-    weights = path.moments[:, 0, path.margin : path.margin + 48]
-    assert weights.sum(axis=1) == pytest.approx(np.bincount(motions) / count, abs=0.005)
-    assert weights.sum(axis=0) == pytest.approx(np.bincount(cells, minlength=48) / count, abs=0.015)
+    speeds, cells = np.full(count, 3), np.full(count, start)
+    for _ in range(2):
+        wandering = random.choice([-32, 0, 32], count, p=[0.1, 0.8, 0.1])
+        changed = (speeds + random.choice([-1, 0, 1], count, p=[0.15, 0.7, 0.15])).clip(0, 4)
+        speeds = np.where(wandering, random.permutation(speeds), changed)
+        cells += wandering + np.floor(path.speeds[speeds] + random.random(count)).astype(int)
+    assert path.speeds == pytest.approx([-2.6, -0.65, 0, 0.65, 2.6])
+    expected = np.bincount(speeds * 160 + cells, minlength=800).reshape(5, 160) / count
+    assert path.joint == pytest.approx(expected, abs=0.004)
 
 
 @pytest.mark.usefixtures("uncompiled")
 def test_the_index_of_pairs_adds_the_moments_of_both_models():
     random = np.random.default_rng(0)
-    station_db, user_db = random.normal(-10, 5, (2, 5, 7)), random.normal(-5, 3, (1, 4, 3))
-    forecast, samples = (
-        PathForecast.new(station_db, user_db, 60),
-        np.zeros(8, SAMPLE).view(np.recarray),
-    )
+    station_db, user_db = random.uniform(-25, 0, (2, 5, 7)), random.uniform(-9, 0, (1, 4, 3))
+    constants = FITTED._replace(compression_db=10, misfit_db=2)
+    forecast = PathForecast.new(DirectionGrid(station_db, user_db, 1, 4), constants)
+    samples = np.zeros(8, SAMPLE).view(np.recarray)
     samples.station, samples.user = random.integers(10, size=8), random.integers(4, size=8)
     samples.level_db = random.normal(size=8)
     process, scores = random.uniform(1, 9, (4, 48)), np.zeros(48)
     forecast.fill_index(scores, samples, process, *np.float32([3, 0.8, 2]))
 
-    rewards_db = np.array(
-        [
-            each.level_db
-            + np.add.outer(user_db[0, each.user], station_db.reshape(10, 7)[each.station])
-            for each in samples
-        ]
+    compressed_db = -10 * np.log(1 - station_db.reshape(10, 7) / 10)
+    powers_db = (
+        samples.level_db[:, None, None]
+        + user_db[0, samples.user, :, None]
+        + compressed_db[samples.station, None]
     )
     bounds_dbm = (process[MEAN] + 3 * process[VARIANCE] ** 0.5).reshape(3, 16)[:, :7]
-    expected = bounds_dbm + 2 * (
-        rewards_db.mean(axis=0) + 0.8 * np.sqrt(rewards_db.var(axis=0) + 0.5)
-    )
+    expected = bounds_dbm + 2 * (powers_db.mean(axis=0) + 0.8 * np.sqrt(powers_db.var(axis=0) + 4))
     assert scores.reshape(3, 16)[:, :7] == pytest.approx(expected, abs=1e-3)
 
 
@@ -274,6 +257,18 @@ def test_it_finds_and_keeps_a_path_that_is_just_over_the_thermal_noise():
     assert np.median(gaps_db, axis=0)[200:].mean() < 1
 
 
+@pytest.mark.parametrize("gap_ms", [1e7, 1e13])
+def test_after_any_pause_it_names_real_beams_and_finds_the_path_again(gap_ms):
+    live = LivePolicy("pr-track", None, noise_db=1, period_ms=80)
+    gaps_ahead_db(live, 80.0 * np.arange(20), 0)
+    row_dbm = rewards_dbm(live.problem, [0.5], [0])
+    for _ in range(8):
+        assert 0 <= live.best(gap_ms) < 180
+        beams = live.candidates(8, time_ms=gap_ms)
+        live.report(dict(zip(beams, row_dbm[beams], strict=True)), time_ms=gap_ms)
+    assert row_dbm[live.best(gap_ms)] > row_dbm.max() - 1
+
+
 def test_pairs_without_the_users_beams_are_refused():
     problem = replace(LivePolicy("pr-track", **PAIRS).problem, user_codebook=None)
     with pytest.raises(BeamcliError, match="user's beams"):
@@ -302,15 +297,11 @@ def test_it_beats_tuned_forgetting_in_the_bundled_city(munich, radio, speed_mps,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("world", "least_lead"),
-    [({"ahead": 3}, 0.05), ({"blockage_db": 20}, 0.05), ({"thermal_dbm": -87}, 0)],
-    ids=str,
-)
-def test_it_predicts_better_than_a_kalman_filter_in_the_bundled_city(munich, world, least_lead):
-    settings = {"task": "predict", "speed_mps": 15, "limit": 60, **world}
+@pytest.mark.parametrize("world", [{}, {"blockage_db": 20, "thermal_dbm": -87}], ids=str)
+def test_it_predicts_better_than_a_kalman_filter_in_the_bundled_city(munich, world):
+    settings = {"task": "predict", "speed_mps": 15, "ahead": 3, "limit": 60, **world}
     ours, theirs = (
         play_cache(munich, algo, slice(None), **settings).means["within_1db"].mean()
         for algo in ("pr-track", "kalman")
     )
-    assert ours > theirs + least_lead
+    assert ours > theirs + 0.05

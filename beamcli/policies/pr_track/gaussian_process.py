@@ -1,9 +1,10 @@
-"""A time-varying Gaussian process over the arms' rewards, in weight space.
+"""A time-varying Gaussian process over the beams' true RSRP, in weight space.
 
-It knows nothing of paths, so it can hold several peaks at once. Arms d beam widths apart have the
-prior covariance deviation^2 exp(-d^2 / (2 length^2)) + level_deviation^2, written as F^T F with a
-few features F. A reading y of arm a, with noise variance R, is then a Kalman update of the
-covariance C of the features' weights, at a cost that never grows:
+The process knows nothing of paths, so it can hold several peaks at once. Two beams that are d
+beam widths apart have the prior covariance deviation^2 exp(-d^2 / (2 l^2)) + common_deviation^2,
+with l from `length_factor`. That covariance is written as F^T F, with a few features F. A reading y
+of beam a, with the noise variance R, is then a Kalman update of the covariance C of the features'
+weights, at a cost that does not grow with time:
 
     g = C F[:, a],    k = F^T g,    S = k[a] + R,
     means += k (y - means[a]) / S,    C -= g g^T / S.
@@ -22,21 +23,21 @@ from beamcli.policies.contract import Problem
 from beamcli.policies.inference.correlations import end_features, length_factor
 from beamcli.policies.pr_track.constants import Constants
 
+# The rows of `FadingGaussianProcess.arms`.
 MEAN, VARIANCE, PRIOR_VARIANCE, GAIN = range(4)
 
-_LONGEST_WIDTHS = 1.8
-# Features weaker than this share of the mean variance are dropped.
+# A feature is dropped if it carries less than this share of one beam's variance.
 _WEAKEST_FEATURE = 0.3
 # A loop over fewer values than this gets no vector instructions.
 _ROW = 32
 
 
 class FadingGaussianProcess(NamedTuple):
-    """An arm's place is user beam * width + station beam, with the station's beams padded to width.
+    """A beam pair's place is user beam * width + station beam, where width is the padded count.
 
-    features: F, (rank, places), with zero rows up to a multiple of 4.
-    covariance: (rank + 1, padded rank). That is C, and then a row for g.
-    arms: (4, places). Each arm's MEAN in dBm, VARIANCE and PRIOR_VARIANCE; and its last GAIN k.
+    features: F, (rank, places), with rows of zeros up to a multiple of 4.
+    covariance: (rank + 1, padded rank). It holds C, and then a row for g.
+    arms: (4, places), each beam's MEAN in dBm, VARIANCE, PRIOR_VARIANCE and last GAIN k.
     """
 
     features: np.ndarray
@@ -45,18 +46,13 @@ class FadingGaussianProcess(NamedTuple):
 
     @staticmethod
     def new(problem: Problem, width: int, constants: Constants) -> "FadingGaussianProcess":
-        length = min(constants.length_widths * length_factor(problem), _LONGEST_WIDTHS)
-        station, user = end_features(problem, length)
+        station, user = end_features(problem, length_factor(problem))
         station = np.pad(station, ((0, 0), (0, width - station.shape[1])))
         strengths = np.outer((station**2).sum(axis=1), (user**2).sum(axis=1))
-        bumps = [
-            constants.deviation_db * np.kron(user[second], station[first])
-            for first, second in np.argwhere(strengths > _WEAKEST_FEATURE)
-        ]
-        features = np.array(
-            [np.full(width * problem.user_beams, constants.level_deviation_db), *bumps]
-        )
-        features = np.pad(features, ((0, -len(features) % 4), (0, 0)))
+        rows = [np.full(width * problem.user_beams, constants.common_deviation_db)]
+        for first, second in np.argwhere(strengths > _WEAKEST_FEATURE):
+            rows.append(constants.deviation_db * np.kron(user[second], station[first]))
+        features = np.pad(rows, ((0, -len(rows) % 4), (0, 0)))
         rank, places = features.shape
         arms = aligned(np.zeros((4, places)))
         arms[PRIOR_VARIANCE] = (features**2).sum(axis=0)
@@ -72,16 +68,18 @@ class FadingGaussianProcess(NamedTuple):
         fading: np.float32,
         prior_dbm: np.float32,
     ) -> None:
-        """Learn a value that is true with the chance `belief`, then fade towards `prior_dbm`.
+        """Fade by the share `fading` towards the mean `prior_dbm`, and then learn a value.
 
-        A `fading` of 1 forgets everything.
+        The value counts with the weight `belief`, which is the chance that it is genuine.
         """
         features, covariance, arms = self
         weight_gains, arm_gains = covariance[len(features)], arms[GAIN]
+        keeping, offset_dbm = np.float32(1) - fading, fading * prior_dbm
         _combine_rows(weight_gains, features[:, place], covariance)
+        for row in range(len(features)):
+            weight_gains[row] = keeping * weight_gains[row] + fading * features[row, place]
         _combine_rows(arm_gains, weight_gains[: len(features)], features)
-        keeping = np.float32(1) - fading
-        precision = keeping * belief / (arm_gains[place] + noise_variance)
+        precision = belief / (arm_gains[place] + noise_variance)
         for row in range(len(features)):
             factor = precision * weight_gains[row]
             for column in range(len(weight_gains)):
@@ -89,7 +87,7 @@ class FadingGaussianProcess(NamedTuple):
                     keeping * covariance[row, column] - factor * weight_gains[column]
                 )
             covariance[row, row] += fading
-        step, offset_dbm = precision * (value_dbm - arms[MEAN, place]), fading * prior_dbm
+        step = precision * (value_dbm - keeping * arms[MEAN, place] - offset_dbm)
         for arm in range(len(arm_gains)):
             gain, renewed = arm_gains[arm], fading * arms[PRIOR_VARIANCE, arm]
             arms[MEAN, arm] = keeping * arms[MEAN, arm] + offset_dbm + step * gain
@@ -100,15 +98,13 @@ class FadingGaussianProcess(NamedTuple):
         for row in range(len(self.features)):
             self.covariance[row, row] = 1
         for arm in range(self.arms.shape[1]):
-            self.arms[MEAN, arm], self.arms[VARIANCE, arm] = (
-                mean_dbm,
-                self.arms[PRIOR_VARIANCE, arm],
-            )
+            self.arms[MEAN, arm] = mean_dbm
+            self.arms[VARIANCE, arm] = self.arms[PRIOR_VARIANCE, arm]
 
 
 @kernel
 def _combine_rows(target: np.ndarray, factors: np.ndarray, rows: np.ndarray) -> None:
-    """target = factors @ rows, four rows to a pass, since a short loop costs mostly its start."""
+    """Set target = factors @ rows. Each pass adds four rows, to start fewer short loops."""
     target[:] = np.float32(0)
     for block in range(len(factors) >> 2):
         i = 4 * block

@@ -1,12 +1,13 @@
-"""An extended Kalman filter for a noise floor that the policy is not told of.
+"""An extended Kalman filter for the noise floor under the readings.
 
-Measured sweeps often lie on a floor F, a few dB under their peak. A beam of power s then reads
+Measured sweeps often lie on a floor F that nobody has declared, a few dB under their peak. A beam
+whose own power is s then reads
 
     s (+) F = 10 log10(10^(s / 10) + 10^(F / 10)),
 
-which flattens the pattern that the path filter expects. F starts near the first reading, and
-follows the innovations of the readings that it dominates. It cannot lie far over a recent reading,
-so on a link that has no floor the first deep null puts it out of the way.
+which flattens the pattern that the path filter expects. The estimate of F starts at the first
+reading. It never lies far over a reading, so on a link without a floor the first deep null moves it
+out of the way. It never lies under the thermal noise that the receiver declares.
 """
 
 from typing import NamedTuple
@@ -15,50 +16,40 @@ import numpy as np
 
 from beamcli.kernels.compiler import kernel
 from beamcli.kernels.state import Scalars, scalars
-from beamcli.kernels.vector import fast_exp
-from beamcli.policies.inference.observation import Likelihood
 
-# F starts this far under the first reading, with this variance in dB^2, which grows each period.
-_FIRST_DEPTH_DB, _FIRST_VARIANCE, _GROWTH = np.float32(2), np.float32(25), np.float32(0.005)
-# Its ceiling is this many deviations over the lowest reading, and rises this much with each.
-_CEILING_DEVIATIONS, _CEILING_RISE_DB = np.float32(1.5), np.float32(0.0007)
-# A reading at the receiver's declared limit shows that no other floor matters: it goes this deep.
-_DECLARED_DEPTH_DB = np.float32(100)
-# Two powers add as the larger does when they are this far apart.
+# The floor lies at most this many deviations of the noise over any reading.
+_MOST_DEVIATIONS = np.float32(3)
+# When two powers are this far apart, their sum is taken to be the larger one.
 _APART_DB = 12.0
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 
 class NoiseFloor(NamedTuple):
+    """`state` holds the mean of F and its variance, which starts at `first_variance`."""
+
     state: Scalars
 
     @staticmethod
-    def new() -> "NoiseFloor":
-        return NoiseFloor(scalars(mean_dbm=_ZERO, variance=_ZERO, ceiling_dbm=_ZERO))
+    def new(thermal_dbm: float, first_variance: float) -> "NoiseFloor":
+        given = {
+            "thermal_dbm": np.float32(thermal_dbm),
+            "first_variance": np.float32(first_variance),
+        }
+        return NoiseFloor(scalars(mean_dbm=_ZERO, variance=_ZERO, **given))
 
-    def reset(self, reading_dbm: float) -> None:
-        state = self.state
-        state.mean_dbm, state.variance = reading_dbm - _FIRST_DEPTH_DB, _FIRST_VARIANCE
-        state.ceiling_dbm = reading_dbm
+    def reset(self, reading_dbm: np.float32) -> None:
+        self.state.mean_dbm, self.state.variance = reading_dbm, self.state.first_variance
 
-    def predict(self, likelihood: Likelihood, periods: np.float32) -> None:
-        """Let time pass, and keep under the reading that has come."""
-        state = self.state
-        highest_dbm = likelihood.value_dbm + _CEILING_DEVIATIONS * np.sqrt(likelihood.variance)
-        highest_dbm -= _DECLARED_DEPTH_DB if likelihood.step > 0 else _ZERO
-        state.ceiling_dbm = min(state.ceiling_dbm + _CEILING_RISE_DB, highest_dbm)
-        state.mean_dbm = min(state.mean_dbm, state.ceiling_dbm)
-        state.variance = min(state.variance + _GROWTH * periods, _FIRST_VARIANCE)
+    def drift(self, variance: np.float32) -> None:
+        self.state.variance = min(self.state.variance + variance, self.state.first_variance)
 
-    def density(self, likelihood: Likelihood) -> np.float32:
-        """Of the reading, per dB, if the beam has no power of its own."""
-        spread = self.state.variance + likelihood.variance
-        excess_db = likelihood.value_dbm - self.state.mean_dbm
-        height = likelihood.bump / np.sqrt(np.float32(2 * np.pi) * spread)
-        return height * fast_exp(-_HALF * excess_db * excess_db / spread)
+    def keep_under(self, reading_dbm: np.float32, noise_variance: np.float32) -> None:
+        state, highest_dbm = self.state, reading_dbm + _MOST_DEVIATIONS * np.sqrt(noise_variance)
+        state.mean_dbm = max(min(state.mean_dbm, highest_dbm), state.thermal_dbm)
 
     def correct(self, score: np.float32, information: np.float32) -> None:
-        """From the first derivative in F of the reading's log-likelihood, and minus the second."""
+        """Learn from a reading, given the first derivative in F of its log-likelihood (`score`) and
+        minus the second (`information`)."""
         state = self.state
         state.variance /= _ONE + state.variance * information
         state.mean_dbm += state.variance * score
@@ -66,7 +57,7 @@ class NoiseFloor(NamedTuple):
 
 @kernel
 def power_sum(power_db: np.float32, floor_db: np.float32) -> tuple[np.float32, np.float32]:
-    """s (+) F within 0.35 dB, as a corner rounded by a parabola, and its slope in s."""
+    """s (+) F within 0.35 dB, and its slope in s. A parabola rounds the corner of max(s, F)."""
     excess_db = power_db - floor_db
     slope = min(max(_HALF + excess_db * np.float32(0.5 / _APART_DB), _ZERO), _ONE)
     return floor_db + max(np.float32(_APART_DB) * slope * slope, excess_db), slope

@@ -1,21 +1,17 @@
-"""A point-mass filter for the strongest path, with interacting motions and a Kalman-filtered level.
+"""A point-mass filter for the strongest path's direction and speed, with a Kalman-filtered level.
 
-The state is a direction j on a grid, a motion m, and a level x: the power of the path's best beam.
+The path has a direction j on a grid, a speed from a fixed list, and a level x, which is the power
+of its best beam. With G the table of gains and F the noise floor, beam a reads
 
-    reading of arm a = (x + G[j, a]) (+) F + noise,    in dB.
+    (x + G[j, a]) (+) F + noise,    in dB.
 
-G[j, a] <= 0 is the table of gains, and (+) F adds the power of any `NoiseFloor`.
+Time passes in intervals. In each, the path either stays on its course or jumps to a new direction
+and level. So each direction has two hypotheses, and each hypothesis has a weight and a Gaussian
+over x. A reading says nothing of the speed once j is given, so it updates only the hypotheses.
+Between intervals the two are merged by their moments, as in the interacting multiple model filter
+(Blom and Bar-Shalom 1988), and the joint weights of speed and direction are moved on.
 
-Each cell (m, j) holds a weight w and a Gaussian N(mean, v) over x, as the moments w, w mean and
-w (mean^2 + v). Gaussians are then merged by adding, as in the interacting multiple model filter
-(Blom and Bar-Shalom 1988). Prediction lets the motions switch, and shifts each by its speed.
-Correction adds three explanations of a reading:
-
-    the same path    an extended Kalman update of x, weighed by the density of its innovation
-    a jump           a new level, and a new direction, mostly where the path has lately been
-    unrelated        a lost report or, off the main lobe, a weaker path; the cell stays as it is
-
-For pairs, j is a direction at each end, the station's running fastest.
+For pairs, j stands for a direction at each end, with the station's counting fastest.
 """
 
 import math
@@ -25,360 +21,361 @@ import numpy as np
 
 from beamcli.kernels.compiler import kernel, summing_kernel
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
-from beamcli.kernels.vector import add_scaled
+from beamcli.kernels.vector import add_scaled, total
 from beamcli.limits import MAX_TABLE_VALUES, check_limit
-from beamcli.policies.inference.observation import Likelihood, under_bound
-from beamcli.policies.pr_track.constants import Constants, Motion
+from beamcli.policies.inference.resampling import systematic_sample
+from beamcli.policies.pr_track.constants import Constants
+from beamcli.policies.pr_track.grid import DirectionGrid
 from beamcli.policies.pr_track.noise_floor import NoiseFloor, power_sum
 
-# The rows of `PathFilter.directions`. JUMPED is the first of three.
-WEIGHT, OCCUPANCY, GAIN, UNRELATED, JUMPED = range(5)
-# A direction at each end, the level there over the mean level, and room for `PathForecast`.
+# The rows of `PathFilter.hypotheses`.
+WEIGHT, MEAN, VARIANCE, GAIN = range(4)
+# The rows of `PathFilter.cells`.
+STAYED, ARRIVED, SPEED, OCCUPANCY = range(4)
+# A direction at each end, the level there over the mean level, and space for `PathForecast`.
 SAMPLE = np.dtype(
     (np.record, [("station", "u4"), ("user", "u4"), ("level_db", "f4"), ("offset_db", "f4")])
 )
 
-# A path wanders this much less in zenith, and at the user's end.
-_SIDEWAYS_SHARE = 0.3
-# The density of another path falls to 0 over this many dB around the level.
-_OTHER_PATH_EDGE_DB = np.float32(7)
-# After a jump, a power under a bound is uniform over this many dB.
-_UNDER_BOUND_DB = 25.0
-# After a longer pause than this, a jump explains the next reading anyway.
-_MOST_INTERVALS = 32
-# These keep every weight a normal float32 number.
-_LEAST_JUMP, _MOST_JUMP, _LEAST_WEIGHT = np.float32(1e-7), np.float32(0.9), np.float32(1e-30)
+# A pause counts as at most this many intervals, which bounds the time that one reading takes.
+_MOST_INTERVALS = np.float32(32)
+# These keep the products of weights normal float32 numbers.
+_LEAST_WEIGHT, _LEAST_SHARE, _LEAST_RATIO = np.float32(1e-12), np.float32(1e-5), np.float32(0.25)
+# The inferred misfit stays in this range, from either end of which it can soon return.
+_LEAST_SLOPE, _MOST_SLOPE = np.float32(0.05), np.float32(1)
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
-
-Moments = tuple[np.float32, np.float32, np.float32]
 
 
 class PathFilter(NamedTuple):
-    """Levels are in dB over `state.reference_dbm`, which follows them so that float32 can square.
+    """Time is in intervals, and speeds are in cells of the station's first axis per interval.
 
-    motions: a record of `Motion` for each.
-    columns, stations: the cells along the grid's first axis, and those of the station's grid.
-    strides: the steps to a cell's neighbours along the other axes.
-    moments: (motions, 2, values). [:, 0] has the three moments of all directions one after the
-        other, with `margin` zeros around each. [:, 1] is room.
-    inside: 1 on the cells of a motion's three moments and 0 between them, so one loop moves all.
-    pool: room for one motion's moments.
-    directions: (7, directions). WEIGHT is the sum over motions, and sums to `state.total`.
-        OCCUPANCY is the running mean of its share. GAIN is G for the arm being read, which the
-        caller fills. UNRELATED is the likelihood of that reading if it is not of this path, and
-        JUMPED holds the moments after a jump and that reading.
-    shares: (motions,), the chance of each.
-    samples: what `sample` fills.
-    `state.lag` is the time by which the moments are behind the last reading.
+    constants: the constants, converted to those units.
+    columns, stations: the numbers of cells along that axis, and in the station's whole grid.
+    strides: the steps from a cell to its neighbours along the other axes.
+    margin: the number of zeros at each end of a row of `mixed` and of `moments`.
+    hypotheses: (4, 2 directions), for staying and then for jumping. The rows are the WEIGHT, which
+        sums to `state.total`; the level's MEAN in dBm and VARIANCE; and the GAIN of the beam being
+        read, which the caller fills.
+    cells: (4, directions). STAYED is the weight that the last move brought to a direction, and
+        SPEED its mean speed. OCCUPANCY is the running mean of the direction's weight. ARRIVED is
+        working space.
+    joint: (speeds, directions), the weights after the last move. `mixed` is working space for it.
+    shares: (speeds,), the chance of each speed.
+    moments: (2, 3, padded directions), working space for the level's moments of order 0 to 2.
+    drawn, samples: what `sample` fills.
+    state: `lag` is the time from the last move to the last reading. `level_dbm` is the mean level,
+        and `usual_dbm` its running mean. `jumps` is the running mean of the chance of a jump.
+        `misfit_slope` is the deviation of the model's error for each dB under a beam's peak.
     """
 
     constants: Scalars
-    motions: np.ndarray
+    speeds: np.ndarray
     columns: int
     stations: int
     strides: np.ndarray
     margin: int
-    moments: np.ndarray
-    inside: np.ndarray
-    pool: np.ndarray
-    directions: np.ndarray
+    hypotheses: np.ndarray
+    cells: np.ndarray
+    joint: np.ndarray
+    mixed: np.ndarray
     shares: np.ndarray
+    moments: np.ndarray
+    drawn: np.ndarray
     samples: np.ndarray
     floor: NoiseFloor
     state: Scalars
 
     @staticmethod
-    def new(shape: tuple[int, ...], constants: Constants) -> "PathFilter":
-        """`shape` counts the station's angles and zeniths, and then the user's."""
-        sizes = np.cumprod(shape)
-        strides, count = sizes[:-1][np.array(shape[1:]) > 1], int(sizes[-1])
-        motions = _motion_table(constants, len(strides))
-        farthest = math.ceil(constants.fast.speed * constants.interval) + 2
-        margin = 16 * math.ceil(strides.max(initial=farthest) / 16)
-        room = (len(motions), 2, 3 * (count + margin) + margin)
-        check_limit("Values in pr-track's filter", math.prod(room), MAX_TABLE_VALUES)
-        numbers = {
-            k: np.float32(v) for k, v in constants._asdict().items() if not isinstance(v, Motion)
+    def new(
+        grid: DirectionGrid, interval_s: float, thermal_dbm: float, constants: Constants
+    ) -> "PathFilter":
+        sizes = np.cumprod(grid.shape)
+        strides, count = sizes[:-1][np.array(grid.shape[1:]) > 1], int(sizes[-1])
+        each_way, cells_per_deg = max(1, round(grid.resolution)), interval_s / grid.cell_deg
+        fastest = min(constants.fastest_deg_per_s * cells_per_deg, grid.shape[0] / 4)
+        ramp = np.linspace(-1, 1, 2 * each_way + 1)
+        margin = 16 * math.ceil(strides.max(initial=math.ceil(fastest) + 2) / 16)
+        padded = count + 2 * margin
+        check_limit("Values in pr-track's filter", 2 * len(ramp) * padded, MAX_TABLE_VALUES)
+        converted = {
+            "jump_chance": min(constants.jump_hz * interval_s, 0.5),
+            "jump_variance": constants.jump_deviation_db**2,
+            "seen_share": constants.seen_share,
+            "return_share": constants.return_share,
+            "renewal": min(interval_s / constants.memory_s, 1),
+            "passing": min(constants.acceleration_hz * interval_s, 1 / 3),
+            "wander": constants.wander,
+            "level_variance": constants.level_variance,
+            "misfit_variance": constants.misfit_db**2,
+            "misfit_slope": constants.misfit_slope,
+            "floor_drift": constants.floor_drift * interval_s,
+            "still_variance": (constants.still_deg_per_s * cells_per_deg) ** 2,
         }
+        samples = 4 * math.ceil(each_way / 2)
+        variables = ("lag", "total", "level_dbm", "usual_dbm", "jumps", "misfit_slope")
         return PathFilter(
-            scalars(**numbers),
-            constant(motions, motions.dtype),
-            shape[0],
+            scalars(**{name: np.float32(value) for name, value in converted.items()}),
+            constant(fastest * ramp * abs(ramp)),
+            grid.shape[0],
             int(sizes[1]),
             constant(np.concatenate([strides, -strides]), np.int64),
             margin,
-            aligned(np.zeros(room)),
-            constant(np.tile(np.pad(np.ones(count), (0, margin)), 3)[:-margin]),
-            aligned(np.zeros(room[2])),
-            aligned(np.zeros((JUMPED + 3, count))),
-            aligned(np.zeros(len(motions))),
-            aligned(np.zeros(constants.samples, SAMPLE), SAMPLE),
-            NoiseFloor.new(),
-            scalars(lag=_ZERO, reference_dbm=_ZERO, level_db=_ZERO, total=_ONE),
+            aligned(np.zeros((4, 2 * count))),
+            aligned(np.zeros((4, count))),
+            aligned(np.zeros((len(ramp), count))),
+            aligned(np.zeros((len(ramp), padded))),
+            aligned(np.zeros(len(ramp))),
+            aligned(np.zeros((2, 3, padded))),
+            np.zeros(samples, np.uint32),
+            aligned(np.zeros(samples, SAMPLE), SAMPLE),
+            NoiseFloor.new(thermal_dbm, constants.common_deviation_db**2),
+            scalars(**dict.fromkeys(variables, _ZERO), speed=_ZERO, speed_variance=_ZERO),
         )
 
-    def reset(self, level_dbm: float) -> None:
-        """Empty the cells, so that a jump from that level to anywhere explains the next reading."""
-        state = self.state
-        state.lag, state.reference_dbm, state.level_db, state.total = _ZERO, level_dbm, _ZERO, _ONE
-        self.floor.reset(level_dbm)
-        self.moments.ravel()[:] = _ZERO
-        self.directions.ravel()[:] = np.float32(1 / self.directions.shape[1])
+    def reset(self, reading_dbm: np.float32) -> None:
+        """Start anew, with each direction at the level that explains this reading. GAIN is set."""
+        state, rows, count = self.state, self.hypotheses, self.cells.shape[1]
+        state.lag = state.speed = state.speed_variance = _ZERO
+        state.total, state.jumps = _ONE, self.constants.jump_chance
+        state.level_dbm = state.usual_dbm = reading_dbm
+        state.misfit_slope = self.constants.misfit_slope
+        self.floor.reset(reading_dbm)
         self.shares[:] = np.float32(1 / len(self.shares))
+        self.joint.ravel()[:] = np.float32(1 / self.joint.size)
+        self.cells.ravel()[:] = np.float32(1 / count)
+        self.cells[SPEED] = _ZERO
+        for j in range(2 * count):
+            rows[WEIGHT, j] = np.float32(1 / count) if j < count else _LEAST_WEIGHT
+            rows[MEAN, j] = reading_dbm - rows[GAIN, j]
+            rows[VARIANCE, j] = self.constants.jump_variance
 
-    def level_dbm(self) -> np.float32:
-        """The mean level."""
-        return self.state.reference_dbm + self.state.level_db
+    def jump_chance(self) -> np.float32:
+        """The chance of a jump in one interval, between the prior's and that seen lately."""
+        prior = self.constants.jump_chance
+        return prior + self.constants.seen_share * (self.state.jumps - prior)
 
-    def predict(self, periods: np.float32) -> None:
-        """Let that much time pass. The moments follow it in whole intervals."""
-        state, interval = self.state, self.constants.interval
-        state.lag = min(state.lag + periods, np.float32(_MOST_INTERVALS) * interval)
-        while state.lag > _HALF * interval:
-            state.lag -= interval
-            _switch(self.moments, self.pool, self.motions, self.constants)
-            _move(self.moments, self.motions, self.strides, self.inside, self.margin, interval)
+    def steadiness(self) -> np.float32:
+        """The squared mean speed over its variance. It is large if the path surely moves."""
+        return self.state.speed**2 / (self.state.speed_variance + self.constants.still_variance)
 
-    def correct(self, likelihood: Likelihood, periods: np.float32) -> np.float32:
-        """Learn from a reading that comes `periods` after the last, and give its likelihood."""
-        state, constants, shares = self.state, self.constants, self.shares
-        exposure = max(periods, constants.least_periods)
-        state.reference_dbm += state.level_db
-        self.floor.predict(likelihood, periods)
-        floored = self.floor.state.mean_dbm > state.reference_dbm - constants.floor_depth_db
-        floor_density = self.floor.density(likelihood) if floored else _ZERO
-        _jump(self.directions, likelihood, floor_density, state, constants, exposure)
-        total = level_db = score = information = _ZERO
-        for index in range(len(shares)):
-            motion = self.motions[index]
-            jump = min(motion.jump * exposure, _MOST_JUMP)
-            cells, growth = self.moments[index, 0], motion.level_variance * exposure
-            staying, jumping = (_ONE - jump) / state.total, jump * shares[index] + _LEAST_JUMP
-            changes = staying, jumping, growth
-            # Each call is optimised apart, so a reading pays for no bound or floor that it lacks.
-            if likelihood.step > 0:
-                sums = _correct(cells, self, changes, likelihood, False, True)
-            elif floored:
-                sums = _correct(cells, self, changes, likelihood, True, False)
-            else:
-                sums = _correct(cells, self, changes, likelihood, False, False)
-            shares[index], total, level_db = sums[0], total + sums[0], level_db + sums[1]
-            score, information = score + sums[2], information + sums[3]
-        self.floor.correct(score / total, information / total)
-        for index in range(len(shares)):
-            shares[index] /= total
-        state.total, state.level_db = total, level_db / total
-        return total
+    def expected_level_dbm(self) -> np.float32:
+        """The level to expect of the best beam: a path that has faded has often been replaced."""
+        return max(self.state.level_dbm, self.state.usual_dbm)
 
-    def sample(self, periods: np.float32) -> np.ndarray:
-        """Evenly spaced quantiles of the direction, each carried `periods` on at its mean speed."""
-        state, samples, weights = self.state, self.samples, self.directions[WEIGHT]
-        count = len(samples)
-        for k in range(count):
-            samples[k].station = 0
-        # Systematic resampling in which quantile k follows the last cell that falls short of it.
-        scale, reached = np.float32(count) / state.total, _HALF
-        for j in range(len(weights) - 1):
-            reached += scale * weights[j]
-            if not reached < np.float32(count):
-                break
-            samples[np.uint32(np.int32(reached))].station = j + 1
+    def predict(self, intervals: np.float32) -> None:
+        """Let that much time pass. The filter follows it in whole intervals."""
+        state = self.state
+        state.lag = min(state.lag + intervals, _MOST_INTERVALS)
+        while state.lag > _HALF:
+            state.lag -= _ONE
+            self.merge()
+            self.change_speeds()
+            self.move()
+            self.branch()
 
-        j, periods = 0, state.lag + periods
-        span = np.uint64(self.margin + len(weights))
-        for k in range(count):
-            sample, first, travel = samples[k], _ZERO, _ZERO
-            j = max(j, int(np.int64(sample.station)))
-            cell = np.uint64(self.margin + j)
-            for index in range(len(self.motions)):
-                first += self.moments[index, 0, cell + span]
-                travel += self.moments[index, 0, cell] * self.motions[index].speed
+    def merge(self) -> None:
+        """Join each direction's two hypotheses, and let the path wander along the other axes.
+
+        Afterwards `moments[0]` holds each direction's weight, and the mean and mean square of its
+        level over `state.level_dbm`. STAYED is the factor by which the readings changed the weight
+        of staying, and ARRIVED the weight that came by a jump or by wandering.
+        """
+        state, rows, cells, margin = self.state, self.hypotheses, self.cells, self.margin
+        count, scale, renewal = cells.shape[1], _ONE / state.total, self.constants.renewal
+        state.jumps += renewal * (scale * total(rows[WEIGHT, count:]) - state.jumps)
+        state.usual_dbm += renewal * (state.level_dbm - state.usual_dbm)
+
+        own, merged, level_dbm = self.moments[1], self.moments[0], state.level_dbm
+        self.moments.ravel()[:] = _ZERO
+        zeroth, first, second = own[0, margin:], own[1, margin:], own[2, margin:]
+        for start in (0, count):
+            weights, means_dbm = rows[WEIGHT, start:], rows[MEAN, start:]
+            variances = rows[VARIANCE, start:]
+            for j in range(count):
+                weight, mean_db = scale * weights[j], means_dbm[j] - level_dbm
+                zeroth[j] += weight
+                first[j] += weight * mean_db
+                second[j] += weight * (mean_db * mean_db + variances[j])
+
+        sides = np.float32(len(self.strides))
+        wander = min(self.constants.wander * self.jump_chance(), _ONE / (_ONE + sides))
+        staying, inner = _ONE - sides * wander, merged.ravel()[margin:-margin]
+        add_scaled(inner, staying, own.ravel()[margin:])
+        for stride in self.strides:
+            add_scaled(inner, wander, own.ravel()[margin + stride :])
+
+        zeroth, first, second = merged[0, margin:], merged[1, margin:], merged[2, margin:]
+        for j in range(count):
+            stayed = staying * scale * rows[WEIGHT, j]
+            cells[STAYED, j], cells[ARRIVED, j] = stayed / cells[STAYED, j], abs(zeroth[j] - stayed)
+            cells[OCCUPANCY, j] += renewal * (zeroth[j] - cells[OCCUPANCY, j])
+        for j in range(count):
+            inverse = _ONE / zeroth[j]
+            first[j], second[j] = first[j] * inverse, second[j] * inverse
+
+    def change_speeds(self) -> None:
+        """Fill `mixed` with the posterior of speed and direction, after a step in speed."""
+        joint, last = self.joint, len(self.speeds) - 1
+        zeroth = first = second = _ZERO
+        for index in range(last + 1):
+            neighbours = joint[max(index - 1, 0)], joint[min(index + 1, last)]
+            share, speed = self.shares[index] + _LEAST_SHARE, self.speeds[index]
+            share = _mix(self, self.mixed[index, self.margin :], joint[index], neighbours, share)
+            self.shares[index] = share
+            zeroth, first, second = zeroth + share, first + share * speed, second + share * speed**2
+        self.state.speed = first / zeroth
+        self.state.speed_variance = abs(second / zeroth - self.state.speed**2)
+
+    def move(self) -> None:
+        """Shift each speed's weights from `mixed` into `joint`, and add up what each cell gets.
+
+        A fraction of a cell is shared between two cells. Weight that leaves the grid is lost.
+        """
+        rows, cells, count = self.hypotheses, self.cells, self.cells.shape[1]
+        for j in range(count):
+            cells[STAYED, j], cells[SPEED, j] = _LEAST_WEIGHT, _ZERO
+            rows[MEAN, j] = rows[VARIANCE, j] = _ZERO
+        for index in range(len(self.speeds)):
+            speed = self.speeds[index]
+            whole = np.floor(speed)
+            far, near, start = speed - whole, _ONE - (speed - whole), self.margin - int(whole) - 1
+            source, target = self.mixed[index, start:], self.joint[index]
+            means_db, squares = self.moments[0, 1, start:], self.moments[0, 2, start:]
+            for j in range(count):
+                target[j] = weight = far * source[j] + near * source[j + 1]
+                cells[STAYED, j] += weight
+                cells[SPEED, j] += weight * speed
+            for j in range(count):
+                from_far, from_near = far * source[j], near * source[j + 1]
+                rows[MEAN, j] += from_far * means_db[j] + from_near * means_db[j + 1]
+                rows[VARIANCE, j] += from_far * squares[j] + from_near * squares[j + 1]
+
+    def branch(self) -> None:
+        """Turn the sums of `move` into the hypotheses of staying, and add those of a jump."""
+        constants, rows, cells = self.constants, self.hypotheses, self.cells
+        count, chance, level_dbm = cells.shape[1], self.jump_chance(), self.state.level_dbm
+        growth = constants.level_variance * chance
+        for j in range(count):
+            inverse = _ONE / cells[STAYED, j]
+            mean_db = rows[MEAN, j] * inverse
+            rows[WEIGHT, j] = (_ONE - chance) * cells[STAYED, j]
+            rows[MEAN, j] = level_dbm + mean_db
+            rows[VARIANCE, j] = abs(rows[VARIANCE, j] * inverse - mean_db * mean_db) + growth
+            cells[SPEED, j] *= inverse
+        returning, weights = chance * constants.return_share, rows[WEIGHT, count:]
+        anywhere = (chance - returning) / np.float32(count)
+        for j in range(count):
+            weights[j] = anywhere + returning * cells[OCCUPANCY, j]
+        rows[MEAN, count:] = self.expected_level_dbm()
+        rows[VARIANCE, count:] = constants.jump_variance
+        self.state.total = total(rows[WEIGHT])
+        self.floor.drift(constants.floor_drift)
+
+    def correct(
+        self, value_dbm: np.float32, variance: np.float32, lost_chance: np.float32
+    ) -> np.float32:
+        """Learn from a reading with that noise variance, and return its likelihood.
+
+        If `lost_chance` is over 0 the beam was not detected. Then either its report was lost, or
+        its power is under `value_dbm`.
+        """
+        self.floor.keep_under(value_dbm, variance)
+        value_dbm = max(value_dbm, self.floor.state.thermal_dbm)
+        state, sums = self.state, _correct(self, value_dbm, variance, lost_chance)
+        evidence, level_dbm, floor_score, floor_information, misfit_score = sums
+        state.total, state.level_dbm = evidence, level_dbm / evidence
+        self.floor.correct(floor_score / evidence, floor_information / evidence)
+        slope = state.misfit_slope * (_ONE + self.constants.renewal * misfit_score / evidence)
+        state.misfit_slope = min(max(slope, _LEAST_SLOPE), _MOST_SLOPE)
+        return evidence
+
+    def sample(self, intervals: np.float32) -> np.ndarray:
+        """Even quantiles of the direction, each carried on at its mean speed for `intervals`."""
+        state, rows, cells, count = self.state, self.hypotheses, self.cells, self.cells.shape[1]
+        weights, jumped = cells[ARRIVED], rows[WEIGHT, count:]
+        for j in range(count):
+            weights[j] = rows[WEIGHT, j] + jumped[j]
+        systematic_sample(weights, 0.5, self.drawn)
+        for k in range(len(self.samples)):
+            sample, j = self.samples[k], np.int64(self.drawn[k])
+            stayed, jump_dbm = rows[WEIGHT, j] / weights[j], rows[MEAN, count + j]
+            sample.level_db = jump_dbm + stayed * (rows[MEAN, j] - jump_dbm) - state.level_dbm
+            speed = state.speed + stayed * (cells[SPEED, j] - state.speed)
             column = np.int64(np.uint32(j) % np.uint32(self.columns))
-            moved = np.float32(column) + _HALF + periods * travel / weights[j]
+            moved = np.float32(column) + _HALF + (state.lag + intervals) * speed
             moved = min(max(moved, _ZERO), np.float32(self.columns - 1))
             sample.user = np.uint32(j) // np.uint32(self.stations)
             sample.station = j - np.int64(sample.user) * self.stations - column + np.int64(moved)
-            sample.level_db = first / weights[j] - state.level_db
-        return samples
+        return self.samples
 
 
-@kernel
-def _jump(
-    rows: np.ndarray,
-    likelihood: Likelihood,
-    floor_density: np.float32,
-    state: Scalars,
-    constants: Scalars,
-    periods: np.float32,
-) -> None:
-    """Move WEIGHT into OCCUPANCY, and fill UNRELATED and JUMPED.
+@summing_kernel
+def _mix(
+    path: PathFilter,
+    target: np.ndarray,
+    own: np.ndarray,
+    neighbours: tuple[np.ndarray, np.ndarray],
+    share: np.float32,
+) -> np.float32:
+    """Fill `target` with one speed's new weights, and return their sum.
 
-    The level's prior is so wide that the reading alone sets the new level. The prior only weighs
-    it, by (1 - z / 8)^8 in place of exp(-z). A reading that may be the floor alone is a bound.
+    The speed exchanges weight with its two `neighbours`, and gets its `share` of what has arrived.
     """
-    bounded = (likelihood.step + floor_density) * np.float32(_UNDER_BOUND_DB)
-    mass = likelihood.bump + bounded
-    bounded /= mass
-    drop_db = likelihood.edge_dbm - np.float32(_UNDER_BOUND_DB / 2) - likelihood.value_dbm
-    power_db = likelihood.value_dbm + bounded * drop_db - state.reference_dbm
-    spread = np.float32(_UNDER_BOUND_DB**2 / 12) + (_ONE - bounded) * drop_db * drop_db
-    variance = likelihood.variance + bounded * spread
-
-    per_square = np.float32(1 / 16) / constants.jump_variance
-    mass /= np.sqrt(np.float32(2 * math.pi) * constants.jump_variance)
-    returning = mass * constants.return_share
-    anywhere = (mass - returning) / np.float32(rows.shape[1])
-    weaker = _HALF + (state.reference_dbm - likelihood.value_dbm) / _OTHER_PATH_EDGE_DB
-    other_path = likelihood.bump * constants.other_path_density * min(max(weaker, _ZERO), _ONE)
-    main_lobe_db = constants.main_lobe_db
-    scale, rate = _ONE / state.total, min(constants.occupancy_rate * periods, _ONE)
-    for j in range(rows.shape[1]):
-        rows[OCCUPANCY, j] += rate * (scale * rows[WEIGHT, j] - rows[OCCUPANCY, j])
-        rows[WEIGHT, j] = 0
-        rows[UNRELATED, j] = likelihood.lost + (
-            other_path if rows[GAIN, j] < main_lobe_db else _ZERO
-        )
-        mean_db = power_db - rows[GAIN, j]
-        mean_db -= bounded * max(mean_db, _ZERO)  # A bound is no reason to rise.
-        prior = _eighth_power(max(_ONE - per_square * mean_db * mean_db, np.float32(0.1)))
-        after = _moments(prior * (anywhere + returning * rows[OCCUPANCY, j]), mean_db, variance)
-        rows[JUMPED, j], rows[JUMPED + 1, j], rows[JUMPED + 2, j] = after
+    (slower, faster), cells, passing = neighbours, path.cells, path.constants.passing
+    result, keeping = _ZERO, _ONE - passing - passing
+    for j in range(len(own)):
+        prior = keeping * own[j] + passing * (slower[j] + faster[j])
+        target[j] = weight = prior * cells[STAYED, j] + share * cells[ARRIVED, j]
+        result += weight
+    return result
 
 
 @summing_kernel
 def _correct(
-    cells: np.ndarray,
-    path: PathFilter,
-    changes: tuple[np.float32, np.float32, np.float32],
-    likelihood: Likelihood,
-    floored: bool,
-    bounded: bool,
-) -> tuple[np.float32, np.float32, np.float32, np.float32]:
-    """Update one motion's `cells`. Give the sums of their weights and first moments, and then of
-    their weighted arguments for `NoiseFloor.correct`.
+    path: PathFilter, value_dbm: np.float32, noise_variance: np.float32, lost_chance: np.float32
+) -> tuple[np.float32, np.float32, np.float32, np.float32, np.float32]:
+    """Do one robust extended Kalman step for every hypothesis.
 
-    `changes` are the weights of staying and of jumping, and the growth of the level's variance.
-    The innovation e, of variance S, is weighed by (1 + e^2 / 32 S)^-16. That is Student's law,
-    which has heavier tails than the Gaussian, and is quicker. Unless `floored` there is no floor,
-    and unless `bounded` the likelihood has no step.
+    An innovation e with the variance S has Student's law of 32 degrees of freedom. Its density is
+    proportional to S^16 / R^16.5 with R = S + e^2 / 32, and R replaces S in the Kalman gain.
+
+    Returns the sum of the new weights, and then four weighted sums: of the levels, of the two
+    arguments of `NoiseFloor.correct`, and of the log-likelihood's slope in ln(`misfit_slope`).
     """
-    rows, state, floor = path.directions, path.state, path.floor.state
-    staying, jumping, growth = changes
-    weights, span = cells[path.margin :], path.margin + rows.shape[1]
-    firsts, seconds = weights[span:], weights[2 * span :]
-    shift_db = state.level_db
-    value_db = likelihood.value_dbm - state.reference_dbm
-    edge_db = likelihood.edge_dbm - state.reference_dbm
-    height = likelihood.bump * np.float32((2 * math.pi) ** -0.5)
-    floor_db, floor_variance = floor.mean_dbm - state.reference_dbm, floor.variance
-    share = level_db = score = information = _ZERO
+    rows, scale, detected = path.hypotheses, _ONE / path.state.total, lost_chance == 0
+    floor_dbm, floor_variance = path.floor.state.mean_dbm, path.floor.state.variance
+    least_variance = noise_variance + path.constants.misfit_variance
+    misfit_slope = path.state.misfit_slope
+    # A bound is no surprise, and teaches nothing, to a hypothesis that expects less.
+    most_db = np.float32(np.inf) if detected else _ZERO
+    evidence = level_dbm = floor_score = floor_information = misfit_score = _ZERO
     for j in range(rows.shape[1]):
-        inverse, weight = _ONE / (weights[j] + _LEAST_WEIGHT), staying * weights[j]
-        mean_db, gain_db = firsts[j] * inverse, rows[GAIN, j]
-        variance = abs(seconds[j] * inverse - mean_db * mean_db) + growth
-        mean_db -= shift_db
-
-        expected_db, slope, rest, noise = mean_db + gain_db, _ONE, _ZERO, likelihood.variance
-        if floored:
-            expected_db, slope = power_sum(expected_db, floor_db)
-            rest = _ONE - slope
-            noise += rest * rest * floor_variance
-        innovation_db = value_db - expected_db
-        spread = noise + slope * slope * variance
-        precision, wide = _ONE / spread, np.float32(32) * spread
-        root = _eighth_power(max(wide / (wide + innovation_db * innovation_db), np.float32(0.2)))
-        fitting, gain = (root * root) * (height * weight * np.sqrt(precision)), variance * precision
-        same = _moments(fitting, mean_db + gain * slope * innovation_db, gain * noise)
-
-        unrelated = _moments(weight * rows[UNRELATED, j], mean_db, variance)
-
-        zeroth = same[0] + unrelated[0] + jumping * rows[JUMPED, j]
-        first = same[1] + unrelated[1] + jumping * rows[JUMPED + 1, j]
-        second = same[2] + unrelated[2] + jumping * rows[JUMPED + 2, j]
-        if floored:
-            score += fitting * precision * rest * innovation_db
-            information += fitting * precision * rest * rest
-        if bounded:
-            excess_db = mean_db + gain_db - edge_db
-            chance, pull, bend = under_bound(excess_db, variance + likelihood.edge_variance)
-            weight *= likelihood.step * chance
-            under = _moments(weight, mean_db - variance * pull, variance * (_ONE - variance * bend))
-            zeroth, first, second = zeroth + under[0], first + under[1], second + under[2]
-        weights[j], firsts[j], seconds[j] = zeroth, first, second
-        rows[WEIGHT, j] += zeroth
-        share, level_db = share + zeroth, level_db + first
-    return share, level_db, score, information
+        mean_dbm, variance, gain_db = rows[MEAN, j], rows[VARIANCE, j], rows[GAIN, j]
+        expected_dbm, slope = power_sum(mean_dbm + gain_db, floor_dbm)
+        floor_slope, misfit_db = _ONE - slope, slope * misfit_slope * gain_db
+        spread = least_variance + misfit_db * misfit_db + slope * slope * variance
+        spread = spread + floor_slope * floor_slope * floor_variance
+        innovation_db = min(value_dbm - expected_dbm, most_db)
+        inverse = _ONE / (spread + np.float32(1 / 32) * innovation_db * innovation_db)
+        fit = _sixteenth_power(max(spread * inverse, _LEAST_RATIO))
+        likelihood = fit * (np.sqrt(inverse) if detected else _ONE) + lost_chance
+        precision = inverse if detected else inverse * fit / likelihood
+        precision = precision if innovation_db < most_db else _ZERO
+        gain = variance * slope * precision
+        rows[WEIGHT, j] = weight = max(scale * rows[WEIGHT, j] * likelihood, _LEAST_WEIGHT)
+        rows[MEAN, j] = mean_dbm = mean_dbm + gain * innovation_db
+        rows[VARIANCE, j] = variance * (_ONE - gain * slope)
+        evidence += weight
+        level_dbm += weight * mean_dbm
+        taught = weight * precision
+        floor_score += taught * floor_slope * innovation_db
+        floor_information += taught * floor_slope * floor_slope
+        excess = precision * innovation_db * innovation_db - _ONE
+        misfit_score += taught * misfit_db * misfit_db * excess
+    return evidence, level_dbm, floor_score, floor_information, misfit_score
 
 
 @kernel
-def _moments(weight: np.float32, mean_db: np.float32, variance: np.float32) -> Moments:
-    return weight, weight * mean_db, weight * (mean_db * mean_db + variance)
-
-
-@kernel
-def _eighth_power(value: np.float32) -> np.float32:
-    value *= value
-    value *= value
-    return value * value
-
-
-@kernel
-def _switch(moments: np.ndarray, pool: np.ndarray, motions: np.ndarray, constants: Scalars) -> None:
-    """From [:, 0] to [:, 1]: a motion changes to any, through `pool`, or to the next in speed."""
-    count, interval = len(motions), constants.interval
-    pool[:] = _ZERO
-    for index in range(count):
-        leaving = motions[index].change * interval / np.float32(count)
-        add_scaled(pool, leaving, moments[index, 0])
-    passing = constants.acceleration * interval
-    for index in range(count):
-        # The restless motion is last, and has no speed to change.
-        slower = moments[max(index - 1, 0) if index < count - 1 else index, 0]
-        faster = moments[index + 1 if index < count - 2 else index, 0]
-        own, target = moments[index, 0], moments[index, 1]
-        stay = _ONE - motions[index].change * interval - passing - passing
-        for j in range(len(pool)):
-            target[j] = pool[j] + stay * own[j] + passing * (slower[j] + faster[j])
-
-
-@kernel
-def _move(
-    moments: np.ndarray,
-    motions: np.ndarray,
-    strides: np.ndarray,
-    inside: np.ndarray,
-    margin: int,
-    periods: np.float32,
-) -> None:
-    """From [:, 1] back to [:, 0]: shift by whole cells, and share out the rest among neighbours.
-
-    What leaves the grid is lost.
-    """
-    for index in range(len(motions)):
-        shift, wander = motions[index].speed * periods, motions[index].wander * periods
-        whole = np.rint(shift)
-        rise, fall = wander + max(shift - whole, _ZERO), wander + max(whole - shift, _ZERO)
-        sideways = np.float32(_SIDEWAYS_SHARE) * wander
-        stay = _ONE - rise - fall - np.float32(len(strides)) * sideways
-        target, source = moments[index, 0, margin:], moments[index, 1]
-        near = source[margin - np.int64(whole) - 1 :]
-        for j in range(len(inside)):
-            target[j] = inside[j] * (rise * near[j] + stay * near[j + 1] + fall * near[j + 2])
-        for side in range(len(strides)):
-            near = source[margin + strides[side] :]
-            for j in range(len(inside)):
-                target[j] += inside[j] * sideways * near[j]
-
-
-def _motion_table(constants: Constants, other_axes: int) -> np.ndarray:
-    """Records of `Motion` in order of speed, but for the restless one, which is last."""
-    slow, fast = np.array(constants.slow), np.array(constants.fast)
-    shares = np.linspace(0, 1, constants.speeds) ** 1.5
-    forwards = [Motion(*slow + share * (fast - slow)) for share in shares]
-    backwards = [motion._replace(speed=-motion.speed) for motion in reversed(forwards)]
-    rows = [*backwards, constants.calm, *forwards, constants.restless]
-    table = np.array(rows, (np.record, [(name, np.float32) for name in Motion._fields]))
-    # Half of a cell's weight may leave by its speed, so at most half may wander.
-    most = 0.25 / (1 + _SIDEWAYS_SHARE * other_axes) / constants.interval
-    table["wander"] = np.minimum(table["wander"], most)
-    return table
+def _sixteenth_power(value: np.float32) -> np.float32:
+    fourth = (value * value) * (value * value)
+    return (fourth * fourth) * (fourth * fourth)

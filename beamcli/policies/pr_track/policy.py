@@ -1,15 +1,15 @@
-"""pr-track: an upper confidence bound over two models that fail in different ways.
+"""pr-track: an upper confidence bound over two models of a moving user's beams.
 
-A point-mass filter follows the strongest path, and a time-varying Gaussian process (GP) keeps every
-other peak. With m and s a model's mean and deviation of an arm's reward, the policy reads the arm
-of highest index
+A point-mass filter follows the strongest path, and a time-varying Gaussian process keeps every
+other peak. With m and s a model's mean and deviation of a beam's true RSRP, the policy reads the
+beam with the highest index
 
-    m_GP + optimism s_GP + trust (m_path + dither s_path),
+    m_process + optimism s_process + trust (m_path + dither s_path).
 
-and recommends that of highest m_GP + trust m_path, with the path carried on to the time asked. The
-filter infers how the path moves and how often it fails to explain a reading, which sets the trust.
-In a burst, each beam chosen lowers the index around it (local penalisation; Gonzalez, Dai, Hennig
-and Lawrence 2016).
+It recommends the beam with the highest m_process + trust m_path, with the path carried on to the
+time that is asked for. The trust rises when the path moves steadily, because the process lags
+behind a moving peak. In a burst, each chosen beam lowers the index around it (local penalisation;
+Gonzalez, Dai, Hennig and Lawrence 2016).
 """
 
 from typing import Annotated, NamedTuple
@@ -24,16 +24,21 @@ from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import add_scaled, argmax, random_argmax
 from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
 from beamcli.policies.inference.correlations import end_separations, gaussian_kernel
-from beamcli.policies.inference.observation import MOST_DROP_DB, MissedDetections, ObservationModel
+from beamcli.policies.inference.observation import LOST_SHARE, ObservationModel
 from beamcli.policies.pr_track import constants as tuned
-from beamcli.policies.pr_track.forecast import PathForecast, end_gains_db
+from beamcli.policies.pr_track.forecast import PathForecast
 from beamcli.policies.pr_track.gaussian_process import MEAN, FadingGaussianProcess
+from beamcli.policies.pr_track.grid import DirectionGrid
 from beamcli.policies.pr_track.path_filter import GAIN, PathFilter
 
-# A reading is cut to this range around the recent peak, which follows lower readings at this rate.
-_MOST_OVER_PEAK_DB, _MOST_UNDER_PEAK_DB, _PEAK_RATE = 25.0, 60.0, 0.1
-# If more than this many in a row are cut, the link has changed and the policy starts afresh.
+# A reading outside this range around the level may be a faulty report, and is cut to the range.
+_MOST_OVER_LEVEL_DB, _MOST_UNDER_LEVEL_DB = 25.0, 60.0
+# If more readings in a row than this are cut, the link has changed and the policy starts anew.
 _MOST_OUTLIERS = 2
+# Longer times count as this long, which keeps float32 arithmetic finite.
+_MOST_PERIODS = 1e6
+# The time between readings on tasks that state none. It is the default of --step-ms.
+_USUAL_PERIOD_MS = 20.0
 
 _FACTOR = Interval(ge=0, le=100)
 _ABILITIES = Can.PAIRS | Can.OBEY_MASK | Can.TAKE_ANY_READING | Can.CHOOSE_BURST
@@ -44,13 +49,13 @@ _ZERO, _ONE = np.float32(0), np.float32(1)
 class PrTrack(NamedTuple):
     """Follow the strongest path by a Bayes filter, and other peaks by a fading Gaussian process.
 
-    The filter knows the beams' shapes, so it places a peak finely, keeps up with it and looks
-    ahead. Its deviation makes readings alternate between the peak's flanks. Alone it would stay on
-    a weaker path, so the process's deviation sends a probe to arms that have long gone unread.
+    The filter knows the beams' shapes, so it can place a peak finely and look ahead. Its deviation
+    makes the readings alternate between the flanks of the peak. The process's deviation sends a
+    probe to beams that have long gone unread, where a stronger path may have appeared.
 
-    Arms are stored in the order user beam * width + station beam, so that long loops vectorise.
+    Pairs are stored at user beam * width + station beam, so that the long loops vectorise.
     station_overlaps, user_overlaps: (beams, beams), the shape of a burst's penalty at each end.
-    scores: (3, user beams * width): the index, the ranking, and the ranking in the arms' own order.
+    scores: (3, user beams * width): the index, the ranking, and the ranking by arm number.
     """
 
     ahead: float
@@ -59,7 +64,6 @@ class PrTrack(NamedTuple):
     path: PathFilter
     forecast: PathForecast
     process: FadingGaussianProcess
-    missed: MissedDetections
     station_overlaps: np.ndarray
     user_overlaps: np.ndarray
     scores: np.ndarray
@@ -72,64 +76,79 @@ class PrTrack(NamedTuple):
             float, _FACTOR, Search(0.5, 8), "Deviations added to the process's mean."
         ] = 3.0,
         dither: Annotated[
-            float, _FACTOR, Search(0.1, 3), "Deviations added to the path's mean."
-        ] = 0.8,
+            float,
+            _FACTOR,
+            Search(0.1, 3),
+            "Deviations added to the path's mean, for each reading of a burst.",
+        ] = 1.2,
         pace: Annotated[
-            float, Interval(ge=0.01, le=50), Search(0.1, 10), "Scales how fast the process fades."
+            float,
+            Interval(ge=0.01, le=50),
+            Search(0.1, 10),
+            "Multiplies the rate at which the process forgets.",
         ] = 1.0,
     ) -> "PrTrack":
         if problem.user_beams > 1 and problem.user_codebook is None:
             raise BeamcliError("pr-track needs to know the user's beams, and these pairs do not.")
-        constants = tuned.PREDICTING if problem.predicting else tuned.TRACKING
-        station_db, user_db = end_gains_db(problem, constants)
-        path = PathFilter.new((*station_db.shape[1::-1], *user_db.shape[1::-1]), constants)
-        forecast = PathForecast.new(station_db, user_db, constants.forecast_depth_db)
-        width = forecast.station_db.shape[1]
+        constants, observation = tuned.FITTED, ObservationModel.of(problem)
+        period_s = (problem.period_ms or _USUAL_PERIOD_MS) / 1000
+        periods_per_interval = max(1, round(constants.interval_s / period_s))
+        grid = DirectionGrid.of(problem, constants)
+        forecast = PathForecast.new(grid, constants)
+        width = forecast.compressed_db.shape[1]
         # Rounding leaves no denormal number, whose products are slow.
         station_overlaps, user_overlaps = (
             constant(gaussian_kernel(separation, constants.penalty_widths).round(6))
             for separation in end_separations(problem)
         )
+        settings = {
+            "optimism": optimism,
+            "dither": dither * problem.burst,
+            "fading": pace * constants.fade_hz * period_s,
+            "intervals_per_period": 1 / periods_per_interval,
+            "depth_db": constants.depth_db,
+            "null_db": grid.station_db.min(),
+            "trust_per_db": constants.trust_per_db,
+            "moving_trust": constants.moving_trust,
+        }
+        variables = {"started": False, "time": 0.0, "outliers": 0, "beam": 0, "user_beam": 0}
         return PrTrack(
             float(problem.ahead),
             width,
-            ObservationModel.of(problem, constants.misfit_db),
-            path,
+            observation,
+            PathFilter.new(
+                grid, periods_per_interval * period_s, observation.thermal_dbm, constants
+            ),
             forecast,
             FadingGaussianProcess.new(problem, width, constants),
-            MissedDetections.new(problem.arms),
             station_overlaps,
             user_overlaps,
             aligned(np.zeros((3, width * problem.user_beams))),
             scalars(
-                optimism=np.float32(optimism),
-                dither=np.float32(dither * constants.dither_scale),
-                pace=np.float32(pace),
-                started=False,
-                time=0.0,
+                **{name: np.float32(value) for name, value in settings.items()},
+                **variables,
                 trust=_ONE,
-                peak_dbm=0.0,
-                outliers=0,
-                beam=0,
-                user_beam=0,
             ),
         )
 
     def reset(self, random: Stream) -> None:
         self.state.started = False
-        self.missed.clear()
+
+    def periods_until(self, time: float) -> np.float32:
+        """The time from the last reading to `time`."""
+        return np.float32(min(max(time - self.state.time, -_MOST_PERIODS), _MOST_PERIODS))
 
     def choose(self, turn: Turn) -> int:
         state, scores, width = self.state, self.scores[0], self.width
         beams, user_beams = len(self.station_overlaps), len(self.user_overlaps)
         if turn.slot > 0:
-            penalty_db = self.path.constants.penalty_db * (_ONE + state.trust)
+            penalty_db = state.depth_db * (_ONE + state.trust)
             for user_beam in range(user_beams):
                 row = scores[user_beam * width : user_beam * width + beams]
                 factor = -penalty_db * self.user_overlaps[state.user_beam, user_beam]
                 add_scaled(row, factor, self.station_overlaps[state.beam])
         elif state.started:
-            samples = self.path.sample(np.float32(turn.time - state.time))
+            samples = self.path.sample(self.periods_until(turn.time) * state.intervals_per_period)
             factors = state.optimism, state.dither, state.trust
             self.forecast.fill_index(scores, samples, self.process.arms, *factors)
         else:
@@ -143,56 +162,70 @@ class PrTrack(NamedTuple):
         return state.beam * user_beams + state.user_beam
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
-        state, path, process = self.state, self.path, self.process
-        if state.started and turn.detected:
-            cut_dbm = max(reading_dbm, state.peak_dbm - _MOST_UNDER_PEAK_DB)
-            cut_dbm = min(cut_dbm, state.peak_dbm + _MOST_OVER_PEAK_DB)
-            state.outliers = state.outliers + 1 if cut_dbm != reading_dbm else 0
-            state.started = state.outliers <= _MOST_OUTLIERS
-            reading_dbm = cut_dbm if state.started else reading_dbm
-        if not state.started:
-            state.started, state.outliers = True, 0
-            state.time, state.peak_dbm = turn.time, reading_dbm
-            path.reset(reading_dbm)
-            process.reset(np.float32(reading_dbm))
-
-        likelihood = self.observation.likelihood(reading_dbm, turn.detected, 1)
-        periods, state.time = np.float32(max(turn.time - state.time, 0.0)), turn.time
+        state, path, observation = self.state, self.path, self.observation
         beam, user_beam = divmod(arm, len(self.user_overlaps))
-        self.forecast.gains(path.directions[GAIN], beam, user_beam)
-        path.predict(periods)
-        evidence = path.correct(likelihood, periods)
-        trust = fading = _ZERO
-        for motion in range(len(path.shares)):
-            trust += path.shares[motion] * path.motions[motion].trust
-            fading += path.shares[motion] * path.motions[motion].fading
-        state.trust, fading = trust, min(state.pace * fading * periods, _ONE)
+        self.forecast.fill_gains(path.hypotheses[GAIN], beam, user_beam)
+        value_dbm = np.float32(
+            self.screened_dbm(reading_dbm) if turn.detected else observation.bound_dbm(reading_dbm)
+        )
+        if not state.started:
+            state.started, state.outliers, state.time = True, 0, turn.time
+            path.reset(value_dbm)
+            self.process.reset(value_dbm)
+        periods, state.time = max(self.periods_until(turn.time), _ZERO), turn.time
 
-        self.missed.add(arm, turn.detected)
-        place, value_dbm, belief = user_beam * self.width + beam, likelihood.value_dbm, _ONE
-        if not turn.detected:
-            # A bound never raises the process, and counts as far as it does not seem a lost report.
-            mean_dbm = process.arms[MEAN, place]
-            value_dbm = min(max(value_dbm, mean_dbm - np.float32(MOST_DROP_DB)), mean_dbm)
-            if not self.missed.lasting(arm):
-                belief = max(_ONE - likelihood.lost / evidence, _ZERO)
-        elif likelihood.step > 0:
-            # The process has no bounds, so a reading that may be noise alone counts as a low one.
-            noise_mass = likelihood.step * path.constants.faint_span_db
-            value_dbm -= path.constants.faint_drop_db * noise_mass / (noise_mass + likelihood.bump)
-        prior_dbm = path.level_dbm() - path.constants.depth_db
-        process.update(place, value_dbm, likelihood.variance, belief, fading, prior_dbm)
-        if not (state.outliers and turn.detected):
-            rise_db = value_dbm - state.peak_dbm
-            state.peak_dbm += max(rise_db, _PEAK_RATE * rise_db)
+        variance = np.float32(observation.variance(value_dbm))
+        lost_chance = _ZERO if turn.detected else np.float32(LOST_SHARE)
+        path.predict(periods * state.intervals_per_period)
+        belief = max(_ONE - lost_chance / path.correct(value_dbm, variance, lost_chance), _ZERO)
+        restlessness = path.jump_chance() / path.constants.jump_chance
+        # The noisier the readings of the peak are, the more the beams' known shapes add to them.
+        noise = np.float32(observation.variance(path.state.level_dbm))
+        still_trust = state.trust_per_db * np.sqrt(noise + path.constants.misfit_variance)
+        moving_trust = state.moving_trust * path.steadiness() / restlessness
+        state.trust = (still_trust + moving_trust) * np.sqrt(restlessness)
+
+        place = user_beam * self.width + beam
+        self.process.update(
+            place,
+            self.process_value_dbm(place, value_dbm, turn.detected),
+            variance + path.constants.misfit_variance,
+            belief,
+            min(state.fading * restlessness * periods, _ONE),
+            path.expected_level_dbm() - state.depth_db,
+        )
+
+    def screened_dbm(self, reading_dbm: float) -> float:
+        """The reading, cut to the plausible range. Too many cuts in a row restart the policy."""
+        state, level_dbm = self.state, self.path.expected_level_dbm()
+        cut_dbm = max(reading_dbm, level_dbm - _MOST_UNDER_LEVEL_DB)
+        cut_dbm = min(cut_dbm, level_dbm + _MOST_OVER_LEVEL_DB)
+        state.outliers = state.outliers + 1 if cut_dbm != reading_dbm else 0
+        state.started = state.started and state.outliers <= _MOST_OUTLIERS
+        return cut_dbm if state.started else reading_dbm
+
+    def process_value_dbm(self, place: int, value_dbm: np.float32, detected: bool) -> np.float32:
+        """What the process is shown of a reading, since it can model neither bounds nor nulls.
+
+        A reading counts as lower by `depth_db` times the share of it that is noise, and a bound by
+        all of `depth_db`. No value lies deeper than the path's nulls, and no bound raises a mean.
+        """
+        state, path = self.state, self.path
+        noise_share = np.float32(self.observation.noise_share(value_dbm)) if detected else _ONE
+        value_dbm = max(value_dbm, path.floor.state.thermal_dbm) - state.depth_db * noise_share
+        value_dbm = max(value_dbm, path.state.level_dbm + state.null_db)
+        return value_dbm if detected else min(value_dbm, self.process.arms[MEAN, place])
 
     def recommend(self) -> int:
         return self.recommend_at(self.state.time + self.ahead)
 
     def recommend_at(self, time: float) -> int:
-        scores, samples = self.scores[1], self.path.sample(np.float32(time - self.state.time))
-        factors = _ZERO, _ZERO, self.state.trust
-        self.forecast.fill_index(scores, samples, self.process.arms, *factors)
+        state, scores = self.state, self.scores[1]
+        if not state.started:
+            scores[:] = _ZERO
+            return 0
+        samples = self.path.sample(self.periods_until(time) * state.intervals_per_period)
+        self.forecast.fill_index(scores, samples, self.process.arms, _ZERO, _ZERO, state.trust)
         user_beam, beam = divmod(argmax(scores), self.width)
         return beam * len(self.user_overlaps) + user_beam
 
@@ -206,6 +239,6 @@ class PrTrack(NamedTuple):
         return self.scores[2, : beams * user_beams]
 
     def fitted_dbm(self) -> np.ndarray:
-        """The mean of both models, weighed by the trust."""
-        trust, level_dbm = float(self.state.trust), float(self.path.level_dbm())
+        """The mean of the two models' estimates, with the weights 1 and `trust`."""
+        trust, level_dbm = float(self.state.trust), float(self.path.state.level_dbm)
         return (self.beam_scores().astype(float) + trust * level_dbm) / (1 + trust)

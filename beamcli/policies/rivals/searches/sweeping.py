@@ -85,8 +85,9 @@ class TwoStage(StagedSearch):
     If the coarse sweep would take more than `budget` of the horizon, both spacings and the reach
     grow together until it fits. The fine beams are read fewer times if they would take more too.
 
-    On the probe task it uses every probe, and ignores `spacing` and `fine_pulls`. The coarse sweep
-    is Set B, or else fills the rounds that come nearest to `budget`. The fine sweep fills the rest.
+    On the probe task it uses every probe, and the smaller spacing is only a lower limit. The coarse
+    sweep is Set B, or else fills the rounds that come nearest to `budget`. The fine sweep repeats
+    until the end.
     """
 
     @staticmethod
@@ -109,7 +110,8 @@ class TwoStage(StagedSearch):
             ends = np.cumsum(problem.rounds[:-1] or problem.rounds or [max(1, round(steps))])
             coarse_steps = len(set_b) or int(ends[abs(ends - steps).argmin()])
             counts = coarse_steps, problem.horizon - coarse_steps
-            spread = Spread.of_counts(problem.separation, set_b, *counts, reach, fine_spacing)
+            closest = min(spacing, fine_spacing)
+            spread = Spread.of_counts(problem.separation, set_b, *counts, reach, closest)
             return StagedSearch.new(problem.arms, _TwoStagePlan(spread, coarse_steps, 0))
         spread = Spread.new(problem.separation, spacing, reach, fine_spacing, steps)
         fine_pulls = max(1, min(fine_pulls, int(steps * len(spread.coarse) / len(spread.fine))))
