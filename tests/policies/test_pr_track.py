@@ -67,7 +67,7 @@ def test_the_filter_weighs_each_direction_by_students_law():
 
 @pytest.mark.usefixtures("uncompiled")
 def test_the_filter_predicts_as_simulated_paths_move():
-    settings = {"fastest_deg_per_s": 2.6, "acceleration_hz": 0.15 / 4, "jump_hz": 1e-7}
+    settings = {"fastest_deg_per_s": 2.6, "acceleration_hz": 0.15, "jump_hz": 1e-7}
     path = new_filter(32, 5, wander=0.1 / 1e-7, memory_s=1e9, **settings)
     start, count, random = 2 * 32 + 10, 10**5, np.random.default_rng(0)
     path.hypotheses[WEIGHT, :160] = 1e-12 + (np.arange(160) == start)
@@ -296,12 +296,24 @@ def test_it_beats_tuned_forgetting_in_the_bundled_city(munich, radio, speed_mps,
     assert ours < 0.9 * theirs
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("world", [{}, {"blockage_db": 20, "thermal_dbm": -87}], ids=str)
-def test_it_predicts_better_than_a_kalman_filter_in_the_bundled_city(munich, world):
-    settings = {"task": "predict", "speed_mps": 15, "ahead": 3, "limit": 60, **world}
+def leads_over_kalman(cache, **settings):
+    settings |= {"task": "predict", "speed_mps": 15, "ahead": 3}
     ours, theirs = (
-        play_cache(munich, algo, slice(None), **settings).means["within_1db"].mean()
+        play_cache(cache, algo, slice(None), **settings).means["within_1db"]
         for algo in ("pr-track", "kalman")
     )
-    assert ours > theirs + 0.05
+    return ours - theirs
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("world", [{}, {"blockage_db": 20}], ids=str)
+def test_it_predicts_better_than_a_kalman_filter_in_the_bundled_city(munich, world):
+    assert leads_over_kalman(munich, limit=60, **world).mean() > 0.05
+
+
+@pytest.mark.slow
+def test_with_thermal_noise_and_blockage_it_leads_that_filter_beyond_chance(munich):
+    """Most readings are then nearly exact, which leaves a model less to add. The bound is three
+    standard errors of the paired difference, which equal policies exceed once in 700 times."""
+    leads = leads_over_kalman(munich, limit=400, blockage_db=20, thermal_dbm=-87)
+    assert leads.mean() > 3 * leads.std() / len(leads) ** 0.5

@@ -169,7 +169,8 @@ class PrTrack(NamedTuple):
             self.screened_dbm(reading_dbm) if turn.detected else observation.bound_dbm(reading_dbm)
         )
         if not state.started:
-            state.started, state.outliers, state.time = True, 0, turn.time
+            # The first report may be the faulty one, so a single cut after it restarts the policy.
+            state.started, state.outliers, state.time = True, _MOST_OUTLIERS, turn.time
             path.reset(value_dbm)
             self.process.reset(value_dbm)
         periods, state.time = max(self.periods_until(turn.time), _ZERO), turn.time
