@@ -6,21 +6,24 @@ from typing import NamedTuple
 class Constants(NamedTuple):
     """Chosen on the tuning data. docs/reference/pr-probe.md gives the sensitivity of each."""
 
-    # The main path's power has a flat prior from this far above the receiver's floor. Below that,
+    # The shared prior over directions is multiplied by (1 - u^2) to this power. This keeps the
+    # particles from crowding along the array's axis, where many angles look alike.
+    broadside_exponent: float = 0.3
+    # The main path's power has a flat prior from this far above the receiver's noise. Below that,
     # the prior falls by a factor of e for each `snr_scale_db`.
     usual_snr_db: float = 44.0
     snr_scale_db: float = 7.0
     # The second path is weaker than the main path by up to this much, uniformly in dB.
-    second_loss_db: float = 32.0
+    second_loss_db: float = 38.0
     # The diffuse power is this much weaker than the main path on average. Ray tracing on an ideal
     # array gives about 40 dB, and phase errors of 40 degrees give 19 dB.
-    diffuse_loss_db: float = 30.0
+    diffuse_loss_db: float = 34.0
     # For measured patterns without phases, the diffuse power is the receiver's floor instead.
     floor_loss_db: float = 7.5
     # The power that is spread around a path is this much weaker than the path on average.
-    spread_loss_db: float = 19.0
+    spread_loss_db: float = 15.0
     # The standard deviation of those three losses.
-    loss_deviation_db: float = 9.5
+    loss_deviation_db: float = 11.5
     # The spread power falls by a factor of e over this many beam widths.
     spread_widths: float = 1.7
     # Every beam's gain is off by this standard deviation, however often the beam is read.
@@ -37,7 +40,7 @@ class Constants(NamedTuple):
     # A reading takes `moves` steps for each nat of surprise, and counts as this many nats more.
     least_surprise: float = 0.3
     # Without wide beams many separate directions stay possible, so it takes more by this factor.
-    narrow_effort: float = 1.7
+    narrow_effort: float = 2.0
     # Before it stops, the policy takes as many more steps as this many nats would.
     stopping_surprise: float = 32.0
 
@@ -48,7 +51,7 @@ class Constants(NamedTuple):
     # The same in a round, where a larger margin makes the probes back each other up.
     round_margin: float = 7.0
     # Those variances hold at least the variance of this many dB.
-    resolution_db: float = 1.0
+    resolution_db: float = 0.85
     # They also hold this share of the spread power in the best beam.
     spread_noise_share: float = 0.25
     # After the first reading, a measured probing beam gets this share of its credit.

@@ -117,15 +117,15 @@ def has_phases(problem: Problem) -> bool:
 
 def _main_power(problem: Problem, probes: ProbeSet, constants: Constants) -> tuple[float, float]:
     """The usual power of the main path in dBm, and the scale of its prior in dB."""
-    floors_dbm = problem.thermal_dbm, problem.noise_floor_dbm, problem.detect_dbm
-    floor_dbm = next((level for level in floors_dbm if level is not None), None)
-    if floor_dbm is not None and problem.snr_db is not None:
-        # The best beam's power is known, and the path is stronger where it falls between beams.
-        shortfall_db = -10 * np.log10(probes.shares @ probes.table.coverage)
-        return floor_dbm + problem.snr_db + shortfall_db, 1 + shortfall_db
-    if floor_dbm is None:
-        return 0.0, np.inf
-    return floor_dbm + constants.usual_snr_db, constants.snr_scale_db
+    noise_dbm = problem.noise_floor_dbm if problem.thermal_dbm is None else problem.thermal_dbm
+    if noise_dbm is None:
+        # A detection threshold says little about the power, and only places the first particles.
+        return (problem.detect_dbm or 0.0) + constants.usual_snr_db, np.inf
+    if problem.snr_db is None:
+        return noise_dbm + constants.usual_snr_db, constants.snr_scale_db
+    # The best beam's power is known, and the path is stronger where it falls between beams.
+    shortfall_db = -10 * np.log10(probes.shares @ probes.table.coverage)
+    return noise_dbm + problem.snr_db + shortfall_db, 1 + shortfall_db
 
 
 def _main_shares(problem: Problem, probes: ProbeSet, constants: Constants) -> np.ndarray:

@@ -28,8 +28,8 @@ from beamcli.policies.pr_probe.probe_selector import ProbeSelector
 from beamcli.policies.pr_probe.probe_set import ProbeSet
 
 _PARTICLES_PER_PANEL = 128
-# The members of the panel that plans a single probe, and of the one that plans a round.
-_MEMBERS, _MEMBERS_IN_ROUNDS = 96, 256
+# The panel is as large as the time for planning allows.
+_MEMBERS, _MEMBERS_WITHOUT_WIDE_BEAMS, _MEMBERS_IN_ROUNDS = 96, 170, 256
 _READING = np.dtype([("arm", int), ("dbm", "f4"), ("detected", bool)], align=True)
 _MOST_WAITING = 256
 # More particles would not overturn a beam for which this share of a panel votes.
@@ -97,9 +97,10 @@ class PrProbe(NamedTuple):
         # The fewer reports there are, the more time each can be given.
         usual_panels = 4 if max(rounds) == 1 else 8 if sum(rounds[1:]) else 16
         particles = _PARTICLES_PER_PANEL * (panels or usual_panels)
-        members = min(_MEMBERS if max(rounds) == 1 else _MEMBERS_IN_ROUNDS, particles)
 
         probes = ProbeSet.new(problem, wide, rounds, fitted)
+        members = _MEMBERS if len(probes.weights) else _MEMBERS_WITHOUT_WIDE_BEAMS
+        members = min(members if max(rounds) == 1 else _MEMBERS_IN_ROUNDS, particles)
         posterior = ParticleFilter.new(problem, probes, particles, fitted, random)
         panel = Panel.new(problem, probes, posterior, members, fitted, random)
         credits = np.full(probes.table.gains.shape[1], float(wide))

@@ -56,6 +56,8 @@ class ProbeSet(NamedTuple):
         table = GainTable.of(codebook, grid, *measured)
         envelope = _envelope(table)
         shares = direction_shares(codebook, envelope)
+        shares *= np.maximum(1 - grid[:, 0] ** 2, 1e-6) ** constants.broadside_exponent
+        shares /= shares.sum()
         # A wide beam finds a path, but in the gaps of a sparse codebook that settles no data beam.
         dense = shares @ (table.coverage > envelope.coverage / 4) > _LEAST_SERVED_SHARE
         weights, designed = np.zeros((0, codebook.array.elements), complex), 0
