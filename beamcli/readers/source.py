@@ -79,19 +79,17 @@ def _on_disk(location: Location, settings: PrepareSettings) -> Contents:
                 f"{path} holds several zips. Give one of: {listed_paths(zips, path)}."
             )
         return _on_disk(Location(zips[0], location.stack), settings)
-    message = (
-        f"{path} holds no DeepMIMO scenario (params.json or params.mat), no DeepSense index, and "
-        "not one file for each station, named like BS1_rsrp.csv."
-    )
     if data := [file for file in held if file.suffix.lower() in TEXT_SUFFIXES + ARRAY_SUFFIXES]:
-        message += (
-            f" It holds {listed_paths(data, path, 3)}. If one file has all the links, give that "
-            "file. If the links are spread over the files, stack each station's files in the order "
-            "of their users: join tables under one header, and arrays with "
-            "numpy.save('BS1.npy', numpy.stack(arrays)) or MATLAB's cat. Then give the folder of "
-            "BS1.npy, BS2.npy, ..., unzipped."
+        raise BeamcliError(
+            f"{path} holds {listed_paths(data, path, 3)}, and beamcli reads one file, or an "
+            "unzipped folder with one file for each station, named like BS1_rsrp.csv. Join the "
+            "tables of several drives under one header, with a column `drive`. Stack the arrays of "
+            "single links in the order of their users, as in numpy.save('BS1.npy', "
+            "numpy.stack(arrays)). If this is a DeepMIMO scenario, its params file is missing."
         )
-    raise BeamcliError(message)
+    raise BeamcliError(
+        f"{path} holds no DeepMIMO scenario (params.json or params.mat), and no tables or arrays."
+    )
 
 
 def _in_memory(arrays: Arrays, settings: PrepareSettings) -> Contents:

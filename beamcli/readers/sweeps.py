@@ -120,7 +120,8 @@ def sweeps_of(
     if detect_dbm is not None:
         rewards_dbm = np.fmax(rewards_dbm, detect_dbm - UNDETECTED_DEPTH_DB)
         weak = (detected & (rewards_dbm < detect_dbm))[usable].sum()
-        undetected += f". The threshold is {detect_dbm:g} dBm, and {weak:,} more are under it"
+        undetected += f". The threshold of detection is {detect_dbm:g} dBm"
+        undetected += f", so {weak:,} weaker readings count as not detected too" if weak else ""
     understood += (f"Readings taken as {readings.unit}", undetected)
 
     places = {"user": _number_places(station, known, places, label)} | places
