@@ -12,7 +12,7 @@ from tqdm import tqdm
 from beamcli.dataset.cache import open_cache
 from beamcli.dataset.locations import latest_cache
 from beamcli.declarations import with_settings
-from beamcli.errors import unknown
+from beamcli.errors import BeamcliError, unknown
 from beamcli.experiments.data_set_files import Arrays, file_format
 from beamcli.files import check_output, replacing
 from beamcli.settings.exporting import EXPORT_SETTINGS
@@ -53,12 +53,14 @@ def export(data: Any = None, out: PathLike[str] | str = "data_set.npz", **settin
     check_output(path, "an exported data set", written_as.is_ours)
     for name in settings.keys() - set(EXPORT_SETTINGS):
         raise unknown("setting of export", name, EXPORT_SETTINGS)
+    if settings.setdefault("task", "probe") != "probe":
+        raise BeamcliError("A data set is of --task probe, and of no other task.")
     if settings.get("set_b") is None and str(settings.get("horizon")).strip() != "0":
         settings |= {"set_b": "even"}
     if settings.get("impairment") == "none":
         del settings["impairment"]
     with open_cache(data or latest_cache()) as cache:
-        benchmark = Benchmark(cache, RunSettings.of(settings | {"task": "probe"}))
+        benchmark = Benchmark(cache, RunSettings.of(settings))
         episodes = len(benchmark.rows) * benchmark.settings.repeats
         set_b = np.array(benchmark.problem().set_b, np.int64)
         with replacing(path) as temporary:

@@ -15,7 +15,10 @@ _MOST_NAMED = 3
 
 def findings(comparison: Comparison) -> list[str]:
     """Write three paragraphs: the question, the leading policy, and what its score means."""
-    return [_question(comparison), _leader(comparison), _meaning(comparison)]
+    leader = _leader(comparison)
+    if lacking := [run.name for run in comparison.summaries if not run.has(comparison.metric)]:
+        leader += f" The ranking leaves out {_joined(lacking)}, for lack of that score."
+    return [_question(comparison), leader, _meaning(comparison)]
 
 
 def overview(comparisons: Sequence[Comparison]) -> list[str]:

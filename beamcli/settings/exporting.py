@@ -1,7 +1,7 @@
 """The settings of `run` that `export` takes too: those that change what a policy first sees."""
 
 EXPORT_SETTINGS = (
-    *("horizon", "repeats", "seed", "limit"),
+    *("task", "horizon", "repeats", "seed", "limit"),
     *("set_b", "rounds", "report_top", "position_error_m"),
     *("noise_db", "noise_floor_dbm", "transmit_dbm", "thermal_dbm", "snr_db"),
     *("report_step_db", "detect_dbm", "calibration", "impairment"),

@@ -60,9 +60,12 @@ def curves(
     set_scale(axes, "x", chart.x, places.astype(float), log_x, letters_in(column_inches() - 0.5))
     if not log_x and (places == places.round()).all():
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
-    for place, text in (marks or {}).items():
-        look: dict[str, Any] = {"rotation": 60, "ha": "center", "size": "small", "color": MUTED}
-        axes.text(place, 1.02, escape_label(text), transform=axes.get_xaxis_transform(), **look)
+    look: dict[str, Any] = {"rotation": 90, "ha": "center", "size": "small", "color": MUTED}
+    to_share, last_share = axes.transScale + axes.transLimits, -1.0
+    for place, text in sorted((marks or {}).items()):
+        # A text that would overlap the one before it moves to the right.
+        last_share = max(to_share.transform((place, 1))[0], last_share + 0.035)
+        axes.text(last_share, 1.02, escape_label(text), transform=axes.transAxes, **look)
     return drawing
 
 
