@@ -55,7 +55,7 @@ class Summary:
                 "made them saw, which may include the scored links or their labels."
             )
         if not self.fits:
-            self.warnings["does not fit"] = "This search needs more probes or rounds than it was given."
+            self.warnings["does not fit"] = "This search needs more probes or more rounds."
         self.brackets = "".join(f" ({warning})" for warning in self.warnings)
         self.name, self.mark = name + self.brackets, mark + self.brackets
 
