@@ -21,6 +21,7 @@ from torch import Tensor
 
 import beamcli
 from beamcli.learn import Batch, Simulator
+from beamcli.policies import training
 from beamcli.policies.rivals.probing.active_sensing import ActiveSensing, Belief
 from beamcli.radio.array import AntennaArray
 
@@ -71,7 +72,7 @@ def main(steps: int = 1500) -> None:
         tests = {snr: Simulator(test, thermal_dbm=20, transmit_dbm=20 + snr) for snr in PUBLISHED}
 
     class AngleSensing(ActiveSensing):
-        def loss(self, simulator: Simulator) -> Tensor:
+        def loss(self, simulator: training.Simulator) -> Tensor:
             """One network serves every SNR."""
             batch = simulator.draw(128, level_db=8)
             errors, entropy = simulate(self.network, batch, train_rad[batch.rows])

@@ -159,7 +159,7 @@ class PrepareSettings(
             given["rotation"] = _rotation_texts(given["rotation"])
         if isinstance(given.get("axes"), list | tuple):
             given["axes"] = ",".join(map(str, given["axes"]))
-        settings = cls(**resolve(declared(cls), given, "prepare"))
+        settings = cls(**resolve(declared(PrepareSettings), given, "prepare"))
         if settings.patterns:
             ignored = ("weights", "codebook", "beams", "antennas", "spacing", "phase_bits")
             settings.refuse(ignored, "cannot go with --patterns, which fix the beams")

@@ -168,6 +168,7 @@ class Neural:
             jitter_m = torch.randn(_BATCH, 3) * torch.tensor([_JITTER_M, _JITTER_M, 0])
             jitter_m[: math.ceil(anywhere_share * _BATCH)] = math.nan
             position_m = simulator.links(batch.rows).position_m
+            assert position_m is not None
             batch.position_m = jitter_m.to(simulator.device) + position_m
         return batch
 
