@@ -191,6 +191,14 @@ def test_a_wild_first_report_does_not_outlast_the_first_search(wild_dbm):
     assert off_after_a_wild_report(wild_dbm, 0)[:, 50:].mean() < 0.1
 
 
+def test_readings_that_lie_80_db_apart_do_not_restart_it_for_ever():
+    live, beams = LivePolicy("pr-track", None), []
+    for _ in range(100):
+        beams.append(live.choose())
+        live.report(-60.0 if 45 <= beams[-1] < 135 else -140.0)
+    assert np.mean((np.array(beams[20:]) >= 45) & (np.array(beams[20:]) < 135)) > 0.8
+
+
 def test_it_keeps_to_a_mask_and_plays_the_best_beam_in_it():
     live = LivePolicy("pr-track", None)
     row_dbm, allowed = rewards_dbm(live.problem, [0.5, -0.4], [0, 6]), np.arange(180) > 90

@@ -23,7 +23,7 @@ class Constants(NamedTuple):
     # The weight of the jump rate that was seen lately, against that prior rate.
     seen_share: float = 0.8
     # The time constant of the running means: of the jump rate, the level, direction and misfit.
-    memory_s: float = 3.0
+    memory_s: float = 4.0
     # The deviation of the level after a jump.
     jump_deviation_db: float = 14.0
     # The share of jumps that lead to where the path has lately been.
@@ -37,7 +37,7 @@ class Constants(NamedTuple):
     # The first guess at the path's misfit, for each dB that a beam lies under the peak.
     misfit_slope: float = 0.17
     # Scattered power fills a path's nulls, to this far under its mean gain over all beams.
-    scatter_db: float = 15.5
+    scatter_db: float = 13.0
     # The variance that the noise floor gains in a second, in dB^2.
     floor_drift: float = 0.1
 
@@ -47,10 +47,10 @@ class Constants(NamedTuple):
     # A beam that nothing is known of is expected this far under the path's level.
     depth_db: float = 8.0
     # The rate at which the process fades to its prior, if the path jumps at the prior rate.
-    fade_hz: float = 0.3
+    fade_hz: float = 0.33
 
-    # A still path's weight in the index, for each dB of a reading's noise. The process's is 1.
-    trust_per_db: float = 0.12
+    # A still path's weight in the index, for each dB^2 of a reading's noise. The process's is 1.
+    trust_per_variance: float = 0.031
     # What a steady motion adds to that weight.
     moving_trust: float = 50.0
     # Slower motion than this hardly counts as motion.

@@ -80,7 +80,7 @@ class PrTrack(NamedTuple):
             _FACTOR,
             Search(0.1, 3),
             "Deviations added to the path's mean, for each reading of a burst.",
-        ] = 1.2,
+        ] = 1.15,
         pace: Annotated[
             float,
             Interval(ge=0.01, le=50),
@@ -104,11 +104,12 @@ class PrTrack(NamedTuple):
         settings = {
             "optimism": optimism,
             "dither": dither * problem.burst,
-            "fading": pace * constants.fade_hz * period_s,
+            # A burst measures more finely than one reading, and so outdates the past sooner.
+            "fading": pace * constants.fade_hz * period_s * problem.burst**0.5,
             "intervals_per_period": 1 / periods_per_interval,
             "depth_db": constants.depth_db,
             "null_db": grid.station_db.min(),
-            "trust_per_db": constants.trust_per_db,
+            "trust_per_variance": constants.trust_per_variance,
             "moving_trust": constants.moving_trust,
         }
         variables = {"started": False, "time": 0.0, "outliers": 0, "beam": 0, "user_beam": 0}
@@ -169,8 +170,9 @@ class PrTrack(NamedTuple):
             self.screened_dbm(reading_dbm) if turn.detected else observation.bound_dbm(reading_dbm)
         )
         if not state.started:
-            # The first report may be the faulty one, so a single cut after it restarts the policy.
-            state.started, state.outliers, state.time = True, _MOST_OUTLIERS, turn.time
+            state.started, state.time = True, turn.time
+            # A first bound may be a lost report, so a single cut after it restarts the policy.
+            state.outliers = 0 if turn.detected else _MOST_OUTLIERS
             path.reset(value_dbm)
             self.process.reset(value_dbm)
         periods, state.time = max(self.periods_until(turn.time), _ZERO), turn.time
@@ -182,7 +184,7 @@ class PrTrack(NamedTuple):
         restlessness = path.jump_chance() / path.constants.jump_chance
         # The noisier the readings of the peak are, the more the beams' known shapes add to them.
         noise = np.float32(observation.variance(path.state.level_dbm))
-        still_trust = state.trust_per_db * np.sqrt(noise + path.constants.misfit_variance)
+        still_trust = state.trust_per_variance * (noise + path.constants.misfit_variance)
         moving_trust = state.moving_trust * path.steadiness() / restlessness
         state.trust = (still_trust + moving_trust) * np.sqrt(restlessness)
 
