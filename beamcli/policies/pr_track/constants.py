@@ -30,13 +30,13 @@ class Constants(NamedTuple):
     return_share: float = 0.8
     # The variance that the level gains between two jumps, in dB^2.
     level_variance: float = 30.0
-    # The chance of a step to each neighbouring cell between two jumps, in zenith and at the user.
+    # The mean number of steps to each neighbour between two jumps, in zenith and at the user.
     wander: float = 1.7
     # The deviation of what the models cannot describe, at the peak of a beam.
     misfit_db: float = 1.4
     # The first guess at the path's misfit, for each dB that a beam lies under the peak.
     misfit_slope: float = 0.17
-    # Scattered power fills a path's nulls, to this far under its mean gain over all beams.
+    # On 16 elements, scattered power fills a path's nulls to this far under its mean gain.
     scatter_db: float = 13.0
     # The variance that the noise floor gains in a second, in dB^2.
     floor_drift: float = 0.1

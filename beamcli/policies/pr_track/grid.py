@@ -90,5 +90,7 @@ def _gains_db(codebook: Codebook, directions: np.ndarray, constants: Constants) 
     table = GainTable.of(codebook, directions.reshape(-1, 2))
     served = np.flatnonzero(table.coverage.reshape(directions.shape[:2]).max(axis=1) >= 0.1)
     mean_gain_db = 10 * np.log10(table.gains.mean() / table.coverage.mean())
-    gains_db = table.relative_db(mean_gain_db - constants.scatter_db)
+    # With N elements the mean gain falls as 1 / N, but the far side lobes fall as 1 / N^2.
+    deepening_db = 10 * np.log10(max(codebook.array.elements / 16, 1))
+    gains_db = table.relative_db(mean_gain_db - deepening_db - constants.scatter_db)
     return gains_db.reshape(*directions.shape[:2], -1)[served[0] : served[-1] + 1]

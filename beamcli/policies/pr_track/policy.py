@@ -23,7 +23,7 @@ from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import add_scaled, argmax, random_argmax
 from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
-from beamcli.policies.inference.correlations import end_separations, gaussian_kernel
+from beamcli.policies.inference.correlations import end_separations, gaussian_kernel, length_factor
 from beamcli.policies.inference.observation import LOST_SHARE, ObservationModel
 from beamcli.policies.pr_track import constants as tuned
 from beamcli.policies.pr_track.forecast import PathForecast
@@ -101,11 +101,12 @@ class PrTrack(NamedTuple):
             constant(gaussian_kernel(separation, constants.penalty_widths).round(6))
             for separation in end_separations(problem)
         )
+        # A burst outdates the past sooner than one reading does, and so do narrower beams.
+        fade_hz = constants.fade_hz * problem.burst**0.5 * length_factor(problem)
         settings = {
             "optimism": optimism,
             "dither": dither * problem.burst,
-            # A burst measures more finely than one reading, and so outdates the past sooner.
-            "fading": pace * constants.fade_hz * period_s * problem.burst**0.5,
+            "fading": pace * fade_hz * period_s,
             "intervals_per_period": 1 / periods_per_interval,
             "depth_db": constants.depth_db,
             "null_db": grid.station_db.min(),
