@@ -16,6 +16,7 @@ from numba.core.runtime import _nrt_python, rtsys
 
 import beamcli
 from beamcli.kernels.compiler import bulky_kernel, compile_for, kernel, summing_kernel
+from scripts.compare_pipelines import differing
 
 PACKAGE = Path(beamcli.__file__).parent
 
@@ -218,6 +219,7 @@ UNTESTED_RELEASE = """
 import sys, numba, numpy
 numba.version_info = numba.version_info._replace(short=(9, 9))
 from beamcli.kernels.compiler import compile_for
+from scripts.compare_pipelines import differing
 from beamcli.kernels.vector import total
 values = numpy.arange(4.0)
 print(compile_for(total, values)(values), "beamcli.kernels.accelerator" in sys.modules)
@@ -264,3 +266,12 @@ def test_a_built_in_policy_can_print_and_in_debug_mode_is_checked(village, debug
         assert 'uniform.py", line 3' in done.stderr
         assert "IndexError: index 180" in done.stderr
     assert done.returncode == int(debug)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "policies",
+    ["pr-bayes pr-site", "pr-probe", "pr-track", "pr-greedy pr-etc ucb lse bisection imed-mb"],
+)
+def test_our_policies_and_the_papers_score_the_same_on_both_pipelines(policies):
+    assert differing(policies.split(), Path.cwd()) == []

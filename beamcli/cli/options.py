@@ -51,7 +51,7 @@ class CommandGroup(TyperGroup):
 
 
 class CheckedCommand(TyperCommand):
-    """A command that refuses a single flag given twice, and names the owner of a stray flag."""
+    """A command that refuses a repeated one-value flag, or a flag of another command."""
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         _hide_values_of_switches(self.get_params(ctx))
@@ -128,7 +128,7 @@ def _flags_of(command: Any) -> set[str]:
 
 
 def _by_topic(owner: type) -> list[tuple[str | None, Setting]]:
-    """Each setting with the `topic` of the class that declares it."""
+    """List the settings of `owner`, each with the heading under which --help shows it."""
     topics = {
         name: getattr(part, "topic", None)
         for part in owner.__mro__

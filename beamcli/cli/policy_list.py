@@ -81,7 +81,7 @@ def print_details(names: Iterable[str], task: str | None) -> None:
 
 
 def _featured(task: str) -> dict[str, str]:
-    """The specs to start with, and the role of each. A task may have no policy of ours."""
+    """Map the policies that are suggested for a task to "ours", "the strongest baseline" or ""."""
     specs = layout_of(task).featured
     ours = bool(specs) and specs[0].startswith("pr-")
     return dict(zip(specs, ("ours", "the strongest baseline") if ours else ("", ""), strict=False))

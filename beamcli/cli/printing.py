@@ -14,6 +14,7 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from beamcli.declarations import shown
+from beamcli.results.descriptions import counted
 
 if TYPE_CHECKING:
     from beamcli.experiments.dry_run import Forecast
@@ -87,12 +88,11 @@ def print_forecasts(forecasts: Sequence[Forecast]) -> None:
     _print_table("Dry run", ["Run", "Settings", "Links", "Stored", "Time", "Disk"], rows, texts=2)
     seconds = sum(cost.seconds for cost in forecasts)
     disk = decimal(round(sum(cost.disk_bytes for cost in forecasts)))
-    runs = sum(cost.what != "prepare" for cost in forecasts)
-    print(f"{runs} runs: about {_duration(seconds)} here, plus any compiling, and {disk} of disk.")
+    runs = counted(sum(cost.what != "prepare" for cost in forecasts), "run")
+    print(f"{runs}: about {_duration(seconds)} here, plus any compiling, and {disk} of disk.")
 
 
 def _count_and_size(listed: Sequence[Listed]) -> str:
-    from beamcli.results.descriptions import counted
 
     return f"{counted(len(listed), 'run')} of {decimal(sum(entry.size_bytes for entry in listed))}"
 

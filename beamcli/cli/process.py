@@ -48,7 +48,7 @@ def as_own_process(command: Callable[[], None]) -> None:
     signal.signal(signal.SIGINT, _interrupt)
     # After Ctrl-C, Python's resource tracker frees the workers' locks, and would warn about each.
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
-    # Or Pydantic would search every installed package for plug-ins.
+    # Without this, Pydantic would search every installed package for plug-ins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Numba and Matplotlib keep millions of objects, which each collection would walk again.
     gc.set_threshold(50_000)
@@ -71,9 +71,9 @@ def _refuse(message: str) -> NoReturn:
 
 def _interrupt(*_: object) -> NoReturn:
     signal.signal(signal.SIGINT, lambda *_: _leave())
-    # Not print: the signal may have come in the middle of one.
+    # `print` is unsafe here, since the signal may have interrupted another call of it.
     os.write(2, b"\nInterrupted. What was finished is kept: repeat the command to carry on.\n")
-    # Python drops an exception raised in one of the compiler's callbacks.
+    # Numba's callbacks can swallow KeyboardInterrupt, so a timer ends the process in any case.
     threading.Timer(_SECONDS_TO_UNWIND, _leave).start()
     raise KeyboardInterrupt
 

@@ -1,1 +1,1 @@
-"""From flags or a config to finished runs: expanding, planning, estimating and executing."""
+"""Turns flags or a config into runs: it plans them, estimates their cost and simulates them."""

@@ -1,12 +1,13 @@
 """Self-calibration of an array from power sweeps, by iteratively reweighted Gauss-Newton.
 
 Sweep s is modelled as one path from an unknown direction, over a floor of diffuse power and noise.
-With e the elements' complex gains and a the ideal steering vector, beam w_b reads the amplitude
+Let e be the elements' complex gains, a the ideal steering vector and w_b the weights of beam b. The
+model's amplitude for that beam is
 
     m[s, b] = sqrt(power_s |w_b^H (e * a(direction_s))|^2 + floor_s).
 
-Each sweep is scaled to a mean power of 1, and its misfit is the mean square of reading less m. The
-gains minimise
+Each sweep is scaled to a mean power of 1. Its misfit is the mean over the beams of (measured
+amplitude - m)^2. With n counting the elements, the gains e are chosen to minimise
 
     mean over s of log(misfit_s + least misfit) + penalty * mean over n of (|e_n| - 1)^2.
 
@@ -41,29 +42,32 @@ MAX_ELEMENTS = 256
 # The objective.
 _LEAST_MISFIT = 1e-3
 _GAIN_PENALTY = 0.5
-# The search: random starts on a few sweeps, of which the best goes on with all.
+# The search tries random starting points on a few sweeps, and refines the best on all of them.
 _STARTS, _START_PHASE_RAD = 8, 0.3
 _MOST_STEPS, _TOLERANCE = 40, 1e-4
 _FEWEST_SWEEPS, _START_SWEEPS, _MOST_SWEEPS = 10, (20, 100), (100, 2000)
-# A Jacobian has sweeps x beams x elements values, so large arrays get the low end of those ranges.
+# A Jacobian has sweeps x beams x elements values. To keep to about this many, large antenna arrays
+# use fewer sweeps, within the (least, most) ranges above.
 _JACOBIAN_VALUES = 2**24
-# Neighbouring sweeps are often repeats, so every fifth of this many stretches is held out.
+# Neighbouring sweeps are often nearly equal. So the sweeps are cut into this many consecutive
+# stretches, and every fifth stretch is held out to test the fit.
 _STRETCHES = 20
-# Phases are settled if the sweeps leave less than this share of the variance of a Gaussian prior
-# with this deviation in radians. The model's errors do not average out over many sweeps, so the
-# mean Fisher information is capped at this many times the prior's precision.
+# The phases count as determined if their posterior variance is under _UNSETTLED_SHARE of that of a
+# Gaussian prior with a deviation of _PRIOR_DEVIATION radians. Model errors do not average out over
+# sweeps, so the mean Fisher information is capped at _MOST_INFORMATION times the prior's precision.
 _UNSETTLED_SHARE, _PRIOR_DEVIATION, _MOST_INFORMATION = 0.1, 0.35, 60.0
 
 
 class StationCalibration(NamedTuple):
-    """One array's estimate.
+    """The estimated element gains of one station's antenna array, and how well they fit.
 
-    gains: complex (elements,), of mean power 1 and without a common phase or a phase ramp, which
-    powers never reveal. All ones unless the estimate is `better`.
+    gains: complex (elements,), with a mean power of 1. A common phase and a phase ramp are removed,
+        since powers cannot reveal them. The gains are all 1 if they fit no better than an ideal
+        array.
     ideal_misfit, misfit: the median share of a held-out sweep's power that the model leaves
     unexplained, with an ideal array and with the estimate.
-    settled: whether the beams determine the phases. Steered beams alone do not, and the gains
-    then describe only those beams.
+    settled: whether the measured beams determine the elements' phases. Steered beams alone do not,
+        and the gains are then valid only for those beams.
     """
 
     gains: np.ndarray
@@ -144,7 +148,7 @@ def calibrate(
 
 
 class _Sweeps(NamedTuple):
-    """Both are (sweeps, beams). An undetected beam's amplitude is the threshold of detection."""
+    """Two arrays of shape (sweeps, beams). An undetected beam has the threshold's amplitude."""
 
     amplitudes: np.ndarray
     undetected: np.ndarray
@@ -191,7 +195,8 @@ class _Fit:
     """The model's fit to some sweeps, for given element gains and given paths.
 
     paths: (sweeps, 4), each sweep's direction cosines u and v, log power and log floor.
-    residuals: (sweeps, beams). An undetected beam has one only where the model would detect it.
+    residuals: (sweeps, beams), measured minus modelled amplitude. An undetected beam's residual is
+        0 unless the model puts that beam above the detection threshold.
     """
 
     def __init__(
@@ -216,7 +221,10 @@ class _Fit:
         return _Fit(self.sweeps, self.codebook, gains, paths)
 
     def with_better_paths(self, steps: int) -> "_Fit":
-        """Gauss-Newton on each sweep's own parameters. A step that fails is next made shorter."""
+        """Return the fit after `steps` Gauss-Newton steps on `paths`, with the gains held fixed.
+
+        A step that does not lower a sweep's misfit is undone, and the next is a quarter as long.
+        """
         fit, lengths = self, np.ones((len(self.paths), 1))
         for _ in range(steps):
             jacobian, inverse = fit._path_jacobian()
@@ -228,9 +236,11 @@ class _Fit:
         return fit
 
     def normal_equations(self, misfits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """J^T J and J^T r of the mean weighted misfit, with the paths' parameters eliminated.
+        """Return J^T J and J^T r for a step on the gains, with the paths' parameters eliminated.
 
-        The unknowns are each element's magnitude and phase in turn, (2 elements,).
+        r holds the residuals, with each sweep's divided by about the square root of its entry in
+        `misfits`. J is the model's Jacobian, weighted alike. Its 2 * elements columns are the
+        magnitude and the phase of element 0, then those of element 1, and so on.
         """
         (sweeps, beams), elements = self.residuals.shape, len(self.gains)
         roots = 1 / np.sqrt((misfits + _LEAST_MISFIT) * sweeps * beams)[:, None]
@@ -251,11 +261,11 @@ class _Fit:
         return scales[:, None] * matrix * scales, scales * vector
 
     def _slopes(self) -> np.ndarray:
-        """q (sweeps, beams), such that d model = Re(q d response)."""
+        """Return q (sweeps, beams), where d(model amplitude) = Re(q d(complex beam response))."""
         return self._responses.conj() * (self._counted / self._model)
 
     def _path_jacobian(self) -> tuple[np.ndarray, np.ndarray]:
-        """d model / d paths as (sweeps, 4, beams), and the inverse of its damped Gram matrix."""
+        """Return J = d model / d paths, (sweeps, 4, beams), and inv(J J^T + 1e-4 I) per sweep."""
         slopes, channels = self._slopes(), self._steering * self.gains
         columns = [
             (slopes * ((1j * ramp * channels) @ self._combiner.T)).real
@@ -268,7 +278,7 @@ class _Fit:
 
 
 def _locate(sweeps: _Sweeps, codebook: Codebook, gains: np.ndarray) -> _Fit:
-    """Each sweep's best path for these gains: by correlation on a grid, and then refined."""
+    """Fit a path to each sweep for these gains: search a grid of directions, and then refine."""
     grid = codebook.direction_grid(0.5)
     patterns = np.sqrt(codebook.with_element_gains(gains).gains(grid))
     norms = np.linalg.norm(patterns, axis=1).clip(min=1e-3)
@@ -307,10 +317,10 @@ def _descend(fit: _Fit) -> _Fit:
 
 
 def _settles_phases(ideal: _Fit, misfits: np.ndarray) -> bool:
-    """Whether the Fisher information at the ideal array leaves little of the phases' variance.
+    """Whether the beams determine the elements' phases, by an ideal array's Fisher information.
 
-    Steered beams fail this: e and its conjugate mirror image give them the same powers, so half of
-    the phases have no effect to first order.
+    Steered beams do not. The gains e and their conjugate mirror image give such beams the same
+    powers, so half of the phases have no effect to first order.
     """
     information = ideal.residuals.size * _PRIOR_DEVIATION**2 * ideal.normal_equations(misfits)[0]
     information /= max(1, np.diag(information).mean() / _MOST_INFORMATION)
@@ -321,7 +331,7 @@ def _settles_phases(ideal: _Fit, misfits: np.ndarray) -> bool:
 
 
 def _normalised(gains: np.ndarray, codebook: Codebook) -> np.ndarray:
-    """`gains` at a mean power of 1, less the plane of phase that fits them best."""
+    """Scale `gains` to a mean power of 1, and remove their best-fitting common phase and ramp."""
     magnitudes = abs(gains)
     plane = np.column_stack([np.ones(len(gains)), *_ramps_rad(codebook)])
     phases_rad = np.angle(gains * gains.sum().conj())
@@ -330,7 +340,7 @@ def _normalised(gains: np.ndarray, codebook: Codebook) -> np.ndarray:
 
 
 def _ramps_rad(codebook: Codebook) -> np.ndarray:
-    """Each element's phase per unit of u and of v: (2, elements)."""
+    """Return d(phase)/du and d(phase)/dv for the direction cosines u and v, as (2, elements)."""
     array = codebook.array
     up, across = np.divmod(np.arange(array.elements), array.shape[0])
     return 2 * np.pi * array.spacing_wavelengths * np.array([across, up])

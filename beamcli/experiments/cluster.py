@@ -56,7 +56,8 @@ class Cluster(Workers):
                 f"{job.policy.spec.title} cannot be pickled, so it cannot be sent to a cluster. "
                 "Keep no open file, lock or connection in it, or run it without --scheduler."
             )
-        # As a task's result, the job is sent once, and made again if its worker is lost.
+        # The job is made the result of a Dask task. It is then sent only once, and Dask restores it
+        # if the worker that holds it is lost.
         with warnings.catch_warnings(action="ignore"):  # Dask finds any table large.
             parcel = self._client.submit(tuple, packed_job(job), pure=False)
         return partial(submit_packed, self._executor, parcel)

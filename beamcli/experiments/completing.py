@@ -1,4 +1,4 @@
-"""Completing one stored run: which of its chunks are kept, and simulating the others."""
+"""Completes one run: keeps the stored chunks that are still valid, and simulates the others."""
 
 import logging
 import platform
@@ -28,12 +28,15 @@ _logger = logging.getLogger(__name__)
 
 
 def is_forced(spec: PolicySpec, execution: ExecutionSettings) -> bool:
-    """Whether no stored chunk may serve: under --force, to write a file, or to be debugged."""
+    """Whether stored chunks are ignored: under --force, in debugging, or to write `save=` files."""
     return execution.force or DEBUG or bool(spec.output_files())
 
 
 def keeps_stored(plan: RunPlan, execution: ExecutionSettings) -> bool:
-    """Whether a finished run is reused. No digest can cover all that a user's code depends on."""
+    """Whether a finished run may be reused instead of being simulated again.
+
+    A run with custom code needs --reuse, since no digest covers all that such code depends on.
+    """
     return not is_forced(plan.spec, execution) and (execution.reuse or not _has_users_code(plan))
 
 
@@ -72,9 +75,10 @@ def _versions() -> dict[str, str]:
 
 
 def _trained_digest(plan: RunPlan) -> str | None:
-    """A hash of a built-in policy that has learned from a training set, if it can be resumed.
+    """Hash a built-in policy after training, so that a resumed run can check it has the same model.
 
-    Another processor rounds differently, and so may train another network from the same seed.
+    Another processor rounds differently, and so may train another network from the same seed. The
+    result is None for a custom policy, for one without a training set, and for a run of one chunk.
     """
     if plan.spec.is_users or not plan.spec.prior_path or plan.manifest.chunks == 1:
         return None
@@ -84,7 +88,7 @@ def _trained_digest(plan: RunPlan) -> str | None:
 def _chunks_to_simulate(
     plan: RunPlan, stored: Run, waiting: list[int], workers: Workers
 ) -> list[int]:
-    """The `waiting` chunks, or all chunks if those that are stored might be of another policy."""
+    """Return `waiting`, or all chunks if the policy may have changed since the rest were stored."""
     everything = list(range(plan.manifest.chunks))
     kept, before = sorted({*everything} - {*waiting}), stored.stored_manifest()
     if not kept:
@@ -105,7 +109,7 @@ def _chunks_to_simulate(
 
 
 def _replays(plan: RunPlan, stored: Run, numbers: list[int], workers: Workers) -> bool:
-    """Whether a sample of links from each of these chunks scores exactly what is stored."""
+    """Simulate a few links of each of these chunks, and say if their scores equal those stored."""
     links = {}
 
     def samples() -> Iterator[tuple[int, Chunk]]:
@@ -136,7 +140,7 @@ def _simulate(plan: RunPlan, stored: Run, waiting: list[int], workers: Workers) 
     ) as progress:
         chunks = ((number, plan.chunk(number)) for number in waiting)
         for count, (number, outcome) in enumerate(workers.play(plan.job, chunks, len(waiting))):
-            # Only now, so that a policy that fails at once leaves the stored run as it was.
+            # Stored chunks are deleted only now, so a policy that fails at once destroys nothing.
             if count == 0:
                 stored.begin(plan.sources(), waiting)
             rows = plan.rows(number)

@@ -1,4 +1,4 @@
-"""From a config and the flags that override it to a study. Every list multiplies the runs."""
+"""Expands a config and its overriding flags into a study: a run for each combination of values."""
 
 import itertools
 import math
@@ -69,7 +69,7 @@ def _merged(layers: Iterable[Mapping[str, Any]], config: Config) -> Keys:
 
 
 def _experiments(config: Config, values: Keys, flags: Mapping[str, Any]) -> Iterator[Experiment]:
-    """An experiment for each cache that one table's `data`, `source` and keys of `prepare` give."""
+    """Yield an experiment for each combination of cache and impairment that `values` asks for."""
     if not values.get("algo"):
         raise BeamcliError("Name a policy with --algo, as in --algo pr-greedy. See `beamcli list`.")
     folders = {key: Path() if key in flags else config.folder for key in _CODE_KEYS}
@@ -101,7 +101,7 @@ def _experiments(config: Config, values: Keys, flags: Mapping[str, Any]) -> Iter
 
 
 class _NamedCaches:
-    """The tables [caches.NAME] as one experiment sees them.
+    """Turns a config's tables [caches.NAME] into recipes for the caches of one experiment.
 
     A table inherits each key of `prepare` that the experiment has and that the table lacks. The
     files lie in the results folder, so that a study's paths do not depend on the working folder.
@@ -110,21 +110,21 @@ class _NamedCaches:
     def __init__(self, config: Config, inherited: Keys, results: Path) -> None:
         self._config, self._inherited = config, inherited
         self._folder = results.expanduser() / "caches" / config.name
-        # The keys whose values are this experiment's own, and not the whole config's.
+        # The keys of `prepare` whose values here differ from those at the top of the config.
         self._particular = {
             key: value for key, value in inherited.items() if value != config.shared.get(key)
         }
         self.used: dict[str, Recipe] = {}
 
     def path_of(self, name: str) -> Path | None:
-        """The path of a training set, or None if no cache has that name."""
+        """Return the named training set's path and add it to `used`. An unknown name gives None."""
         if name not in self._config.caches:
             return None
         self.used[name] = self._recipe(name)
         return self.used[name].path
 
     def scored(self, name: str) -> Recipe:
-        """The cache that `data` names."""
+        """Return the recipe of the named cache, on which the experiment's runs are scored."""
         table = self._config.caches[name]
         for key, value in self._particular.items():
             if table.get(key, value) != value:
@@ -179,7 +179,11 @@ def _prepared_as(path: Path, radios: list[dict[str, Any]]) -> Path:
 
 
 def _recipe(given: dict[str, Any]) -> Recipe:
-    """Without `source`, the source is that of the cache prepared last, or the bundled city."""
+    """Return the recipe for a cache with the `given` keys of `prepare`.
+
+    Without the key `source`, the cache prepared last supplies the source and any missing keys. If
+    there is no such cache, the source is the bundled city.
+    """
     source = _SOURCE["source"].checked(given.pop("source", None), "run")
     if source is None and has_latest():
         with open_cache(latest_cache()) as latest:
@@ -197,7 +201,7 @@ def _recipe(given: dict[str, Any]) -> Recipe:
 
 
 def _specs(kind: type[AnySpec], key: str, value: Any, folder: Path) -> list[AnySpec]:
-    """The specs of `algo`, `score` or `impairment`. Lists in a table of settings are expanded."""
+    """Parse `algo`, `score` or `impairment` into a spec for each combination of listed settings."""
     specs = []
     for entry in _listed(key, value) if value else ():
         if not isinstance(entry, Mapping) or "name" not in entry:
@@ -213,7 +217,7 @@ def _specs(kind: type[AnySpec], key: str, value: Any, folder: Path) -> list[AnyS
 
 
 def _numbered(specs: list[AnySpec]) -> list[AnySpec]:
-    """Different classes of one name, as from a factory, become "Name", "Name #2" and so on."""
+    """Rename different classes that share a name to "Name", "Name #2" and so on."""
     namesakes, numbered = defaultdict[str, list[type]](list), []
     for spec in specs:
         if spec.is_users and not spec.file:
@@ -227,7 +231,7 @@ def _numbered(specs: list[AnySpec]) -> list[AnySpec]:
 
 
 def _impairments(value: Any, folder: Path) -> list[ImpairmentSpec | None]:
-    """The value "none" stands for no impairment, so that a study can compare with it."""
+    """Parse the key `impairment` into specs. The entry "none" gives None, for no impairment."""
     entries = _listed("impairment", value)
     given = [entry for entry in entries if str(entry).strip().lower() != "none"]
     specs = _specs(ImpairmentSpec, "impairment", given, folder)
@@ -238,7 +242,7 @@ def _impairments(value: Any, folder: Path) -> list[ImpairmentSpec | None]:
 def _combinations(
     values: Mapping[str, Any], settings: Mapping[str, Setting]
 ) -> list[dict[str, Any]]:
-    """Every way to give one value to each of `settings` that is in `values`."""
+    """Return the Cartesian product of the lists in `values`, for the keys in `settings`."""
     choices = {
         key: [value] if _is_one_value(value, settings[key]) else _listed(key, value)
         for key, value in values.items()
@@ -249,7 +253,10 @@ def _combinations(
 
 
 def _is_one_value(value: Any, setting: Setting) -> bool:
-    """Whether a list is one value, as in `fov = [120, 90]`. Nested lists vary such a setting."""
+    """Whether `value` is one value of the setting, and not a list of values to vary it over.
+
+    `fov = [120, 90]` is one value. Such a setting is varied with a list of lists.
+    """
     if not isinstance(value, list | tuple | range):
         return True
     if setting.name in COMMA_SEPARATED:

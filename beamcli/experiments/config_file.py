@@ -27,7 +27,7 @@ _PATH_OR_NAME_KEYS = ("imag", "positions", "style")
 
 @dataclass(frozen=True)
 class Config:
-    """The tables of a config. Their paths have been made valid from the working folder.
+    """The tables of a config. Their relative paths are rewritten to start at the working folder.
 
     shared: the keys at the top of the file, which serve every experiment.
     caches: the keys of `prepare` in each table [caches.NAME], by that name.
@@ -116,7 +116,7 @@ def _are_tables(values: Any) -> bool:
 
 
 def _anchored(key: str, value: Any, folder: Path, caches: Mapping[str, Keys]) -> Any:
-    """`value` with `folder` before any path. Paths in specs are left for the specs' parser."""
+    """Put `folder` before `value` if it is a path. A path within a spec is left as it is."""
     if isinstance(value, list):
         return [_anchored(key, item, folder, caches) for item in value]
     if not isinstance(value, str) or folder == Path() or (key == "data" and value in caches):
@@ -129,7 +129,7 @@ def _anchored(key: str, value: Any, folder: Path, caches: Mapping[str, Keys]) ->
 
 
 def _source_beside(source: str, folder: Path) -> str:
-    """A source is sought beside the config. Failing that, a bare name is left to `prepare`."""
+    """Find a source in the config's `folder`. A bare name that is not there is left unchanged."""
     from beamcli.readers.locate import BUNDLED_CITY, locate  # The readers are slow to import.
 
     try:

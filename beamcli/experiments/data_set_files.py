@@ -26,7 +26,10 @@ _STAMP = b"beamcli data set, format 4"
 
 
 class FileFormat(NamedTuple):
-    """`write(path, episodes, set_b, parts)` takes the arrays in parts of a few rows each."""
+    """The functions that write one file format, and that recognise a file which beamcli wrote.
+
+    `write(path, episodes, set_b, parts)` takes the data set in `parts` of a few rows each.
+    """
 
     write: Callable[[Path, int, np.ndarray, Iterator[Arrays]], None]
     is_ours: Callable[[Path], bool]
@@ -45,7 +48,7 @@ def file_format(path: Path) -> FileFormat:
 
 
 def _write_npz(path: Path, episodes: int, set_b: np.ndarray, parts: Iterator[Arrays]) -> None:
-    """A zip archive is written one member at a time, so each array waits in a file of its own."""
+    """Write a .npz file. Each array is gathered in a temporary file, as a zip cannot interleave."""
     with ExitStack() as stack:
         first, files = next(parts), dict[str, IO[bytes]]()
         for name, values in first.items():
@@ -120,7 +123,7 @@ def _write_mat(path: Path, episodes: int, set_b: np.ndarray, parts: Iterator[Arr
 
 
 def _as_matrix(values: np.ndarray) -> np.ndarray:
-    """Two axes, with whole numbers as doubles and with text as rows of characters."""
+    """Convert to a MATLAB matrix, with integers as doubles and strings as rows of characters."""
     if values.dtype.kind == "U":
         characters = values.view(np.uint32).reshape(len(values), -1)
         return np.where(characters == 0, ord(" "), characters).astype(np.uint16)

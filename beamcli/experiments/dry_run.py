@@ -29,7 +29,7 @@ _CHUNK_BYTES = 20_000
 
 
 class Forecast(NamedTuple):
-    """The cost of what remains of a run, or of a cache. `seconds` is wall time on the workers."""
+    """The estimated cost of finishing a run or of preparing a cache. `seconds` is wall time."""
 
     scenario: str
     what: str
@@ -44,7 +44,7 @@ def forecast(study: Study) -> Iterator[Forecast]:
     """A forecast for each cache that is still to be prepared, and for each run."""
     study.check_outputs()
     previews: dict[Recipe, tuple[Path, float]] = {}
-    # The temporary files that stand in for training sets and for weights that are not written.
+    # A dry run writes no training sets or weights. This maps their paths to temporary substitutes.
     stand_ins: dict[str, Path] = {}
     writers: list[RunPlan] = []  # A plan's staged files last as long as the plan.
     with tempfile.TemporaryDirectory() as scratch:
@@ -74,7 +74,7 @@ def forecast(study: Study) -> Iterator[Forecast]:
 
 
 def _forecast_cache(preview: Prepared, seconds: float, scale: float) -> Forecast:
-    """`scale` is the size of the real cache over that of its preview."""
+    """Estimate the cost of a cache from a small preview. `scale` is full size / preview size."""
     summary, size_bytes = preview.summary, preview.path.stat().st_size
     return Forecast(
         summary.scenario,
@@ -88,7 +88,7 @@ def _forecast_cache(preview: Prepared, seconds: float, scale: float) -> Forecast
 
 
 def _forecast_run(plan: RunPlan, experiment: Experiment, scale: float) -> Forecast:
-    """`scale` is the size of the real cache over that of the plan's."""
+    """Estimate a run's cost. The plan may use a preview cache: `scale` is full size / its size."""
     manifest, benchmark, execution = plan.manifest, plan.benchmark, experiment.execution
     links = round(len(benchmark.task.rows) * scale)
     links = min(links, benchmark.settings.limit or links)

@@ -1,4 +1,4 @@
-"""A cache as a data set for supervised learning: the inputs that a policy gets, and the labels."""
+"""Exports a cache for supervised learning, with a policy's inputs and the true RSRP as labels."""
 
 import logging
 from collections.abc import Iterator
@@ -77,7 +77,7 @@ def export(data: Any = None, out: PathLike[str] | str = "data_set.npz", **settin
 
 
 def _parts(benchmark: Benchmark) -> Iterator[Arrays]:
-    """The arrays that have a row for each episode, for a few links at a time."""
+    """Yield the data set's arrays, which have a row for each episode, a few links at a time."""
     cache, names = benchmark.cache, np.array(benchmark.cache.summary.stations)
     size = max(1, _LABELS_AT_ONCE // (cache.summary.beams * benchmark.settings.repeats))
     for group in tqdm(benchmark.groups(), "Exporting", leave=False, disable=None):

@@ -42,7 +42,10 @@ _LEAST_SAMPLED_LINKS, _SAMPLED_SHARE = 4, 0.05
 
 
 class RunPlan:
-    """One policy on one benchmark. Making a plan refuses a run that cannot work or would leak.
+    """The plan for running one policy on one benchmark.
+
+    Making a plan raises an error if the policy cannot work on the benchmark, or if its training
+    data overlaps the scored links and `allow_overlap` is false.
 
     The policy is built only by `build`. It writes its output files, such as `save=`, into a
     temporary folder, and only `publish_outputs` copies them to where the user asked for them.
@@ -80,9 +83,10 @@ class RunPlan:
         }
 
     def build(self, stop: np.ndarray | None = None) -> Job:
-        """Build the policy once for each distinct array. A user's policy must pass its trial.
+        """Build the policy for each distinct antenna array, and return the job that simulates it.
 
-        Another thread can interrupt the trial by setting `stop[0]`.
+        A custom policy must first pass `pass_trial`. Another thread can stop that by setting
+        `stop[0]`.
         """
         if self._job is None:
             benchmark, built = self.benchmark, list[BuiltPolicy]()
@@ -111,18 +115,18 @@ class RunPlan:
         return self.benchmark.chunk(rows, self.job, piece)
 
     def sample(self, number: int) -> Chunk:
-        """The first few links of a chunk. They score exactly what they score in the whole chunk."""
+        """Return a chunk cut down to its first few links, whose scores the cut does not change."""
         chunk = self.chunk(number)
         links = min(chunk.links, max(_LEAST_SAMPLED_LINKS, int(_SAMPLED_SHARE * chunk.links)))
         episodes = links * len(chunk.schedule.links) // chunk.links
         return chunk._replace(schedule=chunk.schedule.part(slice(episodes)))
 
     def run_in(self, results: Path) -> Run:
-        """The run as it is stored, or will be stored, in that folder of results."""
+        """Return this plan's `Run` in the folder `results`, even if it is not stored there yet."""
         return Run.at(results, self.manifest)
 
     def sources(self) -> dict[str, bytes]:
-        """The user's code, by the paths under which it is saved in the run's folder."""
+        """Return the contents of each custom source file, keyed by its path in the run's folder."""
         return {
             f"{source_folder(role)}/{relative}": text
             for role, spec in self.specs.items()
@@ -152,7 +156,10 @@ class RunPlan:
         return staged
 
     def _check_learned_files(self, allow_overlap: bool) -> bool:
-        """Check weights and calibrations against the scored cache. Return whether any overlaps."""
+        """Whether trained weights or a calibration were learned from the scored links or near them.
+
+        Such an overlap raises an error unless `allow_overlap` is true.
+        """
         learned = [
             (f"The weights {path}", record)
             for path in self.spec.input_files().values()
@@ -172,7 +179,7 @@ class RunPlan:
     def _files(self, prior: Prior | None) -> dict[str, FileRecord]:
         cache, calibration = self.benchmark.cache, self.benchmark.settings.calibration
         source = Path(cache.summary.location or "")
-        # Arrays from Python and the bundled city have no path, so the cache stands for them.
+        # NumPy arrays and the bundled city have no source path, so the cache's path is recorded.
         found = {
             "cache": (cache.path, cache.summary.digest),
             "source": (source if source.is_absolute() else cache.path, cache.summary.source_digest),
@@ -252,11 +259,11 @@ def source_folder(role: str) -> str:
 
 
 def _place(path: Path) -> Path:
-    """The absolute path. A link such as latest.pt is not followed, as the user asked for it."""
+    """Make `path` absolute. If the file is a symbolic link, such as latest.pt, keep its name."""
     return path.parent.resolve() / path.name
 
 
 def _recorded(spec: Spec, values: Any) -> dict[str, Any]:
-    """Settings as run.json holds them: inputs as the user wrote them, and outputs unset."""
+    """Convert settings for run.json: input paths stay as typed, and output paths are left unset."""
     unset = {name: spec.settings[name].default for name in spec.output_files()}
     return to_jsonable_python({**values, **spec.as_written, **unset}, fallback=repr)

@@ -17,9 +17,9 @@ from beamcli.readers.files import File
 from beamcli.readers.tables import Table, read_table
 from beamcli.simulator.benchmark import Benchmark
 
-# A run's top-K accuracies go up to this K, so a longer ranking matters only to a long round.
+# The ranks written for each episode. More would matter only for a round of more probes than this.
 _RANKS_WRITTEN = 16
-# The links on which a file's way of counting is checked.
+# How many links are used to judge whether a file numbers its beams from 0 or from 1.
 _CHECKED_LINKS = 4096
 
 _logger = logging.getLogger(__name__)
@@ -59,7 +59,10 @@ def write_predictions(
 
 
 def _ranking(predicted: Any, episodes: int, beams: int) -> np.ndarray:
-    """A model's output as beams (episodes, ranks). Only an array with `beams` columns is scores."""
+    """Convert a model's output to beam numbers of shape (episodes, ranks), best first.
+
+    An array with `beams` columns is taken as a score for each beam, and any other as beam numbers.
+    """
     values = np.asarray(predicted)
     if values.ndim not in (1, 2) or len(values) != episodes or values.dtype.kind not in "iuf":
         raise BeamcliError(
@@ -93,9 +96,11 @@ def _holds_predictions(path: Path) -> bool:
 def read_predictions(
     benchmark: Benchmark, file: str, count_from: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The arrays `links` and `rankings` of the policy `Predictions`, for a benchmark's links.
+    """Read a file of predictions, and return (links, rankings) for the benchmark's links.
 
-    The file may also hold links of the cache, and repeats, that the benchmark does not score.
+    `links` is sorted, and numbers each link as user * stations + station. `rankings` has the shape
+    (links, repeats or 1, ranks), and holds beams counted from 0, best first. Rows for other links
+    of the cache, or for further repeats, are ignored.
     """
     if not file:
         raise BeamcliError("predictions needs a file, as in --algo predictions:file=mine.csv.")
@@ -148,7 +153,7 @@ class _Rows:
         return beams
 
     def of_links(self, links: np.ndarray) -> np.ndarray:
-        """The row of each episode, (links, repeats). Without a column repeat it is (links, 1)."""
+        """Return each episode's row as (links, repeats), or (links, 1) if no repeats are given."""
         repeats = 1 if self._repeats is None else self._benchmark.settings.repeats
         of_rows = np.zeros_like(self._links) if self._repeats is None else self._repeats
         most = max(repeats, int(of_rows.max()) + 1)

@@ -24,7 +24,12 @@ _MOST_BELIEFS = 128
 
 
 class Steps(NamedTuple):
-    """One episode's rows of the `Trace`. Arm -1 is none, and arm `arms + i` is probing beam i."""
+    """What happened at each step of one episode.
+
+    arms, gaps_db: (steps,), the scored arm, which is -1 in an outage, and its gap.
+    read_arms, readings_dbm: (readings,), each measured arm and its reading. Probing beams are
+        numbered after the data beams.
+    """
 
     arms: np.ndarray
     readings_dbm: np.ndarray
@@ -34,14 +39,14 @@ class Steps(NamedTuple):
 
 @dataclass(frozen=True)
 class Replay:
-    """A link's row of regret.csv, as `row`, and the details of one of its episodes.
+    """A link's scores, as in regret.csv (`row`), and the details of one of its episodes.
 
     rewards_dbm: (times, arms), the true RSRP at up to 2,000 evenly spaced steps, or NaN for an
         unavailable arm. On the predict task the times go on to the last one predicted.
     recommended_gap_db: the gap of the last recommendation.
     fitted_dbm: the policy's final estimate of every arm, if it has a model.
-    probing_beams: (probes, antennas), the beams of a wide Set B, then the policy's fixed beams,
-        then those that it computed. It is None if there are none.
+    probing_beams: (probes, antennas), the weights of the probing beams, or None if there are none.
+        A wide Set B comes first, then the policy's fixed beams, then those that it computed.
     beliefs: on the probe task, (up to 128 probes, arms), the policy's `belief()` after each probe,
         or else its `beam_scores()`. It is None if the policy has neither.
     """
@@ -59,7 +64,7 @@ class Replay:
 
 def replay(run: Run, cache: Cache, row: int, repeat: int) -> Replay:
     """Replay the link in the cache's `row`. It is refused if the run's inputs have changed."""
-    if repeat >= (repeats := run.manifest.settings.repeats):
+    if not 0 <= repeat < (repeats := run.manifest.settings.repeats):
         raise BeamcliError(f"{run.folder.name} has repeats 0 to {repeats - 1} only.")
     plan = plan_of(run, cache)
     job, benchmark, lifelong = plan.job, plan.benchmark, plan.benchmark.task.lifelong
@@ -130,7 +135,7 @@ def _beliefs(job: Job, chunk: Chunk, steps: int) -> tuple[np.ndarray | None, boo
 
 
 def _true_rsrp_dbm(job: Job, chunk: Chunk, steps: int, ahead: int) -> np.ndarray:
-    """`Replay.rewards_dbm` of the chunk's last episode, before the run's shift in power."""
+    """Return the true RSRP (times, arms) in the chunk's last episode, without `Trace.shifts_db`."""
     shape = min(steps + ahead, _MOST_COLUMNS), len(chunk.environment.available)
     history_dbm = np.full(shape, np.nan)
     arguments = job.simulation(chunk), len(chunk.schedule.links) - 1, steps, ahead, history_dbm

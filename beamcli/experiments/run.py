@@ -104,7 +104,7 @@ def start_workers(execution: ExecutionSettings) -> AbstractContextManager[Worker
 
 
 def cache_paths(study: Study) -> list[Path]:
-    """The path of each experiment's cache. It and any training set are prepared if need be."""
+    """Prepare any cache or training set that needs it, and return each experiment's cache path."""
     paths: dict[Path | Recipe | None, Path] = {}
     for experiment in study.experiments:
         for data in (*experiment.training_sets, experiment.data):
@@ -123,7 +123,7 @@ def _cache_path(data: Path | Recipe | None) -> Path:
 
 
 def _requests(study: Study, stack: ExitStack) -> Iterator[Request]:
-    """The study's runs. Each cache is opened once, and consecutive plans share their benchmark."""
+    """Yield a request for each run of the study. Each cache is opened only once."""
     open_once = cache(lambda path: stack.enter_context(open_cache(path)))
     benchmark_of = lru_cache(maxsize=1)(Experiment.benchmark)
 
@@ -151,7 +151,10 @@ def _requests(study: Study, stack: ExitStack) -> Iterator[Request]:
 
 
 def _rehearse(requests: list[Request], workers: Workers) -> dict[int, RunPlan]:
-    """Plan, build and compile every run first, so that no refusal comes after hours of work."""
+    """Plan, build and compile every run first, so that no error comes after hours of work.
+
+    Return as many of the plans as may be kept in memory, keyed by their index in `requests`.
+    """
     kept: dict[int, RunPlan] = {}
     to_compile: dict[str, tuple[Job, Chunk]] = {}
     kept_bytes, written = 0, set[Path]()

@@ -18,7 +18,7 @@ _FACTORS = (2.0, 2**0.5, 2**0.25)
 _LEAST_GAIN = 0.003
 # Every value of a whole-number setting is tried if its range lies within these.
 _SMALL_NUMBERS = range(-16, 17)
-# A setting that is 0 has no scale, so these ranges are searched.
+# Multiplying cannot move a setting that is 0, so values in these ranges are tried instead.
 _WHOLE_RANGE, _REAL_RANGE = (1, 128), (0.01, 10.0)
 
 Values = dict[str, Any]
@@ -29,7 +29,10 @@ _logger = logging.getLogger(__name__)
 
 
 def search_space(spec: PolicySpec, wanted: dict[str, list[str]]) -> Space:
-    """The settings that --search names; by default all that are neither typed nor seeds."""
+    """Return the settings to vary, each with any values that --search lists for it.
+
+    Without --search, these are all the policy's settings but seeds and those fixed in --algo.
+    """
     if wanted:
         names = [name for name in wanted if name in spec.settings]
     else:
@@ -58,9 +61,10 @@ def search_space(spec: PolicySpec, wanted: dict[str, list[str]]) -> Space:
 def descend(
     spec: PolicySpec, space: Space, loss: Callable[[Values], float], trials: int
 ) -> tuple[Values, int]:
-    """The settings with the least loss, and how many were tried. An infinite loss is a failure.
+    """Return the settings with the least `loss`, and the number of trials made, up to `trials`.
 
-    One setting changes at a time. The steps shrink when a pass over all settings gains nothing.
+    One setting changes at a time. The steps shrink when a pass over all settings gains nothing. An
+    infinite loss marks a trial that failed.
     """
     best = dict(spec.values)
     least = loss(best)
@@ -81,7 +85,7 @@ def descend(
 
 
 def candidates(setting: Setting, value: Any, factor: float) -> list[Any]:
-    """The valid values to try in place of `value`, at steps of `factor`."""
+    """List the valid values to try next: mostly `value` times or over `factor` and its square."""
     if isinstance(value, bool):
         return [not value]
     if get_origin(setting.kind) is Literal:
@@ -107,7 +111,7 @@ def candidates(setting: Setting, value: Any, factor: float) -> list[Any]:
 
 
 def _spread(setting: Setting, factor: float) -> list[float]:
-    """Values over the setting's whole range, for a start of 0 or None. Later stages have more."""
+    """List values across the whole range of a setting, for use when its value is 0 or None."""
     whole, refinement = _allows(setting, int), round(1 / math.log2(factor))
     low, high = _WHOLE_RANGE if whole else _REAL_RANGE
     if setting.search:
@@ -120,7 +124,7 @@ def _spread(setting: Setting, factor: float) -> list[float]:
 
 
 def _small_range(setting: Setting) -> list[int]:
-    """Every value of a whole-number setting whose bounds or search range are small; else none."""
+    """List every allowed value of an integer setting if all lie within -16 to 16, or else none."""
     search, outside = setting.search, (_SMALL_NUMBERS.start - 1, _SMALL_NUMBERS.stop)
     allowed = [
         number

@@ -1,4 +1,4 @@
-"""The plan of a stored run, with the user's code as it was then, for replaying a link."""
+"""Rebuilds the plan of a stored run, with the custom code that it used, to replay a link."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -49,7 +49,7 @@ def plan_of(run: Run, cache: Cache) -> RunPlan:
 
 
 def _inputs(manifest: Manifest) -> list[object]:
-    """What a replay cannot take from the run's folder, and so must find unchanged."""
+    """List what a replay needs unchanged: the data, built-in code, input files and JIT mode."""
     read = ("calibration", "algo.", "impairment.")
     digests = {role: file.digest for role, file in manifest.files.items() if role.startswith(read)}
     built_in_code = manifest.code_digest if manifest.policy.is_built_in else None
@@ -59,7 +59,11 @@ def _inputs(manifest: Manifest) -> list[object]:
 def _users_spec(
     kind: type[AnySpec], run: Run, role: str, name: str, values: dict[str, Any]
 ) -> AnySpec:
-    """The user's file if it is unchanged, since its data may lie beside it; else the saved copy."""
+    """Load the custom policy, score or impairment that a run used.
+
+    The original file is used if it is unchanged, since the code may read data beside it. Otherwise
+    the copy in the run's folder is used.
+    """
     saved, values = run.folder / source_folder(role), run.with_places(role, values)
     file = run.place(role)
     if file is None:

@@ -17,7 +17,7 @@ from beamcli.simulator.benchmark import Benchmark
 
 @dataclass(frozen=True)
 class Recipe:
-    """A cache that is prepared unless it is up to date. Without `path` it goes into cache/."""
+    """The source and settings from which to prepare a cache. Without `path` it goes into cache/."""
 
     source: str | None
     settings: PrepareSettings

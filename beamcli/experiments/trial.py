@@ -26,7 +26,7 @@ _UNSEEDED = (
 
 
 class _Episode(NamedTuple):
-    """How an episode went. `draws` is a digest of the random generators' states at its end."""
+    """An episode's choices and recommendation, and a hash of the final random states."""
 
     choices: bytes
     recommendation: int
@@ -38,8 +38,8 @@ def pass_trial(
 ) -> BuiltPolicy:
     """Build a user's policy, and check that its results depend on the run's settings alone.
 
-    `reset` must forget a few episodes. They must go the same way in any batch, and whether or not
-    the policy is asked to recommend after every step.
+    A few episodes are simulated. `reset` must clear what the policy learned in them. Its choices
+    must not depend on the other episodes of a batch, or on how often it is asked to recommend.
     """
     built = build()
     assert built.code is not None
@@ -82,7 +82,7 @@ def pass_trial(
 
 
 def try_users_scores(benchmark: Benchmark, job: Job, stop: np.ndarray | None = None) -> None:
-    """Refuse a user's score that fails on a few of the job's episodes, or that mixes them."""
+    """Refuse a custom score that fails, or whose value for an episode depends on other episodes."""
     if not job.users_scores:
         return
     with job.runner(_sample(benchmark, job), stop) as runner:
@@ -97,7 +97,7 @@ def try_users_scores(benchmark: Benchmark, job: Job, stop: np.ndarray | None = N
 
 
 def _sample(benchmark: Benchmark, job: Job) -> Chunk:
-    """The first repeat of a few links that are spread over the run."""
+    """Return a chunk with one episode on each of a few links that are spread over the run."""
     group = benchmark.groups()[0] if benchmark.task.lifelong else benchmark.rows
     rows = np.unique(group[np.linspace(0, len(group) - 1, _LINKS).astype(int)])
     chunk = benchmark.chunk(rows, job)
@@ -105,7 +105,7 @@ def _sample(benchmark: Benchmark, job: Job) -> Chunk:
 
 
 def _check_episodes_apart(benchmark: Benchmark, job: Job, stop: np.ndarray | None) -> None:
-    """Check that an episode goes the same way beside any other, and in either row of a batch."""
+    """Check that a batched policy's episode does not depend on its row or on the other rows."""
     chunk, first_seen = _sample(benchmark, job), dict[int, np.ndarray]()
     last = chunk.links - 1
     for pair in ([0, 0], [0, last], [last, 0], [last, last]):
@@ -113,7 +113,7 @@ def _check_episodes_apart(benchmark: Benchmark, job: Job, stop: np.ndarray | Non
         with job.runner(chunk._replace(schedule=schedule), stop) as runner:
             trace = next(job.batches(runner)).trace
         for row, steps in enumerate(trace.steps):
-            # A computed probe shows only in the amplitude that it receives.
+            # A beam that the policy computes has no arm number, so amplitudes are compared too.
             amplitudes = 10 ** (-trace.gaps_db[row, :steps] / 20)
             outcome = np.hstack([trace.arms[row, :steps], amplitudes, trace.recommended[row]])
             earlier = first_seen.setdefault(pair[row], outcome)

@@ -35,9 +35,10 @@ from beamcli.simulator.scores import Score
 _MOST_NAMED = 10
 _SECOND_SEED_SHIFT = 2**62
 
-# A case is one set of run settings. It holds a benchmark for each cache that is pooled under them.
+# A case is one choice of run settings, as a list with a benchmark for each cache that is tuned on.
 Cases = list[list[Benchmark]]
-# For each benchmark of each case, the scores as (links, pieces). See `Benchmark.pieces`.
+# Each benchmark's scores, by case, as (links, pieces). `pieces` is the number of repeats if the
+# station learns from its users. Otherwise it is 1, and that column is the mean over repeats.
 Scores = list[list[np.ndarray]]
 
 _logger = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ class Tuned(NamedTuple):
 
     algo: the policy with the best settings, as `run` takes it.
     gain: the improvement, with its paired 95% interval.
-    failures: the error for each of the settings with which the policy failed.
+    failures: the error message of each trial that failed, keyed by the settings that it tried.
     """
 
     algo: Algo
@@ -68,14 +69,15 @@ def tune(
     rank_by: str | None = None,
     **settings: Any,
 ) -> list[Tuned]:
-    """Find each policy's best settings. The keywords are those of `run`, with one repeat.
+    """Find each policy's best settings. The keywords are those of `run`; `repeats` defaults to 1.
 
-    search: the settings to vary, each as NAME or NAME=a,b,c. By default, all that `algo` leaves.
+    search: the settings to vary, each as NAME or NAME=a,b,c. By default, all that `algo` does not
+        fix, except seeds.
     rank_by: the score to improve. By default it is the `score` that is given here, else the
         config's `rank_by`, else the task's ranking score.
 
-    Several caches are pooled. Several run settings, such as horizons, count by the geometric mean
-    of their scores. Example:
+    The links of several caches are pooled. With several run settings, such as horizons, the
+    geometric mean of their scores is tuned (the plain mean, unless all are positive). Example:
 
         (tuned,) = beamcli.tune(algo="gp-ucb", data="val.h5", horizon=50, limit=500)
         beamcli.run(algo=tuned.algo, data="test.h5", horizon=50)
@@ -234,7 +236,10 @@ def _overall(means: np.ndarray, geometric: bool) -> float:
 def gain_estimate(
     cases: Cases, before: Scores, after: Scores, sign: int, geometric: bool
 ) -> Estimate:
-    """The fall (`sign` 1) or rise (-1) of the overall score, with a report's kind of interval.
+    """Estimate the improvement in the overall score, with a paired 95% interval.
+
+    The improvement is before - after if `sign` is 1, and after - before if it is -1. The overall
+    score is the mean of the cases' scores, or with `geometric` their geometric mean.
 
     To first order, a geometric mean G changes by G times the mean of (change / score) over the
     cases. So each link's difference is scaled by G / score, and then summed by block.
@@ -269,7 +274,10 @@ def gain_estimate(
 
 
 def _blocks_and_stations(benchmarks: list[Benchmark]) -> tuple[np.ndarray, np.ndarray, int]:
-    """Each link's block and station, numbered across caches; and the number of distinct links."""
+    """Return each link's block, each link's station, and the number of distinct links.
+
+    Blocks are those of `make_blocks`. No two caches share a block's or a station's number.
+    """
     caches = list(dict.fromkeys(benchmark.cache for benchmark in benchmarks))
     rows, groups = {}, {}
     for cache in caches:
@@ -286,7 +294,7 @@ def _blocks_and_stations(benchmarks: list[Benchmark]) -> tuple[np.ndarray, np.nd
 
 
 def _is_share(scores: Scores, cases: Cases) -> bool:
-    """Whether each link's score is a share of its repeats, as that of a yes-or-no outcome is."""
+    """Whether each link's score is k / repeats for a whole k, as for a yes-or-no outcome."""
     values = np.concatenate([part.ravel() for case in scores for part in case])
     counts = values * math.lcm(*(case[0].settings.repeats for case in cases))
     return values.min() >= 0 and values.max() <= 1 and np.allclose(counts, counts.round())

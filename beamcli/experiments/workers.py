@@ -59,11 +59,11 @@ class Workers:
         return self._pools.enter_context(process_pool(self._count))
 
     def compile(self, samples: list[tuple[Job, Chunk]]) -> None:
-        """Put these jobs' loops into the JIT cache, several at a time."""
+        """Compile each job's simulation loop into the JIT cache, several at a time."""
         on_cores(_compile, list(map(_ByValue, samples)), self._count, "Compiling, once")
 
     def aside(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call `function` on another thread, so that Ctrl-C is heard even in machine code."""
+        """Return `function(*arguments, stop)`, called on a thread so that Ctrl-C still works."""
         return result_of(self._threads.submit(function, *arguments, self._stop))
 
     def play(
@@ -101,7 +101,7 @@ def _collect(running: dict[Future[Outcome], int]) -> Iterator[tuple[int, Outcome
 
 
 def packed_job(job: Job) -> tuple[str, bytes, str]:
-    """What a worker is sent: the digest of beamcli's code, the pickled job and a serial number.
+    """Pack a job for a worker, as (digest of beamcli's code, pickled job, unique serial number).
 
     A worker keeps the last job unpacked. The serial number stops a later command from reusing it.
     """

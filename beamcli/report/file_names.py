@@ -14,7 +14,7 @@ _PREFIXES = {"scenario": "", "task": "", "horizon": "T"}
 
 
 def distinguishing_settings(comparisons: Sequence[Comparison]) -> dict[Comparison, dict[str, Any]]:
-    """Give each comparison's site, task and horizon, and the settings that vary on that site."""
+    """Map each comparison to its site, task, horizon and any settings that vary on that site."""
     siblings = defaultdict(list)
     for comparison in comparisons:
         siblings[comparison.site, comparison.task].append(comparison)

@@ -163,7 +163,7 @@ def _leader(comparison: Comparison) -> str:
 
 
 def _ranked(comparison: Comparison) -> list[Summary]:
-    """List the policies that have the ranking score and whose search fits, the best first."""
+    """List the ranked policies, best first, without searches that ran out of probes."""
     return [summary for summary in comparison.having(comparison.metric) if summary.fits]
 
 
@@ -200,7 +200,7 @@ def _meaning(comparison: Comparison) -> str:
 
 
 def _in_words(score: Score, value: float) -> str:
-    """Word a score's value so that it can follow "has"."""
+    """Return a phrase such as "a mean gap of 1.2 dB", to follow "POLICY has"."""
     return {
         "within_1db": f"a beam within 1 dB of the best {value:.1%} of the time",
         "n_regret": f"a normalised regret of {_with_unit(score, value)}",

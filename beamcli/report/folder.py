@@ -1,4 +1,4 @@
-"""A report's folder, in which a report replaces and removes only what a report wrote."""
+"""Writes a report's files, and never replaces or deletes a file that a person made or edited."""
 
 import base64
 import hashlib
@@ -24,7 +24,7 @@ class ReportFolder:
         self._record = self._read_record()
 
     def check(self, names: Iterable[str]) -> None:
-        """Refuse if one of these files exists and is the user's."""
+        """Raise an error if one of these files exists and is not as an earlier report wrote it."""
         for name in names:
             if (self.path / name).exists() and not self._is_ours(name):
                 raise BeamcliError(

@@ -124,6 +124,6 @@ def _stacked(lines: list[str], alignment: str, tex_labels: Collection[str]) -> s
 
 
 def _points(text: str) -> float:
-    """Give an upper bound on a line's width. pdfLaTeX may print a rare letter as its code."""
+    """Return an upper bound on the text's width in points. A rare letter may print as (U+XXXX)."""
     plain = sum(_LETTER_POINTS.get(letter, 4 if letter.isascii() else 8) for letter in text)
     return plain if text.isascii() else plain + 30 * escaped(text).count("(U+")

@@ -53,8 +53,8 @@ def read_request(
     picked = pick(runs, settings.algo)
     labels = own.over(inherited, [])
     labelled = {run.folder: labels.of(run.manifest.policy) for run in picked}
-    # A label gains a policy's further settings only if two policies would share it in one
-    # ranking. So a model that is trained for each horizon can have one label, and one line.
+    # Settings are appended to a label only if two policies in one ranking would share it. So models
+    # that are trained for different horizons can share a label, and form one curve.
     clashing = []
     for group in comparable_groups(picked):
         counts = Counter(labelled[run.folder] for run in group)

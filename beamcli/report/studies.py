@@ -21,7 +21,7 @@ POLICY_PREFIX = "algo_"
 
 # Varying one of these changes only the sample, and says nothing about the policies.
 _NOT_STUDIED = ("limit", "repeats", "seed", "error_seed")
-# A study of a setting lets these change with it. A small site has no limit, for example.
+# In a study of each key, the listed settings may vary too. More rounds may need a longer horizon.
 _FOLLOWERS = {"scenario": ("limit",), "rounds": ("horizon",)}
 _TITLES = {
     "burst": "Readings in a burst",
@@ -43,10 +43,11 @@ _COUNTED_IN = {
 class Study(NamedTuple):
     """Runs that differ in one setting, with all else held equal.
 
-    setting: its name. A policy's own setting has the prefix algo_. title: the words for it.
-    series: for each policy's name, its results by the setting's value.
-    held: the values that tell this study from others of the same setting.
-    texts: the setting's values in order, with how each is written.
+    setting: the name of the varied setting. A policy's own setting has the prefix algo_.
+    title: that setting in words, for an axis or a heading.
+    series: the results, as series[policy's name][value of the setting].
+    held: the fixed settings that distinguish this study from others of the same setting.
+    texts: the text shown for each value of the setting, in sorted order.
     """
 
     setting: str
@@ -62,14 +63,17 @@ class Study(NamedTuple):
 
     @property
     def conditions(self) -> str:
-        """The held values in words."""
+        """The study's fixed settings, as text for a title."""
         return ", ".join(
             value if name in ("scenario", "task") else f"{name} {shown(value)}"
             for name, value in self.held.items()
         )
 
     def ranked(self, score: Score) -> dict[str, dict[Any, Summary]]:
-        """Give the results that have a score, by policy: the most complete and the best first."""
+        """Return the entries of `series` that have `score`, sorted by policy.
+
+        Policies that were run at more values come first, and then those with a better mean.
+        """
         having, keys, values = {}, {}, self.values
         for name, results in self.series.items():
             if own := {
@@ -81,7 +85,7 @@ class Study(NamedTuple):
         return dict(sorted(having.items(), key=lambda item: keys[item[0]]))
 
     def references(self, score: Score) -> dict[str, tuple[str, dict[Any, Summary]]]:
-        """For each reference line's legend, give its score and a run that has it at each value."""
+        """Map each reference line's legend to (its score's name, {value: a result})."""
         lines: dict[str, tuple[str, dict[Any, Summary]]] = {}
         anyone = {at: summary for own in self.series.values() for at, summary in own.items()}
         for comparison in self.comparisons:
@@ -110,7 +114,7 @@ def find_studies(comparisons: Sequence[Comparison], names: Names) -> list[Study]
 
 
 def _shares_a_policy(study: Study) -> bool:
-    """Whether some policy was run at two of the values, if need be with other settings."""
+    """Whether a policy was run at two or more of the study's values, even with changed settings."""
     titles = [
         {summary.manifest.policy.title for summary in comparison.summaries}
         for comparison in study.comparisons
@@ -138,7 +142,7 @@ def _families(comparisons: Sequence[Comparison]) -> list[list[Comparison]]:
 
 
 def _moving_in_step(family: list[Comparison]) -> list[tuple[str, ...]]:
-    """Group the varied settings. Numbers go together if each one's value fixes the others'."""
+    """Group the varied settings. Numeric settings that always change together form one group."""
     together = defaultdict(list)
     for name in (name for name in varied_settings(family) if name not in _NOT_STUDIED):
         values = [comparison.coordinates[name] for comparison in family]
@@ -178,7 +182,7 @@ def _studies_of(
 
 
 def _rounds_text(comparison: Comparison) -> str:
-    """Without --rounds there is one round of Set B, or else a report after every probe."""
+    """Describe the rounds. Without --rounds, Set B is one round, or else there are no rounds."""
     settings, horizon = comparison.manifest.settings, comparison.manifest.horizon
     return settings.rounds or shown(settings.round_sizes) or f"{horizon}, no rounds"
 
@@ -192,7 +196,7 @@ def _place(setting: str, value: Any, comparison: Comparison) -> tuple[Any, ...]:
 
 
 def _policy_studies(comparison: Comparison, names: Names, held: dict[str, Any]) -> Iterator[Study]:
-    """Yield a study for each setting of a policy that takes several numbers."""
+    """Yield a study for each numeric setting of which a policy was run with several values."""
     found: dict[str, dict[str, dict[Any, Summary]]] = defaultdict(lambda: defaultdict(dict))
     for summary in comparison.summaries:
         policy = summary.manifest.policy

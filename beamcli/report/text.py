@@ -51,7 +51,9 @@ def escaped(text: str) -> str:
 
 
 def csv_text(blocks: Sequence[Mapping[str, Any]]) -> str:
-    """Write blocks of rows under one another. A block's column is a list, or one value for all.
+    """Return CSV text with the rows of each of `blocks` in turn.
+
+    A block maps each column's name to a list of values, or to one value for all of its rows.
 
     Numbers have six digits, and an unknown value is an empty cell. Importing pandas for this
     would add a quarter to the time of a short report.

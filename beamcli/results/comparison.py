@@ -34,13 +34,15 @@ from beamcli.simulator.tasks.task import Task
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
-    """Policies with the same settings on one site, or on every site of a pool, the best first.
+    """A ranking of the policies that ran with the same settings on the same links.
+
+    A site is the set of links in one cache. Under --pool, a comparison may cover several sites.
 
     site: a name for the links, which no other set of links in the report has.
-    links: for each site, who and where its links are.
+    links: for each site, columns with each link's station, user and any position.
     ranking: the score that orders `summaries`.
-    notes: a sentence for each policy that a pool had to leave out.
-    impairment_mark: what tells its impairment from another of the same name, if there is one.
+    notes: a sentence for each policy that is left out because it did not run on every site.
+    impairment_mark: a suffix for the impairment's name, if another impairment has that name too.
     varied: the settings in which other comparisons of this task differ from this one.
     """
 
@@ -98,12 +100,12 @@ class Comparison:
         return [score for name, score in self.scores.items() if name in own]
 
     def references(self, score: str) -> dict[str, str]:
-        """For each reference line of `score`, give its legend and the score that holds it."""
+        """Map the legend of each reference line for `score` to the name of its stored score."""
         lines = self.layout.references(score).items()
         return {legend: name for legend, name in lines if self.summaries[0].has(name)}
 
     def having(self, score: str) -> list[Summary]:
-        """The policies that have this score. One that ranks no beams has no top-3, for example."""
+        """List the policies that have this score. For example, not every policy has `top3`."""
         return [summary for summary in self.summaries if summary.has(score)]
 
     @cached_property
@@ -128,7 +130,10 @@ class Comparison:
 
     @cached_property
     def coordinates(self) -> dict[str, Any]:
-        """The site, and the value of each setting that a parameter study could vary on it."""
+        """The values that identify this comparison in a parameter study: its site and settings.
+
+        A setting that only picks or reads links, or that may differ between policies, is None.
+        """
         own = {
             name: value if is_of_experiment(name, self.manifest) else None
             for name, value in self.settings.items()
@@ -189,7 +194,7 @@ def compare(
 
 
 def varied_settings(comparisons: Sequence[Comparison]) -> list[str]:
-    """Name the coordinates in which these comparisons differ."""
+    """Name the settings in which these comparisons differ. The site counts as "scenario"."""
     return [
         name
         for name, value in comparisons[0].coordinates.items()
@@ -245,7 +250,7 @@ def _comparison(
     is_outdated: bool,
     rank_by: str | None,
 ) -> Comparison:
-    """Compare the runs of one or more (site, runs). Across sites, names identify the policies."""
+    """Rank the runs in `parts`, a list of (site, runs). Names match policies across sites."""
     sites, groups = [site for site, _ in parts], [group for _, group in parts]
     firsts, pooled, site = [group[0] for group in groups], len(parts) > 1, " + ".join(sites)
     links = [run.links() for run in firsts]
@@ -307,7 +312,7 @@ def _reading_order(comparison: Comparison) -> tuple[object, ...]:
 
 
 def _site_names(runs: Iterable[Run]) -> dict[str, str]:
-    """Name the links of each cache, by the cache's digest."""
+    """Return a distinct display name for each cache of these runs, keyed by the cache's digest."""
     namesakes: dict[tuple[str, str], dict[str, Manifest]] = defaultdict(dict)
     for manifest in (run.manifest for run in runs):
         namesakes[site_name(manifest), manifest.simulator_digest][manifest.data.digest] = manifest
@@ -319,9 +324,10 @@ def _site_names(runs: Iterable[Run]) -> dict[str, str]:
 
 
 def _site_mark(manifest: Manifest, namesakes: list[Manifest]) -> str:
-    """Tell a cache from others of its name by a folder, a setting, its file or its age.
+    """Return a suffix, such as " [north]", that distinguishes a cache from others of the same name.
 
-    Settings of the experiment, such as the number of antennas, are in every title already.
+    The suffix gives the source's folder, a setting, the cache's file name or "earlier data". It
+    omits settings that every title shows already, such as the number of antennas.
     """
     data, others = manifest.data, [other for other in namesakes if other is not manifest]
     elsewhere = [other.data.location for other in others if other.data.location != data.location]
@@ -341,7 +347,10 @@ def _site_mark(manifest: Manifest, namesakes: list[Manifest]) -> str:
 
 
 def _impairment_marks(runs: Sequence[Run]) -> dict[Path, str]:
-    """Tell impairments of one name apart by their folders, or failing that by their digests."""
+    """Return a suffix, keyed by run folder, for each impairment that shares its name with another.
+
+    The suffix is the folder of the impairment's file, or its digest if the folders do not differ.
+    """
     folders: dict[str | None, dict[str, str]] = defaultdict(dict)
     impaired = [(run, record.digest) for run in runs if (record := run.manifest.impairment)]
     for run, digest in impaired:

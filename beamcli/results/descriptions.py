@@ -1,4 +1,4 @@
-"""A run's data and settings, as columns and in words."""
+"""Describes a run's data and settings, as columns of a table and as text for titles."""
 
 from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
@@ -54,7 +54,10 @@ def setting_columns(
 
 
 def is_of_experiment(name: str, manifest: Manifest) -> bool:
-    """Whether a setting is shared by all policies, and does more than pick or read the links."""
+    """Whether a setting defines the experiment, as the noise or the number of antennas does.
+
+    Settings that only pick or read links do not, nor do those that may differ within a ranking.
+    """
     if name == "detect_dbm":
         return manifest.settings.detect_dbm is not None and not has_the_sources_threshold(manifest)
     return name not in _SITE_SETTINGS and name not in PER_RUN_SETTINGS
@@ -69,7 +72,7 @@ def experiment_of(manifest: Manifest) -> dict[str, Any]:
 
 
 def site_name(manifest: Manifest) -> str:
-    """Name the scenario, with the part of it that was kept in brackets."""
+    """Return the scenario's name, with the settings that selected its links in brackets."""
     kept = [
         shown(value) if isinstance(value, str) or name == "bs" else f"{name} {shown(value)}"
         for name, value in manifest.data.changed_settings.items()

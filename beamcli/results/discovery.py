@@ -1,4 +1,4 @@
-"""Finding the runs in folders of results, and saying which of them a report leaves out or marks."""
+"""Finds stored runs, and decides which of them a report leaves out or marks as out of date."""
 
 import shlex
 from collections import defaultdict
@@ -26,7 +26,8 @@ class Found(NamedTuple):
 def survey(results: Folders) -> list[Found]:
     """Every run in the folders, in the order in which they were last asked for.
 
-    A run is superseded if a later finished run has the same name. There is no other rule.
+    A run is superseded if a later finished run has the same `RunName`: the same source, settings
+    and policy.
     """
     runs = sorted(map(Run.open, _run_folders(results)), key=lambda run: run.manifest.requested_at)
     found, standing = [], defaultdict[Hashable, list[Run]](list)
@@ -64,7 +65,7 @@ def find_runs(results: Folders) -> tuple[list[Run], list[str]]:
 
 
 def _without_earlier_scores(runs: list[Run]) -> tuple[list[Run], list[str]]:
-    """Hide a user's score where an earlier version of it computed it, to keep a column uniform."""
+    """Return the runs with custom scores hidden where older code computed them, and notes."""
     latest = {score.name: score for run in runs for score in run.manifest.user_scores}
     kept, hidden = [], set[str]()
     for run in runs:
@@ -88,7 +89,7 @@ def _without_earlier_scores(runs: list[Run]) -> tuple[list[Run], list[str]]:
 
 
 def outdated(runs: Iterable[Run]) -> list[Run]:
-    """The runs whose simulator or impairment is not that of the latest run of their kind."""
+    """List the runs whose simulator or impairment is older than in their task's latest run."""
     ordered = sorted(runs, key=lambda run: run.manifest.requested_at)
     current = {
         (run.manifest.settings.task, place): digest
@@ -106,7 +107,7 @@ def outdated(runs: Iterable[Run]) -> list[Run]:
 
 
 def _simulating_code(run: Run) -> dict[Hashable, str]:
-    """The digests of the simulator and of any impairment, by where their code lies."""
+    """Return the digests of the simulator and of any impairment, keyed by what identifies each."""
     manifest = run.manifest
     digests: dict[Hashable, str] = {"simulator": manifest.simulator_digest}
     if manifest.impairment:
@@ -116,7 +117,7 @@ def _simulating_code(run: Run) -> dict[Hashable, str]:
 
 
 def version_marks(runs: Sequence[Run]) -> dict[Path, str]:
-    """What tables add to each run's name, by the run's folder. It is usually nothing.
+    """Return the suffix that tables add to each run's name, keyed by its folder. Most are empty.
 
     Two files of one name are told apart by their folders, as in " [long/net.pt]". A run whose code
     or files have been changed since is marked as in " (version 1 of 2)".
@@ -135,7 +136,9 @@ def version_marks(runs: Sequence[Run]) -> dict[Path, str]:
 
 
 def _namesakes(runs: Sequence[Run]) -> Iterator[dict[Path, list[tuple[Run, str]]]]:
-    """For each name of a policy or of its input: by each place, its runs and digests, oldest first.
+    """Group the files that share a name, for policies and for their inputs, such as weights.
+
+    Each group maps a file's path to the (run, digest) of each use of that file, oldest first.
 
     Inputs are compared only on the same data, since each cache may have a training set of its own.
     """
@@ -156,7 +159,7 @@ def _namesakes(runs: Sequence[Run]) -> Iterator[dict[Path, list[tuple[Run, str]]
 
 
 def _distinct_ending(place: Path, places: Iterable[Path]) -> str:
-    """The fewest last parts of `place` that no other of the `places` ends in."""
+    """Return the shortest ending of the path `place` that none of the other `places` shares."""
     others, count = [other.parts for other in places if other != place], 1
     while any(parts[-count:] == place.parts[-count:] for parts in others):
         count += 1
@@ -164,7 +167,7 @@ def _distinct_ending(place: Path, places: Iterable[Path]) -> str:
 
 
 def comparability_notes(runs: Sequence[Run]) -> list[str]:
-    """Sentences that say which of these runs are shown apart, and how to bring them together."""
+    """Write notes on the runs that used older code or inputs, and on how to update them."""
     groups = defaultdict(list)
     for run in outdated(runs):
         groups[run.manifest.data.digest, run.manifest.settings, run.folder.parent].append(run)
@@ -184,9 +187,10 @@ def comparability_notes(runs: Sequence[Run]) -> list[str]:
 
 
 def command_of(runs: Sequence[Run], more_specs: Iterable[str] = ()) -> str:
-    """The command that repeats these runs, which share their data and settings, plus `more_specs`.
+    """Return the command that repeats these runs, and also runs the policies in `more_specs`.
 
-    Code from a notebook has no spec, so it is named as if it were in a file FILE.py.
+    The runs must share their data and settings. Code from a notebook has no file, so the command
+    calls its file FILE.py.
     """
     first, manifest = runs[0], runs[0].manifest
     flags: dict[str, Any] = {"data": first.cache_path, "out": first.folder.parent}
@@ -207,7 +211,7 @@ def command_of(runs: Sequence[Run], more_specs: Iterable[str] = ()) -> str:
 
 
 def _typed_settings(settings: RunSettings) -> dict[str, Any]:
-    """The flags that give these settings. One flag may change another's default."""
+    """Return the flags that reproduce `settings`, including defaults that another flag changes."""
     changed = settings.changed()
     implied = vars(RunSettings.of(changed))
     return changed | {
@@ -232,7 +236,7 @@ def _listed(results: Folders) -> list[Path]:
 
 
 def _run_folders(results: Folders) -> list[Path]:
-    """Each of the `results` is a run's folder, or holds such folders."""
+    """List the run folders in `results`, each of which is a run's folder or a folder of runs."""
     folders: dict[Path, Path] = {}
     for top in _listed(results):
         manifests = [*top.glob(MANIFEST_NAME)] or sorted(top.glob(f"*/{MANIFEST_NAME}"))

@@ -67,7 +67,7 @@ class Blocks(NamedTuple):
 
 
 def make_blocks(links: Mapping[str, np.ndarray]) -> Blocks:
-    """Group links by measured pass, else by square of the map, else by place in the list."""
+    """Group links into blocks: by measured pass, else by map square, else by consecutive rows."""
     if "pass_index" in links:
         _, cells = np.unique(links["pass_index"], return_inverse=True)
         merged = cells.max() // _MOST_BLOCKS + 1
@@ -89,7 +89,7 @@ def _squares(places_m: np.ndarray, side_m: float) -> np.ndarray:
 
 
 def _square_side_m(places_m: np.ndarray) -> float:
-    """Find the side, to two digits, that gives the nearest to 25 occupied squares."""
+    """Find the side of a grid's squares, to two digits, such that about 25 squares hold users."""
     sample_m = places_m[:: 1 + len(places_m) // _POINTS_FOR_SIZING]
     extent_m = max(float(places_m.max()), 1.0)
     sides_m = [float(f"{side_m:.2g}") for side_m in extent_m / np.geomspace(2, 100, 60)]
@@ -124,16 +124,18 @@ def intervals(
     trials: ArrayLike = np.inf,
     histories: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> np.ndarray:
-    """Give (mean, low, high) along the first axis, with NaN bounds if there is only one block.
+    """Return means with 95% bounds, stacked as (mean, low, high). One block gives NaN bounds.
 
-    sums: (..., blocks), the scores summed over each block's links. counts: (blocks,), its links.
+    sums: (..., blocks), the scores summed over each block's links.
+    counts: (blocks,), the number of links in each block.
     limits: the lowest and the highest score possible. Scores near one limit are skewed away from
         it, so the half-width h on the far side becomes h (1 + min(1, h / distance to the limit)).
     trials: for a share of n yes-or-no trials, n. The half-width is then at least the binomial one.
         The sample may also have missed a rare outcome altogether, so z^2 / (n + z^2) of the
         distance to each limit is added in quadrature, as in Wilson's interval.
-    histories: for a station that learns from its users, the same sums as (..., stations, repeats)
-        and their counts as (stations, repeats). Their half-width is added in quadrature.
+    histories: (sums, counts) by station and repeat, if stations learn from their users. The shapes
+        are (..., stations, repeats) and (stations, repeats). The half-width from the spread between
+        repeats is added in quadrature.
     """
     sums, counts = sums[..., counts > 0], counts[counts > 0]
     mean = sums.sum(axis=-1) / counts.sum()
@@ -156,9 +158,10 @@ def intervals(
 
 
 def _jackknife_half_width(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Give t sqrt((B - 1) / B sum_b (m_b - m)^2), where m_b is the mean without block b.
+    """Return the jackknife half-width t sqrt((B - 1) / B sum_b (m_b - m)^2) over B blocks.
 
-    Unequal blocks count as fewer: t has (sum n_b)^2 / sum n_b^2 - 1 degrees of freedom.
+    m is the overall mean, and m_b the mean without block b, which has n_b links. t is the 97.5%
+    point of Student's t with (sum n_b)^2 / sum n_b^2 - 1 degrees of freedom.
     """
     blocks, links = len(counts), counts.sum()
     if blocks < 2:
@@ -172,8 +175,8 @@ def _jackknife_half_width(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
 def _history_half_width(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Give the half-width that comes from the spread between the repeats of each station.
 
-    All the users of a station in one repeat share the luck of what it learned, and blocks of
-    places cannot show that. With one repeat, the spread between stations is used instead.
+    Within a repeat, all of a station's users depend on what it happened to learn, and blocks on the
+    map cannot show that variation. With one repeat, the spread between stations is used instead.
     """
     repeats = counts.shape[1]
     if repeats == 1:

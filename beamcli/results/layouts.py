@@ -2,13 +2,17 @@
 
 from typing import NamedTuple
 
-# In a reference line's name, this stands for the score that the line is drawn beside.
+# In `ReferenceLine.score`, this is replaced by the name of the score that is being plotted.
 _SAME_SCORE = "*"
 EXHAUSTIVE_SWEEP = "exhaustive sweep"
 
 
 class ReferenceLine(NamedTuple):
-    """A stored score that no policy affects, drawn beside the scores named in `beside`."""
+    """A level to compare policies with, such as the best beam's rate or an exhaustive sweep.
+
+    score: the name of the stored score that gives the level. No policy affects it.
+    beside: the scores whose tables and figures show the line. "*" means all of them.
+    """
 
     legend: str
     score: str
@@ -25,14 +29,15 @@ class Layout(NamedTuple):
     """The presentation of one task. A score that a run does not have is skipped.
 
     featured: our policy for the task and its strongest baseline, which `beamcli list` names first.
-    baselines: policies that run on any data, which the report of a single policy suggests.
-    headline, details: the columns beside the ranking score, and those of the second table.
+    baselines: simple policies that work on any data. A report with only one policy suggests them.
+    headline: the scores that the ranking table shows after the ranking score.
+    details: the scores in the second table.
     plotted: the scores that are drawn against a varied setting, besides the ranking score.
-    last_step: for a ranking score, the matching score of the last step, which is mapped too.
+    last_step: pairs of a ranking score and its last-step counterpart, which also gets a map.
     figures, episode_figure: the kinds of figure that `report` and `inspect` draw.
     step: what one step is called. choice: what a policy chooses.
-    budget: what an episode is given. `{steps}` stands for the horizon, as in "200 readings".
-    verb: what a policy does with the choice that is scored. answer_gap: that choice's gap.
+    budget: the words after "a policy takes". `{steps}` becomes the horizon, as in "200 readings".
+    verb, answer_gap: the verb and the score in "the beam that POLICY uses is X dB below the best".
     """
 
     featured: tuple[str, ...] = ()
@@ -52,7 +57,7 @@ class Layout(NamedTuple):
     answer_gap: str = "mean_gap_db"
 
     def references(self, score: str) -> dict[str, str]:
-        """For each reference line of `score`, give its legend and the score that holds it."""
+        """Map the legend of each reference line for `score` to the name of its stored score."""
         return {
             line.legend: line.score.replace(_SAME_SCORE, score)
             for line in self.reference_lines

@@ -58,7 +58,7 @@ def _text_cell(text: str) -> str:
 
 
 def formatted_rows(numbers: np.ndarray) -> bytes:
-    """The lines for rows of (user, x, y, scores...), each of which starts with a comma."""
+    """Format rows of (user, x, y, scores...) as CSV lines. Each line starts with a comma."""
     line = b",%d,%.3f,%.3f" + b",%.7g" * (numbers.shape[1] - 3) + b"\n"
     return (line * len(numbers) % tuple(numbers.ravel().tolist())).replace(b"nan", b"")
 

@@ -14,7 +14,7 @@ from beamcli.results.store import Run
 
 
 class Listed(NamedTuple):
-    """A row of the list. `title` gives the data and settings, and `score` the ranking score."""
+    """One run in `beamcli runs`. `title` describes its data and settings; `score` is its mean."""
 
     run: Run
     name: str

@@ -28,7 +28,11 @@ PER_RUN_SETTINGS = ("checkpoint", "trace", "calibration")
 
 @dataclass(frozen=True)
 class PolicyRecord:
-    """A run's policy. `label` is `title` with the changed settings, and `values` has them all."""
+    """A run's policy, as run.json records it.
+
+    title: the policy's name. label: that name with any settings that are not at their defaults.
+    values: every setting of the policy.
+    """
 
     title: str
     label: str
@@ -81,7 +85,7 @@ class FileRecord:
     relative: str = ""
 
     def places(self, results: Path) -> tuple[str, str]:
-        """Where the file is if the study was copied as a whole, and where it was at first."""
+        """Return two paths to try: `results` / `relative`, and the original absolute path."""
         return os.path.normpath(results / self.relative), self.path
 
 
@@ -89,18 +93,19 @@ class FileRecord:
 class Manifest:
     """The contents of run.json.
 
-    groups, pieces: the links are stored in `groups`, each as one chunk or as one per repeat.
+    groups: the number of groups into which the links are split for storage.
+    pieces: the chunks in a group: one per repeat if stations learn from their users, or else 1.
     metrics: the names of the stored scores, in the order of the chunks' columns.
-    code_digest, simulator_digest: of the policy's code, and of the simulator's.
+    code_digest, simulator_digest: hashes of the policy's code and of the simulator's code.
     files: each file that the run used, by its role: "cache", "source", "calibration", "algo",
         "impairment", "score.NAME", and "algo.SETTING" or "impairment.SETTING". A file that a
         setting of `prepare` names has that setting's name.
-    marks: for each word that tables add to the run's name, the sentence that explains it.
-    versions: of the software that made the numbers.
+    marks: warnings such as "overlap", which tables add to the run's name, each with an explanation.
+    versions: the versions of beamcli, Python and the libraries that simulated the run.
     requested_at, played_at: when a command last asked for the run, and when it was simulated.
     typed_command: the command or the Python call that simulated the run.
-    trained_digest: of a built-in policy after its training, so that a run has only one model.
-    table_digest: of regret.csv, once that is written.
+    trained_digest: a hash of a trained built-in policy, so that resuming cannot mix two models.
+    table_digest: a hash of regret.csv, once that is written.
 
     The fields with defaults are those that some earlier format lacks.
     """
@@ -139,7 +144,7 @@ class Manifest:
 
     @cached_property
     def scores(self) -> tuple[Score, ...]:
-        """The task's scores and then the user's. A user's score is described, but not computed."""
+        """The task's scores, then the custom ones, which can be shown but not computed."""
         unloaded: Any = None
         return (
             *task_class(self.settings.task).scores(self.settings),
@@ -157,7 +162,7 @@ class Manifest:
 
     @cached_property
     def digest(self) -> str:
-        """A hash of all that affects the stored numbers. A file counts by its contents alone."""
+        """A hash of all that affects the stored numbers. Files' contents count, not paths."""
         # Defaults count too, since one may change between releases.
         values = {
             name: file.digest if (file := self.files.get(f"algo.{name}")) else value
@@ -166,7 +171,7 @@ class Manifest:
         policy = [self.policy.label, self.code_digest, values, self.calibration_digest]
         simulator = [self.simulator_digest, self.compiled, self.groups, self.checkpoints]
         scores = [asdict(score) for score in self.user_scores]
-        # Policies are told these too, and a cache's own digest leaves them out.
+        # Policies see the stations' positions, rotations and fov, which the cache's digest omits.
         data = self.data
         stations = [data.station_positions_m, data.station_rotations_deg, data.settings["fov"]]
         settings = _shared(vars(self.settings))
@@ -179,7 +184,7 @@ class Manifest:
         return "_".join(re.sub(r"[^\w.]+", "-", part, flags=re.ASCII).strip("-.") for part in parts)
 
     def stored_in(self, results: Path) -> "Manifest":
-        """The manifest with each file's path from that results folder, which must be absolute."""
+        """Return a copy that adds each file's path relative to the absolute path `results`."""
         files = {
             role: replace(file, relative=relative_path(Path(file.path), results))
             for role, file in self.files.items()
@@ -221,7 +226,7 @@ def read_manifest(folder: Path) -> tuple[Manifest, str]:
 
 
 def _upgraded(stored: dict[str, Any]) -> dict[str, Any]:
-    """The fields of an earlier format, as the present format has them."""
+    """Convert the contents of a run.json of an earlier format to the present format."""
     version, policy = stored["format_version"], stored["policy"]
     if version == 1:
         stored |= {

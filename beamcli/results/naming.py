@@ -72,14 +72,18 @@ class Names:
             self._labels[text] = spec, name.strip()
 
     def over(self, weaker: "Names", runs: Sequence[Run]) -> "Names":
-        """These labels and the `weaker` ones, for a report of `runs`."""
+        """Merge these labels with `weaker`, whose labels lose where both have the same spec.
+
+        If two policies of `runs` get the same name, `of` will add their settings to tell them
+        apart.
+        """
         both = Names()
         both._labels = weaker._labels | self._labels
         both._policies = list({run.label: run.manifest.policy for run in runs}.values())
         return both
 
     def unused(self, runs: Sequence[Run]) -> list[str]:
-        """The specs that cover none of the runs."""
+        """List the labels' specs that match none of the runs."""
         return [
             text
             for text, (spec, _) in self._labels.items()
@@ -87,10 +91,11 @@ class Names:
         ]
 
     def of(self, policy: PolicyRecord, without: str = "", any_prior: bool = False) -> str:
-        """The policy's display name: that of the covering label with the most settings.
+        """Return the policy's name from the most specific label that matches it, or else its spec.
 
-        Its further settings follow in brackets if another policy of the report has that name.
-        The setting `without` is not mentioned. With `any_prior`, nor is the prior's file.
+        If another policy of the report gets the same name, the settings that the label omits follow
+        in brackets. The setting named by `without` is never shown. With `any_prior`, the training
+        set's file name is shown as *.
         """
         name, further = self._name_and_rest(policy, without, any_prior)
         others = (self._name_and_rest(other, without, any_prior) for other in self._policies)
@@ -121,7 +126,11 @@ class Names:
 
 
 def pick(runs: Sequence[Run], specs: Iterable[str]) -> list[Run]:
-    """The runs with exactly a spec's settings; or, if there are none, all that it covers."""
+    """Return the runs that `specs` select, or all the runs if there are no specs.
+
+    A spec selects the runs that changed no settings but those it gives. If there are none, or if it
+    ends in `:*`, it selects every run that has the given settings, whatever its others are.
+    """
     picked = set()
     for text in specs:
         spec = Spec.read(text)
@@ -145,7 +154,7 @@ def _split_label(text: Any) -> tuple[str, str]:
 
 
 def _is_value(text: str, value: Any) -> bool:
-    """Whether typed text means a stored value. A file may go by its name, and * matches all."""
+    """Whether `text` matches a stored value. It may hold wildcards, or omit a file's folder."""
     if isinstance(value, bool):
         return text.lower() in (("true", "1", "yes") if value else ("false", "0", "no"))
     try:

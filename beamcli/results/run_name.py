@@ -1,8 +1,8 @@
-"""A run's name, which is what the user asked for. A later run replaces an earlier one of its name.
+"""A run's name records what was asked for. A run supersedes earlier runs with the same name.
 
 The name consists of the source with the settings of `prepare`, the settings of `run`, and the
-policy's spec. It leaves out what only says how much to keep: checkpoints, traces and users' scores.
-A file counts by its place and not by its contents, so correcting a file keeps the name.
+policy's spec. It leaves out checkpoints, traces and custom scores, which only add to what is
+stored. A file is identified by its path and not by its contents, so editing it keeps the name.
 """
 
 from math import isclose
@@ -17,15 +17,16 @@ _WHAT_TO_KEEP = ("checkpoint", "trace")
 
 
 class Part(NamedTuple):
-    """One value of a name. If it is a file, `places` are as `FileRecord.places` gives them."""
+    """One setting in a run's name. For a file, `places` holds its present and its original path."""
 
     value: Any
     places: tuple[str, ...] = ()
 
     def matches(self, other: "Part") -> bool:
-        """Two files are the same if their paths from the results folder, or their own, agree.
+        """Whether two values are equal. Two files are equal if they have a path in common.
 
-        The first rule follows a study that is copied, and the second a data set outside of it.
+        The path from the results folder still matches after a whole study has been copied. The
+        original path matches for a data set that lies outside the study.
         """
         if self.places and other.places:
             return not set(self.places).isdisjoint(other.places)
@@ -33,7 +34,7 @@ class Part(NamedTuple):
 
 
 class RunName(NamedTuple):
-    """`data` describes the data set, and `request` the run's settings and its policy, by role."""
+    """A run's source and `prepare` settings (`data`), and policy and `run` settings (`request`)."""
 
     data_digest: str
     data: dict[str, Part]

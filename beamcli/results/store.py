@@ -56,10 +56,10 @@ class Run:
 
     @staticmethod
     def at(results: Path, manifest: Manifest) -> "Run":
-        """The run's folder in `results`: the one with its name and digest, or else a new one.
+        """Return the run with this manifest, in its folder under `results` or in a new one.
 
-        Runs of two names can have one digest, as from two copies of a file. Their folders then
-        end in _2, _3 and so on.
+        Two runs can have the same digest but different `RunName`s, as when they read two copies of
+        one file. The later folders then end in _2, _3 and so on.
         """
         manifest = manifest.stored_in(results.resolve())
         for number in count(1):
@@ -95,7 +95,7 @@ class Run:
         return next(filter(Path.exists, places), places[0])
 
     def with_places(self, role: str, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The settings of the "algo" or the "impairment", with each file where it is now."""
+        """Return the settings `values` of "algo" or "impairment", with files' present paths."""
         places = {name: self.place(f"{role}.{name}") for name in values}
         return {**values, **{name: str(place) for name, place in places.items() if place}}
 
@@ -269,7 +269,7 @@ class Run:
         return map(self.read_chunk, range(self.manifest.chunks))
 
     def chunks(self) -> Iterator[StoredChunk]:
-        """Each group of links once, with the pieces of its repeats combined."""
+        """Yield one chunk for each group of links. Repeats that are stored apart are combined."""
         pieces, repeats = self.pieces(), self.manifest.pieces
         for links, total in pieces:
             for _, piece in islice(pieces, repeats - 1):
@@ -289,7 +289,7 @@ class Run:
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def means(self) -> Iterator[np.ndarray]:
-        """Only the `means` of each of the `chunks`, which are quicker to read than all of it."""
+        """Yield each group's mean scores (links, checkpoints, metrics), reading nothing else."""
         repeats = self.manifest.pieces
         for first in range(0, self.manifest.chunks, repeats):
             numbers = range(first, first + repeats)
@@ -304,9 +304,9 @@ class Run:
         return all(columns for _, columns in self.traces("episodes"))
 
     def traces(self, table: str) -> Iterator[tuple[Columns, Columns]]:
-        """Each chunk's links, and its table "trace" or "episodes". `link` indexes those links.
+        """Yield each chunk's links with the `table` that is named, "trace" or "episodes".
 
-        The table is empty if the chunk was run without --trace.
+        The table's column `link` indexes those links. It is empty for a run without --trace.
         """
         for number in range(self.manifest.chunks):
             arrays = self._read_arrays(number, "link", table)
@@ -342,7 +342,7 @@ class Run:
 
 
 def _array(content: bytes) -> np.ndarray:
-    """The array in the bytes of a .npy file. `np.load` would spend most of its time on headers."""
+    """Parse the bytes of a .npy file. `np.load` would spend most of its time on the headers."""
     start = content.index(b"\n", 10) + 1
     shape, by_columns, dtype = _header(content[:start])
     values = np.frombuffer(content, dtype, offset=start).copy()
@@ -366,7 +366,7 @@ def _table(arrays: Columns, table: str) -> Columns:
 
 
 def _joined(before: Mapping[str, str], versions: Mapping[str, str]) -> dict[str, str]:
-    """The versions of a run that two commands made, as in {"numpy": "2.3.1, 2.4.0"}."""
+    """Merge the library versions of a resumed run, as in {"numpy": "2.3.1, 2.4.0"}."""
     return {
         name: ", ".join(dict.fromkeys([*before.get(name, version).split(", "), version]))
         for name, version in versions.items()

@@ -18,11 +18,15 @@ class Summary:
     """The results of one run, or of one policy's runs on all the sites of a pool.
 
     label: the policy's spec. name: what tables and figures call it.
-    mark: the end of `name`, which tells versions apart and holds the `warnings` in `brackets`.
+    mark: the suffix of `name`. It gives any version, and ends with `brackets`.
+    brackets: the keys of `warnings` as text, such as " (overlap)".
     warnings: for each short warning about the run, such as "overlap", a sentence that explains it.
-    sums: (checkpoints, metrics, line of sight or not, blocks). counts: the links in each sum.
-    gap_counts: a histogram of episodes' gaps for each checkpoint, and then a reference line's.
-    history_sums: (checkpoints, metrics, stations, repeats), if a station learns from its users.
+    sums: (checkpoints, metrics, 2, blocks), the links' scores summed by block. The third axis is 1
+        for links with a line of sight, and 0 for the others.
+    counts: (2, blocks), the number of links in each sum.
+    gap_counts: a histogram of the episodes' gaps at each checkpoint, then any reference line's.
+    history_sums: (checkpoints, metrics, stations, repeats), the scores summed over each station's
+        users. It is empty unless stations learn from their users.
 
     A method's `step` is a checkpoint, and None stands for the horizon.
     """
@@ -70,7 +74,7 @@ class Summary:
         return not (self.has("unfinished") and self.mean("unfinished") > 0.5)
 
     def rank_key(self, score: Score) -> tuple[bool, bool, float]:
-        """Sort best first, then searches that do not fit, then policies without the score."""
+        """Return a sort key: best first, then unfinished searches, then runs without the score."""
         if not self.has(score.name):
             return True, True, 0.0
         return False, not self.fits, self.mean(score.name) * (-1 if score.higher_is_better else 1)
@@ -89,7 +93,7 @@ class Summary:
     def estimate(
         self, metric: str, step: int | None = None, less: "Summary | None" = None
     ) -> Estimate:
-        """Give a score's mean and interval, or with `less` the paired difference from that run."""
+        """Return a score's mean and interval, or those of the paired difference self - `less`."""
         place = self.place(metric, step)
         if less is None:
             return Estimate.of(self._intervals[:, *place])
@@ -121,12 +125,15 @@ class Summary:
         return Estimate(value.mean, None, None) if self.history_counts.size else value
 
     def gap_quantile_db(self, share: float, step: int | None = None) -> float:
-        """Give the gap that this share of single episodes stay within, to 0.02 dB."""
+        """Return the `share` quantile of the gap over single episodes, to 0.02 dB."""
         running = np.cumsum(self.gap_counts[self.slot(step)])
         return float(np.searchsorted(running, share * running[-1]) * GAP_BIN_DB)
 
     def recovery_steps(self, step: int | None = None) -> float | None:
-        """Give the mean steps from a change of state to a gap under 3 dB; None if none changed."""
+        """Return the mean number of steps from a change of state until the gap is under 3 dB.
+
+        A change is the start or end of a blockage or a sleep. Without any, the result is None.
+        """
         changes = self.mean("state_changes", step) if self.has("state_changes") else 0
         return self.mean("recovering_steps", step) / changes if changes else None
 
@@ -140,10 +147,10 @@ class Summary:
         return 1e9 * self.cpu_seconds / max(self.curves[:, 0].sum(), episodes)
 
     def curve(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Give the gap against time, as four arrays with up to 4,096 points.
+        """Return (last steps, counts, normalised gaps, gaps in dB), to plot the gap against time.
 
-        They are each point's last step, and the sums over episodes of the point's steps, of their
-        normalised gaps and of their gaps in dB.
+        Each array has up to 4,096 points, and a point covers one or more steps. `counts` is how
+        many steps of all the episodes fall in each point, and both gaps are sums over those steps.
         """
         counts, normalised, gaps_db = self.curves[self.curves[:, 0] > 0].T
         ends = np.arange(1, len(counts) + 1) * curve_stride(self.manifest.horizon)
@@ -158,7 +165,7 @@ class Summary:
         return np.concatenate(parts).T
 
     def histories(self) -> Iterator[tuple[tuple[int, int], np.ndarray]]:
-        """Yield (site, station) and its links' scores, for each repeat of a station that learns.
+        """Yield ((site, station), scores) for each station and repeat, where stations learn.
 
         The scores are (checkpoints, metrics, links).
         """
@@ -175,8 +182,8 @@ class Summary:
         """Give a score's index in an array whose first axes are (checkpoints, metrics)."""
         return self.slot(step), self.metrics.index(metric)
 
-    # A score's limits, and whether it is a share, are read from its values. A user's score then
-    # gets the same interval as the built-in score that it copies.
+    # A score's range, and whether it is a share of yes-or-no outcomes, are inferred from its
+    # values. A custom score that copies a built-in one therefore gets the same interval.
 
     @cached_property
     def _limits(self) -> tuple[np.ndarray, np.ndarray]:
@@ -185,7 +192,10 @@ class Summary:
 
     @cached_property
     def _is_share(self) -> np.ndarray:
-        """A score in dB that is always 0, or a count of rounds that is always 1, is no share."""
+        """Whether each score, at each checkpoint, is the share of repeats in which an event occurs.
+
+        Its format and unit are checked too, since a gap that is always 0 dB would look like one.
+        """
         own = {score.name for score in self.manifest.user_scores}
         eligible = {
             score.name
@@ -203,7 +213,7 @@ class Summary:
         return intervals(self.sums.sum(2), self.counts.sum(0), self._limits, trials, histories)
 
     def _add_run(self, run: Run, blocks: Blocks) -> None:
-        """Add a run's chunks to the sums. The run may hold more checkpoints and scores than we."""
+        """Add a run's chunks to the sums, for the checkpoints and scores that all the runs have."""
         kept = slots, columns = self._indices(run, self.metrics, self.checkpoints)
         gap_counts = None
         for links, outcome in run.chunks():

@@ -157,7 +157,7 @@ def _with_interval(score: Score) -> _Column:
 
 
 def _behind_the_best(comparison: Comparison) -> _Column:
-    """A difference of two percentages is given in points."""
+    """Make the column of paired differences from the best policy. Percentages differ in points."""
     score = comparison.ranking
 
     def cell(summary: Summary) -> str:
