@@ -26,7 +26,7 @@ class Constants(NamedTuple):
     # A table of H hypotheses is cut into this many times sqrt(H) strata.
     strata_factor: float = 2.3
     # A stratum is left out of the sample if its weight times the horizon is under this.
-    least_steps_at_stake: float = 0.17
+    least_steps_at_stake: float = 0.34
     # A better beam counts as paying for at most this many steps, plus those that have passed.
     longest_plan_steps: float = 2000.0
 
