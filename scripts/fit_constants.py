@@ -240,7 +240,7 @@ def main() -> None:
     parser.add_argument("--cells", default="", help="a regular expression for the cells' labels")
     parser.add_argument("--size", type=float, default=1.0, help="multiplies each cell's limit")
     parser.add_argument("--generations", type=int, default=8, help="of 16 runs a cell, for fit")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     constants = Constants(arguments.policy)
     with ExitStack() as open_caches:
         cells, names = list(read_cells(arguments, open_caches)), arguments.names

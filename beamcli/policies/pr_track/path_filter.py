@@ -297,7 +297,7 @@ class PathFilter(NamedTuple):
             weights[j] = rows[WEIGHT, j] + jumped[j]
         systematic_sample(weights, 0.5, self.drawn)
         for k in range(len(self.samples)):
-            sample, j = self.samples[k], np.int64(self.drawn[k])
+            sample, j = self.samples[k], int(np.int64(self.drawn[k]))
             stayed, jump_dbm = rows[WEIGHT, j] / weights[j], rows[MEAN, count + j]
             sample.level_db = jump_dbm + stayed * (rows[MEAN, j] - jump_dbm) - state.level_dbm
             speed = state.speed + stayed * (cells[SPEED, j] - state.speed)

@@ -178,7 +178,7 @@ class PrTrack(NamedTuple):
             self.process.reset(value_dbm)
         periods, state.time = max(self.periods_until(turn.time), _ZERO), turn.time
 
-        variance = np.float32(observation.variance(value_dbm))
+        variance = np.float32(observation.variance(float(value_dbm)))
         lost_chance = _ZERO if turn.detected else np.float32(LOST_SHARE)
         path.predict(periods * state.intervals_per_period)
         belief = max(_ONE - lost_chance / path.correct(value_dbm, variance, lost_chance), _ZERO)
@@ -201,7 +201,7 @@ class PrTrack(NamedTuple):
 
     def screened_dbm(self, reading_dbm: float) -> float:
         """The reading, cut to the plausible range. Too many cuts in a row restart the policy."""
-        state, level_dbm = self.state, self.path.expected_level_dbm()
+        state, level_dbm = self.state, float(self.path.expected_level_dbm())
         cut_dbm = max(reading_dbm, level_dbm - _MOST_UNDER_LEVEL_DB)
         cut_dbm = min(cut_dbm, level_dbm + _MOST_OVER_LEVEL_DB)
         state.outliers = state.outliers + 1 if cut_dbm != reading_dbm else 0
@@ -215,7 +215,9 @@ class PrTrack(NamedTuple):
         all of `depth_db`. No value lies deeper than the path's nulls, and no bound raises a mean.
         """
         state, path = self.state, self.path
-        noise_share = np.float32(self.observation.noise_share(value_dbm)) if detected else _ONE
+        noise_share = (
+            np.float32(self.observation.noise_share(float(value_dbm))) if detected else _ONE
+        )
         value_dbm = max(value_dbm, path.floor.state.thermal_dbm) - state.depth_db * noise_share
         value_dbm = max(value_dbm, path.state.level_dbm + state.null_db)
         return value_dbm if detected else min(value_dbm, self.process.arms[MEAN, place])
