@@ -152,7 +152,7 @@ class Posterior(NamedTuple):
             if abs(weight) > 1:
                 slope -= weight / _WHOLE
                 shared_dbm += weight / _WHOLE * residual.readings_dbm[slot]
-                add_scaled(offsets, weight, self.depths[residual.beams[slot]])
+                add_scaled(offsets, float(weight), self.depths[residual.beams[slot]])
         unit_db = np.float32(self.sample.step_db / _WHOLE)
         return Prediction(
             np.float32(shared_dbm), unit_db, np.float32(slope), residual.variances[beam]

@@ -79,10 +79,18 @@ class ExpertMixture(NamedTuple):
         experts = np.arange(len(posterior.priors)) // len(posterior.sample.weights) % EXPERTS
         counts = np.zeros((EXPERTS, beams))
         np.add.at(counts, (experts, posterior.best_beams), 1)
-        by_beam = (aligned(np.zeros_like(counts)) for _ in range(3))
-        by_expert = (np.zeros(EXPERTS) for _ in range(4))
-        state = scalars(cusum=0.0, gain=0.0, usual_gain=0.0, users=0.0)
-        return ExpertMixture(constants, constant(counts), *by_beam, *by_expert, state)
+        return ExpertMixture(
+            constants=constants,
+            counts=constant(counts),
+            priors=aligned(np.zeros_like(counts)),
+            levels_dbm=aligned(np.zeros_like(counts)),
+            variances=aligned(np.zeros_like(counts)),
+            masses=np.zeros(EXPERTS),
+            likelihoods=np.zeros(EXPERTS),
+            responsibility_sums=np.zeros(EXPERTS),
+            weight_sums=np.zeros(EXPERTS),
+            state=scalars(cusum=0.0, gain=0.0, usual_gain=0.0, users=0.0),
+        )
 
     def forget(self) -> None:
         self.responsibility_sums.fill(0.0)
