@@ -133,7 +133,7 @@ def test_pr_greedy_moves_on_when_its_first_beam_wins_the_tie(allowed):
 
 
 def test_the_papers_grid_is_refused_on_pairs():
-    with pytest.raises(BeamcliError, match="one line of antennas"):
+    with pytest.raises(BeamcliError, match="data beams of a linear array"):
         LivePolicy("pr-greedy:grid=paper", **PAIRS)
 
 
