@@ -24,7 +24,7 @@ from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import add_scaled, argmax, random_argmax
 from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
 from beamcli.policies.inference.correlations import end_separations, gaussian_kernel, length_factor
-from beamcli.policies.inference.observation import LOST_SHARE, ObservationModel
+from beamcli.policies.inference.observation import LOST_SHARE, MissedDetections, ObservationModel
 from beamcli.policies.pr_track import constants as tuned
 from beamcli.policies.pr_track.forecast import PathForecast
 from beamcli.policies.pr_track.gaussian_process import MEAN, FadingGaussianProcess
@@ -64,6 +64,7 @@ class PrTrack(NamedTuple):
     path: PathFilter
     forecast: PathForecast
     process: FadingGaussianProcess
+    missed: MissedDetections
     station_overlaps: np.ndarray
     user_overlaps: np.ndarray
     scores: np.ndarray
@@ -123,6 +124,7 @@ class PrTrack(NamedTuple):
             ),
             forecast,
             FadingGaussianProcess.new(problem, width, constants),
+            MissedDetections.new(problem.arms),
             station_overlaps,
             user_overlaps,
             aligned(np.zeros((3, width * problem.user_beams))),
@@ -135,6 +137,7 @@ class PrTrack(NamedTuple):
 
     def reset(self, random: Stream) -> None:
         self.state.started = False
+        self.missed.clear()
 
     def periods_until(self, time: float) -> np.float32:
         """The time from the last reading to `time`."""
@@ -182,6 +185,9 @@ class PrTrack(NamedTuple):
         lost_chance = _ZERO if turn.detected else np.float32(LOST_SHARE)
         path.predict(periods * state.intervals_per_period)
         belief = max(_ONE - lost_chance / path.correct(value_dbm, variance, lost_chance), _ZERO)
+        # A beam that goes undetected again and again is weak, whatever the filter expects of it.
+        self.missed.add(arm, turn.detected)
+        belief = _ONE if self.missed.lasting(arm) else belief
         restlessness = path.jump_chance() / path.constants.jump_chance
         # The noisier the readings of the peak are, the more the beams' known shapes add to them.
         noise = np.float32(observation.variance(path.state.level_dbm))
