@@ -64,7 +64,7 @@ def rayleigh_links(path: Path, seed: int) -> Tensor:
     return torch.tensor(angles_rad).float()
 
 
-def main(steps: int = 1500) -> None:
+def main(steps: int = 1100) -> None:
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         train, test = Path("train.h5"), Path("test.h5")
         train_rad, test_rad = rayleigh_links(train, 0), rayleigh_links(test, 1)
