@@ -6,8 +6,8 @@ from typing import NamedTuple
 class Constants(NamedTuple):
     """Chosen on the tuning data. docs/reference/pr-probe.md gives the sensitivity of each."""
 
-    # The shared prior over directions is multiplied by (1 - u^2) to this power. This keeps the
-    # particles from crowding along the array's axis, where many angles look alike.
+    # Particles are drawn from the prior over directions times (1 - u^2) to this power, and their
+    # votes are weighted back. This keeps the search from dwelling on the array's axis.
     broadside_exponent: float = 0.3
     # The main path's power has a flat prior from this far above the receiver's noise. Below that,
     # the prior falls by a factor of e for each `snr_scale_db`.

@@ -42,6 +42,7 @@ class Panel(NamedTuple):
     gains: (directions, probes), from `ProbeSet.packed_gains`.
     peak_beams: (directions,), the best data beam in each direction.
     peak_spread: the usual value of S / G in that beam.
+    importances: (directions,), the weight of a member's vote, by its main path.
     correlations: (beams, beams), of the field z. They are the cosines between the beams' patterns.
     fields: (many, probes), draws of z. They are 0 for wide beams.
     normals: draws of the receiver's noise, for Matheron's rule.
@@ -56,6 +57,7 @@ class Panel(NamedTuple):
     gains: np.ndarray
     peak_beams: np.ndarray
     peak_spread: np.float32
+    importances: np.ndarray
     correlations: np.ndarray
     fields: np.ndarray
     normals: np.ndarray
@@ -90,6 +92,7 @@ class Panel(NamedTuple):
             gains=constant(np.pad(gains, [(0, 0), (0, width - gains.shape[1])]), np.uint32),
             peak_beams=constant(peak_beams, np.uint32),
             peak_spread=np.float32(spread_in(peaks).sum() / gain_in(peaks).sum()),
+            importances=constant(probes.importances),
             correlations=constant(patterns.T @ patterns),
             fields=constant(np.pad(fields, [(0, 0), (0, width - problem.arms)])),
             normals=constant(random.normal(size=_FIELDS + entries)),
@@ -132,10 +135,11 @@ class Panel(NamedTuple):
             correction.precision = _ONE / (variance + passing / lasting + _JITTER)
             state.corrections += 1
 
-    def draw(self, posterior: ParticleFilter, first: int, probes: int, votes: np.ndarray) -> None:
+    def draw(self, posterior: ParticleFilter, first: int, probes: int, votes: np.ndarray) -> float:
         """Draw the first `probes` amplitudes for the panel that starts at particle `first`.
 
-        Each member adds about 1 to the `votes` (beams,) of the beams within 1 dB of its best.
+        Each member adds its importance to the `votes` (beams,) of the beams within 1 dB of its
+        best. Returns the sum of the members' importances.
         """
         history, powers, members = posterior.history, posterior.powers, len(self.amplitudes)
         # The first probes are the same in every episode, so that a first round is a fixed set.
@@ -143,6 +147,7 @@ class Panel(NamedTuple):
         # Noise raises the median of a reading by about half of its power.
         receiver_noise = history.state.thermal + self.state.bound
         lift, interval = history.state.floor + _HALF * receiver_noise, len(posterior.work) / members
+        voters = 0.0
         for member in range(members):
             particle, amplitudes = int(member * interval) + first, self.amplitudes[member]
             direction, number = posterior.directions[0, particle], (offset + member) % _FIELDS
@@ -164,7 +169,9 @@ class Panel(NamedTuple):
                 power = main * gain_in(of_main[probe]) + second * gain_in(of_second[probe]) + floor
                 amplitudes[probe] = np.sqrt(power) * (_ONE + error * field[probe])
             self.condition(amplitudes, self.normals[number:])
-            self.vote(member, amplitudes[: len(votes)], lift, votes)
+            self.vote(member, self.importances[direction], lift, votes)
+            voters += self.importances[direction]
+        return voters
 
     def condition(self, amplitudes: np.ndarray, normals: np.ndarray) -> None:
         """Move one member's draw towards the readings. A wide beam corrects only itself."""
@@ -178,11 +185,12 @@ class Panel(NamedTuple):
             else:
                 amplitudes[correction.arm] += correction.precision * innovation
 
-    def vote(self, member: int, amplitudes: np.ndarray, lift: float, votes: np.ndarray) -> None:
+    def vote(self, member: int, weight: np.float32, lift: float, votes: np.ndarray) -> None:
         """Find one member's best beam and its bar, and add its vote for the beams over the bar.
 
         The vote rises from 0 to 1 across 1 dB, which smooths the noise of a small panel.
         """
+        amplitudes = self.amplitudes[member][: len(votes)]
         best_beam = self.best_beams[member] = argmax(amplitudes)
         top = max(amplitudes[best_beam], np.float32(1e-10))
         bar = np.sqrt(top * top - _LOST_BY_1DB * max(top * top - lift, _HALF * top * top))
@@ -190,4 +198,4 @@ class Panel(NamedTuple):
         slope, by_amplitude = _ONE / (top - bar), _TIE_BREAK / top
         for beam in range(len(votes)):
             ramp = min(max(_HALF + slope * (amplitudes[beam] - bar), _ZERO), _ONE - _TIE_BREAK)
-            votes[beam] += ramp + by_amplitude * amplitudes[beam]
+            votes[beam] += weight * (ramp + by_amplitude * amplitudes[beam])

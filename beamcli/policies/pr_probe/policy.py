@@ -218,16 +218,16 @@ class PrProbe(NamedTuple):
         for beam in range(len(chances)):
             chances[beam] = 0
         panel.take_readings(self.posterior)
+        voters = 0.0
         for first in range(len(self.posterior.work) // members):
-            panel.draw(self.posterior, first, len(chances) if last else probes, chances)
-            voters = np.float32((first + 1) * members)
-            share = np.float64(largest(chances) / voters)
+            voters += panel.draw(self.posterior, first, len(chances) if last else probes, chances)
+            share = min(largest(chances) / voters, 1.0)
             state.chance = share / (share + self.constants.miss_factor * (1 - share))
             may_stop = state.chance >= self.confidence
             if not (may_stop or (last and share < _SETTLED_SHARE)):
                 break
         for beam in range(len(chances)):
-            chances[beam] /= voters
+            chances[beam] /= np.float32(voters)
 
     def finished(self) -> bool:
         return self.state.waiting == 0 and self.state.chance >= self.confidence
