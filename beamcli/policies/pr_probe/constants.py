@@ -49,10 +49,10 @@ class Constants(NamedTuple):
     # A probe tells two particles apart only if their amplitudes differ by this many variances.
     margin: float = 3.8
     # The same in a round, where a larger margin makes the probes back each other up.
-    round_margin: float = 7.0
+    round_margin: float = 10.0
     # Those variances hold at least the variance of this many dB.
     resolution_db: float = 0.85
-    # They also hold this share of the spread power in the best beam.
+    # Outside rounds, they also hold this share of the spread power in the best beam.
     spread_noise_share: float = 0.25
     # After the first reading, a measured probing beam gets this share of its credit.
     measured_probe_share: float = 0.7

@@ -94,6 +94,8 @@ class PrProbe(NamedTuple):
         fitted = Constants._make(map(float, constants.FITTED))
         burst = 1 if problem.rounds else max(min(burst, problem.horizon), 1)
         rounds = problem.rounds or (burst, min(burst, problem.horizon - burst))
+        if max(rounds) > 1:
+            fitted = fitted._replace(margin=fitted.round_margin, spread_noise_share=0.0)
         # The fewer reports there are, the more time each can be given.
         usual_panels = 4 if max(rounds) == 1 else 8 if sum(rounds[1:]) else 16
         particles = _PARTICLES_PER_PANEL * (panels or usual_panels)

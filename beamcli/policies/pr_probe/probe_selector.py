@@ -57,15 +57,14 @@ class ProbeSelector(NamedTuple):
     ) -> "ProbeSelector":
         (members, probes), pairs = panel.amplitudes.shape, min(_PAIRS * round_size, _MOST_PAIRS)
         relative = posterior.history.relative + relative_variance(constants.resolution_db**2)
-        margin = constants.margin if round_size == 1 else constants.round_margin
         return ProbeSelector(
             panel=panel,
             pairs=constant(random.integers(members, size=(_OFFSETS + pairs, 2)), np.uint32),
             conflicts=aligned(np.zeros(pairs)),
             utilities=aligned(np.zeros(probes)),
             near_tie_weight=np.float32(constants.near_tie_weight),
-            margin=np.float32(margin),
-            relative=np.float32(margin * relative),
+            margin=np.float32(constants.margin),
+            relative=np.float32(constants.margin * relative),
             state=scalars(offset=0),
         )
 
