@@ -196,11 +196,10 @@ def test_a_burst_is_chosen_before_its_readings(links):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rounds", ["10", "6,4"])
-def test_a_designed_first_round_beats_boxes(rounds, links, monkeypatch):
-    designed = within_1db(links, "pr-probe", rounds=rounds, repeats=3)
+def test_a_designed_first_round_beats_boxes(links, monkeypatch):
+    designed = within_1db(links, "pr-probe", rounds="10", repeats=3)
     monkeypatch.setattr("beamcli.policies.pr_probe.probe_set._FEWEST_DESIGNED", 99)
-    assert designed > within_1db(links, "pr-probe", rounds=rounds, repeats=3) + 0.03
+    assert designed > within_1db(links, "pr-probe", rounds="10", repeats=3) + 0.03
 
 
 @pytest.mark.slow

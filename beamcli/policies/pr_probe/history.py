@@ -158,9 +158,9 @@ class MeasurementHistory(NamedTuple):
         # The look-ups have a loop of their own, so that the next loop can be vectorised.
         for start in range(0, len(self.signals), 4):
             for step in range(4):
-                particle = np.uint64(start + step)
-                looked_up[0, particle] = gains[directions[0, particle]]
-                looked_up[1, particle] = gains[directions[1, particle]]
+                column = np.uint64(start + step)
+                looked_up[0, column] = gains[directions[0, column]]
+                looked_up[1, column] = gains[directions[1, column]]
         for particle in range(len(self.signals)):
             self.signals[particle], self.noises[particle] = self.signal_and_noise(
                 looked_up[0, particle], looked_up[1, particle], powers, particle

@@ -139,7 +139,8 @@ def _main_shares(problem: Problem, probes: ProbeSet, constants: Constants) -> np
         return probes.shares[None]
     best_beams = probes.table.best_beams
     around = np.exp(-problem.separation[:, best_beams] / constants.spread_widths) * probes.shares
-    around /= around.sum(axis=1, keepdims=True)
+    # Each training link counts as much as a particle that is weighted back to the true prior.
+    around /= (around @ probes.importances)[:, None]
     shares, weights = np.tile(probes.shares, (len(problem.stations), 1)), np.linspace(0, 0.9, 10)
     for station in range(len(shares)):
         beams = problem.prior_dbm[problem.prior_stations == station].argmax(axis=1)
@@ -147,7 +148,8 @@ def _main_shares(problem: Problem, probes: ProbeSet, constants: Constants) -> np
             counts = [
                 np.bincount(half, minlength=problem.arms) for half in np.array_split(beams, 2)
             ]
-            halves = np.array([count @ around / count.sum() for count in counts])
+            halves = np.array(counts) @ around
+            halves /= halves.sum(axis=1, keepdims=True)
             mixtures = probes.shares + np.multiply.outer(weights, halves - probes.shares)
             fits = (halves[::-1] * np.log(mixtures)).sum(axis=(1, 2))
             shares[station] = mixtures[fits.argmax()].mean(axis=0)

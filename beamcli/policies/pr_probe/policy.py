@@ -223,7 +223,7 @@ class PrProbe(NamedTuple):
         voters = 0.0
         for first in range(len(self.posterior.work) // members):
             voters += panel.draw(self.posterior, first, len(chances) if last else probes, chances)
-            share = min(largest(chances) / voters, 1.0)
+            share = min(float(largest(chances)) / voters, 1.0)
             state.chance = share / (share + self.constants.miss_factor * (1 - share))
             may_stop = state.chance >= self.confidence
             if not (may_stop or (last and share < _SETTLED_SHARE)):

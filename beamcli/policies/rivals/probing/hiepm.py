@@ -128,7 +128,9 @@ class HiePm(NamedTuple):
         shares[0] = 1
         while True:
             likeliest, least = -1, argmax(shares)
-            for node in np.flatnonzero(shares >= 0):
+            for node in range(len(shares)):
+                if shares[node] < 0:
+                    continue
                 if not tree.is_leaf(node) and (likeliest < 0 or shares[node] > shares[likeliest]):
                     likeliest = node
                 if shares[node] < shares[least]:
