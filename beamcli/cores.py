@@ -51,7 +51,7 @@ def process_pool(count: int) -> Iterator[Any]:
     from loky import ProcessPoolExecutor
 
     with ExitStack() as stack:
-        if _SAFE_PATH not in os.environ:  # The trackers of semaphores inherit it.
+        if _SAFE_PATH not in os.environ:  # The processes that track semaphores inherit it.
             os.environ[_SAFE_PATH] = "1"
             stack.callback(os.environ.pop, _SAFE_PATH, None)
         if os.name == "posix":
@@ -83,7 +83,7 @@ def _end_with(parent: int) -> None:
             time.sleep(0.5)
         os._exit(1)
 
-    if os.name == "posix":  # Elsewhere, a launcher may stand between the two.
+    if os.name == "posix":  # Elsewhere, the worker's direct parent may be a launcher.
         threading.Thread(target=watch, daemon=True).start()
 
 
@@ -96,7 +96,7 @@ def lost_processes(what: str, advice: str) -> Iterator[None]:
 
 
 def first_done(futures: Iterable[Future[Result]]) -> set[Future[Result]]:
-    """Wait until a future is done. The waits are short so that Ctrl-C works on Windows."""
+    """Return the futures that are done, once any is. Short waits let Ctrl-C work on Windows."""
     while not (done := wait(futures, 0.5, FIRST_COMPLETED).done):
         pass
     return done
@@ -130,7 +130,7 @@ def on_cores(
 
     with ExitStack() as stack, lost_processes(f"{doing}: a process died", "Repeat the command."):
         helpers: Any = cores > 1 and stack.enter_context(process_pool(cores - 1))
-        # This thread only waits, so that it hears Ctrl-C.
+        # The calling thread only waits, so that it can respond to Ctrl-C.
         threads = ThreadPoolExecutor(cores)
         stack.callback(threads.shutdown, wait=False, cancel_futures=True)
         futures = [threads.submit(call, item) for item in items]
@@ -140,9 +140,9 @@ def on_cores(
 def on_forks(
     function: Callable[[Item], Result], items: Sequence[Item], cores: int, doing: str
 ) -> list[Result]:
-    """Do as `on_cores` does, but in copies of this process where it is safe to make them.
+    """Apply `function` to each item in forked processes, or by `on_cores` if forking is unsafe.
 
-    A copy starts with our imports done, where a new process takes 0.7 s to load Matplotlib.
+    A fork starts with our imports done, whereas a new process takes 0.7 s to load Matplotlib.
     Forking is unsafe while another thread runs, and on systems other than Linux.
     """
     from concurrent.futures import ProcessPoolExecutor

@@ -1,4 +1,4 @@
-"""Settings. Each is declared once, and flags, configs, `beamcli list` and `tune` all read that.
+"""Declarations of settings, which flags, configs, `beamcli list` and `tune` all read.
 
 A setting is a keyword parameter with a default, of a dataclass or of a policy's `build`. The notes
 in its annotation give its bounds and its description:
@@ -37,19 +37,19 @@ _UNITS = {
 
 @dataclass(frozen=True)
 class Search:
-    """A note on a setting: the range that `tune` searches, needed where the default is None."""
+    """A note with the range that `tune` searches. A setting that defaults to None needs one."""
 
     low: float
     high: float
 
 
 class InputFile:
-    """Marks a policy's setting that names a file to read. The file's digest is part of the run."""
+    """Marks a policy's setting that names an input file, whose hash helps to identify the run."""
 
 
 @dataclass(frozen=True)
 class OutputFile:
-    """Marks a policy's setting that names a file to write, which only a finished run does.
+    """Marks a policy's setting that names an output file. Only a finished run writes the file.
 
     An existing file is replaced only if it is of this `kind`, as `is_of_kind(path)` decides.
     """
@@ -87,7 +87,7 @@ class Setting:
 
     @property
     def repeats(self) -> bool:
-        """Whether the value is any number of items, as from a flag given several times."""
+        """Whether the setting holds a tuple of any length, as a flag given several times does."""
         return get_args(self.kind)[-1:] == (...,)
 
     @property
@@ -178,7 +178,7 @@ def with_settings(
 def resolve(
     settings: Mapping[str, Setting], given: Mapping[str, Any], owner: str
 ) -> dict[str, Any]:
-    """Every setting's value: the given one, checked, or else the default."""
+    """Return each setting's value by name: the checked value in `given`, or else its default."""
     for name in given:
         if name not in settings:
             raise unknown(f"setting of {owner}", name, settings)

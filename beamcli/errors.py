@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class BeamcliError(Exception):
-    """A cause that the user can fix. The command line prints it and exits with status 2."""
+    """An error that the user can fix. The command line prints it and exits with status 2."""
 
 
 class LostWorkerError(BeamcliError):

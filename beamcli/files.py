@@ -14,17 +14,17 @@ from beamcli.errors import BeamcliError
 
 
 def beside(folder: Path, text: str) -> Path:
-    """The path that `text` means in a file that lies in `folder`. An absolute path is kept."""
+    """Return the path `text`, with ~ expanded, taken from `folder` unless it is absolute."""
     return folder / os.path.expanduser(text)  # noqa: PTH111 (Path's raises on an unknown user)
 
 
 def names_a_file(text: str, folder: Path = Path()) -> bool:
-    """Whether any text, however long or odd, is the path of a file as seen from `folder`."""
+    """Whether `text` is the path of a file, taken from `folder`. Invalid paths give False."""
     return os.path.isfile(beside(folder, text))  # noqa: PTH113 (Path's raises on a long name)
 
 
 def relative_path(path: Path, folder: Path) -> str:
-    """The way from `folder` to `path`. Between two Windows drives it is the absolute path."""
+    """Return `path` relative to `folder`, or absolute if they are on different Windows drives."""
     try:
         return Path(os.path.relpath(path, folder)).as_posix()
     except ValueError:
@@ -51,7 +51,7 @@ def check_output(path: Path, kind: str, is_of_kind: Callable[[Path], object]) ->
 
 
 def holds_weights(path: Path) -> bool:
-    """Whether `torch.save` wrote a network there: it has a training record, or names a layer."""
+    """Whether `path` is a `torch.save` file that has a training record or a layer's weights."""
     with zipfile.ZipFile(path) as archive:
         names = {name.rpartition("/")[2]: name for name in archive.namelist()}
         return "training_records.jsonl" in names or b".weight" in archive.read(names["data.pkl"])
@@ -95,7 +95,7 @@ def file_digest(path: Path) -> str:
 
 
 def spreadsheet_text(text: str) -> str:
-    """`text`, behind an apostrophe if a spreadsheet would take it for a formula."""
+    """Return `text`, with an apostrophe in front if a spreadsheet would take it for a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 

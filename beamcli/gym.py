@@ -1,9 +1,9 @@
-"""beamcli's tasks as Gymnasium environments. Importing this registers `BeamAlignment-v0`.
+"""beamcli's tasks as Gymnasium environments. Importing this module registers `BeamAlignment-v0`.
 
-An observation holds the number of steps taken, then a slot for each probe of the largest round, and
-then the reported x, y and z if `position_error_m` is given. A slot holds a beam, its reading, and
-whether that was detected. Without rounds there is one slot. The beam is -1 in an unused slot, and
-where weights were read.
+An observation is a vector. It holds the number of steps taken, then one slot for each probe of the
+largest round, and then the user's reported x, y and z if `position_error_m` is given. A slot is
+three numbers: a beam, its reading in dBm, and 1 if the reading was detected. Without rounds there
+is one slot. The beam is -1 if the slot is unused, or if the action was a vector of weights.
 """
 
 import pickle
@@ -45,7 +45,8 @@ _LARGEST_READING_DB = 1e4
 _FARTHEST_M = 1e8
 _MOST_REWARDS = 2**27
 
-# The orders that `_act` takes for an environment. An order of 0 or more begins that episode.
+# `_act` takes an order for each environment: do nothing, take a step, or begin a random episode. An
+# order of 0 or more begins the episode with that index.
 _LEAVE, _STEP, _BEGIN_ANY = range(-3, 0)
 
 Options = dict[str, Any] | None
@@ -53,11 +54,12 @@ Actions = Literal["beams", "weights"]
 
 
 class _Results(NamedTuple):
-    """What the environments hand back. Each array has a row for each environment.
+    """The outputs of the environments. Each array has a row for each environment.
 
     streams: the states of the random streams that pick the episodes.
-    readings_dbm, detected: (environments, slots), the present round before it is reported.
-    stepped: whether the last order was a step. ended: it is also true before the first episode.
+    readings_dbm, detected: (environments, slots), the current round's readings so far.
+    stepped: whether the environment took a step in the last call.
+    ended: whether the episode has ended, or none has begun yet.
     """
 
     streams: np.ndarray
@@ -71,7 +73,7 @@ class _Results(NamedTuple):
 
 
 class _Episodes:
-    """`count` episodes in progress. The single and the vector environment both use this."""
+    """The state of `count` episodes in progress, for the single and the vector environment."""
 
     def __init__(
         self, count: int, data: Path | str | None, actions: Actions, given: dict[str, Any]
@@ -117,7 +119,7 @@ class _Episodes:
         self._act = compile_for(_act, *arguments, checked=self._checked)
 
     def __getstate__(self) -> bytes:
-        """`packed` copies the memory of all replicas, where plain pickling would copy the first."""
+        """Serialise with `packed`, since plain pickling would save only the first simulation."""
         return packed({name: value for name, value in vars(self).items() if name != "_act"})
 
     def __setstate__(self, state: bytes) -> None:
@@ -134,7 +136,10 @@ class _Episodes:
         return Box(np.array(low, np.float32), np.array(high, np.float32)), actions
 
     def reset(self, seeds: Sequence[int | None], options: Options, chosen: Any = True) -> None:
-        """Begin the episode of a run that `options` names, or else random ones on fresh noise."""
+        """Begin a new episode in each environment that the mask `chosen` selects.
+
+        `options` may name an episode of a run. Otherwise each episode is random, with fresh noise.
+        """
         seeded = np.array([seed is not None for seed in seeds]) & chosen
         keys = np.array([int(seed or 0) % 2**64 for seed in seeds], np.uint64)
         self.results.streams[seeded, 0] = combine(keys, 0)[seeded]  # type: ignore[arg-type, index]
@@ -144,7 +149,7 @@ class _Episodes:
         self._run()
 
     def step(self, actions: Any) -> None:
-        """An environment whose episode has ended ignores its action, and begins another."""
+        """Apply each environment's action, or begin a new episode where the last one has ended."""
         beams = self._steered(actions) if self._steering else np.asarray(actions)
         if beams.size == len(self._beams) and beams.dtype.kind in "iu":
             self._beams[:] = beams.ravel()
@@ -160,9 +165,10 @@ class _Episodes:
         return self._act(self._first, self.results, self._beams, self._orders)
 
     def _steered(self, actions: Any) -> np.ndarray:
-        """Load the actions' phases as probes, and return the beam numbers that read them.
+        """Store each action's phases as a probing beam, and return the beam numbers to measure.
 
-        An episode's last action instead chooses the data beam whose weights are most like it.
+        The number is `COMPUTED_PROBE`, except at an episode's last step. There it is the data beam
+        w with the largest |a^H w|, where a is the action with its magnitudes made equal.
         """
         parts, count, antennas = as_array(actions), len(self._beams), self._rules.antennas
         complex_parts = np.iscomplexobj(parts)
@@ -219,7 +225,7 @@ def _is_answering(simulation: Simulation) -> bool:
 
 @bulky_kernel
 def _begin(simulation: Simulation, results: _Results, row: int, order: int) -> None:
-    """Start that episode of the run, or a random one if `order` is negative, and read Set B."""
+    """Begin episode number `order`, or a random one if that is negative, and measure any Set B."""
     random, keys = Stream(results.streams[row]), simulation.schedule.keys
     episode = order if order >= 0 else random.below(len(keys))
     begin(simulation, episode, keys[episode] if order >= 0 else random.bits())
@@ -234,7 +240,7 @@ def _begin(simulation: Simulation, results: _Results, row: int, order: int) -> N
 
 @kernel
 def _step(simulation: Simulation, results: _Results, row: int, beam: int) -> None:
-    """Read a beam. The readings of a round enter the observation only when the round ends."""
+    """Measure `beam` in environment `row`. Readings enter the observation when their round ends."""
     state, rounds, answering = simulation.state, simulation.rounds, _is_answering(simulation)
     slot, size = 0, 1
     if not answering:
@@ -270,7 +276,7 @@ def _clear_slots(results: _Results, row: int) -> None:
 
 @kernel
 def _observe(simulation: Simulation, results: _Results, row: int) -> None:
-    """Write the parts of the observation that belong to no slot, and whether the episode ended."""
+    """Write the step count and reported position into the observation, and update `ended`."""
     state, axes = simulation.state, len(simulation.reported_m)
     results.observations[row, 0], results.ended[row] = state.step, state.step == state.steps
     for axis in range(axes):
@@ -295,7 +301,7 @@ class BeamAlignment(gymnasium.Env):
         self.observation_space, self.action_space = self._episodes.spaces()
 
     def reset(self, *, seed: int | None = None, options: Options = None) -> tuple[np.ndarray, dict]:
-        """`options` may name an episode of a run by `bs`, `user` and `repeat`."""
+        """Begin a random episode, or the one that `options` names by `bs`, `user` and `repeat`."""
         super().reset(seed=seed)
         self._episodes.reset([seed], options)
         return self._episodes.results.observations[0].copy(), {}
@@ -316,7 +322,7 @@ class BeamAlignment(gymnasium.Env):
 
 
 class BeamAlignmentVector(VectorEnv):
-    """A vector of `num_envs` environments, which one compiled call steps.
+    """`num_envs` environments that all take their step in one compiled call.
 
     After `reset(seed=s)`, environment i behaves as a single environment with the seed s + i.
     `autoreset_mode` and the option `reset_mask` work as in Gymnasium's own vector environments.

@@ -48,11 +48,11 @@ _MOST_VALUES = 2**28
 
 
 class Simulator(training.Simulator):
-    """Draws batches of links or routes as tensors, and reads them as a run's receiver does.
+    """Draws batches of links or routes as tensors, and measures beams as a run's receiver does.
 
     `data` is a cache, and `settings` are those of `beamcli.run`, with the task `probe` by default.
-    Inside a policy, `data` is its `Problem`: the links are then its training set, and the receiver
-    is the one that the policy is told of. `seed` fixes every random draw.
+    Inside a policy, pass the policy's `Problem` as `data`. The links then come from its training
+    set, and the noise is as the `Problem` describes it. `seed` fixes every random draw.
     """
 
     def __init__(
@@ -76,7 +76,11 @@ class Simulator(training.Simulator):
 
 
 def _problem_of(cache: Cache, settings: RunSettings) -> tuple[Problem, np.ndarray | None]:
-    """The problem that has the cache as its training set, and its links' channel factors if any."""
+    """Return a `Problem` whose training set is the cache, and the links' `channel_factors`.
+
+    The second result is None if the training set holds the channels already, or if the cache cannot
+    give the RSRP of beams outside its codebook.
+    """
     benchmark = Benchmark(cache, settings)
     if benchmark.task.among_stations:
         raise BeamcliError(f"A Simulator reads beams, and --task {settings.task} chooses stations.")

@@ -1,1 +1,1 @@
-"""The cache of links: writing it, reading it, and using it as a prior."""
+"""The cache of links: writing it, reading it, and using it as a training set."""

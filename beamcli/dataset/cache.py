@@ -38,13 +38,13 @@ class CacheSummary:
     source_digest: a hash of the source's contents, whatever its files are called.
     recipe: a hash of the source, the settings and the code that made the cache.
     digest: a hash of the links and the codebooks.
-    beams: the number of data beams. For pairs it is the station's beams times `user_beams`.
+    beams: the number of data beams, or of beam pairs if the user has several beams too.
     left_out: the number of users that were dropped, by cause.
-    location: what `prepare` was given, with a path made absolute. Format 1 has None.
+    location: the source's absolute path or name. It is None in a cache of format version 1.
     detect_dbm: for sweeps with undetected beams, the threshold of detection. The RSRP stored for
         those beams lies under it.
     undetected_share: the share of the stored RSRP that is under `detect_dbm`.
-    probing_beams: how many measured beams only probe. Their RSRP is the column `probes_dbm`.
+    probing_beams: the number of measured probing beams. Their RSRP is the column `probes_dbm`.
     codebook_digest: a hash of the nominal beams at both ends, if they are known.
     measured: whether the RSRP was read by a radio, and not computed from channels.
     file_paths: the absolute path of each file that a setting, such as `weights`, names.
@@ -87,7 +87,7 @@ class CacheSummary:
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> "CacheSummary":
-        """The summary in a file of any format. Fields that only older formats have are ignored."""
+        """Build the summary from a cache's stored fields, ignoring any that are obsolete."""
         return cls(**{key.name: stored[key.name] for key in fields(cls) if key.name in stored})
 
     @property
@@ -106,7 +106,7 @@ class CacheSummary:
 
 
 def origin_of(location: str, settings: Mapping[str, Any]) -> str:
-    """A source's location, followed by the variable or the seed that was taken from it."""
+    """Return a source's location, plus any `--variable` or `--channel-seed`, joined by "/"."""
     seed = settings.get("channel_seed")
     return "/".join(filter(None, [location, settings.get("variable"), seed and f"seed {seed}"]))
 
@@ -186,7 +186,7 @@ class Cache:
             return self._dataset(name)[()]
 
     def read(self, name: str, rows: np.ndarray) -> np.ndarray:
-        """These rows of a column, which must ascend. Scattered rows are read in slabs of 512."""
+        """Read `rows` of the column `name`. The row numbers must be in ascending order."""
         with _reading(self.path):
             dataset = self._dataset(name)
             if len(rows) and (np.diff(rows) == 1).all():
@@ -210,7 +210,11 @@ class Cache:
         return True
 
     def paths(self, rows: np.ndarray) -> Paths:
-        """These links' paths. Delays need a cache with a bandwidth, and arrival angles pairs."""
+        """Read the propagation paths of the links in `rows`.
+
+        Delays are stored only with `--bandwidth-mhz`, and arrival angles only with
+        `--user-antennas`.
+        """
         names = [name for name in Paths._fields if name in BASIC_FIELDS or f"paths/{name}" in self]
         return Paths(**{name: self.read(f"paths/{name}", rows) for name in names})
 
@@ -220,7 +224,7 @@ class Cache:
         return self._codebook("codebook")
 
     def codebook_of(self, station: int) -> Codebook | None:
-        """`codebook`, rotated as the station of this index is, and without the array's errors."""
+        """Return the beams on an ideal array that has the rotation of station number `station`."""
         x_deg, y_deg, z_deg = self.summary.station_rotations_deg[station]
         return self.codebook and self.codebook.turned((x_deg, y_deg, z_deg))
 
@@ -299,7 +303,7 @@ class CacheWriter:
             self._hash.update(codebook.digest.encode())
 
     def append(self, station: int, columns: Mapping[str, np.ndarray]) -> None:
-        """Add links of one station. A path table widens as needed, with NaN in unused slots."""
+        """Append links of one station. Columns of paths widen as needed, padded with NaN."""
         count = len(columns["user"])
         check_limit("Links", self.links + count, MAX_LINKS)
         text = h5py.string_dtype("utf-8", self._names.itemsize)

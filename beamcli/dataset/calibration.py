@@ -51,7 +51,7 @@ FilePath = PathLike[str] | str
 def draw_element_gains(
     settings: ArrayErrorSettings, station: str, elements: int
 ) -> np.ndarray | None:
-    """The hidden gains (elements,) that the settings give a station, or None for an ideal array.
+    """Draw a station's true complex element gains (elements,), or return None for an ideal array.
 
     The random draws depend only on the seed and the station's name. A larger deviation therefore
     scales the same errors, and a larger number of dead elements includes the same ones.
@@ -83,10 +83,11 @@ class ArraySweeps(NamedTuple):
 
 
 def array_sweeps(cache: Cache, station: int, count: int, random_beams: int) -> ArraySweeps:
-    """An even sample of a station's links, on every beam whose weights are known.
+    """Return the RSRP of up to `count` evenly spaced links of a station, for calibration.
 
-    Of beam pairs, the user's strongest beam is taken. If the cache has paths or channels, the
-    sweeps also get `random_beams` pseudo-random beams, which the array would send as probes.
+    The beams are all those with known weights. With beam pairs, each link uses the user's best
+    beam. If the cache can compute the RSRP of other beams, `random_beams` pseudo-random beams are
+    added.
     """
     summary, rows = cache.summary, np.flatnonzero(cache.column("station") == station)
     assert cache.codebook is not None
@@ -109,7 +110,7 @@ def array_sweeps(cache: Cache, station: int, count: int, random_beams: int) -> A
 
 
 def calibration_of_cache(path: FilePath, cache: Cache, own_beams: bool) -> np.ndarray:
-    """The gains (stations, elements) that a run tells its policies, if they fit the cache's sweeps.
+    """Read a calibration's gains (stations, elements). Refuse them if they do not fit the cache.
 
     `own_beams` says whether policies may form probing beams of their own in this run.
     """
@@ -119,7 +120,8 @@ def calibration_of_cache(path: FilePath, cache: Cache, own_beams: bool) -> np.nd
     array, stations = cache.codebook.array, cache.summary.stations
     gains = read_calibration(path, stations, array.elements, settled_only=own_beams)
     is_ours, settled = _is_written_by_calibrate(path), _text_of(_calibration_table(path), "settled")
-    # Pseudo-random beams expose wrong gains best, but an unsettled file does not describe them.
+    # Pseudo-random beams expose wrong gains best. They are left out if `calibrate` marked the gains
+    # as valid only for the beams that it fitted (settled = no).
     for_any_beam = own_beams or not is_ours or (settled == "yes").all()
     fit = _FitToSweeps(cache, random_beams=array.elements if for_any_beam else 0)
     if not is_ours:
@@ -149,7 +151,7 @@ def calibration_of_cache(path: FilePath, cache: Cache, own_beams: bool) -> np.nd
 def calibration_of_radio(
     path: FilePath, codebook: Codebook | None, element_order: str | None, own_beams: bool
 ) -> np.ndarray:
-    """The gains (elements,) of a live radio, which has no sweeps to check them against."""
+    """Read a live radio's element gains (elements,). There are no sweeps to check them against."""
     if not (codebook and codebook.coherent):
         raise BeamcliError("A calibration needs beams whose weights are known.")
     _check_array(path, codebook)
@@ -165,9 +167,10 @@ def _check_array(path: FilePath, codebook: Codebook) -> None:
 
 
 class _FitToSweeps:
-    """Compares sets of gains (stations, elements) by how well a cache's sweeps fit one path.
+    """Judges element gains (stations, elements) by how well one path then explains each sweep.
 
-    A sweep's misfit is log(1.01 - `Codebook.fit`). Stations with very few links are not judged.
+    A sweep's misfit is log(1.01 - c), where c is its highest correlation with the sweep of a single
+    path (`Codebook.fit`). Stations with fewer than 10 links are not judged.
     """
 
     def __init__(self, cache: Cache, random_beams: int) -> None:
@@ -179,7 +182,7 @@ class _FitToSweeps:
         }
 
     def _advantages(self, first: np.ndarray, second: np.ndarray) -> dict[str, np.ndarray]:
-        """For each station, how much less each sweep's misfit is with the first gains."""
+        """Return, by station, each sweep's misfit with `second` minus its misfit with `first`."""
         advantages = {}
         for station, sweeps in self._sweeps.items():
             models = (sweeps.codebook.with_element_gains(own[station]) for own in (first, second))
@@ -193,7 +196,10 @@ class _FitToSweeps:
         return bool(advantages) and _is_clearly_positive(np.hstack(advantages))
 
     def no_better_than_ideal(self, gains: np.ndarray) -> list[str]:
-        """The stations that fit clearly worse with `gains`, or all if the total is no better."""
+        """Return the stations whose sweeps fit `gains` clearly worse than an ideal array.
+
+        All the judged stations are returned if `gains` do not lower the total misfit.
+        """
         losses = self._advantages(np.ones_like(gains), gains)
         if sum(loss.sum() for loss in losses.values()) >= 0:
             return list(losses)
@@ -210,9 +216,9 @@ def read_calibration(
 ) -> np.ndarray:
     """The complex gains (stations, elements) in a file, in the order of its elements' numbers.
 
-    A table without the column `station` serves every station. With `stations` None, as for a live
-    radio, the table must describe one array. With `settled_only`, an array whose phases `calibrate`
-    could not settle is taken as ideal.
+    A table without the column `station` applies to every station. With `stations` None, as for a
+    live radio, the table must describe one array. `calibrate` writes "no" in the column `settled`
+    if the gains hold only for the beams that it fitted. `settled_only` sets such gains to 1.
     """
     table = _calibration_table(path)
     values = np.zeros((table.rows, 3))
@@ -257,7 +263,7 @@ def write_calibration(
     records: Mapping[str, TrainingRecord] | None = None,
     unsettled: Collection[str] = (),
 ) -> None:
-    """Write each station's complex gains (elements,), and with `records` what they came from.
+    """Write each station's complex gains (elements,) as a CSV, with any training `records`.
 
     A station's record is compressed and spread over its rows of the column `learned_from`, so that
     the file stays a plain table whose cells fit a spreadsheet.
@@ -303,7 +309,7 @@ def _calibration_table(path: FilePath) -> Table:
         "gain_db" in table.names,
         bool({"phase_deg", "phase_rad"} & {*table.names}),
     )
-    # A column that is left out counts as zeros, so no other column may hold its numbers.
+    # A missing gain or phase counts as 0, unless an unknown numeric column might be holding it.
     known = {"", "station", "element", "gain_db", "phase_deg", "phase_rad"}
     unknown = any(
         table.is_numeric(column) for column, name in enumerate(table.names) if name not in known
@@ -314,7 +320,7 @@ def _calibration_table(path: FilePath) -> Table:
 
 
 def _is_written_by_calibrate(path: FilePath) -> bool:
-    """Whether a file has the form of `write_calibration`, which numbers elements along the rows."""
+    """Whether a file looks written by `calibrate`, which always numbers elements along the rows."""
     return bool(_WRITTEN_BY_CALIBRATE.match(read_text(File.on_disk(Path(path).expanduser()))))
 
 

@@ -16,7 +16,7 @@ from beamcli.settings.preparing import DEFAULT_BEAMS, PrepareSettings
 
 
 def make_codebook(settings: PrepareSettings, default_beams: int = DEFAULT_BEAMS) -> Codebook:
-    """The station's codebook. Its array has the `--rotation` that names no station."""
+    """Build the station's codebook, with the `--rotation` that applies to all stations."""
     shape = array_shape("antennas", settings.antennas)
     array = AntennaArray(shape, settings.spacing, settings.rotation_of(None), settings.fov)
     if settings.patterns:
@@ -50,7 +50,7 @@ def array_shape(flag: str, text: str) -> tuple[int, int]:
 
 
 def _designed(array: AntennaArray, end: str, text: str, settings: PrepareSettings) -> Codebook:
-    """Steered beams, as many as `text` says. `end` is "" for the station, or "user-"."""
+    """Build steered beams from a count such as "64" or "32x8". `end` is "" or "user-"."""
     beams = _sizes(f"{end}beams", text, MAX_BEAMS)
     if len(beams) == 2 and beams[1] > 1 and not array.planar:
         raise BeamcliError(

@@ -21,7 +21,7 @@ _FEWEST_READINGS, _FEWEST_ROUNDED_READINGS = 4, 16
 
 @lru_cache(maxsize=2)
 def record_of(cache: Cache) -> TrainingRecord:
-    """The array, the codebook and all the links of an open cache, of any format."""
+    """Build the `TrainingRecord` of a cache: its antenna array, its codebook and all its links."""
     summary = cache.summary
     names = ("station", "user", "position_m", "pass_index")
     links = {name: cache.column(name) for name in names if name in cache}
@@ -46,7 +46,7 @@ def record_of(cache: Cache) -> TrainingRecord:
 
 
 def channel_fingerprints(channels: np.ndarray) -> np.ndarray:
-    """uint64 (links,) for channels (links, antennas), in any element order or conjugated."""
+    """Hash each channel (links, antennas) to a uint64, ignoring element order and conjugation."""
     parts = abs(np.hstack([channels.real, channels.imag]))
     return _hashed(_bits(np.sort(parts, axis=1), dropped=8))
 
@@ -73,7 +73,10 @@ def _fingerprints(cache: Cache, rows: np.ndarray, rewards_dbm: np.ndarray) -> np
 
 
 def _sweep_fingerprints(sweeps_dbm: np.ndarray, detect_dbm: float | None) -> np.ndarray:
-    """uint64 (sweeps,) of the detected readings, with the beams in either order."""
+    """Hash each sweep's detected readings to a uint64, which reversing the beams does not change.
+
+    A sweep with too few detected readings gets 0, which means no fingerprint.
+    """
     detected = sweeps_dbm >= (-np.inf if detect_dbm is None else detect_dbm)
     readings_dbm = np.where(detected, sweeps_dbm, 0)
     in_tenths_of_db = (abs(readings_dbm - readings_dbm.round(1)) < 1e-4).all(axis=1)
@@ -84,7 +87,7 @@ def _sweep_fingerprints(sweeps_dbm: np.ndarray, detect_dbm: float | None) -> np.
 
 
 def _bits(values: np.ndarray, dropped: int) -> np.ndarray:
-    """The bits of values as float32, less the `dropped` lowest, which saving a file may change."""
+    """Return each value's float32 bits without the `dropped` lowest, which saving may change."""
     return (values.astype(np.float32).view(np.uint32) >> dropped).astype(np.uint64)
 
 

@@ -1,4 +1,4 @@
-"""Each link's random key, seeded samples of links, and the columns that results keep of them."""
+"""Random seeds for links, seeded samples of links, and the links' details that results store."""
 
 import hashlib
 
@@ -13,20 +13,20 @@ _SAMPLING = 2**62
 
 
 def link_keys(seed: int, names: list[str], stations: np.ndarray, users: np.ndarray) -> np.ndarray:
-    """A uint64 key for each link's random streams: a hash of the seed, station name and user."""
+    """Return a uint64 seed for each link: a hash of `seed`, its station's name and its user."""
     hashes = (hashlib.sha256(f"{seed} {name}".encode()).digest()[:8] for name in names)
     station_keys = np.frombuffer(b"".join(hashes), "<u8")
     return np.asarray(combine(station_keys[stations], users))  # type: ignore[arg-type]
 
 
 def keys_of(cache: Cache, rows: np.ndarray, seed: int) -> np.ndarray:
-    """`link_keys` for these rows of a cache."""
+    """Return the uint64 seed of the random streams of each link in `rows`."""
     stations, users = cache.read("station", rows), cache.read("user", rows)
     return link_keys(seed, cache.summary.stations, stations, users)
 
 
 def sample(cache: Cache, rows: np.ndarray, limit: int | None, seed: int) -> np.ndarray:
-    """`limit` of `rows` at random, ascending. A larger limit keeps the rows of a smaller one."""
+    """Draw `limit` of `rows` at random, and sort them. A larger sample includes a smaller one."""
     if limit is None or limit >= len(rows):
         return rows
     draws = combine(keys_of(cache, rows, seed), _SAMPLING)  # type: ignore[arg-type]
@@ -34,7 +34,7 @@ def sample(cache: Cache, rows: np.ndarray, limit: int | None, seed: int) -> np.n
 
 
 def evenly(count: int, most: int) -> np.ndarray:
-    """At most `most` evenly spaced indices under `count`."""
+    """Return up to `most` evenly spaced indices from `range(count)`."""
     return np.arange(min(count, most)) * count // min(count, most)
 
 

@@ -39,10 +39,10 @@ def latest_cache() -> Path:
 
 
 def default_path(source: "Source") -> tuple["Source", Path]:
-    """`cache/<name>.h5`, and the source under that name.
+    """Return the source, renamed if need be, and its cache's default path, `cache/<name>.h5`.
 
-    If that file holds another source of the same name, a folder's name is added to this one's:
-    after `siteA/sweeps.npy`, the file `siteB/sweeps.npy` is called "sweeps (siteB)".
+    If that file holds a different source, the part of the location that differs is added to the
+    name. So after `siteA/sweeps.npy`, the source `siteB/sweeps.npy` is called "sweeps (siteB)".
     """
     part = source.settings.part
     while True:
@@ -65,7 +65,7 @@ def _path(name: str, tag: str) -> Path:
 
 
 def _other_origin(path: Path, source: "Source") -> str | None:
-    """Where the cache at `path` came from; None if from this source or from a copy of it."""
+    """Return the source location of the cache at `path`, or None unless it is another source's."""
     if not (path.exists() and path.stat().st_size):
         return None
     with open_cache(path) as cache:
@@ -75,6 +75,6 @@ def _other_origin(path: Path, source: "Source") -> str | None:
 
 
 def _difference(origin: str, other: str) -> str:
-    """The last part of `origin` that is not the same in `other`."""
+    """Return the last component of the path `origin` that differs from the path `other`."""
     ours, theirs = (PurePath(text).parts[::-1] for text in (origin, other))
     return next((our for our, their in zip_longest(ours, theirs) if our and our != their), ours[-1])

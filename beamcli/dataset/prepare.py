@@ -73,13 +73,13 @@ class Selection(NamedTuple):
         return cls(source, choose_part(source.name, places, settings.part, settings.val_share))
 
     def places(self, station: Station) -> Iterator[Columns]:
-        """The user numbers, positions and passes of a station's links. No RSRP is computed."""
+        """Yield a station's links in blocks of user numbers, positions and passes, without RSRP."""
         for block in self.source.blocks(station):
             rows = self._candidates(block, Counter())
             yield {name: values[rows] for name, values in block.places.items()}
 
     def links(self, block: Block, left_out: Counter[str]) -> Iterator[Columns]:
-        """The cache's columns for a block, in batches. `left_out` counts the dropped users."""
+        """Yield the cache's columns for a block's links, and count dropped users in `left_out`."""
         candidates = self._candidates(block, left_out)
         for batch in batches(len(candidates), self.source.arms):
             rows = candidates[batch]
@@ -107,7 +107,7 @@ class Selection(NamedTuple):
 
 
 def _without(faults: dict[str, np.ndarray], left_out: Counter[str]) -> np.ndarray:
-    """The rows that no fault applies to. `left_out` counts each other row under its first fault."""
+    """Return the rows that no mask in `faults` marks. Count the rest in `left_out` by cause."""
     kept = np.ones(len(next(iter(faults.values()))), bool)
     for cause, applies in faults.items():
         left_out[cause] += int((kept & applies).sum())
@@ -120,9 +120,10 @@ def prepare(
 ) -> Prepared:
     """Write the cache of `source` (by default the bundled city), unless `out` is up to date.
 
-    `source` is a file, a folder or a scenario's name. It may also be an array of channels or
-    sweeps, or `Paths`, or a mapping from stations' names to such; then `positions` may be an array
-    too, and `name` names the scenario. The other keywords are the flags of `beamcli prepare`.
+    `source` is a file, a folder or a scenario's name. It may also be data in memory: a NumPy
+    array of channels or sweeps, a `Paths`, or a mapping from stations' names to either. In that
+    case `positions` may be an array too, and `name` names the scenario. The other keywords are the
+    flags of `beamcli prepare`.
 
     Example: `prepare(out="train.h5", part="train", antennas=32, beams=64, codebook="dft")`.
     """
@@ -161,10 +162,10 @@ def ensure_cache(
 def preview_cache(
     location: Path | str | None, settings: PrepareSettings, scratch: Path, out: Path | None = None
 ) -> tuple[Prepared, float]:
-    """A cache for a dry run, and the ratio of the whole cache's size to its size.
+    """Return a cache for a dry run, and how many times larger the full cache would be.
 
-    That is the cache at `out` if it is up to date. Otherwise it is a sample of the source, written
-    into the folder `scratch`.
+    The full cache is returned if it exists and is up to date. Otherwise a sample of the source is
+    written into the folder `scratch`.
     """
     with open_source(location, settings) as source:
         if existing := _reusable(out or study_path(source), source):
@@ -194,7 +195,7 @@ def _recipe(source: Source) -> str:
     beams = [
         codebook and codebook.digest for codebook in (source.codebook, source.probing_codebook)
     ]
-    code = source_digest("readers", "radio", "dataset")
+    code = source_digest("readers", "radio", "dataset", "settings", "provenance")
     identity = [source.name, source.location, source.digest]
     return digest_of([*identity, source.settings.changed(), beams, code])
 

@@ -24,11 +24,11 @@ class Prior(NamedTuple):
 
     rewards_dbm: float32 (links, beams), the true RSRP.
     positions_m: float32 (links, 3), or None. GPS positions are in the scored cache's frame.
-    stations: (links,), the index among the scored cache's stations, or -1 for another site's.
+    stations: (links,), each link's station as an index in the scored cache, or -1 if absent there.
     channels: complex (links, antennas), such that a beam's RSRP is 10 log10 |w^H h|^2 dBm when
-        30 dBm is sent. They include the errors of the prior's own array. None for sweeps,
-        patterns, pairs and bands.
-    probes_dbm: float32 (links, probes), if the prior measured the scored cache's probing beams.
+        30 dBm is sent. They include the element errors of the training set's array. The field is
+        None for measured sweeps, measured patterns, beam pairs, or a mean over a band.
+    probes_dbm: float32 (links, probes), the RSRP of probing beams, if both caches have the same.
     passes: (links,), the measured pass of each link, if known.
     record: the array, the codebook and the identities of these links.
     overlaps: whether the links overlap the scored ones, which only `allow_overlap` permits.
@@ -47,7 +47,7 @@ class Prior(NamedTuple):
 
 
 def read_prior(cache: Cache, rows: np.ndarray | None = None) -> Prior:
-    """A cache, or these rows of it, as a prior without any check. `stations` index its own."""
+    """Read a cache, or its `rows`, as a training set. `stations` then index this same cache."""
     summary = cache.summary
     if rows is None:
         rows = evenly(summary.links, _MOST_REWARDS // summary.beams)
@@ -66,7 +66,11 @@ def read_prior(cache: Cache, rows: np.ndarray | None = None) -> Prior:
 
 
 def load_prior(path: Path, scored: Cache, allow_overlap: bool = False) -> Prior:
-    """The cache at `path` as a prior for `scored`, if `check_record` accepts it."""
+    """Read the cache at `path` as a training set for a run on the cache `scored`.
+
+    It is refused if its array or codebook differs, or if its links overlap the scored ones without
+    `allow_overlap`.
+    """
     scored_record = record_of(scored)
     with open_cache(path) as cache:
         record = record_of(cache)

@@ -64,10 +64,10 @@ def blocked_rewards_dbm(
 
 
 def channel_factors(cache: Cache, rows: np.ndarray) -> np.ndarray:
-    """Vectors f_k (links, rank, antennas) such that beam w has the RSRP sum_k |w^H f_k|^2 mW.
+    """Return vectors f_k (links, rank, antennas) that give a beam w the RSRP sum_k |w^H f_k|^2 mW.
 
-    The rank is 1 unless the RSRP is a mean over a band, and it is never more than the number of
-    antennas. The cache must have no `probe_refusal`.
+    The rank is 1 unless the RSRP is a mean over a band or over time, and it is never more than the
+    number of antennas. `probe_refusal(cache)` must be None.
     """
     assert cache.codebook is not None
     amplitude = 10 ** (TRANSMIT_DBM / 20)
@@ -94,7 +94,7 @@ def channel_factors(cache: Cache, rows: np.ndarray) -> np.ndarray:
 def link_channels(cache: Cache, rows: np.ndarray) -> np.ndarray | None:
     """Channels h (links, antennas) such that beam w has the RSRP |w^H h|^2 mW.
 
-    The result is None for sweeps, measured patterns, pairs, or a mean over a band.
+    The result is None for measured sweeps or patterns, beam pairs, or a mean over a band or time.
     """
     subcarriers = cache.shape("channels")[1] if "channels" in cache else 1
     if probe_refusal(cache) or cache.summary.bandwidth_hz or subcarriers > 1:
@@ -127,7 +127,7 @@ def _traced_dbm(
 def _by_station(
     cache: Cache, rows: np.ndarray, codebook: Codebook
 ) -> Iterator[tuple[np.ndarray, Codebook]]:
-    """For each station, which of `rows` are its links, and its beams with rotation and errors."""
+    """Yield each station's indices into `rows`, and `codebook` with its rotation and errors."""
     stations = cache.read("station", rows)
     for station in np.unique(stations):
         x_deg, y_deg, z_deg = cache.summary.station_rotations_deg[station]

@@ -44,7 +44,8 @@ _SMALLEST, _LARGEST = 1e-18, 1e15
 
 # Beams are taken to be reversed if this share of a sample of sweeps fits better in reverse.
 _FITTED_SWEEPS, _CLEAR_SHARE = 1_000, 0.85
-# The median sweep must also lose this share of its misfit, and more than rounding could explain.
+# Reversing must also cut the median sweep's misfit, 1 - `Codebook.fit`, by the first share, and by
+# more than the second number, which rounding could explain.
 _CLEAR_GAIN, _ROUNDING = 0.3, 0.003
 
 
@@ -52,9 +53,9 @@ class Block(NamedTuple):
     """Some users of one station.
 
     places: the cache's columns `user` and, if known, `position_m` and `pass_index`.
-    faults: for each reason why a user is no link, a mask of the users that it applies to.
-    columns: a function from rows of the block to their `rewards_dbm` and other columns of the
-    cache. A user who receives nothing has an RSRP of -inf.
+    faults: for each reason to drop a user, a mask of the users that it applies to.
+    columns: a function that takes rows of the block, and returns their `rewards_dbm` and other
+        columns of the cache. A user who receives nothing has an RSRP of -inf.
     """
 
     places: Columns
@@ -67,10 +68,10 @@ class Source:
     """A source that is open. `blocks(station)` gives a station's users, a `Block` at a time.
 
     settings: those given, with the sizes that the source itself fixes filled in.
-    stations: all that can be read, whichever of them are wanted.
-    channel_bytes: about how much a link's paths or channel add to the cache.
+    stations: every station in the source, including those that `--bs` leaves out.
+    channel_bytes: roughly the bytes that one link's paths or channel take in the cache.
     beam_ids: the numbers that a file gives the station's beams.
-    probing_beams: how many measured beams only probe. They are the column `probes_dbm`.
+    probing_beams: the number of measured probing beams. Their RSRP is the column `probes_dbm`.
     origin_deg: for GPS positions, the latitude and longitude of the point x = y = 0. The axes x
     and y point east and north, on a sphere of radius 6,371 km.
     understood: sentences that say which column or axis was taken for what.
@@ -290,7 +291,7 @@ def _channel_source(channels: Channels, settings: PrepareSettings) -> Source:
 
 
 def _check_numbering(matrix: Matrix, shapes: tuple[tuple[int, int], ...]) -> None:
-    """Check the order of the elements at each end, on the first users that have a channel."""
+    """Refuse channels if a planar array's elements seem to be numbered down its columns."""
     for _, values in matrix.blocks(0) if any(min(shape) > 1 for shape in shapes) else ():
         ends = values[:, 0, :, 0], values[:, 0, 0, :]
         with np.errstate(over="ignore", invalid="ignore"):
@@ -303,7 +304,10 @@ def _check_numbering(matrix: Matrix, shapes: tuple[tuple[int, int], ...]) -> Non
 
 
 def _fitted(axis: str, given: str, matrix: Matrix) -> str:
-    """The text of --antennas or --user-antennas, checked against the matrix. Default: a line."""
+    """Check --antennas or --user-antennas against the matrix, and return the flag's text.
+
+    If the flag was not given, the text is that of a linear array of the matrix's size.
+    """
     flag, elements = axis.replace("_", "-"), matrix.size(axis)
     if isinstance(given, Unset):
         return str(elements)
@@ -316,9 +320,10 @@ def _fitted(axis: str, given: str, matrix: Matrix) -> str:
 
 
 def _condensed(channels: np.ndarray) -> np.ndarray:
-    """Channels (links, terms, antennas) reduced to at most `antennas` terms, with equal RSRP.
+    """Compress channels (links, terms, antennas) to at most `antennas` terms, keeping all RSRP.
 
-    With H = QR, |H conj(w)| = |R conj(w)| for every beam w.
+    A term is a subcarrier or a time, over which power is averaged. A link's matrix H = QR is
+    replaced by a scaled R, since |H conj(w)| = |R conj(w)| for every beam w.
     """
     _, terms, antennas = channels.shape
     if terms > antennas:
@@ -393,7 +398,7 @@ def _sweep_source(sweeps: Sweeps, settings: PrepareSettings) -> Source:
 def _sweep_codebooks(
     sweeps: Sweeps, settings: PrepareSettings
 ) -> tuple[Codebook | None, Codebook | None]:
-    """The codebook at each end of measured sweeps, or None where the settings describe none."""
+    """Return the station's and the user's codebook for sweeps. Each is None if not described."""
     if not (settings.codebook or settings.weights or settings.patterns):
         needing = ("antennas", "spacing", "beams", "phase_bits", "user_antennas", "user_beams")
         settings.refuse(needing, "describes measured sweeps only with --codebook or --weights")
@@ -424,7 +429,7 @@ def _sweep_codebooks(
 def _check_beam_order(
     sweeps_dbm: np.ndarray, codebook: Codebook, label: str, settings: PrepareSettings
 ) -> None:
-    """Refuse sweeps (sweeps, beams) of which clearly most fit the codebook better in reverse."""
+    """Refuse sweeps (sweeps, beams) if most fit the codebook clearly better with beams reversed."""
     sample_dbm = sweeps_dbm[:: 1 + len(sweeps_dbm) // _FITTED_SWEEPS]
     fits = codebook.fit(sample_dbm)
     advantage = codebook.fit(sample_dbm[:, ::-1]) - fits

@@ -1,9 +1,10 @@
 """The division of a source's users into training, validation and test parts.
 
-Neighbouring users have nearly the same channel, so users are divided in groups: by measured pass,
-else by square of the map, else by stretch of consecutive users. The test part takes about 30% of
-each station's links. Where the groups are squares, the users within 10 m of the test part belong
-to no part. A validation part is held out of the remaining users in the same way.
+Neighbouring users have nearly the same channel, so whole groups of users go to each part. A group
+is a measured pass if there are three or more. Otherwise it is a square of the map or, without
+positions, a stretch of consecutive users. The test part takes about 30% of each station's links.
+Where the groups are squares, the users within 10 m of the test part belong to no
+part. A validation part is held out of the remaining users in the same way.
 """
 
 from collections.abc import Iterable
@@ -26,13 +27,17 @@ _TRIALS, _TRIAL_LINKS = 64, 5_000
 
 
 class Part(NamedTuple):
-    """`users` are all the source's, ascending. `left_out` has a mask over them for each cause."""
+    """The training, validation or test part of a source, described by the users that it omits.
+
+    users: the numbers of all the source's users, ascending.
+    left_out: for each reason to omit a user, a mask over `users`.
+    """
 
     users: np.ndarray
     left_out: dict[str, np.ndarray]
 
     def faults(self, users: np.ndarray) -> dict[str, np.ndarray]:
-        """For each cause, which of `users` it keeps out of this part."""
+        """Return, for each reason to omit a user, a mask of the `users` that it applies to."""
         rows = np.searchsorted(self.users, users).clip(max=len(self.users) - 1)
         return {cause: applies[rows] for cause, applies in self.left_out.items()}
 
@@ -79,7 +84,7 @@ def choose_part(
 
 
 def _groups(links: Columns, first_links: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """Each user's group, counted from 0, and its x and y if the groups are squares."""
+    """Return each user's group number, and the users' x and y if the groups are map squares."""
     ground_m = None
     if len(np.unique(links.get("pass_index", []))) >= _FEWEST_PASSES:
         groups = links["pass_index"][first_links]
@@ -100,10 +105,11 @@ def _best_division(
     user_of_link: np.ndarray,
     share: float,
 ) -> np.ndarray:
-    """Which users to hold out: of some seeded divisions, the one with the least cost.
+    """Return a mask of the users to hold out, from the best of up to 64 seeded random choices.
 
-    `stations` and `user_of_link` have a row for each link that is to be divided. A station's cost
-    is 2 |its share held out - `share`| plus its share lost in the strip. The worst station counts.
+    `stations` and `user_of_link` have a row for each link to divide. A station's cost is 2 |h -
+    `share`| + s, where h is the share of its links held out, and s the share dropped for lying
+    within 10 m of those. The choice whose worst station has the least cost wins.
     """
     stations = np.unique(stations, return_inverse=True)[1]
     shares = np.zeros((groups.max() + 1, stations.max() + 1))
@@ -127,7 +133,9 @@ def _best_division(
 
 
 def _draw_groups(shares: np.ndarray, share: float, random: np.random.Generator) -> np.ndarray:
-    """Take groups in random order, each if it brings the stations' shares nearer to `share`.
+    """Return a mask of groups that hold about `share` of each station's links.
+
+    Groups are tried in random order, and each is taken if it brings the totals nearer to `share`.
 
     `shares` (groups, stations) is the share of each station's links that lies in each group.
     """
@@ -140,7 +148,7 @@ def _draw_groups(shares: np.ndarray, share: float, random: np.random.Generator) 
 
 
 def _near(ground_m: np.ndarray | None, held: np.ndarray) -> np.ndarray:
-    """Which of the other users lie within 10 m of a user who is held out."""
+    """Return a mask of the users who are not `held` out, but lie within 10 m of one who is."""
     near = np.zeros(len(held), bool)
     if ground_m is not None:
         from scipy.spatial import KDTree  # SciPy is slow to import, and only --part needs it.

@@ -120,7 +120,7 @@ def _is_counted(kind: Any) -> bool:
 
 
 def _is_made_of_arrays(kind: Any) -> bool:
-    """Whether arrays are all that is counted in it. A list, by contrast, may drop its members."""
+    """Whether arrays are the only reference-counted values in this type. A list would not pass."""
     return all(
         isinstance(member, types.Array) or not _is_counted(member) for member in _members(kind)
     )
@@ -233,7 +233,7 @@ class _Borrowing(pythonapi.PythonAPI):
 
 
 class _CountingAllButArrays(NRTContext):
-    """The counting that goes with `_Borrowing`, whose arrays have no owner to release."""
+    """Counts references to all but arrays, because `_Borrowing` gives arrays no owner."""
 
     def get_meminfos(self, builder: Any, kind: Any, value: Any) -> list[Any]:
         return [] if _is_made_of_arrays(kind) else super().get_meminfos(builder, kind, value)
@@ -256,7 +256,7 @@ class _WholeTuple(models.TupleModel):
 
 
 def _tuple_model(manager: Any, kind: Any) -> Any:
-    """Other named tuples keep Numba's convention, which the user's own cached code may rely on."""
+    """Pass only beamcli's named tuples whole, as cached code may rely on Numba's way for others."""
     is_ours = kind.instance_class.__module__.startswith("beamcli.")
     return (_WholeTuple if is_ours else models.TupleModel)(manager, kind)
 

@@ -71,7 +71,7 @@ def compile_for(entry_point: Function, *arguments: Any, checked: Checked = False
 def needs_compiling(
     entry_point: Callable[..., Any], *arguments: Any, checked: Checked
 ) -> str | None:
-    """The name of the machine code if another process could usefully compile it, or else None.
+    """Return the program's name if it is worth compiling in another process, or else None.
 
     That is so if the code is neither in memory nor on the disk, and the JIT cache is writable.
     """
@@ -101,7 +101,7 @@ def can_compile(value: object) -> bool:
 
 
 def global_generators() -> tuple[Any, ...]:
-    """The states of `np.random` and of `random` in this thread's compiled code."""
+    """Return the states of the global `np.random` and `random` of this thread's compiled code."""
     from beamcli.kernels import internals
 
     return internals.global_generators()

@@ -1,7 +1,7 @@
-"""Copies of state, for another thread or another process.
+"""Copies a policy's or a simulation's state for another thread or another process.
 
-Plain pickling would cut a view loose from its array, move arrays off their cache lines and make
-constants writable.
+Ordinary pickling would turn a NumPy view into a separate array, lose the alignment of arrays in
+memory, and make read-only arrays writable.
 """
 
 import io

@@ -1,4 +1,4 @@
-"""The compiler's switches, and two functions that `internals.py` teaches to Numba.
+"""The compiler's switches, and two functions that `internals.py` makes compilable.
 
 This module does not import Numba, so a command that compiles nothing starts quickly.
 """
@@ -38,7 +38,7 @@ def unless_defined(default: Function) -> Function:
 
 
 def borrow(state: State) -> State:
-    """The tuple `state`, with reference counting turned off for its arrays.
+    """Return `state`. In compiled code, reference counting is turned off for its arrays.
 
     Only the compiler calls this, on the arguments that Python passes to compiled code. Otherwise
     every call of a method would count every array up and down atomically, which costs more than

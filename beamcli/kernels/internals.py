@@ -1,4 +1,4 @@
-"""What beamcli's design adds to Numba. Nothing here is needed to write a policy.
+"""beamcli's extensions of Numba. Nothing here is needed to write a policy.
 
 Compiled code can call the methods of a named tuple, an optional method (`unless_defined`) and any
 plain function that is marked as a kernel or belongs to the user. Machine code can be saved and
@@ -100,7 +100,7 @@ def compiled(entry_point: Any, tuple_type: Any, name: str, checked: Checked) -> 
 
 
 def saved(result: Any) -> bytes | None:
-    """A `CompileResult` as bytes for another process, or None if it holds an address of this one.
+    """Serialise a `CompileResult`, or return None if its code holds this process's addresses.
 
     The types of the arguments are left out, so that loading never imports a user's class.
     """
@@ -113,7 +113,7 @@ def saved(result: Any) -> bytes | None:
 
 
 def loaded(code: bytes) -> Any:
-    """The inverse of `saved`. Unlike Numba's cache, it does not import Numba's whole library."""
+    """Rebuild a `CompileResult` from the bytes of `saved`, without importing all of Numba."""
     rtsys.initialize(_context())
     return compiler.CompileResult._rebuild(_context(), *pickle.loads(code))
 
@@ -177,7 +177,10 @@ def _uniquely_named(function: Any) -> Any:
 
 
 def _callee_type(function: Any) -> Any:
-    """A user's function is compiled for each program, as the constants that it reads may change."""
+    """Return the Numba type through which compiled code calls `function`.
+
+    A user's function is compiled anew for each program, as the constants that it reads may change.
+    """
     name, checked = _compiling.get()
     return types.Dispatcher(_callee(function, name if _is_users(function) else checked is True))
 

@@ -1,4 +1,4 @@
-"""Random streams that are keyed and drawn inside compiled code.
+"""Random streams that compiled code can seed, from a 64-bit key, and draw from.
 
 A NumPy Generator per episode would cost more than the episode. These are SplitMix64 (Steele, Lea
 and Flood 2014), with normals by the ziggurat method (Marsaglia and Tsang 2000).
@@ -74,15 +74,15 @@ class Stream(NamedTuple):
         return _mix(self.state[0])
 
     def uniform(self) -> float:
-        """Uniform on [0, 1)."""
+        """Draw a float uniformly from [0, 1)."""
         return float(np.int64(self.bits() >> np.uint64(11))) * 2.0**-53
 
     def below(self, limit: int) -> int:
-        """Uniform on 0 .. limit - 1."""
+        """Draw an integer uniformly from 0 to `limit` - 1."""
         return int(self.uniform() * limit)
 
     def normal(self) -> float:
-        """Gaussian with mean 0 and deviation 1."""
+        """Draw a Gaussian number with mean 0 and standard deviation 1."""
         while True:
             layer, value = _ziggurat_draw(self.bits())
             above = layer + np.uint64(1)
@@ -109,7 +109,7 @@ class Stream(NamedTuple):
         self.state[0] = state
 
     def normal_tail(self) -> float:
-        """A Gaussian draw given that it lies past the ziggurat's base, by Marsaglia's method."""
+        """Draw from the Gaussian's tail beyond 3.654, by Marsaglia's method."""
         while True:
             excess = -math.log(1 - self.uniform()) / _TAIL_START
             if -2 * math.log(1 - self.uniform()) > excess * excess:

@@ -19,7 +19,7 @@ State = TypeVar("State")
 def replicate(state: State, count: int) -> State:
     """Make `count` replicas of `state`, and return the first.
 
-    Fields that start at the same address in `state` share their memory in the first replica too.
+    If two fields of `state` start at the same address, they share memory in the result too.
     """
     stacks: dict[int, np.ndarray] = {}
 
@@ -43,7 +43,7 @@ def stacked(first: Any, count: int) -> np.ndarray:
 
 
 def replica(first: State, index: int) -> State:
-    """Replica number `index`, given the first. `index` is not checked against their count.
+    """Return replica number `index`, given the first replica. `index` is not range-checked.
 
     Its read-only fields are those of the first replica, even if they are views of a writable field.
     """

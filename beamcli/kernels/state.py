@@ -11,7 +11,10 @@ CACHE_LINE_BYTES = 64
 
 
 def scalars(**initial: float | np.number) -> Scalars:
-    """Numbers that a kernel can assign: `state = scalars(beam=0)`, then `state.beam += 1`."""
+    """Return a record of named numbers that compiled code can change, unlike a tuple's fields.
+
+    Example: `state = scalars(beam=0)`, and then `state.beam += 1`.
+    """
     fields = [(name, np.asarray(value).dtype) for name, value in initial.items()]
     record = np.array([tuple(initial.values())], np.dtype(fields, align=True))
     return aligned(record, record.dtype).view(np.recarray)[0]
@@ -35,7 +38,7 @@ def aligned(values: np.ndarray, dtype: DTypeLike = np.float32) -> np.ndarray:
 
 
 def read_only(values: np.ndarray) -> np.ndarray:
-    """A view of `values` that shows later changes to them, but cannot make any."""
+    """Return a read-only view of `values`, which still shows later changes to `values`."""
     view = values.view()
     view.flags.writeable = False
     return view

@@ -19,7 +19,7 @@ _ROOT_HALF_BITS = np.float32(np.sqrt(0.5)).view(np.int32)
 
 @kernel
 def bits_of(value: np.float32) -> np.int32:
-    """The bits of a float32 as an integer. For values of 0 or more, both sort in one order."""
+    """Return a float32's bits as an int32. For floats of 0 or more, this preserves their order."""
     return np.float32(value).view(np.int32)
 
 
@@ -75,7 +75,7 @@ def argmax(values: np.ndarray) -> int:
 
 @kernel
 def random_argmax(values: np.ndarray, random: Stream) -> int:
-    """The index of the largest float32 value; a tie draws one number to choose uniformly."""
+    """Return the index of the largest float32 value, with ties broken uniformly at random."""
     top = largest(values)
     ties = np.int32(0)
     for index in range(len(values)):
@@ -91,7 +91,7 @@ def random_argmax(values: np.ndarray, random: Stream) -> int:
 
 @kernel
 def fast_exp(value: np.float32) -> np.float32:
-    """exp(value) within 1e-5 relative. The argument is clipped to [-80, 80]."""
+    """Return exp(value) with a relative error under 1e-5. `value` is clipped to [-80, 80]."""
     value = min(max(np.float32(value), np.float32(-80)), np.float32(80))
     exponent = np.int32(value * (np.float32(1) / _LOG_2) + np.float32(127.5))
     rest = value - (np.float32(exponent) - np.float32(127)) * _LOG_2
@@ -103,7 +103,7 @@ def fast_exp(value: np.float32) -> np.float32:
 
 @kernel
 def fast_log(value: np.float32) -> np.float32:
-    """log(value) within 1e-5 for a positive normal value, and exactly 0 at 1."""
+    """Return ln(value) within 1e-5, and exactly 0 at 1. `value` must be positive, not subnormal."""
     bits = bits_of(value)
     exponent = np.int32(np.int32(bits - _ROOT_HALF_BITS) >> 23)
     mantissa = np.int32(bits - np.int32(exponent << 23)).view(np.float32)

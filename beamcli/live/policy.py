@@ -91,23 +91,23 @@ class LivePolicy:
 
     @property
     def probing_beams(self) -> np.ndarray | None:
-        """The policy's own weights (probes, antennas). Row i is `problem.first_own_beam + i`."""
+        """The policy's own probing beams (probes, antennas). Row i is beam `first_own_beam + i`."""
         return self._stepper.built.probing_beams
 
     def reset(self, bs: str = "BS1", user: int = 0, repeat: int = 0) -> None:
-        """Forget everything, and take the random stream that a run gives that link and repeat."""
+        """Start a new episode, with the random numbers that a run gives to that link and repeat."""
         self._has_position, self._users = False, 0
         self._begin(RESET, bs, user, repeat)
 
     def new_user(self, position_m: Any = None) -> None:
-        """Begin with another user. A policy that learns its site keeps what it has learned."""
+        """Start on a new user. A policy that learns across users keeps what it has learned."""
         self._has_position = False
         self._locate(position_m)
         self._users += 1
         self._begin(NEXT_USER if self.step or self._users > 1 else RESET, "BS1", self._users, 0)
 
     def choose(self, available: Any = True, position: Any = None) -> Any:
-        """The beam to read next. The answer stays the same until its power is reported.
+        """Return the beam to measure next. It stays the same until its reading is reported.
 
         It is a number, or complex weights (antennas,) if the policy computes its probes.
         `available` marks the beams or stations that may be read. `position` is the user's x, y
@@ -126,7 +126,7 @@ class LivePolicy:
     def candidates(
         self, count: int, available: Any = True, position: Any = None, time_ms: float | None = None
     ) -> list[int]:
-        """`count` different beams for one burst, best first. Any of them may then be reported.
+        """Return `count` different beams for one burst, best first. You may report any of them.
 
         `time_ms` is when the burst will be sent, by default a period after the last report.
         """
@@ -144,7 +144,7 @@ class LivePolicy:
         return beams
 
     def next_round(self, position: Any = None) -> list[Any]:
-        """The beams of the next of `rounds`. The answer stays the same until they are reported.
+        """Return the beams of the next round. They stay the same until the round is reported.
 
         Each is a number, or complex weights (antennas,) if the policy computes its probes.
         """
@@ -168,14 +168,14 @@ class LivePolicy:
         under_dbm: float | None = None,
         time_ms: float | None = None,
     ) -> None:
-        """Give the reading of the chosen beam, or several as {beam: power}. Each is a step.
+        """Report the chosen beam's reading, or several as {beam: power}. Each counts as a step.
 
         After `next_round`, give a list of powers in the round's order, or {beam: power} for the
         beams that were reported.
 
-        A power of None was not detected. It is below `under_dbm`, which by default is the
-        receiver's `detect_dbm`. `time_ms` is when the powers were measured, on any clock. A report
-        that is refused changes nothing.
+        Give None for a beam that was not detected. Its power is taken to be below `under_dbm`,
+        which by default is the receiver's `detect_dbm`. `time_ms` is when the powers were measured,
+        on any clock. A report that is refused changes nothing.
         """
         if self.problem.rounds:
             readings, time_ms = self._readings_of_round(reading_dbm, under_dbm), None
@@ -255,7 +255,10 @@ class LivePolicy:
             raise BeamcliError("This LivePolicy probes in rounds: call next_round.")
 
     def _choose_together(self, count: int, time: float, masked: bool) -> list[tuple[int, Any]]:
-        """The arms of a burst or a round. Each comes with its number again, or with its weights."""
+        """Ask the policy for `count` arms at once, and return a pair (arm, beam) for each.
+
+        `beam` is the weights of a probe that the policy computed, and otherwise equals `arm`.
+        """
         stepper, chosen = self._stepper, []
         mask = RoundMask.new(stepper.available, self._apart if masked else None)
         stepper.turn = stepper.turn._replace(masked=masked)
@@ -273,7 +276,7 @@ class LivePolicy:
         return read_only(beams_apart(self.problem.separation, spreads))
 
     def _readings_of_round(self, powers: Any, under_dbm: float | None) -> list[Any]:
-        """Each beam of the waiting round with its power and detection, as a run reports them."""
+        """Return (arm, power, detected) for each probe of the round, under `report_top`."""
         arms = [arm for arm, _ in self._round]
         if not arms:
             raise BeamcliError("No round is waiting for its readings: call next_round first.")
@@ -336,7 +339,7 @@ class LivePolicy:
         place[:], self._has_position = position, True
 
     def _prepare(self, allowed: np.ndarray, position: Any) -> None:
-        """Show the policy what it needs for a choice."""
+        """Check that a step is left, and give the policy the allowed arms and the position."""
         self._check_steps(1)
         self._stepper.allow(allowed)
         self._prepare_position(position)
@@ -348,7 +351,7 @@ class LivePolicy:
         self._show_position()
 
     def _next_time(self, time_ms: float | None) -> float:
-        """A time on the user's clock in periods, counted from the first time that was reported."""
+        """Convert `time_ms` to `Turn.time`, in periods. None means the next period."""
         if time_ms is None:
             return self._time + 1
         if not (isinstance(time_ms, _NUMBERS) and math.isfinite(time_ms)):

@@ -97,7 +97,7 @@ def live_problem(
 def _take_run_settings(
     spec: PolicySpec, stations: int | None, given: dict[str, Any]
 ) -> tuple[type[Task], RunSettings, bool]:
-    """Remove the settings of `run` from `given`, and give the task, them and `probing`."""
+    """Remove the settings of `run` from `given`. Return (task, those settings, probing)."""
     needs, names = spec.traits.needs, (*_OF_RUN, *_OF_PREDICTION, *_OF_ROUNDS)
     values = {name: given.pop(name) for name in names if name in given}
     in_rounds = any(values.get(name) is not None for name in _OF_ROUNDS)

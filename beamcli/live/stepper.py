@@ -24,11 +24,11 @@ from beamcli.policies.loading.returns import COMPUTED_PROBE
 
 
 class PolicyStepper:
-    """Holds a built policy, and the arrays that its `turn` shows.
+    """Calls a built policy's methods, and holds the arrays that the policy sees in its `Turn`.
 
     weights: the probe that the policy computed last.
     readable: the number of arms plus that of probing beams.
-    any_beam_allowed: whether a hidden beam may still be chosen, as it may in rounds.
+    any_beam_allowed: whether `choose` may return a beam marked unavailable, as it may in rounds.
     """
 
     def __init__(self, built: BuiltPolicy, problem: Problem) -> None:
@@ -86,7 +86,7 @@ class PolicyStepper:
         dbm: float = 0.0,
         detected: bool = True,
     ) -> float:
-        """Call the method with this number, and return its answer."""
+        """Call the policy's method that `method` names, such as CHOOSE, and return its answer."""
         arguments = self._policy, self.turn, method, step, time, slot, burst, arm, dbm, detected
         if self.built.plain or numba.config.DISABLE_JIT:
             with self.built.calling(), np.errstate(over="ignore"):
@@ -106,7 +106,8 @@ class PolicyStepper:
         arm, arms = int(self.ask(method, *arguments)), len(self.available)
         if method != CHOOSE:
             if not 0 <= arm < arms:
-                raise self.built.refusal_of("recommend", arm, arms)
+                name = "recommend_at" if method == RECOMMEND_AT else "recommend"
+                raise self.built.refusal_of(name, arm, arms)
         elif arm != COMPUTED_PROBE or self.built.rules.refusal:
             hidden = 0 <= arm < arms and not self.available[arm] and not self.any_beam_allowed
             if hidden or not 0 <= arm < self.readable:

@@ -1,1 +1,1 @@
-"""A file per policy or close family. A policy never sees the true rewards."""
+"""The built-in policies, and the interface of all policies. None sees a scored link's true RSRP."""

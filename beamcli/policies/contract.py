@@ -49,7 +49,7 @@ class TrainingSet(NamedTuple):
     probes_dbm: (links, `Problem.measured_probes`), the true RSRP of the probing beams.
     passes: (links,), the measured pass of each link. The sweeps of a pass are in order.
     routes_dbm: if the user moves, routes through the cache, each of shape (periods, arms).
-    record: the array, the codebook and the identities of the links.
+    record: which antenna array, codebook and links these are, to detect a mismatch or an overlap.
 
     A field is None if the cache does not hold it.
     """
@@ -86,13 +86,14 @@ class Problem:
     measured_probes: the number of fixed probing beams. Beam i of them is read as `arms + i`.
     probing_codebook: those probing beams, if they are known.
     no_own_beams: why the policy may not design probing beams. It is empty if the policy may.
-    stations: the stations that `Turn.station` counts.
+    stations: the site's base stations. `Turn.station` is an index into them.
 
     The receiver:
 
-    noise_db: one standard deviation for all the noise, for a policy that assumes it Gaussian in dB.
-    added_noise_db: the standard deviation of the Gaussian noise in dB alone.
-    thermal_dbm, noise_floor_dbm, report_step_db, detect_dbm: as the flags of `beamcli run`.
+    noise_db: the standard deviation in dB to assume if all the noise is modelled as Gaussian in dB.
+    added_noise_db: the standard deviation of only the Gaussian noise that is added in dB.
+    thermal_dbm, noise_floor_dbm, report_step_db, detect_dbm: the power of the thermal noise, a
+        constant power added to each reading, the rounding step, and the weakest detected reading.
     snr_db: if not None, each link is scaled so that its best beam receives thermal_dbm + snr_db.
     position_error_m: the standard deviation of `Turn.position_m` on each axis, or None if the
         policy is told no position.
@@ -106,7 +107,8 @@ class Problem:
         the fixed probing beams.
     report_top: if not None, only this many of a round's strongest readings are detected.
     lifelong: whether the policy keeps what it has learned from one user to the next.
-    predicting: whether readings come `burst` at a time, and the answer is for `ahead` periods on.
+    predicting: whether readings come in bursts of `burst`, and the policy must name the beam that
+        will be best `ahead` periods later.
     period_ms: the unit of `Turn.time`, or None if the user does not move.
     context_size: the length of `Turn.context`. It is above 0 only if the arms are stations.
     switch_cost_db: what a change of station adds to the gap.
@@ -114,7 +116,7 @@ class Problem:
     What the policy may learn from:
 
     prior: the `TrainingSet`, or None. `prior_dbm`, `prior_stations` and so on are its fields.
-    predictions: for the built-in `predictions` alone, the links of its file and their beams.
+    predictions: the links and predicted beams in the file that the policy `predictions` reads.
     """
 
     arms: int
@@ -247,7 +249,7 @@ class Turn(NamedTuple):
     def showing(
         available: np.ndarray, context: np.ndarray, position_m: np.ndarray, masked: bool
     ) -> "Turn":
-        """A turn with a new stream and with read-only views, which follow these arrays."""
+        """Return a turn with a new random stream, and read-only views of these arrays."""
         views = read_only(available), read_only(context), read_only(position_m)
         return Turn(0, Stream.new(), *views, 0, masked, True)
 
@@ -296,7 +298,7 @@ class Policy(Protocol):
 
 @unless_defined
 def beam_scores(policy: Policy) -> np.ndarray:
-    """Scores (arms,) that rank the arms after the recommended one. Higher is better."""
+    """Return a score (arms,) for each arm, higher for better. The recommended arm ranks first."""
     return NO_SCORES
 
 
@@ -346,7 +348,10 @@ def chance_within_1db(policy: Policy) -> float:
 # The methods below are called from Python only, so they need not compile.
 @unless_defined
 def probing_beams(policy: Policy) -> np.ndarray | None:
-    """Complex weights (probes, antennas), of which row i is read as `first_own_beam + i`."""
+    """Return the policy's own probing beams, as complex weights (probes, antennas), or None.
+
+    To read row i, `choose` returns `problem.first_own_beam + i`.
+    """
     return None
 
 
@@ -373,11 +378,11 @@ class Needs(Flag):
     PRIOR = auto()
     """It needs a training set."""
     LINE = auto()
-    """Beam a + 1 must lie next to beam a."""
+    """The beams must be in order along one angle, so that beam a + 1 points next to beam a."""
     CONTEXT = auto()
-    """It needs the user's place: `Turn.context` among stations, and else `Turn.position_m`."""
+    """It needs the user's position: `Turn.context` in a handover, or else `Turn.position_m`."""
     MANY_USERS = auto()
-    """It learns from each user for the next."""
+    """It needs a sequence of users, because it learns from the earlier ones."""
     STATIONS = auto()
     """The arms must be stations."""
     PAIRS = auto()
@@ -389,7 +394,7 @@ class Needs(Flag):
     OWN_BEAMS = auto()
     """It designs its own probing beams."""
     HORIZON = auto()
-    """It plans or allocates memory by the horizon, so a live one cannot run without end."""
+    """It plans or allocates memory by the horizon, so `LivePolicy` must be given one."""
     BURSTS = auto()
     """It predicts from periodic bursts."""
 
@@ -401,7 +406,7 @@ class Can(Flag):
     USE_PRIOR = auto()
     """It takes `prior=`, and also works without it."""
     PAIRS = auto()
-    """It models both ends. Without this, a policy that needs the codebook is refused on pairs."""
+    """It models the user's beams too. Otherwise, needing the codebook rules out beam pairs."""
     STATIONS = auto()
     """The arms may be stations, among which it obeys `Turn.available`."""
     OBEY_MASK = auto()
@@ -413,7 +418,7 @@ class Can(Flag):
     CHOOSE_BURST = auto()
     """It spreads a burst's beams itself, so only the beams already chosen are hidden from it."""
     PLAN_ROUNDS = auto()
-    """It chooses each of `Problem.rounds` as a set, and no beam is hidden from it."""
+    """It plans all the beams of a round together, so `Turn.available` hides none from it."""
     RANK_AFTER_ONE_ROUND = auto()
     """It reads one round and then only ranks. beamcli spends later rounds on its top beams."""
     TAKE_SET_B = auto()

@@ -1,7 +1,8 @@
 """PR-Greedy and PR-ETC, the phase-retrieval policies of Qin, Duong, Li and Zhang (2025).
 
-Both use the best beam of the channel that fits the readings best. With G[j, a] the gain in dB of
-beam a under hypothesis j, that fit is the j and the level m that minimise
+Both use the best beam of the channel that fits the readings best. A hypothesis is a candidate
+channel. With G[j, a] the gain in dB of beam a under hypothesis j, the fit is the j and the power
+offset m, in dB, that minimise
 
     sum over readings t of (reading[t] - m - G[j, beam[t]])^2.
 """
@@ -30,7 +31,10 @@ _ABILITIES = Can.PAIRS | Can.OBEY_MASK | Can.TAKE_ANY_READING | Can.TAKE_SET_B
 
 
 def _table_db(problem: Problem, grid: str, paths: int) -> np.ndarray:
-    """G, (hypotheses, beams). If Set B holds probing beams, those follow the data beams."""
+    """Return each beam's gain in dB under each candidate channel, (hypotheses, beams).
+
+    If Set B holds probing beams, their columns follow those of the data beams.
+    """
     sweeps_dbm, probes = hypotheses.known_beams(problem)
     if sweeps_dbm is not None:
         if grid == "paper" or paths > 1:
@@ -63,7 +67,7 @@ def _or_next_best(beam: int, model: Estimator, turn: Turn) -> int:
 class PrGreedy(NamedTuple):
     """Read a random beam, and from then on the best beam of the least-squares channel.
 
-    A round of probes goes on with the best beams of the channels that fit next best.
+    In a round, the further probes are the best beams of the channels that fit next best.
     """
 
     beams: int
@@ -88,7 +92,7 @@ class PrGreedy(NamedTuple):
         self.model.reset()
 
     def see_position(self, turn: Turn) -> None:
-        """The position is not used. Without a reading, the answer is the first hypothesis's."""
+        """Ignore the position. Having this method lets the policy run with a horizon of 0."""
 
     def choose(self, turn: Turn) -> int:
         model = self.model

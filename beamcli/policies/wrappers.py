@@ -74,7 +74,7 @@ class Wrapper(NamedTuple):
 
 
 class Restarting(Wrapper):
-    """Resets `inner` every `period` readings, except for what it has learned of a site."""
+    """Resets the policy `inner` every `period` readings. What it learned across users is kept."""
 
     @staticmethod
     def around(inner: Policy, period: int) -> "Restarting":
@@ -107,11 +107,11 @@ class Restarting(Wrapper):
 
 
 class _TopBeamsState(NamedTuple):
-    """The arrays are (beams,).
+    """The state of `TopBeams`. Each array has the shape (beams,).
 
     ranking: the inner policy's scores, with the highest for the beam that it recommends.
     visits: how often each beam has been chosen from that ranking.
-    sums_db, counts: of each beam's detected readings.
+    sums_db, counts: the sum and the number of each beam's detected readings.
     """
 
     first_step: int
@@ -159,7 +159,10 @@ class TopBeams(Wrapper):
         return chosen
 
     def ask_for_ranking(self) -> None:
-        """Without scores from `inner`, beams are ranked by nearness in number to its first."""
+        """Store `inner`'s ranking of the beams, with its recommended beam first.
+
+        If `inner` gives no scores, beams rank by how near their number is to that beam's.
+        """
         state, first = self.state, self.inner.recommend()
         scores, highest = contract.beam_scores(self.inner), 0.0
         state.flags.ranks_all = len(scores) == len(state.ranking)
@@ -189,7 +192,7 @@ class TopBeams(Wrapper):
         return best
 
     def beam_scores(self) -> np.ndarray:
-        """The swept beams that were detected come first, by their mean reading."""
+        """Rank swept and detected beams first, by mean reading, and the rest as `inner` does."""
         state = self.state
         if not state.flags.sweeping:
             self.ask_for_ranking()
@@ -206,9 +209,10 @@ class TopBeams(Wrapper):
 
 
 class UnitRewards(Wrapper):
-    """Gives `inner` y = clip((reading - first + below_db) / (below_db + above_db), 0, 1).
+    """Scales readings to [0, 1] for a bandit policy `inner` that expects rewards in that range.
 
-    `first` is the episode's first reading, so the mapping uses no true RSRP.
+    `inner` gets clip((reading - first + below_db) / (below_db + above_db), 0, 1), where `first` is
+    the episode's first reading. The scaling therefore uses no true RSRP.
     """
 
     @staticmethod

@@ -72,7 +72,7 @@ def _parts(value: Any) -> Iterator[object]:
         yield from (value.dtype.str, value.shape, value.ravel().view(np.uint8).data)
     elif hasattr(type(value), "detach") and hasattr(type(value), "tolist"):  # A tensor
         yield np.array(value.tolist())
-    elif hasattr(type(value), "tolist"):  # Records and series
+    elif hasattr(type(value), "tolist"):  # Such as a NumPy record or a pandas Series
         yield from (type(value), value.tolist())
     elif callable(value) and "__wrapped__" in dir(value):
         yield value.__wrapped__
@@ -137,6 +137,6 @@ def _is_opaque(namespace: dict[str, Any]) -> bool:
 
 
 def _is_compiled_in(value: object) -> bool:
-    """Whether Numba would copy this member of a library into the machine code."""
+    """Whether Numba would copy this attribute of a library's module into the machine code."""
     constant = isinstance(value, int | float | complex | tuple | np.ndarray | np.generic)
     return constant or hasattr(value, "kernel_options") or hasattr(value, "py_func")

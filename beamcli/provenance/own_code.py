@@ -1,6 +1,6 @@
 """Digests of beamcli's own source files, and whether a file is ours, a library's or the user's.
 
-A digest is a hash of bytes, so even an edited comment changes it. That costs only a repeated run.
+A digest is a hash of bytes, so even an edited comment changes it, and stored runs are redone.
 """
 
 import ast
@@ -20,7 +20,7 @@ PACKAGE = Path(__file__).parents[1]
 SIMULATOR_CODE = (
     *("simulator", "kernels", "radio", "dataset", "settings/running.py"),
     *("policies/contract.py", "policies/wrappers.py", "policies/loading"),
-    "policies/inference/wide_beams.py",
+    *("policies/inference/wide_beams.py", "provenance/training_record.py"),
 )
 _POLICY_PACKAGES = ("beamcli.policies", "beamcli.learn")
 _PYTHONS_FOLDERS = {
@@ -29,7 +29,7 @@ _PYTHONS_FOLDERS = {
 
 
 def simulator_digest() -> str:
-    """The digest of the simulator's code. Runs share a ranking only if they agree in it."""
+    """Hash the simulator's code. Runs are ranked together only if they have the same hash."""
     return source_digest(*SIMULATOR_CODE)
 
 

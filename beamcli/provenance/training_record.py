@@ -1,11 +1,12 @@
-"""What a prior, saved weights or a calibration was learned from, and the one check of that.
+"""Records of the data behind a training set, saved weights or a calibration, and their check.
 
-A `TrainingRecord` describes an array, its codebook and some links. `check_record` compares the
-record of what was learned with the record of the links that a run scores. It refuses
+A `TrainingRecord` describes an antenna array, its codebook and some links. `check_record` compares
+the record of the training links (`learned`) with the record of the links that a run is scored on
+(`scored`). It refuses training data that
 
-1. another array or codebook, and
-2. overlap: the scored links themselves, or links of the same station within 10 m of them, unless
-   those were measured on other passes.
+1. came from another array or codebook, or
+2. overlaps the scored links. That means the same links, or links of the same station within 10 m of
+a scored link, unless they were measured on other passes.
 """
 
 import json
@@ -70,7 +71,7 @@ class BeamSetup:
 
 @dataclass(frozen=True, eq=False)
 class TrainingRecord:
-    """A beam set-up, and the identity and place of some links.
+    """An antenna array and its codebook, with the identity and position of some links.
 
     source_digest: a hash of the source's contents, whatever the settings of `prepare`.
     stations, masts_m, rotations_deg: each station's name, position (or None) and rotation.
@@ -81,7 +82,7 @@ class TrainingRecord:
     station, user: with the source's digest, these identify a link.
     fingerprint: a hash of what the source holds for the link, or 0 for none. It identifies a link
         that was copied into another file.
-    best_beam: the place of the station's best beam in its codebook, from 0 to 1.
+    best_beam: the index of the station's best beam divided by its number of beams, from 0 to 1.
     position_m, pass_index: present if the source has them.
     """
 
@@ -99,7 +100,7 @@ class TrainingRecord:
         return replace(self, links={name: values[rows] for name, values in self.links.items()})
 
     def for_any_codebook(self) -> "TrainingRecord":
-        """The record of something that belongs to the array alone, as element gains do."""
+        """Return the record without its codebooks, for element gains, which suit any codebook."""
         return replace(self, setup=BeamSetup(array=self.setup.array))
 
     def to_json(self) -> str:
@@ -112,7 +113,7 @@ class TrainingRecord:
 
     @classmethod
     def from_json(cls, text: str, file: object) -> "TrainingRecord":
-        """The record in `text`. `file` names its origin in the message for a damaged record."""
+        """Parse the text that `to_json` wrote. `file` is named in the error if it is damaged."""
         try:
             stored = json.loads(text)
             links = {
@@ -144,7 +145,7 @@ def check_record(
     label: str,
     allow_overlap: bool = False,
 ) -> bool:
-    """Refuse what was learned on another radio or from the scored links, as the module describes.
+    """Refuse training data that came from another array or codebook, or overlaps the scored links.
 
     `scored` is the record of the run's cache. A live radio has no links, so it gives its set-up.
     `label` starts the message, as in "The prior train.h5". The result says whether the links
@@ -166,10 +167,11 @@ def check_record(
 
 
 def same_stations(learned: TrainingRecord, scored: TrainingRecord) -> np.ndarray:
-    """Which learned stations are which scored ones, as bool (learned stations, scored stations).
+    """Return a mask (learned stations, scored stations) of the pairs that are the same station.
 
-    Stations are the same if they have one name in one source, or one mast. Where two sources give
-    no masts, stations are the same if users at the same positions have the same best beams.
+    Two stations are the same if they have the same name in the same source, or the same position.
+    If the sources differ and a station's position is unknown, they are the same if users at nearby
+    positions have the same best beams.
     """
     same = _same_by_source_or_mast(learned, scored)
     if learned.source_digest != scored.source_digest:
@@ -185,7 +187,10 @@ def same_stations(learned: TrainingRecord, scored: TrainingRecord) -> np.ndarray
 def in_frame_of(
     scored: TrainingRecord, learned: TrainingRecord, positions_m: np.ndarray
 ) -> np.ndarray:
-    """Positions (links, 3) of `learned`, counted from the origin of `scored` if both use GPS."""
+    """Convert positions (links, 3) from the GPS origin of `learned` to that of `scored`.
+
+    The positions are returned unchanged unless both records have a GPS origin.
+    """
     if learned.origin_deg is None or scored.origin_deg is None:
         return positions_m
     offset_deg = (np.subtract(learned.origin_deg, scored.origin_deg) + 180) % 360 - 180
@@ -213,7 +218,7 @@ def _check_setup(learned: BeamSetup, present: BeamSetup, label: str) -> None:
 
 
 def _check_orientation(learned: TrainingRecord, scored: TrainingRecord, label: str) -> None:
-    """Refuse a record in which a scored station's beams point in other directions."""
+    """Refuse training data in which a scored station has another rotation or order of beams."""
     for theirs, ours in np.argwhere(_same_by_source_or_mast(learned, scored)):
         then_deg, now_deg = learned.rotations_deg[theirs], scored.rotations_deg[ours]
         flags = sorted({*learned.beam_order} ^ {*scored.beam_order})
@@ -271,7 +276,7 @@ def _overlaps(learned: TrainingRecord, scored: TrainingRecord) -> Iterator[str]:
 
 
 def _shared_links(learned: TrainingRecord, scored: TrainingRecord) -> int:
-    """The number of scored links that are learned links too."""
+    """Count the scored links that are also training links."""
     theirs, ours = learned.links, scored.links
     if learned.source_digest != scored.source_digest:
         known = theirs["fingerprint"][theirs["fingerprint"] > 0]
@@ -284,10 +289,11 @@ def _shared_links(learned: TrainingRecord, scored: TrainingRecord) -> int:
 
 
 def _share_passes(learned: TrainingRecord, scored: TrainingRecord) -> bool:
-    """Whether passes with equal numbers in two sources are the same, as if dealt into two files.
+    """Whether equal pass numbers in two sources mean the same pass, as if one log had been split.
 
-    They are if the scored positions lie on the track of the learned pass with their own number, and
-    not on that of the pass before it. The track is the line through the two nearest positions.
+    They do if the scored positions lie on the track of the training pass with the same number, and
+    not on that of the previous pass. Locally, a track is the straight line through the pass's two
+    nearest positions.
     """
     if "position_m" not in learned.links or "position_m" not in scored.links:
         return False
@@ -309,7 +315,10 @@ def _share_passes(learned: TrainingRecord, scored: TrainingRecord) -> bool:
 def _places(
     learned: TrainingRecord, scored: TrainingRecord, within_passes: bool
 ) -> list[np.ndarray]:
-    """Both records' positions in one frame. A fourth coordinate may put their passes far apart."""
+    """Return the positions of the training links and of the scored links, from one origin.
+
+    With `within_passes`, a fourth coordinate puts links of different passes at least 30 m apart.
+    """
     places_m = [
         in_frame_of(scored, learned, learned.links["position_m"]),
         scored.links["position_m"],
@@ -330,9 +339,10 @@ def _near_links(
     our_station: int,
     within_passes: bool = False,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each scored link of one station that has a learned link of another within 10 m.
+    """Pair each scored link of `our_station` with the nearest training link of `their_station`.
 
-    The result is the rows of the nearest learned links, the scored rows, and their distances.
+    Only pairs within 10 m are kept. The result is their training rows, their scored rows, and their
+    distances in metres.
     """
     if "position_m" not in learned.links or "position_m" not in scored.links:
         return np.zeros(0, int), np.zeros(0, int), np.zeros(0)

@@ -1,1 +1,1 @@
-"""Arrays, codebooks, channels and RSRP, as pure functions."""
+"""Antenna arrays, codebooks, channels and RSRP, as pure functions."""

@@ -1,4 +1,4 @@
-"""An antenna array, and directions as it sees them.
+"""An antenna array, and the directions of paths in the array's own frame.
 
 A direction is the pair of cosines (u, v) = (sin zenith sin azimuth, cos zenith), along the
 array's y and z axes.
@@ -19,7 +19,8 @@ class AntennaArray:
     `shape` is (elements along y, along z). Element iy + shape[0] iz sits at (0, iy, iz).
 
     `element_gains` is each element's complex gain e, or None for an ideal array. It multiplies
-    the steering vector. For the simulator it holds the true errors, and for a policy a calibration.
+    the steering vector. The simulator's array has the true gains. A policy's array has those of a
+    calibration, if one was given.
     """
 
     shape: tuple[int, int] = (16, 1)
@@ -51,19 +52,22 @@ class AntennaArray:
         return steering
 
     def steering_phases(self, directions: np.ndarray) -> np.ndarray:
-        """`steering` with every magnitude set to 1, which is what phase shifters can load.
+        """Return the steering vectors with every magnitude set to 1, as phase shifters need.
 
-        These weights undo each element's known phase error, and leave its gain error as it is.
+        As weights, they undo each element's known phase error, but not its gain error.
         """
         steering = self.steering(directions)
         return steering if self.element_gains is None else np.exp(1j * np.angle(steering))
 
     def effective_weights(self, weights: np.ndarray) -> np.ndarray:
-        """The weights w conj(e) with which an ideal array forms the beams that w forms here."""
+        """Return w conj(e), which forms on an ideal array the beams that w forms on this array."""
         return weights if self.element_gains is None else weights * np.conj(self.element_gains)
 
     def responses(self, weights: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        """The amplitudes w^H steering (..., beams) of weights (beams, elements) by direction."""
+        """Return w^H a for each beam w and each direction's steering vector a.
+
+        `weights` is (beams, elements), `directions` is (..., 2), and the result is (..., beams).
+        """
         flat = directions.reshape(-1, 2)
         starts = np.flatnonzero(np.diff(flat[:, 1], prepend=np.nan))
         if not self.planar or len(starts) * _SHORTEST_ROW >= len(flat):
@@ -80,13 +84,17 @@ class AntennaArray:
         return responses.reshape(*directions.shape[:-1], len(weights))
 
     def channels(self, amplitudes: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        """Channels (links, elements): each link's sum over paths of amplitude times steering."""
+        """Return each link's channel (links, elements), the sum of amplitude x steering vector.
+
+        The sum is over paths. `amplitudes` is (links, paths), and `directions` is (links, paths,
+        2).
+        """
         return np.einsum("lp,lpn->ln", amplitudes, self.steering(directions))
 
     def view(
         self, azimuth_deg: np.ndarray, zenith_deg: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The directions (..., 2) of paths after rotation, and which lie in the field of view.
+        """Return paths' directions (..., 2) in the array's frame, and a mask of those in view.
 
         The array is rotated by R = Rz Ry Rx, so a path's unit vector p becomes R^T p.
         """

@@ -22,7 +22,10 @@ _CANCELLED = 1e-12
 
 
 def channels(paths: Paths, array: AntennaArray) -> np.ndarray:
-    """Narrowband channels (links, elements), h = sum of 10^(gain_db / 20) exp(j phase) steering."""
+    """Return the narrowband channels h (links, elements), summed over the paths in view.
+
+    A path adds 10^(gain_db / 20) exp(j phase) times its steering vector.
+    """
     summed = np.empty((len(paths.gain_db), array.elements), complex)
     for rows in batches(len(summed), paths.gain_db.shape[1] * array.elements):
         summed[rows] = array.channels(*_seen_paths(paths.at(rows), array))
@@ -30,7 +33,9 @@ def channels(paths: Paths, array: AntennaArray) -> np.ndarray:
 
 
 def band_factors(paths: Paths, array: AntennaArray, bandwidth_hz: float) -> np.ndarray:
-    """Vectors f (links, paths, elements) that give beam w the mean gain sum |w^H f_k|^2 in a band.
+    """Return vectors f_k such that a beam w has the mean gain sum_k |w^H f_k|^2 over the band.
+
+    The result is (links, k, elements), with as many vectors as there are paths.
 
     With the paths' coherence sinc(B (delay_p - delay_q)) = V diag(lambda) V^T, and h_p the channel
     of path p alone, f_k = sqrt(lambda_k) sum over p of V[p, k] h_p.
@@ -42,7 +47,7 @@ def band_factors(paths: Paths, array: AntennaArray, bandwidth_hz: float) -> np.n
 
 
 def in_view(paths: Paths, array: AntennaArray) -> np.ndarray:
-    """Which slots (links, paths) hold a path inside the station's field of view."""
+    """Return a mask (links, paths) of the paths that exist and lie in the array's field of view."""
     seen = np.isfinite(paths.gain_db)
     if array.field_of_view_deg != AntennaArray.field_of_view_deg:
         seen[seen.copy()] = array.view(paths.azimuth_deg[seen], paths.zenith_deg[seen])[1]
@@ -61,8 +66,8 @@ def rewards_dbm(
     """The true RSRP in dBm when 30 dBm is sent, as float32 (links, beams).
 
     No value is more than 100 dB under its link's best, and a link that receives nothing has -inf.
-    With a `user_codebook` the columns are beam pairs, numbered station beam x user beams + user
-    beam, and `user_bearing_deg` (links,) rotates each user's array about z. `blockage_db` weakens
+    With a `user_codebook` of U beams, column s U + u is the pair of station beam s and user beam u,
+    and `user_bearing_deg` (links,) rotates each user's array about z. `blockage_db` weakens
     each link's strongest path in view. With measured patterns, paths add in power.
     """
     links, slots = paths.gain_db.shape
@@ -72,7 +77,7 @@ def rewards_dbm(
         width = max(width, arms + slots if bandwidth_hz else codebook.beams)
     rewards = np.full((links, arms), -np.inf, np.float32)
 
-    # Links of like length share a batch, so that little work goes into unused slots.
+    # Links with similar numbers of paths share a batch, so that little work goes into padding.
     lengths = (np.isfinite(paths.gain_db) * np.arange(1, slots + 1)).max(axis=1, initial=0)
     waiting = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
     while len(waiting):
@@ -119,7 +124,10 @@ def matrix_rewards_dbm(
 
 
 def _seen_paths(paths: Paths, array: AntennaArray) -> tuple[np.ndarray, np.ndarray]:
-    """Complex amplitudes (links, paths), zero if unused or out of view, and their directions."""
+    """Return the paths' complex amplitudes (links, paths) and directions (links, paths, 2).
+
+    The amplitude is 0 where a path is absent or outside the field of view.
+    """
     used = np.isfinite(paths.gain_db)
     gain_db, phase_deg = paths.gain_db[used].astype(float), paths.phase_deg[used].astype(float)
     amplitudes, directions = np.zeros(used.shape, complex), np.zeros((*used.shape, 2))
@@ -140,7 +148,11 @@ def _user_responses(
 
 
 def pair_power(codebook: Codebook, directions: np.ndarray, at_user: np.ndarray) -> np.ndarray:
-    """The narrowband gain (links, pairs), given the amplitudes (links, paths, user beams)."""
+    """Return the narrowband power gain (links, pairs) of every station beam with every user beam.
+
+    `directions` (links, paths, 2) are those at the station. `at_user` (links, paths, user beams) is
+    each path's complex amplitude through each user beam.
+    """
     at_station = codebook.responses(directions).swapaxes(1, 2)
     power = squared(at_station @ at_user) if codebook.coherent else at_station**2 @ squared(at_user)
     return power.reshape(len(power), -1)
@@ -149,10 +161,13 @@ def pair_power(codebook: Codebook, directions: np.ndarray, at_user: np.ndarray) 
 def _band_power(
     at_station: np.ndarray, at_user: np.ndarray, paths: Paths, bandwidth_hz: float
 ) -> np.ndarray:
-    """The mean gain (links, pairs) in a band, from each end's amplitudes (links, paths, beams)."""
+    """Return each beam pair's power gain (links, pairs), averaged over the band.
+
+    `at_station` and `at_user` (links, paths, beams) multiply to give a path's amplitude for a pair.
+    """
     coherence = _coherence(paths, bandwidth_hz)
     terms = (at_station[..., None] * at_user[..., None, :]).reshape(*paths.gain_db.shape, -1)
-    # The coherence is real and symmetric, so real and imaginary parts add their powers apart.
+    # The coherence is real and symmetric, so the real and imaginary parts have no cross term.
     parts = np.ascontiguousarray(terms).view(float)
     power = np.einsum("lpa,lpa->la", parts, coherence @ parts)
     return power[:, ::2] + power[:, 1::2]
@@ -166,7 +181,10 @@ def _coherence(paths: Paths, bandwidth_hz: float) -> np.ndarray:
 
 
 def _floored_dbm(power: np.ndarray, silence: np.ndarray | float) -> np.ndarray:
-    """Linear gains (links, beams) as RSRP. A link whose best is not above `silence` gets -inf."""
+    """Convert linear gains (links, beams) to RSRP in dBm, at most 100 dB under the link's best.
+
+    A link whose highest gain is not above `silence` gets -inf for every beam.
+    """
     best = power.max(axis=1)
     heard = best > silence
     floored = np.maximum(power[heard], best[heard, None] * 10 ** (-REWARD_DEPTH_DB / 10))

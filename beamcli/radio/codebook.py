@@ -1,4 +1,4 @@
-"""A codebook: what each beam does to a path from any direction, and where the beams point."""
+"""A codebook, which gives each beam's response in any direction, and where the beams point."""
 
 import hashlib
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ class Codebook:
     pattern_gains_db: (angles, beams).
     aims: (beams, 2), the directions that the beams were designed for, if known.
 
-    Directions are the cosines (u, v) of `AntennaArray`. Every array here is read-only, because
+    A direction is a pair of cosines (u, v) along y and z. The NumPy arrays are read-only, because
     all policies and threads share one codebook.
     """
 
@@ -42,7 +42,7 @@ class Codebook:
                 object.__setattr__(self, name, _read_only(values.view()))
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        """A pickle leaves out the cached tables, and its arrays come back read-only."""
+        """Pickle without the cached properties, and so that unpickled arrays are read-only too."""
         patterns = self.pattern_angles_deg, self.pattern_gains_db
         return Codebook, (self.array, self.weights, *patterns, self.aims)
 
@@ -87,9 +87,10 @@ class Codebook:
         return self.pattern_angles_deg, self.pattern_gains_db
 
     def responses(self, directions: np.ndarray) -> np.ndarray:
-        """Each beam's amplitude for a unit path: directions (..., 2) to (..., beams).
+        """Return each beam's amplitude (..., beams) for a unit path in each direction (..., 2).
 
-        That is w^H steering for weights. Patterns are interpolated in dB and held past their ends.
+        With weights w, that is w^H a for the steering vector a. Measured patterns are interpolated
+        in dB, and keep their first or last value outside the measured angles.
         """
         if self.weights is not None:
             return self.array.responses(self.weights, directions)
@@ -101,7 +102,10 @@ class Codebook:
         return 10 ** (((1 - share) * gains_db[below] + share * gains_db[below + 1]) / 20)
 
     def power(self, amplitudes: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        """Linear power (links, beams), from amplitudes (links, paths) and their directions."""
+        """Return each beam's linear power (links, beams), given the paths of each link.
+
+        `amplitudes` (links, paths) are complex, and `directions` is (links, paths, 2).
+        """
         if self.weights is None:
             return np.einsum("lp,lpb->lb", abs(amplitudes) ** 2, self.responses(directions) ** 2)
         return squared(self.array.channels(amplitudes, directions) @ self.weights.conj().T)
@@ -114,7 +118,7 @@ class Codebook:
         return gains
 
     def fit(self, sweeps_dbm: np.ndarray) -> np.ndarray:
-        """How well each sweep (sweeps, beams) fits a single path, from -1 to 1.
+        """Return a score from -1 to 1 for how well one path explains each row of `sweeps_dbm`.
 
         That is the highest correlation, over all directions, between the sweep and the beams' gains
         in that direction. Both are in dB, and are floored 25 dB under their peak.
@@ -129,8 +133,8 @@ class Codebook:
     def direction_grid(self, density: float = 1.0) -> np.ndarray:
         """A grid of directions (count, 2), evenly spaced in angle, over all that the beams cover.
 
-        A line of 16 elements gets 256 at 180 (j + 0.5) / 256 degrees; the half step avoids exact
-        nulls. The count grows with the aperture and with `density`.
+        A linear array of 16 elements gets 256 directions, at 180 (j + 0.5) / 256 degrees from its
+        axis. The half step avoids exact nulls. The count grows with the aperture and `density`.
         """
         if self.weights is None:
             first_deg, last_deg = self._patterns[0][[0, -1]].clip(0, 180)
@@ -148,7 +152,7 @@ class Codebook:
 
     @cached_property
     def directions(self) -> np.ndarray:
-        """Where each beam points, (beams, 2): its aim if known, else its peak."""
+        """Each beam's direction (beams, 2): the one it was designed for, else that of its peak."""
         if self.aims is not None:
             return self.aims
         grid = self.direction_grid(1 if self.array.planar else 2)
@@ -164,7 +168,8 @@ class Codebook:
     def widths(self) -> np.ndarray:
         """Each beam's peak-to-null width along u and v, (beams, 2).
 
-        A steered beam's is 1 / (N d). Any other is measured as its half-power width / 0.886.
+        A beam with a design direction has 1 / (N d), for N elements d wavelengths apart. For any
+        other beam, the width is the half-power width of its pattern divided by 0.886.
         """
         steered = 1 / (np.array(self.array.shape) * self.array.spacing_wavelengths)
         widths = np.tile(steered, (self.beams, 1))
@@ -179,10 +184,13 @@ class Codebook:
         return _read_only(widths)
 
     def _cuts(self, axis: int) -> tuple[np.ndarray, np.ndarray]:
-        """Cosines along one axis, and each beam's gains (cosines, beams) through its peak."""
+        """Cut each beam's pattern through its peak, along u (`axis` 0) or v (`axis` 1).
+
+        The result is the sampled cosines, and the linear gains (cosines, beams) at them.
+        """
         line = self
         if self.array.planar:
-            # Steered to its peak along the other axis, a beam of a panel is a beam of a line.
+            # With the other cosine fixed at the peak, a planar array acts as a linear array.
             assert self.weights is not None
             spacing, shape = self.array.spacing_wavelengths, self.array.shape
             other = AntennaArray((shape[1 - axis], 1), spacing)
@@ -195,7 +203,7 @@ class Codebook:
 
     @cached_property
     def separation(self) -> np.ndarray:
-        """The distance between beams in units of their mean width, (beams, beams)."""
+        """The distance (beams, beams) between beams' directions, over each pair's mean width."""
         separation = np.empty((self.beams, self.beams))
         for rows in batches(self.beams, 2 * self.beams):
             offsets = self._wrapped(self.directions[rows, None] - self.directions)
@@ -205,7 +213,7 @@ class Codebook:
 
     @property
     def in_line(self) -> bool:
-        """Whether the beams are ordered along one axis, so that beam a + 1 points next to a."""
+        """Whether the array is linear and its beams are numbered in order of their direction."""
         if self.array.planar:
             return False
         steps = self._wrapped(np.diff(self.directions, axis=0))[:, 0] / self.widths[1:, 0]
@@ -214,7 +222,7 @@ class Codebook:
         return bool(backwards <= 0.1)
 
     def _wrapped(self, offsets: np.ndarray) -> np.ndarray:
-        """Differences of cosines modulo 1 / d, since such directions have one steering vector."""
+        """Wrap differences of cosines into +-1 / (2 d), as steering vectors have period 1 / d."""
         if self.weights is None:
             return offsets
         period = 1 / self.array.spacing_wavelengths
@@ -222,7 +230,10 @@ class Codebook:
 
 
 def directions_at(axis_angles_deg: np.ndarray, zeniths_deg: np.ndarray) -> np.ndarray:
-    """The directions (count, 2) of every zenith and angle from the axis; angles count fastest."""
+    """Return the cosines (u, v), as (count, 2), of every pair of a zenith and an angle.
+
+    The angles are measured from the array's y axis, and vary fastest.
+    """
     angle, zenith = np.meshgrid(np.radians(axis_angles_deg), np.radians(zeniths_deg))
     return np.column_stack([(np.sin(zenith) * np.cos(angle)).ravel(), np.cos(zenith).ravel()])
 
@@ -239,7 +250,7 @@ def squared(amplitudes: np.ndarray) -> np.ndarray:
 
 
 def _standardised(rows_db: np.ndarray) -> np.ndarray:
-    """Each row without its deep nulls, shifted to a mean of 0 and scaled to a norm of 1."""
+    """Floor each row 25 dB under its peak, then shift it to mean 0 and scale it to norm 1."""
     floored_db = np.maximum(rows_db, rows_db.max(axis=1, keepdims=True) - _FITTED_DEPTH_DB)
     centred_db = floored_db - floored_db.mean(axis=1, keepdims=True)
     return centred_db / (np.linalg.norm(centred_db, axis=1, keepdims=True) + 1e-9)
@@ -256,7 +267,11 @@ def _middles(first: float, last: float, count: float) -> np.ndarray:
 
 
 def _lobe_width(offsets: np.ndarray, weak: np.ndarray) -> float:
-    """A main lobe's width: twice the mean offset from its peak at which it first is `weak`."""
+    """Return a main lobe's width: twice the mean distance from the peak to its two edges.
+
+    `offsets` are the samples' signed distances from the peak. On each side, the edge is where the
+    mask `weak` first becomes true.
+    """
     edges = []
     for side in (offsets, -offsets):
         if np.isfinite(first_weak := side[weak & (side > 0)].min(initial=np.inf)):

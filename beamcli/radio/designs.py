@@ -9,7 +9,7 @@ from beamcli.radio.codebook import Codebook, directions_at
 
 
 def paper_codebook(array: AntennaArray, beams: int | tuple[int, int] = 180) -> Codebook:
-    """Beams that are even in angle: beam a of K points 180 a / K degrees from the array's axis.
+    """Return K beams evenly spaced in angle: beam a points 180 a / K degrees from the array's axis.
 
     A planar array repeats that for R rows of zenith 90 + 90 (row - (R - 1) // 2) / R degrees,
     which always include the horizon.
@@ -20,7 +20,11 @@ def paper_codebook(array: AntennaArray, beams: int | tuple[int, int] = 180) -> C
 
 
 def dft_codebook(array: AntennaArray, beams: int | tuple[int, int]) -> Codebook:
-    """An oversampled DFT: on each axis, beam a of K has the cosine (K // 2 - a) / (K d)."""
+    """Return an oversampled DFT codebook.
+
+    Of the K beams along an axis, beam a points at the cosine (K // 2 - a) / (K d), where d is the
+    element spacing in wavelengths.
+    """
     cosines = [
         (count // 2 - np.arange(count)) / (count * array.spacing_wavelengths)
         for count in beam_grid(array, beams)
@@ -52,7 +56,7 @@ def quantised(codebook: Codebook, phase_bits: int) -> Codebook:
 
 
 def beam_grid(array: AntennaArray, beams: int | tuple[int, int]) -> tuple[int, int]:
-    """The beams' columns and rows. A single count is factored to resemble the array's shape."""
+    """Return the beams' grid as (columns, rows). A single count is factored to suit the array."""
     if isinstance(beams, tuple):
         return beams
     if not array.planar:

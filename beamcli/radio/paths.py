@@ -7,12 +7,13 @@ import numpy as np
 
 
 class Paths(NamedTuple):
-    """The propagation paths of some links. Each field is (links, paths), with NaN in unused slots.
+    """The propagation paths of some links. Each field is (links, paths), padded with NaN.
 
     Example: `Paths(gain_db=[[-100]], phase_deg=0, azimuth_deg=[[30]], zenith_deg=90)` is one link.
 
-    Zenith 0 is +z and 90 the horizon. Azimuth runs from +x towards +y. The first two angles are
-    those at the station. A bandwidth needs the delays, and an array at the user the arrival angles.
+    Zenith 0 is +z and 90 the horizon. Azimuth runs from +x towards +y. `azimuth_deg` and
+    `zenith_deg` are the angles of departure at the station. The delays are needed only for a mean
+    over a band, and the arrival angles only if the user has several antennas.
     """
 
     gain_db: np.ndarray
@@ -32,7 +33,7 @@ class Paths(NamedTuple):
         return Paths(**{name: change(values) for name, values in self.given().items()})
 
     def at(self, *index: slice | np.ndarray) -> "Paths":
-        """Some of the links or slots, as NumPy would index each field."""
+        """Return the paths with every field indexed as `field[index]`: links first, then paths."""
         return self.map(lambda values: values[index])
 
 

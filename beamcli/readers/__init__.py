@@ -1,1 +1,1 @@
-"""Readers, which turn users' files into paths, channels or sweeps. Start with `source.py`."""
+"""Readers, which turn input files into paths, channels or sweeps. Start with `source.py`."""

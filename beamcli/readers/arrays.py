@@ -57,12 +57,11 @@ class Variable(NamedTuple):
         return self.dtype.kind == "c"
 
     def read(self, index: Index) -> np.ndarray:
-        """A slice of the array."""
         with reading(self):
             return self.fetch(index)
 
     def whole(self) -> np.ndarray:
-        """All of the array, if it is within the limit on memory."""
+        """Read the whole array, or raise an error if it exceeds the limit on memory."""
         size_bytes = math.prod(self.shape) * max(8, self.dtype.itemsize)
         check_limit(f"Bytes of {self}", size_bytes, MAX_ARRAY_BYTES)
         return self.read((slice(None),) * len(self.shape))
@@ -101,7 +100,7 @@ def pick(
     besides: Sequence[Any] = (),
     remedy: str = "Pick one with --variable.",
 ) -> Variable:
-    """The variable called `name`, or without a name the only matrix that is not in `besides`."""
+    """Return the variable `name`. If that is None, return the only matrix not in `besides`."""
     if name is not None:
         if name not in variables:
             raise unknown(f"variable of {path}", name, variables)
@@ -121,7 +120,7 @@ def pick(
 
 
 def _mapped(path: Callable[[], Path], index: Index) -> np.ndarray:
-    """A slice of an .npy file. Mapping the file anew each time lets go of the pages read before."""
+    """Read a slice of an .npy file. Mapping the file anew each time frees the pages read before."""
     return np.array(np.load(path(), mmap_mode="r", allow_pickle=False)[index])
 
 
@@ -130,7 +129,7 @@ def _members(
 ) -> Iterator[tuple[str, Variable]]:
     @cache
     def unpacked(entry: zipfile.ZipInfo) -> Path:
-        """A temporary copy of a zip's member, which unlike the member can be read in slices."""
+        """Unpack an entry of the zip to a temporary file, which can then be read in slices."""
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         what = f"Unpacked bytes of {file}, against the room in {folder.parent}"
         check_limit(what, entry.file_size, shutil.disk_usage(folder).free)
@@ -149,7 +148,7 @@ def _members(
 
 
 def _flattened(name: str, array: np.ndarray) -> dict[str, np.ndarray]:
-    """The arrays in MATLAB structs and cells, by name. Like arrays of all cells are stacked."""
+    """Return the arrays in MATLAB structs and cells, by name. Cells of equal shape are stacked."""
     if array.dtype.names and array.size == 1:
         fields = (
             _flattened(f"{name}.{key}", np.asarray(array[key].item())) for key in array.dtype.names

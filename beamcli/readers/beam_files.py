@@ -1,4 +1,4 @@
-"""A user's own codebook: complex weights, or measured beam patterns."""
+"""Reading a codebook from a file of complex weights or of measured beam patterns."""
 
 import re
 from contextlib import ExitStack
@@ -123,7 +123,10 @@ def read_weights(path: Path, array: AntennaArray, settings: PrepareSettings) -> 
 
 
 def _only_series(table: Table, nouns: str, shortest: int = 2) -> Series | None:
-    """The numbered series whose name matches the pattern `nouns`, or else the only series."""
+    """Find the table's one series of numbered columns, such as beam_0, beam_1, ..., or None.
+
+    A series whose name matches the regular expression `nouns` is preferred to any other.
+    """
     every = numbered_series(table, range(table.width), shortest)
     named = [series for series in every if re.search(nouns, series.words)]
     if len(found := named or [series for series in every if len(series.columns) > 1]) > 1:
@@ -132,7 +135,7 @@ def _only_series(table: Table, nouns: str, shortest: int = 2) -> Series | None:
 
 
 def _stored(path: Path, insist: bool) -> tuple[np.ndarray, str | None]:
-    """The numbers in a file of weights, real or complex, and any axes that its header states."""
+    """Return a weights file's numbers, and its `--weights-axes` if its header implies them."""
     if path.suffix.lower() in ARRAY_SUFFIXES:
         with ExitStack() as stack:
             variables = open_variables(path, stack)
@@ -168,7 +171,7 @@ def _from_real(
         doubt = "degrees. Give --weights-unit deg"
     elif not unit and any(_is_in_two_parts(rows, array.elements) for rows in (values, values.T)):
         doubt = "real and imaginary parts. Give one complex weight a cell, such as 0.5-0.5j"
-    # Phases reach 3 in any unit, or else are 0 at a reference antenna.
+    # Phases in either unit usually reach 3, or are all 0 at the first antenna.
     elif not unit and (largest >= 3 or not (values[0].any() and values[:, 0].any())):
         doubt = "phases. Give --weights-unit deg or --weights-unit rad"
     if doubt and not settings.insist:

@@ -1,4 +1,8 @@
-"""What a table's columns mean: a role for some, and a numbered series of names for others."""
+"""What a table's columns mean.
+
+A column may have a role, such as "beam" or "time", which its name or `--column` gives it. Columns
+whose names differ only in a number, such as beam_0, beam_1, ..., form a series.
+"""
 
 import re
 from collections import defaultdict
@@ -40,7 +44,7 @@ _HYPHEN = re.compile(r"(?<!az)(?<!azimuth)(?<!angle)(?<!theta)(?<!phi)(?<=[a-z])
 class Columns:
     """The roles of a table's columns. `choices` are the texts ROLE=NAME of `--column`.
 
-    stated: for each role, the columns that a choice gives it.
+    stated: for each role, the columns that `--column` gives that role.
     roles: for each role, its stated columns, or else the columns that have a usual name for it.
     others: the columns without a role.
     """
@@ -63,7 +67,7 @@ class Columns:
         self.others = sorted(set(free).difference(*self.roles.values()))
 
     def only(self, role: str) -> list[int]:
-        """The one column in a role as a list, which is empty if the table has none."""
+        """Return a list of the column with this role, or an empty list. Several are refused."""
         if len(columns := self.roles[role]) > 1:
             listed = self.table.listed(columns)
             raise self.table.lacks(f"one {role} column, not {listed}. Give --column {role}=NAME.")
@@ -99,8 +103,9 @@ def _columns_called(name: str, table: Table) -> list[int]:
 class Series(NamedTuple):
     """Columns whose names differ only in their numbers, in the order of those numbers.
 
-    For names such as `tx0_rx1_dbm`, `words` is "tx_rx_dbm", `nouns` is ["tx", "rx"], and that
-    column's row of `numbers` (columns, nouns) is 0, 1.
+    words: the shared name without its numbers, such as "tx_rx_dbm" for `tx0_rx1_dbm`.
+    nouns: the text before each number that varies, such as ["tx", "rx"].
+    numbers: (columns, nouns), the numbers in each column's name, such as 0, 1.
     """
 
     words: str
@@ -110,7 +115,7 @@ class Series(NamedTuple):
 
 
 def numbered_series(table: Table, columns: Iterable[int], shortest: int = 2) -> list[Series]:
-    """Every series of at least `shortest` members among some columns."""
+    """Find each set of at least `shortest` of `columns` whose names differ only in numbers."""
     by_words: dict[tuple[str, ...], dict[int, list[str]]] = defaultdict(dict)
     for column in columns:
         parts = _NUMBER_IN_NAME.split(table.header[column].replace("\N{MINUS SIGN}", "-"))
@@ -135,9 +140,10 @@ def numbered_series(table: Table, columns: Iterable[int], shortest: int = 2) -> 
 
 
 def numbered(*keys: np.ndarray, sort: bool = False) -> np.ndarray:
-    """A number from 0 for each row, which rows share if all their `keys` (rows, ...) are equal.
+    """Give each row a group number from 0. Rows share a group if they agree in all the `keys`.
 
-    Numbers follow the order of first appearance, or with `sort` the order of the keys.
+    Each key is an array (rows, ...). Groups are numbered in order of first appearance, or with
+    `sort` in the order of their values.
     """
     import pandas as pd  # pandas is slow to import, and an array of one station does without it.
 

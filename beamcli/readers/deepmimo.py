@@ -16,7 +16,7 @@ _SNAPSHOT = re.compile(r"scene_?\d+", re.IGNORECASE)
 
 
 def read_deepmimo(location: Location, settings: PrepareSettings) -> Scenario | None:
-    """The scenario in or under a folder or zip, or the scenario of a given parameter file."""
+    """Open the DeepMIMO scenario in a folder, zip or parameter file. Return None if it has none."""
     path, folders, wanted = location.path, location.folders, settings.bs
     found = [
         (folder, name)

@@ -32,7 +32,7 @@ from beamcli.readers.scenario import (
 
 _REQUIRED = ("carrier_freq", "num_BS", "user_grids")
 
-# The rows of a user's matrix.
+# The row that holds each field of `Paths` in a user's matrix, which has a column for each path.
 _ROW_OF_FIELD = dict(zip(Paths._fields, (2, 0, 5, 6, 1, 3, 4), strict=True))
 _DIRECT_ROW = 7
 _CHUNK = re.compile(r"(?P<station>BS\d+)_UE_(?P<start>\d+)-(?P<end>\d+)\.mat")
@@ -153,7 +153,7 @@ def _find_chunks(folder: Folder, users: int, station: str) -> list[_Chunk]:
 
 
 def _path_table(cells: np.ndarray, rows: list[int], file: File) -> np.ndarray:
-    """Some rows of each user's matrix `p`, which has a column per path: (rows, users, slots)."""
+    """Gather `rows` of each user's path matrix `p` into (rows, users, paths), padded with NaN."""
     with reading(file):
         matrices = [np.ravel(cell["p"])[0] if cell.size else cell for cell in cells]
         counts = np.array([matrix.shape[1] if matrix.size else 0 for matrix in matrices])
@@ -227,7 +227,7 @@ class DeepMimoV2(Scenario):
             yield user_block(rows.start, position_m[rows], direct, paths, files["CIR"])
 
     def _station_positions(self, file: File | None, count: int) -> list[np.ndarray | None]:
-        """Each station's position, or None if the file is absent or only repeats the users'."""
+        """Return the stations' positions, all None if `file` is absent or repeats the users'."""
         if file is None or np.array_equal(
             read_array(file)[:, 1:4], read_array(self._positions)[:, 1:4]
         ):
@@ -243,9 +243,10 @@ class DeepMimoV2(Scenario):
     def _read_paths(
         self, file: File, places: dict[str, int]
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """Each user's number of paths, and each field of `places` for all paths end to end.
+        """Return each user's number of paths, and each field's values for all users' paths in turn.
 
-        The vector holds the number of users, then for each an id, a count and four values a path.
+        The file is one vector: the number of users, and then for each user an id, a number of paths
+        and four values per path. `places` says which of the four values holds each field.
         """
         vector = real(read_array(file), file).ravel()
         counts = np.zeros(self.users, np.int64)

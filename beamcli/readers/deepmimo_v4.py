@@ -50,7 +50,7 @@ class _PointSet(NamedTuple):
 
 
 class DeepMimoV4(Scenario):
-    """A version 4 scenario. Its users are the sets that only receive, in the order of their ids."""
+    """A version 4 scenario. Its users are the points of the receive-only sets, in order of id."""
 
     format = "DeepMIMO v4"
 
@@ -61,7 +61,8 @@ class DeepMimoV4(Scenario):
         if tracer == _SIONNA and any(
             min(points.points, points.antennas) > 1 for points in station_sets
         ):
-            # The converter allows one such station. Its first antenna stands for it.
+            # The converter allows only one station with several antennas. We keep its first
+            # antenna.
             station_sets = [points._replace(points=1) for points in station_sets]
             self.understood += ("The transmitter's points are the antennas of one station",)
         self._user_sets = [points for points in sets if points.receives and not points.transmits]
@@ -142,9 +143,9 @@ class DeepMimoV4(Scenario):
 
 
 def _has_our_phases(pairs: list[dict[str, File]], frequency_hz: float) -> bool:
-    """Whether someone has corrected a converter's phases already, as the direct paths show.
+    """Whether the files' phases already follow beamcli's convention, judged by the direct paths.
 
-    Those then have the phase -360 f delay, up to 180 degrees, and neither 0 nor +360 f delay.
+    A direct path then has the phase -360 f delay, modulo 180 degrees, and not 0 or +360 f delay.
     """
     for files in (files for files in pairs if "delay" in files):
         phase_deg, delay_s, bounces = (
@@ -169,7 +170,7 @@ def _has_zeniths(files: dict[str, File]) -> bool:
 
 
 def _read_parameters(file: File) -> tuple[float, str, list[_PointSet]]:
-    """The carrier frequency in Hz, the ray tracer, and the sets that have points, by id."""
+    """Return the carrier frequency in Hz, the ray tracer's name, and the non-empty point sets."""
     with file.open(MAX_TEXT_BYTES) as stream:
         parameters = json.load(stream)
         try:
@@ -194,9 +195,10 @@ def _read_parameters(file: File) -> tuple[float, str, list[_PointSet]]:
 
 
 def _station_stems(sets: list[_PointSet], source: File) -> dict[str, str]:
-    """For each station's name, the part of its files' names that identifies it, as t001_tx000.
+    """Map each station's name to the text that identifies it in file names, such as t001_tx000.
 
-    A name gains its set's id if sets share it, and the point's index if the set has several.
+    A station is named after its set of transmitters. The set's id is appended if other sets have
+    the same name, and the transmitter's index is appended if the set has several.
     """
     uses = Counter(points.name for points in sets)
     stems = {}

@@ -1,4 +1,4 @@
-"""The reader of DeepSense 6G: a download with its index, or arrays that were exported from one."""
+"""The reader of DeepSense 6G: a download with its index CSV, or arrays exported from one."""
 
 import re
 from dataclasses import replace
@@ -25,7 +25,7 @@ _LOCATIONS = ("unit2_loc_cal", "unit2_loc")
 
 
 def read_deepsense(location: Location, settings: ReadingSettings) -> Sweeps | None:
-    """The sweeps of an index, or of an export named `<name>_unit1_pwr_60ghz_<rows>.npy`."""
+    """Read DeepSense's index CSV or `<name>_unit1_pwr_60ghz_<rows>.npy`. Otherwise return None."""
     path = location.path
     name, is_export, _ = path.name.partition(f"_{_POWER}_")
     if is_export and path.suffix.lower() == ".npy":
@@ -38,7 +38,7 @@ def read_deepsense(location: Location, settings: ReadingSettings) -> Sweeps | No
 
 
 def _exported_readings(location: Location, settings: ReadingSettings) -> Readings:
-    """An array of powers, with the passes and positions in the like-named arrays beside it."""
+    """Read an .npy file of powers, and any passes and positions in similarly named files by it."""
     path = location.path
     matrix, positions, understood = open_matrix(path, settings, location.stack)
     readings = matrix_readings(matrix, replace(settings, unit=settings.unit or "linear"), positions)
@@ -55,7 +55,7 @@ def _exported_readings(location: Location, settings: ReadingSettings) -> Reading
 
 
 def _find_index(location: Location) -> File | None:
-    """The given file if it is an index, or else the index that lies least deep in the folders."""
+    """Find DeepSense's index CSV: the given file, or the least deeply nested one, or else None."""
     tables = [file for folder in location.folders for file in folder.files.values()]
     indexes = {}
     for file in tables or location.files((".csv", ".tsv", ".txt")).values():
@@ -74,7 +74,7 @@ def _find_index(location: Location) -> File | None:
 
 
 def _indexed_readings(file: File, settings: ReadingSettings) -> Readings:
-    """The powers in the files that an index lists. Several arrays are read as one codebook."""
+    """Read the powers in the files that an index lists, joining the beams of all antenna arrays."""
     columns = table_columns(file, settings)
     index = columns.table
     if not (arrays := _columns_of_files(columns)):
@@ -91,14 +91,17 @@ def _indexed_readings(file: File, settings: ReadingSettings) -> Readings:
 
 
 def _columns_of_files(columns: Columns) -> list[int]:
-    """Each array's column of file names. The list is empty if the table itself holds the powers."""
+    """Return the columns that name files of powers, one for each antenna array.
+
+    The list is empty if the table itself holds the powers.
+    """
     index, names = columns.table, columns.table.names
     if f"{_POWER}_1" in names and "txt" in index.text([names.index(f"{_POWER}_1")], rows=1).item():
         raise BeamcliError(
             f"{index.file} is a DeepSense task index, in which each row is a time series of "
             f"sweeps. Give the scenario's own index, which has the one column {_POWER}."
         )
-    # A flattened index adds a series of columns, other than DeepSense's own, for the powers.
+    # An index that holds the powers itself has numbered columns that DeepSense does not write.
     own_name = r"unit\d_(?!pwr_60ghz_\d)"
     added = (column for column, name in enumerate(names) if not re.match(own_name, name))
     arrays = sorted(name for name in names if re.fullmatch(r"unit1_pwr(_60ghz|\d)", name))

@@ -5,15 +5,16 @@ import numpy as np
 from beamcli.errors import BeamcliError
 
 _ORDER_SAMPLES = 100
-# The other order must focus more power than ours, by this share of the most that is possible.
+# Numbering by columns must raise the best beam's mean share of the power by at least this much.
 _CLEARER_FOCUS = 0.03
 
 
 def element_numbers(shape: tuple[int, int], order: str | None) -> np.ndarray:
-    """For each element of an array (across, up) in beamcli's order, its number in `order`.
+    """Return the number that each element has in the numbering `order`, listed in beamcli's order.
 
-    beamcli numbers along each row, from the bottom row up. The order "columns" numbers down each
-    column from the top, so `element_numbers((2, 2), "columns")` is [1, 3, 0, 2].
+    `shape` is (elements across, elements up). beamcli numbers along each row, from the bottom row
+    up. The order "columns" numbers down each column from the top, so `element_numbers((2, 2),
+    "columns")` is [1, 3, 0, 2].
     """
     across, up = shape
     numbers = np.arange(across * up)
@@ -21,7 +22,7 @@ def element_numbers(shape: tuple[int, int], order: str | None) -> np.ndarray:
 
 
 def check_element_order(vectors: np.ndarray, shape: tuple[int, int], label: object) -> None:
-    """Refuse channels or weights (count, elements) that plainly fit the other order better.
+    """Refuse channels or weights (count, elements) that seem to be numbered down the columns.
 
     A vector's focus is the share of its power that the best steered beam collects. On a square
     array the other order is a rotation by 90 degrees, which keeps the focus. Such an array is
@@ -33,7 +34,7 @@ def check_element_order(vectors: np.ndarray, shape: tuple[int, int], label: obje
     vectors = vectors[:: 1 + len(vectors) // _ORDER_SAMPLES]
 
     def peak(vector: np.ndarray) -> tuple[float, ...]:
-        """The focus, and the best beam's phase steps up and across, in turns."""
+        """Return the focus, and the best beam's phase step per row and per column, in cycles."""
         panel = (vector / np.linalg.norm(vector)).reshape(up, across)
         gains = abs(np.fft.fft2(panel, (8 * up, 8 * across))) ** 2 / len(vector)
         return gains.max(), *np.divide(np.unravel_index(gains.argmax(), gains.shape), gains.shape)

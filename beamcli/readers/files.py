@@ -89,7 +89,7 @@ class Folder:
     files: dict[str, File] = field(default_factory=dict)
 
     def need(self, *names: str) -> File:
-        """The first of `names` that is in this folder. If none is, the error names them."""
+        """Return the first file of `names` that is in this folder, or raise an error."""
         for name in names:
             if name in self.files:
                 return self.files[name]

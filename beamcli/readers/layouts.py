@@ -1,9 +1,11 @@
 """The layouts that a table of sweeps can have.
 
-Each layout is one function in `LAYOUTS`. It returns a `Layout` if it can account for every numeric
-column: by a role, as readings, or as a column that cannot be a lost beam or reading. Otherwise it
-raises `Declined` with the reason, or returns None if the table does not resemble it at all. A table
-is read only if exactly one layout fits.
+Each layout is one function in `LAYOUTS`. The function returns a `Layout` if every numeric column
+has a role, holds readings, or is safe to ignore because it cannot be a beam or a reading. Otherwise
+it raises `Declined` with the reason, or returns None if the table does not resemble its layout at
+all. A table is read only if exactly one layout fits.
+
+A series is a set of columns whose names differ only in a number, such as beam_0, beam_1, ...
 """
 
 import re
@@ -36,11 +38,12 @@ _ANGLE_NAMES = {"angle", "angle_deg", "az", "azimuth"}
 
 
 class Layout(NamedTuple):
-    """Where each reading of a table belongs.
+    """The sweep and the beam that each reading of a table belongs to.
 
-    columns: the columns by role. Those of "reading" make the array of readings (rows, readings).
-    keys: arrays that broadcast against the readings. "sweep" counts from 0. "beam" and "user_beam"
-    are the file's own numbers. "station" and "user" (readings,) tell blocks of columns apart.
+    columns: the columns by role. The "reading" columns form the readings, (rows, reading columns).
+    keys: labels for the readings, as arrays that broadcast against them. "sweep" counts from 0.
+        "beam" and "user_beam" are the file's own numbers. "station" and "user" label each column,
+        if several stations or users stand side by side.
     rule: a sentence that says what a sweep is.
     cut_short: bool (sweeps,), the interrupted sweeps of a log.
     """
@@ -57,7 +60,7 @@ class Layout(NamedTuple):
 
 
 def row_per_sweep(columns: Columns, axes: str | None) -> Layout | None:
-    """A wide table: `beam_0, beam_1, ...`, `tx0_rx0, ...` or `ue1_beam0, ..., ue2_beam0, ...`."""
+    """Try a row for each sweep, with columns such as `beam_0`, `tx0_rx0` or `ue1_beam0`."""
     if axes == BY_COLUMNS or not (series := _series_of_readings(columns, axes)):
         return None
     if not (axes or _explains_serving_beam(columns, series)):
@@ -73,7 +76,7 @@ def row_per_sweep(columns: Columns, axes: str | None) -> Layout | None:
 
 
 def column_per_sweep(columns: Columns, axes: str | None) -> Layout | None:
-    """A wide table on its side, with a row for each beam: `beam, point_1, point_2, ...`."""
+    """Try a column for each sweep and a row for each beam: `beam, point_1, point_2, ...`."""
     if axes == BY_ROWS or not (axes or _rows_may_be_beams(columns)):
         return None
     if not (series := _series_of_readings(columns, axes)):
@@ -88,7 +91,7 @@ def column_per_sweep(columns: Columns, axes: str | None) -> Layout | None:
 
 
 def row_per_reading(columns: Columns, axes: str | None) -> Layout | None:
-    """A long table, or log: `sweep, beam, rssi_dbm`."""
+    """Try a log, which has a row for each reading: `sweep, beam, rssi_dbm`."""
     table, lone, every = columns.table, _lone_readings(columns), _loose_series(columns)
     is_wide = every and (axes or not (lone or columns.roles["beam"]))
     if is_wide or axes == BY_COLUMNS or columns.stated["reading"][1:] or columns.stated["beam"][1:]:
@@ -116,7 +119,7 @@ def row_per_reading(columns: Columns, axes: str | None) -> Layout | None:
 
 
 def strongest_beams(columns: Columns, axes: str | None) -> Layout | None:
-    """A report of the strongest beams in each row: `beam_1, rsrp_1, beam_2, rsrp_2, ...`."""
+    """Try a row for each report of the strongest beams: `beam_1, rsrp_1, beam_2, rsrp_2, ...`."""
     ids, others = _split_off_beam_numbers(columns)
     if not (ids and others) or axes == BY_COLUMNS:
         return None
@@ -160,7 +163,7 @@ def choose_layout(columns: Columns, axes: str | None) -> Layout:
                 candidates.append(f"If it has {description}, give {flags}.")
         except Declined as declined:
             reasons.setdefault(str(declined), f"As a table with {description}, {declined}")
-    # Almost any table could be read on its side, so that layout always needs its flag.
+    # Almost any table could have a column for each sweep, so that layout always needs --axes.
     if len(fitting) == 1 and (axes or not fitting[0].on_its_side):
         return fitting[0]
     table, is_ambiguous = columns.table, len(fitting) > 1
@@ -172,7 +175,7 @@ def choose_layout(columns: Columns, axes: str | None) -> Layout:
 
 
 def _by_rows(columns: Columns, readings: list[int], beams: list[int]) -> Layout:
-    """The layout in which each row is a sweep, and the columns `beams` name its readings' beams."""
+    """Build a layout with a row for each sweep. The columns `beams` hold the readings' beams."""
     table = columns.table
     used = {"reading": readings, "beam": beams, "user_beam": columns.only("user_beam")}
     keys = {"sweep": np.c_[: table.rows]}
@@ -186,7 +189,7 @@ def _by_rows(columns: Columns, readings: list[int], beams: list[int]) -> Layout:
 
 
 def _as_log(columns: Columns, layout: Layout) -> Layout:
-    """The same layout, with sweeps that each take several rows."""
+    """Return `layout` with its rows grouped into sweeps, for a table whose sweeps span rows."""
     del layout.keys["sweep"]
     ends = [layout.keys[role] for role in ("beam", "user_beam") if layout.columns[role]]
     sweep, rule, cut_short = divide_log(columns, ends, layout.columns["reading"])
@@ -194,7 +197,7 @@ def _as_log(columns: Columns, layout: Layout) -> Layout:
 
 
 def _series_of_readings(columns: Columns, axes: str | None) -> Series | None:
-    """The columns of readings in a wide table, or None if the table looks like another layout."""
+    """Find the columns of readings if a row holds many, or return None for another layout."""
     table, stated = columns.table, columns.stated["reading"]
     found = every = _loose_series(columns)
     is_log = 0 < len(_lone_readings(columns)) < 3 and (columns.roles["beam"] or not axes)
@@ -232,11 +235,12 @@ def _series_of_readings(columns: Columns, axes: str | None) -> Series | None:
 
 
 def _explains_serving_beam(columns: Columns, series: Series) -> bool:
-    """Whether a series accounts for any column of beams, and any lone reading, beside it.
+    """Whether `series` can be a whole sweep although the table also has a beam or reading column.
 
-    A series that is named for beams does. Any other series explains a beam column that follows its
-    strongest column, and a reading that repeats one of its values. A series that is too short to
-    hold the beams of the beam column is no sweep. In the remaining cases the user must decide.
+    It can if the series is named for beams. It also can if those columns describe the serving beam:
+    the beam column follows the series' strongest column, and the reading repeats one of the series'
+    values. It cannot if the beam column has more beams than the series has columns. In the
+    remaining cases `Declined` asks for `--axes`.
     """
     table, lone = columns.table, [] if columns.stated["reading"] else _lone_readings(columns)
     if _names_beams(series):
@@ -290,7 +294,7 @@ def _check_series(columns: Columns, series: Series) -> None:
 
 
 def _numbers_by_role(columns: Columns, series: Series, axes: str | None) -> dict[str, np.ndarray]:
-    """What the numbers in a series' names count: beams, and perhaps user beams, users, stations."""
+    """Return each column's beam number by role, with any user beam, user or station in its name."""
     if len(series.nouns) == 1:
         return {"beam": series.numbers[:, 0]}
     roles = [_role_of_noun(noun) for noun in series.nouns]
@@ -335,7 +339,7 @@ def _rows_may_be_beams(columns: Columns) -> bool:
 
 
 def _loose_series(columns: Columns) -> list[Series]:
-    """The series among the columns that may be readings."""
+    """Find the series of numbered columns among the columns that may hold readings."""
     loose = columns.stated["reading"] or columns.others + columns.roles["reading"]
     return numbered_series(columns.table, sorted(loose))
 
@@ -352,9 +356,9 @@ def _powers(table: Table, readings: list[int]) -> list[int]:
 
 
 def _split_off_beam_numbers(columns: Columns) -> tuple[list[Series], list[Series]]:
-    """The series that hold beams' numbers, and the other series.
+    """Return the series whose cells are beam numbers, and the series that may hold readings.
 
-    The former are named for beams, and one of their first rows holds distinct whole numbers.
+    The first kind is named for beams, and has distinct whole numbers in one of its first 20 rows.
     """
     table, stated, found = columns.table, columns.stated["beam"], []
     for series in numbered_series(table, stated or columns.others):

@@ -49,7 +49,7 @@ def locate(source: str | Path | None, folder: Path = Path()) -> Path:
 
 
 class Location:
-    """A file, folder or zip, as readers see it. What they open stays open as long as `stack`."""
+    """A source's file, folder or zip. Files that readers open stay open until `stack` closes."""
 
     def __init__(self, path: Path, stack: ExitStack) -> None:
         self.path, self.stack = path, stack
@@ -92,7 +92,7 @@ def scenario_name(path: Path) -> str:
 
 
 def listed_paths(paths: Iterable[Path], under: Path, most: int = 20) -> str:
-    """Some paths for a message, relative to the folder `under`."""
+    """List up to `most` paths in one text for a message, relative to the folder `under`."""
     names = sorted((os.path.relpath(path, under) for path in paths), key=natural_order)
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

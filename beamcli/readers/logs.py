@@ -9,17 +9,19 @@ import numpy as np
 from beamcli.errors import BeamcliError
 from beamcli.readers.columns import Columns, numbered
 
-# Rows that make sweeps of fewer beams than this, on average, hold no sweeps.
+# A log is refused if its sweeps would have fewer beams than this on average.
 _FEWEST_BEAMS = 1.5
 
 
 class Declined(BeamcliError):
-    """Why a table does not have a layout. The text also says which flags would change that."""
+    """Raised when a table does not fit a layout. The message says why, and which flags may help."""
 
 
 class Division(NamedTuple):
-    """sweep: (rows,), each row's sweep from 0. rule: a sentence that says how rows were divided.
+    """The division of a log's rows into sweeps.
 
+    sweep: (rows,), each row's sweep, counted from 0.
+    rule: a sentence that says how the rows were divided.
     cut_short: bool (sweeps,), the sweeps that were interrupted before they had read every beam.
     """
 
@@ -29,10 +31,11 @@ class Division(NamedTuple):
 
 
 def divide_log(columns: Columns, ends: list[np.ndarray], readings: list[int]) -> Division:
-    """The sweeps of a log. `ends` holds each row's beam (rows, 1) at one end or at both.
+    """Divide the rows of a log into sweeps.
 
-    Rows of one station, pass, user and sweep number form a group. A group is one sweep unless it
-    reads a beam twice, and then `_divided_further` decides.
+    `ends` holds each row's beam (rows, 1) at the station, at the user, or one array for each. Rows
+    with the same station, pass, user and sweep number form a group. A group is one sweep, unless it
+    lists a beam twice, in which case `_divided_further` may split it.
     """
     table, named = columns.table, columns.having("sweep", "user")
     keys = [table.values(column) for column in columns.having("station", "pass") + named]
@@ -57,15 +60,16 @@ def _divided_further(
     ends: list[np.ndarray],
     readings: list[int],
 ) -> tuple[np.ndarray, str] | None:
-    """Sweeps within groups that repeat a beam, and their rule. None means to average the repeats.
+    """Split groups of rows that list a beam twice. Return each row's sweep, and the rule in words.
 
-    The time or the position divides the groups if it leaves no repeat. Otherwise a new sweep starts
-    with each cycle, that is, wherever the order of the beams starts again.
+    The time or the position splits the groups if no beam then repeats within a sweep. Otherwise a
+    new sweep starts with each cycle, that is, wherever the order of the beams starts again. The
+    result is None if the repeated readings should be averaged instead.
     """
     table, named = columns.table, columns.having("sweep", "user")
     cycle = numbered(group, _order_of_beams(ends, group)[1])
     cycles, listed = _count(cycle), table.rows - _repeats(cycle, beam)
-    # A log keeps an order if its cycles hold four beams on average, or most of a small codebook.
+    # The beams count as ordered if a cycle holds four on average, or most of a small codebook.
     ordered = listed >= cycles * max(1.2, min(4, 0.6 * _count(beam)))
     time, position = columns.having("time"), columns.having("x", "y", "z", "lat", "lon")
     for dividers in filter(None, (time, position, time + position)):
@@ -118,7 +122,7 @@ def _no_sweeps(columns: Columns, evidence: str) -> Declined:
 def _check_other_columns(
     columns: Columns, sweep: np.ndarray, beam: np.ndarray, readings: list[int]
 ) -> None:
-    """Decline a log in which a column without a role tells rows of one sweep and beam apart."""
+    """Raise `Declined` if a column without a role separates rows with the same sweep and beam."""
     repeats = _repeats(sweep, beam)
     for name, label in _label_columns(columns, readings) if repeats else ():
         if _repeats(numbered(sweep, label), beam) < repeats:
@@ -126,9 +130,10 @@ def _check_other_columns(
 
 
 def check_not_interleaved(columns: Columns, readings: list[int]) -> None:
-    """Decline a wide table in which a column without a role may tell alternating users apart.
+    """Raise `Declined` if a column without a role suggests that rows alternate between users.
 
-    Such a column goes round its values in a fixed order, or tells all rows of equal times apart.
+    Such a column cycles through its values in a fixed order, or differs between all rows that have
+    the same time.
     """
     table, known = columns.table, columns.having("station", "pass", "user", "sweep", "time")
     for name, label in _label_columns(columns, readings):
@@ -165,11 +170,12 @@ def _needs_role(name: str) -> Declined:
 
 
 def _order_of_beams(ends: list[np.ndarray], group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's rank in the order of beams that the groups keep best, and the row's cycle.
+    """Find the order in which the log sweeps its beams. Return each row's rank in it, and cycle.
 
-    The orders tried are ascending (with either end counting fastest), descending, and that of
-    first appearance. The last must save more than one restart in each group, since it also fits a
-    log that merely starts in the middle of a sweep.
+    A new cycle starts wherever the rank falls within a group, and the order with the fewest such
+    restarts wins. The candidates are ascending (with the station's or the user's beam varying
+    fastest), descending, and the order of first appearance. The last is charged one extra restart
+    per group, since it also fits a log that merely starts in the middle of a sweep.
     """
     rows = np.argsort(group, kind="stable")
     continues = np.diff(group[rows], prepend=-1) == 0
@@ -201,7 +207,7 @@ def _cut_short(sweep: np.ndarray, rank: np.ndarray) -> np.ndarray:
 
 
 def _cells(sweep: np.ndarray, beam: np.ndarray) -> np.ndarray:
-    """Each row's place in a table of sweeps by beams."""
+    """Return each row's flat index in an array of shape (sweeps, beams)."""
     return sweep * np.int64(_count(beam)) + beam
 
 

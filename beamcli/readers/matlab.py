@@ -77,7 +77,7 @@ def _elements(content: memoryview) -> Iterator[tuple[int, memoryview]]:
 
 
 def _is_readable(matrix: memoryview) -> bool:
-    """Whether a matrix holds only numbers, text, cells and structs. A damaged one raises."""
+    """Whether a matrix holds only numbers, text, cells and structs. Damage raises an error."""
     if not matrix:
         return True
     (_, flags), (_, shape), _, *parts = _elements(matrix)

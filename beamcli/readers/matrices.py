@@ -100,7 +100,8 @@ class Matrix:
     def blocks(self, station: int) -> Iterator[tuple[slice, np.ndarray]]:
         """One station's users in batches: each batch's slice of the users, and its values.
 
-        The values have the shape (users, terms, antennas or beams, user antennas or user beams).
+        The values have the shape (users, times x subcarriers, antennas, user antennas). Sweeps have
+        beams in place of antennas.
         """
         for users in batches(self.size("users"), max(self.user_values, 128)):
             parts = self._read(self.values, station, users)
@@ -136,7 +137,7 @@ class Matrix:
 
 
 class Channels(NamedTuple):
-    """A source of channels. `stations` gives each station's matrix, and its index in that."""
+    """A source of channels. `stations` maps a name to a matrix and the station's index in it."""
 
     name: str
     stations: dict[str, tuple[Matrix, int]]
@@ -158,7 +159,7 @@ def read_matrices(location: Location, settings: ReadingSettings) -> Channels | S
 def matrices_in_memory(
     name: str, by_station: dict[str, Any], places: Any, settings: ReadingSettings
 ) -> Channels | Sweeps:
-    """The channels or sweeps in an array for each station, or in one array under the key ""."""
+    """Read channels or sweeps from arrays by station. The key "" stands for all stations."""
     for_files = ("variable", "column", "imag", "positions")
     settings.refuse(for_files, "is for reading a file, and the source is an array")
     matrices, positions = {}, None
@@ -193,7 +194,7 @@ def _contents(
 
 
 def _matrix(values: Variable, given: str | None, imaginary: Variable | None = None) -> Matrix:
-    """A matrix with the axes of `--axes`. Axes of one name merge, the last counting fastest."""
+    """Name the array's axes as `--axes` says. Axes with the same name are flattened into one."""
     axes = _named_axes(values, given)
     if all(axes.count(name) < 2 for name in _MERGEABLE_AXES):
         return Matrix(values, axes, imaginary)
@@ -210,7 +211,7 @@ def _matrix(values: Variable, given: str | None, imaginary: Variable | None = No
 
 
 def _named_axes(values: Variable, given: str | None) -> tuple[str, ...]:
-    """The name of each axis. Without `--axes`, only a real table is read, as sweeps by beams."""
+    """Return each axis's name. Without `--axes`, the array must be real and (sweeps, beams)."""
     if given is None:
         if values.is_complex or len(values.shape) > 2:
             raise BeamcliError(
@@ -251,7 +252,7 @@ def _named_axes(values: Variable, given: str | None) -> tuple[str, ...]:
 def open_matrix(
     path: Path, settings: ReadingSettings, stack: ExitStack
 ) -> tuple[Matrix, Positions | None, tuple[str, ...]]:
-    """A file's matrix, the positions that `--positions` gives, and how those were read."""
+    """Return a file's matrix, any `--positions`, and sentences on how the positions were read."""
     variables = open_variables(path, stack)
     besides = [settings.imag, settings.positions]
     wants_complex = "antennas" in str(settings.axes) and not settings.imag

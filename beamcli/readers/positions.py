@@ -16,8 +16,9 @@ _EARTH_RADIUS_M = 6_371_000.0
 
 
 class Positions(NamedTuple):
-    """position_m: float32 (users, 3), with NaN for a user without a position.
+    """The positions of a source's users.
 
+    position_m: float32 (users, 3), with NaN for a user without a position.
     origin_deg: for GPS positions, the latitude and longitude of the point x = y = 0.
     """
 
@@ -26,13 +27,13 @@ class Positions(NamedTuple):
 
     @classmethod
     def of_metres(cls, values: np.ndarray) -> "Positions":
-        """From x, y and perhaps z (users, 2 or 3)."""
+        """Build positions from x, y and optionally z in metres, of shape (users, 2 or 3)."""
         values = np.where(abs(values.astype(float)) < _FARTHEST_M, values, np.nan)
         return cls(np.pad(values.astype(np.float32), [(0, 0), (0, 3 - values.shape[1])]))
 
     @classmethod
     def of_degrees(cls, degrees: np.ndarray, file: object) -> "Positions":
-        """From latitudes and longitudes (users, 2), as metres east and north of the first fix.
+        """Convert latitudes and longitudes (users, 2) to metres east and north of the first fix.
 
         A GPS receiver without a fix writes 0, 0, which counts as no position.
         """
@@ -48,9 +49,10 @@ class Positions(NamedTuple):
 
 
 def coordinates(columns: Columns) -> tuple[dict[str, np.ndarray], dict[str, list[int]]]:
-    """A table's "metres" (rows, 2 or 3) or else its "degrees" (rows, 2), and their columns by role.
+    """Return a table's positions, and the columns that hold them by role, as two dictionaries.
 
-    Both dictionaries are empty if the table has no positions.
+    The first has one key: "metres" for x, y and optionally z, or "degrees" for latitude and
+    longitude. Both dictionaries are empty if the table has no positions.
     """
     kinds = [("metres", "x", "y", "z"), ("degrees", "lat", "lon")]
     for kind, *roles in kinds[:: -1 if columns.stated["lat"] else 1]:
@@ -65,7 +67,7 @@ def coordinates(columns: Columns) -> tuple[dict[str, np.ndarray], dict[str, list
 
 
 def positions_in_array(places: Variable, users: int) -> Positions:
-    """From x, y and perhaps z of every user, with the users along either axis."""
+    """Read x, y and optionally z in metres from an array with a row or a column for each user."""
     values = places.whole()
     values = values.reshape(users, -1) if values.shape[:1] == (users,) and values.size else values
     if values.ndim == 2 and len(values) != users:

@@ -1,6 +1,6 @@
 """`Scenario`, the form in which every reader of ray tracing gives its propagation paths.
 
-Two scenarios need no file: `PathArrays` holds a program's arrays, and `SyntheticScenario` draws.
+Two kinds need no file: `PathArrays` wraps paths in memory, and `SyntheticScenario` has random ones.
 """
 
 import dataclasses
@@ -44,8 +44,8 @@ class UserBlock(NamedTuple):
 
     user: int64 (users,), the index in the scenario, from 0.
     position_m: float32 (users, 3), or None.
-    direct: bool (users, slots), which paths come straight from the station; or None if unknown.
-    paths: (users, slots). The number of slots differs between blocks, and may be 0.
+    direct: bool (users, paths), which paths come straight from the station; or None if unknown.
+    paths: fields (users, paths), padded with NaN. The width differs between blocks, and may be 0.
     """
 
     user: np.ndarray
@@ -77,7 +77,7 @@ class Scenario(ABC):
 def files_by_station(
     names: Iterable[str], find: Callable[[str], Files], wanted: Sequence[str]
 ) -> dict[str, Files]:
-    """Each station's files, from `find`. With `wanted` stations, the others may lack theirs."""
+    """Return `find(name)` by station. If some are `wanted`, the others may lack their files."""
     names = list(names)
     for name in wanted:
         if name not in names:
@@ -114,7 +114,7 @@ def check_parameters(source: object, frequency_hz: float, stations: int, users: 
 
 
 def station_at(name: str, position_m: np.ndarray | None, source: object) -> Station:
-    """A station whose position, if it has one, is three finite numbers."""
+    """Build a `Station`, refusing a position that is not three finite numbers."""
     if position_m is None:
         return Station(name, None)
     if position_m.size != 3 or not np.isfinite(position_m).all():
@@ -134,7 +134,7 @@ def user_block(
     paths: Paths,
     source: object,
 ) -> UserBlock:
-    """A checked block of users. A slot whose gain is NaN or -inf becomes NaN in every field."""
+    """Check and build a `UserBlock`. A path whose gain is NaN or -inf gets NaN in every field."""
     used = paths.gain_db > -np.inf
     paths = paths.map(lambda values: np.where(used, values, np.float32(np.nan)))
     whole = np.isfinite([*paths.given().values()]).all(axis=0) & (paths.gain_db < _MAX_GAIN_DB)
@@ -159,7 +159,10 @@ def user_block(
 
 
 def padded(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Paths (fields, paths) of users with `counts` each, as (fields, users, slots) with NaN."""
+    """Split `values` (fields, all paths) by user into (fields, users, paths), padded with NaN.
+
+    `counts` (users,) is each user's number of paths.
+    """
     used = np.arange(counts.max(initial=0)) < counts[:, None]
     table = np.full((len(values), *used.shape), np.nan, np.float32)
     table[:, used] = values
@@ -167,7 +170,7 @@ def padded(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 class PathArrays(Scenario):
-    """A scenario from `Paths` (users, slots) for each station. A field may be a single number."""
+    """A scenario made of a `Paths` in memory for each station. A field may be a single number."""
 
     format = "Arrays of paths"
     frequency_hz = None
@@ -232,7 +235,7 @@ class SyntheticScenario(Scenario):
     def __init__(self, settings: SyntheticSettings) -> None:
         self._settings = settings
         self.stations, self.users = [Station("BS1", None)], settings.links
-        # Scenarios of one seed share their first paths, and so are one site.
+        # Scenarios with the same seed share their first paths, so they count as one source.
         self.digest = digest_of([SYNTHETIC, settings.channel_seed])
 
     def blocks(self, station: Station, fields: Sequence[str] = BASIC_FIELDS) -> Iterator[UserBlock]:
@@ -247,7 +250,7 @@ class SyntheticScenario(Scenario):
             yield user_block(rows.start, None, None, paths, self.name)
 
     def _paths(self, shares: Paths) -> Paths:
-        """Paths from draws that are uniform between 0 and 1."""
+        """Scale `shares`, whose fields are uniform draws from 0 to 1, to each field's range."""
         settings, uniform = self._settings, shares.given()
         later = np.arange(settings.paths) > 0
 

@@ -54,7 +54,7 @@ def read_source(
     found = given if isinstance(given, Arrays) else locate(given)
     settings.refuse(tuple(declared(SyntheticSettings)), f"is for `prepare {SYNTHETIC}`")
     if isinstance(found, Arrays):
-        # Arrays of one name are one source, so that preparing that name again replaces its cache.
+        # Data with the same `name` counts as one source, so preparing it again replaces its cache.
         return _in_memory(found, settings), found.name and f"{IN_MEMORY}/{found.name}"
     contents = _on_disk(Location(found, stack), settings)
     return contents, found.name if found == BUNDLED_CITY else str(found.resolve())
@@ -66,7 +66,7 @@ def _on_disk(location: Location, settings: PrepareSettings) -> Contents:
             return contents
     path = location.path
     if location.is_single_file:
-        with File.on_disk(path).open():  # Opening names some kinds of file that cannot be read.
+        with File.on_disk(path).open():  # `open` has better errors for some kinds of file.
             raise BeamcliError(
                 f"{path} is neither a DeepMIMO folder or zip, nor a table "
                 f"({', '.join(TEXT_SUFFIXES)}), nor an array ({', '.join(ARRAY_SUFFIXES)}). "

@@ -54,7 +54,7 @@ def table_readings(file: File, settings: ReadingSettings) -> Readings:
     rule += "".join(f" of one {role}'s columns" for role in ("station", "user") if role in keys)
 
     marker = ""
-    if number(word := settings.undetected or "") is None:  # A word marks them, and not a number.
+    if number(word := settings.undetected or "") is None:  # --undetected is a word, such as "lost".
         marker, settings = f"(?i)^{re.escape(word)}$", replace(settings, undetected="none")
     kind = float if all(map(table.is_numeric, used["reading"])) else complex
     values, unit = table.numbers(used["reading"], kind, marker), table.names[used["reading"][0]]
@@ -73,7 +73,10 @@ def table_readings(file: File, settings: ReadingSettings) -> Readings:
 def row_facts(
     columns: Columns, rows: np.ndarray
 ) -> tuple[dict[str, np.ndarray], dict[str, list[int]]]:
-    """What the columns with a role say about some rows, as `Readings.known`, and those columns."""
+    """Read the position, station, pass, user, sweep number and time of `rows`, where present.
+
+    The result is those values, in the form of `Readings.known`, and the columns used, by role.
+    """
     table = columns.table
     known, used = coordinates(columns)
     known = {kind: values[rows] for kind, values in known.items()}
@@ -91,7 +94,10 @@ def row_facts(
 def _with_blocks(
     keys: dict[str, np.ndarray], known: dict[str, np.ndarray]
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Each reading's sweep, and the sweeps' facts, where users or stations stand side by side."""
+    """Give each user or station its own sweeps, where a row holds several side by side.
+
+    The result is each reading's sweep number, and `known` with a row for each of the new sweeps.
+    """
     if not (roles := [role for role in ("station", "user") if role in keys]):
         return keys["sweep"], known
     block = numbered(*(keys[role] for role in roles), sort=True)
@@ -107,9 +113,12 @@ def _with_blocks(
 def _pivoted(
     dbm: np.ndarray, sweep: np.ndarray, beam: np.ndarray, user_beam: np.ndarray | None, file: File
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The mean readings (sweeps, beams, user beams), and the file's numbers for the beams."""
+    """Arrange readings as (sweeps, beams, user beams), and return the file's beam numbers too.
+
+    Repeated readings are averaged in power, and a beam without a reading gets NaN.
+    """
     if beam.shape == dbm.shape and dbm.shape[1] > 1:
-        beam = np.where(np.isnan(dbm), np.nan, beam)  # A report's unused places name no beam.
+        beam = np.where(np.isnan(dbm), np.nan, beam)  # An empty reading has no beam.
     ends = [beam, np.zeros(1) if user_beam is None else user_beam]
     ids = [(distinct := np.unique(end))[~np.isnan(distinct)] for end in ends]
     if len(ids[0]) == 1:  # If only the user steers, the user's beams are the ones to choose from.

@@ -1,4 +1,4 @@
-"""Measured sweeps: from the readings of any file to true RSRP, by station and by place."""
+"""Turning any file's measured sweeps into true RSRP, ordered by station and along the route."""
 
 import hashlib
 import heapq
@@ -18,7 +18,7 @@ from beamcli.settings.reading import ReadingSettings
 
 # The threshold of detection lies this far under all but the weakest thousandth of the readings.
 DETECT_MARGIN_DB = 1.0
-# An undetected beam's stand-in lies this far under the threshold, so that noise cannot reveal it.
+# An undetected beam is stored this far under the threshold, so that noise seldom lifts it over.
 UNDETECTED_DEPTH_DB = 10.0
 
 
@@ -26,7 +26,7 @@ class Readings(NamedTuple):
     """The sweeps of one file, in the file's order.
 
     label: names the file in messages. unit: the name of the unit that the file's readings had.
-    dbm: float64 (sweeps, beams, user beams). NaN was not detected, and +inf is a bad reading.
+    dbm: float64 (sweeps, beams, user beams). NaN marks an undetected beam, and +inf a bad reading.
     known: what else the file says, with a row for each sweep. The keys are "metres" or "degrees"
     for positions, "station" (text), "cut_short" (bool), and for columns of numbers or text "pass",
     "user", "sweep", "time" and "row label".
@@ -50,8 +50,8 @@ class Sweeps(NamedTuple):
 
     digest: a hash of the arrays, so the same sweeps have the same digest in every layout.
     station: (sweeps,), an index into `stations`.
-    places: `user`, and `position_m` and `pass_index` if known. One place has the same `user` at
-    all stations. With a single station, `user` is the sweep's number in the source, from 0.
+    places: the columns `user` and, if known, `position_m` and `pass_index`. Sweeps that different
+        stations made at one spot share a `user`. With one station, `user` counts the sweeps from 0.
     rewards_dbm: float32 (sweeps, beams, user beams), finite in every sweep without a fault.
     faults: masks of the sweeps that cannot be used, by cause.
     detect_dbm: the threshold of detection, or None if every beam was detected.
@@ -73,7 +73,7 @@ class Sweeps(NamedTuple):
 def sweeps_of(
     name: str, label: str, by_station: dict[str, Readings], settings: ReadingSettings
 ) -> Sweeps:
-    """Decide which sweeps can be used, what stands in for undetected beams, and whose each is.
+    """Build `Sweeps`: mark unusable sweeps, fill in undetected beams, and number the users.
 
     `by_station` has the readings of each station, or under the key "" those of all stations.
     """
@@ -135,7 +135,7 @@ def sweeps_of(
 
 
 def _joined(label: str, by_station: dict[str, Readings]) -> Readings:
-    """The readings of several files, each of one station, as those of one file."""
+    """Concatenate the readings of several files, each of which holds one station."""
 
     def outline(readings: Readings) -> list[object]:
         shapes = {fact: values.shape[1:] for fact, values in readings.known.items()}
@@ -187,7 +187,10 @@ def _number_passes(names: np.ndarray, label: str) -> np.ndarray:
 def _passes_by_user(
     user: np.ndarray | None, passes: np.ndarray, station: np.ndarray
 ) -> np.ndarray | None:
-    """A pass for each user within each pass, if users share passes and are swept repeatedly."""
+    """Return new pass numbers that give each user a pass of their own, or None if not needed.
+
+    They are needed if several users share a pass, and each is swept twice or more on average.
+    """
     if user is None:
         return None
     tracks = numbered(passes, user)
@@ -219,11 +222,11 @@ def _number_stations(
 def _number_places(
     station: np.ndarray, known: dict[str, np.ndarray], places: dict[str, np.ndarray], label: str
 ) -> np.ndarray:
-    """A number for each sweep's place, which stations share and which rises along the route.
+    """Number the spots where sweeps were made, along the route, and return each sweep's number.
 
-    Within a pass, sweeps of different stations are matched by the first of these that matches any:
-    their numbers and times, their numbers, their times, their rows' labels, their positions. Sweeps
-    with none of those are matched by their order.
+    Sweeps of different stations at one spot share a number. Within a pass, they are matched by the
+    first of these that gives any match: sweep number, user and time together; sweep number and
+    user; time; row label; position. If the file has none of these, they are matched by their order.
     """
     count = len(station)
     if not station.any():
@@ -233,7 +236,7 @@ def _number_places(
     passes = places.get("pass_index", np.zeros(count, int))
 
     def matched(*keys: np.ndarray) -> np.ndarray:
-        """One number for the n-th sweep with these keys at every station."""
+        """Number the sweeps so that each station's n-th sweep with equal `keys` shares a number."""
         visit = pd.Series(station).groupby(numbered(station, passes, *keys)).cumcount()
         return numbered(passes, *keys, visit.to_numpy()).astype(np.int64)
 
@@ -255,9 +258,9 @@ def _number_places(
 
 
 def _in_route_order(station: np.ndarray, place: np.ndarray) -> np.ndarray:
-    """The places, renumbered so that they rise along each station's rows.
+    """Renumber the spots in `place` so that the numbers rise along every station's sweeps.
 
-    Numbers by first appearance would not, where the first station misses the start of the route.
+    Numbering by first appearance would fail if the first station missed the start of the route.
     """
     route: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(place.tolist(), ()))
     for index in np.unique(station):

@@ -34,7 +34,7 @@ _SKIPPED_LINE = re.compile(rf"\n(?:{_COMMENT}|{_EMPTY_ROW}|{_TOTALS})(?![^\n])")
 
 
 class Table:
-    """The rows under a header. Columns and rows count from 0.
+    """A parsed text table. Columns and rows count from 0, and the header is not a row.
 
     header: the columns' names as written. Without a header they are "1", "2", and so on.
     names: the header in lower case with `_` between words, so "Beam 3 (dBm)" is `beam_3_dbm`.
@@ -84,13 +84,13 @@ class Table:
             return pd.read_csv(self._stream(), names=range(self._longest), **options)
 
     def place(self, row: int) -> str:
-        """The file and the line of a row, to start a message with."""
+        """Return "FILE, line N" for a row, as the start of a message."""
         reader = self._csv_reader()
         next(islice(filter(None, reader), row, None))
         return f"{self.file}, line {self._start + reader.line_num}"
 
     def column(self, *aliases: str) -> int | None:
-        """The column whose name is the earliest of `aliases` that the table has, or None."""
+        """Return the index of the column named by the first of `aliases` present, or None."""
         name = next((alias for alias in aliases if alias in self.names), None)
         if name and self.names.count(name) > 1:
             raise BeamcliError(f"{self.file} has several columns called {name}.")
@@ -127,7 +127,7 @@ class Table:
         return np.array(texts, object)[codes]
 
     def sample(self, columns: Sequence[int]) -> np.ndarray:
-        """Up to 500 first rows as numbers (rows, columns), with NaN for anything else."""
+        """Return the first 500 rows as numbers (rows, columns), with NaN in non-numeric cells."""
         codes, texts = self._distinct_cells(columns, 500)
         return np.array([number(text.replace(",", ".")) for text in texts], float)[codes]
 
@@ -155,7 +155,7 @@ class Table:
     def _distinct_cells(
         self, columns: Sequence[int], rows: int | None
     ) -> tuple[np.ndarray, list[str]]:
-        """Each cell's index (rows, columns) into a list of the distinct texts, and that list."""
+        """Return `codes` (rows, columns) and distinct `texts`. A cell's text is `texts[code]`."""
         import pandas as pd
 
         cells = self._parse(usecols=columns, nrows=rows, dtype=object)[list(columns)].to_numpy()
@@ -227,7 +227,7 @@ def _rows(reader: Iterable[list[str]]) -> Iterator[list[str]]:
 
 
 def _how_well_it_splits(separator: str, lines: list[str]) -> tuple[int, int]:
-    """A separator's score: the characters in cells that are numbers, then the rows it splits."""
+    """Score a separator by the characters in numeric cells, with the rows split as a tie-break."""
     try:
         rows = [cells for cells in _rows(_csv_reader(lines, separator)) if _filled_width(cells) > 1]
     except csv.Error:
@@ -265,8 +265,8 @@ def _is_header(cells: list[str]) -> bool:
 def _header_in_comment(lines: list[str], separator: str, width: int) -> list[str]:
     """The names in the last comment among `lines`, which is where NumPy writes a header.
 
-    A comment in words can have as many words as the table has columns, so one of the names must
-    hold a digit or the word "beam".
+    If spaces separate the cells, a sentence could pass for a header. One of the names must then
+    look like a column's name, for example by holding a digit or the word "beam".
     """
     comments = [match[1] for line in lines if (match := re.match(_COMMENT, line))]
     header = next(_rows(_csv_reader(comments[-1:], separator)), [])

@@ -94,9 +94,9 @@ def _unit(given: str | None, stated: str | None, label: str) -> str | None:
 
 
 def _marker(dbm: np.ndarray) -> np.ndarray:
-    """The mask of a value that recurs at either end of the readings, apart from the next values.
+    """Return a mask of the readings that seem to be a marker for an undetected beam, such as -100.
 
-    A radio that writes -100 or 0 for a beam that it did not receive leaves such a value.
+    A marker is a value that recurs at the top or the bottom of the range, with a gap to the rest.
     """
     ascending: Sequence[np.ndarray] = np.unique(dbm[np.isfinite(dbm)], return_counts=True)
     for direction, least_gap_db in ((1, 5), (-1, 10)) if len(ascending[0]) > 2 else ():
@@ -113,9 +113,10 @@ def _marker(dbm: np.ndarray) -> np.ndarray:
 
 
 def mean_dbm(dbm: np.ndarray, cell: np.ndarray, cells: int) -> np.ndarray:
-    """The mean power (cells,) of the readings in each cell, in dBm, or NaN if a cell has none.
+    """Average readings in linear power by group, and return the means (cells,) in dBm.
 
-    `cell` is each reading's cell, and broadcasts against `dbm`.
+    `cell` is each reading's group, from 0 to `cells` - 1, and broadcasts against `dbm`. Readings of
+    NaN are skipped, and a group without readings gets NaN.
     """
     read = ~np.isnan(dbm)
     cell, power_mw = np.broadcast_to(cell, dbm.shape)[read], 10 ** (dbm[read] / 10)

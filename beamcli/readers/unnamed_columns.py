@@ -1,4 +1,4 @@
-"""Checks that numbers without names are sweeps by beams, in an array or a table with no header."""
+"""Checks that an array, or a table without a header, really has the shape (sweeps, beams)."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -39,7 +39,7 @@ def check_rows_are_sweeps(values: np.ndarray, rows: int, label: object) -> None:
 def check_columns_are_beams(
     values: np.ndarray, columns: Sequence[int], label: object, in_table: bool
 ) -> None:
-    """Refuse supposed beams (rows, columns) of which one holds something other than readings."""
+    """Refuse `values` (rows, columns) if a column looks like an index, angle, time or position."""
     if min(values.shape) < 2:
         return
     with np.errstate(invalid="ignore", over="ignore"):
@@ -59,7 +59,7 @@ def check_columns_are_beams(
 
 
 def _count_or_rise(values: np.ndarray) -> np.ndarray:
-    """Which columns are never negative and, unlike most columns, whole numbers or rising."""
+    """Mark the non-negative columns that, unlike most others, hold whole numbers or keep rising."""
     rows, width = values.shape
     steps = np.diff(values, axis=0)
     varies = (abs(steps) > 0).any(axis=0)
@@ -72,21 +72,21 @@ def _count_or_rise(values: np.ndarray) -> np.ndarray:
         (steps == 1).all(axis=0) & (rows > 2),
         rises & ((aloof & (rows >= 8)) | (rows >= 30)),
     ]
-    # A sign that most columns share is a trait of the data, as whole dBm are.
+    # A property that most columns share is no evidence: all readings may be whole dBm, for example.
     odd = np.any([sign & (sign.mean() <= 0.5) for sign in signs], axis=0)
     return odd & ~(values < 0).any(axis=0)
 
 
 def _stand_out(values: np.ndarray) -> np.ndarray:
-    """Which columns go above 0 and lie mostly 30 or more above readings that are plainly dBm."""
+    """Mark the columns that exceed 0 and lie mostly 30 above other columns that look like dBm."""
     highest = np.fmax.reduce(values)
-    # Most columns of a log are no readings, so in a narrow table the lowest column is the measure.
+    # Most columns of a log are not readings, so a narrow table is judged by its lowest column.
     level = np.quantile(np.nan_to_num(highest), 0 if len(highest) <= _MOST_LOG_COLUMNS else 0.5)
     return (-200 < level < -20) & (highest > 0) & (np.mean(values > level + 30, axis=0) > 0.75)
 
 
 def _go_round(values: np.ndarray) -> np.ndarray:
-    """Which columns change in a regular way, as a log's beams or angles do, while another does not.
+    """Mark the columns that change regularly, as beam numbers do, if another column is irregular.
 
     A column's regularity is the share of its changes that can be foretold: by its commonest step,
     or by the value that usually follows each value.

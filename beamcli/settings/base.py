@@ -17,7 +17,7 @@ class Settings:
         }
 
     def refuse(self, names: tuple[str, ...], reason: str) -> None:
-        """Raise "--NAME reason" if one of these settings was changed, as it would be ignored."""
+        """Raise the error "--NAME reason" if any setting in `names` is not at its default."""
         for name in names:
             if name in self.changed():
                 raise BeamcliError(f"--{name.replace('_', '-')} {reason}.")

@@ -21,7 +21,7 @@ Rotation = tuple[float, float, float]
 
 
 class Unset(str):
-    """A size that the user did not type, so that a channel matrix's own size may replace it."""
+    """Marks a default number of antennas, which the size of a channel matrix may replace."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class StationSettings(Settings):
     fov: Annotated[tuple[float, float], "Field of view H,V in degrees."] = (360, 180)
 
     def rotation_of(self, station: str | None) -> Rotation:
-        """The station's own rotation in degrees, else the one given without a name."""
+        """Return the `--rotation` given for this station, or else the one for all, in degrees."""
         rotations = _parse_rotations(self.rotation)
         return rotations.get(station, rotations.get(None, (0.0, 0.0, 0.0)))
 
@@ -192,7 +192,10 @@ class PrepareSettings(
 
 
 def _rotation_texts(given: Any) -> tuple[str, ...]:
-    """Rotations as sorted texts, given three numbers, a mapping of stations to them, or texts."""
+    """Convert `rotation` to sorted texts such as "0,0,90" and "BS1=0,0,90".
+
+    `given` is three angles, a mapping from stations to three angles, or one or more such texts.
+    """
     if isinstance(given, Mapping):
         texts = [f"{station}={_joined(angles_deg)}" for station, angles_deg in given.items()]
     elif isinstance(given, str) or not isinstance(given, Iterable):
@@ -210,7 +213,7 @@ def _rotation_texts(given: Any) -> tuple[str, ...]:
 
 
 def _parse_rotations(texts: Iterable[str]) -> dict[str | None, Rotation]:
-    """The rotations in degrees by station, with None for the one that names no station."""
+    """Parse `--rotation` into angles in degrees by station. The key None is for all stations."""
     rotations: dict[str | None, Rotation] = {}
     for text in texts:
         name, _, angles = text.rpartition("=")

@@ -8,7 +8,7 @@ from annotated_types import Ge, Interval
 from beamcli.settings.base import Settings
 
 SWEEP_SETTINGS = ("unit", "reverse_beams", "undetected", "detect_dbm", "data_beams")
-# These also serve --weights, and so go with any source.
+# These settings also apply to the file of --weights, so they are allowed with any source.
 WEIGHT_SETTINGS = ("weights_unit", "element_order", "insist")
 
 

@@ -147,7 +147,7 @@ class TaskSettings:
 class RunSettings(TaskSettings, ReceiverSettings, EpisodeSettings, Settings):
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        """The settings with these values, which are checked singly and against each other."""
+        """Build the settings from `given`, checking each value and how the values combine."""
         given = {
             name: shown(value) if name in COMMA_SEPARATED and value is not None else value
             for name, value in given.items()
@@ -175,7 +175,7 @@ class RunSettings(TaskSettings, ReceiverSettings, EpisodeSettings, Settings):
 
     @property
     def round_sizes(self) -> tuple[int, ...]:
-        """The probes of each round. It is empty unless --rounds or --set-b is given."""
+        """The number of probes in each round. It is empty unless --rounds or --set-b is given."""
         if self.rounds is not None:
             return _round_sizes(self.rounds)
         return (self.horizon,) if self.set_b is not None and self.horizon else ()
@@ -192,7 +192,7 @@ class RunSettings(TaskSettings, ReceiverSettings, EpisodeSettings, Settings):
 
     @property
     def told_noise_db(self) -> float:
-        """One standard deviation for all of the receiver's noise and rounding."""
+        """The standard deviation in dB that policies are told for noise and rounding combined."""
         thermal_db = 0.0 if self.thermal_dbm is None else THERMAL_AS_GAUSSIAN_DB
         rounding_db = self.report_step_db / math.sqrt(12)
         return max(math.hypot(self.told_added_noise_db, thermal_db, rounding_db), 0.1)
@@ -203,7 +203,7 @@ def _items(text: str) -> list[str]:
 
 
 def _round_sizes(text: str) -> tuple[int, ...]:
-    """The text `16,2x4` gives (16, 4, 4)."""
+    """Parse `--rounds` into the number of probes in each round: "16,2x4" gives (16, 4, 4)."""
     sizes: list[int] = []
     for item in _items(re.sub(r"\s*[xX*\u00d7]\s*", "x", text)):
         if not (parts := re.fullmatch(r"(?:([1-9]\d{0,17})x)?([1-9]\d{0,17})", item)):
@@ -230,7 +230,7 @@ def _listed_beams(set_b: str | None) -> tuple[int, ...]:
 def _rounds_and_horizon(
     rounds: str | None, set_b: str | None, horizon: int | None
 ) -> dict[str, Any]:
-    """These three settings, checked against each other and spelled in one standard way."""
+    """Check `rounds`, `set_b` and `horizon` against each other. Return them in standard form."""
     set_b = None if set_b is None else set_b.strip().lower()
     beams = _listed_beams(set_b)
     sizes = () if rounds is None else _round_sizes(rounds)

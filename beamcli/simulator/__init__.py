@@ -1,1 +1,1 @@
-"""All that stands between a cache and a stored number: tasks, receiver, loop and scores."""
+"""The simulator: the tasks, the receiver, the episode loop and the scores."""

@@ -34,7 +34,7 @@ _BEGIN, _READ, _READ_WEIGHTS, _REPORT, _SCORE, _RECORD, _ADVANCE = (2**bit for b
 
 @kernel
 def begin(simulation: Simulation, episode: int, key: np.uint64) -> None:
-    """Start an episode on a replica, and move to its first step."""
+    """Start that episode of the schedule with the random seed `key`, and go to step 0."""
     state = simulation.state
     state.step = state.round_number = state.checkpoint = 0
     state.steps = simulation.begin_with_key(episode, key)
@@ -42,7 +42,10 @@ def begin(simulation: Simulation, episode: int, key: np.uint64) -> None:
 
 
 class _Exchange(NamedTuple):
-    """The policy's answers, a row per episode. `ranked[0]` columns of `scores` are in use."""
+    """Arrays that pass a batched policy's answers to compiled code, with a row per episode.
+
+    `ranked[0]` is the number of columns of `scores` that the policy has filled.
+    """
 
     arms: np.ndarray
     unfinished: np.ndarray
@@ -51,7 +54,7 @@ class _Exchange(NamedTuple):
 
 
 class _Answer(NamedTuple):
-    """One episode's row of an `_Exchange`, with the methods by which a task asks a policy."""
+    """One episode's row of an `_Exchange`, which stands in for the policy when it is scored."""
 
     arm: int
     unfinished: bool
@@ -70,7 +73,7 @@ class _Answer(NamedTuple):
 class BatchLoop:
     """The episode loop for a batched policy. Choices for an episode that has ended are ignored.
 
-    simulation: the first replica.
+    simulation: the simulation of the batch's first episode, from which `replica` finds the rest.
     computed: the probes that the policy computed for the last episode of the batch.
     """
 
@@ -97,7 +100,7 @@ class BatchLoop:
         self._compiled: Callable[..., int] = compile_for(_act, *arguments, checked=checked)
 
     def reset(self, random: Streams) -> None:
-        """This and the next three methods let a `Restarting` wrapper drive the policy."""
+        """Reset the policy. This and the next three methods exist for `Restarting` to call."""
         self.policy.reset(random, random.count)
 
     def see_position(self, turn: Turn) -> None:
@@ -110,7 +113,7 @@ class BatchLoop:
         self.policy.update(turn, arms, readings_dbm)
 
     def play(self, first: int, count: int) -> tuple[int, int]:
-        """Do what `play_episodes` does."""
+        """Simulate `count` episodes from number `first`, and return as `play_episodes` does."""
         simulation, rounds, self._count = self.simulation, self.simulation.rounds, count
         self._act(_BEGIN, first)
         self.computed.clear()
@@ -146,7 +149,7 @@ class BatchLoop:
         return FINISHED, 0
 
     def _round(self, driven: Any, turn: Turn, number: int) -> int:
-        """Choose, read and report one round. The result is as that of `_act`."""
+        """Simulate one round. Return the row of the first episode with an invalid arm, or -1."""
         rounds, trace, count = self.simulation.rounds, self._trace, self._count
         start, size = int(rounds.first_reading(number)), int(rounds.size(number))
         chosen = []
@@ -169,7 +172,10 @@ class BatchLoop:
         return -1
 
     def _load(self, returned: Any) -> tuple[int, Any]:
-        """Load the choices. Give the operation that reads them, and them as `update` gets them."""
+        """Check and store the beams or weights that `choose` returned.
+
+        Return the operation that measures them, and the choices in the form that `update` is given.
+        """
         count, arms = self._count, self._exchange.arms
         if not are_weights(returned):
             arms[:count] = shaped(returned, (count,), "iu", "choose")
@@ -201,7 +207,7 @@ class BatchLoop:
 
 
 def _act(first: Simulation, exchange: _Exchange, count: int, operations: int, number: int) -> int:
-    """Apply the operations to `count` replicas. Return the first whose arm is refused, or -1.
+    """Apply the operations to `count` episodes. Return the first row with an invalid arm, or -1.
 
     `number` is the schedule's first episode for `_BEGIN`, and the reading's number for a read.
     """

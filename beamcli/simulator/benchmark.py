@@ -1,4 +1,4 @@
-"""A cache with a task and its settings, which every policy of a comparison meets."""
+"""A benchmark is the cache, task and settings that all the policies of a comparison share."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -46,7 +46,8 @@ class Benchmark:
 
     rows: the cache's rows that are scored.
     scores: the task's scores, and then the user's.
-    arrays: one station for each distinct array. A policy is built once for each of them.
+    arrays: the number of one station for each distinct antenna array. Arrays differ in rotation or
+        calibration, and a policy is built once for each.
     """
 
     def __init__(
@@ -84,7 +85,7 @@ class Benchmark:
         self.no_own_beams, self.pieces = self.task.no_own_beams, self.task.pieces
 
     def _distinct_arrays(self) -> tuple[list[int], np.ndarray]:
-        """The attribute `arrays`, and for each station the index of its array in that list."""
+        """Return one station per distinct antenna array, and each station's index in that list."""
         described = np.array(self.cache.summary.station_rotations_deg)
         if self._element_gains is not None:
             described = np.hstack([described, self._element_gains.view(float)])
@@ -106,7 +107,7 @@ class Benchmark:
         return self.horizon * self.task.readings_per_step(self.settings)
 
     def problem(self, prior: Prior | None = None, array: int = 0) -> Problem:
-        """What a policy is told if it serves the stations with array number `array`."""
+        """Return the `Problem` for the stations that have antenna array number `array`."""
         station, radio = self.arrays[array], Radio()
         if not self.task.among_stations:
             gains = None if self._element_gains is None else self._element_gains[station]
@@ -131,7 +132,7 @@ class Benchmark:
 
     @cached_property
     def _problems(self) -> list[Problem]:
-        """Each array's problem, without a training set."""
+        """The `Problem` of each distinct antenna array, without a training set."""
         return [self.problem(array=array) for array in range(len(self.arrays))]
 
     @cached_property
@@ -141,12 +142,12 @@ class Benchmark:
         return tuple(build_impairment(self.impairment, problem) for problem in self._problems)
 
     def job(self, *policies: BuiltPolicy) -> Job:
-        """The job of a policy, which is given as built for each of `arrays`."""
+        """Return the job that runs a policy, given one build of it for each of `arrays`."""
         extensions = self.score_specs, self._impairments
         return Job(type(self.task), self.settings, self.checkpoints, policies, *extensions)
 
     def groups(self, plain: bool = False, batched: bool = False) -> list[np.ndarray]:
-        """The rows of each group of links. They do not depend on the number of workers."""
+        """Split the scored rows into groups, in the same way for any number of workers."""
         per_link = max(self.readings, 1) * self.settings.repeats
         slowness = _SLOW_STEP if plain or self.task.slow_steps else 1
         steps = max(len(self.rows) * per_link // _WANTED_CHUNKS, _LEAST_STEPS_PER_CHUNK // slowness)
@@ -169,7 +170,7 @@ class Benchmark:
         piece: int = 0,
         computed_probes: bool = False,
     ) -> Chunk:
-        """The chunk of these links for the job's policy. All of them must have one array."""
+        """Return the chunk that simulates these rows, which must share one antenna array."""
         keys = keys_of(self.cache, rows, self.settings.seed)
         links, repeats = self.task.episodes(rows, keys, piece)
         stations, users = (self.cache.read(name, rows).astype(int) for name in ("station", "user"))
@@ -193,7 +194,10 @@ class Benchmark:
 
 
 def designed_beams(problem: Problem, policy: BuiltPolicy | None) -> np.ndarray | None:
-    """The weights (probes, antennas) of a wide Set B and then of the policy's own beams, if any."""
+    """Stack the weights (probes, antennas) of a wide Set B and of the policy's own probing beams.
+
+    The result is None if there are neither.
+    """
     own = policy.probing_beams if policy else None
     if not (problem.own_beams_allowed and problem.probing_codebook):
         return own
@@ -203,7 +207,7 @@ def designed_beams(problem: Problem, policy: BuiltPolicy | None) -> np.ndarray |
 
 
 def _calibration(task: Task) -> np.ndarray | None:
-    """The complex gains (stations, elements) that policies are told, if there is a calibration."""
+    """Return the calibration's complex gains (stations, elements), or None without one."""
     if task.settings.calibration is None:
         return None
     if task.among_stations:
@@ -230,7 +234,7 @@ def _check_settings(cache: Cache, settings: RunSettings) -> None:
 
 
 def _with_the_sources_threshold(cache: Cache, settings: RunSettings) -> RunSettings:
-    """The settings with a `detect_dbm` that hides the beams which the measuring radio missed."""
+    """Set or check `detect_dbm`, so that beams which the real radio missed stay undetected."""
     if cache.summary.detect_dbm is None:
         return settings
     stand_ins = f"{cache.path} has beams that were not detected, whose powers are only stand-ins"

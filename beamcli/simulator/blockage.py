@@ -33,7 +33,10 @@ class MarkovChains(NamedTuple):
         )
 
     def advance(self, step: int, random: Stream) -> bool:
-        """Draw the states at `step`, and tell whether any changed. Step 0 is stationary."""
+        """Draw each chain's state at `step`, and return whether any changed.
+
+        At step 0 the states are drawn from the stationary distribution.
+        """
         changed = False
         for chain in range(len(self.on) if self.share_on > 0 else 0):
             if step == 0:
@@ -63,7 +66,9 @@ def check_blockage(cache: Cache, settings: RunSettings) -> None:
 def clear_and_blocked_dbm(
     cache: Cache, rows: np.ndarray, blockage_db: float, bearing_deg: np.ndarray | None = None
 ) -> np.ndarray:
-    """The true RSRP (states, links, beams). State 0 is clear, and state 1, if any, is blocked.
+    """Return the true RSRP (states, links, beams) without and with blockage.
+
+    Index 0 of the first axis is the clear link. Index 1 exists only if `blockage_db` is not 0.
 
     `bearing_deg` (links,) replaces the rotations that the cache gives the users' arrays.
     """

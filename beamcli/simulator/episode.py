@@ -1,4 +1,4 @@
-"""The one episode loop. It joins an environment, the receiver and a policy, and names none."""
+"""The episode loop, which works with any task's environment, any receiver and any policy."""
 
 from beamcli.policies.contract import Policy, identify_episode, next_user, see_position
 from beamcli.simulator.simulation import Simulation
@@ -13,7 +13,7 @@ def play_episodes(
 ) -> tuple[int, int]:
     """Simulate `count` episodes of the schedule, from number `first`, into the rows of the trace.
 
-    It returns how it ended and, if the policy gave a beam that is refused, that beam.
+    It returns one of the four codes above, and the policy's invalid arm if there was one.
     """
     rounds, schedule, trace = simulation.rounds, simulation.schedule, simulation.trace
     arm, reading_dbm, detected = 0, 0.0, True

@@ -10,9 +10,9 @@ from beamcli.simulator.simulation import Simulation
 
 
 class FirstRound(NamedTuple):
-    """Each array has a row per episode, with a link's repeats next to each other.
+    """The first round of many episodes, with a row each. A link's repeats are in adjacent rows.
 
-    links: indices into the rows that were asked for.
+    links: each episode's link, as an index into the `rows` given to `first_round`.
     readings_dbm, detected: (episodes, beams of Set B), as the policy gets them.
     position_m: (episodes, 3) as reported, or (episodes, 0) without `--position-error-m`.
     shifts_db: what the run adds to the cache's true RSRP, for its transmit power or SNR.
@@ -27,7 +27,7 @@ class FirstRound(NamedTuple):
 
 
 def first_round(benchmark: Benchmark, rows: np.ndarray) -> FirstRound:
-    """The first round of every episode of `rows`, which are one of `benchmark.groups()`."""
+    """Simulate the first round of each episode of `rows`, a group from `benchmark.groups()`."""
     chunk, job = benchmark.chunk(rows), benchmark.job()
     schedule, size = chunk.schedule, len(chunk.set_b)
     simulation = job.simulation(chunk, len(schedule.links))

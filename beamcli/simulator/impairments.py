@@ -1,4 +1,4 @@
-"""A user's impairment, which changes the power that reaches the receiver before noise is added."""
+"""Custom impairments, which change the power that reaches the receiver before noise is added."""
 
 import copy
 from collections.abc import Iterator
@@ -33,10 +33,10 @@ class BadPowerError(BeamcliError):
 
 
 class Impaired(NamedTuple):
-    """A user's impairment with its random stream.
+    """A custom impairment together with its random stream.
 
-    The stream restarts at each reading, from a key of the episode and the reading's number. So
-    every policy meets the same numbers, even if `apply` draws more of them for some beams.
+    The stream is seeded again at each reading, from the episode and the reading's number. So every
+    policy meets the same random numbers, even if `apply` draws more of them for some beams.
     """
 
     impairment: Any
@@ -70,24 +70,24 @@ class Unimpaired(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class BuiltImpairment:
-    """`state` is the NamedTuple that the user's `build` returned."""
+    """A custom impairment that is ready to use. `state` is the NamedTuple from its `build`."""
 
     name: str
     code: UserCode
     state: Any
 
     def unused(self) -> Impaired:
-        """A copy as it was built, for one thread."""
+        """Return a fresh copy of the impairment with its own random stream, for one thread."""
         return Impaired(private_copy(self.state), Stream.new(), scalars(key=np.uint64(0)))
 
     def place(self, method: str) -> str:
-        """The method's file, line and name, for a message."""
+        """Return "FILE, line N: Class.method" for this method, to start an error message."""
         code = getattr(type(self.state), method).__code__
         return f"{code.co_filename}, line {code.co_firstlineno}: {self.name}.{method}"
 
     @contextmanager
     def debugging(self) -> Iterator[None]:
-        """The context for calling the methods in Python, where an error can name its line."""
+        """Run the impairment uncompiled inside this context, so that an error names its line."""
         with self.code.calling(), np.errstate(all="ignore"), uncompiled(type(self.state)):
             try:
                 yield
@@ -130,7 +130,7 @@ def _try_out(built: BuiltImpairment, arms: int, readings: int, burst: int) -> No
 
 
 def _impair_episodes(impaired: Impaired, arms: int, burst: int, powers_dbm: np.ndarray) -> None:
-    """Fill each row of `powers_dbm` with an episode. The first and the third are the same one."""
+    """Fill each row of `powers_dbm` with an episode's powers. Rows 0 and 2 share a seed."""
     for row in range(len(powers_dbm)):
         impaired.start(np.uint64(row % 2), 0)
         for reading in range(powers_dbm.shape[1]):

@@ -35,11 +35,12 @@ _NO_USERS = np.zeros(0, np.int64)
 
 
 class Chunk(NamedTuple):
-    """Some links of a run, and their episodes.
+    """A chunk is the part of a run's links and episodes that a worker simulates in one go.
 
-    array: the index of these links' array in `Benchmark.arrays`.
-    separation: `Problem.separation`, if a round can hold more than one reading.
-    users: (links,), each link's user.
+    array: the index in `Benchmark.arrays` of the antenna array that serves these links.
+    separation: (arms, arms), the distance between each two beams in beam widths. It is None if
+        every round is a single reading.
+    users: (links,), the number of each link's user in the cache.
     """
 
     links: int
@@ -53,7 +54,7 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """One policy on one task. `policies` and `impairments` hold a build for each distinct array."""
+    """One policy on one task. `policies` and `impairments` have an entry per antenna array."""
 
     task: type[Task]
     settings: RunSettings
@@ -64,16 +65,16 @@ class Job:
 
     @property
     def policy(self) -> BuiltPolicy:
-        """The first build, for what all builds share, such as their code."""
+        """The policy as built for the first antenna array. Its code is the same for all arrays."""
         return self.policies[0]
 
     def policy_for(self, array: int) -> BuiltPolicy | None:
-        """The build for that array. A job with a single build uses it for every array."""
+        """Return the policy as built for that antenna array. A single build serves all arrays."""
         return self.policies[min(array, len(self.policies) - 1)] if self.policies else None
 
     @property
     def checked(self) -> Checked:
-        """The argument `checked` of `compile_for`, for code that runs this job's simulation."""
+        """Where compiled code checks its indices: in a custom impairment, or else nowhere."""
         return "users" if self.impairments else False
 
     @property
@@ -96,11 +97,11 @@ class Job:
     def runner(
         self, chunk: Chunk, stop: np.ndarray | None = None
     ) -> AbstractContextManager[EpisodeRunner]:
-        """A context that holds a fresh copy of the policy on this chunk, with its loop compiled."""
+        """Return a context manager that gives a compiled runner of a fresh copy of the policy."""
         return self._new_runner(chunk, stop).ready()
 
     def code_to_compile(self, chunk: Chunk) -> str | None:
-        """The name of this job's loop if the JIT cache lacks it, and otherwise None."""
+        """Return the name of this job's loop if it still has to be compiled, or else None."""
         return self._new_runner(chunk, None).code_to_compile()
 
     def _new_runner(self, chunk: Chunk, stop: np.ndarray | None) -> EpisodeRunner:
@@ -116,7 +117,7 @@ class Job:
 
     @property
     def _steps(self) -> int:
-        """The columns of the trace. A round that passes the last checkpoint is still completed."""
+        """The longest episode, in steps. A round is completed even past the last checkpoint."""
         return max(self.checkpoints[-1], sum(self.settings.round_sizes), 1)
 
     @property
@@ -126,7 +127,7 @@ class Job:
     def simulation(
         self, chunk: Chunk, episodes: int = 1, stop: np.ndarray | None = None
     ) -> Simulation:
-        """The chunk, ready to be simulated, with a trace that holds so many episodes at a time."""
+        """Return the chunk's `Simulation`, whose trace has room for `episodes` episodes."""
         task, environment, settings = self.task, chunk.environment, self.settings
         arms, policy = len(environment.available), self.policy_for(chunk.array)
         abilities, apart = policy.spec.traits.abilities if policy else Can.PLAN_ROUNDS, None

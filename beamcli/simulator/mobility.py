@@ -14,7 +14,7 @@ from beamcli.settings.running import RunSettings
 
 
 class Routes(NamedTuple):
-    """A chunk's routes, joined end to end. Episode e's runs from `starts[e]` to `starts[e + 1]`.
+    """The routes of a chunk's episodes, concatenated. Episode e has `starts[e] : starts[e + 1]`.
 
     points: indices into the chunk's own table of RSRP.
     arrivals: the time in steps at which each point is reached. A route repeats its last point at
@@ -33,7 +33,10 @@ class Routes(NamedTuple):
     def join(
         points: list[np.ndarray], arrivals: list[np.ndarray], steps: list[int], repeats: int
     ) -> tuple["Routes", np.ndarray]:
-        """Routes for `repeats` episodes per link, and the distinct points that they refer to."""
+        """Concatenate the routes of all episodes, of which each link has `repeats`.
+
+        It also returns the distinct points visited, into which `Routes.points` is an index.
+        """
         closed = [np.append(route, route[-1]) for route in points]
         distinct, local = np.unique(np.concatenate(closed), return_inverse=True)
         times = np.concatenate([np.append(route, np.inf) for route in arrivals])
@@ -42,7 +45,10 @@ class Routes(NamedTuple):
         return Routes._make([*tables, repeats, scalars(place=0)]), distinct
 
     def apart_by_link(self) -> tuple["Routes", np.ndarray, np.ndarray]:
-        """Give each link its own copy of the points. Also return each copy's point and link."""
+        """Renumber the points so that routes from different links share none.
+
+        Return the new routes and, for each new point, its old number and its link.
+        """
         count = len(self.steps) // self.repeats
         links = np.repeat(np.arange(count), np.diff(self.starts[:: self.repeats]))
         distinct, points = np.unique(self.points * count + links, return_inverse=True)
@@ -54,7 +60,7 @@ class Routes(NamedTuple):
         return min(self.steps[episode], horizon)
 
     def advance(self, step: int) -> tuple[int, int, float]:
-        """The point last passed, the next one, and the share of the way between them."""
+        """Return the point last passed, the next point, and the fraction travelled between them."""
         while self.arrivals[self.state.place + 1] <= step:
             self.state.place += 1
         place = self.state.place
@@ -66,14 +72,14 @@ class Routes(NamedTuple):
 def place_between(
     place: np.ndarray, places: np.ndarray, last: int, following: int, share: float
 ) -> None:
-    """Set `place` to `share` of the way from one row of `places` to another."""
+    """Set `place` to (1 - share) * places[last] + share * places[following]."""
     for axis in range(len(place)):
         place[axis] = places[last, axis] + share * (places[following, axis] - places[last, axis])
 
 
 SMALLEST_PATCH = 100
 
-# In grid spacings. It reaches the four nearest points of a square grid, and not the diagonal ones.
+# Points within this many grid spacings are neighbours, which excludes the diagonal ones.
 _NEIGHBOUR_REACH = 1.25
 
 
@@ -93,7 +99,7 @@ class Streets(NamedTuple):
 
     @staticmethod
     def new(positions_m: np.ndarray, layers: np.ndarray) -> "Streets":
-        """Join the points of a square grid, each only to points of its own layer."""
+        """Build the graph of a square grid. Only points with equal `layers` can be neighbours."""
         # SciPy is slow to import, and other tasks do not need it.
         from scipy.sparse import coo_array
         from scipy.sparse.csgraph import connected_components
@@ -132,14 +138,14 @@ class _Walks(NamedTuple):
 
 
 class _Search(NamedTuple):
-    """Working space (points,) for `_search_back`. `towards` is -1 where it has not been."""
+    """Working arrays (points,) for `_search_back`. `towards` is -1 at points not yet reached."""
 
     towards: np.ndarray
     queue: np.ndarray
 
 
 def _grid_neighbours(positions_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's mutual neighbours within reach, (points, 4), ascending, and their distances."""
+    """Return each point's neighbours (points, 4), with -1 for none, and their distances in m."""
     from scipy.spatial import KDTree
 
     distances_m, nearest = KDTree(positions_m).query(positions_m, k=[2, 3, 4, 5])
@@ -163,7 +169,7 @@ def _walk_all(
     length_m: float,
     walks: _Walks,
 ) -> None:
-    """Chain shortest paths to random waypoints of the patch until `length_m` is covered."""
+    """Fill `walks` with routes of `length_m` that take shortest paths between random waypoints."""
     repeats = len(walks.counts) // len(origins)
     for episode in range(len(walks.counts)):
         random.restart(keys[episode // repeats], episode % repeats, ROUTE)
@@ -215,7 +221,7 @@ MOVING_SETTINGS = (
 
 
 class Walks:
-    """Random walks on a grid. One starts at each point of every large enough patch."""
+    """Random walks on a grid, which start at every point of a connected patch of 100 or more."""
 
     # A walker then covers 60 m, and so crosses several beams.
     natural_horizon = 2000
@@ -227,7 +233,7 @@ class Walks:
         self.origins = np.flatnonzero(self._streets.patch_sizes >= SMALLEST_PATCH)
 
     def most_points(self, horizon: int) -> int:
-        """A bound on the points of one origin's routes, over all repeats."""
+        """Return the most grid points that the routes from one origin visit, over all repeats."""
         count = (int(horizon * self._step_m / self._streets.shortest_edge_m) + 3) * self._repeats
         check_limit("Grid points on a link's routes", count, MAX_ROUTE_POINTS)
         return count
@@ -235,9 +241,9 @@ class Walks:
     def routes(
         self, origins: np.ndarray, keys: np.ndarray, horizon: int
     ) -> tuple[Routes, np.ndarray]:
-        """A route per origin and repeat, and the points that they visit.
+        """Return a random route for each origin and repeat, and the distinct points visited.
 
-        A route depends only on its link's key and its repeat.
+        A route depends only on its link's random seed in `keys`, and on its repeat.
         """
         shape = len(origins) * self._repeats, self.most_points(horizon) // self._repeats
         walks = _Walks(np.empty(shape, np.int64), np.empty(shape), np.zeros(shape[0], np.int64))
@@ -267,7 +273,7 @@ class Passes:
         self.natural_horizon = min(self._longest * settings.readings_per_sweep, MAX_HORIZON)
 
     def sweeps(self, origins: np.ndarray) -> np.ndarray:
-        """The length of each origin's pass."""
+        """Return the number of sweeps in the pass that starts at each of `origins`."""
         return self._sweeps[self._passes[origins]]
 
     def most_points(self, horizon: int) -> int:
@@ -286,7 +292,10 @@ class Passes:
 def mobility_through(
     cache: Cache, rows: np.ndarray, layers: np.ndarray, settings: RunSettings
 ) -> Walks | Passes:
-    """How users move through these rows. A route keeps to rows with one value of `layers`."""
+    """Return the measured passes through these rows or, for a ray-traced grid, random walks.
+
+    `layers` gives each row a label, such as its station, and a route never changes label.
+    """
     if cache.summary.measured:
         numbered = "pass_index" in cache
         passes = cache.column("pass_index")[rows] if numbered else np.zeros(len(rows))

@@ -1,4 +1,4 @@
-"""The one place where a `Problem` is made, for runs and for `LivePolicy` alike."""
+"""Makes the `Problem` that a policy is given, both for runs and for `LivePolicy`."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -48,7 +48,7 @@ class Radio(NamedTuple):
 
 
 def make_problem(task: type[Task], settings: RunSettings, radio: Radio, **fields: Any) -> Problem:
-    """The problem of a task on this radio. `fields` gives or replaces any other field."""
+    """Return the `Problem` of a task on this radio. `fields` sets or overrides other fields."""
     told = task.told(settings) | told_of_receiver(settings) | fields
     if not told["probing"]:
         radio = radio._replace(probing_codebook=None, measured_probes=0)
@@ -66,7 +66,7 @@ def stations_of(data: CacheSummary) -> tuple[Station, ...]:
 def training_set(
     prior: Prior, settings: RunSettings, routes_dbm: tuple[np.ndarray, ...] = ()
 ) -> TrainingSet:
-    """The prior's links, shifted to the run's transmit power or scaled to its SNR."""
+    """Return the training set, with its powers shifted to the run's transmit power or SNR."""
     shifts_db = scaled_best_dbm(settings) - prior.rewards_dbm.max(axis=1, keepdims=True)
     shifts_db[np.isnan(shifts_db)] = settings.transmit_dbm - TRANSMIT_DBM
     return TrainingSet(

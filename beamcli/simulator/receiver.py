@@ -25,8 +25,8 @@ class Receiver(NamedTuple):
     best_dbm: the power to which each link's best beam is scaled, or NaN for no scaling.
     exact_in_db: whether a reading is only the received power plus z.
     readings: the most readings that a policy takes in an episode.
-    gaussian_db: z of each reading.
-    thermal: x and y of each reading in turn. It is empty without thermal noise.
+    gaussian_db: the noise z in dB, for each reading of the episode.
+    thermal: x and y of reading i, at 2i and 2i + 1. It is empty without thermal noise.
     state.shift_db: what is added to the cache's RSRP to give this episode's received power.
     """
 
@@ -53,7 +53,7 @@ class Receiver(NamedTuple):
         swept_beams: int = 0,
         impairment: Impaired | None = None,
     ) -> "Receiver":
-        """A receiver for so many readings, and for an exhaustive sweep of so many beams."""
+        """Return a receiver with room for `readings` readings, or for a sweep of `swept_beams`."""
         steps = max(readings, swept_beams)
         thermal_mw, floor_mw = (
             _milliwatts(settings.thermal_dbm),
@@ -95,14 +95,17 @@ class Receiver(NamedTuple):
             self.random.fill_normal(values, deviation)
 
     def scale_to(self, best_reward_dbm: float) -> None:
-        """Under --snr-db, scale the link so that a beam with this true RSRP has that SNR."""
+        """Under --snr-db, shift the link's powers so that `best_reward_dbm` has that SNR."""
         if not math.isnan(self.best_dbm):
             self.state.shift_db = self.best_dbm - best_reward_dbm
 
     def read(
         self, reading: int, reward_dbm: float, arm: int = 0, step: int = 0
     ) -> tuple[float, bool]:
-        """Reading number `reading`, and whether it was detected. If not, it is the threshold."""
+        """Return a noisy reading in dBm of the true RSRP `reward_dbm`, and whether it is detected.
+
+        `reading` counts the episode's readings. An undetected reading is given as `detect_dbm`.
+        """
         power_dbm = self.impairment.apply(reading, arm, step, reward_dbm + self.state.shift_db)
         if self.exact_in_db:
             reading_dbm = power_dbm + self.gaussian_db[reading]
@@ -111,7 +114,7 @@ class Receiver(NamedTuple):
         return max(reading_dbm, self.detect_dbm), reading_dbm >= self.detect_dbm
 
     def through_hardware(self, reading: int, power_dbm: float) -> float:
-        """The class's whole formula, for a receiver with thermal noise, a floor or rounding."""
+        """Return the reading of `power_dbm` with thermal noise, floor, noise in dB and rounding."""
         if len(self.thermal) or self.floor_mw:
             real, imaginary = math.exp(power_dbm * (_LOG_PER_DB / 2)), 0.0
             if len(self.thermal):

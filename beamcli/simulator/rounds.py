@@ -18,9 +18,9 @@ LEAST_SEPARATION = 0.45
 
 
 class RoundMask(NamedTuple):
-    """Spreads the beams of a round, for a policy that picks its best available beam each time.
+    """Hides a round's chosen beams and their neighbours, so that the policy spreads its probes.
 
-    apart: (beams, beams), true where two beams may share a round. If it is empty, none is hidden.
+    apart: (beams, beams), true where two beams may share a round. If empty, no beam is hidden.
     available: (beams,), what the policy is shown as `Turn.available`.
     unread: (beams,), the allowed beams that are not yet in the round.
     """
@@ -35,7 +35,7 @@ class RoundMask(NamedTuple):
         return RoundMask(read_only(apart), available, available.copy())
 
     def hide(self, beam: int) -> None:
-        """Hide a chosen beam and its neighbours. The neighbours return once no other is left."""
+        """Hide a chosen beam and its neighbours. If no beam is left, show the unread ones again."""
         if beam >= len(self.apart):
             return
         self.unread[beam] = False
@@ -53,7 +53,10 @@ class RoundMask(NamedTuple):
 
 
 def beams_apart(separation: np.ndarray, spread_by_policy: bool) -> np.ndarray:
-    """`RoundMask.apart`, from the distances (beams, beams) between beams in beam widths."""
+    """Return which two beams (beams, beams) may share a round, from their distance in beam widths.
+
+    If the policy spreads its beams itself, any two different beams may.
+    """
     others = ~np.eye(len(separation), dtype=bool)
     return others if spread_by_policy else others & (separation >= LEAST_SEPARATION)
 
@@ -118,7 +121,7 @@ class Rounds(NamedTuple):
 
 
 class SingleReadings(NamedTuple):
-    """`Rounds` of one reading each. As a type of its own, it lets the loop over a round vanish."""
+    """Replaces `Rounds` if each round is one reading, so that the compiler drops the inner loop."""
 
     readings_per_step: int = 1
 
@@ -148,9 +151,10 @@ class SingleReadings(NamedTuple):
 def report_strongest(
     readings_dbm: np.ndarray, detected: np.ndarray, count: int, key: np.uint64, reported: np.ndarray
 ) -> None:
-    """Keep the `count` strongest readings. The others become undetected, at the weakest one kept.
+    """Keep the `count` strongest readings, and mark the others as undetected, in place.
 
-    Equal readings are put in a random order that depends on `key`. `reported` is working space.
+    The others are given the value of the weakest reading that is kept. Ties are broken at random,
+    with `key` as the seed. `reported` is working space.
     """
     reported.fill(False)
     weakest_dbm = np.inf

@@ -1,4 +1,4 @@
-"""Routes to train on: the true RSRP that a moving task's environment gives at each period."""
+"""Samples the true RSRP along users' routes, as training data for tasks with a moving user."""
 
 from dataclasses import replace
 
@@ -18,9 +18,11 @@ _WALK_PERIODS = 64
 
 
 def sample_routes_dbm(cache: Cache, settings: RunSettings) -> tuple[np.ndarray, ...]:
-    """Whole measured passes, or walks at the run's speed and blockage: each (periods, arms).
+    """Return the true RSRP along routes through the cache, as an array (periods, arms) each.
 
-    They are at the run's transmit power. If they hold over 2^23 values, a sample is taken.
+    A route is a whole measured pass, or else a random walk with the run's speed and blockage. The
+    RSRP is at the run's transmit power or SNR. If all the routes would hold over 2^23 values, a
+    sample of them is taken.
     """
     own = replace(settings, repeats=1, ahead=0, horizon=None, checkpoint=())
     task = task_class(settings.task)(cache, own)

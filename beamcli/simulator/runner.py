@@ -58,7 +58,7 @@ class EpisodeRunner:
 
     @property
     def single(self) -> Any:
-        """The policy as an object for one episode, on which optional methods can be called."""
+        """The policy with its single-episode interface, on which optional methods can be called."""
         return self._adapter.policy if self._adapter else self.state
 
     @property
@@ -68,7 +68,7 @@ class EpisodeRunner:
         return source.computed if source else []
 
     def code_to_compile(self) -> str | None:
-        """The name of the loop if the JIT cache lacks it, and otherwise None."""
+        """Return the name of the episode loop if it still has to be compiled, or else None."""
         if self._batch:
             return None
         return needs_compiling(play_episodes, *self.arguments, checked=self._checked)
@@ -128,7 +128,7 @@ class EpisodeRunner:
             )
 
     def _refusal_of(self, arm: int, chosen: bool) -> BeamcliError:
-        """The error for an arm that was chosen or recommended, and that the loop refused."""
+        """Return the error for an invalid arm that the policy chose or recommended."""
         simulation = self.simulation
         method, arms = "choose", simulation.readable
         if not chosen:
@@ -159,7 +159,7 @@ class EpisodeRunner:
             raise error
 
     def first_episode(self) -> tuple[bytes, int]:
-        """The policy's choices, as bytes, and its recommendation in the trace's first row."""
+        """Return the choices, as bytes, and the recommendation of the trace's first episode."""
         trace = self.simulation.trace
         steps, readings = trace.steps[0], trace.steps[0] * self.simulation.rounds.readings_per_step
         choices = trace.arms[0, :steps], trace.read_arms[0, :readings], trace.gaps_db[0, :steps]
@@ -174,7 +174,10 @@ class EpisodeRunner:
         return fingerprint((stream.state, own, shared))
 
     def check_forgets(self, opening: tuple[bytes, int] | None) -> None:
-        """Repeat the chunk's first episode, and refuse the policy unless it matches `opening`."""
+        """Check that `reset` forgets everything, by simulating the chunk's first episode again.
+
+        `opening` is what `first_episode` returned the first time. Any difference raises an error.
+        """
         self.play(0, 1)
         if self._batch and self.first_episode() != opening:
             # A library may round differently in a batch of another size.

@@ -36,7 +36,7 @@ class Score(NamedTuple):
 
 @kernel
 def best_beam_rank(rewards_dbm: np.ndarray, recommendation: int, scores: np.ndarray) -> float:
-    """The best beam's place, from 1, in a ranking by `scores` that `recommendation` heads.
+    """Return the best beam's rank, from 1, with `recommendation` first and the rest by `scores`.
 
     Equal scores are ordered by beam number. If `scores` is empty, the result is -1 when the
     recommendation is the best beam, and otherwise -inf.
@@ -51,7 +51,7 @@ def best_beam_rank(rewards_dbm: np.ndarray, recommendation: int, scores: np.ndar
 def rank_among(
     rewards_dbm: np.ndarray, least_dbm: float, recommendation: int, scores: np.ndarray
 ) -> float:
-    """`best_beam_rank`, where every beam that receives `least_dbm` or more counts as the best."""
+    """Return the highest rank, as in `best_beam_rank`, of any beam with `least_dbm` or more."""
     sign = 1.0 if len(scores) == len(rewards_dbm) else -1.0
     if rewards_dbm[recommendation] >= least_dbm:
         return sign
@@ -75,20 +75,23 @@ def _steps_to_3db(episodes: Episodes) -> np.ndarray:
 
 
 def outages(episodes: Episodes) -> np.ndarray:
-    """Which steps (episodes, steps) had no arm, or one over 10 dB under the unblocked best."""
+    """Mark the steps (episodes, steps) at which the link was in outage.
+
+    Either no arm was available, or the arm in use was over 10 dB under the best unblocked RSRP.
+    """
     trace = episodes.trace
     return (episodes.rewards_dbm < trace.clear_best_dbm - OUTAGE_DB) | (trace.arms < 0)
 
 
 def _recovering_steps(episodes: Episodes) -> np.ndarray:
-    """The steps from each change of state until the gap is within 3 dB again."""
+    """Count the steps from each change of blockage or sleep until the gap is within 3 dB again."""
     if not episodes.trace.changes.any():
         return np.zeros(episodes.ends.shape)
     return episodes.total(latest(episodes.trace.changes) > latest(episodes.gaps_db <= MISS_DB))
 
 
 def _ping_pongs(episodes: Episodes) -> np.ndarray:
-    """The switches that return to the previous arm within a second of leaving it."""
+    """Count the switches that return to the previous arm within a second of leaving it."""
     arms, arrivals = episodes.trace.arms, episodes.switches.copy()
     arrivals[np.arange(len(arms)), (arms >= 0).argmax(axis=1)] = True
     places = np.flatnonzero(arrivals)

@@ -13,10 +13,10 @@ from beamcli.settings.running import RunSettings
 
 
 def with_set_b(problem: Problem, settings: RunSettings) -> Problem:
-    """`problem` with the Set B that the settings name.
+    """Return a copy of `problem` with the Set B that `--set-b` asks for.
 
-    Wide beams are the measured probing beams where there are any. Otherwise they are designed
-    here, and policies are told of them as of measured ones.
+    `--set-b wide` uses the cache's measured probing beams if it has any. Otherwise wide beams are
+    designed here, and the problem lists them as if they were measured probing beams.
     """
     if settings.set_b is None:
         return problem
@@ -56,7 +56,7 @@ def with_set_b(problem: Problem, settings: RunSettings) -> Problem:
 
 
 def _evenly_spaced(count: int, beams: range, noun: str) -> tuple[int, ...]:
-    """N of the K beams, of which number i is beam floor((i + 1/2) K / N)."""
+    """Pick N = `count` of the K `beams` evenly, at the indices floor((i + 1/2) K / N)."""
     if count > len(beams):
         raise BeamcliError(f"--set-b cannot take {count} of the {len(beams)} {noun}.")
     return tuple(beams[(2 * place + 1) * len(beams) // (2 * count)] for place in range(count))

@@ -19,7 +19,7 @@ class Schedule(NamedTuple):
     """A chunk's episodes in the order in which they are simulated. Each array is (episodes,).
 
     links: indices into the environment's links.
-    keys: the links' keys, from which all their random streams start.
+    keys: the 64-bit seed of each episode's link, from which all its random streams start.
     """
 
     links: np.ndarray
@@ -32,7 +32,7 @@ class Schedule(NamedTuple):
 
 
 class Ranking(NamedTuple):
-    """Finds the best arm's place in the policy's ranking. `rewards_dbm` is working space."""
+    """Finds the rank that the policy gives to the best arm. `rewards_dbm` is working space."""
 
     rewards_dbm: np.ndarray
 
@@ -62,9 +62,10 @@ class Simulation(NamedTuple):
     """A chunk that is ready to be simulated. The episode loop calls its methods.
 
     readable: the number of arms plus that of probing beams.
-    computed_probes: whether weights may be read too.
-    users: (links,), each link's user for `identify_episode`. It is empty for a user's policy.
-    among_stations, moving, probing, lifelong, predicting: as in `Task`.
+    computed_probes: whether `choose` may return complex weights in place of a beam's number.
+    users: (links,), each link's user number, which only built-in policies are told.
+    among_stations, moving, probing, lifelong, predicting: whether the arms are stations, the user
+        moves, readings cost no regret, learning lasts across links, and a later beam is scored.
     world: the random stream of the environment.
     shown: the policy's stream, and read-only views of the arrays that the policy may see.
     reported_m: the position that the policy is told. It is empty if the policy is told none.
@@ -99,7 +100,7 @@ class Simulation(NamedTuple):
         return self.begin_with_key(episode, self.schedule.keys[episode])
 
     def begin_with_key(self, episode: int, key: np.uint64) -> int:
-        """As `begin`, with the random streams of another key than the link's own."""
+        """Start an episode with `key` as the seed of its random streams, and return its length."""
         repeat = self.schedule.repeats[episode]
         # The streams are separate, so that every policy meets the same noise and the same world.
         self.world.restart(key, repeat, WORLD)
@@ -112,12 +113,12 @@ class Simulation(NamedTuple):
         return self.environment.start(link, repeat, horizon, self.world)
 
     def turn(self, number: int, slot: int, detected: bool) -> Turn:
-        """What the policy is shown for reading `slot` of round `number`."""
+        """Return the `Turn` that the policy gets for the `slot`-th reading of round `number`."""
         reading, size = self.rounds.first_reading(number) + slot, self.rounds.size(number)
         return self.shown.in_burst(reading, detected, number + 0.0, slot, size, self.state.station)
 
     def advance(self, row: int, step: int) -> bool:
-        """Move to `step` and record its truth. The result tells whether any arm is available."""
+        """Move to `step` and trace its `GroundTruth`. Return whether any arm is available."""
         if step > 0 and not self.moving:
             return True
         truth, trace = self.environment.advance(step, self.world), self.trace
@@ -154,7 +155,7 @@ class Simulation(NamedTuple):
         return reading_dbm, detected, self.state.best_dbm - reward_dbm
 
     def read(self, row: int, reading: int, arm: int) -> tuple[float, bool]:
-        """Measure a beam into the trace, and give the reading and whether it was detected."""
+        """Measure an arm and record it in the trace. Return the reading and if it was detected."""
         trace, step = self.trace, self.rounds.step_of(reading)
         trace.read_arms[row, reading] = arm
         reading_dbm, detected, trace.gaps_db[row, step] = self.measure(reading, arm)
@@ -169,7 +170,7 @@ class Simulation(NamedTuple):
         self.rounds.close(trace.readings_dbm[row, start:end], trace.detected[row, start:end], key)
 
     def reported(self, row: int, reading: int) -> tuple[Any, float, bool]:
-        """The arm, the power and the detection of a reading whose round has been reported."""
+        """Return (arm, power, detected) for one reading, as the user reported it."""
         trace = self.trace
         arm = np.int64(trace.read_arms[row, reading])
         return arm, trace.readings_dbm[row, reading], trace.detected[row, reading]

@@ -28,8 +28,8 @@ class Outcome(NamedTuple):
     means: float32 (links, checkpoints, scores), the means over repeats.
     curves: (points, 3), sums over episodes of the count of steps, the normalised gap and the gap in
         dB. A point is one step, or `curve_stride` steps if the horizon is over 4,096.
-    gap_counts: (checkpoints, GAP_BINS), histograms of the task's `tail_score` over episodes. If
-        the task has a `tail_reference`, its histogram is one more row.
+    gap_counts: (checkpoints, GAP_BINS), histograms over episodes of the gap that the task names as
+        `tail_score`. If the task names a `tail_reference`, one more row holds that gap's histogram.
     trace, episodes: with --trace, tables with a row per reading and with a row per episode. Their
         column `link` is an index into the chunk's links.
     """
@@ -112,7 +112,10 @@ class Totals:
 
 
 def _reading_rows(episodes: Episodes, schedule: Schedule) -> Columns:
-    """The table with a row per reading. On the predict task, `gap_db` is `predicted_arm`'s."""
+    """Return the trace's table, with a row per reading.
+
+    On the predict task, `gap_db` is the gap of `predicted_arm`, and not of the beam that was read.
+    """
     trace = episodes.trace
     size = trace.read_arms.shape[1] // trace.arms.shape[1]
     played = np.arange(trace.read_arms.shape[1]) < size * trace.steps[:, None]

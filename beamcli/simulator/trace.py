@@ -14,16 +14,17 @@ from beamcli.settings.running import RunSettings
 
 
 class Trace(NamedTuple):
-    """The record of some episodes, with a row for each. Columns past its `steps` hold old values.
+    """The record of some episodes, a row each. Columns past an episode's end hold stale values.
 
     steps: the number of steps that the episode lasted.
     arms, gaps_db: (episodes, steps), the scored arm and its gap. The arm is -1 in an outage.
     read_arms, readings_dbm, detected: (episodes, readings), what the policy was told. Unless the
         task predicts, `read_arms` and `arms` are one array.
-    best_dbm, spreads_db, clear_best_dbm, changes: the fields of `GroundTruth` at each step. They
-        have one column if nobody moves.
+    best_dbm, spreads_db, clear_best_dbm, changes: at each step, the best arm's true RSRP, a random
+        arm's mean gap, the best RSRP without blockage, and whether a blockage or a sleep began or
+        ended. They have one column if nobody moves.
     recommended_dbm: (episodes, checkpoints), the true RSRP of the recommended arm.
-    recommended, ranks: the last recommendation and, with --trace, its `best_beam_rank`.
+    recommended, ranks: the last recommended arm and, with --trace, the best arm's rank.
     extras: (episodes, checkpoints, extras), the numbers that `Task.extras` names.
     shifts_db: what the run adds to the cache's RSRP, for its transmit power or SNR.
     """
@@ -48,7 +49,7 @@ class Trace(NamedTuple):
     def new(
         episodes: int, steps: int, checkpoints: int, extras: int, moving: bool, burst: int | None
     ) -> "Trace":
-        """An empty trace. `burst` is the readings of a step, or None if the arm read is scored."""
+        """Return an empty trace. `burst` is the size of a burst, or None without bursts."""
         per_step, per_reading = (episodes, steps), (episodes, steps * (burst or 1))
         arms = np.zeros(per_step, np.int32)
         per_moment = per_step if moving else (episodes, 1)
@@ -109,7 +110,7 @@ class Episodes:
         return np.take_along_axis(per_step, self.ends - 1, axis=1)
 
     def extra(self, name: str) -> np.ndarray:
-        """The numbers (episodes, checkpoints) that `Task.extras` gives this name."""
+        """Return the values (episodes, checkpoints) that the task recorded under this name."""
         return self._extras[self.extra_names.index(name)]
 
     @cached_property
@@ -146,7 +147,7 @@ class Episodes:
 
     @cached_property
     def per_spread(self) -> np.ndarray:
-        """The reciprocal of a random choice's regret in dB, or 0 where that regret is 0."""
+        """1 / (the regret in dB of choosing at random), or 0 where that regret is 0."""
         spreads_db = self.total(self.trace.spreads_db)
         return (spreads_db > 0) / np.where(spreads_db > 0, spreads_db, 1)
 
@@ -180,6 +181,6 @@ def shown_arms(arms: np.ndarray) -> np.ndarray:
 
 
 def latest(happens: np.ndarray) -> np.ndarray:
-    """For each step (episodes, steps), the latest step up to it where `happens` is true, or -1."""
+    """Return, for each step, the last step so far at which `happens` was true, or -1 if none."""
     from_one = np.arange(1, happens.shape[1] + 1, dtype=np.int32)
     return np.maximum.accumulate(happens * from_one, axis=1) - 1

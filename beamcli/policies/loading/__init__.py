@@ -1,1 +1,1 @@
-"""From the text of --algo to a built policy."""
+"""Turns the text of --algo into a policy that is ready to run."""

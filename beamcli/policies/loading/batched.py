@@ -18,7 +18,7 @@ _UNIFORM, _NORMAL, _SHUFFLED = range(3)
 
 
 class Streams(NamedTuple):
-    """The random streams of `count` episodes. Each gives the numbers that it would give alone."""
+    """The random streams of `count` episodes. Each draws the same numbers as outside a batch."""
 
     first: Stream
     count: int  # type: ignore[assignment]
@@ -58,7 +58,10 @@ def _draw(first: Stream, kind: int, values: np.ndarray) -> None:
 
 
 def batched_turn(first: Turn, stations: np.ndarray, detected: np.ndarray) -> Turn:
-    """One turn for `len(stations)` episodes, whose arrays are the replicas of `first`'s."""
+    """Return a `Turn` for a batch, whose arrays have a row for each of `stations`.
+
+    `first` is the turn of the first episode, after whose arrays the others' lie in memory.
+    """
     count = len(stations)
     arrays = (stacked(array, count) for array in (first.available, first.context, first.position_m))
     per_episode = (*arrays, stations, np.full(count, first.masked), detected)
@@ -67,7 +70,7 @@ def batched_turn(first: Turn, stations: np.ndarray, detected: np.ndarray) -> Tur
 
 
 class SingleEpisode:
-    """Makes a batched policy look like a plain one, by giving it batches of one episode."""
+    """Lets a batched policy run one episode at a time, by giving it batches of one."""
 
     def __init__(self, policy: Any) -> None:
         self.batched_policy = policy
@@ -101,7 +104,7 @@ class SingleEpisode:
         return shaped(arms, (1,), "iu", "recommend_at")[0]
 
     def __getattr__(self, name: str) -> Callable[[], Any]:
-        """Any other optional method of the policy, whose answer loses its axis of episodes."""
+        """Forward any other optional method to the policy, and drop its result's batch axis."""
         method = getattr(self.batched_policy, name)
         return lambda: _first_row(method())
 

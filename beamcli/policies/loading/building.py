@@ -33,12 +33,12 @@ _OPTIONAL_METHODS = [
 class BuiltPolicy:
     """A policy that is ready to be copied and run.
 
-    state: a compiled policy's NamedTuple, or an instance of a plain class.
+    state: a compiled policy's NamedTuple, or an instance of an ordinary (plain) Python class.
     period: the steps between restarts, or 0 for none.
     code: the user's code that made `state`, or None for a built-in policy.
-    probing_beams: the policy's own beams (probes, antennas) as the radio loads them, or None.
+    probing_beams: the policy's own beams (probes, antennas) with rounded phases, or None.
     beams_repeat: whether a user's `probing_beams()` gives the same beams at every call.
-    interpreted: whether a NamedTuple runs as a plain policy, because it computes its probes.
+    interpreted: whether a NamedTuple runs uncompiled, because its `choose` returns weights.
     top_beams_from: the step from which `TopBeams` chooses for the policy, or 0 for never.
     """
 
@@ -104,7 +104,7 @@ class BuiltPolicy:
             yield
 
     def unused(self) -> Any:
-        """A copy of the state as it was built. A policy that cannot be pickled is not copied."""
+        """Return a fresh copy of the built policy, or the policy itself if it cannot be pickled."""
         if not self.can_travel:
             return self.state
         with self.calling() if self.plain else nullcontext():
@@ -124,7 +124,10 @@ class BuiltPolicy:
     def for_loop(
         self, state: Any, turn: Turn, weights: np.ndarray, live: bool = False
     ) -> tuple[Policy, PythonAdapter | None]:
-        """The NamedTuple through which compiled code calls `state`, and any Python adapter."""
+        """Wrap the policy `state` in a NamedTuple that the compiled loop can call.
+
+        It also returns the `PythonAdapter` of an uncompiled policy, or None for a compiled one.
+        """
         adapter = None
         if self.plain:
             single = SingleEpisode(state) if self.batched else state
@@ -144,7 +147,7 @@ class BuiltPolicy:
             raise BeamcliError(f"{self.place(method)} must return {wanted}.") from None
 
     def check_calls(self, adapter: PythonAdapter | None) -> None:
-        """Raise whatever a plain policy raised when compiled code called it."""
+        """Raise any exception that an uncompiled policy raised while compiled code called it."""
         if adapter and adapter.error:
             if isinstance(adapter.error, TypeError):
                 _check_methods(self, getattr(adapter.policy, "batched_policy", adapter.policy))
@@ -152,7 +155,7 @@ class BuiltPolicy:
                 adapter.raise_any_error()
 
     def beams_of(self, state: Any) -> np.ndarray | None:
-        """The probing beams that `state` asks for, as the radio loads them."""
+        """Return the checked and phase-rounded probing beams of the policy `state`, or None."""
         with self.calling(), self.checking_returns():
             beams = contract.probing_beams(state)
             if beams is None or not len(beams):
@@ -168,12 +171,12 @@ class BuiltPolicy:
         return np.array_equal(self.beams_of(state), self.probing_beams)  # type: ignore[arg-type]
 
     def refusal_of(self, method: str, arm: int, arms: int) -> BeamcliError:
-        """The error for an arm that `method` may not return, where there are so many arms."""
+        """Return the error for an `arm` from `method` that is unavailable, or not under `arms`."""
         fault = "is not available" if 0 <= arm < arms else f"is outside 0 to {arms - 1}"
         return BeamcliError(f"{self.place(method)} returned {arm}, which {fault}.")
 
     def place(self, method: str) -> str:
-        """The method's file, line and name, for a message."""
+        """Return "FILE, line N: Class.method" for this method, to start an error message."""
         code = getattr(getattr(self.spec.policy_class, method, None), "__code__", None)
         if self.code and code:
             return f"{code.co_filename}, line {code.co_firstlineno}: {self.spec.name}.{method}"
@@ -218,7 +221,7 @@ def build_policy(spec: PolicySpec, problem: Problem) -> BuiltPolicy:
 
 
 def _computes_probes(built: BuiltPolicy, problem: Problem) -> bool:
-    """Whether a compiled policy's first choice is weights. The loop will explain any failure."""
+    """Whether a NamedTuple policy's first `choose` returns weights. It is False if that fails."""
     position_m = np.zeros(0 if problem.position_error_m is None else 3)
     turn = Turn.showing(np.ones(problem.arms, bool), np.zeros(0), position_m, False)
     with suppress(Exception), np.errstate(all="ignore"), seeded_globally():
@@ -234,7 +237,7 @@ def _size_bytes(state: Any) -> int:
 
 
 def _as_subclass(state: Any, cls: type) -> Any:
-    """`state` as an instance of `cls`. An inherited `build` returns the parent class instead."""
+    """Convert `state` to the subclass `cls`, as an inherited `build` returns the parent class."""
     if not isinstance(state, tuple) or isinstance(state, cls):
         return state
     if hasattr(state, "_fields") and issubclass(cls, type(state)):

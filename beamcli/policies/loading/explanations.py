@@ -1,4 +1,4 @@
-"""An error in a user's code, as one message with the file and the line."""
+"""Turns an error in a user's code into one message that names the file and the line."""
 
 import linecache
 import re
@@ -33,7 +33,7 @@ def explain_error(error: BaseException, file: Path) -> BeamcliError:
 
 
 def _explain_compile_error(text: str, file: Path) -> BeamcliError:
-    """Numba nests a message for each call. The last is the cause, and usually gives its place."""
+    """Shorten Numba's nested error messages to the innermost cause, with its file and line."""
     innermost = text.rpartition("Failed in nopython mode pipeline")[2].removeprefix(" (")
     lines = [line.strip() for line in innermost.splitlines() if not line.startswith("step: ")]
     cause = next(filter(None, lines), "").removesuffix(" found for signature:").rstrip(".")

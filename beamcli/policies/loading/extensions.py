@@ -11,7 +11,7 @@ from beamcli.policies.loading.user_files import Kind
 
 @dataclass(frozen=True)
 class ScoreSpec(Spec):
-    """A function from `episodes` to a number for each. Its `name` is that of its column."""
+    """A custom score, which maps `episodes` to one number each. `name` names its column."""
 
     kind = Kind(
         "score",

@@ -1,4 +1,4 @@
-"""The one check that a policy fits a task and a problem."""
+"""Checks that a policy fits a task and a problem."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from beamcli.errors import BeamcliError
 from beamcli.policies.contract import Can, Needs, Problem
 from beamcli.policies.loading.spec import PolicySpec
 
-# A policy with one of these abilities fills a round without the help of a mask.
+# A policy with one of these abilities chooses a round's beams without any being hidden from it.
 FILLS_ROUNDS = Can.PLAN_ROUNDS | Can.RANK_AFTER_ONE_ROUND
 
 
@@ -20,7 +20,7 @@ def check_needs(spec: PolicySpec, problem: Problem, task: str = "") -> None:
 
 
 def _unmet_need(spec: PolicySpec, problem: Problem) -> str:
-    """What the policy needs of the radio or the data and does not get. It is empty if nothing."""
+    """Return a message about the first need of the policy that the problem does not meet, or ""."""
     codebook, has_prior = problem.codebook, problem.prior is not None
     pairs, placed = problem.user_beams > 1, problem.position_error_m is not None
     beams = "needs to know the beams: prepare the cache with --patterns, --weights or --codebook"
@@ -67,7 +67,7 @@ def _rounds_refusal(spec: PolicySpec, problem: Problem) -> str:
 def task_refusal(spec: PolicySpec, rules: Any, task: str = "") -> str:
     """Why the policy cannot serve a task, whatever the cache. It is empty if the policy can.
 
-    `rules` is a task's class or a `Problem`. Both have the four attributes that are read here.
+    `rules` is a task's class or a `Problem`, either of which says what kind of task it is.
     """
     needs, abilities, named = spec.traits.needs, spec.traits.abilities, spec.traits.tasks
     if task and named and task not in named:

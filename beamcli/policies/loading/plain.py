@@ -1,4 +1,4 @@
-"""Lets the compiled loop run a plain policy, by calling back into Python."""
+"""Lets the compiled loop run a policy that is an ordinary class, by calling back into Python."""
 
 import ctypes
 import random as python_random
@@ -23,7 +23,7 @@ _Callback = ctypes.CFUNCTYPE(_INT, _INT, _INT, _FLOAT, _INT, _INT, _BOOL, _BOOL,
 
 
 class CallbackPolicy(NamedTuple):
-    """What the loop calls in place of a plain policy.
+    """A compiled stand-in for an ordinary Python policy, to which it forwards every call.
 
     call: the `PythonAdapter`, as a C function that returns an integer.
     numbers: where the adapter writes an answer that is not an integer.
@@ -94,7 +94,7 @@ class PythonAdapter:
     error: an exception that the policy raised. It cannot pass through compiled code, so it is
         kept here, and every later call returns -1, which the loop refuses as an arm.
     weights: where a computed probe is written for the simulator to read.
-    returned: the present round's computed probes by slot, as `update` will get them.
+    returned: the weights chosen in this round, by their index in it, to be passed to `update`.
     computed: the episode's computed probes. A live episode may be endless, so it keeps none.
     """
 

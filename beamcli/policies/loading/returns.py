@@ -1,4 +1,4 @@
-"""Checks of what a plain policy returns: arms, scores, and the weights of its own beams."""
+"""Checks what an uncompiled policy returns: arms, scores, and the weights of its own beams."""
 
 import operator
 from dataclasses import dataclass
@@ -60,7 +60,7 @@ def shaped(value: Any, shape: tuple[int, ...], kinds: str, method: str) -> np.nd
 
 @dataclass(frozen=True)
 class BeamRules:
-    """The weights that the radio can load. `refusal` is `Problem.no_own_beams`."""
+    """The limits on a policy's own weights. `refusal` says why none are allowed, or is empty."""
 
     antennas: int
     sets_amplitudes: bool
@@ -90,7 +90,7 @@ class BeamRules:
         raise BadReturnError(method, fault)
 
     def as_returned(self, weights: np.ndarray, returned: Any) -> Any:
-        """The loaded weights as `update` gets them, which is as a tensor if `choose` gave one."""
+        """Return the rounded `weights` for `update`, as a tensor if `choose` returned a tensor."""
         if not self.phase_bits:
             return returned
         return returned.new_tensor(weights) if hasattr(returned, "new_tensor") else weights

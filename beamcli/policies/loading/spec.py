@@ -1,4 +1,4 @@
-"""A policy with its settings, and what users' scores and impairments share with it."""
+"""Specs, each of which names a policy, a custom score or an impairment, with its settings."""
 
 import inspect
 import os
@@ -20,7 +20,7 @@ from beamcli.policies.loading.user_files import Kind, UserCode, UserFile
 from beamcli.policies.registry import built_in
 from beamcli.provenance.own_code import module_digest
 
-# What `algo` takes: text as for --algo, a class, or a table of either as `name` and of settings.
+# `algo` is text as for --algo, a class, or a dict with either under "name" and with settings.
 Algo: TypeAlias = str | type | partial[Any] | Mapping[str, Any]
 
 PERIOD = Setting(
@@ -34,7 +34,7 @@ class Spec:
     """A piece of code with a value for each of its settings.
 
     name: a built-in policy's name, or that of the class or function in the user's `code`.
-    typed: the settings that the user gave.
+    typed: the names of the settings that the user gave.
     as_written: the user's own text for each file whose path in `values` has been replaced.
     """
 
@@ -50,7 +50,7 @@ class Spec:
     def parse(
         cls, spec: Any, given: Mapping[str, Any] | None = None, folder: Path = Path()
     ) -> Self:
-        """Read a spec's text, an object, or a table of either as `name` and of settings.
+        """Make a spec from text, a class or function, or a dict of "name" and settings.
 
         `given` holds further settings. The path of a file of code is relative to `folder`.
         """
@@ -120,7 +120,7 @@ class Spec:
 
     @property
     def label(self) -> str:
-        """The title and the changed settings. Input files go by name, and outputs are left out."""
+        """The title with the changed settings, omitting folders and output files."""
         inputs, outputs = self.input_files(), self.output_files()
         shown = {
             name: Path(self.as_written.get(name, value)).name if name in inputs else value
@@ -130,12 +130,12 @@ class Spec:
         return spelled(self.title, shown)
 
     def output_files(self) -> dict[str, Path]:
-        """The files to write, by the names of their settings, which are noted as `OutputFile`."""
+        """Return {setting: path} for the settings that are annotated as `OutputFile`."""
         texts = self._texts()
         return {name: beside(Path(), texts[name]) for name in texts if self._is_output(name)}
 
     def input_files(self, folder: Path = Path()) -> dict[str, Path]:
-        """The files that the code reads, by the names of their settings, as seen from `folder`.
+        """Return {setting: path} for the files that the code reads, relative to `folder`.
 
         These are the settings noted as `InputFile`, and any setting of a user's that names a file.
         """
@@ -147,7 +147,10 @@ class Spec:
         }
 
     def with_paths(self, folder: Path, caches: Callable[[str], Path | None]) -> Self:
-        """The spec as a config in `folder` means it. `caches` gives the path of a named cache."""
+        """Return the spec with its paths resolved for a config file that lies in `folder`.
+
+        `caches` maps the name of one of the config's caches to its path, and other text to None.
+        """
         paths, inputs = {}, self.input_files(folder)
         for name, text in self._texts().items():
             is_path = name in inputs or self._is_output(name) or _is_folder(text, folder)
@@ -158,7 +161,7 @@ class Spec:
         return self.with_files(paths)
 
     def with_files(self, paths: Mapping[str, Path]) -> Self:
-        """The spec with these files in place of those that the same settings name."""
+        """Return a copy of the spec in which each setting in `paths` has that new path."""
         values = {
             name: str(path) if isinstance(self.values[name], str) else path
             for name, path in paths.items()
@@ -261,7 +264,7 @@ def parse_policy(
 
 
 def constructor(owner: Any) -> Callable[..., Any]:
-    """What takes the problem and the settings: the class's `build`, or else the class itself."""
+    """Return the callable that builds the class `owner`: its `build`, or else the class itself."""
     return getattr(owner, "build", owner)
 
 

@@ -27,7 +27,10 @@ _packing = threading.Lock()
 
 
 class Kind(NamedTuple):
-    """What is sought in a user's file: its noun and its description for messages, and its test."""
+    """A kind of custom code: policy, score or impairment. `accepts` tests whether an object is one.
+
+    `noun` and `description` name the kind in error messages.
+    """
 
     noun: str
     description: str
@@ -39,7 +42,7 @@ class UserCode:
 
     value: the class or function.
     path: the file or the notebook's cell in which it is written.
-    digest: tells versions of the code apart. It cannot see files that the code reads.
+    digest: a hash of the code. It does not cover any files that the code reads.
     """
 
     def __init__(self, value: Any) -> None:
@@ -50,7 +53,7 @@ class UserCode:
         self.path = Path(next(filter(is_users, files), getattr(value, "__name__", "")))
 
     def anew(self) -> "UserCode":
-        """The code for one more build. A file is executed again, so builds share no globals."""
+        """Return the code for a new build. A file is executed again, so builds share no globals."""
         return self
 
     def sources(self) -> dict[str, bytes]:

@@ -1,4 +1,4 @@
-"""Importing a user's file and its helper modules apart from the rest of the program.
+"""Imports a user's file and its helper modules, isolated from the rest of the program.
 
 Python imports a module once, and holds one module of each name. A user who edits a helper and runs
 again from a notebook would get the old helper, and two folders could not each have a `utils.py`.
@@ -39,8 +39,8 @@ class Source(NamedTuple):
 class UserModules:
     """A user's file and its helpers. To Python's import system, this is a finder and a loader.
 
-    Modules are compiled from `sources`, and never from a .pyc file. Python would trust that file
-    after an edit that left the size and the second of the source unchanged.
+    Modules are compiled from `sources`, and never from a .pyc file. Python would reuse a stale .pyc
+    file if an edit came within the same second and left the source's size unchanged.
     """
 
     def __init__(self, path: Path) -> None:
@@ -48,11 +48,11 @@ class UserModules:
         self.sources = _imported_sources(path)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker gets the sources, so it needs no shared disk for a late import."""
+        """Pickle the sources without the modules, so that a worker can import without the files."""
         return vars(self) | {"_modules": {}}
 
     def execute_file(self) -> ModuleType:
-        """Run the file itself anew, as the module that pickles and Numba's caches will look for."""
+        """Execute the user's file again, and register the module where pickle and Numba look."""
         module = module_from_spec(self._spec(self._path.stem))
         if _may_displace(module.__name__):
             sys.modules[module.__name__] = module
@@ -99,7 +99,7 @@ class UserModules:
         return self._spec(name)
 
     def create_module(self, spec: ModuleSpec) -> None:
-        """Python makes an ordinary module."""
+        """Return None, which tells Python to create an ordinary module."""
 
     def exec_module(self, module: ModuleType) -> None:
         file, text = self.sources[module.__name__]
@@ -167,7 +167,7 @@ def _file_of(module: object) -> str:
 
 
 def _may_displace(name: str) -> bool:
-    """A user's random.py must not take the place of a library's module that is in use."""
+    """Whether a user's module may take this name in `sys.modules`. A library's is never taken."""
     if name not in sys.modules or name in _displaced:
         return True
     module = sys.modules[name]

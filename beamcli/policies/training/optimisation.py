@@ -82,10 +82,10 @@ def _suits_muon(value: Tensor) -> bool:
 
 @torch.no_grad()
 def _muon_step(matrix: Tensor, momentum: Tensor, rate: float) -> None:
-    """Move `matrix` along its Nesterov momentum, with the singular values of that set near to 1.
+    """Take one Muon step on `matrix`: the Nesterov update, with its singular values set near 1.
 
-    `torch.optim.Muon` does the same in bfloat16. On a processor without that type, its products
-    took up to 83% of the time of training.
+    `torch.optim.Muon` does the same in bfloat16. On a processor without that type, its matrix
+    products took up to 83% of the training time.
     """
     if matrix.grad is None:
         return

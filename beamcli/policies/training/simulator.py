@@ -1,8 +1,8 @@
-"""Links and routes as tensors, and the receiver in PyTorch.
+"""Simulates a training set's links and routes, and the receiver, in PyTorch.
 
-A link is the true RSRP of its data beams. If the source has paths or channels, a link also has the
-factors f_k of its channel: any beam w then has the RSRP sum_k |w^H f_k|^2 mW. A narrowband link has
-one factor, which is its channel vector.
+Each link holds the true RSRP of its data beams. If the source has paths or channels, a link also
+holds vectors f_k, called its factors, such that any beam w has the RSRP sum_k |w^H f_k|^2 mW. A
+narrowband link has one factor, which is its channel vector.
 """
 
 import math
@@ -30,10 +30,10 @@ _ANYWHERE_WIDTHS = 1e4
 
 
 class Simulator:
-    """Draws batches from a policy's training set, and reads them as the run's receiver does.
+    """Draws batches of links from a training set, and adds the noise of the run's receiver.
 
-    `seed` fixes every random draw. `factors` (links, rank, antennas) replaces the problem's
-    narrowband channels, for links whose RSRP is a mean over a band.
+    `seed` fixes every random draw. `factors` (links, rank, antennas) replaces the narrowband
+    channels for wideband links. It holds vectors f_k such that beam w receives sum_k |w^H f_k|^2.
     """
 
     def __init__(
@@ -91,7 +91,7 @@ class Simulator:
         rephase: bool = False,
         rows: Any = None,
     ) -> "Batch":
-        """`count` links at random, from all links or from `rows`, with data augmentation.
+        """Draw `count` random links, from all links or from `rows`, with data augmentation.
 
         turn_widths: each link is rotated by a Gaussian angle with this standard deviation, in beam
             widths. It is one number or (count,), and `inf` rotates a link to any direction. A
@@ -125,7 +125,7 @@ class Simulator:
         level_db: float = 0.0,
         pace: float | Tensor = 1.0,
     ) -> "Batch":
-        """`count` stretches of routes or measured passes, with true RSRP (count, periods, beams).
+        """Draw `count` stretches of routes or passes, with true RSRP (count, periods, beams).
 
         A period is a step of the task. `turn_widths` and `level_db` are as in `draw`, with one
         draw for a whole stretch. `pace` is one number or (count,). It multiplies the speed as far
@@ -161,7 +161,7 @@ class Simulator:
         return int(self._routes[2].max())
 
     def receive(self, power_dbm: Tensor) -> tuple[Tensor, Tensor]:
-        """Readings in dBm of these powers, with fresh noise, and which of them were detected.
+        """Return noisy readings in dBm of these true powers, and which of them were detected.
 
         For a power of S mW, a reading is 10 log10((sqrt(S) + x)^2 + y^2 + floor) + z, where x and
         y are thermal noise and z is noise in dB. It is then rounded to the report's step, and
@@ -188,7 +188,10 @@ class Simulator:
         return readings_dbm.clamp(min=problem.detect_dbm), readings_dbm >= problem.detect_dbm
 
     def _strongest_only(self, readings_dbm: Tensor, detected: Tensor) -> tuple[Tensor, Tensor]:
-        """A round (count, probes) under `report_top`, with ties broken at random as in a run."""
+        """Keep the `report_top` strongest readings of each round (count, probes), as a run does.
+
+        The others become undetected, with the value of the weakest one kept. Ties break at random.
+        """
         top = self.problem.report_top
         if top is None or readings_dbm.ndim == 1 or top >= readings_dbm.shape[1]:
             return readings_dbm, detected
@@ -206,7 +209,7 @@ class Simulator:
         return torch.rand(shape, generator=self.generator, device=self.device)
 
     def _levelled(self, batch: "Batch", level_db: float = 0.0) -> "Batch":
-        """The batch at the power that `snr_db` sets, or else shifted at random by `level_db`."""
+        """Scale each link to `snr_db` if set, or else shift it by Gaussian dB of std `level_db`."""
         problem = self.problem
         if problem.snr_db is not None and problem.thermal_dbm is not None:
             shifts_db = problem.thermal_dbm + problem.snr_db - batch.best_dbm[:, None]
@@ -242,12 +245,15 @@ class Simulator:
         return self._with_factors(batch, batch.factors * ramps)
 
     def _modelled_db(self, rewards_dbm: Tensor) -> Tensor:
-        """The probing beams' gains for paths from the directions of the strongest data beams."""
+        """Estimate the probing beams' gains in dB from the data beams' RSRP (count, beams).
+
+        It assumes that the paths come from the directions of the strongest data beams.
+        """
         shares = (rewards_dbm * (_SWEEP_SHARPNESS / _DB_PER_LOG)).softmax(1)
         return _DB_PER_LOG * (shares @ self._probing_gains).log()
 
     def _rephased(self, factors: Tensor) -> Tensor:
-        """The factors with random phases on their strongest paths, found by matching pursuit."""
+        """Give each channel's three strongest paths, found by matching pursuit, a random phase."""
         rest, paths = factors, torch.zeros_like(factors)
         for _ in range(_REPHASED_PATHS):
             strongest = _squared(rest @ self._directions.mH).sum(1).argmax(1)
@@ -258,7 +264,10 @@ class Simulator:
         return rest + paths
 
     def _with_factors(self, batch: "Batch", factors: Tensor) -> "Batch":
-        """The batch with new factors, in which a gain of 1 means the link's present best RSRP."""
+        """Return the batch with the channels `factors`, and the true RSRP recomputed from them.
+
+        `factors` is scaled so that a beam's gain of 1 stands for the link's old best RSRP.
+        """
         gains = _squared(factors @ self._data_beams.mH).sum(1)
         best = gains.amax(1, keepdim=True)
         rewards_dbm = batch.best_dbm[:, None] + _DB_PER_LOG * gains.maximum(best * _FLOOR).log()
@@ -312,7 +321,8 @@ class Batch:
     rewards_dbm: the data beams' true RSRP, (count, beams), or for routes (count, periods, beams).
     rows: (count,), each link's row in the problem's `prior_dbm`, or in its `prior_routes_dbm`.
     probes_dbm: the measured probing beams' true RSRP, (count, probing beams), or None.
-    factors: complex (count, rank, antennas), scaled so that the best data beam has 0 dB; or None.
+    factors: complex (count, rank, antennas), or None. These are the channel's vectors f_k, and a
+        beam w receives sum_k |w^H f_k|^2 times the power of the best data beam.
     position_m: (count, 3), each user's position as reported, with the error `position_error_m`.
         It is NaN for a link that was rotated, and None for routes or without positions.
     rounds_read: how many of the problem's rounds `read` and `report` have used up.
@@ -344,7 +354,7 @@ class Batch:
         return Batch(self.simulator, self.rewards_dbm[:, period], self.rows)
 
     def channel_factors(self) -> Tensor:
-        """`factors`, or else a refusal that says which links have them."""
+        """Return `factors`, or raise an error if this batch has no channels."""
         if self.factors is None:
             raise BeamcliError(
                 "Only the numbered beams can be read here. Other weights need the channel, which "
@@ -353,11 +363,13 @@ class Batch:
         return self.factors
 
     def read(self, probes: Any = None) -> Tensor:
-        """The readings that `report` gives, without saying which were detected."""
+        """Return noisy readings in dBm of `probes`, as `report` does, without the detections."""
         return self.report(probes)[0]
 
     def report(self, probes: Any = None) -> tuple[Tensor, Tensor]:
-        """Noisy readings in dBm of `probes`, which are as for `power_dbm`, and which were detected.
+        """Return noisy readings in dBm of `probes`, and which of them were detected.
+
+        `probes` holds beam numbers or complex weights, in the shapes that `power_dbm` describes.
 
         If the problem has rounds, each call is the next round and must hold all its probes. A
         Set B is the first round, and is read by leaving `probes` out. With `report_top`, all but
@@ -440,7 +452,7 @@ class Batch:
 
 
 def quantised(weights: Tensor, phase_bits: int | None) -> Tensor:
-    """Weights with their phases rounded to `phase_bits`. Gradients treat the rounding as fixed."""
+    """Round the weights' phases to `phase_bits` bits. Gradients pass through the rounding."""
     if phase_bits is None:
         return weights
     step_rad, phases_rad = 2 * math.pi / 2**phase_bits, weights.detach().angle()

@@ -20,7 +20,7 @@ _in_training: ContextVar[set[TrainingRecord]] = ContextVar("records in training"
 
 @contextmanager
 def recording(network: nn.Module) -> Iterator[None]:
-    """Attach to `network` the record of every simulator that is used inside this block."""
+    """Record on `network` which training sets the simulators draw from inside this block."""
     records: set[TrainingRecord] = set()
     token = _in_training.set(records)
     try:
@@ -39,8 +39,9 @@ def note_use(record: TrainingRecord | None) -> None:
 def save_weights(network: nn.Module, path: str | Path, simulator: Any = None) -> None:
     """Write the network's `state_dict` as `torch.save` does, with a record of its training links.
 
-    `run` refuses the file on another array or codebook, and on those links. `minimise` notes the
-    links by itself. After a training loop of your own, give the `simulator` that you trained on.
+    `run` refuses the file with another antenna array or codebook, or on the links that trained it.
+    `minimise` records those links by itself. After a training loop of your own, give the
+    `simulator` that you trained on.
 
     Example: `save_weights(network, "net.pt")`.
     """
@@ -62,7 +63,7 @@ def save_weights(network: nn.Module, path: str | Path, simulator: Any = None) ->
 def load_weights(network: nn.Module, path: str | Path) -> None:
     """Set the network's weights from a file of tensors. No code in the file is run.
 
-    The network keeps the file's records, so a fine-tuned network names all that it learned from.
+    The file's record of training links is kept, so that it survives fine-tuning.
 
     Example: `load_weights(network, "net.pt")`.
     """
@@ -80,7 +81,7 @@ def load_weights(network: nn.Module, path: str | Path) -> None:
 
 
 def _records_of(module: nn.Module) -> set[str]:
-    """The module's records as lines of JSON. As an attribute, they survive a deep copy."""
+    """Return the module's training records, as JSON lines. They survive a deep copy of it."""
     return vars(module).setdefault("_training_records", set())
 
 

@@ -1,1 +1,1 @@
-"""A file per task: what each arm pays at each step, and how episodes are scored."""
+"""The tasks, one per file. Each defines the arms' true RSRP at each step, and the scores."""

@@ -32,9 +32,12 @@ _DB_PER_LOG = 10 / math.log(10)
 
 
 class Stations(NamedTuple):
-    """A station is available if it is awake and has a path at the nearer of two points.
+    """The handover task's environment, in which the arms are stations and the user moves.
 
-    table_mw: (clear or blocked, points, stations), 0 where there is no path.
+    A station is available if it is awake, and has a path to the route's point nearest the user.
+
+    table_mw: (states, points, stations), the true RSRP in mW of each station's best beam, or 0
+        without a path. State 0 is clear, and state 1, if there is one, is blocked.
     places: (points, 2), positions scaled into the unit disc.
     """
 
@@ -95,7 +98,10 @@ class Stations(NamedTuple):
         return GroundTruth(best_dbm, spread_db, clear_best_dbm, changed)
 
     def chance_of_switching(self, count: int) -> float:
-        """The probability that a random choice among `count` stations differs from the last."""
+        """Return the probability that a random choice of station differs from the previous one.
+
+        `count` stations are available now. They are remembered for the next call.
+        """
         before = both = 0
         for station in range(len(self.available)):
             before += self.were_available[station]
@@ -116,9 +122,9 @@ class Stations(NamedTuple):
 
 
 class HandoverTask(Task):
-    """Routes run through the users whom two or more stations reach.
+    """The handover task. Its routes pass through positions that two or more stations reach.
 
-    A route's scores are stored in the row of its first user and that user's first station.
+    A route's scores are stored under the cache's first link at the route's starting position.
     """
 
     summary = "choose the station for a moving user"

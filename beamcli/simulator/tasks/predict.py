@@ -27,10 +27,10 @@ FIRST_SCORED_BURST = 8
 class DelayedLinks(NamedTuple):
     """A moving user whose readings are `ahead` steps older than the time that is scored.
 
-    future: the user at the scored time.
+    future: the track task's environment, which runs `ahead` steps in front of the readings.
     past_dbm, past_m, past_clear_dbm: the true RSRP, the position and the best unblocked RSRP at the
         last `ahead + 1` steps of `future`. Step s is in row s modulo `ahead + 1`.
-    state.present, state.newest: the rows of the time that is read, and of the time that is scored.
+    state.present, state.newest: the rows of those arrays for the readings and for the scoring.
     """
 
     future: MovingLinks
@@ -62,9 +62,9 @@ class DelayedLinks(NamedTuple):
         return self.future.start(link, repeat, horizon + self.ahead, random) - self.ahead
 
     def advance(self, step: int, random: Stream) -> GroundTruth:
-        """Give the truth at the scored time, except for `clear_best_dbm`.
+        """Move to `step`, and return the `GroundTruth` of `ahead` steps later.
 
-        That one is of the time that is read, because --snr-db scales the readings by it.
+        Only `clear_best_dbm` is that of `step` itself, because --snr-db scales the readings by it.
         """
         state, truth = self.state, GroundTruth(0.0, 0.0, 0.0, False)
         while state.next_step <= step + self.ahead:

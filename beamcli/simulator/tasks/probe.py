@@ -45,11 +45,12 @@ _SAME_WEIGHT = 1e-6
 
 
 class ComputedProbes(NamedTuple):
-    """Reads any weights w, whose true RSRP is 10 log10 sum_k |w^H f_k|^2 dBm.
+    """Computes the true RSRP of any weights w, which is 10 log10 sum_k |w^H f_k|^2 dBm.
 
-    factors: the channels' factors f, (links, rank, antennas).
-    data_weights: (beams, antennas).
-    weights: (antennas,), the w that was loaded last.
+    factors: (links, rank, antennas), vectors f_k such that sum_k f_k f_k^H is the link's channel
+        covariance. A narrowband link has one, which is its channel vector.
+    data_weights: (beams, antennas), the weights of the data beams.
+    weights: (antennas,), the w that the policy chose last.
     """
 
     factors: np.ndarray
@@ -87,7 +88,7 @@ class NoComputedProbes(NamedTuple):
 
 
 class ProbedLinks(NamedTuple):
-    """Static links with probing beams too, whose true RSRP is `probes_dbm` (links, probes)."""
+    """The probe task's environment. `probes_dbm` (links, probes) is the probing beams' RSRP."""
 
     links: StaticLinks
     probes_dbm: np.ndarray
@@ -133,7 +134,7 @@ class ProbedLinks(NamedTuple):
         return finished(policy)
 
     def end_episode(self, extras: np.ndarray, receiver: Receiver) -> None:
-        """Record the exhaustive sweep's result and its length, in the first checkpoint's row."""
+        """Record the true RSRP of the exhaustive sweep's choice, and the number of beams swept."""
         swept_dbm = self.links.reward_dbm(self.strongest_in_a_sweep(receiver))
         extras[0, 2], extras[0, 3] = swept_dbm, len(self.available)
 

@@ -37,11 +37,11 @@ class SiteTask(StaticTask):
 
     @property
     def pieces(self) -> int:
-        """Each repeat of a station's users is a chunk of its own."""
+        """The number of chunks per station: one for each repeat, holding all its users."""
         return self.settings.repeats
 
     def groups(self, rows: np.ndarray, size: int) -> list[np.ndarray]:
-        """One group for each station."""
+        """Split the rows into one group for each station, whatever `size` is."""
         stations = self.cache.read("station", rows)
         groups = [rows[stations == station] for station in np.unique(stations)]
         most = min(MOST_USERS, _MOST_REWARDS // self.arms)
@@ -55,7 +55,7 @@ class SiteTask(StaticTask):
     def episodes(
         self, rows: np.ndarray, keys: np.ndarray, piece: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Users arrive in a random order. A measured pass arrives whole, and as it was recorded."""
+        """Shuffle the users' order of arrival. A measured pass stays whole and in order."""
         if "pass_index" in self.cache:
             passes = self.cache.read("pass_index", rows)
             _, firsts, own = np.unique(passes, return_index=True, return_inverse=True)

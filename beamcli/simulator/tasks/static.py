@@ -63,7 +63,10 @@ class StaticTask(Task):
 
     @classmethod
     def ranking(cls, data: CacheSummary) -> str:
-        """Measured beams differ by only a few dB, so normalised regret would magnify noise."""
+        """Rank by normalised regret, or by the mean gap if the data is measured.
+
+        Measured beams differ by only a few dB, so normalising would magnify the noise.
+        """
         return "mean_gap_db" if data.measured else "n_regret"
 
     def environment(

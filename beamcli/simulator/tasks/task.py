@@ -1,4 +1,4 @@
-"""What a run asks of a task, and what the episode loop asks of the task's environment."""
+"""The interfaces of a task and of its environment, which holds the true RSRP over time."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -84,7 +84,7 @@ def probing_arms(environment: Environment) -> int:
 
 @unless_defined
 def probe_weights(environment: Environment) -> np.ndarray:
-    """The array (antennas,) from which the arm `COMPUTED_PROBE` takes its weights, if allowed."""
+    """Return the buffer (antennas,) for weights that a policy computes. It is empty if none may."""
     return np.zeros(0, complex)
 
 
@@ -102,9 +102,9 @@ def scored_dbm(environment: Environment, arm: int) -> float:
 
 @unless_defined
 def score_step(environment: Environment, policy: Policy, trace: Trace, row: int, step: int) -> int:
-    """Score a step by another arm than the one read, and write that arm and its gap to the trace.
+    """On the predict task, ask for the predicted arm, and write it and its gap to the trace.
 
-    It returns the arm, so that the loop can refuse one that does not exist.
+    It returns that arm, so that the loop can check it. Other tasks score the arm that was read.
     """
     return 0
 
@@ -118,7 +118,7 @@ class Task(ABC):
 
     summary: ClassVar[str]
     takes: ClassVar[tuple[str, ...]] = ()
-    """The names of the `TaskSettings` that it uses."""
+    """The names of the `TaskSettings` that this task uses."""
     among_stations: ClassVar[bool] = False
     """Whether the arms are stations, and not beams."""
     moving: ClassVar[bool] = False
@@ -130,11 +130,11 @@ class Task(ABC):
     predicting: ClassVar[bool] = False
     """Whether each step is a burst of readings, after which a later beam is predicted."""
     extras: ClassVar[tuple[str, ...]] = ()
-    """The names of the numbers that its environment's `record_extras` writes."""
+    """The names of the task's own numbers, which its environment records for the scores."""
     tail_score: ClassVar[str] = "final_gap_db"
-    """The name of the gap for which a histogram over single episodes is stored."""
+    """The name of the score, a gap in dB, whose histogram over episodes is stored."""
     tail_reference: ClassVar[str | None] = None
-    """The name of another gap, whose histogram at the horizon is stored as one more row."""
+    """The name of a gap to compare with `tail_score`. Its histogram is stored at the horizon."""
     slow_steps: ClassVar[bool] = False
     """Whether policies usually compute much at each step, so that chunks should be short."""
     shortest_horizon: ClassVar[int] = 1
@@ -187,7 +187,7 @@ class Task(ABC):
     def rounds(
         cls, settings: RunSettings, set_b: Sequence[int], mask: RoundMask, abilities: Can
     ) -> Rounds | SingleReadings:
-        """How readings form rounds, for a policy with these abilities. `mask` may be used."""
+        """Return how the readings are divided into rounds, for a policy with these abilities."""
         return SingleReadings()
 
     @property
@@ -205,7 +205,7 @@ class Task(ABC):
         return [factor * 10**power for power in range(1, 7) for factor in (1, 2, 5)]
 
     def groups(self, rows: np.ndarray, size: int) -> list[np.ndarray]:
-        """Divide the run's rows into groups. About `size` links in each would suit the workers."""
+        """Divide the run's rows into groups, preferably of about `size` links each."""
         return np.split(rows, range(size, len(rows), size))
 
     def episodes(
@@ -222,14 +222,14 @@ class Task(ABC):
     def environment(
         self, rows: np.ndarray, keys: np.ndarray, horizon: int, probing_beams: np.ndarray | None
     ) -> Environment:
-        """The environment of these links. It refers to no file, so any worker can take it.
+        """Return the environment of these links. It holds no open file, so it can go to a worker.
 
         Its large tables must be read-only, because a batched policy's episodes each get a copy of
         every writable array.
         """
 
     def with_computed_probes(self, environment: Environment, rows: np.ndarray) -> Environment:
-        """The environment of these rows, made able to read any weights if the task allows that."""
+        """Return the environment, extended to measure any complex weights if the task allows it."""
         return environment
 
     def positions_m(self, rows: np.ndarray) -> np.ndarray:

@@ -30,9 +30,10 @@ from beamcli.simulator.tasks.task import GroundTruth, Task
 class MovingLinks(NamedTuple):
     """Users on routes. Each beam's power in mW is interpolated between the route's points.
 
-    table_dbm: (clear or blocked, points, beams), the true RSRP at the points.
-    rows_dbm: (clear or blocked, beams), the true RSRP at the present step.
-    ratios: (clear or blocked, beams), the power at the next point over that at the last.
+    table_dbm: (states, points, beams), the true RSRP at the points. State 0 is clear, and state 1,
+        if there is one, is blocked.
+    rows_dbm: (states, beams), the true RSRP at the present step.
+    ratios: (states, beams), the power in mW at the next point divided by that at the last.
     regrets_db: (beams,), each beam's summed gap so far in the episode.
     """
 
@@ -94,7 +95,10 @@ class MovingLinks(NamedTuple):
                 ratios[beam] = fast_exp((following_dbm[beam] - last_dbm[beam]) * LOG_PER_DB)
 
     def interpolate(self, state: int, last: int, share: np.float32) -> None:
-        """Fill `rows_dbm` with R_last + 10 log10(1 - share + share ratio), exact at share 0."""
+        """Set `rows_dbm[state]` to the RSRP at the fraction `share` of the way to the next point.
+
+        That is R + 10 log10(1 - share + share * ratio), where R is the RSRP at the point `last`.
+        """
         last_dbm, ratios, row_dbm = (
             self.table_dbm[state, last],
             self.ratios[state],
@@ -123,7 +127,7 @@ def _add_gaps(regrets_db: np.ndarray, row_dbm: np.ndarray, best_dbm: np.float32)
 
 
 class TrackTask(Task):
-    """An episode starts at a link, and follows a route through its station's points."""
+    """The track task. A user starts at one link's position, and stays with that link's station."""
 
     summary = "follow a moving user"
     takes = (*MOVING_SETTINGS, "position_error_m")
