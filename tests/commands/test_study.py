@@ -13,6 +13,7 @@ from beamcli.declarations import declared
 from beamcli.experiments.config import make_study
 from beamcli.experiments.plan import RunPlan
 from beamcli.experiments.run import cache_paths
+from beamcli.experiments.study import Study
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import RunSettings
 from tests.scenario_files import random_scene, write_v4
@@ -164,12 +165,20 @@ def test_a_bad_config_is_refused(cli, text, cause):
     assert cause in cli.refusal("run", "--config", "bad.toml")
 
 
+def is_on_the_bundled_city(experiment):
+    caches = [experiment.data, *experiment.training_sets]
+    return all(getattr(cache, "source", None) in (None, "munich_28ghz") for cache in caches)
+
+
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.name)
 @pytest.mark.slow
 def test_every_shipped_config_can_be_planned(config, munich, cli):
     for flags in re.findall(r"#.*beamcli prepare (.*)", config.read_text()):
         cli("prepare", *flags.split())
     study = make_study(config, {})
+    assert study.runs > 1
+    # Experiments on other people's data are only parsed, since that data is not shipped.
+    study = Study([part for part in study.experiments if is_on_the_bundled_city(part)])
     if not has_latest():
         remember_latest(munich)
     planned = []
@@ -178,7 +187,7 @@ def test_every_shipped_config_can_be_planned(config, munich, cli):
             for own in experiment.settings:
                 benchmark = experiment.benchmark(cache, own)
                 planned += [RunPlan(benchmark, spec) for spec in experiment.policies]
-    assert len({plan.manifest.digest for plan in planned}) == len(planned) > 1
+    assert len({plan.manifest.digest for plan in planned}) == len(planned)
 
 
 KEYS = [
