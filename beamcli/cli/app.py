@@ -156,7 +156,7 @@ def list_policies(
     ] = None,
     task: Annotated[
         str | None,
-        typer.Option(metavar="|".join(TASKS), help="Describe each policy that serves this task."),
+        typer.Option(metavar="|".join(TASKS), help="Describe every policy for this task."),
     ] = None,
 ) -> None:
     """Show the policies for each task, or one policy's settings."""
@@ -177,7 +177,7 @@ def inspect(
     user: Annotated[int, typer.Option(metavar="N", help="The user's number in regret.csv.")],
     results: Results = None,
     repeat: Annotated[
-        int, typer.Option(metavar="N", min=0, help="Which repeat to draw, from 0.")
+        int, typer.Option(metavar="N", min=0, help="The repeat to show, counted from 0.")
     ] = 0,
     data: Annotated[
         Path | None, typer.Option(metavar="FILE.h5", help="The cache, if it has moved.")

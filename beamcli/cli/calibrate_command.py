@@ -29,7 +29,7 @@ def calibrate(
 ) -> None:
     """Estimate the gain and phase error of each antenna element from sweeps of RSRP.
 
-    Calibrate on a training part, because a run refuses a calibration from its own links.
+    Calibrate on a training part: `run` refuses a calibration that was fitted on the scored links.
     """
     from beamcli.experiments import calibration
 

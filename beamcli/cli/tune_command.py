@@ -22,7 +22,7 @@ def tune(
     ] = None,
     data: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE.h5", help="The cache to tune on. Default: the latest."),
+        typer.Option(metavar="FILE.h5", help="The cache to tune on. Default: the last prepared."),
     ] = None,
     search: Annotated[
         list[str] | None,
@@ -37,10 +37,12 @@ def tune(
     ] = None,
     rank_by: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="The score to improve. Default: the task's ranking."),
+        typer.Option(
+            metavar="NAME", help="The score to improve. Default: the one that the task ranks by."
+        ),
     ] = None,
     trials: Annotated[
-        int, typer.Option(min=1, metavar="N", help="The most settings to try for each policy.")
+        int, typer.Option(min=1, metavar="N", help="Try at most N sets of settings per policy.")
     ] = 120,
     config: Annotated[
         Path | None,

@@ -44,7 +44,8 @@ class StationSettings(Settings):
         str | None, "A file with your own codebook: complex weights, beams by antennas."
     ] = None
     weights_axes: Annotated[
-        Literal["beams,antennas", "antennas,beams"] | None, "The rows and columns of --weights."
+        Literal["beams,antennas", "antennas,beams"] | None,
+        "What the rows and the columns of the --weights file are, in that order.",
     ] = None
     patterns: Annotated[str | None, "Measured beam patterns: a CSV of angles by beams."] = None
     phase_bits: Annotated[int | None, Interval(ge=1, le=16), "Bits per phase shifter."] = None
@@ -69,8 +70,8 @@ class ArrayErrorSettings(Settings):
     gain_error_db: Annotated[
         float, Interval(ge=0, le=20), "The standard deviation of each element's fixed gain error."
     ] = 0.0
-    dead_elements: Annotated[int, Ge(0), "How many elements, drawn at random, radiate nothing."] = 0
-    error_seed: Annotated[int, Ge(0), "The seed of the errors."] = 0
+    dead_elements: Annotated[int, Ge(0), "How many randomly chosen elements radiate nothing."] = 0
+    error_seed: Annotated[int, Ge(0), "The seed of the array's random errors."] = 0
 
     @property
     def imperfect(self) -> bool:
@@ -106,13 +107,14 @@ class SelectionSettings(Settings):
     ] = None
     part: Annotated[
         Literal["train", "val", "test"] | None,
-        "Keep one part. The test part has about 30% of the links. The training part has the other "
-        "passes, or the links over 10 m from the test part, which is about 45% of a city.",
+        "Keep only the training, validation or test part of the source. The test part has about "
+        "30% of the links. In measured data, the training part has the other passes. In a city, it "
+        "has the links over 10 m from the test part, which are about 45% of all links.",
     ] = None
     val_share: Annotated[
         float | None,
         Interval(gt=0, lt=1),
-        "Hold this share of the training part out as the part val. Give the same share with "
+        "Move this share of the training part to the validation part. Give the same share with "
         "--part train and --part val.",
     ] = None
 
@@ -121,26 +123,37 @@ class SelectionSettings(Settings):
 class SyntheticSettings(Settings):
     topic: ClassVar[str] = "Synthetic channels"
 
-    links: Annotated[int, Interval(ge=1, le=MAX_LINKS), "How many links to draw."] = 1000
-    paths: Annotated[int, Interval(ge=1, le=MAX_PATHS), "Paths per link."] = 3
+    links: Annotated[
+        int, Interval(ge=1, le=MAX_LINKS), "How many links the source `synthetic` generates."
+    ] = 1000
+    paths: Annotated[
+        int, Interval(ge=1, le=MAX_PATHS), "The number of paths of each synthetic link."
+    ] = 3
     spread_db: Annotated[
-        float, Interval(ge=0, le=100), "The other paths are up to this much weaker than the first."
+        float,
+        Interval(ge=0, le=100),
+        "A synthetic link's other paths are up to this much weaker than its first path.",
     ] = 20.0
     angles_deg: Annotated[
-        tuple[float, float], "Paths leave between these azimuths from broadside: FIRST,LAST."
+        tuple[float, float],
+        "Synthetic paths leave between these azimuths from broadside: FIRST,LAST.",
     ] = (-90, 90)
     angle_spread_deg: Annotated[
         float | None,
         Interval(ge=0, le=180),
-        "The other paths leave within this angle of the first. Default: independently.",
+        "A synthetic link's other paths leave within this angle of its first path. By default "
+        "their directions are independent.",
     ] = None
     zeniths_deg: Annotated[
-        tuple[float, float], "Paths leave between these zeniths, 90 being level: FIRST,LAST."
+        tuple[float, float],
+        "Synthetic paths leave between these zeniths, where 90 is horizontal: FIRST,LAST.",
     ] = (90, 90)
     delay_spread_ns: Annotated[
-        float, Interval(ge=0, le=1e6), "The other paths arrive up to this much later."
+        float,
+        Interval(ge=0, le=1e6),
+        "A synthetic link's other paths arrive up to this much later than its first path.",
     ] = 100.0
-    channel_seed: Annotated[int, Ge(0), "The seed of the channels."] = 0
+    channel_seed: Annotated[int, Ge(0), "The seed of the synthetic channels."] = 0
 
 
 @dataclass(frozen=True)

@@ -37,8 +37,8 @@ class ReadingSettings(Settings):
     ] = None
     positions: Annotated[
         str | None,
-        "The file or variable with the positions of an array's users: x, y and z in metres, or a "
-        "CSV with the columns lat and lon.",
+        "The file or variable with the users' positions, for a source that is a matrix: x, y and z "
+        "in metres, or a CSV with the columns lat and lon.",
     ] = None
     conjugate: Annotated[
         bool, "Conjugate the channels, for data in which a beam w receives w^T h and not w^H h."
@@ -70,6 +70,6 @@ class ReadingSettings(Settings):
     ] = None
     insist: Annotated[
         bool,
-        "Read the file as stated, although its numbers suggest another unit, another order of "
-        "beams or interrupted sweeps.",
+        "Read the file as your flags describe it, even if its numbers suggest another unit, "
+        "another order of beams or interrupted sweeps.",
     ] = False

@@ -30,7 +30,7 @@ class ReportSettings(ChoiceSettings):
         tuple[str, ...],
         "Show this column of regret.csv in tables, and plot it against each varied setting.",
     ] = ()
-    pool: Annotated[bool, "Rank over all data sets together, where their settings are equal."] = (
+    pool: Annotated[bool, "Combine runs that differ only in their data set into one ranking."] = (
         False
     )
     step: Annotated[
@@ -38,5 +38,5 @@ class ReportSettings(ChoiceSettings):
         "Draw histograms at this checkpoint. Default: step 50 and the horizon.",
     ] = ()
     all_figures: Annotated[
-        bool, "Draw every figure. By default a large study gets only its most typical ones."
+        bool, "Draw every figure. By default a large parameter study gets only a selection."
     ] = False

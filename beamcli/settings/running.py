@@ -101,46 +101,52 @@ class TaskSettings:
     ] = None
     rounds: Annotated[
         str | None,
-        "Probe in rounds of these sizes, each chosen before any of it is reported: 16,8, or 14x1 "
-        "for 14 rounds of one probe. The horizon is their sum.",
+        "Probe in rounds of these sizes: 16,8, or 14x1 for 14 rounds of one probe. The policy "
+        "chooses a whole round before it sees that round's readings. The horizon is the sum of "
+        "the sizes.",
     ] = None
     set_b: Annotated[
         str | None,
-        "The first round, the same for every policy: even (evenly spaced data beams), wide (wide "
-        "beams that tile the directions), or beams such as 0,5,10.",
+        "The beams that every policy reads in its first round: even (evenly spaced data beams), "
+        "wide (wide beams that together cover the data beams), or beam numbers such as 0,5,10.",
     ] = None
     report_top: Annotated[
-        int | None, Ge(1), "Report only this many of a round's strongest readings."
+        int | None, Ge(1), "Tell the policy only the N strongest readings of each round."
     ] = None
     probe_us: Annotated[float, Interval(ge=0, le=1e9), "Time that one probe takes."] = 10.0
-    round_us: Annotated[float, Interval(ge=0, le=1e9), "Wait for the report of a round."] = 500.0
+    round_us: Annotated[float, Interval(ge=0, le=1e9), "Time to wait for a round's report."] = 500.0
     coherence_steps: Annotated[
         int,
         Ge(1),
-        "Steps until the next alignment, probes included, for effective_rate_bps_hz.",
+        "Steps from one beam alignment to the next, probes included. Only the score "
+        "effective_rate_bps_hz uses it.",
     ] = 1000
     speed_mps: Annotated[float, Interval(ge=0, le=1000), "The user's speed along a route."] = 1.5
-    step_ms: Annotated[float, _POSITIVE, "Time between readings."] = 20.0
-    period_ms: Annotated[float, _POSITIVE, "Time between bursts."] = 80.0
+    step_ms: Annotated[float, _POSITIVE, "Time between a moving user's readings."] = 20.0
+    period_ms: Annotated[float, _POSITIVE, "Time between bursts of the predict task."] = 80.0
     burst: Annotated[
         int, Interval(ge=1, le=MAX_BEAMS), "Readings in each burst of the predict task."
     ] = 8
     ahead: Annotated[
-        int, Interval(ge=0, le=1000), "Predict the best beam for so many periods after each burst."
+        int,
+        Interval(ge=0, le=1000),
+        "How many periods after each burst the predicted beam is scored.",
     ] = 1
     readings_per_sweep: Annotated[
-        int, Interval(ge=1, le=10_000), "Steps per sweep of a measured pass."
+        int, Interval(ge=1, le=10_000), "Steps that a moving user spends on each measured sweep."
     ] = 10
     blockage_db: Annotated[
         float, _DECIBELS, "Loss of the strongest path while it is blocked; 0 is no blockage."
     ] = 0.0
     block_rate_hz: Annotated[float, _POSITIVE, "Rate at which a clear link is blocked."] = 0.5
     clear_rate_hz: Annotated[float, _POSITIVE, "Rate at which a blocked link clears."] = 2.0
-    switch_cost_db: Annotated[float, _DECIBELS, "Added to the gap at a change of station."] = 0.0
+    switch_cost_db: Annotated[
+        float, _DECIBELS, "A penalty that is added to the gap at each change of station."
+    ] = 0.0
     sleep_share: Annotated[
         float, Interval(ge=0, lt=1), "Share of the time for which each station sleeps."
     ] = 0.0
-    sleep_ms: Annotated[float, _POSITIVE, "Mean length of a sleep."] = 1000.0
+    sleep_ms: Annotated[float, _POSITIVE, "Mean time for which a station stays asleep."] = 1000.0
 
 
 @dataclass(frozen=True)
@@ -276,5 +282,6 @@ class ExecutionSettings(WorkerSettings):
     force: Annotated[bool, "Simulate runs again even if they are stored."] = False
     reuse: Annotated[
         bool,
-        "Also reuse stored runs of your own code, if its sources are unchanged.",
+        "Also reuse stored runs that use your own policy, score or impairment, if your source "
+        "files are unchanged.",
     ] = False
