@@ -16,19 +16,19 @@ _UNDER_BOUND_DB = 3.0
 
 @kernel
 def counted_dbm(reading_dbm: float, detected: bool) -> float:
-    """The value with which a reading enters a mean."""
+    """Return the reading to average. An undetected beam counts as 3 dB under its bound."""
     return reading_dbm if detected else reading_dbm - _UNDER_BOUND_DB
 
 
 @kernel
 def tie_key(random: Stream) -> np.uint64:
-    """A key for `wins_tie`, to be taken at a reset. The random stream does not advance."""
+    """Return a seed for `wins_tie` at the start of an episode, without advancing `random`."""
     return random.state[0]
 
 
 @kernel
 def wins_tie(key: np.uint64, arm: int, other: int) -> bool:
-    """Whether `arm` comes before `other` in a random order that depends on `key` alone.
+    """Whether `arm` wins a tie against `other`, in a random order that `key` seeds.
 
     Rounded readings often tie, and taking the lowest number would favour the edge of a lobe.
     """
@@ -49,8 +49,10 @@ def strongest(values: np.ndarray, key: np.uint64) -> int:
 
 
 class ArmStatistics(NamedTuple):
-    """pulls, sums, means: (arms,), of each arm's readings. An unread arm has the mean -inf.
-    key: the episode's key for `wins_tie`.
+    """The number, the sum and the mean of each arm's readings.
+
+    pulls, sums, means: (arms,). An arm that has not been read has the mean -inf.
+    key: (1,), the seed with which `wins_tie` breaks this episode's ties.
 
     `means` is float32, so that vector instructions can find the best.
     """

@@ -23,7 +23,7 @@ class Constants(NamedTuple):
 
     # A channel has from 1 to this many paths, at uniform phases.
     most_paths: float = 3.0
-    # A weaker path lies under the main one by an exponential loss of this mean.
+    # Each further path is weaker than the main one by an exponential loss with this mean.
     mean_loss_db: float = 13.0
     # This share of the weaker paths leaves near the main one, with this deviation.
     clustered_share: float = 0.6
@@ -35,7 +35,7 @@ class Constants(NamedTuple):
 
 FITTED = Constants()
 
-# The points at which the prior is summed around the axis of a linear array.
+# The prior is summed over this many points on each cone around a linear array's axis.
 _CONE_POINTS = 90
 # About half a step of `Codebook.direction_grid`. Directions are drawn this far off its points.
 _JITTER_WIDTHS = 0.05
@@ -44,7 +44,10 @@ _NEGLIGIBLE = 1e-4
 
 
 def direction_shares(codebook: Codebook, table: GainTable) -> np.ndarray:
-    """A path's chance of each direction of `table`, which lies on `codebook.direction_grid`."""
+    """Return the prior chance that a path leaves in each direction of `table`, (directions,).
+
+    The directions of `table` must be those of `codebook.direction_grid`.
+    """
     array, (u, v) = codebook.array, table.directions.T[..., None]
     if array.planar:
         # A panel cannot tell its front from its back. Its grid is even in both angles.
@@ -93,7 +96,9 @@ def simulated_powers(
 def path_directions(
     codebook: Codebook, clustered: np.ndarray, random: np.random.Generator
 ) -> np.ndarray:
-    """Direction cosines (channels, paths, 2). A path that is `clustered` leaves near the first.
+    """Draw the direction cosines (channels, paths, 2) of every path from the prior.
+
+    `clustered` is (channels, paths), and marks the paths that leave near their channel's first.
 
     The first paths are drawn at even quantiles, so that no direction is left out by chance.
     """
@@ -113,7 +118,7 @@ def resampled_sweeps_db(
     """Draw `count` of a training set's sweeps (links, beams), each with its best beam at 0 dB.
 
     The training set may lack some directions. A share of the rows, `varied_share`, is therefore
-    rolled along the beams by a random number of places.
+    shifted circularly by a random number of beams.
     """
     links, beams = sweeps_dbm.shape
     rows = np.resize(random.permutation(links), (count, 1))

@@ -1,4 +1,4 @@
-"""Choices among the arms of `Turn.available`. Without a mask they skip looking at it."""
+"""Functions that choose one of the arms that `Turn.available` allows."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ def random_available(turn: Turn) -> int:
 
 @kernel
 def highest_available(scores: np.ndarray, turn: Turn) -> int:
-    """The available arm of highest float32 score; ties go to the lowest."""
+    """Return the available arm with the highest float32 score. Ties go to the lowest number."""
     if not turn.masked:
         return argmax(scores[: len(turn.available)])
     best = -1

@@ -21,7 +21,10 @@ def end_separations(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
 
 
 def end_features(problem: Problem, length: float) -> list[np.ndarray]:
-    """Factor the Gaussian kernel of each end's beams as F^T F, with orthogonal rows (modes, beams).
+    """Return a matrix F (modes, beams) for the station and one for the user, with F^T F = kernel.
+
+    The kernel is `gaussian_kernel` of the distances among that end's beams. The rows of F are its
+    scaled eigenvectors, the modes.
 
     The kernel of beam pairs is the Kronecker product of the two. Distances that wrap around, or
     beams of unequal widths, can give negative eigenvalues. Those modes are left out.
@@ -35,7 +38,7 @@ def end_features(problem: Problem, length: float) -> list[np.ndarray]:
 
 
 def aperture_doublings(problem: Problem) -> float:
-    """log2(N / 16), for N half-wavelength elements that would give beams as narrow as these.
+    """Return log2(N / 16), where N antennas at half a wavelength give beams of this width.
 
     For beam pairs, N is the product of both ends' numbers. Without a codebook the result is 0.
     """

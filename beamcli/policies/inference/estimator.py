@@ -5,13 +5,15 @@ hypothesis j. For each j keep the mean m[j] and the centred sum of squares q[j] 
 reading - G[j, beam], by Welford's update. After n readings the loss of equation 3 of Qin, Duong,
 Li and Zhang (2025) at (j, level) is exactly q[j] + n (m[j] - level)^2.
 
-Most steps read the last beam again, so such a streak is kept aside as its count k and its mean r.
+Most steps read the last beam again. Such a streak of readings is kept as its count k and mean r.
 With the innovation s = r - G[j, beam] - m[j], it adds s k / (n + k) to m[j], and s^2 n k / (n + k)
 to q[j] besides a term that all hypotheses share. It is merged in only when another beam is read.
 
-Within a streak the leader seldom changes. With w = n k / (n + k), s the leader's innovation and
-d[j] how much more j forecasts, j trails by a constant + w d[j]^2 - 2 d[j] w s. Since w only grows,
-the leader is safe while its pull w s stays in a range, and most steps check only that.
+The leader is the hypothesis with the least loss, and it seldom changes within a streak. Let w = n k
+/ (n + k), let s be the leader's innovation, and let d[j] be j's forecast of the reading minus the
+leader's. The loss of j then exceeds the leader's by a constant + w d[j]^2 - 2 d[j] w s. Since w
+only grows, the leader cannot change while the product w s, which is called the pull, stays in a
+range. Most steps check only that.
 """
 
 from typing import NamedTuple
@@ -30,9 +32,10 @@ _TINY = np.float32(1e-12)
 
 
 class Streak(NamedTuple):
-    """The streak's mean reading r, its share k / (n + k) of all, and its weight n k / (n + k).
+    """A streak's mean reading r, its share k / (n + k) of the readings, and weight n k / (n + k).
 
-    With forgetting, the weight is divided by the discount, which the caller then applies to all q.
+    If `forget` is under 1, the weight is divided by `Estimator.state.discount`. The caller then
+    multiplies every q by that discount.
     """
 
     mean_dbm: np.float32
@@ -175,7 +178,7 @@ class Estimator(NamedTuple):
                     least = min(least, square)
 
     def level_db(self, mean_db: np.float32) -> np.float32:
-        """The best level: m itself, or the level of the paper's grid that is nearest to it."""
+        """Return the best level: `mean_db`, or with `level_grid` the nearest grid level."""
         if not self.level_grid:
             return mean_db
         top_db, step_db = np.float32(TRANSMIT_DBM), np.float32(_PAPER_LEVEL_STEP_DB)
@@ -193,13 +196,13 @@ class Estimator(NamedTuple):
         return state.leader
 
     def pull(self) -> float:
-        """w s, the streak's weight times the leader's innovation."""
+        """Return the pull w s, which is the streak's weight times the leader's innovation."""
         state = self.state
         innovations_db = state.sum_db - state.pulls * self.forecasts_dbm[state.leader]
         return innovations_db * state.merged / self.readings()
 
     def search(self, streak: Streak) -> None:
-        """Compute every hypothesis's loss, and make the least one the leader."""
+        """Compute every hypothesis's loss, and make the one with the least loss the leader."""
         discount, readings = np.float32(self.state.discount), np.float32(self.readings())
         least_bits = LARGEST_KEY
         for hypothesis in range(len(self.losses)):
@@ -230,7 +233,7 @@ class Estimator(NamedTuple):
         return self.best_beams[self.best_hypothesis()]
 
     def best_beam_among(self, available: np.ndarray) -> int:
-        """The best beam of the hypothesis that fits best, of those whose best beam is available."""
+        """Among the hypotheses whose best beam is available, return that beam of the best fit."""
         self.search(self.streak())
         best, least = self.state.leader, np.float32(np.inf)
         for hypothesis in range(len(self.losses)):

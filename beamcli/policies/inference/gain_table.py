@@ -66,14 +66,17 @@ class GainTable(NamedTuple):
         return int(np.sum(self.directions[:, 1] == self.directions[0, 1]))
 
     def relative_db(self, null_db: float) -> np.ndarray:
-        """The gains in dB over each direction's best data beam, with nulls filled to `null_db`."""
+        """Return the gains in dB, relative to the best data beam of each direction.
+
+        A constant power of `null_db` is added to every gain, so that no null is deeper than that.
+        """
         tiny = np.finfo(np.float32).tiny
         relative = (self.gains + tiny) / (self.coverage[:, None] + tiny)
         return 10 * np.log10(relative + 10 ** (null_db / 10))
 
 
 def end_codebooks(problem: Problem) -> list[Codebook]:
-    """The station's codebook and then the user's, as far as they are known."""
+    """Return the station's codebook and then the user's, leaving out any that is unknown."""
     return [codebook for codebook in (problem.codebook, problem.user_codebook) if codebook]
 
 

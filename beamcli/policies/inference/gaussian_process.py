@@ -63,7 +63,7 @@ class GaussianProcess(NamedTuple):
         self.restart()
 
     def restart(self) -> None:
-        """Forget which beams were read. The present means become those of the prior."""
+        """Forget which beams were read, and take the present means as the prior means."""
         self.state.count, self.state.last_beam = 0, -1
         self.places.fill(-1)
         for beam in range(len(self.variances)):

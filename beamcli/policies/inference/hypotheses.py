@@ -21,9 +21,10 @@ _BATCH = 2**11
 
 
 def known_beams(problem: Problem) -> tuple[np.ndarray | None, Codebook | None]:
-    """The training set's sweeps (links, beams), and the probing beams' codebook, or None for each.
+    """Return the training set's sweeps (links, beams) and the codebook of the probing beams.
 
-    Probing beams count only if Set B holds some. They then follow the data beams in the sweeps.
+    Either is None if it is unknown. Probing beams are included only if Set B holds some, and their
+    columns then follow those of the data beams.
     """
     sweeps_dbm, probes_dbm = problem.prior_dbm, problem.prior_probes_dbm
     if max(problem.set_b, default=0) < problem.arms:
@@ -38,16 +39,17 @@ def known_beams(problem: Problem) -> tuple[np.ndarray | None, Codebook | None]:
 
 
 def paper_table(codebook: Codebook) -> np.ndarray:
-    """One path at each of the paper's 180 angles from 0 to 360 degrees."""
+    """Return G (180, beams) for one path at each of the paper's angles from 0 to 360 degrees."""
     return _decibels(codebook.gains(directions_at(np.linspace(0, 360, 180), np.array([90.0]))))
 
 
 def fine_table(*ends: Codebook, paths: int = 1, probes: Codebook | None = None) -> np.ndarray:
-    """A row for one path in each direction of a grid, and then rows for sums of `paths` paths.
+    """Return G with a row for a single path in each direction of a grid.
 
-    Such a sum has its first path on that grid, and the others anywhere on it, at any phase, from
-    0 to 15 dB weaker. For pairs, the grid joins every departure to every arrival. The beams of
-    `probes` follow the data beams.
+    If `paths` is over 1, rows for random channels of that many paths follow. Their paths lie on the
+    same grid, and all but the first have a random phase and are 0 to 15 dB weaker. For beam pairs,
+    the grid combines every direction of departure with every direction of arrival. The columns of
+    `probes` follow those of the data beams.
     """
     grids = [ends[0].direction_grid()] if len(ends) == 1 else _pair_grids(ends)
     gains = [end.gains(grid) for end, grid in zip(ends, grids, strict=True)]
@@ -70,9 +72,10 @@ def fine_table(*ends: Codebook, paths: int = 1, probes: Codebook | None = None) 
 
 
 def prior_table(sweeps_dbm: np.ndarray) -> np.ndarray:
-    """A training set's sweeps, each with its best beam at 0 dB, after their mean in linear power.
+    """Return G with a row for each sweep of a training set, scaled so that its best beam is 0 dB.
 
-    The mean comes first because the first hypothesis is the answer until a reading tells more.
+    An extra first row holds the mean of those rows in linear power. A policy recommends from the
+    first row until its readings tell the hypotheses apart.
     """
     gains_db = sweeps_dbm - sweeps_dbm.max(axis=1, keepdims=True)
     return np.vstack([10 * np.log10(np.mean(10 ** (gains_db / 10), axis=0)), gains_db])

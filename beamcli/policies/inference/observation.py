@@ -34,13 +34,13 @@ from beamcli.policies.contract import Problem
 LOST_SHARE = 0.05
 # If the first detected reading is this far over the bounds before it, those were lost reports.
 FAR_OVER_BOUND_DB = 40.0
-# A beam that goes undetected more often in a row than this is weak, whatever its neighbours are.
+# A beam that is undetected more times in a row than this is taken to be weak, not just lost.
 MOST_LOST_IN_A_ROW = 3
 # Each further bound is then taken for a reading, at most this far under the beam's mean.
 MOST_DROP_DB = 20.0
 
 _DB_PER_LOG = 10 / math.log(10)
-# A thermal reading at a high signal-to-noise ratio has this variance in dB^2, over that ratio.
+# Thermal noise gives a strong reading a variance in dB^2 of this number divided by the SNR.
 _THERMAL_VARIANCE = 2 * _DB_PER_LOG**2
 # Thermal noise alone is this strong in one reading of 7 million.
 _CLEAR_SNR_DB = 12.0
@@ -101,7 +101,10 @@ def rician_log_undetected(
 
 @kernel
 def _log_tail(depth: np.float32) -> np.float32:
-    """The log of that Gaussian tail: 0 for a negative depth, and near -depth^2 for a large one."""
+    """Return the log of the Gaussian tail that `rician_log_undetected` uses.
+
+    It is 0 for a negative `depth`, and near -depth^2 for a large one.
+    """
     depth = max(depth, _ZERO)
     return -depth * depth * (depth / (depth + np.float32(4.68)))
 
@@ -116,7 +119,7 @@ def rough_log(value: np.float32) -> np.float32:
 
 @kernel
 def or_lost(log_chance: np.float32) -> np.float32:
-    """Raise the log chance of "not detected" to that of a lost report, if it is lower."""
+    """Return the log chance of "not detected", but at least the log chance of a lost report."""
     return max(log_chance, np.float32(math.log(LOST_SHARE)))
 
 
@@ -155,11 +158,12 @@ def gaussian_likelihood(value_dbm: float, variance: float) -> Likelihood:
 
 
 class ObservationModel(NamedTuple):
-    """The receiver as a policy is told of it, which turns each reading into a `Likelihood`.
+    """A policy's model of the receiver, which turns each reading into a `Likelihood`.
 
     If the receiver has no thermal noise or no detection threshold, that level is -10,000 dBm.
 
-    added_variance: in dB^2, of the noise in dB, the rounding and the policy's model error.
+    added_variance: the total variance in dB^2 of the Gaussian noise, the rounding of reports and
+        the error of the policy's channel model.
     clear_dbm: a reading over this is surely more than thermal noise, and so is a bump alone.
     floor_dbm: the thermal noise or the detection threshold, whichever is higher.
     weak: (readings, 2, 6), the `Likelihood` of readings under `clear_dbm`, if not detected and if
@@ -216,7 +220,7 @@ class ObservationModel(NamedTuple):
         return ratio / (1 + ratio)
 
     def bound_dbm(self, threshold_dbm: float) -> float:
-        """The power that an undetected reading was under, allowing for the rounding of reports."""
+        """Return the upper bound in dBm on an undetected beam's power, allowing for rounding."""
         step_db = self.report_step_db
         return (np.ceil(threshold_dbm / step_db) - 0.5) * step_db if step_db else threshold_dbm
 

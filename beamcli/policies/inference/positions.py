@@ -16,8 +16,8 @@ _LEAST_DISTANCE_M = 0.1
 class Sightlines(NamedTuple):
     """The straight lines from the stations to their users, as each station's array sees them.
 
-    known: (stations,), whether both the station's place and its array are.
-    places_m: (stations, 3).
+    known: (stations,), whether both the station's position and its antenna array are known.
+    places_m: (stations, 3), the stations' positions.
     axes: (stations, 2, 3), the unit vectors along which each array measures the cosines u and v.
     directions: (2, beams), the beams' cosines.
     closeness: (beams,), minus each beam's squared distance in (u, v) from the last sightline.
@@ -57,7 +57,7 @@ class Sightlines(NamedTuple):
         return position_m[0] - place_m[0], position_m[1] - place_m[1], position_m[2] - place_m[2]
 
     def aim(self, station: int, offset_m: tuple[float, float, float]) -> tuple[int, float]:
-        """The beam whose direction is nearest to the sightline, and the line's length."""
+        """Return the beam that points closest to `offset_m`, and that vector's length in m."""
         (x_m, y_m, z_m), axes = offset_m, self.axes[station]
         distance_m = max(math.sqrt(x_m * x_m + y_m * y_m + z_m * z_m), _LEAST_DISTANCE_M)
         u = np.float32((x_m * axes[0, 0] + y_m * axes[0, 1] + z_m * axes[0, 2]) / distance_m)
@@ -69,11 +69,12 @@ class Sightlines(NamedTuple):
 
 
 class NearestUsers(NamedTuple):
-    """Where a station's latest users were: a ring of slots, in which each replaces the oldest.
+    """The positions of a station's latest users, for finding those nearest to a new user.
 
-    Heights are ignored.
+    Each past user has a slot, which is its index in a ring buffer. When the buffer is full, a new
+    user replaces the oldest. Heights are ignored.
 
-    places_m: (2, slots), x and y less those of the first user, so that float32 holds them.
+    places_m: (2, slots), x and y relative to the first user, which keeps float32 precise enough.
     squared_distances: (slots,), in m^2, from the present user.
     nearest: the slots of the nearest users, nearest first.
     """
@@ -96,7 +97,7 @@ class NearestUsers(NamedTuple):
         self.state.users = 0
 
     def meet(self, position_m: np.ndarray) -> np.ndarray:
-        """The slots of the past users nearest to a new one, nearest first.
+        """Return the slots of the past users nearest to a new user at `position_m`, nearest first.
 
         Among equally near users the latest comes first. Without positions, all are equally near.
         """
@@ -126,14 +127,14 @@ class NearestUsers(NamedTuple):
         return nearest
 
     def neighbours(self) -> np.ndarray:
-        """The last result of `meet`. It is valid until that user is admitted."""
+        """Return the last result of `meet`, which is valid until `admit` is called."""
         return self.nearest[: min(self.state.users, len(self.squared_distances))]
 
     def next_slot(self) -> int:
         return self.state.users % len(self.squared_distances)
 
     def admit(self) -> int:
-        """Store the place of the user who was last given to `meet`, and return its slot."""
+        """Store the position that was last given to `meet`, and return the slot that holds it."""
         slot = self.next_slot()
         self.places_m[0, slot], self.places_m[1, slot] = self.state.x_m, self.state.y_m
         self.state.users += 1

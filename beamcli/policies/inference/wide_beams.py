@@ -1,7 +1,7 @@
 """Wide beams: phase-only weights that cover many data beams at once.
 
-Sizes are in beam widths. A width is the step in direction between two orthogonal beams, so a line
-of N elements has N widths in all.
+Sizes are in beam widths. A width is the step in direction between two orthogonal beams, so the
+directions of a linear array of N elements span N widths.
 """
 
 import numpy as np
@@ -14,13 +14,15 @@ OVERLAP_WIDTHS = 0.5
 
 _POINTS_PER_WIDTH = 4
 _ITERATIONS = 60
-# Spans are rounded to this many sizes in an octave, so that a tree of any size has few to design.
+# Spans are rounded to this many sizes per doubling, so that few distinct beams are designed.
 _SPANS_PER_OCTAVE = 12
 _CHIRP_STRETCHES = (0.6, 0.8, 1.0, 1.2)
 
 
 def flat_beams(elements: int, spans: np.ndarray) -> np.ndarray:
-    """Weights (len(spans), elements) of a line, each flat over a span of widths around broadside.
+    """Return the weights (len(spans), elements) of flat beams at a linear array's broadside.
+
+    Each of `spans` is the extent of one beam, in beam widths.
 
     Each beam starts as a chirp, whose phase is quadratic along the array. The iteration of
     Gerchberg and Saxton (1972) then makes its pattern flat and its weights phase-only in turn.
@@ -61,16 +63,20 @@ def box_beams(array: AntennaArray, centres: np.ndarray, spans: np.ndarray) -> np
 
 
 def places_in_widths(codebook: Codebook) -> np.ndarray:
-    """Where each data beam points, (beams, 2), in widths from broadside. On a line, v is 0."""
+    """Return each data beam's direction (u, v) in beam widths from broadside, (beams, 2).
+
+    For a linear array, v is 0.
+    """
     array = codebook.array
     places = codebook.directions * array.shape * array.spacing_wavelengths
     return places * (np.array(array.shape) > 1)
 
 
 def compact_groups(beams: np.ndarray, places: np.ndarray, count: int) -> list[np.ndarray]:
-    """Divide `beams` into `count` groups of about equal size, always cutting the longer side.
+    """Divide `beams` into `count` groups of about equal size, each of neighbouring directions.
 
-    `places` is `places_in_widths` of the whole codebook.
+    Each cut goes across the axis on which the beams spread more. `places` holds the directions of
+    all the codebook's beams, from `places_in_widths`.
     """
     if count == 1:
         return [beams]
@@ -82,7 +88,10 @@ def compact_groups(beams: np.ndarray, places: np.ndarray, count: int) -> list[np
 
 
 def covering_beams(codebook: Codebook, groups: list[np.ndarray], overlap: float) -> np.ndarray:
-    """For each group of data beams, a box that spans their directions and `overlap` widths more."""
+    """Return the weights (groups, antennas) of one wide beam for each group of data beams.
+
+    Each wide beam spans the directions of its group and `overlap` beam widths more.
+    """
     array, places = codebook.array, places_in_widths(codebook)
     lows = np.reshape([places[group].min(axis=0) for group in groups], (-1, 2))
     highs = np.reshape([places[group].max(axis=0) for group in groups], (-1, 2))
@@ -91,6 +100,6 @@ def covering_beams(codebook: Codebook, groups: list[np.ndarray], overlap: float)
 
 
 def tiling_beams(codebook: Codebook, count: int) -> np.ndarray:
-    """Phase-only weights (count, antennas), each covering one of the data beams' compact groups."""
+    """Return the weights (count, antennas) of wide beams that together cover the data beams."""
     groups = compact_groups(np.arange(codebook.beams), places_in_widths(codebook), count)
     return covering_beams(codebook, groups, OVERLAP_WIDTHS)

@@ -28,7 +28,7 @@ _ZERO = np.float32(0)
 class ExpectedSquaredImprovement(NamedTuple):
     """The working arrays of the acquisition function.
 
-    covered_db: for each member of the sample, its largest u among the round's beams so far.
+    covered_db: for each sampled hypothesis, the largest u among the beams chosen in this round.
     thresholds_dbm: (beams,), target - s.
     scores: (beams,), the last result of `score`.
     """
@@ -56,7 +56,7 @@ class ExpectedSquaredImprovement(NamedTuple):
     def score(
         self, posterior: Posterior, exploration_weight: np.float32, deviation_weight: np.float32
     ) -> np.ndarray:
-        """The score of each beam as the round's next one, (beams,)."""
+        """Return each beam's score, (beams,), given the beams that this round already has."""
         covered_db, thresholds_dbm, scores = self
         sample, means_dbm = posterior.sample, posterior.means_dbm
         scores.fill(_ZERO)

@@ -10,7 +10,7 @@ class Constants(NamedTuple):
     hypotheses_per_antenna: float = 190.0
     # This share of the hypotheses has a noise floor, at a depth that is uniform in dB.
     floored_share: float = 0.15
-    # The nulls of the other hypotheses are filled up to this far under the median gain.
+    # In the other hypotheses, no null lies more than this far under the median gain.
     nulls_under_median_db: float = 30.0
     # With `prior=`, at most this share of the hypotheses are links of the training set.
     most_training_share: float = 0.7
@@ -19,7 +19,8 @@ class Constants(NamedTuple):
     correlation_widths: float = 0.6
     # No reading counts as more exact than this, since no hypothesis is exact.
     least_noise_db: float = 1.0
-    # If the first reading is weak, the level is expected this far over it, with this deviation.
+    # After a weak first reading, the best beam's RSRP has a prior mean this far over that reading,
+    # and this standard deviation.
     level_over_first_db: float = 18.0
     level_deviation_db: float = 12.0
 
@@ -27,7 +28,7 @@ class Constants(NamedTuple):
     strata_factor: float = 2.3
     # A stratum is left out of the sample if its weight times the horizon is under this.
     least_steps_at_stake: float = 0.34
-    # A better beam counts as paying for at most this many steps, plus those that have passed.
+    # Exploration looks ahead by at most this many steps, plus the number of steps so far.
     longest_plan_steps: float = 2000.0
 
 

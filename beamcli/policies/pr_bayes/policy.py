@@ -5,8 +5,8 @@ Each reading becomes a likelihood (`inference.observation`), which updates a `po
 
     exploration_weight = optimism * steps left.
 
-A better beam pays at every step that is left, so a small chance of finding one is worth a reading
-early on, and worth nothing at the end. docs/reference/pr-bayes.md has the whole rule.
+A better beam lowers the regret at every step that is left. A small chance of finding one is thus
+worth a reading early on, but not at the end. docs/reference/pr-bayes.md has the whole rule.
 """
 
 import math
@@ -46,11 +46,13 @@ _UNKNOWN_DB = 300.0
 class PrBayes(NamedTuple):
     """Weigh thousands of multipath channels, and read the best mean plus expected improvement.
 
-    To save time, the policy holds a beam for 1 + patience * n steps before it decides again, where
-    n is the number of readings that its knowledge of that beam is worth. The posterior gets the
-    mean of the held readings as one reading.
+    To save time, the policy holds a beam for 1 + patience * n steps before it decides again. Here n
+    is the variance of one reading divided by the posterior variance of that beam's RSRP. The
+    posterior gets the mean of the held readings as one reading. The level is the RSRP of the best
+    beam.
 
-    deviation_weight: that of the acquisition function when 10 steps are left. Only pr-site sets it.
+    deviation_weight: the acquisition function's weight on sd(c[a]) when 10 steps are left. It is 0
+        except in pr-site.
     told_level_dbm: the RSRP of the best beam if `Problem.snr_db` tells it, and otherwise NaN.
     prior_means_db: (beams,), each beam's mean gain over the hypotheses.
     forecasts_dbm, power_shares: (beams,), the last results of `forecast` and of `beam_scores`.
@@ -145,7 +147,7 @@ class PrBayes(NamedTuple):
         state.has_level, state.restart_dbm, state.lost = False, -math.inf, 0
 
     def see_position(self, turn: Turn) -> None:
-        """The position is not used. Without a reading, the answer rests on the table alone."""
+        """Ignore the position. Before any reading, the table alone gives the recommendation."""
 
     def choose(self, turn: Turn) -> int:
         hold, posterior, is_single = self.hold, self.posterior, turn.burst == 1
@@ -201,7 +203,10 @@ class PrBayes(NamedTuple):
             posterior.add(arm, self.observation.likelihood(reading_dbm, turn.detected, 1))
 
     def guess_level(self, reading_dbm: float, is_clear: bool) -> None:
-        """Set the prior on the level at the first reading, and again if that was a lost report."""
+        """Reset the posterior, with a prior on the best beam's RSRP that rests on this reading.
+
+        This happens at the first reading, and again if that reading proves to be a lost report.
+        """
         anchor_dbm = max(reading_dbm, self.observation.floor_dbm)
         level_dbm = anchor_dbm + self.constants.level_over_first_db
         deviation_db = _UNKNOWN_DB if is_clear else self.constants.level_deviation_db
@@ -233,10 +238,11 @@ class PrBayes(NamedTuple):
         return forecasts_dbm
 
     def beam_scores(self) -> np.ndarray:
-        """The expected RSRP or, after probing, the expected power as a share of the best beam's.
+        """Return each beam's expected RSRP in dBm, except on the probe task.
 
-        Where several directions are still possible, the best mean in dB can be a beam that is best
-        in none of them. That limits the regret, but it is seldom the answer that probing asks for.
+        On that task the score is the beam's expected power as a share of the best beam's. If
+        several directions are still possible, the beam with the best mean in dB may be best in none
+        of them. Such a beam keeps the regret low, but it is a poor recommendation.
         """
         if not self.probing:
             return self.forecast()
@@ -250,8 +256,9 @@ class PrBayes(NamedTuple):
     def chance_within_1db(self) -> float:
         """The chance that no beam is over 1 dB better than the recommended one.
 
-        Under one hypothesis, each beam's lead over the recommended one is Gaussian, and the least
-        of their chances of being under 1 dB stands for all. The result is the mean over the sample.
+        Under one hypothesis, each beam's lead over the recommended one is Gaussian. The chance that
+        all leads are under 1 dB is approximated by the smallest chance that a single lead is. The
+        result is the weighted mean of that chance over the sampled hypotheses.
         """
         if not self.state.has_level:
             return 0.0

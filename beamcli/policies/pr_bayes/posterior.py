@@ -12,9 +12,9 @@ D[j] = -2 sum log p(reading | earlier readings, j). Its weight is
     prior[j] (1 + (D[j] - min D) / (16 + M))^-8.
 
 That is a Student t likelihood in place of the Gaussian exp(-D[j] / 2), so no hypothesis is ever
-dropped. M sums what the Gaussian readings have added to min D, and loses 1 / 16 of itself at each.
-The weights therefore flatten when even the best hypothesis fits badly. A reading that is not
-Gaussian is taken in by matching moments, which is assumed-density filtering (Minka 2001).
+dropped. M measures the recent misfit: each Gaussian reading multiplies M by 15 / 16, and adds the
+amount by which it raised min D. The weights therefore flatten when even the best hypothesis fits
+badly. Any other reading is taken in by matching moments (assumed-density filtering; Minka 2001).
 """
 
 import math
@@ -56,10 +56,11 @@ class Prediction(NamedTuple):
 class Posterior(NamedTuple):
     """The belief about one link: a weight and a Gaussian level per hypothesis, and one residual.
 
-    depths: (beams, hypotheses), G in bytes as in `StratifiedSample`. A reading uses whole rows.
-    best_beams, priors, deviances: (hypotheses,). The deviances lack a constant.
+    depths: (beams, hypotheses), -G / `sample.step_db`, rounded to one byte.
+    best_beams, priors, deviances: (hypotheses,), each hypothesis's best beam, prior weight and D.
+        The deviances are stored up to a common constant.
     levels_dbm, level_variances: (hypotheses,), each one's belief about the RSRP of its best beam.
-    offsets: (hypotheses,), as in `Prediction`.
+    offsets: (hypotheses,), the part of the last `Prediction` that comes from each one's gains.
     means_dbm: the expected RSRP of each beam, as of the last `summarise`. It is padded past the
         last beam, as are the residual and the sample.
 
@@ -141,7 +142,7 @@ class Posterior(NamedTuple):
         self.residual.add(beam, value_dbm, noise_variance)
 
     def predict(self, beam: int) -> Prediction:
-        """What each hypothesis expects of `beam`, with its residual. This fills `offsets`."""
+        """Return the RSRP that each hypothesis expects of `beam`, partly by filling `offsets`."""
         residual, offsets, depths = self.residual, self.offsets, self.depths[beam]
         slope, shared_dbm = 1.0, 0.0
         for index in range(len(offsets)):
@@ -206,10 +207,11 @@ class Posterior(NamedTuple):
     def equivalent_reading(
         self, prediction: Prediction, likelihood: Likelihood
     ) -> tuple[float, float]:
-        """The value and the variance of a Gaussian reading that tells the residual the same.
+        """Return the value and variance of a Gaussian reading that can replace a weak reading.
 
-        All hypotheses share the residual's filter. The reading is therefore matched where the
-        updated hypotheses expect it on average. It says much only if none of them foresaw it.
+        The replacement moves the residual as the weak reading would. All hypotheses share the
+        residual's filter, so the two are matched at the mean RSRP that the updated hypotheses
+        expect. The variance is small only if no hypothesis foresaw the reading.
         """
         self.draw_sample()
         mean_dbm = prediction.shared_dbm + prediction.unit_db * self.sample.mean_of(self.offsets)

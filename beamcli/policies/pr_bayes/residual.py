@@ -52,8 +52,8 @@ class ResidualProcess(NamedTuple):
     influence: (slots, beams), the weight of each slot's reading in the estimate at each beam.
     beams: (slots,), the beam of each slot. The first `state.slots` slots are in use.
     readings_dbm, precisions: (slots,), that beam's weighted mean reading and its total weight.
-    slopes: (beams,), 1 - sum over s of influence[s, a]. If a hypothesis is wrong by 1 dB on every
-        beam, it is still wrong by this much once its residual is added.
+    slopes: (beams,), 1 - sum over s of influence[s, a]. Raising a hypothesis's level by 1 dB raises
+        its estimate at each beam, with the residual included, by this many dB.
     kalman_gains: (beams,), the last result of `gains_of`.
 
     `state.beam` and `state.reading_dbm` are those of the last reading. `state.changes` counts the
@@ -92,7 +92,7 @@ class ResidualProcess(NamedTuple):
         self.state.slots, self.state.changes = 0, 2
 
     def gains_of(self, beam: int, noise_variance: float) -> np.ndarray:
-        """How far a reading of `beam` would move the estimate at each beam, per dB of surprise."""
+        """Return the Kalman gains (beams,) for a reading of `beam` with that noise variance."""
         precision = 1 / (self.variances[beam] + noise_variance)
         self.kalman_gains.fill(np.float32(0))
         add_scaled(self.kalman_gains, precision, self.covariance[beam])
@@ -131,7 +131,10 @@ class ResidualProcess(NamedTuple):
     def expect(
         self, into_dbm: np.ndarray, level_dbm: np.float32, step_db: np.float32, depths: np.ndarray
     ) -> None:
-        """Fill `into_dbm` with d + residual, for the hypothesis d = level - step * depths."""
+        """Fill `into_dbm` with the RSRP that one hypothesis expects, with its residual included.
+
+        Without the residual, the hypothesis expects level_dbm - step_db * depths.
+        """
         for beam in range(len(into_dbm)):
             into_dbm[beam] = level_dbm - step_db * np.float32(depths[beam])
         for slot in range(self.state.slots):

@@ -1,4 +1,4 @@
-"""A stratified sample of the hypotheses, which stands for all of them in sums over the beams.
+"""A stratified sample of the hypotheses, so that means over them need not visit the whole table.
 
 The hypotheses are sorted by their best beam and cut into strata of equal size. Each stratum draws
 one member by weighted reservoir sampling (Chao 1982, "A general purpose unequal probability
@@ -14,13 +14,16 @@ from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import total
 from beamcli.policies.pr_bayes.residual import ResidualProcess
 
-# Its eighth power is still a normal float32, and arithmetic on smaller numbers is slow.
+# This floor on the fit keeps its eighth power a normal float32, as subnormal numbers are slow.
 _LEAST_FIT = np.float32(1e-3)
 _ZERO, _NOBODY = np.float32(0), -1
 
 
 def stratified_order(best_beams: np.ndarray, strata: int) -> np.ndarray:
-    """An order in which hypothesis j belongs to stratum j % strata. Some repeat, to fill them."""
+    """Return indices that reorder the hypotheses so that number j lies in stratum j % strata.
+
+    Each stratum holds hypotheses with similar best beams. Some are repeated to fill the strata.
+    """
     given = len(best_beams)
     count = given + -given % strata
     by_best_beam = np.argsort(best_beams, kind="stable")[np.arange(count) * given // count]
@@ -28,12 +31,12 @@ def stratified_order(best_beams: np.ndarray, strata: int) -> np.ndarray:
 
 
 class StratifiedSample(NamedTuple):
-    """The members of the sample, and the RSRP that each of them expects of every beam.
+    """The sampled hypotheses, called members, and the RSRP that each expects of every beam.
 
     least_share: a stratum with a smaller share of the total weight gets no member.
     step_db, depths: the table, (hypotheses, beams), as G = -step_db * depth.
-    uniforms: a random number for each place in a stratum. They are drawn once, so that a stratum
-        keeps its member while the weights change little.
+    uniforms: one random number for each index within a stratum. They are drawn once, so that a
+        stratum keeps its member while the weights change little.
     members, strata, weights: the first `state.count` entries are the hypotheses that were drawn,
         their strata, and their weights, which sum to 1.
     expected_dbm: (strata, beams), G + level + residual. A row was last computed for the hypothesis
@@ -112,7 +115,7 @@ class StratifiedSample(NamedTuple):
         return mean
 
     def expected_by(self, place: int) -> np.ndarray:
-        """The RSRP in dBm that the member at this place expects of each beam."""
+        """Return the RSRP in dBm that the hypothesis `members[place]` expects of each beam."""
         return self.expected_dbm[self.strata[place]]
 
     def update_expectations(

@@ -19,7 +19,7 @@ _STRETCHES, _MOST_COMPARED = 5, 2048
 def hypotheses_db(
     problem: Problem, count: int | None, constants: Constants, random: np.random.Generator
 ) -> np.ndarray:
-    """G, (count, beams). If Set B holds probing beams, those follow the data beams."""
+    """Return the gains G, (count, beams). Set B's probing beams follow the data beams."""
     if count is None:
         antennas = math.prod(end.array.elements for end in end_codebooks(problem))
         antennas = min(max(antennas, _FEWEST_ANTENNAS), _MOST_ANTENNAS)
@@ -42,10 +42,11 @@ def hypotheses_db(
 def _powers(
     problem: Problem, count: int, most_share: float, random: np.random.Generator
 ) -> np.ndarray:
-    """Linear powers of simulated channels, of which links of a training set replace a share.
+    """Return the linear powers (count, beams) of simulated channels and of training links.
 
-    A training set alone would lack the directions that its own users did not have. If there is no
-    codebook to simulate, its links are rolled along the beams to supply those directions.
+    At most `most_share` of the rows are links of the training set, which alone would lack the
+    directions that its own users did not have. If there is no codebook to simulate, some links are
+    shifted circularly along the beams to supply those directions.
     """
     ends, (sweeps_dbm, probes) = end_codebooks(problem), known_beams(problem)
     beams = math.prod(end.beams for end in ends) + (probes.beams if probes else 0)
@@ -62,10 +63,10 @@ def _powers(
 def advantage(sweeps_dbm: np.ndarray, simulated_power: np.ndarray) -> float:
     """How much better a training set predicts new links than simulated channels do, from 0 to 1.
 
-    This is cross-validation. The links are cut into five stretches of consecutive rows, because
-    consecutive rows are neighbours. Each link looks for its best match, by the correlation of the
-    beams' amplitudes, among the other stretches and among as many simulated channels. If a share v
-    finds it in the training set, the result is max(2 v - 1, 0).
+    This is cross-validation. The links are cut into five blocks of consecutive rows, because
+    consecutive rows are neighbours. Each link is correlated, by its beams' amplitudes, with the
+    links of the other blocks and with as many simulated channels. If a share v of the links have
+    their best match in the training set, the result is max(2 v - 1, 0).
     """
     sweeps_dbm = sweeps_dbm[:: 1 + len(sweeps_dbm) // min(len(simulated_power), _MOST_COMPARED)]
     stretches = np.arange(len(sweeps_dbm)) * _STRETCHES // len(sweeps_dbm)

@@ -1,1 +1,1 @@
-"""pr-probe: a posterior over channels that picks each probe for the final choice."""
+"""pr-probe, our policy for finding the best beam with few probes."""

@@ -22,7 +22,7 @@ class Constants(NamedTuple):
     floor_loss_db: float = 7.5
     # The power that is spread around a path is this much weaker than the path on average.
     spread_loss_db: float = 15.0
-    # The standard deviation of those three losses.
+    # The standard deviation of the diffuse, floor and spread losses.
     loss_deviation_db: float = 11.5
     # The spread power falls by a factor of e over this many beam widths.
     spread_widths: float = 1.7
@@ -31,37 +31,38 @@ class Constants(NamedTuple):
     # A report may be lost, so an undetected reading costs a particle at most this many nats.
     undetected_cost: float = 7.0
 
-    # This share of the Metropolis steps draws a path anew, and as many change only powers.
+    # This share of the Metropolis steps draws a path anew, and an equal share changes only powers.
     birth_share: float = 0.2
     # This share of the other steps moves the second path, and the rest move the main path.
     second_share: float = 0.1
     # A path that moves also changes its power, with this standard deviation.
     step_db: float = 3.0
-    # A reading takes `moves` steps for each nat of surprise, and counts as this many nats more.
+    # After a reading, the filter takes `moves` * (surprise in nats + this) Metropolis steps.
     least_surprise: float = 0.3
-    # Without wide beams many separate directions stay possible, so it takes more by this factor.
+    # Without wide beams more directions stay possible, so it takes this many times as many steps.
     narrow_effort: float = 2.0
-    # Before it stops, the policy takes as many more steps as this many nats would.
+    # Before the policy stops early, the filter takes `moves` times this many further steps.
     stopping_surprise: float = 32.0
 
-    # Two particles with different best beams have this weight if either beam would do for both.
+    # The weight of a pair of particles whose best beams differ, if one beam would do for both.
     near_tie_weight: float = 0.09
-    # A probe tells two particles apart only if their amplitudes differ by this many variances.
+    # A probe tells two particles apart if the squared difference of their amplitudes is well over
+    # this many variances of a reading.
     margin: float = 3.8
-    # The same in a round, where a larger margin makes the probes back each other up.
+    # The margin in a round of several probes. It is larger, so that the probes back each other up.
     round_margin: float = 10.0
-    # Those variances hold at least the variance of this many dB.
+    # The variance of a reading includes an error with this standard deviation.
     resolution_db: float = 0.85
     # Outside rounds, they also hold this share of the spread power in the best beam.
     spread_noise_share: float = 0.25
-    # After the first reading, a measured probing beam gets this share of its credit.
+    # After the first reading, a measured probing beam's utility is multiplied by this.
     measured_probe_share: float = 0.7
     # A finite set of particles is overconfident, so its odds of a miss are multiplied by this.
     miss_factor: float = 3.0
 
     # The first round is designed for noise of this power, relative to a wide beam's mean gain.
     design_noise: float = 0.9
-    # The same if it is the only round, and so must tell all data beams apart by itself.
+    # That noise power if the first round is the only one, and must tell all data beams apart.
     single_round_noise: float = 0.3
 
 

@@ -7,7 +7,7 @@ for direction j about in proportion to
     K_ij = (1 + d_ij)^-3,    d_ij = 2 |a_i|^2 (1 - u_i . u_j) / (3 noise).
 
 A mistake is harmless if j's best beam is within 1 dB for i, or if the next round can still sweep
-from j's best beam to i's. The beams start as tiles, and their phases follow the gradient of
+from j's best beam to i's. The beams start as `tiling_beams`, and their phases climb
 
     the mean over i of log (sum of K_ij over the harmless j / sum of all K_ij),
 
@@ -32,7 +32,7 @@ _WITHIN_1DB = 10**-0.1
 def designed_beams(
     problem: Problem, table: GainTable, shares: np.ndarray, count: int, later: int, noise: float
 ) -> np.ndarray:
-    """Weights (count, antennas) for a first round that is followed by one of `later` probes.
+    """Return the weights (count, antennas) of the first round, if the next has `later` probes.
 
     `shares` is a path's chance of each of `table.directions`. `noise` stands for thermal noise and
     other paths, and is relative to a beam's gain averaged over all directions.
@@ -62,10 +62,12 @@ def designed_beams(
 def phase_gradient(
     weights: np.ndarray, steering: np.ndarray, harmless: np.ndarray, noise: float
 ) -> np.ndarray:
-    """The gradient of the module's logarithm, summed over i, by the phases of `weights`.
+    """Return the gradient of the objective with respect to the phases of `weights`.
+
+    The objective is the one in this module's docstring, but summed over i and not averaged.
 
     weights: (probes, antennas), of magnitude 1. steering: (directions, antennas), of norm 1.
-    harmless: bool (directions, directions), the terms of the upper sum.
+    harmless: bool (directions, directions), whether mistaking direction i for j is harmless.
     """
     fields = steering @ weights.conj().T
     # Noise keeps a reading from showing the full depth of a null.

@@ -39,7 +39,10 @@ _ENTRY = np.dtype(
 
 
 class MeasurementHistory(NamedTuple):
-    """The readings of one probe share an entry. If there is no room, the oldest entry is dropped.
+    """An episode's readings, kept as entries that each average the repeats of one probe.
+
+    A probe's undetected readings have an entry of their own. If there is no room for a new entry,
+    the oldest is dropped.
 
     Linear powers are in units of `state.unit_dbm`, which is one of the strongest readings.
 
@@ -48,7 +51,8 @@ class MeasurementHistory(NamedTuple):
     signals, noises: (particles,), the output of `predict`.
     exponent: an entry's mean is taken of the powers raised to this exponent. It is 1 for thermal
         noise, and tends to 0, which is a mean in dB, as the noise in dB grows.
-    relative, misfit: the receiver's noise in dB and the model's error in dB, as shares of a power.
+    relative, misfit: the variances of the receiver's noise in dB and of the model's error,
+        converted to noise-to-signal ratios by `relative_variance`.
     fading: 1 if paths add as complex amplitudes, and 0 if they add in power.
     """
 
@@ -103,7 +107,7 @@ class MeasurementHistory(NamedTuple):
             self.entries[place].power = linear(self.entries[place].mean_dbm - unit_dbm)
 
     def add(self, arm: int, reading_dbm: np.float32, detected: bool) -> bool:
-        """Returns whether it only appended an entry, so that the other likelihoods still hold."""
+        """Store a reading, and return whether the likelihoods of earlier entries are unchanged."""
         state, entries, place = self.state, self.entries, 0
         before, rebased = state.used, state.used == 0 or reading_dbm > state.unit_dbm + _HEADROOM_DB
         while place < state.used and (
@@ -169,7 +173,10 @@ class MeasurementHistory(NamedTuple):
     def signal_and_noise(
         self, of_main: np.uint32, of_second: np.uint32, powers: np.ndarray, particle: int
     ) -> tuple[np.float32, np.float32]:
-        """The module's formula for one particle, from a probe's packed gains towards its paths."""
+        """Return one particle's signal and noise powers in a probe, without the thermal noise.
+
+        `of_main` and `of_second` are the probe's packed gains towards the particle's two paths.
+        """
         main, second = powers[0, particle], powers[1, particle]
         one, other = main * gain_in(of_main), second * gain_in(of_second)
         spread = powers[3, particle] * (main * spread_in(of_main) + second * spread_in(of_second))

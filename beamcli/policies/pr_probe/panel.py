@@ -1,4 +1,4 @@
-"""A panel of particles, and a draw from each of every probe's true amplitude.
+"""The panel: a subset of the particles, each with a random draw of every probe's true amplitude.
 
 A particle gives a probe the amplitude a = sqrt(P_main G_main + P_second G_second + floor), and also
 says how wrong that is: at its best beam, the relative error has the variance
@@ -37,11 +37,13 @@ _CORRECTION = np.dtype([("arm", "u4"), ("amplitude", "f4"), ("noise", "f4"), ("p
 
 
 class Panel(NamedTuple):
-    """The panel's members are particles taken at even intervals.
+    """A subset of the particles, called members, with a draw of every probe's amplitude for each.
+
+    The members are taken at even intervals from the filter's particles.
 
     gains: (directions, probes), from `ProbeSet.packed_gains`.
     peak_beams: (directions,), the best data beam in each direction.
-    peak_spread: the usual value of S / G in that beam.
+    peak_spread: the usual ratio in that beam of its mean gain S around a path to its gain G.
     importances: (directions,), the weight of a member's vote, by its main path.
     correlations: (beams, beams), of the field z. They are the cosines between the beams' patterns.
     fields: (many, probes), draws of z. They are 0 for wide beams.
@@ -136,7 +138,7 @@ class Panel(NamedTuple):
             state.corrections += 1
 
     def draw(self, posterior: ParticleFilter, first: int, probes: int, votes: np.ndarray) -> float:
-        """Draw the first `probes` amplitudes for the panel that starts at particle `first`.
+        """Draw each member's amplitudes in the first `probes` probes.
 
         Each member adds its importance to the `votes` (beams,) of the beams within 1 dB of its
         best. Returns the sum of the members' importances.
@@ -186,7 +188,7 @@ class Panel(NamedTuple):
                 amplitudes[correction.arm] += correction.precision * innovation
 
     def vote(self, member: int, weight: np.float32, lift: float, votes: np.ndarray) -> None:
-        """Find one member's best beam and its bar, and add its vote for the beams over the bar.
+        """Store one member's best beam and bar, and add its vote for the beams within 1 dB of it.
 
         The vote rises from 0 to 1 across 1 dB, which smooths the noise of a small panel.
         """

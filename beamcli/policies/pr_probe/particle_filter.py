@@ -30,16 +30,17 @@ from beamcli.policies.pr_probe.particle_prior import (
 from beamcli.policies.pr_probe.probe_set import ProbeSet
 
 _STEPS = 8192
-# A reading this far above every particle's main path sets the particles' powers afresh.
+# If a reading lies this far over every particle's main path, `scale_to` resets their powers.
 _OUTSHONE_DB = 15.0
 
 
 class ParticleFilter(NamedTuple):
-    """All particles have equal weight.
+    """The particles, which all have equal weight, and the working arrays of their Metropolis steps.
 
-    steps: (ROWS, many), from `proposal_steps`. Each move uses a stretch of them.
-    particles, proposed: (ROWS, count).
-    directions, powers: the output of `unpack`. After `start` and `move` they are of `particles`.
+    steps: (ROWS, many), from `proposal_steps`. Each proposal uses a random slice of the columns.
+    particles, proposed: (ROWS, count), a column for each particle and for its proposed successor.
+    directions, powers: the particles' direction indices and linear powers, from `unpack`. After
+        `start` and `move` they describe `particles`, not `proposed`.
     scatter_db: the range over which `scale_to` scatters the powers.
     work, parents: (count,), working space.
     """
@@ -108,9 +109,10 @@ class ParticleFilter(NamedTuple):
         return self.resample(log_weights)
 
     def scale_to(self, arm: int, reading_dbm: np.float32, log_weights: np.ndarray) -> None:
-        """Give each particle about the power at which it predicts this reading.
+        """Scale each particle's powers so that it roughly predicts this reading.
 
-        The new power does not depend on the old one, so the old one's prior leaves `log_weights`.
+        The new power does not depend on the old one, so the old power's log prior is cancelled in
+        `log_weights`.
         """
         history, particles = self.history, self.particles
         history.predict(arm, self.directions, self.powers)
@@ -125,7 +127,7 @@ class ParticleFilter(NamedTuple):
     def resample(self, weights: np.ndarray) -> float:
         """Draw the particles again by their log `weights`, which are overwritten.
 
-        Returns the surprise in nats: the log of the particles' number over their effective number.
+        Returns the surprise in nats, log(number of particles / effective sample size).
         """
         particles, squares, top = self.particles, self.proposed[0], largest(weights)
         for particle in range(len(weights)):
@@ -178,15 +180,17 @@ class ParticleFilter(NamedTuple):
 
     @bulky_kernel
     def evaluate(self, particles: np.ndarray) -> None:
-        """Fill the row LOG_POSTERIOR of `particles`."""
+        """Compute each particle's log prior plus log likelihood, into the row LOG_POSTERIOR."""
         self.unpack(particles)
         self.prior.log_density(particles, self.directions, self.state.station)
         self.history.add_log_likelihood(particles[LOG_POSTERIOR], self.directions, self.powers, 0)
 
     @bulky_kernel
     def unpack(self, particles: np.ndarray) -> None:
-        """Fill `directions` (PATHS, count) with whole numbers and `powers` (4, count) with linear
-        values: MAIN, SECOND and DIFFUSE in the history's unit, and SPREAD as a ratio."""
+        """Fill the integer `directions` (PATHS, count) and the linear `powers` (4, count).
+
+        MAIN, SECOND and DIFFUSE are relative to `history.state.unit_dbm`, and SPREAD is a ratio.
+        """
         for path in range(PATHS):
             for particle in range(len(self.work)):
                 self.directions[path, particle] = np.int32(particles[path, particle])
@@ -207,7 +211,9 @@ def if_negative(value: np.float32, then: np.float32, otherwise: np.float32) -> n
 def proposal_steps(
     probes: ProbeSet, count: int, constants: Constants, random: np.random.Generator
 ) -> np.ndarray:
-    """Steps (ROWS, count) to add to particles. Each one's reverse is there, as Metropolis needs.
+    """Draw `count` Metropolis steps to add to particles, as the columns of (ROWS, count).
+
+    The reverse of every step is among them, which makes the proposal symmetric.
 
     In a jump, one path moves by anything from half a beam width to the whole grid. In a birth, one
     path gets any direction and a very different power. In a rescaling, only powers change. The row

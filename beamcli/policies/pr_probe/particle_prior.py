@@ -24,13 +24,16 @@ _HALF, _IMPOSSIBLE = np.float32(0.5), np.float32(-1e30)
 
 
 class ParticlePrior(NamedTuple):
-    """The losses are those of `Constants`. Neither DIFFUSE nor SPREAD may exceed the main path.
+    """The prior density of a particle, and the particles with which an episode starts.
+
+    The losses are explained in `Constants`. Neither DIFFUSE nor SPREAD may exceed the main path.
 
     main_logs: (stations, directions), the log chance of the main path's direction. Without a
         training set, one row serves all stations.
     second_logs: (directions,), the same for the second path.
     usual_dbm, level_slope: the log density of the main path's power falls with this slope below
-        `usual_dbm`. Above it the density is flat, unless `--snr-db` makes the `level_known`.
+        `usual_dbm`. Above it the density is flat, or falls likewise if `level_known`.
+    level_known: whether `--snr-db` tells the policy the best beam's power.
     starts: (stations, ROWS, particles), the particles at the start of an episode.
     """
 
@@ -89,7 +92,10 @@ class ParticlePrior(NamedTuple):
         )
 
     def log_density(self, particles: np.ndarray, directions: np.ndarray, station: int) -> None:
-        """Fill the row LOG_POSTERIOR. `directions` holds the first two rows as whole numbers."""
+        """Write each particle's log prior density into the row LOG_POSTERIOR of `particles`.
+
+        `directions` holds the first two rows of `particles` as integers.
+        """
         logs, main_logs = particles[LOG_POSTERIOR], self.main_logs[station]
         for particle in range(len(logs)):
             main, second = directions[0, particle], directions[1, particle]
@@ -129,11 +135,11 @@ def _main_power(problem: Problem, probes: ProbeSet, constants: Constants) -> tup
 
 
 def _main_shares(problem: Problem, probes: ProbeSet, constants: Constants) -> np.ndarray:
-    """(stations, directions), the chance of the main path's direction.
+    """Return the prior chance of each direction for the main path, (stations, directions).
 
-    It is a mixture of the general prior and of the smoothed best beams of the station's own links
-    in the training set. The weight of the latter is the one with which each half of those links
-    best predicts the other half, so links that say little about other places count for little.
+    It mixes the general prior with a smoothed histogram of the best beams of the station's links in
+    the training set. The histogram's weight is chosen by two-fold cross-validation, so it is small
+    if those links say little about other positions.
     """
     if problem.prior_dbm is None:
         return probes.shares[None]

@@ -44,11 +44,11 @@ _SETTLED_SHARE = 0.8
 class PrProbe(NamedTuple):
     """Keep a posterior over multipath channels, and read what best settles the final choice.
 
-    designed: how many of the last probes make up the first round.
+    designed: how many beams, at the end of `weights`, were designed as the first round.
     credits: (probes,), the factor on each probe's utility after the first reading. It is 0 for
         the probes that may not be read.
     chances: (beams,), each data beam's chance of being within 1 dB of the best.
-    waiting: the first `state.waiting` hold the readings of a round so far, strongest first.
+    waiting: the round's readings so far, strongest first, in the first `state.waiting` entries.
     state.chosen: the probe that was chosen last.
     state.first_probe: the probe that opens every episode at `state.planned_station`.
     state.chance: the reported chance that the recommended beam is within 1 dB.
@@ -143,7 +143,7 @@ class PrProbe(NamedTuple):
 
     @bulky_kernel
     def see_position(self, turn: Turn) -> None:
-        """Start from the prior, which depends on the station that only a `Turn` tells."""
+        """At an episode's first call, start the filter from the prior of `turn.station`."""
         if not self.state.started:
             self.state.started = True
             self.posterior.start(turn.station)
@@ -214,7 +214,11 @@ class PrProbe(NamedTuple):
 
     @bulky_kernel
     def estimate_chances(self) -> None:
-        """One panel is enough to plan by. All vote on stopping, and on a close last choice."""
+        """Estimate each data beam's chance of being within 1 dB of the best, into `chances`.
+
+        One panel of particles is enough for choosing probes. Further panels vote if the policy may
+        stop early, or if the final choice is close.
+        """
         chances, state, panel = self.chances, self.state, self.selector.panel
         (members, probes), last = panel.amplitudes.shape, state.readings >= self.horizon
         for beam in range(len(chances)):
@@ -244,6 +248,6 @@ class PrProbe(NamedTuple):
         return self.state.chance
 
     def belief(self) -> np.ndarray:
-        """Each data beam's chance of being the best, by the last panel."""
+        """Return each data beam's chance of being the best, from the last panel that was drawn."""
         best_beams = self.selector.panel.best_beams
         return np.bincount(best_beams, minlength=len(self.chances)) / len(best_beams)

@@ -22,8 +22,8 @@ from beamcli.policies.pr_probe.constants import Constants
 from beamcli.policies.pr_probe.panel import Panel
 from beamcli.policies.pr_probe.particle_filter import ParticleFilter
 
-# A round draws this many pairs for each of its probes, up to the second number. Each probe is then
-# scored on a sample of the third number of them.
+# A round draws `_PAIRS` pairs of members for each of its probes, and at most `_MOST_PAIRS`. The
+# probes are scored on a sample of `_SCORED_PAIRS` of them.
 _PAIRS, _MOST_PAIRS, _SCORED_PAIRS = 384, 3072, 128
 _OFFSETS = 8192
 # Even members that agree are worth telling apart a little, so that no probe is wasted.
@@ -32,10 +32,12 @@ _ONE = np.float32(1)
 
 
 class ProbeSelector(NamedTuple):
-    """pairs: (many, 2), random members of the panel. A round uses those from `state.offset` on.
-    conflicts: the weight of each of those pairs.
-    utilities: (probes,), the conflict that each probe would settle.
-    relative: v is `margin` times the pair's mean noise, plus `relative` a b.
+    """Scores each probe by how well it tells apart random pairs of the panel's members.
+
+    pairs: (many, 2), the members' indices. A round uses the pairs from `state.offset` on.
+    conflicts: the weight of each of those pairs, which is high if they need different beams.
+    utilities: (probes,), how much of the conflict a reading of each probe would remove.
+    margin, relative: v = margin * the pair's mean noise power + relative * a * b.
     """
 
     panel: Panel
@@ -81,7 +83,7 @@ class ProbeSelector(NamedTuple):
             self.conflicts[pair] = (fails_one & fails_other) + near_tie + _LEAST_WEIGHT
 
     def add_to_round(self, probe: int) -> None:
-        """Keep of each conflict what a reading of this probe would leave."""
+        """Multiply each pair's conflict by its overlap in `probe`, which has joined the round."""
         amplitudes, pairs = self.panel.amplitudes, self.pairs[self.state.offset :]
         scale = _ONE / total(self.conflicts)
         for pair in range(len(self.conflicts)):
@@ -91,7 +93,7 @@ class ProbeSelector(NamedTuple):
             self.conflicts[pair] = max(scale * self.conflicts[pair] * left, np.float32(1e-20))
 
     def score_probes(self) -> None:
-        """Fill `utilities` from a sample of the pairs, taken at even steps of their conflict."""
+        """Fill `utilities` from a sample of the pairs, drawn in proportion to their conflicts."""
         amplitudes, pairs = self.panel.amplitudes, self.pairs[self.state.offset :]
         utilities, relative = self.utilities, self.relative
         for probe in range(len(utilities)):

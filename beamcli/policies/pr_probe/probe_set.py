@@ -17,10 +17,10 @@ from beamcli.policies.pr_probe.first_round import designed_beams
 from beamcli.radio.array import AntennaArray
 from beamcli.radio.designs import quantised_weights
 
-# The grid has about five directions in a beam width. A panel of more elements than this gets half
-# as many on each axis, to keep its table small.
+# The grid has about five directions in a beam width. A planar array of more elements than this gets
+# half as many on each axis, to keep its table small.
 _MOST_ELEMENTS_FOR_FINE_GRID = 128
-# A first round of at least this many probes is designed as a whole, up to the second number.
+# A first round is designed as a whole if it has at least 4 probes. At most 32 are designed.
 _FEWEST_DESIGNED, _MOST_DESIGNED = 4, 32
 # Wide beams are used only if this share of the paths lies in the main lobe of a data beam.
 _LEAST_SERVED_SHARE = 0.75
@@ -29,7 +29,7 @@ _FLOOR_SHARE = 0.9
 
 
 class ProbeSet(NamedTuple):
-    """The data beams, then any measured probing beams, and then the policy's own wide beams.
+    """The probes, in order: the data beams, any measured probing beams, and our own wide beams.
 
     weights: (own beams, antennas). The last `designed` of them are the first round.
     table: the gain G of each probe in each direction. Near rows are near directions.
@@ -83,7 +83,7 @@ class ProbeSet(NamedTuple):
         return ProbeSet(weights, designed, table, shares, importances, rows_per_width)
 
     def packed_gains(self, separation: np.ndarray, spread_widths: float) -> np.ndarray:
-        """uint32 (directions, probes), holding each gain G and its mean S over nearby directions.
+        """Return each gain G and its mean S over nearby directions, as uint32 (directions, probes).
 
         That mean has the weights exp(-distance between best beams / `spread_widths`). Each number
         keeps the upper half of its float32, which is good to 0.02 dB, so one look-up finds both.
@@ -124,9 +124,9 @@ def _envelope(table: GainTable) -> GainTable:
 
 
 def boxes(array: AntennaArray, smallest_widths: int) -> np.ndarray:
-    """Phase-only weights (probes, antennas) that span half of all directions, a quarter, and so on.
+    """Return weights (probes, antennas) of beams that span 1/2, 1/4, ... of all directions.
 
-    Boxes of one size overlap by half. The last size is the first of at most `smallest_widths`.
+    Beams of one size overlap by half. The halving stops at `smallest_widths` beam widths or less.
     """
     shape, weights = np.array(array.shape), [np.zeros((0, array.elements), complex)]
     span = shape.astype(float)
@@ -140,9 +140,10 @@ def boxes(array: AntennaArray, smallest_widths: int) -> np.ndarray:
 
 
 def _from_training_sweeps(problem: Problem) -> ProbeSet:
-    """Without weights, the training set's sweeps stand for directions, ordered by best beam.
+    """Build a `ProbeSet` from the training set, for a codebook whose weights are unknown.
 
-    Most of each sweep's floor is subtracted, because the link being probed has its own.
+    Each sweep stands for one direction, and the sweeps are sorted by their best beam. Most of a
+    sweep's noise floor is subtracted, because the link being probed has a floor of its own.
     """
     assert problem.prior_dbm is not None
     random, beams = np.random.default_rng(0), problem.arms

@@ -10,7 +10,7 @@ class Constants(NamedTuple):
     residual_db: float = 2.1
     patience: float = 0.19
 
-    # The station remembers each user by this many outcomes.
+    # For each user, the station keeps this many draws of its outcome (best beam and level).
     draws: float = 8.0
     # The deviations by which a predicted best beam, and its level, may be off.
     blur_widths: float = 0.13
@@ -18,10 +18,10 @@ class Constants(NamedTuple):
     # This share of each remembered outcome is spread over all beams.
     any_beam_share: float = 0.16
 
-    # The nearest past users that count for a new one, and the distance at which one counts 1 / 4.
+    # The number of past users who inform a new one, and the distance at which a weight is 1 / 4.
     neighbours: float = 24.0
     reach_m: float = 4.4
-    # Line of sight, and all users together, count as this many neighbours at no distance.
+    # The weights of line of sight and of all past users together. A neighbour at 0 m has 1.
     sight_weight: float = 0.2
     station_weight: float = 0.25
 

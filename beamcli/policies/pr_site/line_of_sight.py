@@ -30,7 +30,7 @@ class LineOfSightModel(NamedTuple):
     """The station's estimates of its yaw and of the level at one metre.
 
     error_m: the deviation of a reported position on each axis.
-    beam_deviation: that of the direction cosine between a sightline and its best beam.
+    beam_deviation: the standard deviation of a best beam's direction cosine from the sightline's.
     aim: (beams,), the likelihood that each is the present user's best beam, with its peak at 1.
     level_votes: (levels,), the density of the level at one metre, upwards from -256 dBm.
     yaws: (2, yaws), the cosines and sines of the yaws, counted from the one that was told.
@@ -74,7 +74,7 @@ class LineOfSightModel(NamedTuple):
         self.state.votes, self.state.yaw = 0.0, 0
 
     def locate(self, turn: Turn) -> bool:
-        """Fill `aim` for a new user, and say whether its place and the station's are both known."""
+        """Fill `aim` for a new user. Return False if its position or the station's is unknown."""
         user, sightlines = self.user, self.sightlines
         user.distance_m = 0.0
         if len(turn.position_m) == 0 or not sightlines.known[turn.station]:
@@ -100,7 +100,8 @@ class LineOfSightModel(NamedTuple):
     def level(self, station_dbm: float, station_variance: float) -> tuple[float, float]:
         """The mean in dBm and the variance of the present user's level, if it is in line of sight.
 
-        The station's own mean and variance of levels stand in while there are few votes.
+        The arguments are the mean and variance of all past users' levels. They are used while few
+        users have been in line of sight.
         """
         state, distance_m = self.state, self.user.distance_m
         level_dbm = state.metre_dbm - 20 * math.log10(distance_m) if state.votes else station_dbm
@@ -123,9 +124,10 @@ class LineOfSightModel(NamedTuple):
         self.state.metre_dbm = _LOWEST_DBM + argmax(votes)
 
     def learn_yaw(self, beam: int, kept: np.float32) -> None:
-        """Give each yaw log(1 + odds) that the user's best beam points along its sightline.
+        """Update each yaw's log odds with the present user's best `beam`, and estimate the yaw.
 
-        The odds compare the beam's cosine u with one that is uniform on [-1, 1].
+        Each yaw gains log(1 + r). Here r is the density of the beam's cosine u if the beam points
+        along the sightline at that yaw, divided by the uniform density on [-1, 1].
         """
         user, log_odds, yaws = self.user, self.yaw_log_odds, self.yaws
         axis, beam_u = self.sightlines.axes[user.station, 0], self.sightlines.directions[0, beam]

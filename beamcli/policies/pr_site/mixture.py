@@ -12,7 +12,7 @@ expectation-maximisation (Jacobs, Jordan, Nowlan and Hinton 1991, "Adaptive mixt
 experts"). An expert that forecasts badly, for example from useless positions, soon counts little.
 
 A CUSUM test detects a changed site (Page 1954, "Continuous inspection schemes"). A user's gain g is
-the log of how much likelier its best beam was under the mixture than under plain pr-bayes. With G
+the log of how much likelier its best beam was under the mixture than under pr-bayes's prior. With G
 the running mean of g, the statistic S becomes max(S + G / 2 - g, 0). It grows once the mixture has
 lost half of its usual gain.
 """
@@ -56,7 +56,8 @@ class ExpertMixture(NamedTuple):
     """The experts' forecasts for the present user, and their records.
 
     counts: (experts, beams), how many of each expert's hypotheses have each best beam.
-    priors, levels_dbm, variances: (experts, beams), what such a hypothesis was given.
+    priors, levels_dbm, variances: (experts, beams), the prior weight, and the mean and variance of
+        the level, that each expert gives to a hypothesis with that best beam.
     masses: (experts,), the total prior weight of each expert's hypotheses.
     likelihoods: (experts,), working space for one outcome.
     responsibility_sums, weight_sums: (experts,), R and W.
@@ -105,9 +106,10 @@ class ExpertMixture(NamedTuple):
     def take(
         self, expert: int, forecast: np.ndarray, weight: float, added_variance: float, flat: float
     ) -> None:
-        """Take an expert's forecast, scaled to a total of `weight` times the expert's record.
+        """Store an expert's forecast, scaled to a total weight of `weight` times its record.
 
-        Each level gets `added_variance` more, and the share `flat` is spread over all best beams.
+        `added_variance` is added to each level's variance. The share `flat` of the weight is spread
+        evenly over the expert's hypotheses.
         """
         priors, levels_dbm, counts = (
             self.priors[expert],
@@ -141,9 +143,9 @@ class ExpertMixture(NamedTuple):
         posterior.state.equal_variances = posterior.state.summarised = False
 
     def learn(self, beam: int, level_dbm: float, share: float) -> float:
-        """Learn from an outcome that stands for `share` of the present user.
+        """Update the records with one draw of the present user's outcome, of weight `share`.
 
-        The result is the responsibility of line of sight for that outcome.
+        Returns the line-of-sight expert's share of the likelihood of that outcome.
         """
         likelihoods, mass, odds = self.likelihoods, total(self.masses), 0.0
         for expert in range(EXPERTS):

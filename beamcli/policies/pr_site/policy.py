@@ -33,7 +33,8 @@ class PrSite(NamedTuple):
     """Run `pr-bayes` from a prior that the station learns from its earlier users.
 
     link: the pr-bayes that serves the present user.
-    past_users: their places. It gives each a slot in the arrays of `site_prior` and `pooled`.
+    past_users: the past users' positions. Each has an index, its slot, in the arrays of
+        `site_prior` and `pooled`.
     state: whether the present user `has_prior` yet, and whether it `has_reading`.
     """
 
@@ -86,7 +87,10 @@ class PrSite(NamedTuple):
         self.state.has_prior = self.state.has_reading = False
 
     def see_position(self, turn: Turn) -> None:
-        """Give the user its prior, unless it has one. A live user may never report a position."""
+        """Set the present user's prior, once.
+
+        `choose` and `update` call this too, as a live user may never report a position.
+        """
         if not self.state.has_prior:
             self.begin_user(turn)
 

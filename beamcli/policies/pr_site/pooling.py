@@ -1,9 +1,10 @@
 """Pooled readings: where near users have much the same RSRP, their readings count for a new user.
 
-Outcomes alone can confirm themselves. A user with a few noisy readings ends much as its prior
-began, and hands that on, so a wrong beam can hold a place for ever. Raw readings cannot do that,
-because a beam that no neighbour read stays in doubt. They are pooled by kernel regression (Nadaraya
-1964, Watson 1964). With k the `nearness` of the user who took a reading r, and p its precision,
+Past outcomes alone can preserve a mistake. After a few noisy readings a user's posterior is close
+to its prior, and becomes the next user's prior, so a wrong beam can persist at a position. Raw
+readings avoid that, because a beam that no neighbour read stays uncertain. They are pooled by
+kernel regression (Nadaraya 1964, Watson 1964). With k the `nearness` of the user who took a reading
+r, and p the reading's precision,
 
     P[a] = sum of k p,    mean[a] = sum of k p r / P[a],    over the readings of beam a.
 
@@ -64,7 +65,7 @@ class PooledReadings(NamedTuple):
         )
 
     def forget(self) -> None:
-        """A new station does not trust the pool."""
+        """Reset the discrepancy to the value at which the pool gets no trust."""
         self.state.weight = self.constants.starting_users
         self.state.excess = self.constants.starting_users * self.constants.useless_discrepancy
 
@@ -94,7 +95,7 @@ class PooledReadings(NamedTuple):
         return max(1 - self.discrepancy() / self.constants.useless_discrepancy, 0.0)
 
     def reading(self, beam: int) -> tuple[float, float]:
-        """A beam's pooled mean in dBm, and a variance that is infinite if it is not worth using."""
+        """Return a beam's pooled mean in dBm and its variance, which is infinite if too vague."""
         precision = self.trust() * float(self.pool[0, beam])
         if precision * self.constants.pool_most_variance <= 1:
             return 0.0, np.inf

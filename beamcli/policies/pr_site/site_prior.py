@@ -8,8 +8,8 @@ keeps the user's doubt too. Four experts forecast the next user's outcome, and `
     strong users    all past outcomes whose level was over the station's mean
     weak users      all the other past outcomes
 
-A neighbour has the weight `nearness`. The share of that weight with which the neighbour was in line
-of sight goes to the first expert, and the rest goes to the neighbour's own outcomes.
+A neighbour's weight is its `nearness`. The first expert gets that weight times the chance that the
+neighbour was in line of sight, and the neighbour's own outcomes get the rest.
 """
 
 from typing import NamedTuple
@@ -45,9 +45,10 @@ class SitePrior(NamedTuple):
 
     spreads: (beams + 1, beams). Row a spreads a weight of 1 over the hypotheses whose best beam is
         near a, and the last row spreads it over all hypotheses.
-    outcomes: (slots of past users, draws).
+    outcomes: (slots of past users, draws), draws of each user's best beam and level.
     in_sight: (slots,), the chance that each of those users was in line of sight.
-    forecasts: (experts, 3, beams), as in `add_outcome`. The last two are sums over all users.
+    forecasts: (experts, 3, beams), each expert's weight and weighted moments of the level for each
+        best beam (see `add_outcome`). Those of strong and weak users are sums over all past users.
     state: `mean_dbm` and `scatter` are Welford's sums of the levels of `users` users, of whom
         `strong_users` were over the mean. These fade, as the sums of forecasts do.
     """
@@ -162,7 +163,10 @@ class SitePrior(NamedTuple):
         return self.mixture.end_user(kept)
 
     def add_to_station(self, beam: int, level_dbm: float, variance: float, share: float) -> None:
-        """Add an outcome to the sums over all users. A young station spreads it over all beams."""
+        """Add an outcome, with the weight `share`, to the forecast of the strong or weak users.
+
+        While the station has seen few users, most of that weight is spread over all beams.
+        """
         state, start = self.state, self.constants.starting_users
         error_db, doubt = level_dbm - state.mean_dbm, start / (start + state.users)
         forecast = self.forecasts[STRONG_USERS if error_db > 0 else WEAK_USERS]

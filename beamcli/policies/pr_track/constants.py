@@ -1,6 +1,6 @@
 """The constants of pr-track, which serve both tracking and predicting.
 
-`scripts/fit_constants.py` fits them on the tuning form of the grid. Rates are per second, so they
+`scripts/fit_constants.py` fits them on the tuning data. Rates are per second, so they
 hold for any time between readings.
 """
 
@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 
 class Constants(NamedTuple):
-    # The filter's cells per beam width and its speeds each way, for one reading at a time.
+    # The filter's cells per beam width, and its number of speeds in each direction of motion.
+    # Bursts of n readings multiply both by sqrt(n).
     resolution: float = 4.0
     # The filter moves the path, and allows it one jump, once in about this time.
     interval_s: float = 0.08
-    # Towards the ends of a line, cells shrink with sin^2 of the angle, down to this share.
+    # Towards a linear array's axis, cells shrink with sin^2 of the angle, down to this share.
     narrowest_cell_share: float = 0.5
     # The highest angular speed that the filter can follow.
     fastest_deg_per_s: float = 130.0
@@ -30,18 +31,19 @@ class Constants(NamedTuple):
     return_share: float = 0.8
     # The variance that the level gains between two jumps, in dB^2.
     level_variance: float = 30.0
-    # The mean number of steps to each neighbour between two jumps, in zenith and at the user.
+    # Between two jumps, the path moves this many times on average to each neighbouring cell in
+    # zenith and in the user's direction.
     wander: float = 1.7
     # The deviation of what the models cannot describe, at the peak of a beam.
     misfit_db: float = 1.4
     # The first guess at the path's misfit, for each dB that a beam lies under the peak.
     misfit_slope: float = 0.17
-    # On 16 elements, scattered power fills a path's nulls to this far under its mean gain.
+    # With 16 elements, scattered power keeps a path's nulls within this much of its mean gain.
     scatter_db: float = 13.0
     # The variance that the noise floor gains in a second, in dB^2.
     floor_drift: float = 0.1
 
-    # The process's prior deviation from one beam width to the next, and that of all beams together.
+    # The Gaussian process's prior deviations: of each beam's own RSRP, and of a common offset.
     deviation_db: float = 6.0
     common_deviation_db: float = 9.5
     # A beam that nothing is known of is expected this far under the path's level.
@@ -49,9 +51,10 @@ class Constants(NamedTuple):
     # The rate at which the process fades to its prior, if the path jumps at the prior rate.
     fade_hz: float = 0.33
 
-    # A still path's weight in the index, for each dB^2 of a reading's noise. The process's is 1.
+    # The weight of the path filter's forecast in the index, per dB^2 of a reading's noise, if the
+    # path does not move. The Gaussian process has the weight 1.
     trust_per_variance: float = 0.031
-    # What a steady motion adds to that weight.
+    # That weight grows by this much times `PathFilter.steadiness`.
     moving_trust: float = 50.0
     # Slower motion than this hardly counts as motion.
     still_deg_per_s: float = 20.0

@@ -21,7 +21,7 @@ _PADDING_DB = -1e5
 
 
 class PathForecast(NamedTuple):
-    """The tables of gains.
+    """The tables of gains from which the path filter's samples forecast every beam's RSRP.
 
     compressed_db: (station directions, padded beams), g(G) at the station.
     station_db: (station beams, station directions), G at the station.
@@ -55,7 +55,10 @@ class PathForecast(NamedTuple):
         )
 
     def fill_gains(self, gains_db: np.ndarray, beam: int, user_beam: int) -> None:
-        """Fill both halves of `gains_db` with that pair's G for every direction of the filter."""
+        """Fill `gains_db` with the gain G of this pair of beams in every direction of the filter.
+
+        The gains are written twice: for the hypotheses of staying, and then for those of a jump.
+        """
         station_db, half = self.station_db[beam], len(gains_db) >> 1
         for arrival in range(len(self.user_db)):
             start, user_db = arrival * len(station_db), self.user_db[arrival, user_beam]
@@ -73,7 +76,10 @@ class PathForecast(NamedTuple):
         dither: np.float32,
         trust: np.float32,
     ) -> None:
-        """Fill `scores` with pr-track's index. `process` is `FadingGaussianProcess.arms`."""
+        """Fill `scores` with each beam's index, the upper bound by which pr-track chooses.
+
+        `samples` comes from `PathFilter.sample`, and `process` is `FadingGaussianProcess.arms`.
+        """
         table_db, sums, squares = self.compressed_db, self.sums[0], self.sums[1]
         share = np.float32(1 / len(samples))
         for user_beam in range(self.user_db.shape[1]):

@@ -33,7 +33,10 @@ _ROW = 32
 
 
 class FadingGaussianProcess(NamedTuple):
-    """A beam pair's place is user beam * width + station beam, where width is the padded count.
+    """The Gaussian process's features and its posterior.
+
+    A beam's place is its column in the arrays, user beam * width + station beam. The width is the
+    number of the station's beams after padding.
 
     features: F, (rank, places), with rows of zeros up to a multiple of 4.
     covariance: (rank + 1, padded rank). It holds C, and then a row for g.
@@ -68,9 +71,10 @@ class FadingGaussianProcess(NamedTuple):
         fading: np.float32,
         prior_dbm: np.float32,
     ) -> None:
-        """Fade by the share `fading` towards the mean `prior_dbm`, and then learn a value.
+        """Move the posterior towards the prior by the share `fading`, and then add a reading.
 
-        The value counts with the weight `belief`, which is the chance that it is genuine.
+        `prior_dbm` is the prior mean. The reading `value_dbm` is of the beam at `place`, and has
+        the weight `belief`, which is the chance that it is not a lost report.
         """
         features, covariance, arms = self
         weight_gains, arm_gains = covariance[len(features)], arms[GAIN]

@@ -9,7 +9,7 @@ from beamcli.policies.inference.gain_table import GainTable
 from beamcli.policies.pr_track.constants import Constants
 from beamcli.radio.codebook import Codebook, directions_at
 
-# `Codebook.direction_grid` has this many angles for each beam width of a line.
+# `Codebook.direction_grid` has this many angles for each beam width of a linear array.
 _ANGLES_PER_WIDTH = 16
 # The filter's loops take this many cells at a time.
 _CELLS_PER_VECTOR = 16
@@ -54,7 +54,7 @@ class DirectionGrid(NamedTuple):
 
 
 def _road_angles(codebook: Codebook, resolution: float, narrowest_share: float) -> np.ndarray:
-    """The cells' angles in radians, for a line of antennas or for measured patterns.
+    """The cells' angles in radians, for a linear array or for measured patterns.
 
     A cell's width is proportional to sin^2 of its angle, down to `narrowest_share`. A user on a
     straight road along the array then crosses cells at a constant rate.
@@ -75,7 +75,7 @@ def _road_angles(codebook: Codebook, resolution: float, narrowest_share: float) 
 def _even_cosines(codebook: Codebook, resolution: float) -> np.ndarray:
     """Directions (zeniths, angles, 2) that are evenly spaced in each cosine.
 
-    They are as fine as evenly spaced angles are at broadside, which is 2 / pi of `resolution`.
+    Each beam width gets `resolution` * 2 / pi of them, as evenly spaced angles give at broadside.
     """
     widths = 2 * codebook.array.spacing_wavelengths * np.array(codebook.array.shape)
     counts = np.where(
@@ -86,7 +86,10 @@ def _even_cosines(codebook: Codebook, resolution: float) -> np.ndarray:
 
 
 def _gains_db(codebook: Codebook, directions: np.ndarray, constants: Constants) -> np.ndarray:
-    """G (zeniths, angles, beams), without the outer zeniths that no beam serves within 10 dB."""
+    """Return the gains G in dB, (zeniths, angles, beams), relative to each direction's best beam.
+
+    Zeniths at either edge are left out if no beam comes within 10 dB of the peak gain there.
+    """
     table = GainTable.of(codebook, directions.reshape(-1, 2))
     served = np.flatnonzero(table.coverage.reshape(directions.shape[:2]).max(axis=1) >= 0.1)
     mean_gain_db = 10 * np.log10(table.gains.mean() / table.coverage.mean())

@@ -25,7 +25,7 @@ _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 
 class NoiseFloor(NamedTuple):
-    """`state` holds the mean of F and its variance, which starts at `first_variance`."""
+    """The estimate of the noise floor F. `state` holds its mean in dBm and its variance in dB^2."""
 
     state: Scalars
 
@@ -48,8 +48,11 @@ class NoiseFloor(NamedTuple):
         state.mean_dbm = max(min(state.mean_dbm, highest_dbm), state.thermal_dbm)
 
     def correct(self, score: np.float32, information: np.float32) -> None:
-        """Learn from a reading, given the first derivative in F of its log-likelihood (`score`) and
-        minus the second (`information`)."""
+        """Update the estimate of F with a reading.
+
+        `score` is the derivative of the reading's log-likelihood with respect to F, and
+        `information` is minus its second derivative.
+        """
         state = self.state
         state.variance /= _ONE + state.variance * information
         state.mean_dbm += state.variance * score
@@ -57,7 +60,10 @@ class NoiseFloor(NamedTuple):
 
 @kernel
 def power_sum(power_db: np.float32, floor_db: np.float32) -> tuple[np.float32, np.float32]:
-    """s (+) F within 0.35 dB, and its slope in s. A parabola rounds the corner of max(s, F)."""
+    """Return the sum of two powers in dB, within 0.35 dB, and its derivative in `power_db`.
+
+    The sum is approximated by the larger power, with a parabola that rounds the corner.
+    """
     excess_db = power_db - floor_db
     slope = min(max(_HALF + excess_db * np.float32(0.5 / _APART_DB), _ZERO), _ONE)
     return floor_db + max(np.float32(_APART_DB) * slope * slope, excess_db), slope

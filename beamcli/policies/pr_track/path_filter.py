@@ -11,7 +11,7 @@ over x. A reading says nothing of the speed once j is given, so it updates only 
 Between intervals the two are merged by their moments, as in the interacting multiple model filter
 (Blom and Bar-Shalom 1988), and the joint weights of speed and direction are moved on.
 
-For pairs, j stands for a direction at each end, with the station's counting fastest.
+For beam pairs, j numbers a direction at each end, and the station's direction varies fastest.
 """
 
 import math
@@ -32,7 +32,7 @@ from beamcli.policies.pr_track.noise_floor import NoiseFloor, power_sum
 WEIGHT, MEAN, VARIANCE, GAIN = range(4)
 # The rows of `PathFilter.cells`.
 STAYED, ARRIVED, SPEED, OCCUPANCY = range(4)
-# A direction at each end, the level there over the mean level, and space for `PathForecast`.
+# A sample holds a direction at each end, its level minus the mean level, and working space.
 SAMPLE = np.dtype(
     (np.record, [("station", "u4"), ("user", "u4"), ("level_db", "f4"), ("offset_db", "f4")])
 )
@@ -47,13 +47,15 @@ _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 
 class PathFilter(NamedTuple):
-    """Time is in intervals, and speeds are in cells of the station's first axis per interval.
+    """The posterior of the strongest path's direction, speed and level.
+
+    Time is in intervals, and speeds are in cells of the station's first axis per interval.
 
     constants: the constants, converted to those units.
     columns, stations: the numbers of cells along that axis, and in the station's whole grid.
     strides: the steps from a cell to its neighbours along the other axes.
     margin: the number of zeros at each end of a row of `mixed` and of `moments`.
-    hypotheses: (4, 2 directions), for staying and then for jumping. The rows are the WEIGHT, which
+    hypotheses: (4, 2 * directions), for staying, then for jumping. The rows are the WEIGHT, which
         sums to `state.total`; the level's MEAN in dBm and VARIANCE; and the GAIN of the beam being
         read, which the caller fills.
     cells: (4, directions). STAYED is the weight that the last move brought to a direction, and
@@ -62,7 +64,7 @@ class PathFilter(NamedTuple):
     joint: (speeds, directions), the weights after the last move. `mixed` is working space for it.
     shares: (speeds,), the chance of each speed.
     moments: (2, 3, padded directions), working space for the level's moments of order 0 to 2.
-    drawn, samples: what `sample` fills.
+    drawn, samples: the directions that `sample` last drew, and the samples that it returned.
     state: `lag` is the time from the last move to the last reading. `level_dbm` is the mean level,
         and `usual_dbm` its running mean. `jumps` is the running mean of the chance of a jump.
         `misfit_slope` is the deviation of the model's error for each dB under a beam's peak.
@@ -133,7 +135,10 @@ class PathFilter(NamedTuple):
         )
 
     def reset(self, reading_dbm: np.float32) -> None:
-        """Start anew, with each direction at the level that explains this reading. GAIN is set."""
+        """Start anew, and give each direction the level that explains this reading.
+
+        The caller must first fill the row GAIN with the gains of the beam that was read.
+        """
         state, rows, count = self.state, self.hypotheses, self.cells.shape[1]
         state.lag = state.speed = state.speed_variance = _ZERO
         state.total, state.jumps = _ONE, self.constants.jump_chance
@@ -150,7 +155,7 @@ class PathFilter(NamedTuple):
             rows[VARIANCE, j] = self.constants.jump_variance
 
     def jump_chance(self) -> np.float32:
-        """The chance of a jump in one interval, between the prior's and that seen lately."""
+        """Return the chance of a jump in one interval, a blend of the prior and recent rates."""
         prior = self.constants.jump_chance
         return prior + self.constants.seen_share * (self.state.jumps - prior)
 
@@ -159,11 +164,14 @@ class PathFilter(NamedTuple):
         return self.state.speed**2 / (self.state.speed_variance + self.constants.still_variance)
 
     def expected_level_dbm(self) -> np.float32:
-        """The level to expect of the best beam: a path that has faded has often been replaced."""
+        """Return the level to expect: the present estimate, or its running mean if that is higher.
+
+        A path that has faded has often been replaced by another of the usual strength.
+        """
         return max(self.state.level_dbm, self.state.usual_dbm)
 
     def predict(self, intervals: np.float32) -> None:
-        """Let that much time pass. The filter follows it in whole intervals."""
+        """Advance time by `intervals`. The path moves only in whole intervals."""
         state = self.state
         state.lag = min(state.lag + intervals, _MOST_INTERVALS)
         while state.lag > _HALF:
@@ -251,7 +259,7 @@ class PathFilter(NamedTuple):
                 rows[VARIANCE, j] += from_far * squares[j] + from_near * squares[j + 1]
 
     def branch(self) -> None:
-        """Turn the sums of `move` into the hypotheses of staying, and add those of a jump."""
+        """Build the hypotheses of staying from the sums of `move`, and the hypotheses of a jump."""
         constants, rows, cells = self.constants, self.hypotheses, self.cells
         count, chance, level_dbm = cells.shape[1], self.jump_chance(), self.state.level_dbm
         growth = constants.level_variance * chance
@@ -290,7 +298,10 @@ class PathFilter(NamedTuple):
         return evidence
 
     def sample(self, intervals: np.float32) -> np.ndarray:
-        """Even quantiles of the direction, each carried on at its mean speed for `intervals`."""
+        """Return samples of the path's direction and level, `intervals` after the last reading.
+
+        The directions are even quantiles of the posterior, each moved on at its mean speed.
+        """
         state, rows, cells, count = self.state, self.hypotheses, self.cells, self.cells.shape[1]
         weights, jumped = cells[ARRIVED], rows[WEIGHT, count:]
         for j in range(count):
@@ -319,7 +330,8 @@ def _mix(
 ) -> np.float32:
     """Fill `target` with one speed's new weights, and return their sum.
 
-    The speed exchanges weight with its two `neighbours`, and gets its `share` of what has arrived.
+    The speed exchanges weight with the two `neighbours` in the list of speeds. It also gets the
+    fraction `share` of the weight that came to each direction by a jump or by wandering.
     """
     (slower, faster), cells, passing = neighbours, path.cells, path.constants.passing
     result, keeping = _ZERO, _ONE - passing - passing

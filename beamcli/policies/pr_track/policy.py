@@ -31,9 +31,9 @@ from beamcli.policies.pr_track.gaussian_process import MEAN, FadingGaussianProce
 from beamcli.policies.pr_track.grid import DirectionGrid
 from beamcli.policies.pr_track.path_filter import GAIN, PathFilter
 
-# A reading outside this range around the level may be a faulty report, and is cut to the range.
+# A reading further than this from the level may be a faulty report, and is clipped.
 _MOST_OVER_LEVEL_DB, _MOST_UNDER_LEVEL_DB = 25.0, 60.0
-# If more readings in a row than this are cut, the link has changed and the policy starts anew.
+# If more readings in a row than this are clipped, the policy starts anew.
 _MOST_OUTLIERS = 2
 # Longer times count as this long, which keeps float32 arithmetic finite.
 _MOST_PERIODS = 1e6
@@ -175,7 +175,8 @@ class PrTrack(NamedTuple):
         )
         if not state.started:
             state.started, state.time = True, turn.time
-            # A first bound may be a lost report, so a single cut after it restarts the policy.
+            # An undetected first reading may be a lost report, so one clipped reading after it
+            # restarts the policy.
             state.outliers = 0 if turn.detected else _MOST_OUTLIERS
             path.reset(value_dbm)
             self.process.reset(value_dbm)
@@ -206,7 +207,7 @@ class PrTrack(NamedTuple):
         )
 
     def screened_dbm(self, reading_dbm: float) -> float:
-        """The reading, cut to the plausible range. Too many cuts in a row restart the policy."""
+        """Clip a reading to the plausible range. Too many clipped in a row restart the policy."""
         state, level_dbm = self.state, float(self.path.expected_level_dbm())
         cut_dbm = max(reading_dbm, level_dbm - _MOST_UNDER_LEVEL_DB)
         cut_dbm = min(cut_dbm, level_dbm + _MOST_OVER_LEVEL_DB)
@@ -215,10 +216,12 @@ class PrTrack(NamedTuple):
         return cut_dbm if state.started else reading_dbm
 
     def process_value_dbm(self, place: int, value_dbm: np.float32, detected: bool) -> np.float32:
-        """What the process is shown of a reading, since it can model neither bounds nor nulls.
+        """Return the value that the Gaussian process gets in place of a reading.
 
-        A reading counts as lower by `depth_db` times the share of it that is noise, and a bound by
-        all of `depth_db`. No value lies deeper than the path's nulls, and no bound raises a mean.
+        The process can model neither undetected readings nor deep nulls. So a reading is lowered by
+        `depth_db` times the share of its power that is noise, and an undetected one by all of
+        `depth_db`. The value is never under the path's nulls, unless the beam was undetected and
+        its mean is lower still.
         """
         state, path = self.state, self.path
         noise_share = (

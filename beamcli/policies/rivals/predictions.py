@@ -1,4 +1,4 @@
-"""A user's file of predicted beams, in the form of a policy.
+"""A policy that recommends the beams that your own model has predicted in a file.
 
 `experiments/predictions.py` reads and checks the file, and puts its rows in `Problem.predictions`.
 """
@@ -19,10 +19,11 @@ from beamcli.policies.rivals.probing.subset import even_subset
 class Predictions(NamedTuple):
     """Recommend the beams that a file lists for each link, as predicted by a model of your own.
 
-    The first round is the model's input, and is charged for. It is Set B, or else evenly spaced
-    beams. Later rounds measure the highest-ranked beams, and the strongest of those is chosen.
+    The first round is the model's input, and its readings count as probes. It is Set B, or else
+    evenly spaced beams. Later rounds measure the highest-ranked beams, and the strongest of those
+    is chosen.
 
-    links: (links,), ascending, each link's user * `stations` + station.
+    links: (links,), the number user * `stations` + station of each link, in ascending order.
     rankings: (links, repeats or 1, ranks), the predicted beams, best first.
     first_round: the beams that are read if there is no Set B.
     scores: (beams,), or empty if the file ranks only one beam.

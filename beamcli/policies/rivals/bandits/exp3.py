@@ -26,9 +26,9 @@ RateSetting = Annotated[float, Gt(0), "Multiplies the learning rate."]
 class Exp3(NamedTuple):
     """Draw a beam or station at random, with a chance that falls exponentially with its losses.
 
-    The loss is 1 minus the reading, mapped to [0, 1]. With K arms, draw number l has the learning
-    rate eta = rate sqrt(ln K / (l K)). An arm is held for `batch` steps or until it sleeps, and its
-    loss is the mean over those steps.
+    The loss is 1 minus the reading, after the reading is mapped to [0, 1]. With K arms, draw number
+    l has the learning rate eta = rate sqrt(ln K / (l K)). An arm is held for `batch` steps or until
+    it becomes unavailable, and its loss is the mean over those steps.
     """
 
     rate: float
@@ -106,7 +106,9 @@ class Exp3(NamedTuple):
         return self.statistics.means
 
 
-@declare("Shen, Tekin and van der Schaar 2016; our reading", Needs.HORIZON, abilities=Can.STATIONS)
+@declare(
+    "Shen, Tekin and van der Schaar 2016; our interpretation", Needs.HORIZON, abilities=Can.STATIONS
+)
 class Brew:
     """Hold each choice of Exp3 for a batch of steps, and count the cost of a switch as a loss.
 

@@ -127,7 +127,7 @@ class GpUcb(NamedTuple):
         return random_argmax(self.scores, turn.random)
 
     def plan_reading(self, chosen: int, variances: np.ndarray) -> None:
-        """Set `planned_variances` to what a reading of the chosen beam leaves of `variances`."""
+        """Set `planned_variances` to what `variances` would be after a reading of `chosen`."""
         covariances, level_variance = self.process.prior[chosen], _LEVEL_DEVIATION_DB**2
         variance = abs(variances[chosen])
         removed_share = variance / (variance + self.observation.added_variance)
@@ -156,7 +156,10 @@ class GpUcb(NamedTuple):
     def equivalent_reading(
         self, arm: int, bound_dbm: float, bound_variance: float
     ) -> tuple[float, float]:
-        """A reading and a noise variance that move the beam's posterior as the bound would."""
+        """Return the value and variance of a Gaussian reading that can replace an undetected one.
+
+        It moves the beam's posterior as the news that its power is under `bound_dbm` would.
+        """
         mean_dbm, variance = self.process.means_db[arm], abs(self.process.variances[arm])
         chance, pull, bend = under_bound(
             np.float32(mean_dbm - bound_dbm), np.float32(variance + bound_variance)

@@ -18,7 +18,7 @@ from beamcli.policies.contract import Needs, Problem, Turn, declare
 from beamcli.policies.inference.arm_statistics import ArmStatistics
 
 
-@declare("Saber and Maillard 2024; our reading", Needs.LINE)
+@declare("Saber and Maillard 2024; our interpretation", Needs.LINE)
 class ImedMb(NamedTuple):
     """Read every beam once, then the beam of lowest IMED index at or next to the highest peaks.
 

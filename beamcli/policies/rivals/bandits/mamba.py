@@ -1,7 +1,8 @@
 """Adaptive Thompson sampling over quantised rewards (MAMBA; Aykin et al. 2020).
 
-Readings are sorted into levels, which each beam a counts. At each step the policy draws
-q_a ~ Dirichlet(counts_a) for every beam, and reads the beam with the highest sum_l l q_a[l].
+Readings are quantised to levels l, and counts_a counts each level for beam a. At each step the
+policy draws q_a ~ Dirichlet(counts_a) for every beam, and reads the beam with the highest sum_l l
+q_a[l].
 """
 
 import math
@@ -19,7 +20,7 @@ from beamcli.policies.inference.arm_statistics import ArmStatistics
 from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
 
 
-@declare("Aykin et al. 2020; our reading")
+@declare("Aykin et al. 2020; our interpretation")
 class Mamba(NamedTuple):
     """Draw a distribution over levels of RSRP for each beam, and read the beam of highest mean.
 

@@ -19,7 +19,8 @@ from beamcli.policies.contract import Can, Problem, Turn, best_available, declar
 class Myopic(NamedTuple):
     """Use the station with the highest expected RSRP, given the belief that it is not blocked.
 
-    A good arm has its level, and a bad one `depth_db` less. A reading counts as the nearer state.
+    An arm is good (not blocked) or bad. A good arm's RSRP is its entry of `levels_dbm`, and a bad
+    arm's is `depth_db` lower. Each reading is assigned to the state whose RSRP is nearer.
 
     The original knows the levels and the chains, and this version learns them.
     `transitions[arm, from, to]` starts at 1 and counts all steps between an arm's readings. A

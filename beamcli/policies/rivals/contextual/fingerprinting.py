@@ -1,9 +1,9 @@
 """Fingerprinting: try the beams that served similar users.
 
 On the probe task, `kernel_regression.py` finds such users in a training set. On the site task they
-are the nearest past users, which is our reading of the abstracts of Va, Shimizu, Bansal and Heath.
-With b[i] the beam on which neighbour i ended, and d the distance in beam widths, the search there
-starts from the prior mean
+are the nearest past users, which is our interpretation of the abstracts of Va, Shimizu, Bansal and
+Heath. With b[i] the beam that was last recommended to neighbour i, and d the distance in beam
+widths, the search on that task starts from the prior mean
 
     guess[a] = lift_db * mean over i of exp(-d(a, b[i])^2 / (2 reach^2)).
 """
@@ -89,7 +89,7 @@ class Fingerprint(NamedTuple):
         self.search.reset(random)
 
     def see_position(self, turn: Turn) -> None:
-        """Before the station's first user, admit the station's links of the training set."""
+        """Before the first user, store this station's training links as past users."""
         if not self.state.trained:
             self.state.trained = True
             for link in self.training:
@@ -116,7 +116,7 @@ class Fingerprint(NamedTuple):
 
 
 def _on_the_probe_task(problem: Problem) -> KernelRegression:
-    """The regression on Set B, or else on evenly spaced data beams."""
+    """Build the policy for the probe task, which reads Set B or else evenly spaced data beams."""
     if problem.prior_dbm is None:
         raise BeamcliError(
             "On the probe task, fingerprint learns from a training set: give "
@@ -136,7 +136,7 @@ def _on_the_probe_task(problem: Problem) -> KernelRegression:
 
 
 def _training_links(problem: Problem) -> np.ndarray:
-    """`Fingerprint.training`. It is empty if there is no training set."""
+    """Return the station, best beam, x, y and z of the training links, if any, as (links, 5)."""
     if problem.prior_dbm is None or problem.prior_stations is None:
         return np.zeros((0, 5))
     positions_m = problem.prior_positions_m if uses_positions(problem) else None

@@ -1,6 +1,6 @@
 """Fast machine learning (FML): a bandit of its own for each square of the map.
 
-It is our reading of the abstract of Asadi et al. (2018). After t readings in all, a beam is
+It is our interpretation of the abstract of Asadi et al. (2018). After t readings in all, a beam is
 under-explored in a cell if it was read there at most explore * t^exponent * ln t times.
 """
 

@@ -44,7 +44,10 @@ class GuidedSearch(NamedTuple):
         self.guesses_db.fill(0)
 
     def guess(self, beam: int, lift_db: float, reach: float) -> None:
-        """Add focus lift_db exp(-d^2 / (2 reach^2)) to each beam that lies d widths from `beam`."""
+        """Raise the guess of each beam by focus * lift_db * exp(-d^2 / (2 reach^2)).
+
+        Here d is that beam's distance from `beam`, in beam widths.
+        """
         widths, fading = self.separation[beam], np.float32(-0.5 / reach**2)
         for other in range(len(widths)):
             share = self.focus[other] * fast_exp(fading * widths[other] ** 2)

@@ -38,7 +38,10 @@ class _Links:
     elsewhere: np.ndarray
 
     def features(self, logs: dict[str, float]) -> np.ndarray:
-        """The features x, (links, features), for the logarithms of the parameters."""
+        """Return the features x, (links, features).
+
+        `logs` holds the shear and the logarithms of the other parameters.
+        """
         columns = [self.elsewhere[:, None] / math.exp(logs.get("station", 0))]
         if self.positions_m.shape[1]:
             along_m, across_m = self.positions_m.T
@@ -136,7 +139,11 @@ class KernelRegression:
 def _fit(
     problem: Problem, beams: np.ndarray, station: int, stations: int
 ) -> tuple[_Regression, np.ndarray, np.ndarray]:
-    """A station's regression, and the origin (2,) and axes (2, 2 or 0) of its positions."""
+    """Fit one station's regression, and return it with the frame in which it takes positions.
+
+    The frame is an origin (2,) in metres and axes (2, 2), or (2, 0) if positions are not used.
+    `station` is -1 for the regression that all stations without training links share.
+    """
     from scipy.optimize import minimize
 
     rsrp_dbm, random = problem.prior_dbm, np.random.default_rng(0)
@@ -212,7 +219,10 @@ def _neighbours(problem: Problem, links: np.ndarray) -> np.ndarray:
 def _reported_dbm(
     rsrp_dbm: np.ndarray, problem: Problem, random: np.random.Generator | None = None
 ) -> np.ndarray:
-    """The readings (links, probes) of this true RSRP: noisy with `random`, and else typical."""
+    """Simulate the readings in dBm of the true RSRP `rsrp_dbm`, (links, probes).
+
+    Without `random`, no noise is drawn, and the mean power of the noise is added instead.
+    """
     power_mw = 10 ** (rsrp_dbm.astype(float) / 10)
     thermal_mw, floor_mw = (
         0 if level_dbm is None else 10 ** (level_dbm / 10)

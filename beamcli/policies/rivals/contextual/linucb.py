@@ -114,8 +114,9 @@ class LinUcb(NamedTuple):
 class OnSite(NamedTuple):
     """Adapts LinUCB to the site task: `inner` sees all of a station's users as one long episode.
 
-    Its arms are `beams`. With d the user's horizontal offset from the station, its context is
-    d / max(|d|, radius_m). If the station's position is unknown, the first user's is used instead.
+    The arms of `inner` are `beams`, and its context is d / max(|d|, radius_m), where d is the
+    user's horizontal offset from the station. If the station's position is unknown, d is measured
+    from the first user.
     """
 
     inner: Policy

@@ -47,10 +47,10 @@ class PeakTracker(NamedTuple):
     """Chooses the bursts and measures the peak. A subclass's `fit` turns the peaks into a line.
 
     nearness: (beams, beams), minus the distance in beam widths.
-    places: (beams,), each beam's place from 0 to 1 along the line, on a scale of beam widths.
+    places: (beams,), each beam's distance in beam widths from the first, scaled to end at 1.
     readings_dbm: (beams,), this burst's readings, with -inf for unread and undetected beams.
     crowded: (beams,), whether a beam that is already in this burst is nearer than `spacing`.
-    room: an array for the subclass's own use.
+    room: a NumPy array in which a subclass keeps what its `fit` needs.
     state: the line is at `position` at `time`, has `speed`, and rests on `count` measurements.
         `now` is the time of the last burst, which is later than `time` if it detected nothing.
     """
@@ -123,7 +123,8 @@ class PeakTracker(NamedTuple):
     def near(self, beam: int, other: int) -> bool:
         """Whether two beams see the same peak.
 
-        The first and the last beam may point alike, but a line cannot lead from one to the other.
+        The first and the last beam may point alike, but they never count as near, because the
+        fitted line cannot wrap around.
         """
         same_half = 2 * abs(beam - other) <= len(self.places)
         return same_half and self.nearness[beam, other] > -_NEAR_WIDTHS
@@ -169,7 +170,7 @@ class Hold(PeakTracker):
         )
 
 
-@declare("Sen 1968; our reading", Needs.BURSTS | Needs.LINE, abilities=_ABILITIES)
+@declare("Sen 1968; our interpretation", Needs.BURSTS | Needs.LINE, abilities=_ABILITIES)
 class Extrapolate(PeakTracker):
     """Extend a robust line through the peaks of the last bursts."""
 
@@ -229,7 +230,7 @@ def _middle(ascending: np.ndarray, count: int) -> float:
     return (ascending[(count - 1) // 2] + ascending[count // 2]) / 2
 
 
-@declare("Kalman 1960; our reading", Needs.BURSTS | Needs.LINE, abilities=_ABILITIES)
+@declare("Kalman 1960; our interpretation", Needs.BURSTS | Needs.LINE, abilities=_ABILITIES)
 class Kalman(PeakTracker):
     """Filter the peak's direction and speed, and extrapolate them."""
 

@@ -36,7 +36,7 @@ _MAPS = 5
 
 
 @declare(
-    "after the recurrent predictors of 3GPP's beam-management studies; our reading",
+    "after the recurrent predictors of 3GPP's beam-management studies; our interpretation",
     Needs.PRIOR | Needs.BURSTS,
     abilities=Can.CHOOSE_BURST,
 )
@@ -116,7 +116,7 @@ class Recurrent:
 
 
 def _new_network(problem: Problem, hidden: int, focus: float) -> Any:
-    """The layers, and the scales that the inputs are divided by."""
+    """Build the untrained network, with the scales by which its inputs are divided."""
     import torch
     from torch import nn
 
@@ -135,7 +135,7 @@ def _new_network(problem: Problem, hidden: int, focus: float) -> Any:
 
 
 class Forecast:
-    """The state of `count` episodes.
+    """The recurrent network's state and forecasts for a batch of `count` episodes.
 
     beams: (count, burst), the beams of the next burst.
     chances: (count, 2, beams), the distributions p and q.

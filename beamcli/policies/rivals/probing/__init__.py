@@ -1,1 +1,1 @@
-"""The rivals that only probe: subsets, trees of wide beams, and a trained network."""
+"""Baselines that only probe: subsets, trees of wide beams, and trained networks."""

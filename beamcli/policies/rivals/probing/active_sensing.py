@@ -45,7 +45,7 @@ _UNREPORTED_DB = 6.0
 
 
 @declare(
-    "Sohrabi, Jiang, Cui and Yu 2022; our reading",
+    "Sohrabi, Jiang, Cui and Yu 2022; our interpretation",
     Needs.PROBING | Needs.OWN_BEAMS | Needs.HORIZON,
     abilities=Can.USE_PRIOR | Can.PLAN_ROUNDS | Can.TAKE_SET_B,
 )
@@ -120,7 +120,7 @@ class ActiveSensing:
         return sum(losses[1:], losses[0])
 
     def estimated_dbm(self, readings_dbm: "Tensor", detected: "Tensor") -> "Tensor":
-        """The readings, with those that the user did not report lowered under their bound."""
+        """Return the readings, with those that `--report-top` left out lowered by 6 dB."""
         return readings_dbm - _UNREPORTED_DB * ~detected if self.report_top else readings_dbm
 
     def reset(self, random: Any, count: int) -> None:
@@ -151,7 +151,7 @@ class ActiveSensing:
 
 
 def _new_network(problem: Problem, hidden: int) -> Any:
-    """The parameters and the fixed tables, on a grid of at least two directions a beam width."""
+    """Build the untrained network and its tables, with at least two directions per beam width."""
     import torch
     from torch import nn
 
@@ -253,7 +253,11 @@ class Belief:
         return quantised(weights / math.sqrt(weights.shape[2]), phase_bits)
 
     def update(self, probes: "Tensor", readings_dbm: "Tensor") -> None:
-        """Take a round: its probes (count or 1, probes, antennas) and readings (count, probes)."""
+        """Update the beliefs with one round of readings, (episodes, probes).
+
+        `probes` holds the weights, (episodes, probes, antennas). Its first axis has length 1 if all
+        episodes share them.
+        """
         import torch
         from torch.nn.functional import rms_norm, silu
 

@@ -1,4 +1,4 @@
-"""Hierarchical posterior matching (hiePM): our reading of Chiu, Ronquillo and Javidi 2019.
+"""Hierarchical posterior matching (hiePM): our interpretation of Chiu, Ronquillo and Javidi 2019.
 
 The original takes complex readings, and this version takes powers. With G the table of gains, the
 posterior over one path's direction j and power S is a product of Rician likelihoods,
@@ -35,7 +35,7 @@ _RANGE_DB = 90.0
 
 
 @declare(
-    "Chiu, Ronquillo and Javidi 2019; our reading for powers",
+    "Chiu, Ronquillo and Javidi 2019; our interpretation for powers",
     Needs.CODEBOOK | Needs.PROBING | Needs.OWN_BEAMS,
     abilities=Can.PLAN_ROUNDS | Can.TAKE_SET_B,
 )
@@ -43,7 +43,7 @@ class HiePm(NamedTuple):
     """Keep a posterior over one path, and probe the node of a binary tree with half the chance.
 
     gains: (arms, directions), linear, and 1 at a data beam's highest peak.
-    serves: (directions,), the best data beam of each.
+    serves: (directions,), the best data beam in each direction.
     log_posterior: (levels * directions,), up to a constant.
     sums: (directions,), the posterior summed over the levels.
     chances: (beams,), each data beam's chance of being the best.

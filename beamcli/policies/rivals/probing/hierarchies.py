@@ -43,7 +43,7 @@ class HierarchicalCodebook(NamedTuple):
 
     arms: (nodes,), the beam that reads a node: a data beam at a leaf, and otherwise a wide beam.
     children: (nodes, 2), the first child and one past the last.
-    leaves: (nodes, 2), the same for the part of `beams` that lies under a node.
+    leaves: (nodes, 2), the start and end of the slice of `beams` that lies under each node.
     beams: the data beams, in the tree's order.
     weights: (wide beams, antennas), the policy's `probing_beams`.
     """
@@ -101,7 +101,7 @@ class HierarchicalCodebook(NamedTuple):
 
 
 def _sectors_of_set_b(problem: Problem, set_b: Sequence[int]) -> dict[int, np.ndarray]:
-    """The data beams that each beam of Set B stands for: those that it covers, or its nearest."""
+    """Map each beam of Set B to the data beams that it covers, or that are nearest to it."""
     assert problem.codebook is not None
     if not set_b:
         return {}
@@ -300,7 +300,8 @@ def _in_rounds(problem: Problem) -> bool:
 def _usual_sectors(problem: Problem) -> int:
     """The number of wide beams for K data beams. Without rounds it is sqrt(K).
 
-    In rounds, the wide beams fill the fewest first rounds that let the others finish the search.
+    In rounds, the wide beams fill as few rounds as possible, such that the remaining probes can
+    read all the data beams under the winner.
     """
     if not _in_rounds(problem):
         return math.ceil(math.sqrt(problem.arms))
@@ -310,7 +311,10 @@ def _usual_sectors(problem: Problem) -> int:
 
 
 def _repeats(tree: HierarchicalCodebook, horizon: int, tilt: float, closing: float) -> np.ndarray:
-    """Share the spare probes among the levels one by one, so that more probes take none away."""
+    """Return how many of the spare probes each level of the tree gets, (levels,).
+
+    They are handed out one by one, so a longer horizon never gives a level fewer.
+    """
     levels = [tree.depths == depth for depth in range(tree.depths.max())]
     costs = np.array([np.ptp(tree.children[level], axis=1).max() for level in levels])
     widths = np.array([np.ptp(tree.leaves[level], axis=1).max() for level in levels]) / costs

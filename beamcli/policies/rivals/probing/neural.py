@@ -42,13 +42,13 @@ _ROTATION_WIDTHS, _ANYWHERE_SHARE, _LEVEL_DB = 2.0, 0.3, 3.0
 _JITTER_M = 15.0
 # The second perceptron sees a beam's neighbours through Gaussian kernels of these beam widths.
 _KERNEL_WIDTHS = (0.35, 0.8)
-# In choosing a subset: the depth to which nulls are trusted, and a reading's error besides noise.
+# `most_informative_subset` clips nulls at this depth, and adds this error to a reading's noise.
 _DEEPEST_DB, _MISFIT_DB = 15.0, 2.0
 _UNREAD_DBM = -1000.0
 
 
 class Readings(NamedTuple):
-    """What some episodes have read so far, with the fixed probes first: (episodes, readings)."""
+    """The readings of a batch of episodes, fixed probes first, each (episodes, readings)."""
 
     beams: "Tensor"
     readings_dbm: "Tensor"
@@ -56,7 +56,7 @@ class Readings(NamedTuple):
 
 
 @declare(
-    "Heng, Mo and Andrews 2022; our reading",
+    "Heng, Mo and Andrews 2022; our interpretation",
     Needs.PRIOR | Needs.PROBING | Needs.HORIZON,
     abilities=Can.PLAN_ROUNDS | Can.TAKE_SET_B,
 )
@@ -107,7 +107,7 @@ class Neural:
                 self.networks.append(network.cpu().double().requires_grad_(False))
 
     def new_network(self, problem: Problem, rows: np.ndarray, own_site: bool, hidden: int) -> Any:
-        """The layers and the inputs' scales for one station, which trains on these `rows`."""
+        """Build the untrained network of one station, whose training links are `rows`."""
         import torch
         from torch import nn
 
@@ -323,7 +323,7 @@ def first_scores(network: Any, position_m: Any, read: Readings) -> "Tensor":
 
 
 def corrected_scores(network: Any, scores: "Tensor", read: Readings, fixed: int) -> "Tensor":
-    """The scores of the `fixed` first probes, corrected by all the readings of data beams.
+    """Correct `scores`, which come from the first `fixed` probes, with the data beams' readings.
 
     One perceptron serves every beam. It sees the beam's log probability and relative amplitude,
     whether it was read, the kernel-weighted means of those three over its neighbours, and the level
@@ -386,9 +386,10 @@ def augmented(
     rows: np.ndarray | None = None,
     anywhere_share: float = _ANYWHERE_SHARE,
 ) -> "Batch":
-    """`count` links, rotated and at varied power, of which the numbered `beams` can be read.
+    """Draw a batch of `count` training links, each rotated and with its power varied.
 
     The first `anywhere_share` of them are rotated to any direction, and the others a little.
+    `beams` holds the numbers of the beams that will be read, or None for learned probes.
     """
     problem = simulator.problem
     widths = np.where(np.arange(count) < anywhere_share * count, np.inf, _ROTATION_WIDTHS)
@@ -400,7 +401,7 @@ def augmented(
 
 
 def most_informative_subset(simulator: "Simulator", count: int) -> np.ndarray:
-    """Up to `count` data and measured probing beams that tell apart links with other best beams.
+    """Choose up to `count` data or probing beams that tell apart links whose best beams differ.
 
     Each beam is added greedily to lower the sum of exp(-d^2 / (8 sigma^2)) over pairs of such
     links, which bounds the chance of confusing them. Here d is the distance between the two links'

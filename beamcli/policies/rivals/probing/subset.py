@@ -13,7 +13,7 @@ from beamcli.policies.inference.arm_statistics import ArmStatistics, counted_dbm
 
 
 @declare(
-    "the baseline of 3GPP's beam-management studies; our reading",
+    "the baseline of 3GPP's beam-management studies; our interpretation",
     Needs.PROBING | Needs.HORIZON,
     abilities=Can.PLAN_ROUNDS | Can.TAKE_ANY_READING,
 )
@@ -51,8 +51,8 @@ class Subset(NamedTuple):
 def even_subset(problem: Problem, count: int, set_b: Sequence[int] = ()) -> np.ndarray:
     """Up to `count` data beams that are spread evenly.
 
-    On a line they are evenly spaced by number. On a panel, and after the beams of a `set_b`, each
-    is the farthest from those before it.
+    If the beams lie in one row of directions, they are evenly spaced by number. Otherwise, or if
+    `set_b` gives the first beams, each further beam is the farthest from those before it.
     """
     count = min(count, problem.arms)
     in_line = problem.user_beams == 1 and (problem.codebook is None or problem.codebook.in_line)

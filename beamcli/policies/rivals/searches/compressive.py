@@ -13,7 +13,7 @@ from beamcli.policies.inference.gain_table import GainTable
 
 
 @declare(
-    "Steinmetzer et al. 2017; our reading",
+    "Steinmetzer et al. 2017; our interpretation",
     Needs.CODEBOOK,
     abilities=Can.PLAN_ROUNDS | Can.TAKE_SET_B,
 )

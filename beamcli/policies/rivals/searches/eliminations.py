@@ -1,6 +1,6 @@
 """Interval elimination: read a few beams of an interval, and drop the side that reads lower.
 
-These methods assume that the RSRP has a single peak along the line of beams. Each stage keeps 0.618
+These methods assume that the RSRP has a single peak over the beams' numbers. Each stage keeps 0.618
 of the interval in LSE (Yu and Mannor 2011), three quarters in noisy bisection (Lattimore 2024), and
 two thirds in UB3 (Ghosh et al. 2024).
 """
@@ -19,7 +19,7 @@ from beamcli.policies.rivals.searches.stages import StagedSearch
 _GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 
 
-@declare("Yu and Mannor 2011; our reading", Needs.LINE)
+@declare("Yu and Mannor 2011; our interpretation", Needs.LINE)
 class Lse(StagedSearch):
     """Golden-section search: read both ends and two inner beams, and drop the weaker side."""
 
@@ -50,7 +50,7 @@ class Lse(StagedSearch):
             self.enter(position)
 
 
-@declare("Lattimore 2024, chapter 4; our reading", Needs.LINE | Needs.HORIZON)
+@declare("Lattimore 2024, chapter 4; our interpretation", Needs.LINE | Needs.HORIZON)
 class Bisection(StagedSearch):
     """Read the three quartiles in turn, and drop an outer quarter once the middle clearly beats it.
 
@@ -100,14 +100,14 @@ class Bisection(StagedSearch):
 
 
 class _Phases(NamedTuple):
-    """pulls: the readings of each beam in each phase. final_steps: the last stage's budget."""
+    """The plan of UB3: the `pulls` of each beam in each phase, and the steps of the last stage."""
 
     pulls: np.ndarray
     final_steps: float
     state: Scalars
 
 
-@declare("Ghosh et al. 2024; our reading", Needs.LINE | Needs.HORIZON)
+@declare("Ghosh et al. 2024; our interpretation", Needs.LINE | Needs.HORIZON)
 class Ub3(StagedSearch):
     """Read four beams of an interval and drop a third of it, in phases of growing length."""
 

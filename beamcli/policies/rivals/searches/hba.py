@@ -18,7 +18,7 @@ from beamcli.policies.contract import Needs, Problem, Turn, declare
 from beamcli.policies.inference.arm_statistics import ArmStatistics
 
 
-@declare("Wu et al. 2019; our reading", Needs.LINE)
+@declare("Wu et al. 2019; our interpretation", Needs.LINE)
 class Hba(NamedTuple):
     """Descend a tree of intervals by their upper bounds, and read the middle of a new interval.
 

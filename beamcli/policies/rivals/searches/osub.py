@@ -77,7 +77,7 @@ class Osub(NamedTuple):
         return self.statistics.means
 
 
-@declare("Hashemi et al. 2018; our reading", Needs.LINE)
+@declare("Hashemi et al. 2018; our interpretation", Needs.LINE)
 class Uba(NamedTuple):
     """Run OSUB until one reading is `threshold` times the mean linear power, and keep that beam."""
 

@@ -35,8 +35,11 @@ class Spread(NamedTuple):
     def new(
         separation: np.ndarray, spacing: float, reach: float, fine_spacing: float, most: float
     ) -> "Spread":
-        """Spread beams at these spacings. Both spacings and the reach grow by one factor if there
-        would be more than `most` coarse beams."""
+        """Choose coarse beams `spacing` apart, and fine beams within `reach` of each of them.
+
+        If there would be more than `most` coarse beams, both spacings and the reach grow by one
+        factor.
+        """
         coarse, widening = _coarse_beams(separation, spacing, most)
         fine = {
             beam: _beams_around(beam, separation, widening * reach, widening * fine_spacing)
@@ -53,9 +56,11 @@ class Spread(NamedTuple):
         reach: float,
         least_spacing: float,
     ) -> "Spread":
-        """Spread as many beams as the two counts allow. If `given` has any, they are the coarse.
+        """Choose up to `most_coarse` coarse beams, and up to `most_fine` fine beams around each.
 
-        A coarse beam's fine beams reach at least as far as the beams that are nearest to it.
+        If `given` is not empty, it holds the coarse beams. The fine beams of a coarse beam extend
+        over all the beams to which it is the nearest coarse beam. Three fine beams are always
+        allowed.
         """
         coarse = given or _farthest_first(separation, least_spacing, most_coarse)
         nearest, fine = separation[coarse].min(axis=0), {}
@@ -77,7 +82,7 @@ class Spread(NamedTuple):
 
 
 def _joined(beams: int, fine: dict[int, np.ndarray]) -> Spread:
-    """A `Spread` from the fine beams of each coarse beam."""
+    """Build a `Spread` from a mapping of each coarse beam to its fine beams."""
     counts = np.zeros(beams + 1)
     counts[np.array(list(fine)) + 1] = [len(around) for around in fine.values()]
     in_order = np.concatenate([fine[beam] for beam in sorted(fine)])
@@ -102,13 +107,13 @@ def _coarse_beams(separation: np.ndarray, spacing: float, most: float) -> tuple[
     """At most `most` beams in ascending order, and the factor by which `spacing` had to grow."""
     # Growing the set from the most central beam keeps it symmetric.
     from_centre = np.argsort(separation[len(separation) // 2].round(4), kind="stable")
-    # Half of the way to the next beam is forgiven, so that spacings round to the nearest beam.
+    # A beam may be nearer by half the gap to its neighbour, so that spacings round to whole beams.
     slack = np.array([row[row > _ROUNDING].min(initial=2 * spacing) for row in separation]) / 2
     widening = 1.0
     while True:
         wanted = widening * spacing
         kept = _thinned(from_centre, separation, wanted - slack.clip(max=wanted / 4), [])
-        # Where the two halves of a line meet, at endfire, up to twice the spacing is left.
+        # At a linear array's endfire, the gap can be twice the spacing, so such gaps are filled.
         kept = _thinned(from_centre, separation, np.full(len(slack), _HOLE_SHARE * wanted), kept)
         if len(kept) <= max(most, 1):
             return sorted(kept), widening
@@ -125,7 +130,7 @@ def _beams_around(beam: int, separation: np.ndarray, reach: float, spacing: floa
 def _thinned(
     beams: np.ndarray, separation: np.ndarray, spacings: np.ndarray, kept: list[int]
 ) -> list[int]:
-    """Add to `kept` each of `beams`, in turn, that lies its own spacing from all kept so far."""
+    """Return `kept` plus each of `beams` that is at least `spacings[beam]` from all kept so far."""
     kept, nearest = list(kept), separation[kept].min(axis=0, initial=np.inf)
     for beam in beams:
         if nearest[beam] >= spacings[beam] - _ROUNDING:

@@ -19,7 +19,8 @@ class StagedSearch(NamedTuple):
     if the task allows that.
 
     plan: the subclass's own settings, tables and variables.
-    beams: the beams of the present stage, in its first `state.entered` places.
+    beams: the beams of the present stage, in the first `state.entered` entries. A beam's index in
+        this list is its place.
     sums_db: the sum of this stage's readings at each of those places.
     statistics: each beam's mean reading over the whole episode, which gives the recommendation.
     """
@@ -56,12 +57,12 @@ class StagedSearch(NamedTuple):
         self.state.entered += 1
 
     def mean_dbm(self, place: int) -> float:
-        """The mean of this stage's readings at that place, or -inf if there is none yet."""
+        """Return this stage's mean reading of `beams[place]`, or -inf if it has none yet."""
         pulls = self.state.passes + (place < self.state.place)
         return self.sums_db[place] / pulls if pulls else -np.inf
 
     def winner(self) -> int:
-        """The place in the stage that has the highest mean reading."""
+        """Return the index in `beams` of the beam with the highest mean reading in this stage."""
         best, key = 0, self.statistics.key[0]
         for place in range(1, self.state.entered):
             lead_db = self.mean_dbm(place) - self.mean_dbm(best)
@@ -77,7 +78,7 @@ class StagedSearch(NamedTuple):
         self.state.committed = True
 
     def record(self, turn: Turn, arm: int, reading_dbm: float) -> bool:
-        """Add a reading of the stage's next beam. Returns whether it completes a pass."""
+        """Add a reading of the stage's next beam, and return whether that beam was its last."""
         state, value_dbm = self.state, counted_dbm(reading_dbm, turn.detected)
         self.statistics.add(arm, value_dbm)
         self.sums_db[state.place] += value_dbm

@@ -71,7 +71,11 @@ class Sweep(StagedSearch):
 
 
 class _TwoStagePlan(NamedTuple):
-    """coarse_steps: the length of the first stage. fine_pulls: 0 if the second never ends."""
+    """The coarse and fine beams of `two-stage`, and how long each stage lasts.
+
+    coarse_steps: the number of readings in the first stage.
+    fine_pulls: the number of readings of each fine beam, or 0 if the second stage never ends.
+    """
 
     spread: Spread
     coarse_steps: int
@@ -146,7 +150,7 @@ _STATION, _USER, _STATION_FINE, _USER_FINE, _FINAL = range(5)
 
 
 class _EndsPlan(NamedTuple):
-    """candidates_dbm: (pairs,), working space for picking the finalists."""
+    """The plan of `one-end-at-a-time`. `candidates_dbm` is working space to pick the finalists."""
 
     station: Spread
     user: Spread
