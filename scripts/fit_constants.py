@@ -215,7 +215,9 @@ def fit(cells: list[Cell], constants: Constants, names: list[str], generations: 
 
 def print_stops(cells: list[Cell], constants: Constants, changes: Changes) -> None:
     for cell in cells:
-        settings = replace(cell.benchmark.settings, horizon=64, repeats=1, checkpoint=())
+        settings = replace(cell.benchmark.settings, repeats=1, checkpoint=())
+        if not settings.round_sizes:  # Rounds fix the horizon.
+            settings = replace(settings, horizon=64)
         values: dict[str, Any] = {**cell.ours.values, "confidence": 0.95}
         spec = replace(cell.ours, values=values | constants.apply(changes))
         scores = cell.run(spec, Benchmark(cell.benchmark.cache, settings))
