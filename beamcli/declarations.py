@@ -60,7 +60,7 @@ class OutputFile:
 
 @dataclass(frozen=True)
 class Setting:
-    """One declared setting."""
+    """One setting of a command or a policy: its name, its annotated type and its default."""
 
     name: str
     annotation: Any

@@ -221,7 +221,7 @@ def print_stops(cells: list[Cell], constants: Constants, changes: Changes) -> No
         values: dict[str, Any] = {**cell.ours.values, "confidence": 0.95}
         spec = replace(cell.ours, values=values | constants.apply(changes))
         scores = cell.run(spec, Benchmark(cell.benchmark.cache, settings))
-        stopped = scores["probes"] < 64
+        stopped = scores["probes"] < (settings.horizon or 0)
         right, probes = scores["within_1db"][stopped].mean(), scores["probes"][stopped].mean()
         print(f"{cell.label:66} {stopped.sum():5} stop, {right:.1%} right, {probes:.1f} probes")
 

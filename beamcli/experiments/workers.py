@@ -103,7 +103,7 @@ def _collect(running: dict[Future[Outcome], int]) -> Iterator[tuple[int, Outcome
 def packed_job(job: Job) -> tuple[str, bytes, str]:
     """Pack a job for a worker, as (digest of beamcli's code, pickled job, unique serial number).
 
-    A worker keeps the last job unpacked. The serial number stops a later command from reusing it.
+    A worker caches the job that it unpacked last. The serial number makes each command's job new.
     """
     return source_digest("."), packed_by_value(job), uuid.uuid4().hex
 

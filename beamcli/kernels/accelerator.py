@@ -256,7 +256,10 @@ class _WholeTuple(models.TupleModel):
 
 
 def _tuple_model(manager: Any, kind: Any) -> Any:
-    """Pass only beamcli's named tuples whole, as cached code may rely on Numba's way for others."""
+    """Choose how a named tuple is passed to compiled functions: as one value, or member by member.
+
+    Only beamcli's are passed as one value, because other people's cached code expects members.
+    """
     is_ours = kind.instance_class.__module__.startswith("beamcli.")
     return (_WholeTuple if is_ours else models.TupleModel)(manager, kind)
 

@@ -292,8 +292,8 @@ def _share_passes(learned: TrainingRecord, scored: TrainingRecord) -> bool:
     """Whether equal pass numbers in two sources mean the same pass, as if one log had been split.
 
     They do if the scored positions lie on the track of the training pass with the same number, and
-    not on that of the previous pass. Locally, a track is the straight line through the pass's two
-    nearest positions.
+    not also on that of the previous pass, as they would if all passes shared one lane. Near a
+    scored position, a track is the straight line through the pass's two closest positions.
     """
     if "position_m" not in learned.links or "position_m" not in scored.links:
         return False

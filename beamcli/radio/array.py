@@ -40,7 +40,8 @@ class AntennaArray:
     def steering(self, directions: np.ndarray) -> np.ndarray:
         """The steering vectors (..., elements) of directions (..., 2).
 
-        An element's entry is e exp(j 2 pi d (iy u + iz v)), where d is the spacing in wavelengths.
+        A direction is its cosines (u, v). The element in column iy and row iz, with complex gain g,
+        has the entry g exp(j 2 pi d (iy u + iz v)), where d is the spacing in wavelengths.
         """
         step = np.exp(2j * np.pi * self.spacing_wavelengths * directions)
         steering = _powers(step[..., 0], self.shape[0])

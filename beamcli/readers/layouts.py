@@ -339,7 +339,7 @@ def _rows_may_be_beams(columns: Columns) -> bool:
 
 
 def _loose_series(columns: Columns) -> list[Series]:
-    """Find the series of numbered columns among the columns that may hold readings."""
+    """List each group of columns named like beam_0, beam_1, ... that may hold readings."""
     loose = columns.stated["reading"] or columns.others + columns.roles["reading"]
     return numbered_series(columns.table, sorted(loose))
 

@@ -170,9 +170,9 @@ def _needs_role(name: str) -> Declined:
 
 
 def _order_of_beams(ends: list[np.ndarray], group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Find the order in which the log sweeps its beams. Return each row's rank in it, and cycle.
+    """Find the order in which a log sweeps its beams. Return each row's rank and cycle number.
 
-    A new cycle starts wherever the rank falls within a group, and the order with the fewest such
+    A new cycle starts where the rank decreases among rows of one `group`. The order with the fewest
     restarts wins. The candidates are ascending (with the station's or the user's beam varying
     fastest), descending, and the order of first appearance. The last is charged one extra restart
     per group, since it also fits a log that merely starts in the middle of a sweep.

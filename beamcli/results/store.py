@@ -168,7 +168,7 @@ class Run:
         return False
 
     def chunks_to_play(self) -> list[int]:
-        """The chunks that are missing or damaged, or that lack the traces which are asked for."""
+        """List the chunks to simulate: those that are missing, damaged or lack a wanted trace."""
         tables = _TRACE_TABLES if self.manifest.settings.trace else ()
         numbers = []
         for number in range(self.manifest.chunks):

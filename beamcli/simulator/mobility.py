@@ -292,9 +292,9 @@ class Passes:
 def mobility_through(
     cache: Cache, rows: np.ndarray, layers: np.ndarray, settings: RunSettings
 ) -> Walks | Passes:
-    """Return the measured passes through these rows or, for a ray-traced grid, random walks.
+    """Return the model of how users move among a cache's `rows`: measured passes, or random walks.
 
-    `layers` gives each row a label, such as its station, and a route never changes label.
+    `layers` has a number for each row, such as its station. A user stays among rows of one number.
     """
     if cache.summary.measured:
         numbered = "pass_index" in cache

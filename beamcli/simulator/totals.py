@@ -154,7 +154,7 @@ def _episode_rows(episodes: Episodes, schedule: Schedule, scores: Columns) -> Co
 
 @cache
 def compiled_adder() -> Callable[[_Sums, _Batch], None]:
-    """The compiled `_add_batch`, which serves every task and policy."""
+    """Compile the function that adds a batch's scores to a chunk's sums. All runs share it."""
     whole, flat, square, cube = np.zeros(1, np.int64), *(np.zeros([1] * axes) for axes in (1, 2, 3))
     sums = _Sums(cube, flat, square, whole[None])
     return compile_for(_add_batch, sums, _Batch(whole, whole, cube, square, flat, square))

@@ -233,7 +233,7 @@ class Estimator(NamedTuple):
         return self.best_beams[self.best_hypothesis()]
 
     def best_beam_among(self, available: np.ndarray) -> int:
-        """Among the hypotheses whose best beam is available, return that beam of the best fit."""
+        """Return the best beam of the closest-fitting hypothesis whose best beam is available."""
         self.search(self.streak())
         best, least = self.state.leader, np.float32(np.inf)
         for hypothesis in range(len(self.losses)):

@@ -102,7 +102,10 @@ class GaussianProcess(NamedTuple):
             add_scaled(self.covariances, self.weights[place], self.prior[self.read[place]])
 
     def enter(self, beam: int) -> None:
-        """Add a beam to S at its first reading, and compute `weights` for it."""
+        """Add a beam to the set of beams that have been read, at its first reading.
+
+        `weights` becomes the coefficients that predict this beam from the others, negated, and 1.
+        """
         count = self.state.count
         weights = self.weights[:count]
         weights.fill(0)

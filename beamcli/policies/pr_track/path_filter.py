@@ -298,9 +298,10 @@ class PathFilter(NamedTuple):
         return evidence
 
     def sample(self, intervals: np.float32) -> np.ndarray:
-        """Return samples of the path's direction and level, `intervals` after the last reading.
+        """Return samples of the path's direction and level in dBm, so many `intervals` from now.
 
-        The directions are even quantiles of the posterior, each moved on at its mean speed.
+        Directions are taken at evenly spaced quantiles of the posterior. Each then advances at the
+        mean angular speed of the hypotheses in that direction.
         """
         state, rows, cells, count = self.state, self.hypotheses, self.cells, self.cells.shape[1]
         weights, jumped = cells[ARRIVED], rows[WEIGHT, count:]

@@ -158,10 +158,10 @@ def _predictions(row: EpisodeRow) -> None:
 
 
 def _rsrp_images(row: EpisodeRow, ahead: int = 0) -> list[tuple[Panel, Quantity]]:
-    """Draw the true RSRP against time, and give each image's panel and vertical axis.
+    """Draw heat maps of true RSRP by beam and time. Return each one's panel and vertical axis.
 
     For pairs of beams each end has an image, which shows the best over the other end's beams.
-    What is unavailable is blank.
+    A station is blank while it is unavailable.
     """
     rsrp_dbm = row.by_ends(row.replay.rewards_dbm)
     top_dbm = np.nanmax(rsrp_dbm, initial=-300)

@@ -21,7 +21,7 @@ _MAPPED_POLICIES = 4
 
 
 class SiteMap(NamedTuple):
-    """What maps need of a site. The raster and the areas cover only the `located` links."""
+    """The data for a site's maps, which show only the `located` links: those with a position."""
 
     links: dict[str, np.ndarray]
     located: np.ndarray

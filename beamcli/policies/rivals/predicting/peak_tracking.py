@@ -195,7 +195,10 @@ class Extrapolate(PeakTracker):
         )
 
     def fit(self, time: float, strongest: int) -> None:
-        """Fit the Theil-Sen line. The rows of `room` are times, peaks, and space for sorting."""
+        """Note the peak's direction at this time, and fit a Theil-Sen line to the latest peaks.
+
+        The field `room` holds their times, their directions, and working space, in its rows.
+        """
         state, times, peaks, values = self.state, self.room[0], self.room[1], self.room[2:].ravel()
         newest, count = (state.count - 1) % len(times), min(state.count, len(times))
         times[newest], peaks[newest] = time, self.centroid(strongest)
