@@ -106,7 +106,7 @@ def test_any_name_is_printed_in_a_narrow_encoding():
 
 
 STUCK = """
-import threading, beamcli, beamcli.cli.app
+import threading, beamcli.cli.app, beamcli.experiments.run
 
 def run(*_, **__):
     threading.Thread(target=threading.Event().wait).start()
@@ -116,7 +116,7 @@ def run(*_, **__):
     finally:
         open("unwound", "w").close()
 
-beamcli.run = run
+beamcli.experiments.run.run_study = run
 beamcli.cli.app.main()
 """
 
@@ -124,7 +124,7 @@ beamcli.cli.app.main()
 @pytest.mark.slow
 def test_ctrl_c_is_answered_and_waits_for_no_thread():
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", STUCK, "run"], **pipes) as process:
+    with subprocess.Popen([sys.executable, "-c", STUCK, "run", "--algo", "ucb"], **pipes) as process:
         try:
             assert process.stdout.readline() == "playing\n"
             process.send_signal(signal.SIGINT)
