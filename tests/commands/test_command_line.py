@@ -124,7 +124,9 @@ beamcli.cli.app.main()
 @pytest.mark.slow
 def test_ctrl_c_is_answered_and_waits_for_no_thread():
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", STUCK, "run", "--algo", "ucb"], **pipes) as process:
+    with subprocess.Popen(
+        [sys.executable, "-c", STUCK, "run", "--algo", "ucb"], **pipes
+    ) as process:
         try:
             assert process.stdout.readline() == "playing\n"
             process.send_signal(signal.SIGINT)

@@ -119,7 +119,9 @@ def test_without_a_codebook_physics_needs_a_prior(village, cli):
     assert "--patterns" in cli.refusal("run", "--algo", "pr-bayes")
     assert "pr-greedy:prior=OTHER.h5" in cli.refusal("run", "--algo", "pr-greedy")
     assert "very links" in cli.refusal("run", "--algo", "pr-bayes:prior=cache/copy.h5")
-    assert "same scenario" in cli.refusal("run", "--algo", "pr-bayes:prior=cache/scored.h5")
+    assert "very links that are scored" in cli.refusal(
+        "run", "--algo", "pr-bayes:prior=cache/scored.h5"
+    )
     for stored in run(
         algo=[f"{name}:prior=cache/known.h5" for name in ("pr-bayes", "pr-greedy")], repeats=1
     ):
