@@ -38,7 +38,7 @@ def run_of(name: str, folder: Path) -> dict[str, Any]:
     served = tasks_served(parse_policy(name))
     if name == "pr-track":
         served = ["track"]
-    elif "static" in served and name not in ("pr-site", "point"):
+    elif "static" in served and name not in ("pr-site", "point", "linucb"):
         served = ["static"]
     task = next(task for task in SETTINGS if task in served)
     pairs = (

@@ -222,6 +222,9 @@ def print_stops(cells: list[Cell], constants: Constants, changes: Changes) -> No
         spec = replace(cell.ours, values=values | constants.apply(changes))
         scores = cell.run(spec, Benchmark(cell.benchmark.cache, settings))
         stopped = scores["probes"] < (settings.horizon or 0)
+        if not stopped.any():
+            print(f"{cell.label:66} none stops")
+            continue
         right, probes = scores["within_1db"][stopped].mean(), scores["probes"][stopped].mean()
         print(f"{cell.label:66} {stopped.sum():5} stop, {right:.1%} right, {probes:.1f} probes")
 

@@ -29,6 +29,10 @@ def setting_on_beams(name):
     tasks, needs = tasks_served(spec), spec.traits.needs
     if tasks == ["handover"] or needs & (Needs.PAIRS | Needs.BURSTS) or name in LEARNED:
         return None
+    if name == "predictions":  # It needs a file, and has tests of its own.
+        return None
+    if Needs.MANY_USERS in needs:
+        tasks = ["site"]
     placed = needs & (Needs.POSITION | Needs.CONTEXT | Needs.MANY_USERS)
     task = {"task": tasks[0], "horizon": 20 if tasks[0] == "probe" else 200}
     return task | ({"position_error_m": 0} if placed else {})
@@ -89,7 +93,7 @@ def test_contract(algo, task, village):
 def test_the_contract_covers_every_compiled_policy():
     """test_peak_tracking.py checks the same of those that need bursts."""
     bursting = {name for name in POLICIES if Needs.BURSTS in parse_policy(name).traits.needs}
-    assert set(POLICIES) - {name for name, _ in CASES} - bursting <= LEARNED
+    assert set(POLICIES) - {name for name, _ in CASES} - bursting <= {*LEARNED, "predictions"}
 
 
 @pytest.fixture(scope="module")

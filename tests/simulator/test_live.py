@@ -140,7 +140,7 @@ def test_a_live_overrun_names_its_line():
 def test_a_training_set_of_another_codebook_is_refused(village):
     assert LivePolicy(write_policy(0, plain=True) + f":prior={village}", beams=180).choose() == 0
     for radio in ({"codebook": "dft"}, {"antennas": 32}):
-        with pytest.raises(BeamcliError, match="comes from another"):
+        with pytest.raises(BeamcliError, match="came from another"):
             LivePolicy(f"pr-greedy:prior={village}", beams=180, **radio)
 
 

@@ -321,7 +321,7 @@ class PathFilter(NamedTuple):
         return self.samples
 
 
-@summing_kernel
+@kernel
 def _mix(
     path: PathFilter,
     target: np.ndarray,
@@ -335,12 +335,11 @@ def _mix(
     fraction `share` of the weight that came to each direction by a jump or by wandering.
     """
     (slower, faster), cells, passing = neighbours, path.cells, path.constants.passing
-    result, keeping = _ZERO, _ONE - passing - passing
+    keeping = _ONE - passing - passing
     for j in range(len(own)):
         prior = keeping * own[j] + passing * (slower[j] + faster[j])
-        target[j] = weight = prior * cells[STAYED, j] + share * cells[ARRIVED, j]
-        result += weight
-    return result
+        target[j] = prior * cells[STAYED, j] + share * cells[ARRIVED, j]
+    return np.float32(total(target[: len(own)]))
 
 
 @summing_kernel

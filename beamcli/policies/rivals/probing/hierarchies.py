@@ -319,6 +319,7 @@ def _repeats(tree: HierarchicalCodebook, horizon: int, tilt: float, closing: flo
     costs = np.array([np.ptp(tree.children[level], axis=1).max() for level in levels])
     widths = np.array([np.ptp(tree.leaves[level], axis=1).max() for level in levels]) / costs
     repeats = np.zeros(len(levels), int)
-    for _ in range(min(int((1 - closing) * (horizon - costs.sum())), _MOST_REPEATS)):
+    spare = int((1 - closing) * (horizon - costs.sum())) if levels else 0  # One beam has no levels.
+    for _ in range(min(spare, _MOST_REPEATS)):
         repeats[np.argmax(widths**tilt * costs / (costs + repeats))] += 1
     return repeats
