@@ -63,8 +63,8 @@ def tune(
         )
         clear = tuned.gain.low is not None and tuned.gain.low > 0
         _logger.info(
-            f"{tuned.score.title} went from {before} to {after} on fresh noise, after "
-            f"{tuned.trials} trials. The gain of {gain} [{low}, {high}] is "
+            f"{tuned.algo}: {tuned.score.title} went from {before} to {after} on fresh noise, "
+            f"after {tuned.trials} trials. The gain of {gain} [{low}, {high}] is "
             f"{'beyond' if clear else 'not beyond'} chance."
         )
         print(f"--algo {shlex.quote(str(tuned.algo))}")

@@ -23,7 +23,7 @@ class ReadingSettings(Settings):
     ] = None
     axes: Annotated[
         str | None,
-        "Names each axis of an array in order, such as users,antennas for channels or users,beams "
+        "Names each axis of a data array, such as users,antennas for channels or users,beams "
         "for sweeps. For a table, beams,users says that each row is a beam.",
     ] = None
     variable: Annotated[str | None, "The array to read, if the file holds several."] = None
