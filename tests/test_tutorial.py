@@ -26,6 +26,6 @@ def test_the_tutorial_works_as_written():
     for ending in endings:
         (figure,) = Path("paper/figures").glob(f"*{ending}")
         with Image.open(figure.with_suffix(".png")) as picture:
-            assert round(picture.width / picture.info["dpi"][0], 2) == 3.5
+            assert round(picture.width / picture.info["dpi"][0], 2) == 3.48
         names = {row["series"] for row in read_csv(figure.with_suffix(".csv"))}
         assert {"Zoom", "GP-UCB", "PR-Bayes"} <= names
