@@ -17,7 +17,7 @@ import numpy as np
 from beamcli.dataset.cache import open_cache
 from beamcli.dataset.locations import latest_cache
 from beamcli.errors import BeamcliError, unknown
-from beamcli.kernels.compiler import bulky_kernel, compile_for, kernel
+from beamcli.kernels.compiler import compile_for, kernel
 from beamcli.kernels.copying import packed
 from beamcli.kernels.extensions import Checked
 from beamcli.kernels.random import Stream, combine
@@ -223,7 +223,7 @@ def _is_answering(simulation: Simulation) -> bool:
     return simulation.probing and simulation.state.step + 1 == simulation.state.steps
 
 
-@bulky_kernel
+@kernel
 def _begin(simulation: Simulation, results: _Results, row: int, order: int) -> None:
     """Begin episode number `order`, or a random one if that is negative, and measure any Set B."""
     random, keys = Stream(results.streams[row]), simulation.schedule.keys
@@ -247,17 +247,22 @@ def _step(simulation: Simulation, results: _Results, row: int, beam: int) -> Non
         slot = state.step - rounds.first_reading(state.round_number)
         size = rounds.size(state.round_number)
     reading_dbm, detected, gap_db = simulation.measure(state.step, beam)
-    results.readings_dbm[row, slot], results.detected[row, slot] = reading_dbm, detected
-    if slot == 0:
+    observation = results.observations[row]
+    if slot == 0 and results.detected.shape[1] > 1:
         _clear_slots(results, row)
-    results.observations[row, 1 + 3 * slot] = -1 if beam == COMPUTED_PROBE else beam
-    state.step += 1
-    if slot + 1 == size:
+    observation[1 + 3 * slot] = -1 if beam == COMPUTED_PROBE else beam
+    if size == 1:  # A lone reading is always reported, and need not wait in `results`.
+        observation[2], observation[3] = reading_dbm, detected
+    else:
+        results.readings_dbm[row, slot], results.detected[row, slot] = reading_dbm, detected
+    if size > 1 and slot + 1 == size:
         key = state.key + np.uint64(state.round_number)
         rounds.close(results.readings_dbm[row, :size], results.detected[row, :size], key)
         for place in range(size):
-            results.observations[row, 2 + 3 * place] = results.readings_dbm[row, place]
-            results.observations[row, 3 + 3 * place] = results.detected[row, place]
+            observation[2 + 3 * place] = results.readings_dbm[row, place]
+            observation[3 + 3 * place] = results.detected[row, place]
+    state.step += 1
+    if slot + 1 == size:
         state.round_number += 1
     if state.step < state.steps:
         simulation.advance(0, state.step)

@@ -114,9 +114,16 @@ def _short_name(name: str, kinds: Any, *, abi_tags: Any = (), uid: int | None = 
 # 2. Counting fewer references.
 
 
+# The answers of `_is_counted`, by Numba's number for a type. Hashing a large tuple's type is slow.
+_counted_types: dict[int, bool] = {}
+
+
 def _is_counted(kind: Any) -> bool:
     """Whether Numba counts references to a value of this type, or to any of its members."""
-    return any(default_manager[member].contains_nrt_meminfo() for member in _members(kind))
+    if kind._code not in _counted_types:
+        members = (default_manager[member] for member in _members(kind))
+        _counted_types[kind._code] = any(member.contains_nrt_meminfo() for member in members)
+    return _counted_types[kind._code]
 
 
 def _is_made_of_arrays(kind: Any) -> bool:
