@@ -11,7 +11,7 @@ from beamcli.errors import BeamcliError
 class Settings:
     def changed(self) -> dict[str, Any]:
         """The settings that are not at their defaults."""
-        defaults = declared(self.__class__)
+        defaults = declared(type(self))  # type: ignore[arg-type]
         return {
             name: value for name, value in vars(self).items() if value != defaults[name].default
         }
