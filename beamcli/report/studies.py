@@ -287,7 +287,7 @@ def _cells(results: dict[Any, Summary], values: list[Any], metric: str, style: s
 def _best_cells(
     rows: list[dict[Any, Summary]], values: list[Any], score: Score, first_row: int
 ) -> set[tuple[int, int]]:
-    """Find the (row, column) of the best mean at each value. Equal means are all the best."""
+    """Find the (row, column) of the best mean in each column of a table, with every tie."""
     best = set()
     for column, value in enumerate(values, 1):
         keys = {

@@ -31,7 +31,8 @@ from beamcli.policies.pr_bayes.sample import StratifiedSample, stratified_order
 
 # Twice the weight's exponent, which gives the weight the slope of the Gaussian likelihood.
 _DEGREES = 16
-# A loop over a multiple of this many values has no slow remainder.
+# The processor handles many values in one instruction, and any left over one at a time. A loop
+# whose length is a multiple of this number has none left over.
 _LANES = 32
 # Predictions are summed in 16-bit integers, for speed. A weight of 1 is then this number.
 _WHOLE = 64
