@@ -100,8 +100,6 @@ class Setting:
         """Convert `value`, which may be text, to the declared type. Refuse it if out of bounds."""
         if value is self.default:
             return value
-        from pydantic import ValidationError  # Pydantic is slow to import, and --help needs none.
-
         refusal = f"{owner}: {self.name} cannot be {value!r}"
         if isinstance(value, bool) and self.kind is not bool:
             raise BeamcliError(f"{refusal}: it is not a yes-or-no setting.")
@@ -111,6 +109,10 @@ class Setting:
             value = value.split(",")
         if self.repeats and not isinstance(value, list | tuple):
             value = [value]
+        if _is_exactly(value, self.default):
+            return self.default
+        from pydantic import ValidationError  # Importing it takes 0.07 s, which defaults can spare.
+
         try:
             return self._validator.validate_python(value)
         except ValidationError as error:
@@ -124,6 +126,15 @@ class Setting:
 
         config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
         return TypeAdapter(self.annotation, config=config)
+
+
+def _is_exactly(value: Any, default: Any) -> bool:
+    """Whether a value equals a plain default, as one read back from JSON may."""
+    if isinstance(value, list) and isinstance(default, tuple):
+        return len(value) == len(default) and all(map(_is_exactly, value, default))
+    return (
+        isinstance(default, int | float | str) and type(value) is type(default) and value == default
+    )
 
 
 @lru_cache(maxsize=256)

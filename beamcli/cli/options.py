@@ -1,19 +1,19 @@
-"""Flags made from the declarations in `beamcli.settings`, and the checks that all flags share."""
+"""Flags made from the declarations in `beamcli.settings`, and the checks that all flags share.
+
+The flags are Click's. Typer would add 0.1 s to every command, most of it to import Pydantic.
+"""
 
 import inspect
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
-import typer
-from typer.core import TyperCommand, TyperGroup
+import click
 
 from beamcli.declarations import Setting, declared, flag_of, shown, unit_of
 from beamcli.errors import BeamcliError
 from beamcli.simulator.tasks.catalogue import TASKS
-
-Function = TypeVar("Function", bound=Callable[..., None])
 
 # What help shows after a flag whose name ends in no unit and which has no fixed choices.
 _PLACEHOLDERS = {
@@ -44,29 +44,38 @@ _PLACEHOLDERS = {
 }
 
 
-class CommandGroup(TyperGroup):
-    def format_help(self, ctx: Any, formatter: Any) -> None:
-        _hide_values_of_switches(self.get_params(ctx))
-        super().format_help(ctx, formatter)
+class SettingFlag(click.Option):
+    """The flag of a declared setting, which --help shows under the heading `topic`.
+
+    Its value arrives as text. The Python functions check it, as they check a config's values.
+    """
+
+    def __init__(self, setting: Setting, topic: str, varied: bool) -> None:
+        is_switch, sentences = setting.kind is bool, [setting.description]
+        if not is_switch and setting.default not in (None, (), ""):
+            sentences.append(f"Default: {shown(setting.default)}.")
+        if setting.repeats:
+            sentences.append("May be repeated.")
+        super().__init__(
+            [flag_of(setting.name)],
+            help=" ".join(sentences),
+            metavar=_placeholder(setting),
+            is_flag=is_switch,
+            default=None,
+            multiple=not is_switch and (setting.repeats or varied),
+        )
+        self.topic = topic
 
 
-class CheckedCommand(TyperCommand):
+class Command(click.Command):
     """A command that refuses a repeated one-value flag, or a flag of another command."""
-
-    def format_help(self, ctx: Any, formatter: Any) -> None:
-        _hide_values_of_switches(self.get_params(ctx))
-        super().format_help(ctx, formatter)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         ctx.meta["typed_command"] = shlex.join(["beamcli", str(self.name), *args])
-        own = _flags_of(self)
+        flags = {name: _flags_of(command) for name, command in ctx.parent.command.commands.items()}
         for flag in (argument.partition("=")[0] for argument in args):
-            owners = [
-                f"`beamcli {name}`"
-                for name, command in ctx.parent.command.commands.items()
-                if flag in _flags_of(command)
-            ]
-            if owners and flag not in own:
+            owners = [f"`beamcli {name}`" for name in flags if flag in flags[name]]
+            if owners and flag not in flags[self.name]:
                 raise BeamcliError(
                     f"{flag} is a flag of {' and '.join(owners)}, and not of `beamcli {self.name}`."
                 )
@@ -79,94 +88,72 @@ class CheckedCommand(TyperCommand):
                 )
         return super().parse_args(ctx, args)
 
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        by_topic = defaultdict(list)
+        for option in self.get_params(ctx):
+            if isinstance(option, click.Option) and (row := option.get_help_record(ctx)):
+                by_topic[getattr(option, "topic", "Options")].append(row)
+        for topic, rows in by_topic.items():
+            with formatter.section(topic):
+                formatter.write_dl(rows)
 
-class Application(typer.Typer):
-    """An application whose every command is a `CheckedCommand`."""
 
-    def command(self, *arguments: Any, **options: Any) -> Any:
-        return super().command(*arguments, cls=CheckedCommand, **options)
+class Commands(click.Group):
+    """The group of all commands. --help lists them in the order in which they are defined."""
+
+    command_class = Command
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+def flag(name: str, placeholder: str, description: str, **options: Any) -> Any:
+    """Return a decorator that gives a command a flag of its own."""
+    return click.option(name, metavar=placeholder, help=description, **options)
 
 
 def with_flags(
     *owners: type, varied: Sequence[type] = (), only: Sequence[str] = ()
-) -> Callable[[Function], Function]:
-    """Turn a command's `**flags` into an option per setting of `varied` and of `owners`.
+) -> Callable[[click.Command], click.Command]:
+    """Give a command a flag for each setting that the classes `varied` and `owners` declare.
 
-    Values arrive as text, or None if not given. The API checks them, as it does a config's.
-    A flag of `varied` may be repeated, and arrives as a list.
+    A flag of `varied` may be repeated. A flag that the command already has is left as it is.
     """
 
-    def attach(command: Function) -> Function:
-        signature = inspect.signature(command)
-        own = [named for named in signature.parameters.values() if named.name != "flags"]
-        flags = [
-            _flag(setting, topic, owner in varied)
-            for owner in (*varied, *owners)
-            for topic, setting in _by_topic(owner)
-            if setting.name in only or not only
-        ]
-        command.__signature__ = signature.replace(parameters=[*own, *flags])  # type: ignore[attr-defined]
-        command.__annotations__ = {flag.name: flag.annotation for flag in [*own, *flags]}
+    def attach(command: click.Command) -> click.Command:
+        for owner in (*varied, *owners):
+            topics = {
+                name: part.topic  # type: ignore[attr-defined]
+                for part in owner.__mro__
+                for name in inspect.get_annotations(part)
+            }
+            own = {option.name for option in command.params}
+            for name, setting in declared(owner).items():
+                if name not in own and (name in only or not only):
+                    command.params.append(SettingFlag(setting, topics[name], owner in varied))
         return command
 
     return attach
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
-    """The flags that the user typed."""
-    return {name: value for name, value in flags.items() if value not in (None, [])}
+    """Keep the flags that the user typed. The values of a repeated flag become a list."""
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in flags.items()
+        if value not in (None, ())
+    }
 
 
-def _hide_values_of_switches(options: Sequence[Any]) -> None:
-    for option in options:
-        if getattr(option, "is_flag", False):
-            option.metavar = " "
-
-
-def _flags_of(command: Any) -> set[str]:
+def _flags_of(command: click.Command) -> set[str]:
     return {flag for option in command.params for flag in option.opts if flag.startswith("--")}
 
 
-def _by_topic(owner: type) -> list[tuple[str | None, Setting]]:
-    """List the settings of `owner`, each with the heading under which --help shows it."""
-    topics = {
-        name: getattr(part, "topic", None)
-        for part in owner.__mro__
-        for name in inspect.get_annotations(part)
-    }
-    return [(topics[name], setting) for name, setting in declared(owner).items()]
-
-
-def _flag(setting: Setting, topic: str | None, varied: bool) -> inspect.Parameter:
-    switch = setting.kind is bool
-    has_default = not switch and setting.default not in (None, (), "")
-    sentences = [setting.description]
-    if has_default:
-        sentences.append(f"Default: {shown(setting.default)}.")
-    if setting.repeats:
-        sentences.append("May be repeated.")
-    option = typer.Option(
-        flag_of(setting.name),
-        help=" ".join(sentences),
-        metavar=None if switch else _placeholder(setting),
-        show_default=False,
-        rich_help_panel=topic,
-    )
-    kind: Any = bool if switch else list[str] if setting.repeats or varied else str
-    return inspect.Parameter(
-        setting.name,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=None,
-        annotation=Annotated[kind | None, option],
-    )
-
-
 def _placeholder(setting: Setting) -> str:
-    """What help shows as a flag's value: its choices, else its unit, else its type."""
+    """Return what help shows as a flag's value: its choices, else its unit, else its type."""
     kinds = (setting.kind, *get_args(setting.kind))
-    if choices := [
-        choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)
-    ]:
-        return "|".join(map(str, choices))
+    for kind in kinds:
+        if get_origin(kind) is Literal:
+            return "|".join(map(str, get_args(kind)))
     by_type = "N" if int in kinds else "NUMBER" if float in kinds else "TEXT"
     return _PLACEHOLDERS.get(setting.name) or unit_of(setting.name) or by_type

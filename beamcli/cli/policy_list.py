@@ -20,11 +20,11 @@ _NEEDS = {
     Needs.CODEBOOK: "the beams' weights or patterns",
     Needs.CODEBOOK_OR_PRIOR: "the beams' weights or patterns, or else a training set (prior=)",
     Needs.PRIOR: "a training set (prior=)",
-    Needs.LINE: "beams that lie in one line",
+    Needs.LINE: "beams that are ordered by angle along one axis",
     Needs.CONTEXT: "the user's position",
     Needs.POSITION: "the user's position (--position-error-m)",
     Needs.PAIRS: "beams at both ends of the link",
-    Needs.OWN_BEAMS: "channels, on which it can form probing beams of its own",
+    Needs.OWN_BEAMS: "a cache with paths or channels, so that it can form its own probing beams",
     Needs.HORIZON: "to know the horizon in advance",
 }
 
@@ -72,10 +72,14 @@ def print_details(names: Iterable[str], task: str | None) -> None:
             lines.append(f"Source: {spec.traits.source}.")
         if needs := [words for need, words in _NEEDS.items() if need in spec.traits.needs]:
             lines.append(f"It needs {'; and '.join(needs)}.")
-        lines.append(f"Settings and defaults. Set them as --algo {spec.title}:key=value,key=value")
+        lines.append(
+            f"Its settings and their defaults follow. To change them, write --algo {spec.title}:"
+            "key=value,key=value"
+        )
         grid = Table.grid(padding=(0, 2))
         for setting in spec.settings.values():
-            grid.add_row(f"    {setting.name}={shown(setting.default)}", setting.description)
+            default = "(unset)" if setting.default in (None, "") else shown(setting.default)
+            grid.add_row(f"    {setting.name}={default}", setting.description)
         console.print(spec.title, style="bold")
         console.print(_indented("\n".join(filter(None, lines))), grid, "")
 

@@ -11,24 +11,23 @@ from typing import TYPE_CHECKING
 from rich import box
 from rich.console import Console
 from rich.filesize import decimal
-from rich.table import Table
+from rich.table import Table as RichTable
 
 from beamcli.declarations import shown
 from beamcli.results.descriptions import counted
+from beamcli.results.tables import Table
 
 if TYPE_CHECKING:
     from beamcli.experiments.dry_run import Forecast
-    from beamcli.report.inspection import Inspection
-    from beamcli.results import tables
     from beamcli.results.comparison import Comparison
     from beamcli.results.listing import Listed
 
 _LEAST_TEXT_WIDTH = 14
 
 
-def print_rankings(rankings: Iterable[tables.Table]) -> None:
+def print_rankings(rankings: Iterable[Table]) -> None:
     for table in rankings:
-        _print_table(table.title, table.headers, table.rows)
+        print_table(table)
         print(*table.notes, sep="\n", end="\n\n")
 
 
@@ -40,10 +39,6 @@ def print_findings(comparisons: Sequence[Comparison]) -> None:
     Console(markup=False, emoji=False, highlight=False).print(*paragraphs, sep="\n")
     if lone and (command := findings.command_for_baselines(comparisons[0])):
         print(f"To add baselines: {command}")
-
-
-def print_inspection(inspection: Inspection) -> None:
-    _print_table(inspection.title, inspection.table.headers, inspection.table.rows)
 
 
 def print_runs(listed: Sequence[Listed]) -> None:
@@ -62,7 +57,8 @@ def print_runs(listed: Sequence[Listed]) -> None:
             ]
             for entry in group
         ]
-        _print_table(title, ["Policy", "Folder", score_title, "Date", "Size", "State"], rows, 2)
+        headers = ["Policy", "Folder", score_title, "Date", "Size", "State"]
+        print_table(Table(headers, rows, title=title), texts=2)
         print()
     print(f"{_count_and_size(listed)} in all.")
 
@@ -85,7 +81,8 @@ def print_forecasts(forecasts: Sequence[Forecast]) -> None:
         ]
         for cost in forecasts
     ]
-    _print_table("Dry run", ["Run", "Settings", "Links", "Stored", "Time", "Disk"], rows, texts=2)
+    headers = ["Run", "Settings", "Links", "Stored", "Time", "Disk"]
+    print_table(Table(headers, rows, title="Dry run"), texts=2)
     seconds = sum(cost.seconds for cost in forecasts)
     disk = decimal(round(sum(cost.disk_bytes for cost in forecasts)))
     runs = counted(sum(cost.what != "prepare" for cost in forecasts), "run")
@@ -93,7 +90,6 @@ def print_forecasts(forecasts: Sequence[Forecast]) -> None:
 
 
 def _count_and_size(listed: Sequence[Listed]) -> str:
-
     return f"{counted(len(listed), 'run')} of {decimal(sum(entry.size_bytes for entry in listed))}"
 
 
@@ -101,13 +97,12 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
 
 
-def _print_table(
-    title: str, headers: Sequence[str], rows: Sequence[Sequence[str]], texts: int = 1
-) -> None:
+def print_table(table: Table, texts: int = 1) -> None:
     """Print a table whose first `texts` columns are text, which may wrap. Numbers never wrap.
 
     Columns that do not fit the terminal go in another table below, beside the same text.
     """
+    headers, rows = table.headers, table.rows
     width = None if sys.stdout.isatty() else 1000
     console = Console(markup=False, emoji=False, highlight=False, width=width)
     widths = [
@@ -121,16 +116,18 @@ def _print_table(
             parts.append([])
         parts[-1].append(place)
 
-    console.print(title, style="bold")
+    console.print(table.title, style="bold")
     for part in parts:
-        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+        grid = RichTable(
+            box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True
+        )
         for header in headers[:texts]:
-            table.add_column(header, overflow="fold")
+            grid.add_column(header, overflow="fold")
         for place in part:
             fixed = widths[place] if console.is_terminal else None
-            table.add_column(headers[place], justify="right", overflow="fold", width=fixed)
+            grid.add_column(headers[place], justify="right", overflow="fold", width=fixed)
         for row in rows:
-            table.add_row(*row[:texts], *(row[place] for place in part))
+            grid.add_row(*row[:texts], *(row[place] for place in part))
         if part is not parts[0]:
             console.print()
-        console.print(table)
+        console.print(grid)

@@ -7,8 +7,9 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
 from typing import NoReturn
+
+import click
 
 from beamcli.errors import BeamcliError
 
@@ -18,8 +19,11 @@ _SECONDS_TO_UNWIND = 5
 _logger = logging.getLogger("beamcli")
 
 
-def with_messages(command: Callable[[], None]) -> None:
-    """Call `command` with the log on stderr. Bad input ends in one message and status 2."""
+def execute(app: click.Command, arguments: list[str] | None) -> int:
+    """Run a command with the log on stderr, and return its exit status.
+
+    Bad input ends in one message and status 2.
+    """
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -27,23 +31,30 @@ def with_messages(command: Callable[[], None]) -> None:
     _logger.addHandler(handler)
     _logger.setLevel(logging.INFO)
     try:
-        command()
+        return app.main(arguments, "beamcli", standalone_mode=False) or 0
+    except click.Abort as abort:
+        if isinstance(abort.__cause__, KeyboardInterrupt):
+            return _INTERRUPTED
+        raise
+    except click.ClickException as error:
+        error.show()
     except (BeamcliError, OSError) as error:
-        _refuse(str(error))
+        _logger.error("Error: %s", error)
     except MemoryError:
-        _refuse(
-            "Memory ran out. What was finished is kept. Close other programs, or ask for less: "
-            "fewer --workers, a --limit on links, or fewer beams."
+        _logger.error(
+            "Error: Memory ran out. What was finished is kept. Close other programs, or ask for "
+            "less: fewer --workers, a --limit on links, or fewer beams."
         )
     finally:
         _logger.removeHandler(handler)
+    return _REFUSED
 
 
-def as_own_process(command: Callable[[], None]) -> None:
-    """Call `command` so that Ctrl-C is answered at once and ends the process.
+def execute_and_exit(app: click.Command) -> NoReturn:
+    """Run the command in sys.argv, so that Ctrl-C is answered at once and ends the process.
 
-    Compiled code cannot be stopped, so the process leaves without waiting for its threads.
-    Nothing is lost by that, since every file is written whole or not at all.
+    Compiled code cannot be stopped, so after Ctrl-C the process exits without waiting for its
+    threads. Nothing is lost by that, since every file is written whole or not at all.
     """
     signal.signal(signal.SIGINT, _interrupt)
     # After Ctrl-C, Python's resource tracker frees the workers' locks, and would warn about each.
@@ -52,25 +63,15 @@ def as_own_process(command: Callable[[], None]) -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Numba and Matplotlib keep millions of objects, which each collection would walk again.
     gc.set_threshold(50_000)
-    try:
-        command()
-    except SystemExit as ending:
-        if ending.code == _INTERRUPTED:
-            _leave()
-        raise
-    except KeyboardInterrupt:
+    status = execute(app, None)
+    if status == _INTERRUPTED:
         _leave()
-    finally:
-        gc.freeze()
-
-
-def _refuse(message: str) -> NoReturn:
-    print(f"Error: {message}", file=sys.stderr)
-    sys.exit(_REFUSED)
+    gc.freeze()
+    sys.exit(status)
 
 
 def _interrupt(*_: object) -> NoReturn:
-    signal.signal(signal.SIGINT, lambda *_: _leave())
+    signal.signal(signal.SIGINT, _leave)
     # `print` is unsafe here, since the signal may have interrupted another call of it.
     os.write(2, b"\nInterrupted. What was finished is kept: repeat the command to carry on.\n")
     # Numba's callbacks can swallow KeyboardInterrupt, so a timer ends the process in any case.
@@ -78,5 +79,5 @@ def _interrupt(*_: object) -> NoReturn:
     raise KeyboardInterrupt
 
 
-def _leave() -> NoReturn:
+def _leave(*_: object) -> NoReturn:
     os._exit(_INTERRUPTED)

@@ -91,7 +91,7 @@ _TRACK = Layout(
 LAYOUTS = {
     "static": _STATIC,
     "probe": Layout(
-        featured=("pr-probe", "binary-search"),
+        featured=("pr-probe", "tree-search"),
         baselines=("subset", "random"),
         headline=(
             *("top1", "top3", "recommended_gap_db", "probes", "rounds", "alignment_time_ms"),

@@ -3,12 +3,10 @@
 import json
 import os
 import re
-from dataclasses import asdict, dataclass, field, replace
-from functools import cache, cached_property
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-from pydantic import TypeAdapter
 
 from beamcli.dataset.cache import CacheSummary
 from beamcli.errors import BeamcliError
@@ -203,11 +201,6 @@ def _shared(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in PER_RUN_SETTINGS}
 
 
-@cache
-def _reader() -> TypeAdapter[Manifest]:
-    return TypeAdapter(Manifest)
-
-
 def read_manifest(folder: Path) -> tuple[Manifest, str]:
     """The manifest in a run's folder, of any released format, and the digest stored with it."""
     path = folder / MANIFEST_NAME
@@ -217,12 +210,37 @@ def read_manifest(folder: Path) -> tuple[Manifest, str]:
         checksum = stored.pop("checksum", None)
         if (checksum or stored["format_version"] >= 3) and checksum != digest_of(stored):
             raise ValueError("its checksum is wrong")
-        return _reader().validate_python(_upgraded(stored)), stored["digest"]
+        stored = _upgraded(stored)
+        if not checksum:
+            from pydantic import TypeAdapter  # It takes 0.08 s, so only unchecked files get it.
+
+            TypeAdapter(Manifest).validate_python(stored)
+        return _manifest_of(stored), stored["digest"]
     except (OSError, ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
         raise BeamcliError(
             f"{path} is damaged, has been edited or is not a beamcli run. Delete that file and "
             "repeat its `beamcli run`, or move the folder away."
         ) from error
+
+
+def _manifest_of(stored: dict[str, Any]) -> Manifest:
+    impairment = stored.get("impairment")
+    parts = {
+        "policy": _record(PolicyRecord, stored["policy"]),
+        "settings": _record(RunSettings, stored["settings"]),
+        "data": CacheSummary.of(stored["data"]),
+        "impairment": impairment and ImpairmentRecord(**impairment),
+        "user_scores": [ScoreRecord(**score) for score in stored.get("user_scores", ())],
+        "files": {role: FileRecord(**file) for role, file in stored.get("files", {}).items()},
+    }
+    return _record(Manifest, stored | parts)
+
+
+def _record(kind: Any, stored: dict[str, Any]) -> Any:
+    """Make a dataclass of `kind`, with lists as tuples. Obsolete fields are dropped."""
+    values = {key.name: stored[key.name] for key in fields(kind) if key.name in stored}
+    tuples = {name: tuple(value) for name, value in values.items() if isinstance(value, list)}
+    return kind(**values | tuples)
 
 
 def _upgraded(stored: dict[str, Any]) -> dict[str, Any]:
