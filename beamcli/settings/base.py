@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from beamcli.declarations import declared
+from beamcli.declarations import declared, flag_of
 from beamcli.errors import BeamcliError
 
 
@@ -20,4 +20,4 @@ class Settings:
         """Raise the error "--NAME reason" if any setting in `names` is not at its default."""
         for name in names:
             if name in self.changed():
-                raise BeamcliError(f"--{name.replace('_', '-')} {reason}.")
+                raise BeamcliError(f"{flag_of(name)} {reason}.")

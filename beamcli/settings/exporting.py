@@ -1,4 +1,4 @@
-"""The settings of `run` that `export` takes too: those that change what a policy first sees."""
+"""The settings of `run` that `export` takes too: those that affect the exported readings."""
 
 EXPORT_SETTINGS = (
     *("task", "horizon", "repeats", "seed", "limit"),

@@ -18,10 +18,12 @@ FILE_SETTINGS = ("weights", "patterns", "imag", "positions")
 ERROR_SETTINGS = ("phase_error_deg", "gain_error_db", "dead_elements", "error_seed")
 
 Rotation = tuple[float, float, float]
+_Azimuth = Annotated[float, Interval(ge=-180, le=180)]
+_Zenith = Annotated[float, Interval(ge=0, le=180)]
 
 
 class Unset(str):
-    """Marks a default number of antennas, which the size of a channel matrix may replace."""
+    """A number of antennas that the user did not give, so a file's own size may replace it."""
 
 
 @dataclass(frozen=True)
@@ -29,40 +31,59 @@ class StationSettings(Settings):
     topic: ClassVar[str] = "The station's array and beams"
 
     antennas: Annotated[
-        str, "The station's antennas: a line (16), or a panel of across x up (8x4)."
+        str,
+        "The station's array: 16 is a linear array of 16 elements, and 8x4 is a planar array that "
+        "is 8 wide and 4 high.",
     ] = Unset("16")
-    spacing: Annotated[float, Interval(gt=0, le=8), "Element spacing in wavelengths."] = 0.5
+    spacing: Annotated[
+        float, Interval(gt=0, le=8), "The distance between neighbouring elements, in wavelengths."
+    ] = 0.5
     beams: Annotated[
         str | None,
-        "The data beams (Set A): a count, by default 180, or azimuths x elevations (32x8).",
+        "The number of beams in the codebook (Set A). For a planar array, 32x8 means 32 azimuths "
+        "by 8 elevations. Default: 180.",
     ] = None
     codebook: Annotated[
         Literal["paper", "dft"] | None,
-        "paper (evenly spaced in angle; the default for ray tracing) or dft (oversampled DFT).",
+        "`paper` spaces the beams evenly in angle, as Qin et al. do. `dft` is an oversampled DFT "
+        "codebook. The default is `paper`, except for measured sweeps.",
     ] = None
     weights: Annotated[
-        str | None, "A file with your own codebook: complex weights, beams by antennas."
+        str | None, "A file with your own codebook, as complex weights with a row for each beam."
     ] = None
     weights_axes: Annotated[
         Literal["beams,antennas", "antennas,beams"] | None,
-        "What the rows and the columns of the --weights file are, in that order.",
+        "Whether each row of the --weights file is a beam (beams,antennas) or an antenna.",
     ] = None
-    patterns: Annotated[str | None, "Measured beam patterns: a CSV of angles by beams."] = None
-    phase_bits: Annotated[int | None, Interval(ge=1, le=16), "Bits per phase shifter."] = None
+    patterns: Annotated[
+        str | None,
+        "A CSV file of measured beam patterns, with a row for each angle and a column for each "
+        "beam.",
+    ] = None
+    phase_bits: Annotated[
+        int | None,
+        Interval(ge=1, le=16),
+        "The resolution of the phase shifters, in bits. By default, phases are exact.",
+    ] = None
     rotation: Annotated[
-        tuple[str, ...], "Array rotation RX,RY,RZ in degrees, or one station's: BS1=0,0,90."
+        tuple[str, ...],
+        "Rotate the array about the x, y and z axes by these angles in degrees. To rotate only "
+        "one station, write BS1=0,0,90.",
     ] = ()
-    fov: Annotated[tuple[float, float], "Field of view H,V in degrees."] = (360, 180)
+    fov: Annotated[
+        tuple[Annotated[float, Interval(gt=0, le=360)], Annotated[float, Interval(gt=0, le=180)]],
+        "Keep only the paths within this horizontal and vertical field of view, in degrees.",
+    ] = (360, 180)
 
     def rotation_of(self, station: str | None) -> Rotation:
-        """Return the `--rotation` given for this station, or else the one for all, in degrees."""
+        """This station's angles in degrees: its own `--rotation`, or else that of all stations."""
         rotations = _parse_rotations(self.rotation)
         return rotations.get(station, rotations.get(None, (0.0, 0.0, 0.0)))
 
 
 @dataclass(frozen=True)
 class ArrayErrorSettings(Settings):
-    topic: ClassVar[str] = "Errors of the station's array, which no policy is told"
+    topic: ClassVar[str] = "Errors of the station's array, which are hidden from the policies"
 
     phase_error_deg: Annotated[
         float, Interval(ge=0, le=360), "The standard deviation of each element's fixed phase error."
@@ -70,7 +91,9 @@ class ArrayErrorSettings(Settings):
     gain_error_db: Annotated[
         float, Interval(ge=0, le=20), "The standard deviation of each element's fixed gain error."
     ] = 0.0
-    dead_elements: Annotated[int, Ge(0), "How many randomly chosen elements radiate nothing."] = 0
+    dead_elements: Annotated[
+        int, Ge(0), "The number of randomly chosen elements that radiate nothing."
+    ] = 0
     error_seed: Annotated[int, Ge(0), "The seed of the array's random errors."] = 0
 
     @property
@@ -83,17 +106,22 @@ class UserSettings(Settings):
     topic: ClassVar[str] = "The user's array and the band"
 
     user_antennas: Annotated[
-        str, "The user's antennas. With several, a policy chooses a beam pair."
+        str,
+        "The number of antennas at the user. With more than one, a policy chooses a beam at each "
+        "end of the link.",
     ] = Unset("1")
-    user_beams: Annotated[str | None, "The user's beams. Default: two per antenna."] = None
+    user_beams: Annotated[
+        str | None, "The number of beams at the user. Default: two per antenna."
+    ] = None
     user_bearing_deg: Annotated[
         float | None,
-        "The rotation of the user's array about z. Default: a random one for each user.",
+        "Rotate every user's array about the vertical by this angle. By default, each user has a "
+        "random angle.",
     ] = None
     bandwidth_mhz: Annotated[
         float,
         Interval(ge=0, le=100_000),
-        "The RSRP is the mean power over this band; 0 is narrowband.",
+        "Average the received power over this bandwidth. 0 means narrowband.",
     ] = 0.0
 
 
@@ -101,21 +129,22 @@ class UserSettings(Settings):
 class SelectionSettings(Settings):
     topic: ClassVar[str] = "Which links to keep"
 
-    bs: Annotated[tuple[str, ...], "Keep only this station."] = ()
+    bs: Annotated[tuple[str, ...], "Keep only the links of this base station."] = ()
     region: Annotated[
-        tuple[float, float, float, float] | None, "Keep only users in X0,Y0,X1,Y1, in metres."
+        tuple[float, float, float, float] | None,
+        "Keep only the users in the rectangle with these two corners, in metres.",
     ] = None
     part: Annotated[
         Literal["train", "val", "test"] | None,
-        "Keep only the training, validation or test part of the source. The test part has about "
-        "30% of the links. In measured data, the training part has the other passes. In a city, it "
-        "has the links over 10 m from the test part, which are about 45% of all links.",
+        "Divide the links into a training set and a test set, and keep only one part. The test "
+        "part has about 30% of the links. The part `val` is a validation set, and needs "
+        "--val-share.",
     ] = None
     val_share: Annotated[
         float | None,
         Interval(gt=0, lt=1),
-        "Move this share of the training part to the validation part. Give the same share with "
-        "--part train and --part val.",
+        "Move this share of the training set to a validation set. Give the same share with --part "
+        "train and with --part val.",
     ] = None
 
 
@@ -124,7 +153,9 @@ class SyntheticSettings(Settings):
     topic: ClassVar[str] = "Synthetic channels"
 
     links: Annotated[
-        int, Interval(ge=1, le=MAX_LINKS), "How many links the source `synthetic` generates."
+        int,
+        Interval(ge=1, le=MAX_LINKS),
+        "The number of random links that `prepare synthetic` generates.",
     ] = 1000
     paths: Annotated[
         int, Interval(ge=1, le=MAX_PATHS), "The number of paths of each synthetic link."
@@ -135,8 +166,8 @@ class SyntheticSettings(Settings):
         "A synthetic link's other paths are up to this much weaker than its first path.",
     ] = 20.0
     angles_deg: Annotated[
-        tuple[float, float],
-        "Synthetic paths leave between these azimuths from broadside: FIRST,LAST.",
+        tuple[_Azimuth, _Azimuth],
+        "The lowest and the highest azimuth of synthetic paths, from broadside, as in -60,60.",
     ] = (-90, 90)
     angle_spread_deg: Annotated[
         float | None,
@@ -145,8 +176,8 @@ class SyntheticSettings(Settings):
         "their directions are independent.",
     ] = None
     zeniths_deg: Annotated[
-        tuple[float, float],
-        "Synthetic paths leave between these zeniths, where 90 is horizontal: FIRST,LAST.",
+        tuple[_Zenith, _Zenith],
+        "The lowest and the highest zenith angle of synthetic paths, where 90 is horizontal.",
     ] = (90, 90)
     delay_spread_ns: Annotated[
         float,
@@ -190,24 +221,19 @@ class PrepareSettings(
             settings.refuse(("val_share",), "needs --part train or --part val")
         if settings.part == "test":
             settings = replace(settings, val_share=None)  # The test part does not depend on it.
-        if not all(abs(angle_deg) <= 180 for angle_deg in settings.angles_deg):
-            raise BeamcliError("--angles-deg must lie between -180 and 180.")
-        if not all(0 <= zenith_deg <= 180 for zenith_deg in settings.zeniths_deg):
-            raise BeamcliError("--zeniths-deg must lie between 0 and 180.")
-        if not (0 < settings.fov[0] <= 360 and 0 < settings.fov[1] <= 180):
-            raise BeamcliError("--fov must be H,V with 0 < H <= 360 and 0 < V <= 180 degrees.")
         return settings
 
     @property
     def named_stations(self) -> list[str]:
-        """The stations that `bs` and `rotation` name."""
+        """The stations whose names the user gave in `--bs` or `--rotation`."""
         return [*self.bs, *filter(None, _parse_rotations(self.rotation))]
 
 
 def _rotation_texts(given: Any) -> tuple[str, ...]:
-    """Convert `rotation` to sorted texts such as "0,0,90" and "BS1=0,0,90".
+    """Write the setting `rotation` in its standard form, so that equal rotations compare equal.
 
-    `given` is three angles, a mapping from stations to three angles, or one or more such texts.
+    `given` is three angles, a mapping from stations to three angles, or texts as on the command
+    line. The result is sorted texts, such as ("0,0,90", "BS1=0,10,90").
     """
     if isinstance(given, Mapping):
         texts = [f"{station}={_joined(angles_deg)}" for station, angles_deg in given.items()]

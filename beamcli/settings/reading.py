@@ -18,58 +18,69 @@ class ReadingSettings(Settings):
 
     unit: Annotated[
         Literal["dbm", "mw", "w", "linear", "amplitude"] | None,
-        "The unit of measured readings, unless the columns' names state it. `linear` means "
-        "milliwatts, and an amplitude is the square root of a power.",
+        "The unit of the measured readings, if the columns' names do not state it. `linear` means "
+        "milliwatts, and `amplitude` means the square root of milliwatts.",
     ] = None
     axes: Annotated[
         str | None,
-        "Names each axis of a data array, such as users,antennas for channels or users,beams "
-        "for sweeps. For a table, beams,users says that each row is a beam.",
+        "What each axis of the file's array stands for, in order. Examples are users,antennas for "
+        "channels, and users,beams for measured sweeps.",
     ] = None
-    variable: Annotated[str | None, "The array to read, if the file holds several."] = None
+    variable: Annotated[
+        str | None,
+        "The name of the array to read, if the file holds several.",
+    ] = None
     column: Annotated[
         tuple[str, ...],
-        "ROLE=NAME says what a table's column holds. The roles are sweep, user, beam, user_beam, "
-        "reading, station, pass, time, x, y, z, lat, lon and ignore.",
+        "Say that the table's column NAME holds ROLE, as in beam=codeword. The roles are sweep, "
+        "user, beam, user_beam, reading, station, pass, time, x, y, z, lat, lon and ignore.",
     ] = ()
     imag: Annotated[
-        str | None, "The file or variable with the imaginary part, if it is stored apart."
+        str | None,
+        "The file or variable that holds the channels' imaginary parts, if they are stored "
+        "separately.",
     ] = None
     positions: Annotated[
         str | None,
-        "The file or variable with the users' positions, for a source that is a matrix: x, y and z "
-        "in metres, or a CSV with the columns lat and lon.",
+        "The file or variable that holds the users' positions, as x, y and z in metres. A CSV "
+        "file may instead have the columns lat and lon.",
     ] = None
     conjugate: Annotated[
-        bool, "Conjugate the channels, for data in which a beam w receives w^T h and not w^H h."
+        bool,
+        "Conjugate the channels. Use this if a beam w receives w^T h in your data, and not w^H h.",
     ] = False
     element_order: Annotated[
         Literal["rows", "columns"] | None,
-        "How channels and weights number a planar array's elements: along each row from the bottom "
-        "(the default), or down each column from the top, as Sionna and MATLAB do.",
+        "How your files number the elements of a planar array. `rows`, the default, runs along "
+        "each row, starting at the bottom. `columns` runs down each column, as Sionna and MATLAB "
+        "do.",
     ] = None
     weights_unit: Annotated[
-        Literal["deg", "rad"] | None, "Read the file of --weights as phases in this unit."
+        Literal["deg", "rad"] | None,
+        "The --weights file holds phases in this unit, and not complex weights.",
     ] = None
-    reverse_beams: Annotated[bool, "Take the beams of each sweep in the opposite order."] = False
+    reverse_beams: Annotated[
+        bool, "The file lists the beams in the opposite order to the codebook."
+    ] = False
     data_beams: Annotated[
         int | None,
         Ge(2),
-        "The first N beams of a sweep are the data beams (Set A). The others can only be probed.",
+        "Only the first N beams of each measured sweep can carry data (Set A). Policies may "
+        "measure the other beams, but cannot recommend them.",
     ] = None
     undetected: Annotated[
         str | None,
-        "The value that the file writes for a beam that was not received, such as -100. `none` "
-        "says that every value is a reading.",
+        "The value that stands in the file for a beam that was not received, such as -100. Give "
+        "`none` if every value is a real reading.",
     ] = None
     detect_dbm: Annotated[
         float | None,
         Interval(ge=-400, le=400),
-        "The weakest RSRP that the measuring radio could detect. Default: just under the weakest "
-        "readings.",
+        "The weakest RSRP that your radio can detect. Default: just below the weakest readings in "
+        "the file.",
     ] = None
     insist: Annotated[
         bool,
-        "Read the file as your flags describe it, even if its numbers suggest another unit, "
-        "another order of beams or interrupted sweeps.",
+        "Accept the file even if its numbers suggest a mistake, such as a wrong unit, reversed "
+        "beams or interrupted sweeps.",
     ] = False

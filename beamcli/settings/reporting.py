@@ -1,4 +1,4 @@
-"""The settings of `report`. In a config they stand in the table [report]."""
+"""The settings of `report`. A config gives them in its table [report]."""
 
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
@@ -12,11 +12,14 @@ class ChoiceSettings:
 
     topic: ClassVar[str] = "What to show, how and where"
 
-    algo: Annotated[tuple[str, ...], "Show only this policy. NAME:* shows all its variants."] = ()
-    label: Annotated[tuple[str, ...], "Call a policy by this name, as in ucb=UCB1."] = ()
+    algo: Annotated[
+        tuple[str, ...],
+        "Show only this policy. NAME:* shows the policy with every choice of its settings.",
+    ] = ()
+    label: Annotated[tuple[str, ...], "Show a policy under another name, as in ucb=UCB1."] = ()
     tex_labels: Annotated[bool, "Read each --label as TeX, so that $...$ is mathematics."] = False
     style: Annotated[tuple[str, ...], "Use this Matplotlib style, given by name or as a file."] = ()
-    out: Annotated[str, "The folder to write to."] = "report"
+    out: Annotated[str, "The folder to write into."] = "report"
 
 
 @dataclass(frozen=True)
@@ -24,19 +27,21 @@ class ReportSettings(ChoiceSettings):
     topic: ClassVar[str] = "Tables and figures"
 
     rank_by: Annotated[
-        str | None, "Rank policies by this column of regret.csv, in place of the task's own score."
+        str | None, "Rank the policies by this score, in place of the task's usual score."
     ] = None
     score: Annotated[
         tuple[str, ...],
-        "Show this column of regret.csv in tables, and plot it against each varied setting.",
+        "Show this score in the tables, and plot it against each setting that you varied.",
     ] = ()
-    pool: Annotated[bool, "Combine runs that differ only in their data set into one ranking."] = (
-        False
-    )
+    pool: Annotated[
+        bool,
+        "Combine the same experiment on several data sets into one ranking.",
+    ] = False
     step: Annotated[
         tuple[Annotated[int, Ge(1)], ...],
-        "Draw histograms at this checkpoint. Default: step 50 and the horizon.",
+        "Draw histograms of the scores after this step, which the runs must have stored with "
+        "--checkpoint. Default: step 50 and the last step.",
     ] = ()
     all_figures: Annotated[
-        bool, "Draw every figure. By default a large parameter study gets only a selection."
+        bool, "Draw every figure. By default, a report of many runs draws only a selection."
     ] = False

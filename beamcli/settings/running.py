@@ -15,12 +15,12 @@ from beamcli.limits import MAX_BEAMS, MAX_HORIZON, MAX_REPEATS, check_limit
 from beamcli.settings.base import Settings
 
 DEFAULT_HORIZON = 200
-# 100 MHz with a noise figure of 7 dB.
+# The thermal noise in 100 MHz, with a noise figure of 7 dB.
 USUAL_THERMAL_DBM = -87.0
 # A policy that assumes Gaussian noise in dB is told this standard deviation for thermal noise.
 THERMAL_AS_GAUSSIAN_DB = 2.0
 
-# Each value of these settings is one text with commas, so a list of numbers is one value too.
+# In a config, a list of numbers is one value of these settings, as in rounds = [16, 8].
 COMMA_SEPARATED = ("rounds", "set_b")
 
 _DECIBELS = Interval(ge=0, le=200)
@@ -33,22 +33,31 @@ class EpisodeSettings:
     topic: ClassVar[str] = "Episodes"
 
     task: Annotated[
-        str, "What the policy must do: static, probe, site, track, predict or handover."
+        str, "The problem that the policies must solve. `beamcli list` describes each task."
     ] = "static"
     horizon: Annotated[
         int | None,
         Interval(ge=0, le=MAX_HORIZON),
-        "Steps, probes or bursts per episode. Each task has its own default.",
+        "The length of an episode, in readings. On the predict task it is the number of "
+        "predictions. The default depends on the task.",
     ] = None
-    repeats: Annotated[int, Interval(ge=1, le=MAX_REPEATS), "Episodes per link."] = 10
-    seed: Annotated[int, Interval(ge=0, lt=2**63), "Seed of every random stream."] = 0
-    limit: Annotated[int | None, Ge(1), "Run only a seeded random sample of this many links."] = (
-        None
-    )
+    repeats: Annotated[
+        int,
+        Interval(ge=1, le=MAX_REPEATS),
+        "How many times each link is simulated, with fresh noise each time.",
+    ] = 10
+    seed: Annotated[
+        int, Interval(ge=0, lt=2**63), "The seed of the noise and of all other random numbers."
+    ] = 0
+    limit: Annotated[
+        int | None,
+        Ge(1),
+        "Use only a random sample of this many links. The same --seed gives the same sample.",
+    ] = None
     checkpoint: Annotated[
-        tuple[int, ...], "Also store the scores as they are after this step."
+        tuple[int, ...], "Also store the scores as they stand after this step."
     ] = ()
-    trace: Annotated[bool, "Store every reading and episode, for load_traces."] = False
+    trace: Annotated[bool, "Also store every reading, for `beamcli.load_traces` in Python."] = False
 
 
 @dataclass(frozen=True)
@@ -58,95 +67,131 @@ class ReceiverSettings:
     noise_db: Annotated[
         float,
         _DECIBELS,
-        "Standard deviation of Gaussian noise in dB. With thermal noise the default is 0.",
+        "The standard deviation of Gaussian noise that is added to each reading in dB. With "
+        "--thermal-dbm or --snr-db, this noise is off unless you give this flag.",
     ] = 3.6
     assumed_noise_db: Annotated[
-        float | None, _DECIBELS, "Tell policies this standard deviation instead of --noise-db."
+        float | None,
+        _DECIBELS,
+        "Tell the policies that the noise has this standard deviation, in place of the true "
+        "--noise-db.",
     ] = None
     noise_floor_dbm: Annotated[
-        float | None, _POWER, "A constant power that is added to every reading."
+        float | None, _POWER, "Add this constant power to every reading."
     ] = None
-    transmit_dbm: Annotated[float, _POWER, "Transmit power. The RSRP in a cache is for 30 dBm."] = (
-        30.0
-    )
-    thermal_dbm: Annotated[float | None, _POWER, "Power of complex thermal noise."] = None
+    transmit_dbm: Annotated[float, _POWER, "The station's transmit power."] = 30.0
+    thermal_dbm: Annotated[
+        float | None, _POWER, "Add complex thermal noise of this power, such as -87 for 100 MHz."
+    ] = None
     snr_db: Annotated[
         float | None,
         Interval(ge=-100, le=200),
         "Add thermal noise, and scale each link so that its best beam has this SNR.",
     ] = None
     report_step_db: Annotated[
-        float, _DECIBELS, "Round readings to this step; 0 is no rounding."
+        float, _DECIBELS, "Round each reading to a multiple of this. 0 means no rounding."
     ] = 0.0
-    detect_dbm: Annotated[float | None, _POWER, "A reading under this is not detected."] = None
+    detect_dbm: Annotated[
+        float | None, _POWER, "Treat a reading below this power as not detected."
+    ] = None
     calibration: Annotated[
-        str | None, "A CSV from `calibrate`, which tells policies each element's gain and phase."
+        str | None,
+        "Tell the policies the errors of the array's elements, from this file that `beamcli "
+        "calibrate` wrote.",
     ] = None
     impairment: Annotated[
         str | None,
-        "Change the power that reaches the receiver with your own class: FILE.py:Name[:key=value].",
+        "Apply your own model of fading or interference to each reading. Give its class as "
+        "FILE.py:Name, followed by :key=value for any settings.",
     ] = None
 
 
 @dataclass(frozen=True)
 class TaskSettings:
-    """Each task lists which of these settings it takes, and refuses the others."""
+    """The settings that apply to only some tasks. A task refuses those that it does not use."""
 
     topic: ClassVar[str] = "For some tasks"
 
     position_error_m: Annotated[
         float | None,
         Interval(ge=0, le=1e6),
-        "Tell policies the user's position, with Gaussian errors of this standard deviation.",
+        "Tell the policies the user's position, with Gaussian errors of this standard deviation.",
     ] = None
     rounds: Annotated[
         str | None,
-        "Probe in rounds of these sizes: 16,8, or 14x1 for 14 rounds of one probe. The policy "
-        "chooses a whole round before it sees that round's readings. The horizon is the sum of "
-        "the sizes.",
+        "On the probe task, measure beams in rounds, whose readings arrive only when the round "
+        "ends. 16,8 is a round of 16 beams and then a round of 8. 14x1 is 14 rounds of one beam.",
     ] = None
     set_b: Annotated[
         str | None,
-        "The beams that every policy reads in its first round: even (evenly spaced data beams), "
-        "wide (wide beams that together cover the data beams), or beam numbers such as 0,5,10.",
+        "On the probe task, the beams that every policy measures first. Give `even` for evenly "
+        "spaced beams of the codebook, `wide` for wide beams, or beam numbers such as 0,5,10.",
     ] = None
     report_top: Annotated[
         int | None, Ge(1), "Tell the policy only the N strongest readings of each round."
     ] = None
-    probe_us: Annotated[float, Interval(ge=0, le=1e9), "Time that one probe takes."] = 10.0
-    round_us: Annotated[float, Interval(ge=0, le=1e9), "Time to wait for a round's report."] = 500.0
+    probe_us: Annotated[
+        float,
+        Interval(ge=0, le=1e9),
+        "The time that it takes to measure one beam, for the score alignment_time_ms.",
+    ] = 10.0
+    round_us: Annotated[
+        float,
+        Interval(ge=0, le=1e9),
+        "The wait for the user's report after each round, for the score alignment_time_ms.",
+    ] = 500.0
     coherence_steps: Annotated[
         int,
         Ge(1),
-        "Steps from one beam alignment to the next, probes included. Only the score "
-        "effective_rate_bps_hz uses it.",
+        "The number of time slots between beam alignments. Each probe takes one of them, which "
+        "lowers the score effective_rate_bps_hz.",
     ] = 1000
-    speed_mps: Annotated[float, Interval(ge=0, le=1000), "The user's speed along a route."] = 1.5
-    step_ms: Annotated[float, _POSITIVE, "Time between a moving user's readings."] = 20.0
-    period_ms: Annotated[float, _POSITIVE, "Time between bursts of the predict task."] = 80.0
+    speed_mps: Annotated[float, Interval(ge=0, le=1000), "The speed of a moving user."] = 1.5
+    step_ms: Annotated[float, _POSITIVE, "The time between two readings of a moving user."] = 20.0
+    period_ms: Annotated[
+        float, _POSITIVE, "On the predict task, the time between two bursts of readings."
+    ] = 80.0
     burst: Annotated[
-        int, Interval(ge=1, le=MAX_BEAMS), "Readings in each burst of the predict task."
+        int,
+        Interval(ge=1, le=MAX_BEAMS),
+        "On the predict task, the number of beams that are measured in each burst.",
     ] = 8
     ahead: Annotated[
         int,
         Interval(ge=0, le=1000),
-        "How many periods after each burst the predicted beam is scored.",
+        "On the predict task, how many periods ahead the policy must predict the best beam.",
     ] = 1
     readings_per_sweep: Annotated[
-        int, Interval(ge=1, le=10_000), "Steps that a moving user spends on each measured sweep."
+        int,
+        Interval(ge=1, le=10_000),
+        "When a measured drive is replayed, the number of readings that a policy takes before the "
+        "user moves on to the next recorded sweep.",
     ] = 10
     blockage_db: Annotated[
-        float, _DECIBELS, "Loss of the strongest path while it is blocked; 0 is no blockage."
+        float,
+        _DECIBELS,
+        "At random times, block a moving user's strongest path with this loss. 0 means no "
+        "blockage.",
     ] = 0.0
-    block_rate_hz: Annotated[float, _POSITIVE, "Rate at which a clear link is blocked."] = 0.5
-    clear_rate_hz: Annotated[float, _POSITIVE, "Rate at which a blocked link clears."] = 2.0
+    block_rate_hz: Annotated[
+        float, _POSITIVE, "How often a clear link becomes blocked, per second."
+    ] = 0.5
+    clear_rate_hz: Annotated[
+        float, _POSITIVE, "How often a blocked link becomes clear, per second."
+    ] = 2.0
     switch_cost_db: Annotated[
-        float, _DECIBELS, "A penalty that is added to the gap at each change of station."
+        float,
+        _DECIBELS,
+        "On the handover task, count each change of station as a loss of this many dB.",
     ] = 0.0
     sleep_share: Annotated[
-        float, Interval(ge=0, lt=1), "Share of the time for which each station sleeps."
+        float,
+        Interval(ge=0, lt=1),
+        "On the handover task, the share of the time for which each station is switched off.",
     ] = 0.0
-    sleep_ms: Annotated[float, _POSITIVE, "Mean time for which a station stays asleep."] = 1000.0
+    sleep_ms: Annotated[
+        float, _POSITIVE, "The mean time for which a station stays switched off."
+    ] = 1000.0
 
 
 @dataclass(frozen=True)
@@ -166,7 +211,7 @@ class RunSettings(TaskSettings, ReceiverSettings, EpisodeSettings, Settings):
             values["noise_db"] = 0.0
         settings = cls(**values)
         if settings.snr_db is not None:
-            settings.refuse(("transmit_dbm",), "cannot go with --snr-db, which sets the level")
+            settings.refuse(("transmit_dbm",), "cannot go with --snr-db, which sets the power")
         if settings.thermal_dbm is None:
             settings.refuse(
                 ("coherence_steps",), "needs --thermal-dbm or --snr-db, to score a rate"
@@ -193,12 +238,12 @@ class RunSettings(TaskSettings, ReceiverSettings, EpisodeSettings, Settings):
 
     @property
     def told_added_noise_db(self) -> float:
-        """The standard deviation of the Gaussian noise in dB, as policies are told it."""
+        """The value of --noise-db that policies are told, which --assumed-noise-db overrides."""
         return self.noise_db if self.assumed_noise_db is None else self.assumed_noise_db
 
     @property
     def told_noise_db(self) -> float:
-        """The standard deviation in dB that policies are told for noise and rounding combined."""
+        """One standard deviation in dB for all noise and rounding, for Gaussian policies."""
         thermal_db = 0.0 if self.thermal_dbm is None else THERMAL_AS_GAUSSIAN_DB
         rounding_db = self.report_step_db / math.sqrt(12)
         return max(math.hypot(self.told_added_noise_db, thermal_db, rounding_db), 0.1)
@@ -236,20 +281,25 @@ def _listed_beams(set_b: str | None) -> tuple[int, ...]:
 def _rounds_and_horizon(
     rounds: str | None, set_b: str | None, horizon: int | None
 ) -> dict[str, Any]:
-    """Check `rounds`, `set_b` and `horizon` against each other. Return them in standard form."""
+    """Check that the three settings agree, and return each in its standard spelling.
+
+    For example, the rounds "4,4,4" become "3x4", and the horizon becomes their sum, 12.
+    """
     set_b = None if set_b is None else set_b.strip().lower()
     beams = _listed_beams(set_b)
     sizes = () if rounds is None else _round_sizes(rounds)
     if beams and sizes and len(beams) != sizes[0]:
         raise BeamcliError(
-            f"--set-b lists {len(beams)} beams, and the first of --rounds has {sizes[0]} probes."
+            f"--set-b lists {len(beams)} beams, but the first round has {sizes[0]} probes."
         )
     probes = sum(sizes) or len(beams)
     if probes and horizon not in (None, probes):
         flag = "--rounds" if sizes else "--set-b"
-        raise BeamcliError(f"{flag} makes {probes} probes, and --horizon is {horizon}: drop it.")
+        raise BeamcliError(
+            f"{flag} makes {probes} probes, but --horizon is {horizon}. Leave out --horizon."
+        )
     if set_b and horizon == 0:
-        raise BeamcliError("--set-b needs probes, and --horizon is 0.")
+        raise BeamcliError("--set-b cannot go with --horizon 0, which allows no probes.")
     spelled = []
     for size, equal in groupby(sizes):
         count = len(list(equal))
@@ -265,23 +315,27 @@ def _rounds_and_horizon(
 class WorkerSettings:
     topic: ClassVar[str] = "Execution"
 
-    workers: Annotated[int | None, Interval(ge=1, le=1024), "Cores to use. Default: all."] = None
-    scheduler: Annotated[str | None, "Run on the Dask cluster at this address instead."] = None
+    workers: Annotated[
+        int | None, Interval(ge=1, le=1024), "The number of cores to use. Default: all."
+    ] = None
+    scheduler: Annotated[
+        str | None, "Run on the Dask cluster whose scheduler has this address."
+    ] = None
     allow_overlap: Annotated[
         bool,
-        "Run even if a training set, weights or a calibration came from the scored links. Tables "
+        "Run even if a policy was trained or calibrated on the links that it is scored on. Tables "
         "and figures mark such a run.",
     ] = False
 
 
 @dataclass(frozen=True)
 class ExecutionSettings(WorkerSettings):
-    """Where runs are simulated and stored. None of these changes a number."""
+    """The settings that say where runs are simulated and stored, and that change no result."""
 
-    out: Annotated[str, "The folder of results."] = "results"
-    force: Annotated[bool, "Simulate runs again even if they are stored."] = False
+    out: Annotated[str, "The folder in which the results are stored."] = "results"
+    force: Annotated[bool, "Simulate again even if the results are already stored."] = False
     reuse: Annotated[
         bool,
-        "Also reuse stored runs that use your own policy, score or impairment, if your source "
-        "files are unchanged.",
+        "Reuse stored results even for your own policy, score or impairment, if its source files "
+        "are unchanged. By default, your own code is always run again.",
     ] = False
