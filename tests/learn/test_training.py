@@ -11,7 +11,7 @@ from beamcli.provenance.training_record import check_record, records_in
 
 torch = pytest.importorskip("torch")
 from beamcli.learn import Simulator, load_weights, minimise, save_weights  # noqa: E402
-from beamcli.policies.training.optimisation import _muon_step  # noqa: E402
+from beamcli.policies.training.optimisation import _adam_step, _muon_step  # noqa: E402
 
 
 @pytest.mark.parametrize("shape", [(40, 64), (64, 40)])
@@ -25,6 +25,16 @@ def test_muon_steps_as_pytorchs_does_in_bfloat16(shape):
         muon.step()
         _muon_step(ours, momentum, 0.1)
     assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()
+
+
+def test_adam_steps_as_pytorchs_does():
+    ours, theirs, momentum, mean_square = torch.ones(9), torch.ones(9), *torch.zeros(2, 9)
+    adam = torch.optim.Adam([theirs], 0.1, (0.9, 0.99))
+    for step, gradient in enumerate(torch.randn(3, 9, generator=torch.Generator()), 1):
+        ours.grad = theirs.grad = gradient
+        adam.step()
+        _adam_step(ours, momentum, mean_square, step, 0.1)
+    torch.testing.assert_close(ours, theirs)
 
 
 def train(network, path):

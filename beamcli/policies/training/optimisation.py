@@ -11,7 +11,7 @@ from beamcli.errors import BeamcliError
 from beamcli.policies.training.weights import recording
 
 _WARM_UP_STEPS, _DECAY_SHARE = 20, 0.7
-_ADAM_OVER_MUON = 3
+_ADAM_OVER_MUON, _ADAM_MOMENTUM, _ADAM_MEMORY = 3, 0.9, 0.99
 _MOMENTUM, _WEIGHT_DECAY = 0.95, 0.02
 # A matrix with a shorter side than this gains nothing from orthogonal updates.
 _LEAST_MUON_SIDE = 32
@@ -51,14 +51,13 @@ def minimise(
     Example: `minimise(network, lambda: loss_of(simulator.draw(128)), steps=500)`.
     """
     parameters = [*network.parameters()]
-    momenta = {value: torch.zeros_like(value) for value in parameters if _suits_muon(value)}
-    others = [value for value in parameters if value not in momenta]
-    fused = all(value.is_floating_point() for value in others)
-    adam = torch.optim.Adam([{"params": others}], betas=(0.9, 0.99), fused=fused)
+    momenta = {value: torch.zeros_like(value) for value in parameters}
+    mean_squares = {value: torch.zeros_like(value) for value in parameters}
     losses = []
     with recording(network):
         for step in trange(steps, desc="Training", leave=False, disable=None):
-            network.zero_grad()
+            for parameter in parameters:
+                parameter.grad = None
             value = loss()
             value.backward()
             if not nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True).isfinite():
@@ -68,10 +67,14 @@ def minimise(
             present_rate = rate * min(
                 (step + 1) / _WARM_UP_STEPS, 1, (1 - step / steps) / _DECAY_SHARE
             )
-            adam.param_groups[0]["lr"] = _ADAM_OVER_MUON * present_rate
-            adam.step()
-            for matrix, momentum in momenta.items():
-                _muon_step(matrix, momentum, present_rate)
+            for parameter, momentum in momenta.items():
+                if parameter.grad is None:
+                    continue
+                if _suits_muon(parameter):
+                    _muon_step(parameter, momentum, present_rate)
+                else:
+                    adam_rate = _ADAM_OVER_MUON * present_rate
+                    _adam_step(parameter, momentum, mean_squares[parameter], step + 1, adam_rate)
             losses.append(value.item())
     return losses
 
@@ -81,14 +84,29 @@ def _suits_muon(value: Tensor) -> bool:
 
 
 @torch.no_grad()
+def _adam_step(
+    value: Tensor, momentum: Tensor, mean_square: Tensor, step: int, rate: float
+) -> None:
+    """Take Adam's step number `step`, counted from 1 (Kingma and Ba 2015).
+
+    `torch.optim.Adam` does the same, but it imports PyTorch's compiler. That took 1.3 s, which is
+    most of the time that `neural` trains for.
+    """
+    assert value.grad is not None
+    momentum.lerp_(value.grad, 1 - _ADAM_MOMENTUM)
+    mean_square.lerp_(value.grad * value.grad.conj(), 1 - _ADAM_MEMORY)
+    root_mean_square = (mean_square / (1 - _ADAM_MEMORY**step)).sqrt() + 1e-8
+    value.addcdiv_(momentum, root_mean_square, value=-rate / (1 - _ADAM_MOMENTUM**step))
+
+
+@torch.no_grad()
 def _muon_step(matrix: Tensor, momentum: Tensor, rate: float) -> None:
     """Take one Muon step on `matrix`: the Nesterov update, with its singular values set near 1.
 
     `torch.optim.Muon` does the same in bfloat16. On a processor without that type, its matrix
     products took up to 83% of the training time.
     """
-    if matrix.grad is None:
-        return
+    assert matrix.grad is not None
     momentum.lerp_(matrix.grad, 1 - _MOMENTUM)
     update = matrix.grad.lerp(momentum, _MOMENTUM)
     rows, columns = matrix.shape

@@ -41,7 +41,7 @@ _MAPS = 5
     abilities=Can.CHOOSE_BURST,
 )
 class Recurrent:
-    """Aim each burst and predict the beam by a recurrent network, trained on `prior=`."""
+    """Choose each burst and predict the best beam, with a GRU network trained on `prior=`."""
 
     batched = True
 
@@ -53,7 +53,7 @@ class Recurrent:
         focus: Annotated[
             float,
             Interval(ge=0, le=1),
-            "How closely a burst follows the forecast; 0 spaces it evenly.",
+            "How closely a burst's beams gather around the predicted beam. 0 spaces them evenly.",
         ] = 0.7,
         training_seed: Annotated[int, Interval(ge=0, lt=2**63), "Seed of the training."] = 0,
         device: Annotated[str, "Where PyTorch trains, such as cuda."] = "cpu",

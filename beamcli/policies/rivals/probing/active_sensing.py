@@ -50,14 +50,14 @@ _UNREPORTED_DB = 6.0
     abilities=Can.USE_PRIOR | Can.PLAN_ROUNDS | Can.TAKE_SET_B,
 )
 class ActiveSensing:
-    """Design each round of probes by a network, which trains on `prior=` or loads `weights=`."""
+    """Design each round of probes from the readings so far, with a trained network."""
 
     batched = True
 
     def __init__(
         self,
         problem: Problem,
-        steps: Annotated[int, Ge(1), Search(500, 8000), "Steps of training."] = 1100,
+        steps: Annotated[int, Ge(1), Search(500, 8000), "Steps of training."] = 1200,
         hidden: Annotated[
             int, Interval(ge=1, le=4096), Search(64, 384), "Units in each hidden layer."
         ] = 128,
@@ -170,8 +170,8 @@ def _new_network(problem: Problem, hidden: int) -> Any:
     best_beams = (gains / gains.max(axis=1, keepdims=True)) ** 16
     numbered = [beams.weights for beams in (codebook, problem.probing_codebook) if beams]
     tables = {
-        # Row g is steering(g) as real and imaginary parts, and row size + g is j times it.
-        "steering": torch.view_as_real(torch.tensor(np.vstack([steering, 1j * steering]))),
+        # Row g is steering(g), real parts and then imaginary parts, and row size + g is j times it.
+        "steering": torch.view_as_real(torch.tensor(np.vstack([steering, 1j * steering]))).mT,
         # Row g spreads the belief in direction g over the data beams that serve it best.
         "best_beams": torch.tensor(best_beams / best_beams.sum(axis=1, keepdims=True)),
         "set_b": torch.view_as_real(torch.tensor(np.vstack(numbered)[[*problem.set_b]])),  # type: ignore[arg-type]
@@ -243,14 +243,13 @@ class Belief:
                 (self.chances.detach()[: len(self.coefficients), None, None] + 1e-4).sqrt().sqrt()
             )
             combined = (self.coefficients[:, :count] * focus).flatten(2) @ network.steering
-        real, imaginary = combined.unflatten(2, (-1, 2)).unbind(3)
-        power = real.square() + imaginary.square()
+        parts = combined.unflatten(2, (2, -1))  # These are the real and the imaginary parts.
+        power = (parts * parts).sum(2, keepdim=True) * parts.shape[3]
         # A phase has no bounded gradient near 0, so the gradient is that of a softer limiter.
-        soft = (power + 0.2 * power.mean(2, keepdim=True)).rsqrt()
-        parts = [part * soft for part in (real, imaginary)]
-        exact = ((power + 1e-30).rsqrt() / soft - 1).detach()
-        weights = torch.complex(*[part + part.detach() * exact for part in parts])
-        return quantised(weights / math.sqrt(weights.shape[2]), phase_bits)
+        soft = parts * (power + 0.2 * power.mean(3, keepdim=True)).rsqrt()
+        with torch.no_grad():
+            to_exact = parts * (power + 1e-30).rsqrt() - soft
+        return quantised(torch.complex(*(soft + to_exact).unbind(2)), phase_bits)
 
     def update(self, probes: "Tensor", readings_dbm: "Tensor") -> None:
         """Update the beliefs with one round of readings, (episodes, probes).
@@ -263,8 +262,9 @@ class Belief:
 
         network, (count, size) = self.network, self.chances.shape
         floors, number = network.log_floors.exp(), min(self.rounds, int(network.trained_probes) - 1)
-        responses = torch.view_as_real(probes).flatten(2) @ network.steering.T
-        gains = responses.square().unflatten(2, (2, size)).sum(2) / 8 + floors[0]
+        parts = torch.view_as_real(probes).mT.flatten(2) / math.sqrt(8)
+        responses = parts @ network.steering.T
+        gains = (responses * responses).unflatten(2, (2, size)).sum(2) + floors[0]
         power = torch.exp((readings_dbm[..., None] - network.unit_dbm) * (math.log(10) / 10))
         # Noise alone has an amplitude too, so weak readings are shrunk.
         amplitude = power.sqrt() * (power / (power + floors[1]))
@@ -274,36 +274,39 @@ class Belief:
         self.exclusion = self.exclusion + (gains / (power + floors[2])).sum(1)
 
         total, gain = self.yy + floors[3], self.ya / self.aa
+        # A constant added to a map changes no belief, so only the network's input is shifted.
         misfit = (1.003 - gain * self.ya / total).log()
-        least = misfit.amin(1, keepdim=True)
-        maps = torch.stack(
-            [
-                misfit - least,
-                (gain * total.rsqrt() + 0.02).log() + 1,
-                (self.exclusion * (total / self.readings)).log() / 2 - 1,
-                (self.chances.detach() * size + 0.05).log() / 2,
-            ],
-            1,
+        maps = (
+            misfit,
+            (gain * total.rsqrt() + 0.02).log(),
+            self.exclusion.log() / 2,
+            (self.chances.detach() * size + 0.05).log() / 2,
         )
-        levels = (
-            total.log() / 4 - 1,
-            least / 2 + 1,
-            2 * amplitude.amax(1) * total.rsqrt(),
-            power.amax(1).log1p() / 4,
-        )
-
         # No gradient goes back through the network's input. A probe is then judged by what its
         # reading tells, and not by how it moves later probes, which is mostly noise.
-        known = maps.detach()
-        centres = (known * network.map_weights[number, :, None].detach()).sum(1).argmax(1)
-        there, back = network.rolls[:, centres, None]
-        rolled = known.gather(2, there.expand_as(known)).flatten(1)
-        units = network.first(rolled) + network.levels(torch.cat(levels, 1).detach())
+        with torch.no_grad():
+            least, mean_power = misfit.amin(1, keepdim=True), total / self.readings
+            shifted = [misfit - least, maps[1] + 1, maps[2] + (mean_power.log() / 2 - 1), maps[3]]
+            known = torch.stack(shifted, 1)
+            levels = (
+                total.log() / 4 - 1,
+                least / 2 + 1,
+                2 * amplitude.amax(1) * total.rsqrt(),
+                power.amax(1).log1p() / 4,
+            )
+            centres = (known * network.map_weights[number, :, None]).sum(1).argmax(1)
+            there, back = (rolls.index_select(0, centres)[:, None] for rolls in network.rolls)
+            rolled = known.gather(2, there.expand_as(known)).flatten(1)
+
+        units = network.first(rolled) + network.levels(torch.cat(levels, 1))
         units = silu(units + network.by_step[number])
         units = units + silu(network.second(rms_norm(units, units.shape[1:])))
         units = rms_norm(units, units.shape[1:])
         outputs = network.last(units).view(count, -1, size)
         outputs = outputs.gather(2, back.expand_as(outputs))
-        logits, self.coefficients = outputs[:, 0], outputs[:, 1:].unflatten(1, (-1, 2))
+        logits, coefficients = outputs.split([1, outputs.shape[1] - 1], 1)
+        logits, self.coefficients = logits.squeeze(1), coefficients.unflatten(1, (-1, 2))
         map_weights = network.map_weights[number] + 0.3 * network.reweighting(units)
-        self.chances = (logits + (maps * map_weights[..., None]).sum(1)).softmax(1)
+        for values, weight in zip(maps, map_weights.split(1, 1), strict=True):
+            logits = logits.addcmul(values, weight)
+        self.chances = logits.softmax(1)

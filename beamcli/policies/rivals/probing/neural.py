@@ -12,7 +12,6 @@ To start a policy of your own, copy this file and run `--algo mine.py:Neural:pri
 """
 
 import math
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from annotated_types import Ge, Interval
 
 from beamcli.declarations import Search
 from beamcli.errors import BeamcliError
+from beamcli.kernels.random import Stream
 from beamcli.policies.contract import Can, Needs, Problem, Turn, declare
 from beamcli.policies.inference.wide_beams import tiling_beams
 from beamcli.policies.rivals.probing.subset import even_subset
@@ -29,10 +29,10 @@ if TYPE_CHECKING:
 
     from beamcli.policies.training import Batch, Simulator
 
-
 _BATCH, _RATE = 256, 0.01
 _MOST_PROBES = 1024
 _TARGET_EXPONENT = 8
+_LOG_AMPLITUDE_PER_DB = math.log(10) / 20
 # Phases are stored in units of this many radians, which makes them learn that much faster.
 _PHASE_UNIT_RAD = 4.0
 # Data augmentation. Links of the scored station are rotated by about this many beam widths, and
@@ -47,83 +47,258 @@ _DEEPEST_DB, _MISFIT_DB = 15.0, 2.0
 _UNREAD_DBM = -1000.0
 
 
-class Readings(NamedTuple):
-    """The readings of a batch of episodes, fixed probes first, each (episodes, readings)."""
-
-    beams: "Tensor"
-    readings_dbm: "Tensor"
-    detected: "Tensor"
-
-
 @declare(
     "Heng, Mo and Andrews 2022; our interpretation",
     Needs.PRIOR | Needs.PROBING | Needs.HORIZON,
     abilities=Can.PLAN_ROUNDS | Can.TAKE_SET_B,
 )
 class Neural:
-    """Rank the beams from fixed probes and any position, by a network trained on `prior=`."""
-
-    batched = True
+    """Rank the beams from fixed probes or the position, with a network trained on `prior=`."""
 
     def __init__(
         self,
         problem: Problem,
         probes: Annotated[
             Literal["learned", "subset", "even"],
-            "The fixed probes without --set-b: learned beams, a choice among the data beams and "
-            "any measured probing beams, or evenly spaced data beams.",
+            "The fixed probes, if there is no --set-b. `learned` trains phase-only beams, `even` "
+            "takes evenly spaced data beams, and `subset` also chooses among measured probing "
+            "beams.",
         ] = "learned",
-        steps: Annotated[int, Ge(1), Search(300, 8000), "Training steps per station."] = 600,
+        steps: Annotated[int, Ge(1), Search(300, 8000), "Training steps per station."] = 500,
         hidden: Annotated[
             int, Interval(ge=1, le=4096), Search(32, 512), "Units in each hidden layer."
         ] = 96,
-        augment: Annotated[bool, "Rotate the training links and vary their power."] = True,
+        augment: Annotated[
+            bool, "Rotate the training links and vary their power at random."
+        ] = True,
         training_seed: Annotated[int, Interval(ge=0, lt=2**63), "Seed of the training."] = 0,
         device: Annotated[str, "Where PyTorch trains, such as cuda."] = "cpu",
     ) -> None:
-        from beamcli.policies.training import Simulator, minimise, repeatable
+        from beamcli.policies.training import Simulator, repeatable
 
         if sum(problem.rounds) > _MOST_PROBES:
             raise BeamcliError(f"neural takes at most {_MOST_PROBES:,} probes in rounds.")
-        self.fixed_rounds, self.later_rounds = _divided_rounds(problem)
-        self.fixed, self.first_own_beam = sum(self.fixed_rounds), problem.first_own_beam
+        fixed_rounds, later_rounds = _divided_rounds(problem)
+        self.fixed, self.later = sum(fixed_rounds), sum(later_rounds)
+        simulator = Simulator(problem, device, training_seed)
+        subset = _fixed_beams(simulator, probes, self.fixed)
         # Without their codebook, nothing says how a rotation would renumber beam pairs.
         can_rotate = problem.codebook is not None or problem.user_beams == 1
-        self.augment = augment and can_rotate and self.fixed > 0
-        simulator = Simulator(problem, device, training_seed)
-        self.subset = _fixed_beams(simulator, probes, self.fixed)
+        augment = augment and can_rotate and self.fixed > 0
 
         # Stations that have no links in the training set share a network trained on all of it.
         stations = np.arange(len(problem.stations))
         stations[~np.isin(stations, np.asarray(problem.prior_stations))] = -1
         trained, self.network_of = np.unique(stations, return_inverse=True)
-        self.networks = []
         with repeatable(training_seed):
-            for station in trained:
-                rows = np.flatnonzero((problem.prior_stations == station) | (station < 0))
-                network = self.new_network(problem, rows, station >= 0, hidden).to(simulator.device)
-                minimise(network, partial(self.loss, network, simulator, rows), steps, _RATE)
-                # In float32, rounding would make an answer depend on the size of its batch.
-                self.networks.append(network.cpu().double().requires_grad_(False))
+            self.networks = [
+                Trainer(simulator, station, subset, augment, hidden).train(steps)
+                for station in trained
+            ]
+        own_beams = problem.first_own_beam + np.arange(len(trained) * self.fixed)
+        beams = own_beams if subset is None else np.tile(subset, len(trained))
+        self.fixed_beams = beams.reshape(len(trained), self.fixed).tolist()
+        shape = 1, self.fixed + self.later
+        self.read = Readings(np.zeros(shape, int), np.zeros(shape), np.zeros(shape, bool))
 
-    def new_network(self, problem: Problem, rows: np.ndarray, own_site: bool, hidden: int) -> Any:
-        """Build the untrained network of one station, whose training links are `rows`."""
+    def probing_beams(self) -> np.ndarray | None:
+        learned = [network.probes for network in self.networks if network.probes is not None]
+        return np.concatenate(learned) if learned else None
+
+    def reset(self, random: Stream) -> None:
+        # A fixed probe that has not been read yet counts as undetected.
+        self.read.readings_dbm.fill(_UNREAD_DBM)
+        self.read.detected.fill(False)
+        self.steps = 0
+        self.scores: np.ndarray | None = None
+
+    def see_position(self, turn: Turn) -> None:
+        self.number, self.position_m = self.network_of[turn.station], turn.position_m[None].copy()
+
+    def choose(self, turn: Turn) -> int:
+        if turn.step < self.fixed or not self.later:
+            return self.fixed_beams[self.number][turn.step % self.fixed]
+        if turn.slot == 0:
+            scores = self.beam_scores()
+            read = np.isin(np.arange(len(scores)), self.read.beams[0, : self.steps])
+            self.unread_first = np.lexsort((-scores, read))
+        return self.unread_first[turn.slot % len(self.unread_first)]
+
+    def update(self, turn: Turn, beam: int, reading_dbm: float) -> None:
+        read, place = self.read, (0, turn.step % (self.fixed + self.later))
+        read.beams[place], read.readings_dbm[place] = beam, reading_dbm
+        read.detected[place] = turn.detected
+        self.steps, self.scores = turn.step + 1, None
+
+    def beam_scores(self) -> np.ndarray:
+        if self.scores is None:
+            network = self.networks[self.number]
+            scores = network.first_scores(np, self.read, self.position_m)
+            if self.later and self.steps > self.fixed:
+                read = Readings(*(table[:, : self.steps] for table in self.read))
+                scores += network.correction(np, read, scores)
+            self.scores = scores[0]
+        return self.scores
+
+    def recommend(self) -> int:
+        return int(self.beam_scores().argmax())
+
+
+class Readings(NamedTuple):
+    """The readings of a batch of episodes, fixed probes first, each (episodes, readings)."""
+
+    beams: Any
+    readings_dbm: Any
+    detected: Any
+
+
+class Network(NamedTuple):
+    """One station's perceptrons and tables, and the formulas that turn readings into scores.
+
+    It holds PyTorch's tensors in training. In a run it holds NumPy's arrays, which answer a single
+    episode ten times as fast. The argument `xp` of each method is the module `torch` or `numpy`.
+
+    fixed: the number of fixed probes.
+    unit_dbm, span_db: a typical best RSRP, and how far that is above a link's mean RSRP.
+    centre_m (3,), whitening (3, 3): these standardise a position. None if positions are not used.
+    kernels: (beams, 2 beams), the two Gaussian kernels over neighbouring beams.
+    probes: the learned probes as complex weights (fixed, antennas), or None.
+    patterns: (fixed, beams), the learned probes' amplitudes for a path along each data beam.
+    """
+
+    perceptron: Any
+    fixed: int
+    unit_dbm: float
+    span_db: float
+    centre_m: Any = None
+    whitening: Any = None
+    corrector: Any = None
+    kernels: Any = None
+    probes: Any = None
+    patterns: Any = None
+
+    def first_scores(self, xp: Any, read: Readings, position_m: Any) -> Any:
+        """A score for each data beam, (episodes, beams), from the fixed probes and the position.
+
+        The inputs are the amplitudes over their root mean square, the readings in dB under the
+        strongest, the strongest reading, and the standardised position. With learned probes, the
+        scores also get a weighted matched filter, -log(1 - c^2). Here c is the correlation of the
+        amplitudes with those that a path along the data beam would give.
+        """
+        inputs = []
+        if self.fixed:
+            readings_dbm = read.readings_dbm[:, : self.fixed]
+            strongest_dbm = xp.amax(readings_dbm, 1, keepdims=True)
+            relative_db = xp.where(
+                read.detected[:, : self.fixed], readings_dbm - strongest_dbm, -100
+            )
+            amplitudes = xp.exp(relative_db * _LOG_AMPLITUDE_PER_DB)
+            amplitudes = amplitudes / xp.sqrt((amplitudes**2).sum(1, keepdims=True) / self.fixed)
+            inputs += [amplitudes - 1, (relative_db / self.span_db + 0.5).clip(-1.5, 0.5)]
+            inputs += [(strongest_dbm - self.unit_dbm) / self.span_db]
+        if self.whitening is not None:
+            # The last input says that the position is missing, as it is for a link rotated far.
+            place = (position_m - self.centre_m) @ self.whitening
+            inputs += [xp.nan_to_num(place), xp.isnan(place[:, :1])]
+        outputs = self.perceptron(xp.concatenate(inputs, 1))
+        if self.patterns is None:
+            return outputs
+        correlations = amplitudes @ self.patterns
+        return outputs[:, 1:] - (1 + outputs[:, :1]) * xp.log(1.003 - correlations * correlations)
+
+    def correction(self, xp: Any, read: Readings, scores: Any) -> Any:
+        """A correction to `first_scores` from the readings of data beams, (episodes, beams).
+
+        One perceptron serves every beam. It sees the beam's log probability and relative amplitude,
+        whether it was read, the kernel-weighted means of those three over its neighbours, and the
+        level of the strongest data beam.
+        """
+        beams = scores.shape[1]
+        odds = xp.exp((scores - xp.amax(scores, 1, keepdims=True)).clip(min=-30))
+        chances = odds / odds.sum(1, keepdims=True)
+        heard = read.detected & (read.beams < beams)
+        weakest_dbm = xp.amin(read.readings_dbm, 1, keepdims=True)
+        strongest_dbm = xp.amax(xp.where(heard, read.readings_dbm, weakest_dbm), 1, keepdims=True)
+        relative_db = xp.where(heard, read.readings_dbm - strongest_dbm, -100)
+
+        # Readings of probing beams go into one more column, which is then dropped.
+        by_beam = xp.zeros((len(scores), beams + 1), dtype=scores.dtype, device=scores.device)
+        episodes = xp.arange(len(scores), device=scores.device)[:, None]
+        by_beam[episodes, read.beams.clip(max=beams)] = xp.exp(relative_db * _LOG_AMPLITUDE_PER_DB)
+        amplitude = by_beam[:, :beams]
+        was_read = xp.sign(amplitude)
+        near_amplitude, near_read, near_chance = (
+            (own @ self.kernels).reshape(-1, 2, beams) for own in (amplitude, was_read, chances)
+        )
+        lead_db = strongest_dbm - xp.amax(read.readings_dbm[:, : self.fixed], 1, keepdims=True)
+        levels = xp.stack([lead_db / 10, (strongest_dbm - self.unit_dbm) / self.span_db], 1)
+        log_chance = xp.log(chances).clip(min=-15)
+        features = [
+            xp.stack([2 * amplitude, 3 * amplitude**8, was_read, log_chance / 4 + 1], 1),
+            2 * near_amplitude / (near_read + 0.1),
+            near_read / 2,
+            2 * xp.sqrt(near_chance),
+            xp.broadcast_to(levels, near_read.shape),
+        ]
+        return 3 * self.corrector(xp.concatenate(features, 1).swapaxes(1, 2))[..., 0]
+
+
+class NumpyPerceptron:
+    """A NumPy copy of a PyTorch perceptron, whose linear layers have SiLU between them."""
+
+    def __init__(self, perceptron: Any) -> None:
+        self.layers = [
+            (_in_numpy(layer.weight).T, _in_numpy(layer.bias)) for layer in perceptron[::2]
+        ]
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        for weights, biases in self.layers[:-1]:
+            values = values @ weights + biases
+            values *= 0.5 + 0.5 * np.tanh(values / 2)  # This is SiLU, and it cannot overflow.
+        weights, biases = self.layers[-1]
+        return values @ weights + biases
+
+
+def _in_numpy(part: Any) -> Any:
+    """Copy a tensor or a perceptron to NumPy. Any other part of a `Network` stays as it is."""
+    import torch
+
+    if isinstance(part, torch.nn.Sequential):
+        return NumpyPerceptron(part)
+    if isinstance(part, torch.Tensor):
+        return part.numpy(force=True).astype(complex if part.is_complex() else float)
+    return part
+
+
+class Trainer:
+    """Trains the network of one station, or for station -1 the network of all the training links.
+
+    `subset` holds the numbers of the fixed probes, or is None if they are to be learned.
+    """
+
+    def __init__(
+        self,
+        simulator: "Simulator",
+        station: int,
+        subset: np.ndarray | None,
+        augment: bool,
+        hidden: int,
+    ) -> None:
         import torch
         from torch import nn
 
-        assert problem.prior_dbm is not None
-        network: Any = nn.Module()
-        best_dbm = problem.prior_dbm.max(axis=1)
-        network.own_site, network.unit_dbm = own_site, float(np.median(best_dbm))
-        # The beams of a measured sweep span a few dB, and those of a traced link tens of dB.
-        network.span_db = max(float(np.median(best_dbm - problem.prior_dbm.mean(axis=1))), 1.0)
-        tables, inputs = {}, 2 * self.fixed + 1 if self.fixed else 0
+        problem = simulator.problem
+        self.simulator, self.subset, self.own_site = simulator, subset, station >= 0
+        self.rows = np.flatnonzero((problem.prior_stations == station) | (station < 0))
+        self.fixed_rounds, self.later_rounds = _divided_rounds(problem)
+        fixed, tables = sum(self.fixed_rounds), {}
+        inputs, outputs = 2 * fixed + 1 if fixed else 0, problem.arms
 
         # Another site's positions say nothing of this one, so they serve only as a last resort.
         placed = problem.position_error_m is not None and problem.prior_positions_m is not None
-        network.uses_position = placed and (own_site or not self.fixed)
-        if network.uses_position:
-            positions_m = np.asarray(problem.prior_positions_m, float)[rows]
+        self.uses_position = placed and (self.own_site or not fixed)
+        if self.uses_position:
+            positions_m = np.asarray(problem.prior_positions_m, float)[self.rows]
             variances, axes = np.linalg.eigh(np.cov(positions_m.T, bias=True))
             tables["centre_m"] = positions_m.mean(axis=0)
             tables["whitening"] = axes / np.sqrt(variances + 0.01 * (variances.max() + 1))
@@ -132,122 +307,118 @@ class Neural:
             raise BeamcliError(
                 "At --horizon 0, neural needs --position-error-m and a prior with positions."
             )
+        # Measured passes cover the scored street, so their positions are used as they are.
+        self.augment = augment and not (self.uses_position and problem.prior_passes is not None)
 
-        network.trunk = nn.Sequential(
-            nn.Linear(inputs, hidden), nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU()
-        )
-        network.head = nn.Linear(hidden, problem.arms)
-        if self.subset is None:
+        self.learned: Any = nn.Module()
+        if subset is None:
             assert problem.codebook is not None
-            tables["data_beams"] = np.array(problem.codebook.weights, complex).view(float)
-            sectors = tiling_beams(problem.codebook, min(self.fixed, problem.arms))
-            phases = np.resize(np.angle(sectors), self.fixed * sectors.shape[1]) / _PHASE_UNIT_RAD
-            network.phases = nn.Parameter(torch.tensor(phases).float())
-            network.match_weights = nn.Linear(hidden, 2)
-            network.match_weights.weight.data *= 0
-            network.match_weights.bias.data = torch.tensor([1.0, 0.0])
+            self.data_beams = simulator.tensor(problem.codebook.weights)
+            sectors = tiling_beams(problem.codebook, min(fixed, problem.arms))
+            phases = np.resize(np.angle(sectors), fixed * sectors.shape[1]) / _PHASE_UNIT_RAD
+            self.learned.phases = nn.Parameter(torch.tensor(phases).float())
+            outputs += 1  # It weights the matched filter.
+        self.learned.perceptron = nn.Sequential(
+            nn.Linear(inputs, hidden),
+            nn.SiLU(),
+            nn.Linear(hidden, hidden),
+            nn.SiLU(),
+            nn.Linear(hidden, outputs),
+        )
+        self.learned.corrector = nn.Sequential(nn.Linear(12, 16), nn.SiLU(), nn.Linear(16, 1))
+        self.learned.to(simulator.device)
         if self.later_rounds:
             kernels = [np.exp(-0.5 * (problem.separation / width) ** 2) for width in _KERNEL_WIDTHS]
             tables["kernels"] = np.hstack(kernels)
-            network.corrector = nn.Sequential(nn.Linear(12, 16), nn.SiLU(), nn.Linear(16, 1))
-        for name, table in tables.items():
-            network.register_buffer(name, torch.tensor(table).float())
-        return network
 
-    def draw(self, network: Any, simulator: "Simulator", rows: np.ndarray) -> "Batch":
-        """A batch of one station's training links, augmented unless that would spoil them."""
+        assert problem.prior_dbm is not None
+        best_dbm = problem.prior_dbm.max(axis=1)
+        # The beams of a measured sweep span a few dB, and those of a traced link tens of dB.
+        span_db = max(float(np.median(best_dbm - problem.prior_dbm.mean(axis=1))), 1.0)
+        self.network = Network(
+            self.learned.perceptron,
+            fixed,
+            float(np.median(best_dbm)),
+            span_db,
+            corrector=self.learned.corrector,
+            **{name: simulator.tensor(table) for name, table in tables.items()},
+        )
+
+    def train(self, steps: int) -> Network:
+        """Train for `steps` steps, and return the network in NumPy."""
+        from beamcli.policies.training import minimise
+
+        minimise(self.learned, self.loss, steps, _RATE)
+        return Network(*map(_in_numpy, self.with_probes()))
+
+    def with_probes(self) -> Network:
+        """The network with the learned probes as they now are, and with their matched filter."""
         import torch
 
-        # Measured passes cover the scored street, so their positions are used as they are.
-        exact = network.uses_position and simulator.problem.prior_passes is not None
-        if exact or not self.augment:
-            return simulator.draw(_BATCH, rows=rows)
-        anywhere_share = _ANYWHERE_SHARE if network.own_site else 1.0
-        batch = augmented(simulator, _BATCH, self.subset, rows, anywhere_share)
-        if network.uses_position:
-            jitter_m = torch.randn(_BATCH, 3) * torch.tensor([_JITTER_M, _JITTER_M, 0])
-            jitter_m[: math.ceil(anywhere_share * _BATCH)] = math.nan
+        if self.subset is not None:
+            return self.network
+        antennas = self.data_beams.shape[1]
+        phases_rad = _PHASE_UNIT_RAD * self.learned.phases.view(-1, antennas)
+        probes = torch.complex(phases_rad.cos(), phases_rad.sin()) / math.sqrt(antennas)
+        gains = torch.view_as_real(probes @ self.data_beams.mH).square().sum(2) * antennas + 0.02
+        patterns = (gains / gains.sum(0) / len(gains)).sqrt()
+        return self.network._replace(probes=probes, patterns=patterns)
+
+    def draw(self) -> "Batch":
+        """A batch of the station's training links, augmented unless that would spoil them."""
+        import torch
+
+        simulator = self.simulator
+        if not self.augment:
+            return simulator.draw(_BATCH, rows=self.rows)
+        anywhere_share = _ANYWHERE_SHARE if self.own_site else 1.0
+        batch = augmented(simulator, _BATCH, self.subset, self.rows, anywhere_share)
+        if self.uses_position:
+            jitter_m = torch.randn(len(batch), 3) * torch.tensor([_JITTER_M, _JITTER_M, 0])
+            jitter_m[: math.ceil(anywhere_share * len(batch))] = math.nan
             position_m = simulator.links(batch.rows).position_m
             assert position_m is not None
             batch.position_m = jitter_m.to(simulator.device) + position_m
         return batch
 
-    def loss(self, network: Any, simulator: "Simulator", rows: np.ndarray) -> "Tensor":
+    def loss(self) -> "Tensor":
         """The cross-entropy after the fixed probes, plus that after each later round."""
         import torch
-        from torch.nn.functional import cross_entropy
 
-        problem, batch = simulator.problem, self.draw(network, simulator, rows)
+        problem, network, batch = self.simulator.problem, self.with_probes(), self.draw()
         # All learned probes get one number past the data beams, as nothing has to tell them apart.
-        numbers = np.full(self.fixed, problem.arms) if self.subset is None else self.subset
-        beams = torch.tensor(numbers, device=simulator.device)
-        probes = learned_beams(network) if self.subset is None else beams
+        numbers = np.full(network.fixed, problem.arms) if self.subset is None else self.subset
+        beams = torch.tensor(numbers, device=self.simulator.device)
+        probes = network.probes if self.subset is None else beams
         reports = [
             batch.report(None if problem.set_b else part[None])
             for part in probes.split(self.fixed_rounds)
         ]
         readings_dbm, detected = map(torch.hstack, zip(*reports, strict=True))
         read = Readings(beams.expand(len(batch), -1), readings_dbm, detected)
-        scores = [first_scores(network, batch.position_m, read)]
+        first_scores = scores = network.first_scores(torch, read, batch.position_m)
+        log_chances = scores.log_softmax(1)
+        read = read._replace(readings_dbm=readings_dbm.detach())
         for size in self.later_rounds:
-            top = top_unread(scores[-1], read.beams, size)
+            top = _top_unread(scores.detach(), read.beams, size)
             read = Readings(*map(torch.hstack, zip(read, (top, *batch.report(top)), strict=True)))
-            scores.append(corrected_scores(network, scores[0], read, self.fixed))
+            scores = first_scores + network.correction(torch, read, first_scores.detach())
+            log_chances = log_chances + scores.log_softmax(1)
         # The floor of 20 dB keeps the smallest targets out of the slow subnormal range of float32.
         targets = (batch.gaps_db.clamp(max=20) * (-_TARGET_EXPONENT * math.log(10) / 10)).softmax(1)
-        return torch.stack([cross_entropy(after_round, targets) for after_round in scores]).sum()
+        return -log_chances.flatten().dot(targets.flatten()) / len(batch)
 
-    def probing_beams(self) -> np.ndarray | None:
-        if self.subset is not None:
-            return None
-        return np.concatenate([learned_beams(network).numpy() for network in self.networks])
 
-    def reset(self, random: Any, count: int) -> None:
-        shape = count, self.fixed + sum(self.later_rounds)
-        self.beams, self.detected = np.zeros(shape, int), np.zeros(shape, bool)
-        self.readings_dbm, self.steps = np.full(shape, _UNREAD_DBM), 0
+def _top_unread(scores: "Tensor", read_beams: "Tensor", count: int) -> "Tensor":
+    """The `count` data beams with the highest scores, unread ones first: (episodes, count)."""
+    import torch
 
-    def see_position(self, turn: Turn) -> None:
-        self.episode_networks = self.network_of[turn.station]
-        self.position_m = np.array(turn.position_m)
-
-    def choose(self, turn: Turn) -> Any:
-        if self.later_rounds and turn.step >= self.fixed:
-            import torch
-
-            if turn.slot == 0:
-                read_beams = torch.tensor(self.beams[:, : turn.step])
-                self.planned = top_unread(self.beam_scores(), read_beams, turn.burst)
-            return self.planned[:, turn.slot]
-        probe = turn.step % self.fixed
-        if self.subset is None:
-            return self.first_own_beam + self.episode_networks * self.fixed + probe
-        return np.full(len(self.beams), self.subset[probe])
-
-    def update(self, turn: Turn, beams: Any, readings_dbm: np.ndarray) -> None:
-        column, self.steps = turn.step % self.beams.shape[1], turn.step + 1
-        self.beams[:, column], self.readings_dbm[:, column] = beams, readings_dbm
-        self.detected[:, column] = turn.detected
-
-    def beam_scores(self) -> "Tensor":
-        """The networks' scores. A fixed probe that has not been read yet counts as undetected."""
-        import torch
-
-        scores = torch.empty(len(self.beams), self.networks[0].head.out_features).double()
-        for number in np.unique(self.episode_networks):
-            network, rows = self.networks[number], np.flatnonzero(self.episode_networks == number)
-            tables = self.beams, self.readings_dbm, self.detected
-            read = Readings(
-                *(torch.tensor(table[rows, : max(self.steps, self.fixed)]) for table in tables)
-            )
-            fixed = Readings(*(table[:, : self.fixed] for table in read))
-            scores[rows] = first_scores(network, torch.tensor(self.position_m[rows]), fixed)
-            if self.later_rounds and self.steps > self.fixed:
-                scores[rows] = corrected_scores(network, scores[rows], read, self.fixed)
-        return scores
-
-    def recommend(self) -> "Tensor":
-        return self.beam_scores().argmax(1)
+    beams = scores.shape[1]
+    penalties = scores.new_zeros(len(scores), beams + 1).scatter(
+        1, read_beams.clamp(max=beams), 1e4
+    )
+    ranked = (scores - penalties[:, :beams]).topk(min(count, beams)).indices
+    return ranked[:, torch.arange(count) % beams]
 
 
 def _divided_rounds(problem: Problem) -> tuple[list[int], list[int]]:
@@ -276,107 +447,6 @@ def _fixed_beams(simulator: "Simulator", probes: str, count: int) -> np.ndarray 
     if probes == "subset" and problem.measured_probes and problem.prior_probes_dbm is not None:
         return np.resize(most_informative_subset(simulator, count), count)
     return np.resize(even_subset(problem, count), count)
-
-
-def learned_beams(network: Any) -> "Tensor":
-    """The learned probes as complex weights of norm 1, (probes, antennas)."""
-    import torch
-
-    antennas = network.data_beams.shape[1] // 2
-    phases_rad = _PHASE_UNIT_RAD * network.phases.view(-1, antennas)
-    return torch.complex(phases_rad.cos(), phases_rad.sin()) / math.sqrt(antennas)
-
-
-def first_scores(network: Any, position_m: Any, read: Readings) -> "Tensor":
-    """A score for each data beam, (episodes, beams), from the fixed probes and the position.
-
-    The inputs are the amplitudes over their root mean square, the readings in dB under the
-    strongest, the strongest reading, and the whitened position. For learned probes the scores also
-    get a matched filter: -log(1 - c^2), where c is the correlation of the amplitudes with those
-    that a path along the data beam would give.
-    """
-    import torch
-
-    inputs = []
-    if read.beams.shape[1]:
-        strongest_dbm = read.readings_dbm.amax(1, keepdim=True)
-        relative_db = (read.readings_dbm - strongest_dbm).where(read.detected, -100)
-        amplitudes = (relative_db * (math.log(10) / 20)).exp()
-        amplitudes = amplitudes / amplitudes.square().mean(1, keepdim=True).sqrt()
-        inputs += [amplitudes - 1, (relative_db / network.span_db).clamp(min=-2) + 0.5]
-        inputs += [(strongest_dbm - network.unit_dbm) / network.span_db]
-    if network.uses_position:
-        # The last input says that the position is missing, as it is for a link rotated far.
-        place = (position_m - network.centre_m) @ network.whitening
-        inputs += [place.nan_to_num(), place[:, :1].isnan()]
-    units = network.trunk(torch.cat(inputs, 1))
-    if not hasattr(network, "phases"):
-        return network.head(units)
-    data_beams = torch.view_as_complex(network.data_beams.unflatten(1, (-1, 2)))
-    responses = torch.view_as_real(learned_beams(network) @ data_beams.mH)
-    gains = responses.square().sum(2) * data_beams.shape[1] + 0.02
-    mean_gains = gains.mean(0)
-    correlations = amplitudes @ (gains / mean_gains).sqrt() / len(gains)
-    match_weight, gain_weight = network.match_weights(units).chunk(2, 1)
-    match = -(1.003 - correlations.square()).log()
-    return network.head(units) + match_weight * match + gain_weight * mean_gains.log() / 2
-
-
-def corrected_scores(network: Any, scores: "Tensor", read: Readings, fixed: int) -> "Tensor":
-    """Correct `scores`, which come from the first `fixed` probes, with the data beams' readings.
-
-    One perceptron serves every beam. It sees the beam's log probability and relative amplitude,
-    whether it was read, the kernel-weighted means of those three over its neighbours, and the level
-    of the strongest data beam.
-    """
-    import torch
-
-    beams, log_chances = scores.shape[1], scores.log_softmax(1)
-    readings_dbm, heard = read.readings_dbm.detach(), read.detected & (read.beams < beams)
-    weakest_dbm = readings_dbm.amin(1, keepdim=True)
-    strongest_dbm = readings_dbm.where(heard, weakest_dbm).amax(1, keepdim=True)
-    amplitudes = ((readings_dbm - strongest_dbm) * (math.log(10) / 20)).exp().where(heard, 0)
-    visits = _per_beam(torch.ones_like(amplitudes), read.beams, beams)
-    amplitude, was_read = (
-        _per_beam(amplitudes, read.beams, beams) / visits.clamp(min=1),
-        visits.sign(),
-    )
-
-    own = torch.stack([amplitude, was_read, log_chances.detach().exp()], 1)
-    near_amplitude, near_read, near_chance = (
-        (own @ network.kernels).unflatten(2, (2, beams)).unbind(1)
-    )
-    lead_db = strongest_dbm - readings_dbm[:, :fixed].amax(1, keepdim=True)
-    levels = torch.stack([lead_db / 10, (strongest_dbm - network.unit_dbm) / network.span_db], 1)
-    features = [
-        torch.stack([2 * amplitude, 3 * amplitude**8, was_read], 1),
-        log_chances.detach()[:, None].clamp(min=-15) / 4 + 1,
-        2 * near_amplitude / (near_read + 0.1),
-        near_read / 2,
-        2 * near_chance.sqrt(),
-        levels.expand(-1, -1, beams),
-    ]
-    return log_chances + 3 * network.corrector(torch.cat(features, 1).mT)[..., 0]
-
-
-def top_unread(scores: "Tensor", read_beams: "Tensor", count: int) -> "Tensor":
-    """The `count` data beams with the highest scores, the least read first: (episodes, count)."""
-    import torch
-
-    beams = scores.shape[1]
-    visits = _per_beam(scores.new_ones(read_beams.shape), read_beams, beams)
-    ranked = (
-        (scores.detach().log_softmax(1).clamp(min=-500) - 1000 * visits)
-        .topk(min(count, beams))
-        .indices
-    )
-    return ranked[:, torch.arange(count) % beams]
-
-
-def _per_beam(values: "Tensor", read_beams: "Tensor", beams: int) -> "Tensor":
-    """The sum of `values` (episodes, readings) for each data beam, leaving out probing beams."""
-    sums = values.new_zeros(len(values), beams + 1)
-    return sums.scatter_add(1, read_beams.clamp(max=beams), values)[:, :beams]
 
 
 def augmented(
