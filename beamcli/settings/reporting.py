@@ -39,8 +39,8 @@ class ReportSettings(ChoiceSettings):
     ] = False
     step: Annotated[
         tuple[Annotated[int, Ge(1)], ...],
-        "Draw histograms of the scores after this step, which the runs must have stored with "
-        "--checkpoint. Default: step 50 and the last step.",
+        "Draw histograms of the scores after this step. Runs store the steps 10, 20, 50, 100 and "
+        "so on, and any --checkpoint. Default: step 50 and the last step.",
     ] = ()
     all_figures: Annotated[
         bool, "Draw every figure. By default, a report of many runs draws only a selection."
