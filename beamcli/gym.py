@@ -17,15 +17,13 @@ import numpy as np
 from beamcli.dataset.cache import open_cache
 from beamcli.dataset.locations import latest_cache
 from beamcli.errors import BeamcliError, unknown
-from beamcli.kernels.compiler import compile_for, kernel
+from beamcli.kernels.compiler import compile_bound, kernel
 from beamcli.kernels.copying import packed
-from beamcli.kernels.extensions import Checked
 from beamcli.kernels.random import Stream, combine
 from beamcli.kernels.replicas import replica, replicate, stacked
 from beamcli.policies.contract import Can
 from beamcli.policies.loading.returns import COMPUTED_PROBE, BeamRules, as_array
 from beamcli.settings.running import RunSettings
-from beamcli.simulator.batch import begin
 from beamcli.simulator.benchmark import Benchmark
 from beamcli.simulator.scores import NEAR_DB
 from beamcli.simulator.simulation import Simulation
@@ -54,18 +52,21 @@ Actions = Literal["beams", "weights"]
 
 
 class _Results(NamedTuple):
-    """The outputs of the environments. Each array has a row for each environment.
+    """The progress and the outputs of the environments. Each array has a row per environment.
 
+    slots: the number of slots in an observation.
     streams: the states of the random streams that pick the episodes.
-    readings_dbm, detected: (environments, slots), the current round's readings so far.
+    steps, steps_taken, rounds_taken: the episode's length, and how far it has come.
     stepped: whether the environment took a step in the last call.
     ended: whether the episode has ended, or none has begun yet.
     """
 
+    slots: int
     streams: np.ndarray
+    steps: np.ndarray
+    steps_taken: np.ndarray
+    rounds_taken: np.ndarray
     observations: np.ndarray
-    readings_dbm: np.ndarray
-    detected: np.ndarray
     rewards: np.ndarray
     gaps_db: np.ndarray
     stepped: np.ndarray
@@ -99,13 +100,15 @@ class _Episodes:
         job = replace(benchmark.job(), checkpoints=(self._longest,))
         self._first = replicate(job.simulation(chunk), count)
         self._rules = BeamRules.of(self.problem, Can.NOTHING)
-        self._checked: Checked = "users" if job.impairments else False
+        self._checked = job.checked
         slots = max(benchmark.settings.round_sizes, default=1)
         self.results = _Results(
-            np.random.default_rng().integers(2**64, size=(count, 1), dtype=np.uint64),
-            np.zeros((count, 1 + 3 * slots + len(self._first.reported_m)), np.float32),
-            readings_dbm=np.zeros((count, slots)),
-            detected=np.zeros((count, slots), bool),
+            slots=slots,
+            streams=np.random.default_rng().integers(2**64, size=(count, 1), dtype=np.uint64),
+            steps=np.zeros(count, np.int64),
+            steps_taken=np.zeros(count, np.int64),
+            rounds_taken=np.zeros(count, np.int64),
+            observations=np.zeros((count, 1 + 3 * slots + len(self._first.reported_m)), np.float32),
             rewards=np.zeros(count),
             gaps_db=np.zeros(count),
             stepped=np.zeros(count, bool),
@@ -116,7 +119,7 @@ class _Episodes:
 
     def _compile(self) -> None:
         arguments = self._first, self.results, self._beams, self._orders
-        self._act = compile_for(_act, *arguments, checked=self._checked)
+        self._act = compile_bound(_act, arguments, checked=self._checked)
 
     def __getstate__(self) -> bytes:
         """Serialise with `packed`, since plain pickling would save only the first simulation."""
@@ -128,8 +131,7 @@ class _Episodes:
 
     def spaces(self) -> tuple[Box, Box | Discrete]:
         """The observation space and the action space of one environment."""
-        axes, arms = len(self._first.reported_m), self._first.readable
-        slots = self.results.detected.shape[1]
+        axes, arms, slots = len(self._first.reported_m), self._first.readable, self.results.slots
         low = [0, *[-1, -_LARGEST_READING_DB, 0] * slots, *[-_FARTHEST_M] * axes]
         high = [self._longest, *[arms - 1, _LARGEST_READING_DB, 1] * slots, *[_FARTHEST_M] * axes]
         actions = Box(-1, 1, (2, self._rules.antennas)) if self._steering else Discrete(arms)
@@ -146,7 +148,7 @@ class _Episodes:
         self._orders[:] = np.where(
             chosen, self._named(**options) if options else _BEGIN_ANY, _LEAVE
         )
-        self._run()
+        self._act()
 
     def step(self, actions: Any) -> None:
         """Apply each environment's action, or begin a new episode where the last one has ended."""
@@ -154,15 +156,12 @@ class _Episodes:
         if beams.size == len(self._beams) and beams.dtype.kind in "iu":
             self._beams[:] = beams.ravel()
             self._orders.fill(_STEP)
-            if self._run():
+            if self._act():
                 return
         raise BeamcliError(
             f"An action is a beam from 0 to {self._first.readable - 1}, and the probe task's last "
             f"action must be a data beam. These actions are not: {actions!r}."
         )
-
-    def _run(self) -> bool:
-        return self._act(self._first, self.results, self._beams, self._orders)
 
     def _steered(self, actions: Any) -> np.ndarray:
         """Store each action's phases as a probing beam, and return the beam numbers to measure.
@@ -184,7 +183,7 @@ class _Episodes:
         loaded[:] = self._rules.loaded(weights, (count,), "step")
         assert self.problem.codebook is not None
         beams = np.full(count, COMPUTED_PROBE)
-        last = self.results.observations[:, 0] == self._longest - 1
+        last = self.results.steps_taken == self._longest - 1
         beams[last] = abs(weights[last].conj() @ self.problem.codebook.weights.T).argmax(axis=1)  # type: ignore[union-attr]
         return beams
 
@@ -203,24 +202,25 @@ class _Episodes:
 def _act(first: Simulation, results: _Results, beams: np.ndarray, orders: np.ndarray) -> bool:
     """Carry out each environment's order. If any beam is refused, do nothing and return False."""
     for row in range(len(beams)):
-        if not first.can_recommend(beams[row]) and orders[row] == _STEP and not results.ended[row]:
-            simulation = replica(first, row)
-            if _is_answering(simulation) or not simulation.can_read(beams[row]):
-                return False
+        if first.can_recommend(beams[row]) or orders[row] != _STEP or results.ended[row]:
+            continue
+        if _is_answering(first, results, row) or not replica(first, row).can_read(beams[row]):
+            return False
+    # Stepping and beginning have a loop each, so that the usual loop is short.
     for row in range(len(beams)):
-        simulation = replica(first, row)
         results.stepped[row] = orders[row] == _STEP and not results.ended[row]
         if results.stepped[row]:
-            _step(simulation, results, row, beams[row])
-        elif orders[row] != _LEAVE:
-            _begin(simulation, results, row, orders[row])
+            _step(replica(first, row), results, row, beams[row])
+    for row in range(len(beams)):
+        if not results.stepped[row] and orders[row] != _LEAVE:
+            _begin(replica(first, row), results, row, orders[row])
     return True
 
 
 @kernel
-def _is_answering(simulation: Simulation) -> bool:
+def _is_answering(simulation: Simulation, results: _Results, row: int) -> bool:
     """Whether the next action is the probe task's final choice of a beam."""
-    return simulation.probing and simulation.state.step + 1 == simulation.state.steps
+    return simulation.probing and results.steps_taken[row] + 1 == results.steps[row]
 
 
 @kernel
@@ -228,9 +228,11 @@ def _begin(simulation: Simulation, results: _Results, row: int, order: int) -> N
     """Begin episode number `order`, or a random one if that is negative, and measure any Set B."""
     random, keys = Stream(results.streams[row]), simulation.schedule.keys
     episode = order if order >= 0 else random.below(len(keys))
-    begin(simulation, episode, keys[episode] if order >= 0 else random.bits())
-    _clear_slots(results, row)
-    _observe(simulation, results, row)
+    key = keys[episode] if order >= 0 else random.bits()
+    results.steps[row] = simulation.begin_with_key(episode, key)
+    results.steps_taken[row] = results.rounds_taken[row] = 0
+    _clear_slots(results, row, 0)
+    _advance(simulation, results, row)
     for reading in range(simulation.rounds.size(0)):
         beam = simulation.rounds.fixed_beam(reading)
         if beam >= 0:
@@ -240,50 +242,55 @@ def _begin(simulation: Simulation, results: _Results, row: int, order: int) -> N
 
 @kernel
 def _step(simulation: Simulation, results: _Results, row: int, beam: int) -> None:
-    """Measure `beam` in environment `row`. Readings enter the observation when their round ends."""
-    state, rounds, answering = simulation.state, simulation.rounds, _is_answering(simulation)
-    slot, size = 0, 1
-    if not answering:
-        slot = state.step - rounds.first_reading(state.round_number)
-        size = rounds.size(state.round_number)
-    reading_dbm, detected, gap_db = simulation.measure(state.step, beam)
-    observation = results.observations[row]
-    if slot == 0 and results.detected.shape[1] > 1:
-        _clear_slots(results, row)
-    observation[1 + 3 * slot] = -1 if beam == COMPUTED_PROBE else beam
-    if size == 1:  # A lone reading is always reported, and need not wait in `results`.
+    """Measure `beam` in environment `row`, and write the reward and the next observation."""
+    answering, observation = _is_answering(simulation, results, row), results.observations[row]
+    if answering or simulation.rounds.size(results.rounds_taken[row]) == 1:
+        reading_dbm, detected, gap_db = simulation.measure(results.steps_taken[row], beam)
+        observation[1] = -1 if beam == COMPUTED_PROBE else beam
         observation[2], observation[3] = reading_dbm, detected
+        _clear_slots(results, row, 1)
+        results.rounds_taken[row] += 1
+        score = 1.0 if answering and gap_db <= NEAR_DB else 0.0
+        results.rewards[row] = score if simulation.probing else reading_dbm
+        results.gaps_db[row] = gap_db
     else:
-        results.readings_dbm[row, slot], results.detected[row, slot] = reading_dbm, detected
-    if size > 1 and slot + 1 == size:
-        key = state.key + np.uint64(state.round_number)
-        rounds.close(results.readings_dbm[row, :size], results.detected[row, :size], key)
-        for place in range(size):
-            observation[2 + 3 * place] = results.readings_dbm[row, place]
-            observation[3 + 3 * place] = results.detected[row, place]
-    state.step += 1
-    if slot + 1 == size:
-        state.round_number += 1
-    if state.step < state.steps:
-        simulation.advance(0, state.step)
-    score = 1.0 if answering and gap_db <= NEAR_DB else 0.0
-    results.rewards[row] = score if simulation.probing else reading_dbm
-    results.gaps_db[row] = gap_db
-    _observe(simulation, results, row)
+        _probe_in_round(simulation, results, row, beam)
+    results.steps_taken[row] += 1
+    _advance(simulation, results, row)
 
 
 @kernel
-def _clear_slots(results: _Results, row: int) -> None:
-    for slot in range(results.detected.shape[1]):
+def _probe_in_round(simulation: Simulation, results: _Results, row: int, beam: int) -> None:
+    """Measure one probe of a round. The readings enter the observation when the round ends."""
+    step, round_number = results.steps_taken[row], results.rounds_taken[row]
+    start, observation = simulation.rounds.first_reading(round_number), results.observations[row]
+    if step == start:
+        _clear_slots(results, row, 0)
+    simulation.read(0, step, beam)
+    observation[1 + 3 * (step - start)] = -1 if beam == COMPUTED_PROBE else beam
+    results.rewards[row], results.gaps_db[row] = 0.0, simulation.trace.gaps_db[0, step]
+    if step + 1 == simulation.rounds.first_reading(round_number + 1):
+        simulation.report(0, round_number)
+        for slot in range(simulation.rounds.size(round_number)):
+            _, reading_dbm, detected = simulation.reported(0, start + slot)
+            observation[2 + 3 * slot], observation[3 + 3 * slot] = reading_dbm, detected
+        results.rounds_taken[row] += 1
+
+
+@kernel
+def _clear_slots(results: _Results, row: int, first_slot: int) -> None:
+    for slot in range(first_slot, results.slots):
         results.observations[row, 1 + 3 * slot] = -1
         results.observations[row, 2 + 3 * slot] = results.observations[row, 3 + 3 * slot] = 0
 
 
 @kernel
-def _observe(simulation: Simulation, results: _Results, row: int) -> None:
-    """Write the step count and reported position into the observation, and update `ended`."""
-    state, axes = simulation.state, len(simulation.reported_m)
-    results.observations[row, 0], results.ended[row] = state.step, state.step == state.steps
+def _advance(simulation: Simulation, results: _Results, row: int) -> None:
+    """Move to the next step, if there is one, and observe the step count and the position."""
+    step, axes = results.steps_taken[row], len(simulation.reported_m)
+    results.observations[row, 0], results.ended[row] = step, step == results.steps[row]
+    if not results.ended[row]:
+        simulation.advance(0, step)
     for axis in range(axes):
         results.observations[row, axis - axes] = simulation.reported_m[axis]
 

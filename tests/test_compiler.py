@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 from types import FunctionType
 from typing import NamedTuple
@@ -15,7 +16,8 @@ from numba import literal_unroll
 from numba.core.runtime import _nrt_python, rtsys
 
 import beamcli
-from beamcli.kernels.compiler import bulky_kernel, compile_for, kernel, summing_kernel
+from beamcli.kernels.compiler import bulky_kernel, compile_bound, compile_for, kernel, summing_kernel
+from beamcli.kernels.state import scalars
 from scripts.compare_pipelines import differing
 
 PACKAGE = Path(beamcli.__file__).parent
@@ -189,6 +191,36 @@ def test_an_entry_point_cannot_return_an_array():
         compile_for(wrapped, np.zeros(3))
 
 
+class Counter(NamedTuple):
+    counts: np.ndarray
+    name: str
+    state: object
+
+
+def count(counter, table, place):
+    counter.counts[place] += table[place] * len(counter.name)
+    counter.state.calls += 1
+    return counter.state.calls
+
+
+@pytest.mark.parametrize(
+    "accelerated", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["ours", "numbas"]
+)
+def test_bound_arguments_stay_alive_and_shared_and_are_freed(accelerated, monkeypatch):
+    monkeypatch.setattr("beamcli.kernels.internals.ACCELERATED", accelerated)
+    counter, table = Counter(np.zeros(3), "ab" * 2, scalars(calls=0)), np.arange(3.0)
+    entry_point = count if accelerated else built_in(count)
+    compiled = compile_bound(entry_point, (counter, table), 0, checked=True)
+    watched = weakref.ref(table)
+    assert compiled(1) == 1
+    table[2] = 10
+    del table
+    assert compiled(2) == counter.state.calls == 2
+    assert counter.counts.tolist() == [0, 4, 40]
+    del compiled
+    assert watched() is None
+
+
 @summing_kernel
 def sum_of_rounded(values):
     total = np.float32(0)
@@ -219,7 +251,6 @@ UNTESTED_RELEASE = """
 import sys, numba, numpy
 numba.version_info = numba.version_info._replace(short=(9, 9))
 from beamcli.kernels.compiler import compile_for
-from scripts.compare_pipelines import differing
 from beamcli.kernels.vector import total
 values = numpy.arange(4.0)
 print(compile_for(total, values)(values), "beamcli.kernels.accelerator" in sys.modules)
@@ -233,10 +264,11 @@ def test_an_untested_release_of_numba_uses_its_own_pipeline(tmp_path):
     assert subprocess.check_output(command, env=variables, text=True).split() == ["6.0", "False"]
 
 
-def test_only_two_files_use_numbas_internals():
+def test_only_the_compiler_uses_numbas_internals():
     inside = re.compile(r"numba\.(core|cpython|np)\b|llvmlite|_helperlib|lower_builtin|intrinsic\b")
-    users = {path.name for path in PACKAGE.rglob("*.py") if inside.search(path.read_text("utf-8"))}
-    assert users == {"internals.py", "accelerator.py"}
+    users = [path for path in PACKAGE.rglob("*.py") if inside.search(path.read_text("utf-8"))]
+    others = {path.name for path in users if path.parent != PACKAGE / "kernels" / "accelerator"}
+    assert others == {"internals.py", "intrinsics.py"}
 
 
 DEBUGGED = """

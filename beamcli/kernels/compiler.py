@@ -5,7 +5,7 @@ that Python calls. Kernels stay ordinary Python until `compile_for` compiles an 
 calls them, and Numba is imported only then. Three environment variables change that:
 
 - NUMBA_DISABLE_JIT=1 runs the same code in Python, where a debugger can follow it.
-- BEAMCLI_ACCELERATOR=0 compiles with Numba's own pipeline instead of `accelerator.py`.
+- BEAMCLI_ACCELERATOR=0 compiles with Numba's own pipeline instead of the package `accelerator`.
 - BEAMCLI_DEBUG=1 does the same, and also checks every index.
 """
 
@@ -13,7 +13,7 @@ import hashlib
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -26,6 +26,7 @@ from beamcli.provenance.own_code import source_digest
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _CHECKSUM_BYTES = 32
+# The fingerprint that each combination of a user's classes had when it was last compiled.
 _last_seen: dict[tuple[type, ...], str] = {}
 
 
@@ -62,10 +63,28 @@ def compile_for(entry_point: Function, *arguments: Any, checked: Checked = False
 
     Example: `compile_for(total, values)(values)`.
     """
+    return cast(Function, compile_bound(entry_point, (), *arguments, checked=checked))
+
+
+def compile_bound(
+    entry_point: Callable[..., Any],
+    bound: tuple[Any, ...],
+    *arguments: Any,
+    checked: Checked = False,
+) -> Callable[..., Any]:
+    """As `compile_for`, but with the first arguments fixed to `bound`, as `partial` fixes them.
+
+    Passing an array from Python takes about 0.1 microseconds, and a policy may hold 150. The bound
+    arguments are passed only once, so a later call costs the same however large they are.
+
+    Example: `compile_bound(add_scaled, (target,), 2.0, source)(2.0, source)`.
+    """
     if not JIT:
-        return entry_point
-    machine_code = _program(entry_point, arguments, checked).compiled()
-    return cast(Function, lambda *arguments: machine_code(arguments))
+        # Random streams overflow on purpose, which NumPy warns of when they run uncompiled.
+        return partial(np.errstate(over="ignore")(entry_point), *bound)
+    machine_code = _program(entry_point, bound, arguments, checked).compiled()
+    pinned = tuple([value, None] for value in bound)
+    return lambda *arguments: machine_code(pinned + arguments)
 
 
 def needs_compiling(
@@ -77,8 +96,10 @@ def needs_compiling(
     """
     if not JIT:
         return None
-    program = _program(entry_point, arguments, checked)
-    return program.name if program.path and not (program.code or program.path.exists()) else None
+    program = _program(entry_point, (), arguments, checked)
+    if program.code or not program.path or program.path.exists():
+        return None
+    return program.name
 
 
 def is_compile_error(error: BaseException) -> bool:
@@ -116,13 +137,13 @@ def named_tuple_classes(value: Any) -> Iterator[type]:
             yield from named_tuple_classes(member)
 
 
-def _program(entry_point: Any, arguments: tuple[Any, ...], checked: Checked) -> "_Program":
-    import numba
-
+def _program(
+    entry_point: Any, bound: tuple[Any, ...], arguments: tuple[Any, ...], checked: Checked
+) -> "_Program":
     from beamcli.kernels import internals
 
-    signature = numba.typeof(arguments)
-    classes = tuple(named_tuple_classes(arguments))
+    signature = internals.tuple_type_of(bound, arguments)
+    classes = tuple(named_tuple_classes(bound + arguments))
     # In a notebook, a class stays the same object when a constant that its methods read changes.
     users = tuple(cls for cls in classes if not cls.__module__.startswith("beamcli."))
     version = fingerprint(users)

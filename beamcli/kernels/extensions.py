@@ -1,4 +1,4 @@
-"""The compiler's switches, and two functions that `internals.py` makes compilable.
+"""The compiler's switches, and optional methods, which `internals.py` makes compilable.
 
 This module does not import Numba, so a command that compiles nothing starts quickly.
 """
@@ -8,7 +8,6 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, Literal, TypeVar, cast
 
-State = TypeVar("State")
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Whose indices are checked: nobody's, everybody's, or only those in the user's functions.
 Checked = bool | Literal["users"]
@@ -35,13 +34,3 @@ def unless_defined(default: Function) -> Function:
 
     call.default_method = default  # type: ignore[attr-defined]
     return cast(Function, call)
-
-
-def borrow(state: State) -> State:
-    """Return `state`. In compiled code, reference counting is turned off for its arrays.
-
-    Only the compiler calls this, on the arguments that Python passes to compiled code. Otherwise
-    every call of a method would count every array up and down atomically, which costs more than
-    a policy's step and makes threads contend for the tables that they share.
-    """
-    return state

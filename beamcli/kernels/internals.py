@@ -3,12 +3,11 @@
 Compiled code can call the methods of a named tuple, an optional method (`unless_defined`) and any
 plain function that is marked as a kernel or belongs to the user. Machine code can be saved and
 loaded without Numba's own cache. Everything here works with Numba's own pipeline, and
-`accelerator.py` only makes compiling quicker.
+the package `accelerator` only makes compiling quicker.
 """
 
 import copy
 import gc
-import operator
 import pickle
 import uuid
 from collections.abc import Callable
@@ -21,15 +20,15 @@ from typing import Any
 
 import numba
 from numba import _helperlib, types
-from numba.core import caching, cgutils, compiler, registry, rewrites, serialize
+from numba.core import caching, compiler, registry, serialize
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.datamodel import default_manager
 from numba.core.runtime import rtsys
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate
-from numba.extending import infer_getattr, lower_builtin, type_callable, typeof_impl
+from numba.extending import infer_getattr, lower_builtin, typeof_impl
 
-from beamcli.kernels.extensions import ACCELERATOR_WANTED, DEBUG, Checked, borrow
-from beamcli.kernels.replicas import replica
+from beamcli.kernels.extensions import ACCELERATOR_WANTED, DEBUG, Checked
+from beamcli.kernels.intrinsics import Pinned, borrow
 from beamcli.provenance.own_code import is_beamcli, is_library
 
 # The accelerator replaces parts of Numba's compiler, so it serves only releases that passed
@@ -63,6 +62,12 @@ def cache_folder(function: Callable[..., Any]) -> Path | None:
         return Path(caching.FunctionCache(function).cache_path)
     except RuntimeError:
         return None
+
+
+def tuple_type_of(bound: tuple[Any, ...], arguments: tuple[Any, ...]) -> Any:
+    """The Numba type of an entry point's arguments, of which the `bound` ones come first."""
+    pinned = [Pinned(numba.typeof(value)) for value in bound]
+    return types.Tuple([*pinned, *map(numba.typeof, arguments)])
 
 
 def compiled(entry_point: Any, tuple_type: Any, name: str, checked: Checked) -> Any:
@@ -119,7 +124,7 @@ def loaded(code: bytes) -> Any:
 
 
 def forget_callees() -> None:
-    """Compile every function anew from now on, because a constant that one reads has changed."""
+    """Compile every function again from now on. Call this when a global constant has changed."""
     _callee.cache_clear()
 
 
@@ -137,9 +142,9 @@ def _pipeline(entry: bool) -> type:
     """The compiler class for an entry point, or for a function that compiled code calls."""
     if not ACCELERATED:
         return compiler.Compiler
-    from beamcli.kernels import accelerator
+    from beamcli.kernels.accelerator.pipeline import CalleePipeline, EntryPipeline
 
-    return accelerator.EntryPipeline if entry else accelerator.CalleePipeline
+    return EntryPipeline if entry else CalleePipeline
 
 
 # The functions that compiled code may call.
@@ -263,92 +268,3 @@ def _lower_as_call(key: Any, callee_for: Callable[[Any], Any]) -> None:
         )
         context.add_linking_libs(getattr(call, "libs", ()))
         return call(builder, arguments)
-
-
-# Sums in any order. Numba's own fast-math would let LLVM regroup every operation of a function, and
-# the two pipelines would then round differently.
-
-
-def _add_in_any_order(total: Any, term: Any) -> Any:
-    return total + term
-
-
-@rewrites.register_rewrite("before-inference")
-class _UnorderedSums(rewrites.Rewrite):
-    """Replaces each `+=` of a `summing_kernel` by `_add_in_any_order`."""
-
-    def match(self, function_ir: Any, block: Any, *_: Any) -> bool:
-        if not hasattr(function_ir.func_id.func, "sums_in_any_order"):
-            return False
-        self._block, expressions = block, block.find_exprs("inplace_binop")
-        self._sums = [expression for expression in expressions if expression.fn is operator.iadd]
-        return bool(self._sums)
-
-    def apply(self) -> Any:
-        for expression in self._sums:
-            expression.fn = expression.immutable_fn = _add_in_any_order
-        return self._block
-
-
-@type_callable(_add_in_any_order)
-def _type_of_sum(context: Any) -> Any:
-    def typer(total: Any, term: Any) -> Any:
-        is_number = isinstance(total, types.Number)
-        return context.resolve_function_type(operator.add, (total, term), {}) if is_number else None
-
-    return typer
-
-
-@lower_builtin(_add_in_any_order, types.Number, types.Any)
-def _compile_sum(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    result = context.get_function(operator.add, signature)(builder, arguments)
-    if isinstance(signature.return_type, types.Float):
-        result.flags = ["reassoc", "nsz"]
-    return result
-
-
-# `borrow` and `replica`, each of which changes every array in nested tuples.
-
-type_callable(borrow)(lambda _context: lambda state: state)
-type_callable(replica)(lambda _context: lambda first, index: first)
-
-
-@lower_builtin(borrow, types.BaseTuple)
-def _compile_borrow(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    def without_owner(kind: Any, value: Any) -> Any:
-        if not isinstance(kind, types.Array):
-            return value
-        owner_field = default_manager[kind].get_field_position("meminfo")
-        return builder.insert_value(value, cgutils.voidptr_t(None), owner_field)
-
-    return _changed(context, builder, signature.args[0], arguments[0], without_owner)
-
-
-@lower_builtin(replica, types.BaseTuple, types.Integer)
-def _compile_replica(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    index = context.cast(builder, arguments[1], signature.args[1], types.intp)
-
-    def moved(kind: Any, value: Any) -> Any:
-        if isinstance(kind, types.Array) and kind.mutable:
-            array = context.make_array(kind)(context, builder, value)
-            array.data = builder.gep(array.data, [builder.mul(index, array.nitems)])
-            return array._getvalue()
-        return builder.gep(value, [index]) if isinstance(kind, types.Record) else value
-
-    return _changed(context, builder, signature.args[0], arguments[0], moved)
-
-
-def _changed(context: Any, builder: Any, kind: Any, value: Any, change: Callable[..., Any]) -> Any:
-    """A new reference to nested tuples, with `change(type, value)` applied to each member."""
-
-    def visit(kind: Any, value: Any) -> Any:
-        if not isinstance(kind, types.BaseTuple):
-            return change(kind, value)
-        for place, member_kind in enumerate(kind):
-            member = visit(member_kind, builder.extract_value(value, place))
-            value = builder.insert_value(value, member, place)
-        return value
-
-    result = visit(kind, value)
-    context.nrt.incref(builder, kind, result)
-    return result

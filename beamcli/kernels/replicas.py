@@ -23,17 +23,19 @@ def replicate(state: State, count: int) -> State:
     """
     stacks: dict[int, np.ndarray] = {}
 
-    def copies(values: np.ndarray) -> np.ndarray:
+    def first_copy(values: np.ndarray) -> np.ndarray:
         if not values.flags.writeable or not values.size:
             return values
         stack = stacks.setdefault(values.ctypes.data, np.repeat(values[None], count, axis=0))
         return stack[0, ...]
 
-    def follow(values: np.ndarray) -> np.ndarray:
-        follows = values.size and not values.flags.writeable and values.ctypes.data in stacks
-        return read_only(stacks[values.ctypes.data][0]) if follows else values
+    def view_of_first_copy(values: np.ndarray) -> np.ndarray:
+        """A read-only view of a writable field must show that field's copy."""
+        if values.flags.writeable or not values.size or values.ctypes.data not in stacks:
+            return values
+        return read_only(stacks[values.ctypes.data][0])
 
-    return _mapped(_mapped(state, copies), follow)
+    return _mapped(_mapped(state, first_copy), view_of_first_copy)
 
 
 def stacked(first: Any, count: int) -> np.ndarray:

@@ -33,10 +33,11 @@ def order_key(value: np.float32) -> np.int32:
 @kernel
 def first_with_bits(values: np.ndarray, bits: np.int32) -> int:
     """The lowest index whose float32 value has the given bit pattern."""
-    from_end = np.int32(1)
+    # A loop that returns early is not vectorised, so this finds the match farthest from the end.
+    from_end, left = np.int32(1), np.int32(len(values))
     for index in range(len(values)):
-        found = bits_of(values[index]) == bits
-        from_end = max(from_end, np.int32(np.int32(len(values) - index) * found))
+        from_end = max(from_end, left if bits_of(values[index]) == bits else np.int32(0))
+        left = np.int32(left - 1)
     return len(values) - int(from_end)
 
 

@@ -2,8 +2,8 @@
 
 import math
 import pickle
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property
 from numbers import Integral, Real
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from beamcli.dataset.links import link_keys
 from beamcli.errors import BeamcliError
+from beamcli.kernels.compiler import compile_for
 from beamcli.kernels.random import POLICY, Stream, combine
 from beamcli.kernels.state import read_only
 from beamcli.live.problem import NO_HORIZON, live_problem
@@ -20,11 +21,8 @@ from beamcli.policies.loading.building import build_policy
 from beamcli.policies.loading.needs import FILLS_ROUNDS, takes_bursts
 from beamcli.policies.loading.plain import (
     CHANCE,
-    CHOOSE,
     FINISHED,
     NEXT_USER,
-    RECOMMEND,
-    RECOMMEND_AT,
     RESET,
     SEE_POSITION,
     UPDATE,
@@ -41,6 +39,9 @@ _LARGEST_READING_DB = 1000.0
 _NUMBERS = (float, Real)
 # A time that is earlier by fewer periods than this is put down to a clock's rounding.
 _SAME_TIME = 1e-6
+
+# The power in dBm that a policy is told, and whether the beam was detected.
+_Power = tuple[float, bool]
 
 
 class LivePolicy:
@@ -101,8 +102,9 @@ class LivePolicy:
 
     def new_user(self, position_m: Any = None) -> None:
         """Start on a new user. A policy that learns across users keeps what it has learned."""
-        self._has_position = False
-        self._locate(position_m)
+        if position_m is not None:
+            self._locate(position_m)
+        self._has_position = position_m is not None
         self._users += 1
         self._begin(NEXT_USER if self.step or self._users > 1 else RESET, "BS1", self._users, 0)
 
@@ -120,7 +122,7 @@ class LivePolicy:
             waiting = None
         if waiting is None:
             self._prepare(allowed, position)
-            waiting = self._waiting = self._stepper.arm(CHOOSE, self.step, self._next_time(None))
+            waiting = self._waiting = self._stepper.choice(self.step, self._time + 1)
         return self._stepper.weights.copy() if waiting == COMPUTED_PROBE else waiting
 
     def candidates(
@@ -178,34 +180,27 @@ class LivePolicy:
         on any clock. A report that is refused changes nothing.
         """
         if self.problem.rounds:
-            readings, time_ms = self._readings_of_round(reading_dbm, under_dbm), None
-        elif isinstance(reading_dbm, float) or not isinstance(reading_dbm, Mapping):
+            self._update(self._readings_of_round(reading_dbm, under_dbm), self._time + 1, True)
+            return
+        if isinstance(reading_dbm, float) or not isinstance(reading_dbm, Mapping):
             if self._waiting is None:
                 raise BeamcliError("No beam is waiting for a reading: call choose first.")
-            readings = [(self._waiting, *self._power(reading_dbm, under_dbm))]
+            readings = [(self._waiting, self._power(reading_dbm, under_dbm))]
         else:
             spec = self._stepper.built.spec
             if list(reading_dbm) != [self._waiting] and not takes_bursts(spec):
                 self._require(Can.TAKE_ANY_READING, "learn from beams other than the one it chose")
             readings = [
-                (self._beam(beam), *self._power(dbm, under_dbm))
-                for beam, dbm in reading_dbm.items()
+                (self._beam(beam), self._power(dbm, under_dbm)) for beam, dbm in reading_dbm.items()
             ]
-        self._check_steps(len(readings))
         time = self._next_time(time_ms)
-        at_once = time_ms is not None or self.problem.predicting or self.problem.rounds
-        self._show_position()
+        self._update(readings, time, at_once=time_ms is not None or self.problem.predicting)
         if time_ms is not None and self._origin_ms is None:
             self._origin_ms = time_ms - time * self._period_ms
-        for slot, (beam, dbm, detected) in enumerate(readings):
-            self._time = time if at_once else time + slot
-            place = (slot, len(readings)) if at_once else (0, 1)
-            self._stepper.ask(UPDATE, self.step, self._time, *place, beam, dbm, detected)
-            self.step += 1
-        self._waiting, self._round = None, []
 
     def skip(self) -> None:
         """In a handover, let a step pass in which no station is available."""
+        self._refuse_in_rounds()
         if self._waiting is None:
             self.step, self._time = self.step + 1, self._time + 1
 
@@ -216,10 +211,10 @@ class LivePolicy:
         """
         self._check_read()
         if time_ms is None:
-            return self._stepper.arm(RECOMMEND)
+            return self._stepper.recommendation()
         if self._origin_ms is None:
             raise BeamcliError("To ask about a time, give the reports their time_ms too.")
-        return self._stepper.arm(RECOMMEND_AT, 0, self._next_time(time_ms))
+        return self._stepper.recommendation(self._next_time(time_ms))
 
     def chance_within_1db(self) -> float:
         """The policy's own probability that `best()` is within 1 dB of the best beam."""
@@ -250,6 +245,21 @@ class LivePolicy:
         self._round, self._position_shown = [], False
         self._stepper.ask(action)
 
+    def _update(self, readings: list[tuple[int, _Power]], time: float, at_once: bool) -> None:
+        """Give the policy each (arm, power), as one burst at `time` or as steps from `time` on."""
+        self._check_steps(len(readings))
+        if not self._position_shown:
+            self._show_position()
+        slot, burst = 0, len(readings) if at_once else 1
+        for arm, (dbm, detected) in readings:
+            self._stepper.ask(UPDATE, self.step, time, slot, burst, arm, dbm, detected)
+            self.step, self._time = self.step + 1, time
+            if at_once:
+                slot += 1
+            else:
+                time += 1
+        self._waiting, self._round = None, []
+
     def _refuse_in_rounds(self) -> None:
         if self.problem.rounds:
             raise BeamcliError("This LivePolicy probes in rounds: call next_round.")
@@ -261,10 +271,10 @@ class LivePolicy:
         """
         stepper, chosen = self._stepper, []
         mask = RoundMask.new(stepper.available, self._apart if masked else None)
-        stepper.turn = stepper.turn._replace(masked=masked)
+        stepper.masked = masked
         for slot in range(count):
             step = min(self.step + slot, self.problem.horizon - 1)
-            arm = stepper.arm(CHOOSE, step, time, slot, count)
+            arm = stepper.choice(step, time, slot, count)
             mask.hide(arm)
             chosen.append((arm, stepper.weights.copy() if arm == COMPUTED_PROBE else arm))
         mask.clear()
@@ -275,8 +285,8 @@ class LivePolicy:
         spreads = Can.CHOOSE_BURST in self._stepper.built.spec.traits.abilities
         return read_only(beams_apart(self.problem.separation, spreads))
 
-    def _readings_of_round(self, powers: Any, under_dbm: float | None) -> list[Any]:
-        """Return (arm, power, detected) for each probe of the round, under `report_top`."""
+    def _readings_of_round(self, powers: Any, under_dbm: float | None) -> list[tuple[int, _Power]]:
+        """Return (arm, power) for each probe of the round, under `report_top`."""
         arms = [arm for arm, _ in self._round]
         if not arms:
             raise BeamcliError("No round is waiting for its readings: call next_round first.")
@@ -291,16 +301,18 @@ class LivePolicy:
         if sum(dbm is not None for dbm in powers) >= top and under_dbm is None:
             under_dbm = -_LARGEST_READING_DB  # The weakest reported power replaces this below.
         told = [self._power(dbm, under_dbm) for dbm in powers]
-        powers_dbm, detected = map(np.array, zip(*told, strict=True))
-        with np.errstate(over="ignore"):
-            key = self._key + np.uint64(self._time + 1)
-            if top < len(arms):
-                report_strongest(powers_dbm, detected, top, key, np.zeros(len(arms), bool))
-        return list(zip(arms, powers_dbm.tolist(), detected.tolist(), strict=True))
+        if top < len(arms):
+            powers_dbm, detected = map(np.array, zip(*told, strict=True))
+            with np.errstate(over="ignore"):
+                key = self._key + np.uint64(self._time + 1)
+            arguments = powers_dbm, detected, top, key, np.zeros(len(arms), bool)
+            _compiled_report_strongest()(*arguments)
+            told = list(zip(powers_dbm.tolist(), detected.tolist(), strict=True))
+        return list(zip(arms, told, strict=True))
 
     def _show_position(self) -> None:
-        """Call the policy's `see_position` once an episode, as soon as the position is known."""
-        if not self._position_shown and (self._has_position or not len(self._stepper.position_m)):
+        """Call the policy's `see_position`, unless the user's position is still unknown."""
+        if self._has_position or not len(self._stepper.position_m):
             self._stepper.ask(SEE_POSITION)
             self._position_shown = True
 
@@ -328,8 +340,6 @@ class LivePolicy:
         return np.broadcast_to(mask.astype(bool), arms)
 
     def _locate(self, position: Any) -> None:
-        if position is None:
-            return
         place = self._stepper.context if self.problem.context_size else self._stepper.position_m
         if not len(place):
             raise BeamcliError("To give positions, make the LivePolicy with position_error_m.")
@@ -342,13 +352,15 @@ class LivePolicy:
         """Check that a step is left, and give the policy the allowed arms and the position."""
         self._check_steps(1)
         self._stepper.allow(allowed)
-        self._prepare_position(position)
+        if position is not None:
+            self._locate(position)
+        if not self._position_shown:
+            self._require_position()
 
-    def _prepare_position(self, position: Any) -> None:
-        self._locate(position)
-        if len(self._stepper.position_m) and not self._has_position:
-            raise BeamcliError("This user has no position yet: give one to new_user or to choose.")
+    def _require_position(self) -> None:
         self._show_position()
+        if not self._position_shown:
+            raise BeamcliError("This user has no position yet: give one to new_user or to choose.")
 
     def _next_time(self, time_ms: float | None) -> float:
         """Convert `time_ms` to `Turn.time`, in periods. None means the next period."""
@@ -367,10 +379,10 @@ class LivePolicy:
         return max(time, self._time)
 
     def _check_read(self) -> None:
-        if self.problem.horizon == 0:
-            self._prepare_position(None)
-        elif self.step == 0:
+        if self.step == 0 and self.problem.horizon > 0:
             raise BeamcliError("There is no best beam before the first reading.")
+        if self.step == 0 and not self._position_shown:
+            self._require_position()
 
     def _beam(self, beam: Any) -> int:
         if not (isinstance(beam, Integral) and 0 <= int(beam) < self._stepper.readable):
@@ -379,8 +391,8 @@ class LivePolicy:
             )
         return int(beam)
 
-    def _power(self, dbm: Any, under_dbm: float | None) -> tuple[float, bool]:
-        """The power to tell the policy, and whether it was detected."""
+    def _power(self, dbm: Any, under_dbm: float | None) -> _Power:
+        """Check a reported power, and apply the receiver's threshold of detection to it."""
         threshold_dbm = self.problem.detect_dbm
         bound_dbm = threshold_dbm if under_dbm is None else under_dbm
         if (power_dbm := bound_dbm if dbm is None else dbm) is None:
@@ -390,6 +402,12 @@ class LivePolicy:
         if threshold_dbm is not None and float(power_dbm) < threshold_dbm:
             return float(threshold_dbm), False
         return float(power_dbm), dbm is not None
+
+
+@cache
+def _compiled_report_strongest() -> Callable[..., None]:
+    flags = np.zeros(1, bool)
+    return compile_for(report_strongest, np.zeros(1), flags, 1, np.uint64(0), flags)
 
 
 def _code_digest(name: str | None) -> str:

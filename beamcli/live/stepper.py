@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 
-from beamcli.kernels.compiler import compile_for
+from beamcli.kernels import compiler
 from beamcli.kernels.state import read_only
 from beamcli.policies import contract
 from beamcli.policies.contract import Policy, Problem, Turn
@@ -28,7 +27,7 @@ class PolicyStepper:
 
     weights: the probe that the policy computed last.
     readable: the number of arms plus that of probing beams.
-    any_beam_allowed: whether `choose` may return a beam marked unavailable, as it may in rounds.
+    masked: what the policy is told as `Turn.masked`.
     """
 
     def __init__(self, built: BuiltPolicy, problem: Problem) -> None:
@@ -38,9 +37,9 @@ class PolicyStepper:
         self.available, self.context = self.all_arms.copy(), np.zeros(problem.context_size)
         self.position_m = np.zeros(0 if problem.position_error_m is None else 3)
         self.weights = np.zeros(built.rules.antennas, complex)
-        self._always_masked = problem.among_stations or problem.predicting
-        self.turn = Turn.showing(self.available, self.context, self.position_m, self._always_masked)
-        self.any_beam_allowed = bool(problem.rounds)
+        self.masked = self._always_masked = problem.among_stations or problem.predicting
+        self.turn = Turn.showing(self.available, self.context, self.position_m, self.masked)
+        self._in_rounds = bool(problem.rounds)
         self._wrapper_state: Any = None
         self._computed_probes: dict[int, Any] = {}
         self._connect()
@@ -57,9 +56,11 @@ class PolicyStepper:
             if self._wrapper_state is None:
                 self._wrapper_state = self._policy.state
             self._policy = self._policy._replace(state=self._wrapper_state)
-        arguments = self._policy, self.turn, 0, 0, 0.0, 0, 1, 0, 0.0, True
+        self._in_python = built.plain or not compiler.JIT
+        examples = 0, False, 0, 0.0, 0, 1, 0, 0.0, True
         with built.compiling():
-            self._act = compile_for(_act, *arguments, checked=built.checked)
+            bound = self._policy, self.turn
+            self._act = compiler.compile_bound(_act, bound, *examples, checked=built.checked)
 
     def __getstate__(self) -> dict[str, Any]:
         connected = ("_policy", "_adapter", "_act")
@@ -71,9 +72,9 @@ class PolicyStepper:
 
     def allow(self, arms: np.ndarray) -> None:
         """Show the policy that these arms, bool (arms,), are the available ones."""
-        if arms is not self.all_arms or self.turn.masked:
+        if arms is not self.all_arms or self.masked:
             self.available[:] = arms
-            self.turn = self.turn._replace(masked=bool(self._always_masked or not arms.all()))
+            self.masked = bool(self._always_masked or not arms.all())
 
     def ask(
         self,
@@ -87,8 +88,8 @@ class PolicyStepper:
         detected: bool = True,
     ) -> float:
         """Call the policy's method that `method` names, such as CHOOSE, and return its answer."""
-        arguments = self._policy, self.turn, method, step, time, slot, burst, arm, dbm, detected
-        if self.built.plain or numba.config.DISABLE_JIT:
+        arguments = method, self.masked, step, time, slot, burst, arm, dbm, detected
+        if self._in_python:
             with self.built.calling(), np.errstate(over="ignore"):
                 answer = self._act(*arguments)
                 self.built.check_calls(self._adapter)
@@ -98,27 +99,35 @@ class PolicyStepper:
         except Exception:
             # The call is repeated in Python, because machine code cannot say where it failed.
             with self.built.debugging():
-                _act(*arguments)
+                _act(self._policy, self.turn, *arguments)
                 raise
 
-    def arm(self, method: int, *arguments: Any) -> int:
-        """Call a method that returns an arm, and refuse an arm that does not exist."""
-        arm, arms = int(self.ask(method, *arguments)), len(self.available)
-        if method != CHOOSE:
-            if not 0 <= arm < arms:
-                name = "recommend_at" if method == RECOMMEND_AT else "recommend"
-                raise self.built.refusal_of(name, arm, arms)
-        elif arm != COMPUTED_PROBE or self.built.rules.refusal:
-            hidden = 0 <= arm < arms and not self.available[arm] and not self.any_beam_allowed
-            if hidden or not 0 <= arm < self.readable:
-                raise self.built.refusal_of("choose", arm, self.readable)
+    def choice(self, step: int, time: float, slot: int = 0, burst: int = 1) -> int:
+        """Call the policy's `choose`, and refuse an arm that may not be read."""
+        arm = int(self.ask(CHOOSE, step, time, slot, burst))
+        if 0 <= arm < self.readable:
+            # A round of probes may hold a beam that the mask hides.
+            hidden = self.masked and arm < len(self.available) and not self.available[arm]
+            if self._in_rounds or not hidden:
+                return arm
+        elif arm == COMPUTED_PROBE and not self.built.rules.refusal:
+            return arm
+        raise self.built.refusal_of("choose", arm, self.readable)
+
+    def recommendation(self, time: float | None = None) -> int:
+        """Call the policy's `recommend`, or its `recommend_at` if a time is given."""
+        arm = int(self.ask(RECOMMEND) if time is None else self.ask(RECOMMEND_AT, time=time))
+        if not 0 <= arm < len(self.available):
+            method = "recommend" if time is None else "recommend_at"
+            raise self.built.refusal_of(method, arm, len(self.available))
         return arm
 
 
 def _act(
     policy: Policy,
-    turn: Turn,
+    shown: Turn,
     method: int,
+    masked: bool,
     step: int,
     time: float,
     slot: int,
@@ -127,7 +136,8 @@ def _act(
     dbm: float,
     detected: bool,
 ) -> float:
-    turn = turn.in_burst(step, detected, time, slot, burst, 0)
+    arrays = shown.available, shown.context, shown.position_m
+    turn = Turn(step, shown.random, *arrays, 0, masked, detected, time, slot, burst)
     if method == CHOOSE:
         return policy.choose(turn)
     if method == RECOMMEND:

@@ -57,6 +57,8 @@ class Benchmark:
         scores: Sequence[ScoreSpec] = (),
         impairment: ImpairmentSpec | None = None,
     ) -> None:
+        # Compiled code trusts the settings, and `dataclasses.replace` does not check them.
+        settings = RunSettings.of(vars(settings))
         _check_settings(cache, settings)
         settings = _with_the_sources_threshold(cache, settings)
         self.cache, self.task = cache, task_class(settings.task)(cache, settings)

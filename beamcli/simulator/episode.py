@@ -19,7 +19,8 @@ def play_episodes(
     arm, reading_dbm, detected = 0, 0.0, True
     for row in range(count):
         episode = first + row
-        step, number, served, steps = 0, 0, False, simulation.begin(episode)
+        steps = simulation.begin(episode)
+        step, round_number, served = 0, 0, False
         if simulation.lifelong and episode > 0:
             next_user(policy, simulation.shown.random)
         else:
@@ -29,33 +30,36 @@ def play_episodes(
             identify_episode(policy, station, user, schedule.repeats[episode])
 
         for checkpoint in range(len(simulation.checkpoints)):
+            last_step = simulation.checkpoints[checkpoint]
             # Round 0 always takes place. With a horizon of 0 it holds no reading.
-            while number == 0 or step < min(simulation.checkpoints[checkpoint], steps):
+            while round_number == 0 or step < min(last_step, steps):
                 if simulation.stop[0]:
                     return STOPPED, 0
                 served = simulation.advance(row, step)
-                if number == 0:
+                if round_number == 0:
                     see_position(policy, simulation.turn(0, 0, True))
                 if served:
                     # max tells the compiler that no index is negative, which saves it checks.
-                    start, size = max(rounds.first_reading(number), 0), rounds.size(number)
+                    start = max(rounds.first_reading(round_number), 0)
+                    size = rounds.size(round_number)
                     for slot in range(size):
                         arm = rounds.fixed_beam(start + slot)
                         if arm < 0:
-                            arm = policy.choose(simulation.turn(number, slot, True))
+                            arm = policy.choose(simulation.turn(round_number, slot, True))
                         if not simulation.can_read(arm):
                             return BAD_CHOICE, arm
                         reading_dbm, detected = simulation.read(row, start + slot, arm)
-                    simulation.report(row, number)
+                    simulation.report(row, round_number)
                     for slot in range(size):
                         if size > 1:  # Skipping this for a single reading saves 2 ns a step.
                             arm, reading_dbm, detected = simulation.reported(row, start + slot)
-                        policy.update(simulation.turn(number, slot, detected), arm, reading_dbm)
+                        turn = simulation.turn(round_number, slot, detected)
+                        policy.update(turn, arm, reading_dbm)
                     arm = score_step(simulation.environment, policy, trace, row, step)
                     if not simulation.can_recommend(arm):
                         return BAD_RECOMMENDATION, arm
-                number += 1
-                step = rounds.step_of(rounds.first_reading(number))
+                round_number += 1
+                step = rounds.step_of(rounds.first_reading(round_number))
                 if ends_early(simulation.environment, policy):
                     steps = step
 

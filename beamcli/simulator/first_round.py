@@ -33,8 +33,7 @@ def first_round(benchmark: Benchmark, rows: np.ndarray) -> FirstRound:
     simulation = job.simulation(chunk, len(schedule.links))
     position_m = np.zeros((len(schedule.links), len(simulation.reported_m)))
     arguments = simulation, size, position_m
-    with np.errstate(over="ignore"):
-        compile_for(_read_set_b, *arguments, checked=job.checked)(*arguments)
+    compile_for(_read_set_b, *arguments, checked=job.checked)(*arguments)
     trace = simulation.trace
     readings = trace.readings_dbm[:, :size], trace.detected[:, :size]
     return FirstRound(schedule.links, schedule.repeats, *readings, position_m, trace.shifts_db)

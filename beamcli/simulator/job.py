@@ -20,7 +20,7 @@ from beamcli.simulator.receiver import Receiver
 from beamcli.simulator.rounds import RoundMask, Rounds, beams_apart
 from beamcli.simulator.runner import EpisodeRunner
 from beamcli.simulator.scores import Score
-from beamcli.simulator.simulation import NoRanking, Ranking, Schedule, Simulation
+from beamcli.simulator.simulation import Schedule, Simulation
 from beamcli.simulator.tasks.task import Environment, Task, probe_weights, probing_arms
 from beamcli.simulator.totals import Outcome, Totals
 from beamcli.simulator.trace import Episodes, Trace
@@ -141,7 +141,6 @@ class Job:
         reported_m = np.zeros(len(receiver.position_errors_m))
         burst = task.readings_per_step(settings) if task.predicting else None
         sizes = episodes, self._steps, len(self.checkpoints), len(task.extras)
-        counters = dict.fromkeys(("episode", "station", "step", "steps", "round_number"), 0)
         return Simulation(
             readable=arms + probing_arms(environment),
             computed_probes=len(probe_weights(environment)) > 0,
@@ -156,13 +155,13 @@ class Job:
             environment=environment,
             receiver=receiver,
             rounds=rounds,
-            ranking=Ranking(np.zeros(arms)) if settings.trace else NoRanking(),
+            ranking_dbm=np.zeros(arms) if settings.trace else None,
             world=Stream.new(),
             shown=Turn.showing(environment.available, environment.context, reported_m, masked),
             reported_m=reported_m,
             trace=Trace.new(*sizes, task.moving, burst),
             stop=np.zeros(1, bool) if stop is None else stop,
-            state=scalars(**counters, checkpoint=0, key=np.uint64(0), settled=False, best_dbm=0.0),
+            state=scalars(episode=0, station=0, key=np.uint64(0), scaled=False, best_dbm=0.0),
         )
 
     def batches(self, runner: EpisodeRunner) -> Iterator[Episodes]:

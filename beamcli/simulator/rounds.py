@@ -12,6 +12,7 @@ import numpy as np
 from beamcli.kernels.compiler import kernel
 from beamcli.kernels.random import combine
 from beamcli.kernels.state import constant, read_only
+from beamcli.simulator.trace import Trace
 
 # Two beams that are closer than this many beam widths give nearly the same reading.
 LEAST_SEPARATION = 0.45
@@ -113,11 +114,15 @@ class Rounds(NamedTuple):
     def add(self, beam: int) -> None:
         self.mask.hide(beam)
 
-    def close(self, readings_dbm: np.ndarray, detected: np.ndarray, key: np.uint64) -> None:
-        """End a round, and turn its readings into those that the user reports."""
+    def close(self, number: int, trace: Trace, row: int, key: np.uint64) -> None:
+        """End a round, and leave in the trace only the readings that the user reports."""
         self.mask.clear()
-        if self.report_top < len(readings_dbm):
-            report_strongest(readings_dbm, detected, self.report_top, key, self.reported)
+        if self.report_top < self.size(number):
+            start, end = self.starts[number], self.starts[number + 1]
+            readings_dbm = trace.readings_dbm[row, start:end]
+            detected = trace.detected[row, start:end]
+            seed = key + np.uint64(number)
+            report_strongest(readings_dbm, detected, self.report_top, seed, self.reported)
 
 
 class SingleReadings(NamedTuple):
@@ -143,7 +148,7 @@ class SingleReadings(NamedTuple):
     def add(self, beam: int) -> None:
         pass
 
-    def close(self, readings_dbm: np.ndarray, detected: np.ndarray, key: np.uint64) -> None:
+    def close(self, number: int, trace: Trace, row: int, key: np.uint64) -> None:
         pass
 
 

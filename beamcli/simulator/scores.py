@@ -35,23 +35,15 @@ class Score(NamedTuple):
 
 
 @kernel
-def best_beam_rank(rewards_dbm: np.ndarray, recommendation: int, scores: np.ndarray) -> float:
-    """Return the best beam's rank, from 1, with `recommendation` first and the rest by `scores`.
-
-    Equal scores are ordered by beam number. If `scores` is empty, the result is -1 when the
-    recommendation is the best beam, and otherwise -inf.
-    """
-    least_dbm = -np.inf
-    for beam in range(len(rewards_dbm)):
-        least_dbm = max(least_dbm, rewards_dbm[beam] - TIE_DB)
-    return rank_among(rewards_dbm, least_dbm, recommendation, scores)
-
-
-@kernel
 def rank_among(
     rewards_dbm: np.ndarray, least_dbm: float, recommendation: int, scores: np.ndarray
 ) -> float:
-    """Return the highest rank, as in `best_beam_rank`, of any beam with `least_dbm` or more."""
+    """Return the best rank, counted from 1, of any beam whose true RSRP is `least_dbm` or more.
+
+    The policy ranks `recommendation` first, and the other beams by `scores`. Equal scores are
+    ordered by beam number. If `scores` is empty, the result is negative: -1 if the recommendation
+    is such a beam, and otherwise -inf.
+    """
     sign = 1.0 if len(scores) == len(rewards_dbm) else -1.0
     if rewards_dbm[recommendation] >= least_dbm:
         return sign

@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from beamcli.kernels.compiler import kernel
 from beamcli.kernels.random import POLICY, WORLD, Stream, combine
 from beamcli.kernels.state import Scalars
 from beamcli.policies.contract import Policy, Turn, beam_scores
 from beamcli.policies.loading.returns import COMPUTED_PROBE
 from beamcli.simulator.receiver import Receiver
 from beamcli.simulator.rounds import Rounds, SingleReadings
-from beamcli.simulator.scores import best_beam_rank
+from beamcli.simulator.scores import TIE_DB, rank_among
 from beamcli.simulator.tasks.task import Environment, end_episode, record_extras, scored_dbm
 from beamcli.simulator.trace import Trace
 
@@ -31,33 +32,6 @@ class Schedule(NamedTuple):
         return Schedule(*(values[episodes] for values in self))
 
 
-class Ranking(NamedTuple):
-    """Finds the rank that the policy gives to the best arm. `rewards_dbm` is working space."""
-
-    rewards_dbm: np.ndarray
-
-    def wanted(self) -> bool:
-        return True
-
-    def rank(self, environment: Environment, policy: Policy, recommendation: int) -> float:
-        for arm in range(len(self.rewards_dbm)):
-            available = environment.available[arm]
-            self.rewards_dbm[arm] = scored_dbm(environment, arm) if available else -np.inf
-        return best_beam_rank(self.rewards_dbm, recommendation, beam_scores(policy))
-
-
-class NoRanking(NamedTuple):
-    """Takes the place of `Ranking` without --trace, so that the policy is not asked for scores."""
-
-    unknown: float = np.nan
-
-    def wanted(self) -> bool:
-        return False
-
-    def rank(self, environment: Environment, policy: Policy, recommendation: int) -> float:
-        return self.unknown
-
-
 class Simulation(NamedTuple):
     """A chunk that is ready to be simulated. The episode loop calls its methods.
 
@@ -66,12 +40,12 @@ class Simulation(NamedTuple):
     users: (links,), each link's user number, which only built-in policies are told.
     among_stations, moving, probing, lifelong, predicting: whether the arms are stations, the user
         moves, readings cost no regret, learning lasts across links, and a later beam is scored.
+    ranking_dbm: (arms,), working space to rank the best arm. It is None without --trace.
     world: the random stream of the environment.
     shown: the policy's stream, and read-only views of the arrays that the policy may see.
     reported_m: the position that the policy is told. It is empty if the policy is told none.
     stop: another thread sets `stop[0]` to make the loop give up.
-    state: the present episode's numbers. Only `batch.py` uses `step`, `steps`, `round_number` and
-        `checkpoint`.
+    state: the present episode's number, seed and station, and its best arm's true RSRP.
     """
 
     readable: int
@@ -87,7 +61,7 @@ class Simulation(NamedTuple):
     environment: Environment
     receiver: Receiver
     rounds: Rounds | SingleReadings
-    ranking: Ranking | NoRanking
+    ranking_dbm: np.ndarray | None
     world: Stream
     shown: Turn
     reported_m: np.ndarray
@@ -106,7 +80,7 @@ class Simulation(NamedTuple):
         self.world.restart(key, repeat, WORLD)
         self.shown.random.restart(key, repeat, POLICY)
         self.receiver.start(key, repeat)
-        self.state.episode, self.state.settled = episode, False
+        self.state.episode, self.state.scaled = episode, False
         self.state.key = combine(key, repeat)
         self.state.station = self.schedule.stations[episode]
         link, horizon = self.schedule.links[episode], self.checkpoints[-1]
@@ -131,9 +105,9 @@ class Simulation(NamedTuple):
             trace.arms[row, step] = -1
             trace.best_dbm[row, step] = trace.gaps_db[row, step] = 0.0
             return False
-        if not self.state.settled:
+        if not self.state.scaled:
             self.receiver.scale_to(truth.clear_best_dbm)
-            trace.shifts_db[row], self.state.settled = self.receiver.state.shift_db, True
+            trace.shifts_db[row], self.state.scaled = self.receiver.state.shift_db, True
         trace.best_dbm[row, step] = self.state.best_dbm = truth.best_dbm
         trace.clear_best_dbm[row, step] = truth.clear_best_dbm
         return True
@@ -165,9 +139,7 @@ class Simulation(NamedTuple):
 
     def report(self, row: int, number: int) -> None:
         """End round `number`, and leave in the trace only what the user reports of it."""
-        start, end = self.rounds.first_reading(number), self.rounds.first_reading(number + 1)
-        trace, key = self.trace, self.state.key + np.uint64(number)
-        self.rounds.close(trace.readings_dbm[row, start:end], trace.detected[row, start:end], key)
+        self.rounds.close(number, self.trace, row, self.state.key)
 
     def reported(self, row: int, reading: int) -> tuple[Any, float, bool]:
         """Return (arm, power, detected) for one reading, as the user reported it."""
@@ -181,7 +153,7 @@ class Simulation(NamedTuple):
         arm = arm if environment.available[arm] else trace.arms[row, steps - 1]
         trace.recommended_dbm[row, checkpoint] = scored_dbm(environment, arm)
         trace.recommended[row] = arm
-        trace.ranks[row] = self.ranking.rank(environment, policy, arm)
+        trace.ranks[row] = _best_arms_rank(self.ranking_dbm, environment, policy, arm)
         record_extras(environment, trace.extras[row, checkpoint], policy, arm)
 
     def repeat_readings(self, episode: int, row: int) -> None:
@@ -195,6 +167,23 @@ class Simulation(NamedTuple):
         self.end(row, steps)
 
     def end(self, row: int, steps: int) -> None:
-        """Complete the trace of an episode that lasted so many steps."""
+        """Complete the trace of an episode that lasted `steps` steps."""
         self.trace.steps[row] = steps
         end_episode(self.environment, self.trace.extras[row], self.receiver)
+
+
+@kernel
+def _best_arms_rank(
+    rewards_dbm: np.ndarray | None, environment: Environment, policy: Policy, recommendation: int
+) -> float:
+    """Return the policy's rank of the best arm, as `rank_among` does, or NaN without working space.
+
+    The compiler drops the rest of this function if `rewards_dbm` is None.
+    """
+    if rewards_dbm is None:
+        return np.nan
+    best_dbm = -np.inf
+    for arm in range(len(rewards_dbm)):
+        rewards_dbm[arm] = scored_dbm(environment, arm) if environment.available[arm] else -np.inf
+        best_dbm = max(best_dbm, rewards_dbm[arm])
+    return rank_among(rewards_dbm, best_dbm - TIE_DB, recommendation, beam_scores(policy))

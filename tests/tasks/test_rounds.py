@@ -1,8 +1,10 @@
 """Rounds, Set B and partial reports, as every kind of policy meets them."""
 
 import pickle
+from dataclasses import replace
 from typing import NamedTuple
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -260,6 +262,35 @@ def test_spellings_of_rounds(given, rounds, set_b, horizon):
 def test_refusals_name_their_cause(village, algo, settings, cause):
     with pytest.raises(BeamcliError, match=cause):
         play_cache(village, algo, **{"task": "probe"} | settings)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"horizon": 64}, "makes 24 probes"),
+        ({"rounds": "16,8,8"}, "makes 32 probes"),
+        ({"set_b": "1,2"}, "lists 2 beams"),
+        ({"rounds": None, "horizon": -1}, "horizon"),
+    ],
+)
+def test_settings_that_were_changed_without_a_check_are_checked_before_a_run(
+    village, change, cause
+):
+    settings = replace(RunSettings.of({"task": "probe", "rounds": "16,8"}), **change)
+    with open_cache(village) as cache:
+        with pytest.raises(BeamcliError, match=cause):
+            Benchmark(cache, settings)
+        assert Benchmark(cache, RunSettings(task="probe", rounds="16,8")).horizon == 24
+
+
+def test_every_interface_refuses_a_horizon_that_is_not_the_sum_of_the_rounds(village):
+    settings = {"rounds": "16,8", "horizon": 64}
+    with pytest.raises(BeamcliError, match="makes 24 probes"):
+        LivePolicy("random", **settings)
+    with pytest.raises(BeamcliError, match="makes 24 probes"):
+        gymnasium.make("beamcli.gym:BeamAlignment-v0", data=village, task="probe", **settings)
+    with pytest.raises(BeamcliError, match="call next_round"):
+        LivePolicy("random", rounds="16,8").skip()
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,7 @@ import numpy as np
 
 from beamcli.kernels.compiler import compile_for
 from beamcli.kernels.random import Stream
-from beamcli.kernels.replicas import replica, stacked
-from beamcli.kernels.state import read_only
+from beamcli.kernels.replicas import replica
 from beamcli.policies import contract
 from beamcli.policies.contract import Turn
 from beamcli.policies.loading.returns import BadReturnError, are_weights, as_array, shaped
@@ -57,18 +56,6 @@ def _draw(first: Stream, kind: int, values: np.ndarray) -> None:
             values[episode, 0] = random.normal() if kind == _NORMAL else random.uniform()
 
 
-def batched_turn(first: Turn, stations: np.ndarray, detected: np.ndarray) -> Turn:
-    """Return a `Turn` for a batch, whose arrays have a row for each of `stations`.
-
-    `first` is the turn of the first episode, after whose arrays the others' lie in memory.
-    """
-    count = len(stations)
-    arrays = (stacked(array, count) for array in (first.available, first.context, first.position_m))
-    per_episode = (*arrays, stations, np.full(count, first.masked), detected)
-    fields: list[Any] = [Streams(first.random, count), *map(read_only, per_episode)]
-    return Turn(first.step, *fields)._replace(time=first.time, slot=first.slot, burst=first.burst)
-
-
 class SingleEpisode:
     """Lets a batched policy run one episode at a time, by giving it batches of one."""
 
@@ -82,10 +69,10 @@ class SingleEpisode:
         getattr(self.batched_policy, "next_user", self.batched_policy.reset)(Streams(random, 1), 1)
 
     def see_position(self, turn: Turn) -> None:
-        contract.see_position(self.batched_policy, self._turn(turn))
+        contract.see_position(self.batched_policy, _batch_of_one(turn))
 
     def choose(self, turn: Turn) -> Any:
-        choices = self.batched_policy.choose(self._turn(turn))
+        choices = self.batched_policy.choose(_batch_of_one(turn))
         if not are_weights(choices):
             return shaped(choices, (1,), "iu", "choose")[0]
         if np.ndim(choices) != 2 or len(choices) != 1:
@@ -94,7 +81,7 @@ class SingleEpisode:
 
     def update(self, turn: Turn, arm: Any, reading_dbm: float) -> None:
         arms = arm[None] if are_weights(arm) else np.array([arm])
-        self.batched_policy.update(self._turn(turn), arms, np.array([reading_dbm]))
+        self.batched_policy.update(_batch_of_one(turn), arms, np.array([reading_dbm]))
 
     def recommend(self) -> int:
         return shaped(self.batched_policy.recommend(), (1,), "iu", "recommend")[0]
@@ -108,8 +95,12 @@ class SingleEpisode:
         method = getattr(self.batched_policy, name)
         return lambda: _first_row(method())
 
-    def _turn(self, turn: Turn) -> Turn:
-        return batched_turn(turn, np.array([turn.station]), np.array([turn.detected]))
+
+def _batch_of_one(turn: Turn) -> Turn:
+    arrays = turn.available[None], turn.context[None], turn.position_m[None]
+    numbers = np.array([turn.station]), np.array([turn.masked]), np.array([turn.detected])
+    fields: Any = Streams(turn.random, 1), *arrays, *numbers, turn.time, turn.slot, turn.burst
+    return Turn(turn.step, *fields)
 
 
 def _first_row(answer: Any) -> Any:

@@ -33,7 +33,7 @@ def are_weights(choice: Any) -> bool:
     """Whether `choose` returned complex weights, and not the number of an arm."""
     if type(choice) is int or isinstance(choice, np.integer):  # The usual case is the quickest.
         return False
-    return choice.is_complex() if hasattr(choice, "detach") else np.iscomplexobj(choice)
+    return choice.is_complex() if hasattr(choice, "detach") else as_array(choice).dtype.kind == "c"
 
 
 def whole(arm: Any, method: str) -> int:

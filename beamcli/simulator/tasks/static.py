@@ -26,17 +26,18 @@ class StaticLinks(NamedTuple):
 
     @staticmethod
     def new(rewards_dbm: np.ndarray, positions_m: np.ndarray) -> "StaticLinks":
-        best_dbm = rewards_dbm.max(axis=1).astype(float)
+        best_beams = rewards_dbm.argmax(axis=1)
+        best_dbm = rewards_dbm[np.arange(len(best_beams)), best_beams].astype(float)
         return StaticLinks(
             read_only(rewards_dbm),
             read_only(positions_m),
-            read_only(rewards_dbm.argmax(axis=1)),
+            read_only(best_beams),
             read_only(best_dbm),
             read_only(best_dbm - rewards_dbm.mean(axis=1, dtype=float)),
             np.ones(rewards_dbm.shape[1], bool),
             np.zeros(0),
             np.zeros(3),
-            scalars(link=0),
+            scalars(link=np.uint64(0)),  # An unsigned index needs no test for a negative value.
         )
 
     def start(self, link: int, repeat: int, horizon: int, random: Stream) -> int:

@@ -47,7 +47,7 @@ class Lse(StagedSearch):
         self.open_stage(self.plan.pulls)
         width = _GOLDEN_SECTION * (high - low)
         for position in (low, high - width, low + width, high):
-            self.enter(position)
+            self.enter(math.floor(position + 0.5))
 
 
 @declare("Lattimore 2024, chapter 4; our interpretation", Needs.LINE | Needs.HORIZON)
@@ -82,7 +82,7 @@ class Bisection(StagedSearch):
         self.plan.confidence = math.log(4 * max(1, steps_left) / (3 * self.plan.risk))
         self.open_stage(0)
         for quartile in range(1, 4):
-            self.enter(low + quartile * (high - low) / 4)
+            self.enter(math.floor(low + quartile * (high - low) / 4 + 0.5))
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         if not self.record(turn, arm, reading_dbm):

@@ -1,6 +1,5 @@
 """Searches in stages. A stage reads a few beams in turn, and its winner decides the next stage."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,10 +48,10 @@ class StagedSearch(NamedTuple):
         self.state.entered = self.state.place = self.state.passes = 0
         self.state.pulls = pulls
 
-    def enter(self, position: float) -> None:
-        """Add the beam whose number is nearest to `position` to the stage."""
+    def enter(self, beam: int) -> None:
+        """Add a beam to the stage."""
         place = self.state.entered
-        self.beams[place] = min(max(math.floor(position + 0.5), 0), len(self.statistics.pulls) - 1)
+        self.beams[place] = beam
         self.sums_db[place] = 0
         self.state.entered += 1
 
@@ -63,11 +62,12 @@ class StagedSearch(NamedTuple):
 
     def winner(self) -> int:
         """Return the index in `beams` of the beam with the highest mean reading in this stage."""
-        best, key = 0, self.statistics.key[0]
+        best, best_dbm, key = 0, self.mean_dbm(0), self.statistics.key[0]
         for place in range(1, self.state.entered):
-            lead_db = self.mean_dbm(place) - self.mean_dbm(best)
+            mean_dbm = self.mean_dbm(place)
+            lead_db = mean_dbm - best_dbm
             if lead_db > 0 or (lead_db == 0 and wins_tie(key, self.beams[place], self.beams[best])):
-                best = place
+                best, best_dbm = place, mean_dbm
         return best
 
     def commit(self) -> None:
