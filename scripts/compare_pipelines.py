@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import beamcli
+from beamcli.kernels.internals import ACCELERATED
 from beamcli.policies.loading.spec import parse_policy
 from beamcli.policies.registry import POLICIES, built_in
 from beamcli.simulator.tasks.catalogue import tasks_served
@@ -52,12 +53,15 @@ def run_of(name: str, folder: Path) -> dict[str, Any]:
 def differing(names: list[str], folder: Path) -> list[str]:
     """The policies whose regret.csv is not the same on both pipelines."""
     runs, different = [run_of(name, folder) for name in names], []
-    for accelerated in "01":
-        stored = [run | {"out": str(folder / accelerated / run["algo"])} for run in runs]
-        variables = os.environ | {"BEAMCLI_ACCELERATOR": accelerated}
-        subprocess.run([sys.executable, "-c", RUN, json.dumps(stored)], env=variables, check=True)
+    # This process has the accelerator, and may have compiled some of the policies already.
+    assert ACCELERATED, "The accelerator is off, so there is nothing to compare."
     for run in runs:
-        own, quick = (next((folder / side / run["algo"]).glob("*/regret.csv")) for side in "01")
+        beamcli.run(**run, out=str(folder / "accelerated" / run["algo"]))
+    stored = [run | {"out": str(folder / "numba" / run["algo"])} for run in runs]
+    variables = os.environ | {"BEAMCLI_ACCELERATOR": "0"}
+    subprocess.run([sys.executable, "-c", RUN, json.dumps(stored)], env=variables, check=True)
+    for run in runs:
+        own, quick = folder.glob(f"*/{run['algo']}/*/regret.csv")
         rows = zip(own.read_text().splitlines(), quick.read_text().splitlines(), strict=True)
         count = sum(first != second for first, second in rows)
         print(f"{run['algo']:20}{run['task']:10}{count} of {LINKS} links differ", flush=True)

@@ -19,6 +19,11 @@ from tests.scenario_files import random_scene, write_v4
 gc.set_threshold(50_000, 20, 50)
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that no worker is left with them at the end."""
+    items.sort(key=lambda item: "both_pipelines" not in item.name)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if "BEAMCLI_TEST_DATA" not in os.environ:

@@ -16,7 +16,14 @@ from numba import literal_unroll
 from numba.core.runtime import _nrt_python, rtsys
 
 import beamcli
-from beamcli.kernels.compiler import bulky_kernel, compile_bound, compile_for, kernel, summing_kernel
+from beamcli.kernels.compiler import (
+    bulky_kernel,
+    compile_bound,
+    compile_for,
+    kernel,
+    summing_kernel,
+)
+from beamcli.kernels.internals import ACCELERATED
 from beamcli.kernels.state import scalars
 from scripts.compare_pipelines import differing
 
@@ -301,6 +308,7 @@ def test_a_built_in_policy_can_print_and_in_debug_mode_is_checked(village, debug
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not ACCELERATED, reason="There is only one pipeline without the accelerator.")
 @pytest.mark.parametrize(
     "policies",
     ["pr-bayes pr-site", "pr-probe", "pr-track", "pr-greedy pr-etc ucb lse bisection imed-mb"],

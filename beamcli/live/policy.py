@@ -323,6 +323,8 @@ class LivePolicy:
 
     def _check_steps(self, count: int) -> None:
         if self.step + count > self.problem.horizon:
+            if self.problem.rounds:
+                raise BeamcliError("All the rounds have been used. Call reset to start again.")
             raise BeamcliError(
                 f"The {self.problem.horizon} steps are used: reset, or give a longer horizon."
             )

@@ -24,9 +24,10 @@ from beamcli.policies.inference.gain_table import end_codebooks
 
 GridSetting = Annotated[
     Literal["fine", "paper"],
-    "fine fits any level on a fine grid of angles; paper has the paper's 180 angles and 50 levels.",
+    "The channels that are tried. `fine` has many angles and any gain. `paper` has the paper's "
+    "180 angles and 50 gains.",
 ]
-PathsSetting = Annotated[int, Interval(ge=1, le=4), "Paths in the fitted channel."]
+PathsSetting = Annotated[int, Interval(ge=1, le=4), "The number of paths in the fitted channel."]
 _ABILITIES = Can.PAIRS | Can.OBEY_MASK | Can.TAKE_ANY_READING | Can.TAKE_SET_B
 
 
@@ -65,9 +66,10 @@ def _or_next_best(beam: int, model: Estimator, turn: Turn) -> int:
 
 @declare("Qin et al. 2025, algorithm 2", Needs.CODEBOOK_OR_PRIOR, abilities=_ABILITIES)
 class PrGreedy(NamedTuple):
-    """Read a random beam, and from then on the best beam of the least-squares channel.
+    """Fit a channel to all readings by least squares, and read that channel's best beam.
 
-    In a round, the further probes are the best beams of the channels that fit next best.
+    The first beam is random. In a round, the further probes are the best beams of the channels
+    that fit next best.
     """
 
     beams: int
@@ -80,7 +82,9 @@ class PrGreedy(NamedTuple):
         grid: GridSetting = "fine",
         paths: PathsSetting = 1,
         forget: Annotated[
-            float, Interval(gt=0, le=1), "Weight that old readings keep per step."
+            float,
+            Interval(gt=0, le=1),
+            "At each step, the weight of every earlier reading is multiplied by this.",
         ] = 1.0,
     ) -> "PrGreedy":
         model = Estimator.new(
@@ -132,7 +136,7 @@ class PrEtc(NamedTuple):
         problem: Problem,
         grid: GridSetting = "fine",
         paths: PathsSetting = 1,
-        explore: Annotated[int, Ge(1), "Random readings before the fit (M)."] = 20,
+        explore: Annotated[int, Ge(1), "Random beams to read before the fit (the paper's M)."] = 20,
     ) -> "PrEtc":
         model = Estimator.new(_table_db(problem, grid, paths), grid == "paper", 1.0, problem.arms)
         return PrEtc(explore, model, scalars(answer=-1))

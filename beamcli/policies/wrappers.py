@@ -10,8 +10,16 @@ from beamcli.kernels.state import Scalars, scalars
 from beamcli.policies import contract
 from beamcli.policies.contract import Policy, Turn
 
-BelowSetting = Annotated[float, Gt(0), "A reading this far under the first maps to 0."]
-AboveSetting = Annotated[float, Gt(0), "A reading this far over the first maps to 1."]
+BelowSetting = Annotated[
+    float,
+    Gt(0),
+    "Readings are scaled to [0, 1]. One this far below the episode's first reading becomes 0.",
+]
+AboveSetting = Annotated[
+    float,
+    Gt(0),
+    "Readings are scaled to [0, 1]. One this far above the episode's first reading becomes 1.",
+]
 
 _LARGEST_READING_DB = 1000.0
 
@@ -110,6 +118,7 @@ class _TopBeamsState(NamedTuple):
     """The state of `TopBeams`. Each array has the shape (beams,).
 
     ranking: the inner policy's scores, with the highest for the beam that it recommends.
+    first_step: the step at which the sweep of the top beams begins.
     visits: how often each beam has been chosen from that ranking.
     sums_db, counts: the sum and the number of each beam's detected readings.
     """
@@ -196,7 +205,7 @@ class TopBeams(Wrapper):
         state = self.state
         if not state.flags.sweeping:
             self.ask_for_ranking()
-            return state.ranking[: len(state.ranking) * state.flags.ranks_all]
+            return state.ranking[: len(state.ranking) if state.flags.ranks_all else 0]
         above_ranking = state.ranking.max() + _LARGEST_READING_DB
         for beam in range(len(state.scores)):
             state.scores[beam] = state.ranking[beam]

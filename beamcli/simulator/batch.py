@@ -15,7 +15,7 @@ from beamcli.kernels.state import read_only
 from beamcli.policies import contract
 from beamcli.policies.contract import Turn
 from beamcli.policies.loading.batched import Streams
-from beamcli.policies.loading.plain import seed_globally
+from beamcli.policies.loading.global_generators import seed_globally
 from beamcli.policies.loading.returns import (
     COMPUTED_PROBE,
     BeamRules,

@@ -30,7 +30,8 @@ from beamcli.simulator.users_scores import with_users_scores
 
 # A chunk should take much longer than its overhead, and yet be short enough that the workers share
 # a run evenly and that an interruption loses little.
-_LEAST_STEPS_PER_CHUNK, _MOST_STEPS_PER_CHUNK, _WANTED_CHUNKS = 2**19, 2**24, 64
+_LEAST_STEPS_PER_CHUNK, _MOST_STEPS_PER_CHUNK = 2**19, 2**24
+_WANTED_CHUNKS = 64
 # A probe, or a step of a plain policy, takes about as long as this many usual steps.
 _SLOW_STEP = 64
 # A batched policy's last batch is not full, so a chunk of short episodes should hold several.
@@ -95,7 +96,9 @@ class Benchmark:
         if self.task.among_stations or (described == described[0]).all():
             return [0], arrays
         scored = np.unique(self.cache.read("station", self.rows))
-        _, firsts, arrays[scored] = np.unique(described[scored], True, True, axis=0)
+        _, firsts, arrays[scored] = np.unique(
+            described[scored], return_index=True, return_inverse=True, axis=0
+        )
         return scored[firsts].tolist(), arrays
 
     @property
@@ -190,7 +193,7 @@ class Benchmark:
 
     @cached_property
     def _separation(self) -> np.ndarray | None:
-        if self.task.largest_round(self.settings) == 1:
+        if max(self.settings.round_sizes, default=self.task.readings_per_step(self.settings)) == 1:
             return None
         return self._problems[0].separation.astype(np.float32)
 
@@ -203,9 +206,8 @@ def designed_beams(problem: Problem, policy: BuiltPolicy | None) -> np.ndarray |
     own = policy.probing_beams if policy else None
     if not (problem.own_beams_allowed and problem.probing_codebook):
         return own
-    return np.vstack(
-        [beams for beams in (problem.probing_codebook.weights, own) if beams is not None]
-    )
+    wide = problem.probing_codebook.weights
+    return wide if own is None else np.vstack([wide, own])
 
 
 def _calibration(task: Task) -> np.ndarray | None:

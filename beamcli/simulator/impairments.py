@@ -17,7 +17,7 @@ from beamcli.policies.contract import Problem
 from beamcli.policies.loading.building import check_fields
 from beamcli.policies.loading.explanations import line_with
 from beamcli.policies.loading.extensions import ImpairmentSpec
-from beamcli.policies.loading.plain import seeded_globally
+from beamcli.policies.loading.global_generators import seeded_globally
 from beamcli.policies.loading.user_files import UserCode, uncompiled
 
 # This stands for no power at all, because policies and scores cannot compute with -inf.
@@ -99,7 +99,8 @@ def build_impairment(spec: ImpairmentSpec, problem: Problem) -> BuiltImpairment:
     """Call the impairment's `build`, and try the result on a few made-up episodes."""
     # On the probe task, the exhaustive sweep meets the impairment too.
     steps = max(problem.horizon, problem.arms if problem.probing else 1)
-    code, state = spec.code.anew(), None
+    code = spec.code.anew()
+    state = None
     if hasattr(code.value, "build"):
         with code.calling(), seeded_globally():
             state = code.value.build(replace(copy.deepcopy(problem), horizon=steps), **spec.values)

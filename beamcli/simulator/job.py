@@ -97,7 +97,7 @@ class Job:
     def runner(
         self, chunk: Chunk, stop: np.ndarray | None = None
     ) -> AbstractContextManager[EpisodeRunner]:
-        """Return a context manager that gives a compiled runner of a fresh copy of the policy."""
+        """Return a context in which a fresh copy of the policy is compiled and ready to run."""
         return self._new_runner(chunk, stop).ready()
 
     def code_to_compile(self, chunk: Chunk) -> str | None:
@@ -130,7 +130,8 @@ class Job:
         """Return the chunk's `Simulation`, whose trace has room for `episodes` episodes."""
         task, environment, settings = self.task, chunk.environment, self.settings
         arms, policy = len(environment.available), self.policy_for(chunk.array)
-        abilities, apart = policy.spec.traits.abilities if policy else Can.PLAN_ROUNDS, None
+        abilities = policy.spec.traits.abilities if policy else Can.PLAN_ROUNDS
+        apart = None
         if chunk.separation is not None:
             apart = beams_apart(chunk.separation, Can.CHOOSE_BURST in abilities)
         mask = RoundMask.new(environment.available, apart)

@@ -6,11 +6,11 @@ import numpy as np
 
 from beamcli.dataset.cache import Cache
 from beamcli.errors import BeamcliError
-from beamcli.kernels.compiler import compile_for, kernel
-from beamcli.kernels.random import ROUTE, Stream
+from beamcli.kernels.compiler import kernel
 from beamcli.kernels.state import Scalars, read_only, scalars
 from beamcli.limits import MAX_HORIZON, MAX_ROUTE_POINTS, check_limit
 from beamcli.settings.running import RunSettings
+from beamcli.simulator.streets import SMALLEST_PATCH, Streets
 
 
 class Routes(NamedTuple):
@@ -77,143 +77,6 @@ def place_between(
         place[axis] = places[last, axis] + share * (places[following, axis] - places[last, axis])
 
 
-SMALLEST_PATCH = 100
-
-# Points within this many grid spacings are neighbours, which excludes the diagonal ones.
-_NEIGHBOUR_REACH = 1.25
-
-
-class Streets(NamedTuple):
-    """The graph on which users walk. `neighbours` is (points, 4), with -1 for no neighbour.
-
-    A patch is a connected set of points. `by_patch` lists the points patch by patch, and a
-    point's own patch is `by_patch[patch_starts[point]:][:patch_sizes[point]]`.
-    """
-
-    positions_m: np.ndarray
-    neighbours: np.ndarray
-    by_patch: np.ndarray
-    patch_starts: np.ndarray
-    patch_sizes: np.ndarray
-    shortest_edge_m: float
-
-    @staticmethod
-    def new(positions_m: np.ndarray, layers: np.ndarray) -> "Streets":
-        """Build the graph of a square grid. Only points with equal `layers` can be neighbours."""
-        # SciPy is slow to import, and other tasks do not need it.
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
-
-        count = len(positions_m)
-        neighbours, shortest_edge_m = np.full((count, 4), -1), np.inf
-        for layer in np.unique(layers):
-            members = np.flatnonzero(layers == layer)
-            nearest, distances_m = _grid_neighbours(positions_m[members])
-            neighbours[members] = np.where(nearest >= 0, members[nearest], -1)
-            shortest_edge_m = min(shortest_edge_m, distances_m[nearest >= 0].min(initial=np.inf))
-        points, slots = np.nonzero(neighbours >= 0)
-        edges = coo_array(
-            (np.ones(len(points), bool), (points, neighbours[points, slots])), (count, count)
-        )
-        _, patches = connected_components(edges, directed=False)
-        sizes = np.bincount(patches)
-        if sizes.max(initial=0) < SMALLEST_PATCH:
-            raise BeamcliError(
-                f"Routes need a connected patch of {SMALLEST_PATCH} grid points, and the largest "
-                f"here has {sizes.max(initial=0)}."
-            )
-        by_patch, starts = np.argsort(patches, kind="stable"), np.cumsum(sizes) - sizes
-        places_m = positions_m.astype(float)
-        return Streets(
-            places_m, neighbours, by_patch, starts[patches], sizes[patches], shortest_edge_m
-        )
-
-
-class _Walks(NamedTuple):
-    """A row per route: its points, the distance walked to each, and the number of points."""
-
-    points: np.ndarray
-    distances_m: np.ndarray
-    counts: np.ndarray
-
-
-class _Search(NamedTuple):
-    """Working arrays (points,) for `_search_back`. `towards` is -1 at points not yet reached."""
-
-    towards: np.ndarray
-    queue: np.ndarray
-
-
-def _grid_neighbours(positions_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each point's neighbours (points, 4), with -1 for none, and their distances in m."""
-    from scipy.spatial import KDTree
-
-    distances_m, nearest = KDTree(positions_m).query(positions_m, k=[2, 3, 4, 5])
-    spacing_m = np.median(distances_m[:, 0])
-    near = (distances_m > 0) & (distances_m < _NEIGHBOUR_REACH * spacing_m)
-    nearest = np.where(near, nearest, -1)
-    own = np.arange(len(nearest))[:, None]
-    for slot in range(4):
-        nearest[~(nearest[nearest[:, slot]] == own).any(axis=1), slot] = -1
-    # The tree lists equally near points in no fixed order.
-    order = nearest.argsort(axis=1)
-    return np.take_along_axis(nearest, order, 1), np.take_along_axis(distances_m, order, 1)
-
-
-def _walk_all(
-    streets: Streets,
-    search: _Search,
-    random: Stream,
-    origins: np.ndarray,
-    keys: np.ndarray,
-    length_m: float,
-    walks: _Walks,
-) -> None:
-    """Fill `walks` with routes of `length_m` that take shortest paths between random waypoints."""
-    repeats = len(walks.counts) // len(origins)
-    for episode in range(len(walks.counts)):
-        random.restart(keys[episode // repeats], episode % repeats, ROUTE)
-        here, walked_m, count = origins[episode // repeats], 0.0, 1
-        walks.points[episode, 0], walks.distances_m[episode, 0] = here, 0.0
-        while walked_m < length_m:
-            place = streets.patch_starts[here] + random.below(streets.patch_sizes[here])
-            waypoint = streets.by_patch[place]
-            reached = _search_back(streets, search, waypoint, here)
-            while here != waypoint and walked_m < length_m:
-                onward = search.towards[here]
-                square_m2 = 0.0
-                for axis in range(3):
-                    square_m2 += (
-                        streets.positions_m[onward, axis] - streets.positions_m[here, axis]
-                    ) ** 2
-                here, walked_m = onward, walked_m + np.sqrt(square_m2)
-                walks.points[episode, count], walks.distances_m[episode, count] = here, walked_m
-                count += 1
-            for point in search.queue[:reached]:
-                search.towards[point] = -1
-        walks.counts[episode] = count
-
-
-@kernel
-def _search_back(streets: Streets, search: _Search, goal: int, origin: int) -> int:
-    """Search breadth first from `goal` until it finds `origin`, and count the points reached.
-
-    Afterwards `search.towards[point]` is the next point on a shortest path to the goal.
-    """
-    search.queue[0] = search.towards[goal] = goal
-    expanded, reached = 0, 1
-    while search.towards[origin] < 0:
-        point = search.queue[expanded]
-        expanded += 1
-        for slot in range(4):
-            neighbour = streets.neighbours[point, slot]
-            if neighbour >= 0 and search.towards[neighbour] < 0:
-                search.towards[neighbour] = point
-                search.queue[reached] = neighbour
-                reached += 1
-    return reached
-
-
 MOVING_SETTINGS = (
     *("speed_mps", "step_ms", "readings_per_sweep"),
     *("blockage_db", "block_rate_hz", "clear_rate_hz"),
@@ -234,29 +97,18 @@ class Walks:
 
     def most_points(self, horizon: int) -> int:
         """Return the most grid points that the routes from one origin visit, over all repeats."""
-        count = (int(horizon * self._step_m / self._streets.shortest_edge_m) + 3) * self._repeats
+        count = self._streets.most_points(horizon * self._step_m) * self._repeats
         check_limit("Grid points on a link's routes", count, MAX_ROUTE_POINTS)
         return count
 
     def routes(
         self, origins: np.ndarray, keys: np.ndarray, horizon: int
     ) -> tuple[Routes, np.ndarray]:
-        """Return a random route for each origin and repeat, and the distinct points visited.
-
-        A route depends only on its link's random seed in `keys`, and on its repeat.
-        """
-        shape = len(origins) * self._repeats, self.most_points(horizon) // self._repeats
-        walks = _Walks(np.empty(shape, np.int64), np.empty(shape), np.zeros(shape[0], np.int64))
-        grid_points = len(self._streets.neighbours)
-        search = _Search(np.full(grid_points, -1), np.empty(grid_points, np.int64))
+        """Return a random route for each origin and repeat, and the distinct points visited."""
+        self.most_points(horizon)  # This refuses routes that are too long.
         length_m = self._step_m * horizon
-        arguments = self._streets, search, Stream.new(), origins, keys, length_m, walks
-        compile_for(_walk_all, *arguments)(*arguments)
-        points = [route[:count] for route, count in zip(walks.points, walks.counts, strict=True)]
-        arrivals = [
-            route_m[:count] / (self._step_m or 1)
-            for route_m, count in zip(walks.distances_m, walks.counts, strict=True)
-        ]
+        points, distances_m = self._streets.walks(origins, keys, self._repeats, length_m)
+        arrivals = [route_m / (self._step_m or 1) for route_m in distances_m]
         return Routes.join(points, arrivals, [horizon] * len(points), self._repeats)
 
 
@@ -265,8 +117,9 @@ class Passes:
 
     def __init__(self, passes: np.ndarray, layers: np.ndarray, settings: RunSettings) -> None:
         settings.refuse(("speed_mps",), "cannot change a measured pass: use --readings-per-sweep")
+        labels = np.column_stack([layers, passes])
         _, firsts, self._passes, sweeps = np.unique(
-            np.column_stack([layers, passes]), True, True, True, axis=0
+            labels, return_index=True, return_inverse=True, return_counts=True, axis=0
         )
         self._settings, self._sweeps, self._longest = settings, sweeps, int(sweeps.max())
         self.origins = np.sort(firsts)

@@ -22,6 +22,7 @@ class Receiver(NamedTuple):
     rounded to `step_db`. Here x and y are thermal noise, and z is Gaussian noise in dB. They are
     drawn for the whole episode beforehand, so that every policy meets the same noise.
 
+    thermal_root_mw: the standard deviation of x and of y, in sqrt(mW).
     best_dbm: the power to which each link's best beam is scaled, or NaN for no scaling.
     exact_in_db: whether a reading is only the received power plus z.
     readings: the most readings that a policy takes in an episode.
@@ -55,26 +56,25 @@ class Receiver(NamedTuple):
     ) -> "Receiver":
         """Return a receiver with room for `readings` readings, or for a sweep of `swept_beams`."""
         steps = max(readings, swept_beams)
-        thermal_mw, floor_mw = (
-            _milliwatts(settings.thermal_dbm),
-            _milliwatts(settings.noise_floor_dbm),
-        )
+        thermal_mw = _milliwatts(settings.thermal_dbm)
+        floor_mw = _milliwatts(settings.noise_floor_dbm)
+        shift_db = settings.transmit_dbm - TRANSMIT_DBM
         return Receiver(
-            float(settings.noise_db),
-            math.sqrt(thermal_mw / 2),
-            floor_mw,
-            float(settings.report_step_db),
-            -math.inf if settings.detect_dbm is None else float(settings.detect_dbm),
-            scaled_best_dbm(settings),
-            float(settings.position_error_m or 0),
-            not (thermal_mw or floor_mw or settings.report_step_db),
-            readings,
-            impairment or Unimpaired(),
-            Stream.new(),
-            aligned(np.zeros(steps), float),
-            aligned(np.zeros(2 * steps if thermal_mw else 0), float),
-            np.zeros(0 if settings.position_error_m is None else 3),
-            scalars(shift_db=settings.transmit_dbm - TRANSMIT_DBM, key=np.uint64(0), repetition=0),
+            noise_db=float(settings.noise_db),
+            thermal_root_mw=math.sqrt(thermal_mw / 2),
+            floor_mw=floor_mw,
+            step_db=float(settings.report_step_db),
+            detect_dbm=-math.inf if settings.detect_dbm is None else float(settings.detect_dbm),
+            best_dbm=scaled_best_dbm(settings),
+            position_error_m=float(settings.position_error_m or 0),
+            exact_in_db=not (thermal_mw or floor_mw or settings.report_step_db),
+            readings=readings,
+            impairment=impairment or Unimpaired(),
+            random=Stream.new(),
+            gaussian_db=aligned(np.zeros(steps), float),
+            thermal=aligned(np.zeros(2 * steps if thermal_mw else 0), float),
+            position_errors_m=np.zeros(0 if settings.position_error_m is None else 3),
+            state=scalars(shift_db=shift_db, key=np.uint64(0), repetition=0),
         )
 
     def start(self, key: np.uint64, repeat: int) -> None:

@@ -1,8 +1,6 @@
 """Runs one copy of a policy on one simulation, and turns any fault into a clear message."""
 
-import pickle
 import random
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,7 +14,7 @@ from beamcli.kernels.extensions import DEBUG, JIT, Checked
 from beamcli.policies.loading.batched import SingleEpisode
 from beamcli.policies.loading.building import BuiltPolicy
 from beamcli.policies.loading.explanations import line_with
-from beamcli.policies.loading.plain import seeded_globally
+from beamcli.policies.loading.global_generators import global_states, seeded_globally
 from beamcli.provenance.fingerprint import fingerprint
 from beamcli.simulator.batch import BatchLoop
 from beamcli.simulator.episode import BAD_CHOICE, FINISHED, STOPPED, play_episodes
@@ -81,7 +79,7 @@ class EpisodeRunner:
             with built.compiling():
                 self._loop = compile_for(play_episodes, *self.arguments, checked=self._checked)
         # Random streams overflow on purpose, which NumPy warns of when they run uncompiled.
-        with np.errstate(over="ignore"), ExitStack() as contexts:
+        with np.errstate(over="ignore"), self._explaining_wide_beams(), ExitStack() as contexts:
             if built.plain:
                 contexts.enter_context(_one_plain_policy)
                 contexts.enter_context(seeded_globally())
@@ -89,13 +87,25 @@ class EpisodeRunner:
                 contexts.enter_context(built.calling())
             yield self
 
+    @contextmanager
+    def _explaining_wide_beams(self) -> Iterator[None]:
+        """Add the likely cause to the IndexError of a user's policy that gets a wide Set B."""
+        try:
+            yield
+        except BeamcliError as error:
+            is_wide = self.simulation.rounds.fixed_beam(0) >= len(self.simulation.shown.available)
+            if not (is_wide and isinstance(error.__cause__, IndexError)):
+                raise
+            hint = "`update` is also given the wide beams of Set B, numbered from `problem.arms`."
+            raise BeamcliError(f"{error} {hint}") from error
+
     @property
     def arguments(self) -> tuple[Any, ...]:
         return self.policy, self.simulation, 0, 0
 
     def play(self, first: int, count: int) -> None:
         """Simulate `count` episodes from number `first` on, into the first rows of the trace."""
-        unseeded = self.built.checked and _global_generators()
+        states_before = self.built.checked and _global_generators()
         try:
             with self.built.checking_returns():
                 if self._batch:
@@ -113,7 +123,7 @@ class EpisodeRunner:
             raise InterruptedError
         if ending != FINISHED:
             raise self._refusal_of(arm, chosen=ending == BAD_CHOICE)
-        if unseeded and unseeded != _global_generators():
+        if states_before and states_before != _global_generators():
             assert self.built.code is not None
             where = line_with(r"(?<!turn\.)(?<!import )\brandom\.", self.built.code.path)
             raise BeamcliError(
@@ -149,7 +159,7 @@ class EpisodeRunner:
         """Repeat the failed episode in Python, because machine code cannot say where it failed."""
         episode = int(self.simulation.state.episode)
         again = EpisodeRunner(self.built, self.simulation)
-        if self.simulation.lifelong and episode:
+        if self.simulation.lifelong:
             for earlier in range(episode):
                 self._loop(again.policy, self.simulation, earlier, 1)
         with self.built.debugging():
@@ -169,7 +179,7 @@ class EpisodeRunner:
         """A digest of the states of all the random generators that the policy may draw from."""
         fields = getattr(self.state, "__dict__", {}).values()
         own = [value for value in fields if isinstance(value, _GENERATORS)]
-        shared = _python_generators() if self.built.plain else ()
+        shared = global_states() if self.built.plain else ()
         stream = (self._batch or self).simulation.shown.random
         return fingerprint((stream.state, own, shared))
 
@@ -192,24 +202,17 @@ class EpisodeRunner:
 
     def _remembered_fields(self) -> list[str]:
         """The fields in which the used policy differs from an unused one, after both are reset."""
-        prints = []
+        digests = []
         with suppress(Exception), self.built.calling():
             for state in (self.built.unused(), self.state):
                 self.simulation.shown.random.restart(np.uint64(0), 0, 0)
-                (SingleEpisode(state) if self.built.batched else state).reset(
-                    self.simulation.shown.random
-                )
+                policy = SingleEpisode(state) if self.built.batched else state
+                policy.reset(self.simulation.shown.random)
                 fields = vars(state) if self.built.plain else state._asdict()
-                prints.append({name: fingerprint(value) for name, value in fields.items()})
-            return [name for name in prints[1] if prints[0].get(name) != prints[1][name]]
+                digests.append({name: fingerprint(value) for name, value in fields.items()})
+            return [name for name in digests[1] if digests[0].get(name) != digests[1][name]]
         return []
 
 
-def _python_generators() -> tuple[bytes, ...]:
-    torch = sys.modules.get("torch")
-    states = np.random.get_state(), random.getstate()  # noqa: NPY002
-    return pickle.dumps(states), torch.get_rng_state().numpy().tobytes() if torch else b""
-
-
 def _global_generators() -> tuple[Any, ...]:
-    return global_generators() if JIT else _python_generators()
+    return global_generators() if JIT else global_states()

@@ -34,17 +34,16 @@ def with_set_b(problem: Problem, settings: RunSettings) -> Problem:
         measured = range(arms, arms + problem.measured_probes)
         return replace(problem, set_b=_evenly_spaced(count, measured, "measured probing beams"))
     if problem.no_own_beams:
-        raise BeamcliError(
-            f"--set-b wide needs beams that beamcli designs, and {problem.no_own_beams}."
-        )
+        raise BeamcliError(f"beamcli cannot form a wide Set B, because {problem.no_own_beams}.")
     if count > arms:
         raise BeamcliError(f"--set-b wide cannot divide {arms} data beams among {count} wide ones.")
     assert problem.codebook is not None
     weights = quantised_weights(tiling_beams(problem.codebook, count), problem.phase_bits)
     prior = problem.prior
     if prior is not None:
-        amplitudes = None if prior.channels is None else abs(prior.channels @ weights.conj().T)
-        probes_dbm = None if amplitudes is None else 20 * np.log10(amplitudes + 1e-30)
+        probes_dbm = None
+        if prior.channels is not None:
+            probes_dbm = 20 * np.log10(abs(prior.channels @ weights.conj().T) + 1e-30)
         prior = prior._replace(probes_dbm=probes_dbm)
     return replace(
         problem,

@@ -52,7 +52,11 @@ class _Sums(NamedTuple):
 
 
 class _Batch(NamedTuple):
-    """What a batch adds to the sums. `scores` is (scores, episodes, checkpoints)."""
+    """What a batch adds to the sums. `scores` is (scores, episodes, checkpoints).
+
+    per_mean_spread: (episodes,), 1 / the mean gap of a random choice, which normalises a gap.
+    tails_db: (episodes, rows of `gap_counts`), the gaps that the histograms count.
+    """
 
     links: np.ndarray
     steps: np.ndarray
@@ -70,7 +74,8 @@ class Totals:
     ) -> None:
         self._task, self._scores = task, scores
         # Both are compiled now, so that compiling is not counted in the time of a step.
-        self._add_batch, _ = compiled_adder(), compiled_totalling()
+        self._add_batch = compiled_adder()
+        compiled_totalling()
         self._traces: list[tuple[Columns, Columns]] = []
         self._sums = _Sums(
             np.zeros((len(self._scores), links, len(checkpoints))),
@@ -118,16 +123,18 @@ def _reading_rows(episodes: Episodes, schedule: Schedule) -> Columns:
     """
     trace = episodes.trace
     size = trace.read_arms.shape[1] // trace.arms.shape[1]
-    played = np.arange(trace.read_arms.shape[1]) < size * trace.steps[:, None]
-    rows, readings = np.nonzero(played)
-    steps, arms = readings // size, trace.read_arms[played]
+    in_episode = np.arange(trace.read_arms.shape[1]) < size * trace.steps[:, None]
+    rows, readings = np.nonzero(in_episode)
+    steps, arms = readings // size, trace.read_arms[in_episode]
     columns = {
         "link": schedule.links[rows].astype(np.int32),
         "repeat": schedule.repeats[rows].astype(np.int32),
         "step": steps.astype(np.int32),
         "arm": shown_arms(arms),
-        "reading_dbm": np.where(arms >= 0, trace.readings_dbm[played], np.nan).astype(np.float32),
-        "detected": trace.detected[played] & (arms >= 0),
+        "reading_dbm": np.where(arms >= 0, trace.readings_dbm[in_episode], np.nan).astype(
+            np.float32
+        ),
+        "detected": trace.detected[in_episode] & (arms >= 0),
         "gap_db": episodes.gaps_db[rows, steps].astype(np.float32),
     }
     best_dbm = np.broadcast_to(trace.best_dbm + trace.shifts_db[:, None], trace.arms.shape)
@@ -155,9 +162,10 @@ def _episode_rows(episodes: Episodes, schedule: Schedule, scores: Columns) -> Co
 @cache
 def compiled_adder() -> Callable[[_Sums, _Batch], None]:
     """Compile the function that adds a batch's scores to a chunk's sums. All runs share it."""
-    whole, flat, square, cube = np.zeros(1, np.int64), *(np.zeros([1] * axes) for axes in (1, 2, 3))
-    sums = _Sums(cube, flat, square, whole[None])
-    return compile_for(_add_batch, sums, _Batch(whole, whole, cube, square, flat, square))
+    integers, vector, matrix = np.zeros(1, np.int64), np.zeros(1), np.zeros((1, 1))
+    sums = _Sums(matrix[None], vector, matrix, integers[None])
+    batch = _Batch(integers, integers, matrix[None], matrix, vector, matrix)
+    return compile_for(_add_batch, sums, batch)
 
 
 def _add_batch(sums: _Sums, batch: _Batch) -> None:

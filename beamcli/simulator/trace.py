@@ -54,21 +54,21 @@ class Trace(NamedTuple):
         arms = np.zeros(per_step, np.int32)
         per_moment = per_step if moving else (episodes, 1)
         return Trace(
-            np.zeros(episodes, np.int64),
-            arms,
-            np.zeros(per_step),
-            np.zeros(per_reading, np.int32) if burst else arms,
-            np.zeros(per_reading),
-            np.zeros(per_reading, bool),
-            np.zeros(per_moment),
-            np.zeros(per_moment),
-            np.zeros(per_moment),
-            np.zeros(per_moment, bool),
-            np.zeros((episodes, checkpoints)),
-            np.zeros(episodes, np.int64),
-            np.zeros(episodes),
-            np.zeros((episodes, checkpoints, extras)),
-            np.zeros(episodes),
+            steps=np.zeros(episodes, np.int64),
+            arms=arms,
+            gaps_db=np.zeros(per_step),
+            read_arms=np.zeros(per_reading, np.int32) if burst else arms,
+            readings_dbm=np.zeros(per_reading),
+            detected=np.zeros(per_reading, bool),
+            best_dbm=np.zeros(per_moment),
+            spreads_db=np.zeros(per_moment),
+            clear_best_dbm=np.zeros(per_moment),
+            changes=np.zeros(per_moment, bool),
+            recommended_dbm=np.zeros((episodes, checkpoints)),
+            recommended=np.zeros(episodes, np.int64),
+            ranks=np.zeros(episodes),
+            extras=np.zeros((episodes, checkpoints, extras)),
+            shifts_db=np.zeros(episodes),
         )
 
 
@@ -105,7 +105,7 @@ class Episodes:
     def last(self, per_step: np.ndarray) -> np.ndarray:
         if per_step.shape[1] == 1:
             return np.broadcast_to(per_step, self.ends.shape)
-        if self.trace.steps.min() == self.checkpoints[-1]:
+        if self.trace.steps.min() == self.checkpoints[-1]:  # The usual case is the quickest.
             return per_step.take(self.checkpoints - 1, axis=1)
         return np.take_along_axis(per_step, self.ends - 1, axis=1)
 
@@ -115,6 +115,7 @@ class Episodes:
 
     @cached_property
     def _extras(self) -> np.ndarray:
+        """A contiguous copy, because the many top-K scores each read the ranks."""
         return np.ascontiguousarray(self.trace.extras.transpose(2, 0, 1))
 
     def rates_bps_hz(self, rewards_dbm: np.ndarray) -> np.ndarray:

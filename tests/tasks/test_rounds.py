@@ -311,7 +311,7 @@ def test_live_rounds_are_the_rounds_of_a_run(village, algo, set_b):
             live.report([-70.0])
         live.report(np.where(trace["detected"], played.trace.readings_dbm, None)[probes].tolist())
     assert live.best() == played.outcome.episodes["recommended_arm"][0]
-    with pytest.raises(BeamcliError, match="steps are used"):
+    with pytest.raises(BeamcliError, match="rounds have been used"):
         live.next_round()
 
 
@@ -328,6 +328,22 @@ def test_a_live_policy_answers_from_the_position_alone():
     live = LivePolicy(ByPosition, horizon=0, probing=True, position_error_m=1)
     live.new_user((33, 0, 0))
     assert live.best() == 33
+
+
+def test_with_no_probe_point_recommends_the_beam_that_it_would_read_first(village):
+    settings = {"task": "probe", "position_error_m": 2}
+    blind, probed = (play_cache(village, "point", [7], horizon=n, **settings) for n in (0, 1))
+    assert blind.means["recommended_gap_db"][0] == pytest.approx(probed.trace.gaps_db[0])
+
+
+class DataBeamsOnly(PlainSpy):
+    def update(self, turn, arm, reading_dbm):
+        self.weights[arm]
+
+
+def test_a_policy_that_fails_on_a_wide_set_b_is_told_why(village):
+    with pytest.raises(BeamcliError, match=r"IndexError.*wide beams of Set B"):
+        play_cache(village, DataBeamsOnly, task="probe", set_b="wide", rounds="4,4")
 
 
 def test_a_search_that_does_not_fit_is_scored_as_unfinished(village):

@@ -17,7 +17,8 @@ from beamcli.policies import contract
 from beamcli.policies.contract import Can, Policy, Problem, Turn
 from beamcli.policies.loading.batched import SingleEpisode
 from beamcli.policies.loading.explanations import WRITE_IT_PLAIN, explain_error, line_with
-from beamcli.policies.loading.plain import PythonAdapter, seeded_globally
+from beamcli.policies.loading.global_generators import seeded_globally
+from beamcli.policies.loading.plain import PythonAdapter
 from beamcli.policies.loading.returns import BadReturnError, BeamRules, are_weights
 from beamcli.policies.loading.spec import PolicySpec, constructor
 from beamcli.policies.loading.user_files import UserCode, packed_by_value, uncompiled
@@ -85,11 +86,9 @@ class BuiltPolicy:
             try:
                 yield
             except Exception as error:
-                if (
-                    self.code
-                    and is_compile_error(error)
-                    and ", line " not in str(explain_error(error, self.code.path))
-                ):
+                if not (self.code and is_compile_error(error)):
+                    raise
+                if ", line " not in str(explain_error(error, self.code.path)):
                     # No line of the user's is at fault, so a signature must be wrong.
                     raise BeamcliError(
                         f"{self.place('choose')} and recommend must return a whole number, and "
@@ -172,7 +171,12 @@ class BuiltPolicy:
 
     def refusal_of(self, method: str, arm: int, arms: int) -> BeamcliError:
         """Return the error for an `arm` from `method` that is unavailable, or not under `arms`."""
-        fault = "is not available" if 0 <= arm < arms else f"is outside 0 to {arms - 1}"
+        fault = f"is outside 0 to {arms - 1}"
+        if 0 <= arm < arms:
+            fault = (
+                "is not available. Choose among `turn.available`, which excludes the beams that a "
+                "burst already holds, and the stations that sleep or are out of reach"
+            )
         return BeamcliError(f"{self.place(method)} returned {arm}, which {fault}.")
 
     def place(self, method: str) -> str:
@@ -196,7 +200,7 @@ def build_policy(spec: PolicySpec, problem: Problem) -> BuiltPolicy:
     if code:
         # A user's policy gets its own copy of the problem, so it cannot change another policy's.
         spec = replace(spec, policy_class=code.value, code=code)
-        told = replace(copy.deepcopy(told))
+        told = replace(copy.deepcopy(told))  # `replace` makes the copied arrays read-only again.
     rules = BeamRules.of(problem, spec.traits.abilities)
     built = BuiltPolicy(spec, None, period, code, rules, top_beams_from=top_beams_from)
     if code and any(b"torch" in source for source in code.sources().values()):

@@ -35,9 +35,5 @@ class ImpairmentSpec(Spec):
     )
 
     @property
-    def impairment_class(self) -> Any:
-        return self.code.value
-
-    @property
     def settings(self) -> dict[str, Setting]:
-        return keywords_of(self.impairment_class)
+        return keywords_of(self.code.value)

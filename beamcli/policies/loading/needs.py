@@ -21,29 +21,30 @@ def check_needs(spec: PolicySpec, problem: Problem, task: str = "") -> None:
 
 def _unmet_need(spec: PolicySpec, problem: Problem) -> str:
     """Return a message about the first need of the policy that the problem does not meet, or ""."""
-    codebook, has_prior = problem.codebook, problem.prior is not None
-    pairs, placed = problem.user_beams > 1, problem.position_error_m is not None
-    beams = "needs to know the beams: prepare the cache with --patterns, --weights or --codebook"
+    needs, codebook, has_prior = spec.traits.needs, problem.codebook, problem.prior is not None
+    has_pairs = problem.user_beams > 1
+    no_beams = "needs to know the beams: prepare the cache with --patterns, --weights or --codebook"
     give_prior = f"give {spec.title}:prior=OTHER.h5"
-    position = "needs the user's position: give --position-error-m"
-    lacking = {
-        Needs.CONTEXT: not problem.among_stations and not placed and position,
-        Needs.OWN_BEAMS: not problem.own_beams_allowed
-        and f"needs probing beams of its own, and {problem.no_own_beams}",
-        Needs.PAIRS: not pairs and "needs beam pairs: prepare the cache with --user-antennas",
-        Needs.POSITION: not placed and position,
-        Needs.LINE: (pairs or (codebook and not codebook.in_line))
-        and "needs beams that lie in one line, in order, and this codebook's do not",
-        Needs.CODEBOOK: not codebook and beams,
-        Needs.CODEBOOK_OR_PRIOR: not codebook and not has_prior and f"{beams}, or {give_prior}",
-        Needs.PRIOR: not has_prior and f"learns from other links: {give_prior}",
-    }
-    needs, abilities = spec.traits.needs, spec.traits.abilities
-    causes = [cause for need, cause in lacking.items() if need in needs and cause]
+    needs_context = Needs.CONTEXT in needs and not problem.among_stations
+    if (needs_context or Needs.POSITION in needs) and problem.position_error_m is None:
+        return "needs the user's position: give --position-error-m"
+    if Needs.OWN_BEAMS in needs and problem.no_own_beams:
+        return f"needs probing beams of its own, and {problem.no_own_beams}"
+    if Needs.PAIRS in needs and not has_pairs:
+        return "needs beam pairs: prepare the cache with --user-antennas"
+    if Needs.LINE in needs and (has_pairs or (codebook and not codebook.in_line)):
+        return "needs beams that lie in one line, in order, and this codebook's do not"
+    if Needs.CODEBOOK in needs and not codebook:
+        return no_beams
+    if Needs.CODEBOOK_OR_PRIOR in needs and not codebook and not has_prior:
+        return f"{no_beams}, or {give_prior}"
+    if Needs.PRIOR in needs and not has_prior:
+        return f"learns from other links: {give_prior}"
     models_beams = needs & (Needs.CODEBOOK | Needs.CODEBOOK_OR_PRIOR)
-    if pairs and models_beams and Can.PAIRS not in abilities and Needs.PAIRS not in needs:
-        causes.append("models the station's beams alone, and this cache holds beam pairs")
-    return causes[0] if causes else ""
+    models_pairs = Can.PAIRS in spec.traits.abilities or Needs.PAIRS in needs
+    if has_pairs and models_beams and not models_pairs:
+        return "models the station's beams alone, and this cache holds beam pairs"
+    return ""
 
 
 def _rounds_refusal(spec: PolicySpec, problem: Problem) -> str:

@@ -1,10 +1,6 @@
 """Lets the compiled loop run a policy that is an ordinary class, by calling back into Python."""
 
 import ctypes
-import random as python_random
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +8,7 @@ import numpy as np
 from beamcli.kernels.random import Stream
 from beamcli.policies import contract
 from beamcli.policies.contract import Turn
+from beamcli.policies.loading.global_generators import seed_globally
 from beamcli.policies.loading.returns import COMPUTED_PROBE, BeamRules, are_weights, shaped, whole
 
 # A call between Python and compiled code names the policy's method by one of these numbers.
@@ -36,9 +33,11 @@ class CallbackPolicy(NamedTuple):
     searches: bool
 
     def ask(self, method: int, number: float) -> int:
+        """Call a method that takes no `Turn`. `number` is the time for `recommend_at`."""
         return self.call(method, 0, number, 0, 0, False, False, 0.0, 0, 0)
 
     def tell(self, method: int, turn: Turn, arm: int, reading_dbm: float) -> int:
+        """Call a method that takes a `Turn`. The adapter already has the turn's arrays."""
         return self.call(
             method,
             arm,
@@ -121,18 +120,17 @@ class PythonAdapter:
         if self.error:
             return -1
         try:
+            if method not in (CHOOSE, UPDATE, SEE_POSITION):
+                return self._ask(method, number)
+            turn = Turn(step, *self._shared, *rest_of_turn)
             if method == CHOOSE:
-                turn = Turn(step, *self._shared, *rest_of_turn)
                 choice = self.policy.choose(turn)
                 return self._load(choice, turn) if are_weights(choice) else whole(choice, "choose")
             if method == UPDATE:
-                turn = Turn(step, *self._shared, *rest_of_turn)
                 read = self.returned[turn.slot] if arm == COMPUTED_PROBE else arm
                 self.policy.update(turn, read, number)
-            elif method == SEE_POSITION:
-                contract.see_position(self.policy, Turn(step, *self._shared, *rest_of_turn))
             else:
-                return self._ask(method, number)
+                contract.see_position(self.policy, turn)
         except BaseException as error:
             self.error = error
         return -1
@@ -170,28 +168,3 @@ class PythonAdapter:
         else:
             policy.reset(random)
         return 0
-
-
-def seed_globally(seed: int) -> None:
-    """Seed the global generators of NumPy (which SciPy uses), of Python and of PyTorch."""
-    np.random.seed(seed % 2**32)  # noqa: NPY002
-    python_random.seed(seed)
-    if torch := sys.modules.get("torch"):
-        # Seeding every device is slow, so it is done only where there is an accelerator.
-        (torch if torch.accelerator.is_available() else torch.default_generator).manual_seed(seed)
-
-
-@contextmanager
-def seeded_globally() -> Iterator[None]:
-    """A context in which the global generators are seeded. Their states are restored after it."""
-    states = np.random.get_state(), python_random.getstate()  # noqa: NPY002
-    torch = sys.modules.get("torch")
-    torch_state = torch and torch.get_rng_state()
-    seed_globally(0)
-    try:
-        yield
-    finally:
-        np.random.set_state(states[0])  # noqa: NPY002
-        python_random.setstate(states[1])
-        if torch:
-            torch.set_rng_state(torch_state)

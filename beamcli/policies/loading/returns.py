@@ -23,10 +23,9 @@ def as_array(value: Any) -> np.ndarray:
     """`value` as a NumPy array. A PyTorch tensor may be on any device, and may need a gradient."""
     if not hasattr(value, "detach"):
         return np.asarray(value)
-    # NumPy has no bfloat16.
-    return (value.float() if value.is_floating_point() and value.itemsize < 4 else value).numpy(
-        force=True
-    )
+    if value.is_floating_point() and value.itemsize < 4:
+        value = value.float()  # NumPy has no bfloat16.
+    return value.numpy(force=True)
 
 
 def are_weights(choice: Any) -> bool:

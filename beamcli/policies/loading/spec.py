@@ -24,9 +24,11 @@ from beamcli.provenance.own_code import module_digest
 Algo: TypeAlias = str | type | partial[Any] | Mapping[str, Any]
 
 PERIOD = Setting(
-    "period", Annotated[int, Ge(0), "Restart the policy every so many steps; 0 is never."], 0
+    "period", Annotated[int, Ge(0), "Restart the policy after every N steps. 0 never does."], 0
 )
-PRIOR = Setting("prior", Annotated[str, "The training set: a cache of other links."], "")
+PRIOR = Setting(
+    "prior", Annotated[str, "The training set: a cache of links other than the scored ones."], ""
+)
 
 
 @dataclass(frozen=True)
@@ -71,9 +73,8 @@ class Spec:
             else:
                 bare = cls._built_in(text.name)
         elif cls.kind.accepts(spec):
-            bare = cls._of_code(
-                getattr(getattr(spec, "func", spec), "__name__", ""), UserCode(spec)
-            )
+            named = spec.func if isinstance(spec, partial) else spec
+            bare = cls._of_code(getattr(named, "__name__", ""), UserCode(spec))
         else:
             raise BeamcliError(
                 f"{spec!r} is no {cls.kind.noun}. Give its name as text, or "
@@ -137,7 +138,7 @@ class Spec:
     def input_files(self, folder: Path = Path()) -> dict[str, Path]:
         """Return {setting: path} for the files that the code reads, relative to `folder`.
 
-        These are the settings noted as `InputFile`, and any setting of a user's that names a file.
+        These are the `InputFile` settings, and any setting of a user's that names a file.
         """
         return {
             name: beside(folder, text)
@@ -234,8 +235,9 @@ class PolicySpec(Spec):
     @property
     def settings(self) -> dict[str, Setting]:
         """The policy's own keywords, and `prior` and `period`, which beamcli handles for it."""
-        own, served = self.own_settings, [PRIOR, PERIOD] if self._takes_prior else [PERIOD]
-        return own | {setting.name: setting for setting in served if setting.name not in own}
+        own = self.own_settings
+        shared = [PRIOR, PERIOD] if self._takes_prior else [PERIOD]
+        return own | {setting.name: setting for setting in shared if setting.name not in own}
 
     @property
     def prior_path(self) -> Path | None:

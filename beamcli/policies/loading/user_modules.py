@@ -130,7 +130,8 @@ def _imported_sources(path: Path) -> dict[str, Source]:
     """A file and every module of the user's that its import statements reach, by module name."""
     PathFinder.invalidate_caches()
     sources = {path.stem: Source(path, path.read_bytes())}
-    for name in (waiting := [path.stem]):
+    waiting = [path.stem]
+    for name in waiting:  # The list grows as imports are found.
         package = name if sources[name].is_package else name.rpartition(".")[0]
         with suppress(SyntaxError, ValueError):  # Python reports these if it imports the module.
             for imported in imported_names(ast.parse(sources[name].text), package):
@@ -148,8 +149,10 @@ def _users_files(name: str, first_folder: Path) -> dict[str, Path]:
     """
     top_level = name.partition(".")[0]
     spec = top_level and PathFinder.find_spec(top_level, [str(first_folder), *sys.path])
+    if not spec:
+        return {}
     files: dict[str, Path] = {}
-    for place in (spec and (spec.submodule_search_locations or [spec.origin or ""])) or ():
+    for place in spec.submodule_search_locations or [spec.origin or ""]:
         folder = Path(place).absolute().parent
         for file in module_files(name, folder):
             if is_users(str(file)):
@@ -176,6 +179,7 @@ def _may_displace(name: str) -> bool:
 
 
 def _put(name: str, module: ModuleType | None) -> None:
+    """Set `sys.modules[name]`, or remove that entry if `module` is None."""
     if module is None:
         sys.modules.pop(name, None)
     else:

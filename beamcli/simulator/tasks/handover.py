@@ -17,12 +17,7 @@ from beamcli.simulator.blockage import (
     clear_and_blocked_dbm,
     sleep_chains,
 )
-from beamcli.simulator.mobility import (
-    MOVING_SETTINGS,
-    Routes,
-    mobility_through,
-    place_between,
-)
+from beamcli.simulator.mobility import MOVING_SETTINGS, Routes, mobility_through, place_between
 from beamcli.simulator.scores import EVENT_SCORES, REGRET_SCORES, Score
 from beamcli.simulator.tasks.task import GroundTruth, Task
 
@@ -39,6 +34,7 @@ class Stations(NamedTuple):
     table_mw: (states, points, stations), the true RSRP in mW of each station's best beam, or 0
         without a path. State 0 is clear, and state 1, if there is one, is blocked.
     places: (points, 2), positions scaled into the unit disc.
+    row_dbm: (stations,), the true RSRP of the available stations at the present step.
     """
 
     table_mw: np.ndarray
@@ -111,10 +107,8 @@ class Stations(NamedTuple):
 
     def between(self, state: int, station: int, last: int, following: int, share: float) -> float:
         """The station's true RSRP between two points, interpolated in mW."""
-        start_mw, end_mw = (
-            self.table_mw[state, last, station],
-            self.table_mw[state, following, station],
-        )
+        start_mw = self.table_mw[state, last, station]
+        end_mw = self.table_mw[state, following, station]
         return _DB_PER_LOG * math.log((1 - share) * start_mw + share * end_mw)
 
     def reward_dbm(self, arm: int) -> float:

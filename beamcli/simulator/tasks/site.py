@@ -6,14 +6,14 @@ from beamcli.errors import BeamcliError
 from beamcli.kernels.random import ARRIVALS, combine
 from beamcli.simulator.scores import REGRET_SCORES, Measure, Score
 from beamcli.simulator.tasks.static import StaticTask
-from beamcli.simulator.trace import Episodes
 
 MOST_USERS = 200_000
 _MOST_REWARDS = 2**27
 
 
-def _at_every_checkpoint(episodes: Episodes, values: np.ndarray) -> np.ndarray:
-    return np.broadcast_to(values[:, None], episodes.ends.shape)
+def _per_episode(name: str, title: str, value: Measure, in_table: bool = False) -> Score:
+    """A score whose `value` (episodes,) is the same at every checkpoint."""
+    return Score(name, title, lambda e: value(e)[:, None], in_table=in_table)
 
 
 class SiteTask(StaticTask):
@@ -24,14 +24,11 @@ class SiteTask(StaticTask):
 
     @classmethod
     def own_scores(cls) -> tuple[Score, ...]:
-        def first(name: str, title: str, pick: Measure, in_table: bool = False) -> Score:
-            return Score(name, title, lambda e: _at_every_checkpoint(e, pick(e)), in_table=in_table)
-
         return (
             *REGRET_SCORES,
-            first("first_gap_db", "First beam's gap (dB)", lambda e: e.gaps_db[:, 0], True),
-            first("users_before", "Users served before", lambda e: e.numbers),
-            first("first_beam", "First beam", lambda e: e.trace.arms[:, 0]),
+            _per_episode("first_gap_db", "First beam's gap (dB)", lambda e: e.gaps_db[:, 0], True),
+            _per_episode("users_before", "Users served before", lambda e: e.numbers),
+            _per_episode("first_beam", "First beam", lambda e: e.trace.arms[:, 0]),
             Score("best_beam", "Best beam", lambda e: e.extra("best_beam"), in_table=False),
         )
 

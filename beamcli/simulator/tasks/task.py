@@ -179,11 +179,6 @@ class Task(ABC):
         return 1
 
     @classmethod
-    def largest_round(cls, settings: RunSettings) -> int:
-        """The most readings that a policy must choose before it sees any of them."""
-        return cls.readings_per_step(settings)
-
-    @classmethod
     def rounds(
         cls, settings: RunSettings, set_b: Sequence[int], mask: RoundMask, abilities: Can
     ) -> Rounds | SingleReadings:

@@ -17,12 +17,7 @@ from beamcli.simulator.blockage import (
     check_blockage,
     clear_and_blocked_dbm,
 )
-from beamcli.simulator.mobility import (
-    MOVING_SETTINGS,
-    Routes,
-    mobility_through,
-    place_between,
-)
+from beamcli.simulator.mobility import MOVING_SETTINGS, Routes, mobility_through, place_between
 from beamcli.simulator.scores import EVENT_SCORES, REGRET_SCORES, Score
 from beamcli.simulator.tasks.task import GroundTruth, Task
 
@@ -88,6 +83,7 @@ class MovingLinks(NamedTuple):
         return GroundTruth(np.float64(best_dbm), spread_db, np.float64(clear_best_dbm), changed)
 
     def enter_leg(self, last: int, following: int) -> None:
+        """Compute `ratios` for the stretch of the route between these two points."""
         for state in range(len(self.ratios)):
             last_dbm, following_dbm = self.table_dbm[state, last], self.table_dbm[state, following]
             ratios = self.ratios[state]
@@ -99,11 +95,8 @@ class MovingLinks(NamedTuple):
 
         That is R + 10 log10(1 - share + share * ratio), where R is the RSRP at the point `last`.
         """
-        last_dbm, ratios, row_dbm = (
-            self.table_dbm[state, last],
-            self.ratios[state],
-            self.rows_dbm[state],
-        )
+        last_dbm, ratios = self.table_dbm[state, last], self.ratios[state]
+        row_dbm = self.rows_dbm[state]
         for beam in range(len(row_dbm)):
             relative = np.float32(1) - share + share * ratios[beam]
             row_dbm[beam] = last_dbm[beam] + DB_PER_LOG * fast_log(relative)

@@ -22,9 +22,9 @@ from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
 RateSetting = Annotated[float, Gt(0), "Multiplies the learning rate."]
 
 
-@declare("Auer et al. 2002, as in the survey", abilities=Can.STATIONS)
+@declare("Auer et al. 2002, as in Zhao's survey", abilities=Can.STATIONS)
 class Exp3(NamedTuple):
-    """Draw a beam or station at random, with a chance that falls exponentially with its losses.
+    """Choose a beam or station at random, favouring those whose readings have been high.
 
     The loss is 1 minus the reading, after the reading is mapped to [0, 1]. With K arms, draw number
     l has the learning rate eta = rate sqrt(ln K / (l K)). An arm is held for `batch` steps or until
@@ -110,9 +110,10 @@ class Exp3(NamedTuple):
     "Shen, Tekin and van der Schaar 2016; our interpretation", Needs.HORIZON, abilities=Can.STATIONS
 )
 class Brew:
-    """Hold each choice of Exp3 for a batch of steps, and count the cost of a switch as a loss.
+    """Run Exp3, but keep each choice for a batch of steps so as to switch less often.
 
-    With K arms and the horizon T, a batch has (T / (4.5 K ln K))^(1/3) steps.
+    With K arms and the horizon T, a batch has (T / (4.5 K ln K))^(1/3) steps. The cost of a switch
+    counts as a loss.
     """
 
     @staticmethod

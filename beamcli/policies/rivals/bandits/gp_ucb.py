@@ -45,7 +45,7 @@ _THERMAL_OPTIMISM = 0.7
     abilities=Can.PAIRS | Can.OBEY_MASK | Can.TAKE_ANY_READING | Can.CHOOSE_BURST | Can.PLAN_ROUNDS,
 )
 class GpUcb(NamedTuple):
-    """Read a random beam, then maximise the Gaussian-process mean plus `optimism` deviations.
+    """Fit a Gaussian process to the readings, and read the beam with the highest upper bound.
 
     The prior mean is the first reading, and the covariance of arms d beam widths apart is
     deviation^2 exp(-d^2 / (2 length^2)) + 20^2. For pairs, d spans both ends.
@@ -72,16 +72,21 @@ class GpUcb(NamedTuple):
             float | None,
             Search(0.25, 6),
             Ge(0),
-            "Deviations added to the mean. Default: 2, and more on larger arrays.",
+            "A beam's upper bound is its mean plus this many standard deviations. Default: 2, and "
+            "more on larger arrays.",
         ] = None,
-        deviation_db: Annotated[float, Gt(0), "Prior deviation of a beam's true RSRP."] = 8.0,
+        deviation_db: Annotated[
+            float, Gt(0), "The standard deviation of a beam's true RSRP before any reading."
+        ] = 8.0,
         length: Annotated[
             float | None,
             Search(0.15, 3),
             Gt(0),
             "Correlation length in beam widths. Default: 0.7, and more on larger arrays.",
         ] = None,
-        misfit_db: Annotated[float, Ge(0), "The deviation of the model's own error."] = 2.0,
+        misfit_db: Annotated[
+            float, Ge(0), "The standard deviation of the model's error, which counts as noise."
+        ] = 2.0,
     ) -> "GpUcb":
         ends = end_features(problem, length or 0.7 * length_factor(problem))
         # Every beam gets the same variance, even a measured one with no lobe to speak of.
@@ -129,12 +134,10 @@ class GpUcb(NamedTuple):
     def plan_reading(self, chosen: int, variances: np.ndarray) -> None:
         """Set `planned_variances` to what `variances` would be after a reading of `chosen`."""
         covariances, level_variance = self.process.prior[chosen], _LEVEL_DEVIATION_DB**2
-        variance = abs(variances[chosen])
+        own_variance, variance = covariances[chosen] - level_variance, abs(variances[chosen])
         removed_share = variance / (variance + self.observation.added_variance)
         for beam in range(len(variances)):
-            correlation = (covariances[beam] - level_variance) / (
-                covariances[chosen] - level_variance
-            )
+            correlation = (covariances[beam] - level_variance) / own_variance
             self.planned_variances[beam] = variances[beam] * (1 - removed_share * correlation**2)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:

@@ -20,7 +20,7 @@ from beamcli.policies.inference.arm_statistics import ArmStatistics
 
 @declare("Saber and Maillard 2024; our interpretation", Needs.LINE)
 class ImedMb(NamedTuple):
-    """Read every beam once, then the beam of lowest IMED index at or next to the highest peaks.
+    """Read every beam once, and then explore only the strongest peaks and their neighbours.
 
     A peak is a beam whose mean is not under its two neighbours'. If there are fewer than `peaks` of
     them, every beam competes.

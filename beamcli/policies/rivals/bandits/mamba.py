@@ -1,8 +1,8 @@
 """Adaptive Thompson sampling over quantised rewards (MAMBA; Aykin et al. 2020).
 
 Readings are quantised to levels l, and counts_a counts each level for beam a. At each step the
-policy draws q_a ~ Dirichlet(counts_a) for every beam, and reads the beam with the highest sum_l l
-q_a[l].
+policy draws q_a ~ Dirichlet(counts_a) for every beam, and reads the beam with the highest mean
+level, sum_l l q_a[l].
 """
 
 import math
@@ -22,7 +22,7 @@ from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
 
 @declare("Aykin et al. 2020; our interpretation")
 class Mamba(NamedTuple):
-    """Draw a distribution over levels of RSRP for each beam, and read the beam of highest mean.
+    """Thompson sampling: draw a plausible RSRP for each beam, and read the beam with the highest.
 
     `counts` is (levels, beams). After a reading every count becomes max(1, forget * count), and
     the level seen gains `boost`.
@@ -39,9 +39,17 @@ class Mamba(NamedTuple):
     @staticmethod
     def build(
         problem: Problem,
-        forget: Annotated[float, Interval(ge=0, le=1), "Multiplies all counts at a step."] = 1.0,
-        boost: Annotated[float, Gt(0), "What a reading adds to its level's count."] = 100.0,
-        levels: Annotated[int, Interval(ge=2, le=64), "The number of levels of RSRP."] = 16,
+        forget: Annotated[
+            float,
+            Interval(ge=0, le=1),
+            "At each step, the counts of past readings are multiplied by this.",
+        ] = 1.0,
+        boost: Annotated[
+            float, Gt(0), "How much one reading adds to the count of its level."
+        ] = 100.0,
+        levels: Annotated[
+            int, Interval(ge=2, le=64), "Readings are sorted into this many levels."
+        ] = 16,
         below_db: BelowSetting = 20.0,
         above_db: AboveSetting = 30.0,
     ) -> Policy:

@@ -15,9 +15,12 @@ from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Can, Problem, Turn, best_available, declare
 
 
-@declare("Zhao, Krishnamachari and Liu 2008; learning the chains is ours", abilities=Can.STATIONS)
+@declare(
+    "Zhao, Krishnamachari and Liu 2008; we added the learning of transition rates",
+    abilities=Can.STATIONS,
+)
 class Myopic(NamedTuple):
-    """Use the station with the highest expected RSRP, given the belief that it is not blocked.
+    """Estimate each station's chance of being blocked, and use the best expected RSRP.
 
     An arm is good (not blocked) or bad. A good arm's RSRP is its entry of `levels_dbm`, and a bad
     arm's is `depth_db` lower. Each reading is assigned to the state whose RSRP is nearer.
@@ -42,27 +45,28 @@ class Myopic(NamedTuple):
     @staticmethod
     def build(
         problem: Problem,
-        depth_db: Annotated[float, Gt(0), "How much a blocked station loses."] = 20.0,
+        depth_db: Annotated[
+            float, Gt(0), "The loss that a blocked station is assumed to have."
+        ] = 20.0,
         smoothing: Annotated[
-            float, Interval(gt=0, le=1), "A good reading's weight in its level."
+            float, Interval(gt=0, le=1), "A new reading's weight in a station's unblocked RSRP."
         ] = 0.1,
-        hope_db: Annotated[float, Ge(0), "The bonus for each step without a reading."] = 0.1,
+        hope_db: Annotated[
+            float, Ge(0), "A station's score rises by this at each step that it is not read."
+        ] = 0.1,
     ) -> "Myopic":
         arms = problem.arms
-        levels_dbm, beliefs, last_read = np.zeros((3, arms))
-        transitions, states = np.ones((arms, 2, 2)), np.zeros(arms, int)
-        scores = aligned(np.zeros(arms))
         return Myopic(
             depth_db,
             problem.probing,
             smoothing,
             hope_db,
-            levels_dbm,
-            beliefs,
-            last_read,
-            transitions,
-            scores,
-            states,
+            levels_dbm=np.zeros(arms),
+            beliefs=np.zeros(arms),
+            last_read=np.zeros(arms),
+            transitions=np.ones((arms, 2, 2)),
+            scores=aligned(np.zeros(arms)),
+            states=np.zeros(arms, int),
         )
 
     def reset(self, random: Stream) -> None:
@@ -76,9 +80,8 @@ class Myopic(NamedTuple):
 
     def choose(self, turn: Turn) -> int:
         for arm in range(len(self.scores)):
-            self.scores[arm] = self.expected_dbm(arm) + self.hope_db * (
-                turn.step - self.last_read[arm]
-            )
+            unread_steps = turn.step - self.last_read[arm]
+            self.scores[arm] = self.expected_dbm(arm) + self.hope_db * unread_steps
         return best_available(self.scores, turn)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:

@@ -25,9 +25,9 @@ from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
     abilities=Can.OBEY_MASK | Can.TAKE_ANY_READING,
 )
 class Ucb(NamedTuple):
-    """Read every beam once in random order, then maximise mean + scale_db sqrt(2 ln T / pulls).
+    """Read every beam once, and then always the beam with the highest upper confidence bound.
 
-    T is the horizon. `indices` holds that sum for each beam, and is infinite for an unread one.
+    `indices` holds each beam's bound, which is infinite for an unread beam. T is the horizon.
     """
 
     bonus_db: float
@@ -39,7 +39,9 @@ class Ucb(NamedTuple):
     @staticmethod
     def build(
         problem: Problem,
-        scale_db: Annotated[float, Ge(0), "Multiplies the bonus. The paper has 1."] = 1.0,
+        scale_db: Annotated[
+            float, Ge(0), "A bound is mean + scale_db sqrt(2 ln T / readings). The paper has 1."
+        ] = 1.0,
     ) -> "Ucb":
         bonus_db = scale_db * math.sqrt(2 * math.log(problem.horizon))
         arms = problem.arms
@@ -76,7 +78,10 @@ class Ucb(NamedTuple):
 
 @declare("Garivier and Moulines 2011", abilities=Can.STATIONS)
 class SlidingUcb(NamedTuple):
-    """Maximise mean + scale_db sqrt(ln min(t, window) / pulls), over the last `window` readings."""
+    """Run UCB on only the last `window` readings, so that it can follow a changing channel.
+
+    A beam's bound is mean + scale_db sqrt(ln min(t, window) / pulls).
+    """
 
     scale_db: float
     past_arms: np.ndarray
@@ -135,13 +140,15 @@ class SlidingUcb(NamedTuple):
         return self.means_dbm
 
 
-WidthSetting = Annotated[float, Ge(0), "The constant c of the bonus sqrt(c ln t / pulls)."]
+WidthSetting = Annotated[
+    float, Ge(0), "The constant c in the bonus sqrt(c ln t / n), for n readings in t steps."
+]
 
 
 class UnitUcb(NamedTuple):
     """Maximise mean + sqrt(width ln t / pulls) at step t, on readings that are mapped to [0, 1].
 
-    If `growing`, the j-th decision is held for j steps.
+    If `growing`, the j-th decision is held for j steps, or until its station is unavailable.
     """
 
     width: float
@@ -188,9 +195,9 @@ class UnitUcb(NamedTuple):
         return self.statistics.means
 
 
-@declare("Auer et al. 2002, as in the survey", abilities=Can.STATIONS)
+@declare("Auer et al. 2002, as in Zhao's survey", abilities=Can.STATIONS)
 class SurveyUcb:
-    """Read each beam or station once, then maximise mean + sqrt(ln t / pulls), scaled to [0, 1]."""
+    """Run UCB as Zhao's survey defines it, on readings that are scaled to [0, 1]."""
 
     @staticmethod
     def build(
@@ -204,7 +211,7 @@ class SurveyUcb:
 
 @declare("Kleinberg et al. 2010", abilities=Can.STATIONS)
 class Auer:
-    """UCB for stations that sleep: among those awake, maximise mean + sqrt(8 ln t / pulls)."""
+    """Run UCB among only the stations that are available at each step."""
 
     @staticmethod
     def build(
@@ -218,7 +225,7 @@ class Auer:
 
 @declare("after Shen and van der Schaar 2017", abilities=Can.STATIONS)
 class BatchUcb:
-    """Hold the j-th decision of UCB for j steps, or until the chosen station sleeps."""
+    """Run UCB, but keep its first choice for one step, its second for two, and so on."""
 
     @staticmethod
     def build(

@@ -10,7 +10,7 @@ from beamcli.policies.inference.arm_statistics import ArmStatistics, counted_dbm
 from beamcli.policies.inference.choosing import random_available
 
 
-@declare("baseline", abilities=Can.STATIONS | Can.OBEY_MASK | Can.TAKE_ANY_READING)
+@declare("the usual baseline", abilities=Can.STATIONS | Can.OBEY_MASK | Can.TAKE_ANY_READING)
 class Uniform(NamedTuple):
     """Read an available beam or station uniformly at random."""
 

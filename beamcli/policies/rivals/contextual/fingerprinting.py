@@ -59,7 +59,11 @@ class Fingerprint(NamedTuple):
     @staticmethod
     def build(
         problem: Problem,
-        neighbours: Annotated[int, Interval(ge=1, le=_USERS_KEPT), "Past users who vote."] = 16,
+        neighbours: Annotated[
+            int,
+            Interval(ge=1, le=_USERS_KEPT),
+            "On the site task, the number of nearest past users whose beams are tried first.",
+        ] = 16,
         lift_db: LiftSetting = 10.0,
         reach: ReachSetting = 0.7,
         optimism: OptimismSetting = 1.5,
@@ -112,7 +116,7 @@ class Fingerprint(NamedTuple):
         return argmax(self.beam_scores())
 
     def beam_scores(self) -> np.ndarray:
-        return self.search.expected_dbm()
+        return self.search.beam_scores()
 
 
 def _on_the_probe_task(problem: Problem) -> KernelRegression:

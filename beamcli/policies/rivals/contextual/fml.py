@@ -22,7 +22,7 @@ _CELLS_ACROSS = 64
 
 
 @declare("after Asadi et al. 2018", Needs.MANY_USERS)
-class Fml(NamedTuple):
+class FastMachineLearning(NamedTuple):
     """Keep a mean RSRP per beam in each square cell of the map, and use the cell's best beam.
 
     A beam that was read too seldom in the user's cell is read first, with ties broken at random.
@@ -45,15 +45,21 @@ class Fml(NamedTuple):
     def build(
         problem: Problem,
         cell_m: Annotated[float, Gt(0), "Length of a cell's side."] = 5.0,
-        spacing: Annotated[float, Gt(0), "Beam widths between the beams that are used."] = 1.4,
+        spacing: Annotated[
+            float, Gt(0), "Only beams that lie this many beam widths apart are used."
+        ] = 1.4,
         explore: Annotated[
-            float, Ge(0), "Scale of the number of readings a beam must get."
+            float,
+            Ge(0),
+            "A beam is explored until it has explore * t^exponent * ln t of the t readings.",
         ] = 0.001,
-        exponent: Annotated[float, Interval(ge=0, le=1), "Power of time in that number."] = 0.4,
-    ) -> "Fml":
+        exponent: Annotated[
+            float, Interval(ge=0, le=1), "The exponent in the formula of `explore`."
+        ] = 0.4,
+    ) -> "FastMachineLearning":
         beams = Spread.new(problem.separation, spacing, 0, spacing, problem.arms).coarse
         shape = _CELLS_ACROSS**2, len(beams)
-        return Fml(
+        return FastMachineLearning(
             float(cell_m),
             float(explore),
             float(exponent),
@@ -76,9 +82,8 @@ class Fml(NamedTuple):
         state, time = self.state, self.state.readings + 1
         state.cell = 0
         for place_m in turn.position_m[:2]:
-            state.cell = (
-                state.cell * _CELLS_ACROSS + math.floor(place_m / self.cell_m) % _CELLS_ACROSS
-            )
+            index = math.floor(place_m / self.cell_m) % _CELLS_ACROSS
+            state.cell = state.cell * _CELLS_ACROSS + index
         due = self.explore * time**self.exponent * math.log(time)
         for choice in range(len(self.beams)):
             neglected = self.pulls[state.cell, choice] <= due

@@ -11,8 +11,10 @@ from beamcli.kernels.vector import fast_exp, random_argmax
 from beamcli.policies.contract import Problem, Turn
 from beamcli.policies.rivals.bandits.gp_ucb import GpUcb
 
-LiftSetting = Annotated[float, Gt(0), "Expected lead of a guessed beam over the others."]
-ReachSetting = Annotated[float, Gt(0), "Distance, in beam widths, over which that lead fades."]
+LiftSetting = Annotated[float, Gt(0), "How much stronger a guessed beam is expected to be."]
+ReachSetting = Annotated[
+    float, Gt(0), "Beams within about this many beam widths of a guess share in that lead."
+]
 OptimismSetting = Annotated[float, Ge(0), "Standard deviations added to a beam's expected RSRP."]
 DeviationSetting = Annotated[float, Gt(0), "Standard deviation of a beam's RSRP around the guess."]
 
@@ -66,5 +68,5 @@ class GuidedSearch(NamedTuple):
             for beam in range(len(means_dbm)):
                 means_dbm[beam] += self.guesses_db[beam] - self.guesses_db[arm]
 
-    def expected_dbm(self) -> np.ndarray:
-        return self.search.beam_scores()
+    def beam_scores(self) -> np.ndarray:
+        return self.search.beam_scores() if self.search.state.started else self.guesses_db

@@ -12,14 +12,7 @@ from annotated_types import Ge, Gt
 
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, read_only, scalars
-from beamcli.policies.contract import (
-    Needs,
-    Policy,
-    Problem,
-    Turn,
-    best_available,
-    declare,
-)
+from beamcli.policies.contract import Needs, Policy, Problem, Turn, best_available, declare
 from beamcli.policies.inference.positions import Sightlines
 from beamcli.policies.rivals.searches.spreading import Spread
 from beamcli.policies.wrappers import AboveSetting, BelowSetting, UnitRewards
@@ -45,12 +38,14 @@ class LinUcb(NamedTuple):
     def build(
         problem: Problem,
         alpha: Annotated[float, Ge(0), "Factor on the confidence bonus."] = 1.0,
-        ridge: Annotated[float, Gt(0), "A starts as this multiple of the identity."] = 1.0,
+        ridge: Annotated[float, Gt(0), "The strength of the regression's ridge penalty."] = 1.0,
         below_db: BelowSetting = 20.0,
         above_db: AboveSetting = 20.0,
-        spacing: Annotated[float, Gt(0), "On a site: beam widths between the beams used."] = 0.35,
+        spacing: Annotated[
+            float, Gt(0), "On the site task, only beams this many beam widths apart are used."
+        ] = 0.35,
         radius_m: Annotated[
-            float, Gt(0), "On a site: the unit in which positions are measured."
+            float, Gt(0), "On the site task, positions are divided by this length."
         ] = 3.0,
     ) -> Policy:
         arms, size = problem.arms, 1 + (problem.context_size or 2)

@@ -30,7 +30,7 @@ from beamcli.policies.rivals.contextual.guided import (
 class Point(NamedTuple):
     """Search by `gp-ucb`, starting from the beam that points at the user's reported position.
 
-    The policy learns nothing from earlier users.
+    With a horizon of 0 it recommends that beam. It learns nothing from earlier users.
 
     error_width_m: the distance at which the position's error subtends one beam width.
     """
@@ -66,12 +66,13 @@ class Point(NamedTuple):
     def reset(self, random: Stream) -> None:
         self.search.reset(random)
 
+    def see_position(self, turn: Turn) -> None:
+        offset_m = self.sightlines.offset_m(turn.station, turn.position_m)
+        nearest, distance_m = self.sightlines.aim(turn.station, offset_m)
+        reach = math.hypot(self.reach, self.error_width_m / distance_m)
+        self.search.guess(nearest, self.lift_db, reach)
+
     def choose(self, turn: Turn) -> int:
-        if turn.step == 0:
-            offset_m = self.sightlines.offset_m(turn.station, turn.position_m)
-            nearest, distance_m = self.sightlines.aim(turn.station, offset_m)
-            reach = math.hypot(self.reach, self.error_width_m / distance_m)
-            self.search.guess(nearest, self.lift_db, reach)
         return self.search.choose(turn)
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
@@ -81,4 +82,4 @@ class Point(NamedTuple):
         return argmax(self.beam_scores())
 
     def beam_scores(self) -> np.ndarray:
-        return self.search.expected_dbm()
+        return self.search.beam_scores()

@@ -26,7 +26,9 @@ class Subset(NamedTuple):
     @staticmethod
     def build(
         problem: Problem,
-        size: Annotated[int, Ge(0), "Beams, which are read in turn; 0 is one for each probe."] = 0,
+        size: Annotated[
+            int, Ge(0), "The number of different beams, which are read in turn. 0 is one per probe."
+        ] = 0,
     ) -> "Subset":
         beams = even_subset(problem, size or max(problem.horizon, 1), problem.set_b)
         return Subset(constant(beams, np.int64), ArmStatistics.new(problem.arms))

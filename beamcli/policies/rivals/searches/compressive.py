@@ -18,7 +18,7 @@ from beamcli.policies.inference.gain_table import GainTable
     abilities=Can.PLAN_ROUNDS | Can.TAKE_SET_B,
 )
 class Compressive(NamedTuple):
-    """Probe distinct random beams, then commit to the beam for the best-correlated direction.
+    """Read random beams, and keep the beam for the direction that best explains the readings.
 
     With p the readings and x a direction's gains on those beams, both in linear power, that
     direction maximises (p . x)^2 / |x|^2. `gains` is (arms, directions). The steps from
@@ -40,7 +40,9 @@ class Compressive(NamedTuple):
     def build(
         problem: Problem,
         probes: Annotated[
-            int, Ge(1), "Beams that it reads before it commits. On the probe task it reads on."
+            int,
+            Ge(1),
+            "The number of beams that are read. The probe task uses every probe instead.",
         ] = 20,
         wide: Annotated[bool, "Read measured probing beams, if there are any."] = True,
     ) -> "Compressive":

@@ -1,8 +1,9 @@
 """Interval elimination: read a few beams of an interval, and drop the side that reads lower.
 
 These methods assume that the RSRP has a single peak over the beams' numbers. Each stage keeps 0.618
-of the interval in LSE (Yu and Mannor 2011), three quarters in noisy bisection (Lattimore 2024), and
-two thirds in UB3 (Ghosh et al. 2024).
+of the interval in line search elimination (LSE; Yu and Mannor 2011), three quarters in noisy
+bisection (Lattimore 2024), and two thirds in the unimodal bandit for the best beam (UB3; Ghosh et
+al. 2024).
 """
 
 import math
@@ -20,7 +21,7 @@ _GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 
 
 @declare("Yu and Mannor 2011; our interpretation", Needs.LINE)
-class Lse(StagedSearch):
+class LineSearchElimination(StagedSearch):
     """Golden-section search: read both ends and two inner beams, and drop the weaker side."""
 
     @staticmethod
@@ -52,17 +53,19 @@ class Lse(StagedSearch):
 
 @declare("Lattimore 2024, chapter 4; our interpretation", Needs.LINE | Needs.HORIZON)
 class Bisection(StagedSearch):
-    """Read the three quartiles in turn, and drop an outer quarter once the middle clearly beats it.
+    """Read three beams of an interval, and drop an outer quarter once it is clearly weaker.
 
-    After u readings, the middle must lead by scale * noise * sqrt(24 / u * ln(4 n / (3 d))). Here n
-    is the number of steps that were left at the last cut, d = 0.1 / (1 + ceil(ln T / ln(4 / 3))),
-    and T is the horizon.
+    The beams are the interval's quartiles. After u readings, the middle one must lead by
+    scale * noise * sqrt(24 / u * ln(4 n / (3 d))). Here n is the number of steps that were left at
+    the last cut, d = 0.1 / (1 + ceil(ln T / ln(4 / 3))), and T is the horizon.
     """
 
     @staticmethod
     def build(
         problem: Problem,
-        scale: Annotated[float, Ge(0), "Multiplies the lead that is needed. The book has 1."] = 1.0,
+        scale: Annotated[
+            float, Ge(0), "Multiplies the difference that counts as clear. Lattimore's book has 1."
+        ] = 1.0,
     ) -> StagedSearch:
         plan = scalars(
             horizon=problem.horizon,
@@ -108,8 +111,8 @@ class _Phases(NamedTuple):
 
 
 @declare("Ghosh et al. 2024; our interpretation", Needs.LINE | Needs.HORIZON)
-class Ub3(StagedSearch):
-    """Read four beams of an interval and drop a third of it, in phases of growing length."""
+class UnimodalBanditForBestBeam(StagedSearch):
+    """Read four beams of an interval, drop the weaker third, and repeat with more readings."""
 
     @staticmethod
     def build(

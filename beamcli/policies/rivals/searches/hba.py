@@ -19,11 +19,11 @@ from beamcli.policies.inference.arm_statistics import ArmStatistics
 
 
 @declare("Wu et al. 2019; our interpretation", Needs.LINE)
-class Hba(NamedTuple):
-    """Descend a tree of intervals by their upper bounds, and read the middle of a new interval.
+class HierarchicalBeamAlignment(NamedTuple):
+    """Search a binary tree of intervals of beams, always in the interval with the highest bound.
 
-    The search ends at an interval that is narrower than `zeta` beams. The root is node 1, and node
-    n has the children 2n and 2n + 1.
+    Each step reads the middle beam of a new interval. The root is node 1, and node n has the
+    children 2n and 2n + 1.
 
     slack_db: rho gamma^depth, for each depth.
     members: the nodes that have been added to the tree, parents first.
@@ -44,12 +44,16 @@ class Hba(NamedTuple):
         problem: Problem,
         scale: Annotated[float, Ge(0), "Multiplies the confidence bonus."] = 2.0,
         rho_db: Annotated[float, Ge(0), "The assumed range of RSRP over all beams."] = 20.0,
-        gamma: Annotated[float, Interval(gt=0, lt=1), "The factor on that range per level."] = 0.5,
-        zeta: Annotated[float, Ge(0.01), "Stop at an interval of this many beams."] = 0.3,
-    ) -> "Hba":
+        gamma: Annotated[
+            float, Interval(gt=0, lt=1), "That range shrinks by this factor at each level."
+        ] = 0.5,
+        zeta: Annotated[
+            float, Ge(0.01), "Stop at an interval narrower than this many beams."
+        ] = 0.3,
+    ) -> "HierarchicalBeamAlignment":
         deepest = max(1, math.floor(math.log2(problem.arms / zeta)) + 1)
         size = 2 ** (deepest + 1)
-        return Hba(
+        return HierarchicalBeamAlignment(
             scale * problem.noise_db,
             constant(rho_db * gamma ** np.arange(deepest + 1), np.float64),
             np.ones(size, np.int64),

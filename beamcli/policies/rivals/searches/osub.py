@@ -20,13 +20,13 @@ ScaleSetting = Annotated[float, Ge(0), "Multiplies the confidence bonus."]
 HopSetting = Annotated[
     float,
     Interval(ge=0, le=1),
-    "The share of the codebook between neighbours. The paper has 0, which is the next beam.",
+    "The distance to a neighbour, as a share of the codebook. The paper has 0: the adjacent beam.",
 ]
 
 
 @declare("Combes and Proutiere 2014, in Gaussian form", Needs.LINE)
 class Osub(NamedTuple):
-    """Climb towards a peak: read the best beam so far or one of its neighbours, by upper bound.
+    """Read the best beam so far or one of its two neighbours, whichever has the highest bound.
 
     The leader itself is read on every third time that it leads.
     """
@@ -62,9 +62,8 @@ class Osub(NamedTuple):
             elif self.statistics.pulls[beam] == 0:
                 self.bounds_dbm[slot] = np.inf
             else:
-                self.bounds_dbm[slot] = (
-                    self.statistics.means[beam] + bonus_db / self.statistics.pulls[beam] ** 0.5
-                )
+                pulls = self.statistics.pulls[beam]
+                self.bounds_dbm[slot] = self.statistics.means[beam] + bonus_db / pulls**0.5
         return leader + (random_argmax(self.bounds_dbm, turn.random) - 1) * self.stride
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
@@ -78,8 +77,8 @@ class Osub(NamedTuple):
 
 
 @declare("Hashemi et al. 2018; our interpretation", Needs.LINE)
-class Uba(NamedTuple):
-    """Run OSUB until one reading is `threshold` times the mean linear power, and keep that beam."""
+class UnimodalBeamAlignment(NamedTuple):
+    """Search as `osub` does, and stop at a beam that is far stronger than the mean reading."""
 
     search: Osub
     threshold: float
@@ -90,9 +89,14 @@ class Uba(NamedTuple):
         problem: Problem,
         scale: ScaleSetting = 1.0,
         hop: HopSetting = 0.14,
-        threshold: Annotated[float, Ge(1), "Peak-to-average ratio that stops the search."] = 20.0,
-    ) -> "Uba":
-        return Uba(Osub.build(problem, scale, hop), threshold, scalars(answer=-1, total_mw=0.0))
+        threshold: Annotated[
+            float,
+            Ge(1),
+            "The search stops when a reading's linear power is this many times the mean.",
+        ] = 20.0,
+    ) -> "UnimodalBeamAlignment":
+        state = scalars(answer=-1, total_mw=0.0)
+        return UnimodalBeamAlignment(Osub.build(problem, scale, hop), threshold, state)
 
     def reset(self, random: Stream) -> None:
         self.search.reset(random)

@@ -10,9 +10,11 @@ from annotated_types import Ge, Gt
 
 from beamcli.kernels.state import constant
 
-SpacingSetting = Annotated[float, Gt(0), "Beam widths between coarse beams."]
-ReachSetting = Annotated[float, Ge(0), "Beam widths that are searched around the coarse winner."]
-FineSpacingSetting = Annotated[float, Gt(0), "Beam widths between fine beams."]
+SpacingSetting = Annotated[float, Gt(0), "The distance between coarse beams, in beam widths."]
+ReachSetting = Annotated[
+    float, Ge(0), "The fine beams lie within this many beam widths of the strongest coarse beam."
+]
+FineSpacingSetting = Annotated[float, Gt(0), "The distance between fine beams, in beam widths."]
 
 # A beam is not covered if it lies this share of the spacing from every coarse beam.
 _HOLE_SHARE = 0.7

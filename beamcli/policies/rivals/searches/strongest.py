@@ -30,9 +30,11 @@ class Strongest(NamedTuple):
     def build(
         problem: Problem,
         period: Annotated[int, Ge(1), "Steps between readings of the other stations."] = 50,
-        hysteresis_db: Annotated[float, Ge(0), "The lead that another station needs."] = 3.0,
+        hysteresis_db: Annotated[
+            float, Ge(0), "Another station must be this much stronger before the user moves to it."
+        ] = 3.0,
         smoothing: Annotated[
-            float, Interval(gt=0, le=1), "A reading's weight in the average."
+            float, Interval(gt=0, le=1), "A new reading's weight in a station's running mean."
         ] = 0.3,
     ) -> "Strongest":
         levels_dbm, to_probe = np.zeros(problem.arms), np.zeros(problem.arms, bool)
@@ -49,9 +51,8 @@ class Strongest(NamedTuple):
         state = self.state
         if not turn.available[state.serving]:
             self.levels_dbm[state.serving] = -np.inf
-        if not state.probing and (
-            turn.step >= state.next_probe or not turn.available[state.serving]
-        ):
+        is_due = turn.step >= state.next_probe or not turn.available[state.serving]
+        if is_due and not state.probing:
             state.probing, state.next_probe = True, turn.step + self.period
             self.to_probe[:] = True
             self.to_probe[state.serving] = self.levels_dbm[state.serving] == -np.inf
@@ -75,14 +76,11 @@ class Strongest(NamedTuple):
     def strongest(self, among: np.ndarray) -> int:
         best, levels_dbm = -1, self.levels_dbm
         for station in range(len(levels_dbm)):
-            if among[station] and (
-                best < 0
-                or levels_dbm[station] > levels_dbm[best]
-                or (
-                    levels_dbm[station] == levels_dbm[best]
-                    and wins_tie(self.state.key, station, best)
-                )
-            ):
+            if not among[station]:
+                continue
+            tied = best >= 0 and levels_dbm[station] == levels_dbm[best]
+            stronger = best < 0 or levels_dbm[station] > levels_dbm[best]
+            if stronger or (tied and wins_tie(self.state.key, station, best)):
                 best = station
         return best
 
@@ -92,6 +90,6 @@ class Strongest(NamedTuple):
         self.levels_dbm[arm] += self.smoothing * (reading_dbm - self.levels_dbm[arm])
 
     def recommend(self) -> int:
-        return (
-            self.strongest(self.levels_dbm > -np.inf) if self.state.probing else self.state.serving
-        )
+        if self.state.probing:
+            return self.strongest(self.levels_dbm > -np.inf)
+        return self.state.serving

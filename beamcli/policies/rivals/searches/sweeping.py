@@ -51,7 +51,7 @@ class Sweep(StagedSearch):
 
     @staticmethod
     def build(
-        problem: Problem, pulls: Annotated[int, Ge(1), "Readings of each beam."] = 1
+        problem: Problem, pulls: Annotated[int, Ge(1), "How often each beam is read."] = 1
     ) -> StagedSearch:
         order = list(dict.fromkeys([*_set_b(problem, "sweep"), *range(problem.arms)]))
         if problem.probing:
@@ -84,14 +84,14 @@ class _TwoStagePlan(NamedTuple):
 
 @declare("after 5G NR's P1 and P2 procedures", abilities=_IN_ROUNDS)
 class TwoStage(StagedSearch):
-    """Sweep a coarse set of beams, then the winner's neighbours, and keep the best of those.
+    """Read a coarse set of beams, then the beams near the strongest, and keep the best.
 
-    If the coarse sweep would take more than `budget` of the horizon, both spacings and the reach
+    If the first stage would take more than `budget` of the horizon, both spacings and the reach
     grow together until it fits. The fine beams are read fewer times if they would take more too.
 
-    On the probe task it uses every probe, and the smaller spacing is only a lower limit. The coarse
-    sweep is Set B, or else fills the rounds that come nearest to `budget`. The fine sweep repeats
-    until the end.
+    On the probe task it uses every probe, and the smaller spacing is only a lower limit. The first
+    stage is Set B, or else fills the rounds that come nearest to `budget`. The second stage
+    repeats until the end.
     """
 
     @staticmethod
@@ -100,17 +100,19 @@ class TwoStage(StagedSearch):
         spacing: SpacingSetting = 1.3,
         reach: ReachSetting = 0.8,
         fine_spacing: FineSpacingSetting = 0.4,
-        fine_pulls: Annotated[int, Ge(1), "Readings of each fine beam."] = 2,
+        fine_pulls: Annotated[int, Ge(1), "How often each beam of the second stage is read."] = 2,
         budget: Annotated[
             float | None,
             _SHARE,
             Search(0.1, 0.9),
-            "The coarse sweep's largest share of the horizon. Default: 0.33, or 0.65 if probing.",
+            "The first stage may use at most this share of the horizon. Default: 0.33, or 0.65 on "
+            "the probe task.",
         ] = None,
     ) -> StagedSearch:
         steps = (budget or (0.65 if problem.probing else 0.33)) * problem.horizon
         if problem.probing:
             set_b = _set_b(problem, "two-stage")
+            # The first stage ends with a round, and leaves the last round to the second stage.
             ends = np.cumsum(problem.rounds[:-1] or problem.rounds or [max(1, round(steps))])
             coarse_steps = len(set_b) or int(ends[abs(ends - steps).argmin()])
             counts = coarse_steps, problem.horizon - coarse_steps
@@ -137,7 +139,7 @@ class TwoStage(StagedSearch):
             self.commit()
 
     def recommend(self) -> int:
-        # One lucky coarse reading must not outrank the means of a long fine sweep.
+        # One lucky coarse reading must not outrank the means of a long second stage.
         if self.plan.fine_pulls == 0 and self.state.passes > 0:
             return self.beams[self.winner()]
         return self.statistics.best()
@@ -163,10 +165,10 @@ class _EndsPlan(NamedTuple):
 
 @declare("after IEEE 802.11ad's sector sweep and beam combining, and 5G NR's P1 to P3", Needs.PAIRS)
 class OneEndAtATime(StagedSearch):
-    """Sweep the station, then the user, refine each in turn, and keep the best of a few pairs.
+    """Search the station's beams and the user's beams in turn, and keep the best pair.
 
-    The sweeps are those of `two-stage`, and each holds the other end at its last winner. The
-    standards listen to the first sweep with a wide beam, which these codebooks lack. So the user
+    The stages are those of `two-stage`, and each holds the other end at its last winner. The
+    standards listen to the first stage with a wide beam, which these codebooks lack. So the user
     listens with a random coarse beam, or with `listeners` evenly spread ones in turn.
     """
 
@@ -176,10 +178,16 @@ class OneEndAtATime(StagedSearch):
         spacing: SpacingSetting = 1.3,
         reach: ReachSetting = 0.8,
         fine_spacing: FineSpacingSetting = 0.4,
-        listeners: Annotated[int, Ge(1), "User beams that each hear the station's sweep."] = 1,
-        finalists: Annotated[int, Ge(1), "The best pairs that are read again at the end."] = 3,
-        pulls: Annotated[int, Ge(1), "Readings of each finalist."] = 2,
-        budget: Annotated[float, _SHARE, "A coarse sweep's largest share of the horizon."] = 0.33,
+        listeners: Annotated[
+            int, Ge(1), "The first stage is repeated with this many different user beams."
+        ] = 1,
+        finalists: Annotated[
+            int, Ge(1), "The number of best pairs that are read again at the end."
+        ] = 3,
+        pulls: Annotated[int, Ge(1), "How often each of those pairs is read."] = 2,
+        budget: Annotated[
+            float, _SHARE, "Each coarse stage may use at most this share of the horizon."
+        ] = 0.33,
     ) -> StagedSearch:
         station, user = (
             Spread.new(separation, spacing, reach, fine_spacing, budget * problem.horizon)
