@@ -1,26 +1,29 @@
-"""Sharing work that holds the GIL, such as compiling or drawing, among this machine's cores."""
+"""Sharing work among this machine's cores, in threads or in processes."""
 
 import os
 import signal
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from beamcli.errors import LostWorkerError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+# `submit(function, *arguments)` starts a call in a worker, and returns its future.
+Submit = Callable[..., Future[Any]]
 
 # Each process has one core to itself.
 _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
 # Without this, a new process would import a copy.py or random.py from the working folder.
 _SAFE_PATH = "PYTHONSAFEPATH"
-KEPT = "Finished chunks are kept: repeat the command, with fewer --workers if it happens again."
+_ITEMS_AHEAD = 3
 
 
 @cache
@@ -31,22 +34,45 @@ def usable_cores() -> int:
     return cpu_count()
 
 
-class _Pool:
-    """An executor whose processes start with Ctrl-C blocked, so that only we handle it."""
+def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Yield `function(item)` for each item in order, while threads work on the next few items.
 
-    def __init__(self, executor: Any) -> None:
-        self._executor = executor
+    This saves time if `function` releases the GIL, as reading files and compiled code do.
+    """
+    with ThreadPoolExecutor(_ITEMS_AHEAD) as threads:
+        futures = deque[Future[Result]]()
+        for item in items:
+            futures.append(threads.submit(function, item))
+            if len(futures) > _ITEMS_AHEAD:
+                yield futures.popleft().result()
+        while futures:
+            yield futures.popleft().result()
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        with ExitStack() as stack:
-            if os.name == "posix":  # A new process inherits this thread's mask.
-                before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-                stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
-            return self._executor.submit(function, *arguments)
+
+def in_processes(
+    function: Callable[[Item], Result], items: Sequence[Item], cores: int, doing: str
+) -> list[Result]:
+    """Apply `function` to each item on at most `cores` cores, under a progress bar titled `doing`.
+
+    Work on one core stays in this process. Otherwise the process is forked if that is safe, which
+    is on Linux while no other thread runs, because a new process takes 0.7 s to import its modules.
+    """
+    from tqdm import tqdm
+
+    cores = min(cores, len(items), usable_cores())
+    if cores < 2:
+        return [function(item) for item in tqdm(items, doing, leave=False, disable=None)]
+    can_fork = sys.platform == "linux" and threading.active_count() == 1
+    with (
+        _forked_pool(cores) if can_fork else process_pool(cores) as submit,
+        lost_processes(f"{doing}: a process died", "Repeat the command."),
+    ):
+        futures = [submit(function, item) for item in items]
+        return [result_of(future) for future in tqdm(futures, doing, leave=False, disable=None)]
 
 
 @contextmanager
-def process_pool(count: int) -> Iterator[Any]:
+def process_pool(count: int) -> Iterator[Submit]:
     """Start worker processes, and kill them when the block ends, so that Ctrl-C does not wait."""
     from loky import ProcessPoolExecutor
 
@@ -57,7 +83,7 @@ def process_pool(count: int) -> Iterator[Any]:
         if os.name == "posix":
             from multiprocessing.resource_tracker import ensure_running
 
-            ensure_running()  # If a worker's start did this, it would lift the mask on Ctrl-C.
+            ensure_running()  # If a worker's start did this, it would unblock Ctrl-C.
         executor = ProcessPoolExecutor(
             count,
             timeout=30,
@@ -66,9 +92,30 @@ def process_pool(count: int) -> Iterator[Any]:
             initargs=[os.getpid()],
         )
     try:
-        yield _Pool(executor)
+        yield partial(_submit, executor)
     finally:
         executor.shutdown(kill_workers=True)
+
+
+@contextmanager
+def _forked_pool(count: int) -> Iterator[Submit]:
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    executor = ProcessPoolExecutor(count, get_context("fork"), _end_with, (os.getpid(),))
+    try:
+        yield partial(_submit, executor)
+    finally:
+        executor.shutdown(cancel_futures=True)
+
+
+def _submit(executor: Any, *call: Any) -> Future[Any]:
+    """Submit a call with Ctrl-C blocked. A process that starts now inherits that block."""
+    with ExitStack() as stack:
+        if os.name == "posix":
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        return executor.submit(*call)
 
 
 def _end_with(parent: int) -> None:
@@ -89,6 +136,7 @@ def _end_with(parent: int) -> None:
 
 @contextmanager
 def lost_processes(what: str, advice: str) -> Iterator[None]:
+    """Turn the death of a worker process within the block into a message for the user."""
     try:
         yield
     except BrokenExecutor as error:
@@ -104,57 +152,3 @@ def first_done(futures: Iterable[Future[Result]]) -> set[Future[Result]]:
 
 def result_of(future: Future[Result]) -> Result:
     return first_done([future]).pop().result()
-
-
-def on_cores(
-    function: Callable[[Item], Result], items: Sequence[Item], cores: int, doing: str
-) -> list[Result]:
-    """Apply `function` to each item on at most `cores` cores, with a progress bar.
-
-    This process takes an item whenever it is free, so work on one core starts no other process.
-    """
-    from tqdm import tqdm  # Late, since --help loads this module.
-
-    cores, busy = min(cores, len(items)), threading.Lock()
-    cores = min(cores, usable_cores()) if cores > 1 else cores
-    if not cores:
-        return []
-
-    def call(item: Item) -> Result:
-        if not busy.acquire(blocking=False):
-            return helpers.submit(function, item).result()
-        try:
-            return function(item)
-        finally:
-            busy.release()
-
-    with ExitStack() as stack, lost_processes(f"{doing}: a process died", "Repeat the command."):
-        helpers: Any = cores > 1 and stack.enter_context(process_pool(cores - 1))
-        # The calling thread only waits, so that it can respond to Ctrl-C.
-        threads = ThreadPoolExecutor(cores)
-        stack.callback(threads.shutdown, wait=False, cancel_futures=True)
-        futures = [threads.submit(call, item) for item in items]
-        return [result_of(future) for future in tqdm(futures, doing, leave=False, disable=None)]
-
-
-def on_forks(
-    function: Callable[[Item], Result], items: Sequence[Item], cores: int, doing: str
-) -> list[Result]:
-    """Apply `function` to each item in forked processes, or by `on_cores` if forking is unsafe.
-
-    A fork starts with our imports done, whereas a new process takes 0.7 s to load Matplotlib.
-    Forking is unsafe while another thread runs, and on systems other than Linux.
-    """
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import get_context
-
-    from tqdm import tqdm
-
-    count = min(cores, len(items), usable_cores())
-    if count < 2 or sys.platform != "linux" or threading.active_count() > 1:
-        return on_cores(function, items, cores, doing)
-    with ExitStack() as stack, lost_processes(f"{doing}: a process died", "Repeat the command."):
-        pool = ProcessPoolExecutor(count, get_context("fork"), _end_with, (os.getpid(),))
-        stack.callback(pool.shutdown, cancel_futures=True)
-        futures = [_Pool(pool).submit(function, item) for item in items]
-        return [result_of(future) for future in tqdm(futures, doing, leave=False, disable=None)]

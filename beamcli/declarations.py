@@ -109,8 +109,8 @@ class Setting:
             value = value.split(",")
         if self.repeats and not isinstance(value, list | tuple):
             value = [value]
-        if _is_exactly(value, self.default):
-            return self.default
+        if _is_as_valid_as(value, self.default):
+            return tuple(value) if isinstance(value, list) else value
         from pydantic import ValidationError  # Importing it takes 0.07 s, which defaults can spare.
 
         try:
@@ -128,13 +128,13 @@ class Setting:
         return TypeAdapter(self.annotation, config=config)
 
 
-def _is_exactly(value: Any, default: Any) -> bool:
-    """Whether a value equals a plain default, as one read back from JSON may."""
+def _is_as_valid_as(value: Any, default: Any) -> bool:
+    """Whether a value is a plain default again, as one that was stored in JSON may be."""
     if isinstance(value, list) and isinstance(default, tuple):
-        return len(value) == len(default) and all(map(_is_exactly, value, default))
-    return (
-        isinstance(default, int | float | str) and type(value) is type(default) and value == default
-    )
+        return len(value) == len(default) and all(map(_is_as_valid_as, value, default))
+    if type(value) in (int, float, bool):
+        return type(value) is type(default) and value == default
+    return type(value) is str and isinstance(default, str) and value == default
 
 
 @lru_cache(maxsize=256)

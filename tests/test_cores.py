@@ -4,20 +4,21 @@ import sys
 import time
 from pathlib import Path
 
-from beamcli.cores import on_cores
+from beamcli.cores import in_processes, in_threads
 
 
-def test_results_keep_their_order_and_this_process_takes_a_share(monkeypatch):
+def test_results_keep_their_order(monkeypatch):
     monkeypatch.setattr("beamcli.cores.usable_cores", lambda: 2)
-
-    def work(item):
-        time.sleep(0.1)
-        return item, os.getpid()
-
-    items, processes = zip(*on_cores(work, range(5), 8, "Testing"), strict=True)
+    items, processes = zip(*in_processes(slow_at_first, range(5), 8, "Testing"), strict=True)
     assert items == (0, 1, 2, 3, 4)
-    assert os.getpid() in processes
-    assert len(set(processes)) == 2
+    assert os.getpid() not in processes
+    assert [item for item, _ in in_threads(slow_at_first, range(9))] == list(range(9))
+    assert in_processes(slow_at_first, [1], 8, "Testing") == [(1, os.getpid())]
+
+
+def slow_at_first(item):
+    time.sleep(0.1 if item == 0 else 0)
+    return item, os.getpid()
 
 
 def test_a_users_file_named_like_a_standard_module_stops_no_process():
@@ -26,7 +27,7 @@ def test_a_users_file_named_like_a_standard_module_stops_no_process():
     Path("program").mkdir()
     Path("program/study.py").write_text(
         "from beamcli.cores import process_pool\n"
-        "with process_pool(1) as pool: print(pool.submit(int).result())"
+        "with process_pool(1) as submit: print(submit(int).result())"
     )
     done = subprocess.run([sys.executable, "program/study.py"], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("0\n", "")
@@ -35,9 +36,9 @@ def test_a_users_file_named_like_a_standard_module_stops_no_process():
 KILLED = """
 import os, time
 from beamcli.cores import process_pool
-with process_pool(1) as pool:
-    pool.submit(int).result()
-    pool.submit(time.sleep, 100)
+with process_pool(1) as submit:
+    submit(int).result()
+    submit(time.sleep, 100)
     time.sleep(0.2)
     os.kill(os.getpid(), 9)
 """

@@ -86,7 +86,10 @@ def print_forecasts(forecasts: Sequence[Forecast]) -> None:
     seconds = sum(cost.seconds for cost in forecasts)
     disk = decimal(round(sum(cost.disk_bytes for cost in forecasts)))
     runs = counted(sum(cost.what != "prepare" for cost in forecasts), "run")
-    print(f"{runs}: about {_duration(seconds)} here, plus any compiling, and {disk} of disk.")
+    print(
+        f"{runs} would take about {_duration(seconds)} on this machine, and {disk} of disk. "
+        "That time does not include compiling, or the training of networks."
+    )
 
 
 def _count_and_size(listed: Sequence[Listed]) -> str:

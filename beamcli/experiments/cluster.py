@@ -25,7 +25,7 @@ class Cluster(Workers):
             raise BeamcliError(
                 "--scheduler needs Dask: in beamcli's folder, run pip install '.[cluster]'."
             ) from None
-        # Dask logs a traceback for a lost connection, which `play` reports in a sentence.
+        # Dask logs a traceback for a lost connection, which `simulate` reports in a sentence.
         logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
         super().__init__()
         self._address = address
@@ -60,15 +60,15 @@ class Cluster(Workers):
         # if the worker that holds it is lost.
         with warnings.catch_warnings(action="ignore"):  # Dask finds any table large.
             parcel = self._client.submit(tuple, packed_job(job), pure=False)
-        return partial(submit_packed, self._executor, parcel)
+        return partial(submit_packed, self._executor.submit, parcel)
 
-    def play(
+    def simulate(
         self, job: Job, chunks: Iterable[tuple[int, Chunk]], total: int
     ) -> Iterator[tuple[int, Outcome]]:
         from distributed import KilledWorker
 
         try:
-            yield from super().play(job, chunks, total)
+            yield from super().simulate(job, chunks, total)
         except BeamcliError:
             raise
         except Exception as error:

@@ -47,9 +47,9 @@ def _has_users_code(plan: RunPlan) -> bool:
 def complete(plan: RunPlan, experiment: Experiment, workers: Workers, typed_command: str) -> Run:
     """Simulate whatever the stored run lacks, and then write its table and its output files."""
     stored, execution = plan.run_in(experiment.results), experiment.execution
-    with stored.playing():
+    with stored.locked():
         chunks, forced = plan.manifest.chunks, is_forced(plan.spec, execution)
-        waiting = list(range(chunks)) if forced else stored.chunks_to_play()
+        waiting = list(range(chunks)) if forced else stored.chunks_to_simulate()
         if waiting or not keeps_stored(plan, execution):
             workers.aside(plan.build)
             manifest = replace(
@@ -124,7 +124,7 @@ def _replays(plan: RunPlan, stored: Run, numbers: list[int], workers: Workers) -
             stored.read_chunk(number).outcome.means[links[number]],
             equal_nan=True,
         )
-        for number, outcome in workers.play(plan.job, samples(), len(numbers))
+        for number, outcome in workers.simulate(plan.job, samples(), len(numbers))
     )
 
 
@@ -139,7 +139,7 @@ def _simulate(plan: RunPlan, stored: Run, waiting: list[int], workers: Workers) 
         disable=None,
     ) as progress:
         chunks = ((number, plan.chunk(number)) for number in waiting)
-        for count, (number, outcome) in enumerate(workers.play(plan.job, chunks, len(waiting))):
+        for count, (number, outcome) in enumerate(workers.simulate(plan.job, chunks, len(waiting))):
             # Stored chunks are deleted only now, so a policy that fails at once destroys nothing.
             if count == 0:
                 stored.begin(plan.sources(), waiting)

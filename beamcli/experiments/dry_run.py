@@ -7,6 +7,7 @@ import math
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -95,6 +96,9 @@ def _forecast_run(plan: RunPlan, experiment: Experiment, scale: float) -> Foreca
     done = plan.run_in(experiment.results).stored_chunks() / manifest.chunks
     if is_forced(plan.spec, execution) or (done == 1 and not keeps_stored(plan, execution)):
         done = 0.0
+    # A network takes as long to run whether or not it is trained, so the trial hardly trains it.
+    if not plan.spec.is_users and "training_seed" in plan.spec.values:
+        plan.spec = replace(plan.spec, values={**plan.spec.values, "steps": 1})
     seconds = _episode_seconds(plan) * links * manifest.settings.repeats if done < 1 else 0.0
     chunks = math.ceil(links * manifest.chunks / manifest.links)
     stored_bytes = 4 * len(manifest.checkpoints) * manifest.pieces

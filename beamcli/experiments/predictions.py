@@ -3,7 +3,9 @@
 import logging
 import math
 import re
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ from beamcli.dataset.links import evenly
 from beamcli.errors import BeamcliError
 from beamcli.files import check_output, replacing, spreadsheet_text
 from beamcli.readers.files import File
-from beamcli.readers.tables import Table, read_table
+from beamcli.readers.tables import read_table
 from beamcli.simulator.benchmark import Benchmark
 
 # The ranks written for each episode. More would matter only for a round of more probes than this.
@@ -43,7 +45,7 @@ def write_predictions(
     import pandas as pd
 
     path = Path(out).expanduser()
-    check_output(path, "a file of predictions", _holds_predictions)
+    check_output(path, "a file of predictions", _our_header)
     if isinstance(data_set, str | PathLike):
         raise BeamcliError(f"Give write_predictions the arrays, as in numpy.load('{data_set}').")
     table = pd.DataFrame({name: np.ravel(data_set[name]) for name in ("bs", "user", "repeat")})
@@ -88,9 +90,11 @@ def _ranking(predicted: Any, episodes: int, beams: int) -> np.ndarray:
     return np.argsort(-values.astype(float), axis=1, kind="stable")[:, :_RANKS_WRITTEN]
 
 
-def _holds_predictions(path: Path) -> bool:
+def _our_header(path: Path) -> list[str]:
+    """Return the file's column names if they are as `write_predictions` writes them, or else []."""
     with path.open(encoding="utf-8") as stream:
-        return bool(re.fullmatch(r"bs,user(,repeat)?(,beam(_\d+)?)+\s*", stream.readline(10_000)))
+        line = stream.readline(10_000).strip()
+    return line.split(",") if re.fullmatch(r"bs,user(,repeat)?(,beam(_\d+)?)+", line) else []
 
 
 def read_predictions(
@@ -104,10 +108,15 @@ def read_predictions(
     """
     if not file:
         raise BeamcliError("predictions needs a file, as in --algo predictions:file=mine.csv.")
-    rows = _Rows(read_table(File.on_disk(Path(file).expanduser())), benchmark)
-    beams = rows.beams(first_beam=int(count_from or 0))
-    scored = rows.cached_links[benchmark.rows]
-    found = rows.of_links(scored)
+    cache, path = benchmark.cache, Path(file).expanduser()
+    stations = cache.summary.stations
+    cached = cache.column("user").astype(np.int64) * len(stations) + cache.column("station")
+    rows = _Rows(path, stations)
+    if (row := _first(~np.isin(rows.links, cached))) is not None:
+        raise _refusal(path, row, f"{cache.path} has no link of {rows.named(rows.links[row])}")
+    beams = rows.beams(benchmark.task.arms, first_beam=int(count_from or 0))
+    scored = cached[benchmark.rows]
+    found = rows.of_episodes(scored, benchmark.settings.repeats)
     if not count_from and beams.min() > 0:
         _check_counting(file, benchmark, beams[found[:, 0], 0])
     order = np.argsort(scored)
@@ -115,90 +124,127 @@ def read_predictions(
 
 
 class _Rows:
-    """The rows of a file of predictions. A link is numbered user * stations + station."""
+    """The rows of a file of predictions. `links` has user * stations + station for each row."""
 
-    def __init__(self, table: Table, benchmark: Benchmark) -> None:
-        self._table, self._benchmark, cache = table, benchmark, benchmark.cache
-        self._names = cache.summary.stations
-        bs, user, repeat = (table.column(name) for name in ("bs", "user", "repeat"))
-        if bs is None or user is None:
-            raise table.lacks("the columns bs and user, as `beamcli export` writes them.")
-        users, stations = cache.column("user").astype(np.int64), cache.column("station")
-        self.cached_links = users * len(self._names) + stations
-        self._links = self._whole_numbers([user])[:, 0] * len(self._names) + self._stations(bs)
-        self._repeats = None if repeat is None else self._whole_numbers([repeat])[:, 0]
-        for row in np.flatnonzero(~np.isin(self._links, self.cached_links))[:1]:
-            raise self._refusal(row, f"{cache.path} has no link of {self._named(self._links[row])}")
+    def __init__(self, path: Path, stations: Sequence[str]) -> None:
+        self._path, self._stations = path, stations
+        self._columns = _plain_columns(path, stations) or _table_columns(path, stations)
+        self.links = self._columns["user"] * len(stations) + self._columns["bs"]
 
-    def beams(self, first_beam: int) -> np.ndarray:
-        """The predicted beams (rows, ranks), best first and counted from 0."""
-        table, count = self._table, self._benchmark.task.arms
-        ranks = [name for name in table.names if re.fullmatch(r"beam(_?\d+)?", name)]
-        numbers = [name.removeprefix("beam").lstrip("_") for name in ranks]
-        wanted = [""] if numbers == [""] else [str(rank + 1) for rank in range(len(ranks))]
-        if not ranks or sorted(numbers) != sorted(wanted):
-            raise table.lacks("one column beam, or else a ranking beam_1, beam_2 and so on.")
-        columns = [table.names.index(ranks[numbers.index(number)]) for number in wanted]
-        beams = self._whole_numbers(columns) - first_beam
-        for row, rank in np.argwhere((beams < 0) | (beams >= count))[:1]:
-            one_past = not first_beam and beams.max() == count and beams.min() > 0
-            raise self._refusal(
-                row,
-                f"beam {beams[row, rank] + first_beam} does not exist, as the beams are "
-                f"{first_beam} to {count - 1 + first_beam}"
-                + (". If the file counts from 1, add count_from=1" if one_past else ""),
+    def beams(self, count: int, first_beam: int) -> np.ndarray:
+        """Return the predicted beams (rows, ranks), best first and counted from 0."""
+        ranks = [self._columns[name] for name in _rank_names(list(self._columns))]
+        beams = np.column_stack(ranks) - first_beam
+        is_invalid = (beams < 0) | (beams >= count)
+        if (row := _first(is_invalid.any(axis=1))) is not None:
+            cause = (
+                f"beam {beams[row][is_invalid[row]][0] + first_beam} does not exist, as the beams "
+                f"are {first_beam} to {count - 1 + first_beam}"
             )
-        for row in np.flatnonzero((np.diff(np.sort(beams, axis=1)) == 0).any(axis=1))[:1]:
-            raise self._refusal(row, "the ranking holds a beam twice")
+            if not first_beam and beams.max() == count and beams.min() > 0:
+                cause += ". If the file counts from 1, add count_from=1"
+            raise _refusal(self._path, row, cause)
+        if len(ranks) > 1 and (row := _first((np.diff(np.sort(beams)) == 0).any(1))) is not None:
+            raise _refusal(self._path, row, "the ranking holds a beam twice")
         return beams
 
-    def of_links(self, links: np.ndarray) -> np.ndarray:
+    def of_episodes(self, links: np.ndarray, repeats: int) -> np.ndarray:
         """Return each episode's row as (links, repeats), or (links, 1) if no repeats are given."""
-        repeats = 1 if self._repeats is None else self._benchmark.settings.repeats
-        of_rows = np.zeros_like(self._links) if self._repeats is None else self._repeats
-        most = max(repeats, int(of_rows.max()) + 1)
-        order = np.lexsort((of_rows, self._links))
-        episodes = (self._links * most + of_rows)[order]
-        for row in order[1:][np.diff(episodes) == 0][:1]:
-            hint = ". To predict each repeat, add the column repeat" * (self._repeats is None)
-            raise self._refusal(row, f"{self._named(self._links[row])} is predicted again{hint}")
-        wanted = links[:, None] * most + np.arange(repeats)
+        has_repeats = "repeat" in self._columns
+        repeats = repeats if has_repeats else 1
+        row_repeats = self._columns.get("repeat", np.zeros_like(self.links))
+        stride = max(repeats, int(row_repeats.max()) + 1)
+        episodes = self.links * stride + row_repeats
+        order = np.argsort(episodes, kind="stable")
+        episodes = episodes[order]
+        if (place := _first(np.diff(episodes) == 0)) is not None:
+            row = order[place + 1]
+            cause = f"{self.named(self.links[row])} is predicted again"
+            hint = "" if has_repeats else ". To predict each repeat, add the column repeat"
+            raise _refusal(self._path, row, cause + hint)
+        wanted = links[:, None] * stride + np.arange(repeats)
         places = np.searchsorted(episodes, wanted).clip(max=len(episodes) - 1)
-        missing = np.argwhere(episodes[places] != wanted)
-        for link, repeat in missing[:1]:
-            which = "" if self._repeats is None else f", repeat {repeat}"
+        if len(missing := np.argwhere(episodes[places] != wanted)):
+            link, repeat = missing[0]
+            which = f", repeat {repeat}" if has_repeats else ""
             raise BeamcliError(
-                f"{self._table.file} has no prediction for {self._named(links[link])}{which} "
+                f"{self._path} has no prediction for {self.named(links[link])}{which} "
                 f"({len(missing):,} of {wanted.size:,} are missing). Give `run` the same --data, "
                 "--limit, --seed and --repeats as `export`."
             )
         return order[places]
 
-    def _stations(self, column: int) -> np.ndarray:
-        """Each row's index into the cache's stations."""
-        known = {spreadsheet_text(name): index for index, name in enumerate(self._names)}
-        known |= {name: index for index, name in enumerate(self._names)}
-        labels = self._table.text([column])[:, 0]
-        stations = np.array([known.get(label, -1) for label in labels])
-        for row in np.flatnonzero(stations < 0)[:1]:
-            cause = f"there is no station '{labels[row]}'. They are {', '.join(self._names[:20])}"
-            raise self._refusal(row, cause)
-        return stations
+    def named(self, link: int) -> str:
+        user, station = divmod(int(link), len(self._stations))
+        return f"{self._stations[station]}, user {user}"
 
-    def _whole_numbers(self, columns: list[int]) -> np.ndarray:
-        values = self._table.numbers(columns)
-        valid = (values == np.floor(values)) & (values >= 0) & (values < 2**32)
-        for row, place in np.argwhere(~valid)[:1]:
-            name, value = self._table.names[columns[place]], values[row, place]
-            raise self._refusal(row, f"{name} must be a whole number of 0 or more, not {value:g}")
-        return values.astype(np.int64)
 
-    def _named(self, link: int) -> str:
-        user, station = divmod(int(link), len(self._names))
-        return f"{self._names[station]}, user {user}"
+def _plain_columns(path: Path, stations: Sequence[str]) -> dict[str, np.ndarray] | None:
+    """Return what `_table_columns` would for a file in exactly our own form, and otherwise None.
 
-    def _refusal(self, row: int, cause: str) -> BeamcliError:
-        return BeamcliError(f"{self._table.place(row)}: {cause}.")
+    NumPy reads a million such rows in 0.2 s, where the reader of any table takes 1.1 s.
+    """
+    with suppress(OSError, ValueError, Warning), warnings.catch_warnings(action="error"):
+        if _rank_names(names := _our_header(path)):
+            # The field is longer than any name, so that no other label is cut down to a name.
+            kinds = [("bs", f"U{max(map(len, stations)) + 2}")]
+            kinds += [(name, "uint32") for name in names[1:]]
+            table = np.loadtxt(
+                path, kinds, comments=None, delimiter=",", skiprows=1, ndmin=1, encoding="utf-8"
+            )
+            columns = {name: table[name].astype(np.int64) for name in names[1:]}
+            columns["bs"] = _station_numbers(table["bs"], stations)
+            if columns["bs"].min() >= 0:
+                return columns
+    return None
+
+
+def _table_columns(path: Path, stations: Sequence[str]) -> dict[str, np.ndarray]:
+    """Read the columns bs, user, any repeat and the ranks as whole numbers, by their names."""
+    table = read_table(File.on_disk(path))
+    if (bs := table.column("bs")) is None or table.column("user") is None:
+        raise table.lacks("the columns bs and user, as `beamcli export` writes them.")
+    if not (ranks := _rank_names(table.names)):
+        raise table.lacks("one column beam, or else a ranking beam_1, beam_2 and so on.")
+    labels = table.text([bs])[:, 0]
+    columns = {"bs": _station_numbers(labels, stations)}
+    if (row := _first(columns["bs"] < 0)) is not None:
+        cause = f"there is no station '{labels[row]}'. They are {', '.join(stations[:20])}"
+        raise _refusal(path, row, cause)
+    for name in ("user", "repeat", *ranks):
+        if (column := table.column(name)) is not None:
+            values = table.numbers([column])[:, 0]
+            is_valid = (values == np.floor(values)) & (values >= 0) & (values < 2**32)
+            if (row := _first(~is_valid)) is not None:
+                cause = f"{name} must be a whole number of 0 or more, not {values[row]:g}"
+                raise _refusal(path, row, cause)
+            columns[name] = values.astype(np.int64)
+    return columns
+
+
+def _rank_names(names: list[str]) -> list[str]:
+    """Return ["beam"] or ["beam_1", "beam_2", ...] from `names`, or [] if they hold neither."""
+    found = [name for name in names if re.fullmatch(r"beam(_?\d+)?", name)]
+    by_number = {name.removeprefix("beam").lstrip("_"): name for name in found}
+    numbers = [""] if found == ["beam"] else [str(rank + 1) for rank in range(len(found))]
+    return [by_number[number] for number in numbers] if {*by_number} == {*numbers} else []
+
+
+def _station_numbers(labels: np.ndarray, stations: Sequence[str]) -> np.ndarray:
+    """Return each label's index in `stations`, or -1. A stretch of equal labels is sought once."""
+    known = {spreadsheet_text(name): index for index, name in enumerate(stations)}
+    known |= {name: index for index, name in enumerate(stations)}
+    is_new = np.r_[True, labels[1:] != labels[:-1]]
+    numbers = np.array([known.get(label, -1) for label in labels[is_new].tolist()])
+    return numbers[np.cumsum(is_new) - 1]
+
+
+def _first(mask: np.ndarray) -> int | None:
+    return int(mask.argmax()) if mask.any() else None
+
+
+def _refusal(path: Path, row: int, cause: str) -> BeamcliError:
+    return BeamcliError(f"{read_table(File.on_disk(path)).place(row)}: {cause}.")
 
 
 def _check_counting(file: str, benchmark: Benchmark, beams: np.ndarray) -> None:

@@ -176,7 +176,7 @@ class _Scorer:
             np.zeros((len(benchmark.rows), benchmark.pieces)),
         )
         chunks = ((number, plan.chunk(number)) for number in range(total))
-        for number, outcome in self.workers.play(job, chunks, total):
+        for number, outcome in self.workers.simulate(job, chunks, total):
             links = np.searchsorted(benchmark.rows, plan.rows(number))
             scores[links, number % benchmark.pieces] = outcome.means[:, -1, column]
         if np.isnan(scores).any():

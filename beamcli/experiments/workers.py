@@ -4,28 +4,22 @@ import logging
 import pickle
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cached_property, lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
 
-from beamcli.cores import (
-    KEPT,
-    first_done,
-    lost_processes,
-    on_cores,
-    process_pool,
-    result_of,
-    usable_cores,
-)
+from beamcli import cores
 from beamcli.errors import BeamcliError
 from beamcli.kernels.copying import packed
 from beamcli.policies.loading.user_files import packed_by_value
 from beamcli.provenance.own_code import source_digest
 from beamcli.simulator.job import Chunk, Job
 from beamcli.simulator.totals import Outcome
+
+_ADVICE = "Finished chunks are kept: repeat the command, with fewer --workers if it happens again."
 
 _logger = logging.getLogger(__name__)
 
@@ -38,7 +32,7 @@ class Workers:
     """
 
     def __init__(self, count: int | None = None) -> None:
-        self._count = count or usable_cores()
+        self._count = count or cores.usable_cores()
         self._threads = ThreadPoolExecutor(self._count)
         self._pools, self._stop = ExitStack(), np.zeros(1, bool)
 
@@ -55,23 +49,27 @@ class Workers:
         return self._count
 
     @cached_property
-    def _processes(self) -> Any:
-        return self._pools.enter_context(process_pool(self._count))
+    def _submit_to_process(self) -> cores.Submit:
+        return self._pools.enter_context(cores.process_pool(self._count))
 
     def compile(self, samples: list[tuple[Job, Chunk]]) -> None:
         """Compile each job's simulation loop into the JIT cache, several at a time."""
-        on_cores(_compile, list(map(_ByValue, samples)), self._count, "Compiling, once")
+        if min(len(samples), self._count) > 1:
+            pickles = [packed_by_value(sample) for sample in samples]
+            cores.in_processes(_compile_pickled, pickles, self._count, "Compiling, once")
+        else:
+            cores.in_processes(partial(self.aside, _compile), samples, 1, "Compiling, once")
 
     def aside(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Return `function(*arguments, stop)`, called on a thread so that Ctrl-C still works."""
-        return result_of(self._threads.submit(function, *arguments, self._stop))
+        return cores.result_of(self._threads.submit(function, *arguments, self._stop))
 
-    def play(
+    def simulate(
         self, job: Job, chunks: Iterable[tuple[int, Chunk]], total: int
     ) -> Iterator[tuple[int, Outcome]]:
         """Yield each chunk's number and outcome as it finishes. Only a few are in memory."""
         submit, running = self.submitter(job, total), dict[Future[Outcome], int]()
-        with lost_processes("A worker process died", KEPT):
+        with cores.lost_processes("A worker process died", _ADVICE):
             for number, chunk in chunks:
                 running[submit(chunk)] = number
                 if len(running) > self.count + 2:
@@ -80,23 +78,16 @@ class Workers:
                 yield from _collect(running)
 
     def submitter(self, job: Job, chunks: int) -> Callable[[Chunk], Future[Outcome]]:
-        """The function that hands one of this job's chunks to a worker."""
+        """Return the function that hands one of this job's chunks to a worker."""
         if job.policy.plain and min(chunks, self._count) > 1:
             if job.policy.can_travel:
-                return partial(submit_packed, self._processes, packed_job(job))
+                return partial(submit_packed, self._submit_to_process, packed_job(job))
             _logger.warning("%s cannot be pickled, so it runs on one core.", job.policy.spec.title)
         return lambda chunk: self._threads.submit(job.play, chunk, self._stop)
 
 
-class _ByValue(list[Any]):
-    """A list that is pickled with `packed_by_value`, but only if it is sent to a process."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (packed_by_value(list(self)),)
-
-
 def _collect(running: dict[Future[Outcome], int]) -> Iterator[tuple[int, Outcome]]:
-    for future in first_done(running):
+    for future in cores.first_done(running):
         yield running.pop(future), future.result()
 
 
@@ -108,11 +99,11 @@ def packed_job(job: Job) -> tuple[str, bytes, str]:
     return source_digest("."), packed_by_value(job), uuid.uuid4().hex
 
 
-def submit_packed(executor: Executor, parcel: Any, chunk: Chunk) -> Future[Outcome]:
-    return executor.submit(_play_packed, parcel, packed(chunk))
+def submit_packed(submit: cores.Submit, parcel: Any, chunk: Chunk) -> Future[Outcome]:
+    return submit(_simulate_packed, parcel, packed(chunk))
 
 
-def _play_packed(parcel: tuple[str, bytes, str], chunk: bytes) -> Outcome:
+def _simulate_packed(parcel: tuple[str, bytes, str], chunk: bytes) -> Outcome:
     return _unpacked_job(*parcel).play(pickle.loads(chunk))
 
 
@@ -123,7 +114,11 @@ def _unpacked_job(code_digest: str, job: bytes, _serial: str) -> Job:
     return pickle.loads(job)
 
 
-def _compile(sample: list[Any]) -> None:
+def _compile(sample: tuple[Job, Chunk], stop: np.ndarray | None = None) -> None:
     job, chunk = sample
-    with job.runner(chunk):
+    with job.runner(chunk, stop):
         pass
+
+
+def _compile_pickled(sample: bytes) -> None:
+    _compile(pickle.loads(sample))

@@ -5,7 +5,7 @@ from typing import Any
 
 from beamcli.report.text import csv_text
 from beamcli.results.comparison import Comparison
-from beamcli.results.descriptions import score_columns, setting_columns
+from beamcli.results.descriptions import setting_columns
 from beamcli.results.summary import Summary
 
 # The manual promises these columns in this order, so they come first even where they are empty.
@@ -53,7 +53,7 @@ def _results(comparison: Comparison, summary: Summary) -> dict[str, Any]:
         for step in steps
     ]
     columns |= zip(("behind", "behind_low", "behind_high"), zip(*paired, strict=True), strict=True)
-    tabled = score_columns(summary.manifest)
+    tabled = summary.manifest.table_columns
     references = [line for name in tabled for line in comparison.references(name).values()]
     for name in (name for name in (*tabled, *references) if name in summary.metrics):
         columns[name], columns[f"{name}_low"], columns[f"{name}_high"] = summary.over_steps(name)

@@ -15,7 +15,6 @@ from beamcli.errors import BeamcliError, unknown
 from beamcli.results.descriptions import (
     experiment_of,
     is_of_experiment,
-    score_columns,
     setting_title,
     settings_of,
     site_name,
@@ -165,7 +164,7 @@ def compare(
     >>> comparison.behind_the_best(comparison.summaries[1])
     """
     runs = list(runs)
-    columns = dict.fromkeys(name for run in runs for name in score_columns(run.manifest))
+    columns = dict.fromkeys(name for run in runs for name in run.manifest.table_columns)
     if rank_by and rank_by not in columns:
         raise unknown("score of these runs", rank_by, columns)
     sites, older, versions = _site_names(runs), outdated(runs), version_marks(runs)

@@ -29,12 +29,6 @@ def settings_of(manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def score_columns(manifest: Manifest) -> list[str]:
-    """Name the scores of regret.csv. A run stores other scores too, which only figures use."""
-    tabled = [score.name for score in manifest.scores if score.in_table]
-    return [name for name in tabled if name in manifest.metrics]
-
-
 def setting_columns(
     settings: Mapping[str, Any], manifest: Manifest, taken: Container[str]
 ) -> dict[str, Any]:

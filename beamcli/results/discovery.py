@@ -13,7 +13,6 @@ from beamcli.errors import BeamcliError
 from beamcli.policies.loading.spec_text import spelled
 from beamcli.results.manifest import MANIFEST_NAME
 from beamcli.results.store import Run
-from beamcli.settings.running import RunSettings
 
 Folders = PathLike | str | Sequence[PathLike | str]
 
@@ -194,7 +193,9 @@ def command_of(runs: Sequence[Run], more_specs: Iterable[str] = ()) -> str:
     """
     first, manifest = runs[0], runs[0].manifest
     flags: dict[str, Any] = {"data": first.cache_path, "out": first.folder.parent}
-    flags |= _typed_settings(manifest.settings)
+    flags |= manifest.settings.changed()
+    if manifest.settings.thermal_dbm is not None:  # Thermal noise changes the default of noise_db.
+        flags["noise_db"] = manifest.settings.noise_db
     if "calibration" in manifest.files:
         flags["calibration"] = first.place("calibration")
     if impairment := manifest.impairment:
@@ -208,15 +209,6 @@ def command_of(runs: Sequence[Run], more_specs: Iterable[str] = ()) -> str:
         for item in value if isinstance(value, tuple) else [value]:
             words += [flag_of(name)] if item is True else [flag_of(name), shown(item)]
     return shlex.join(words)
-
-
-def _typed_settings(settings: RunSettings) -> dict[str, Any]:
-    """Return the flags that reproduce `settings`, including defaults that another flag changes."""
-    changed = settings.changed()
-    implied = vars(RunSettings.of(changed))
-    return changed | {
-        name: value for name, value in vars(settings).items() if value != implied[name]
-    }
 
 
 def _policy_spec(run: Run) -> str:

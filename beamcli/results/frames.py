@@ -10,7 +10,7 @@ import pandas as pd
 from beamcli.declarations import shown
 from beamcli.errors import BeamcliError
 from beamcli.results.comparison import comparable_groups, distinct_names
-from beamcli.results.descriptions import score_columns, setting_columns, settings_of
+from beamcli.results.descriptions import setting_columns, settings_of
 from beamcli.results.discovery import Folders, comparability_notes, find_runs, version_marks
 from beamcli.results.naming import Names
 from beamcli.results.store import Columns, Run
@@ -110,7 +110,7 @@ def _link_scores(run: Run, step: int | None) -> tuple[Columns, dict[str, Any]]:
         )
     slot = manifest.checkpoints.index(step)
     means = np.concatenate([chunk[:, slot].astype(float) for chunk in run.means()])
-    scores = {name: means[:, manifest.metrics.index(name)] for name in score_columns(manifest)}
+    scores = {name: means[:, manifest.metrics.index(name)] for name in manifest.table_columns}
     return run.links(), {"step": step, **scores}
 
 

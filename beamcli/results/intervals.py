@@ -50,11 +50,12 @@ class Blocks(NamedTuple):
 
     @property
     def note(self) -> str:
-        note = f"Brackets hold 95% intervals, from the spread between {self.total} {self.kind}."
-        few = f" With under {FEW_BLOCKS} blocks, only a large difference can be told from chance."
         if self.total == 1:
-            return "There are no intervals, because all the data is in one block."
-        return note + few if self.total < FEW_BLOCKS else note
+            return "There are no intervals, because all the data is from one pass or one place."
+        note = f"Brackets hold 95% intervals, from the spread between {self.total} {self.kind}."
+        if self.total < FEW_BLOCKS:
+            note += " With so few, only a large difference can be told from chance."
+        return note
 
     @staticmethod
     def joined(parts: Sequence["Blocks"]) -> "Blocks":
@@ -73,14 +74,15 @@ def make_blocks(links: Mapping[str, np.ndarray]) -> Blocks:
         merged = cells.max() // _MOST_BLOCKS + 1
         cells, kind = cells // merged, "passes" if merged == 1 else f"groups of {merged} passes"
     elif "position_m" in links and np.isfinite(links["position_m"]).all():
-        places_m = links["position_m"][:, :2] - links["position_m"][:, :2].min(axis=0)
+        places_m = np.array(links["position_m"][:, :2], order="F")  # NumPy is faster by columns.
+        places_m -= places_m.min(axis=0)
         side_m = _square_side_m(places_m)
         cells, kind = _squares(places_m, side_m), f"squares of {side_m:g} m"
     else:
         count = len(links["user"])
         cells, kind = np.arange(count) * TARGET_BLOCKS // count, "stretches of consecutive links"
-    occupied, numbers = np.unique(cells, return_inverse=True)
-    return Blocks(numbers, len(occupied), kind)
+    occupied_so_far = np.cumsum(np.bincount(cells) > 0)
+    return Blocks(occupied_so_far[cells] - 1, int(occupied_so_far[-1]), kind)
 
 
 def _squares(places_m: np.ndarray, side_m: float) -> np.ndarray:

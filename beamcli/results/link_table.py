@@ -9,16 +9,19 @@ import csv
 import io
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
 
+from beamcli.cores import in_threads
 from beamcli.files import spreadsheet_text
 from beamcli.kernels.compiler import bulky_kernel, compile_for, kernel
 from beamcli.kernels.extensions import JIT
 
-# From this many links on, the kernel saves more time than it takes to compile.
-_LEAST_COMPILED_LINKS = 50_000
+# Some links, as columns by name, and their scores (links, columns).
+Part = tuple[Mapping[str, np.ndarray], np.ndarray]
+
 _MOST_CELL_BYTES = 24
 _POWERS_OF_TEN = 10.0 ** np.arange(64)
 _COMMA, _MINUS, _PLUS, _POINT, _ZERO, _E, _NEWLINE = b",-+.0e\n"
@@ -28,27 +31,30 @@ def write_link_table(
     stream: BinaryIO,
     stations: Sequence[str],
     columns: Sequence[str],
-    parts: Iterable[tuple[Mapping[str, np.ndarray], np.ndarray]],
-    links: int,
+    parts: Iterable[Part],
+    is_long: bool,
 ) -> None:
-    """Write the header and the rows. Each part is some links and their scores (links, columns).
+    """Write the header and the rows. A table that `is_long` is formatted by the kernel.
 
     Positions have three decimals, scores seven significant digits, and NaN is an empty cell.
     """
     stream.write(",".join(["bs,user,x_m,y_m", *columns]).encode() + b"\n")
-    names = [_text_cell(name).encode() for name in stations]
-    for part, scores in parts:
-        numbers = np.empty((len(scores), 3 + len(columns)))
-        numbers[:, 0], numbers[:, 3:] = part["user"], scores
-        numbers[:, 1:3] = part["position_m"][:, :2] if "position_m" in part else np.nan
-        in_range = not np.isinf(numbers).any() and not (abs(numbers[:, :3]) > 1e15).any()
-        compiled = JIT and links >= _LEAST_COMPILED_LINKS and in_range
-        firsts = np.flatnonzero(np.diff(part["station"], prepend=-1))
-        for station, own in zip(
-            part["station"][firsts], np.split(numbers, firsts[1:]), strict=True
-        ):
-            lines, name = compiled_rows(own) if compiled else formatted_rows(own), names[station]
-            stream.write(name + lines.replace(b"\n", b"\n" + name, len(own) - 1))
+    lines_of = partial(_lines, [_text_cell(name).encode() for name in stations], JIT and is_long)
+    stream.writelines(in_threads(lines_of, parts) if is_long else map(lines_of, parts))
+
+
+def _lines(station_names: list[bytes], may_compile: bool, part: Part) -> bytes:
+    links, scores = part
+    numbers = np.empty((len(scores), 3 + scores.shape[1]))
+    numbers[:, 0], numbers[:, 3:] = links["user"], scores
+    numbers[:, 1:3] = links["position_m"][:, :2] if "position_m" in links else np.nan
+    in_range = not np.isinf(numbers).any() and not (abs(numbers[:, :3]) > 1e15).any()
+    format_rows = compiled_rows if may_compile and in_range else formatted_rows
+    firsts, texts = np.flatnonzero(np.diff(links["station"], prepend=-1)), []
+    for station, rows in zip(links["station"][firsts], np.split(numbers, firsts[1:]), strict=True):
+        name = station_names[station]
+        texts += [name, format_rows(rows).replace(b"\n", b"\n" + name, len(rows) - 1)]
+    return b"".join(texts)
 
 
 def _text_cell(text: str) -> str:

@@ -40,7 +40,7 @@ def delete_runs(listed: list[Listed], states: Collection[str]) -> list[Listed]:
     """Delete and return the runs in these states, except any that a command is now running."""
     deleted = []
     for row in listed:
-        if row.state in states and not row.run.is_being_played():
+        if row.state in states and not row.run.is_locked():
             shutil.rmtree(row.run.folder)
             deleted.append(row)
     return deleted
@@ -49,7 +49,7 @@ def delete_runs(listed: list[Listed], states: Collection[str]) -> list[Listed]:
 def _listed(run: Run, state: str, mark: str) -> Listed:
     manifest = run.manifest
     ranking, score = ranking_of(manifest), ""
-    if run.is_being_played():
+    if run.is_locked():
         state = "running"
     elif state != "unfinished":
         if state == "finished" and not run.has_whole_table():

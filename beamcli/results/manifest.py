@@ -152,6 +152,12 @@ class Manifest:
             ),
         )
 
+    @property
+    def table_columns(self) -> list[str]:
+        """The scores of regret.csv. A run stores other scores too, which only figures use."""
+        tabled = {score.name for score in self.scores if score.in_table}
+        return [name for name in self.metrics if name in tabled]
+
     @cached_property
     def setting_digest(self) -> str:
         """A hash that is equal for runs that met the same links, noise and impairment."""

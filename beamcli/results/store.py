@@ -4,17 +4,18 @@ import io
 import logging
 import shutil
 import zipfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
-from itertools import compress, count, islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from beamcli.cores import in_threads
 from beamcli.errors import BeamcliError
 from beamcli.files import file_digest, replacing
 from beamcli.results.link_table import write_link_table
@@ -28,9 +29,15 @@ TABLE_NAME = "regret.csv"
 Columns = dict[str, np.ndarray]
 
 _LOCK_NAME = ".lock"
+# From this many links on, it pays to read chunks in threads, and to compile the writing of the CSV.
+_MANY_LINKS = 50_000
 _SCORES = ("means", "curves", "cpu_seconds", "gap_bins", "gap_counts")
 # The tables that a chunk holds only under --trace. They dwarf the rest, and are read on demand.
 _TRACE_TABLES = ("trace", "episodes")
+# These fields of a manifest stay as they are when a later command reuses the run.
+_OF_THE_SIMULATING_COMMAND = (
+    *("played_at", "versions", "typed_command", "trained_digest", "table_digest"),
+)
 
 _logger = logging.getLogger(__name__)
 
@@ -124,10 +131,10 @@ class Run:
         """The manifest that is in the folder now, if any."""
         return read_manifest(self.folder)[0] if (self.folder / MANIFEST_NAME).exists() else None
 
-    # Writing. A command enters `playing`, calls `begin` before its first chunk, and then `finish`.
+    # Writing. A command enters `locked`, calls `begin` before its first chunk, and then `finish`.
 
     @contextmanager
-    def playing(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Hold the run's lock, after waiting for any other command that holds it."""
         from filelock import FileLock, Timeout  # Slow to import, and reports do not need it.
 
@@ -154,7 +161,7 @@ class Run:
                         with suppress(OSError):  # Another command has stored a run there.
                             self.folder.parent.rmdir()
 
-    def is_being_played(self) -> bool:
+    def is_locked(self) -> bool:
         from filelock import FileLock, Timeout
 
         try:
@@ -167,7 +174,7 @@ class Run:
             pass
         return False
 
-    def chunks_to_play(self) -> list[int]:
+    def chunks_to_simulate(self) -> list[int]:
         """List the chunks to simulate: those that are missing, damaged or lack a wanted trace."""
         tables = _TRACE_TABLES if self.manifest.settings.trace else ()
         numbers = []
@@ -219,19 +226,11 @@ class Run:
     def finish(self) -> "Run":
         """Write regret.csv unless it is intact, and record that the run was asked for now."""
         stored = self.stored_manifest() or self.manifest
-        table_digest = stored.table_digest
-        if table_digest is None or table_digest != self._digest_of_table():
-            self.write_table()
-            table_digest = self._digest_of_table()
-        manifest = replace(
-            self.manifest,
-            requested_at=now(),
-            played_at=stored.played_at,
-            versions=stored.versions,
-            typed_command=stored.typed_command,
-            trained_digest=stored.trained_digest,
-            table_digest=table_digest,
-        )
+        if stored.table_digest is None or stored.table_digest != self._digest_of_table():
+            self._write_table()
+            stored = replace(stored, table_digest=self._digest_of_table())
+        kept = {name: getattr(stored, name) for name in _OF_THE_SIMULATING_COMMAND}
+        manifest = replace(self.manifest, requested_at=now(), **kept)
         manifest.save(self.folder)
         return replace(self, manifest=manifest)
 
@@ -240,15 +239,12 @@ class Run:
         digest = self._digest_of_table()
         return digest is not None and self.manifest.table_digest in (None, digest)
 
-    def write_table(self) -> None:
-        """Write regret.csv from the chunks."""
-        manifest = self.manifest
-        hidden = {score.name for score in manifest.scores if not score.in_table}
-        shown = [name not in hidden for name in manifest.metrics]
-        parts = zip(self._links(), (means[:, -1, shown] for means in self.means()), strict=True)
-        columns = list(compress(manifest.metrics, shown))
+    def _write_table(self) -> None:
+        manifest, columns = self.manifest, self.manifest.table_columns
+        places = [manifest.metrics.index(name) for name in columns]
+        parts = zip(self._links(), (means[:, -1, places] for means in self.means()), strict=True)
         with replacing(self.table_path) as temporary, temporary.open("wb") as stream:
-            write_link_table(stream, manifest.data.stations, columns, parts, manifest.links)
+            write_link_table(stream, manifest.data.stations, columns, parts, self._is_long)
 
     def _digest_of_table(self) -> str | None:
         return file_digest(self.table_path) if self.table_path.is_file() else None
@@ -266,22 +262,15 @@ class Run:
 
     def pieces(self) -> Iterator[StoredChunk]:
         """Every chunk as it is stored, without its traces."""
-        return map(self.read_chunk, range(self.manifest.chunks))
+        return self._read_all(self.read_chunk)
 
     def chunks(self) -> Iterator[StoredChunk]:
         """Yield one chunk for each group of links. Repeats that are stored apart are combined."""
-        pieces, repeats = self.pieces(), self.manifest.pieces
-        for links, total in pieces:
-            for _, piece in islice(pieces, repeats - 1):
-                total = total._replace(
-                    means=total.means.astype(float) + piece.means,
-                    curves=total.curves + piece.curves,
-                    gap_counts=total.gap_counts + piece.gap_counts,
-                    cpu_seconds=total.cpu_seconds + piece.cpu_seconds,
-                )
-            yield StoredChunk(
-                links, total._replace(means=(total.means / repeats).astype(np.float32))
-            )
+        pieces = self.pieces()
+        for links, first in pieces:
+            others = [outcome for _, outcome in islice(pieces, self.manifest.pieces - 1)]
+            means, *totals = zip(*(outcome[:4] for outcome in (first, *others)), strict=True)
+            yield StoredChunk(links, Outcome(_averaged(means), *map(sum, totals)))
 
     def links(self) -> Columns:
         """Each link's station, user and other columns of the cache, for the whole run."""
@@ -290,15 +279,21 @@ class Run:
 
     def means(self) -> Iterator[np.ndarray]:
         """Yield each group's mean scores (links, checkpoints, metrics), reading nothing else."""
-        repeats = self.manifest.pieces
-        for first in range(0, self.manifest.chunks, repeats):
-            numbers = range(first, first + repeats)
-            pieces = [self._read_arrays(number, "means")["means"] for number in numbers]
-            yield pieces[0] if repeats == 1 else np.mean(pieces, 0, float).astype(np.float32)
+        pieces = self._read_all(lambda number: self._read_arrays(number, "means")["means"])
+        for first in pieces:
+            yield _averaged([first, *islice(pieces, self.manifest.pieces - 1)])
 
     def _links(self) -> Iterator[Columns]:
         for number in range(0, self.manifest.chunks, self.manifest.pieces):
             yield _table(self._read_arrays(number, "link"), "link")
+
+    @property
+    def _is_long(self) -> bool:
+        return self.manifest.links >= _MANY_LINKS
+
+    def _read_all(self, read: Callable[[int], Any]) -> Iterator[Any]:
+        numbers = range(self.manifest.chunks)
+        return in_threads(read, numbers) if self._is_long else map(read, numbers)
 
     def is_traced(self) -> bool:
         return all(columns for _, columns in self.traces("episodes"))
@@ -341,11 +336,15 @@ class Run:
         return arrays
 
 
+def _averaged(means: Sequence[np.ndarray]) -> np.ndarray:
+    return means[0] if len(means) == 1 else np.mean(means, 0, float).astype(np.float32)
+
+
 def _array(content: bytes) -> np.ndarray:
     """Parse the bytes of a .npy file. `np.load` would spend most of its time on the headers."""
     start = content.index(b"\n", 10) + 1
     shape, by_columns, dtype = _header(content[:start])
-    values = np.frombuffer(content, dtype, offset=start).copy()
+    values = np.frombuffer(content, dtype, offset=start)
     return values.reshape(shape, order="F" if by_columns else "C")
 
 

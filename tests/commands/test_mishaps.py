@@ -130,7 +130,7 @@ def test_any_flipped_bit_in_a_chunk_is_harmless_or_noticed(village):
         damaged = bytearray(whole)
         damaged[-places.randrange(places.choice([800, len(whole)]))] ^= 1 << places.randrange(8)
         path.write_bytes(damaged)
-        assert stored.chunks_to_play() or fingerprint(stored.read_chunk(0)) == sound
+        assert stored.chunks_to_simulate() or fingerprint(stored.read_chunk(0)) == sound
 
 
 @pytest.mark.slow

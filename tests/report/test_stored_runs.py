@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from beamcli import BeamcliError, load_results, open_cache, prepare, write_report
-from beamcli.cli.app import app
+from beamcli.cli.app import main
 from beamcli.experiments.config import make_study
 from beamcli.experiments.plan import RunPlan
 from beamcli.results.comparison import compare
@@ -184,7 +184,7 @@ def test_the_printed_command_gives_the_same_run(village, monkeypatch, shared, le
         assume(False)
     monkeypatch.setattr("beamcli.experiments.run.run_study", stop)
     with pytest.raises(SystemExit) as ending:
-        app(shlex.split(command_of([first]))[1:])
+        main(shlex.split(command_of([first]))[1:])
     assert ending.value.code.manifest.settings == first.manifest.settings
     assert ending.value.code.digest == first.digest
 
@@ -246,11 +246,11 @@ def test_the_kernel_formats_a_long_table_as_python_does():
     assert compiled_rows(numbers).splitlines() == formatted_rows(numbers).splitlines()
 
 
-def test_a_run_that_is_being_played_is_spared_and_waited_for(play, cli):
+def test_a_run_that_is_locked_is_spared_and_waited_for(play, cli):
     (stored,) = play(algo="random")
     stored.chunk_path(0).unlink()
     second = threading.Thread(target=lambda: play(algo="random"))
-    with stored.playing():
+    with stored.locked():
         printed = cli("runs", "--delete", "unfinished")
         assert "running" in printed.out
         assert "Deleted 0 runs" in printed.err

@@ -188,18 +188,22 @@ class Estimator(NamedTuple):
     def best_hypothesis(self) -> int:
         """The hypothesis of least loss. Ties go to the leader so far, or else the lowest index."""
         state = self.state
-        if state.beam >= 0 and not state.least_pull < self.pull() < state.most_pull:
+        if state.beam >= 0 and not self.leader_is_safe():
             self.search(self.streak())
             # Most streaks that end do so after one reading.
             if state.pulls > 1 and not self.level_grid:
                 self.find_safe_pulls()
         return state.leader
 
-    def pull(self) -> float:
-        """Return the pull w s, which is the streak's weight times the leader's innovation."""
+    def leader_is_safe(self) -> bool:
+        """Whether the pull is in its safe range. Multiplying the bounds spares a division."""
+        state, readings = self.state, self.readings()
+        return state.least_pull * readings < self.total_pull() < state.most_pull * readings
+
+    def total_pull(self) -> float:
+        """Return (n + k) w s, where w s is the pull."""
         state = self.state
-        innovations_db = state.sum_db - state.pulls * self.forecasts_dbm[state.leader]
-        return innovations_db * state.merged / self.readings()
+        return (state.sum_db - state.pulls * self.forecasts_dbm[state.leader]) * state.merged
 
     def search(self, streak: Streak) -> None:
         """Compute every hypothesis's loss, and make the one with the least loss the leader."""
@@ -226,8 +230,9 @@ class Estimator(NamedTuple):
             lag = self.losses[hypothesis] - least + _TINY
             threat = (self.forecasts_dbm[hypothesis] - forecast_dbm) / lag
             upward, downward = max(upward, bits_of(threat)), max(downward, bits_of(-threat))
-        state.most_pull = self.pull() + 0.5 / np.int32(upward).view(np.float32)
-        state.least_pull = self.pull() - 0.5 / np.int32(downward).view(np.float32)
+        pull = self.total_pull() / self.readings()
+        state.most_pull = pull + 0.5 / np.int32(upward).view(np.float32)
+        state.least_pull = pull - 0.5 / np.int32(downward).view(np.float32)
 
     def best_beam(self) -> int:
         return self.best_beams[self.best_hypothesis()]

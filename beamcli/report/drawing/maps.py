@@ -47,11 +47,9 @@ class Raster(NamedTuple):
     @staticmethod
     def over(places_m: np.ndarray, stations: np.ndarray) -> "Raster":
         """Make cells as wide as the spacing of the users, or wider if there would be too many."""
-        spacing_m = _spacing_m(places_m[stations == stations[0]][:20_000])
-        low_m = places_m.min(axis=0)
-        side_m = spacing_m * max(
-            1, np.ceil(np.ptp(places_m, axis=0).max() / spacing_m / _MOST_CELLS)
-        )
+        spacing_m = _spacing_m(places_m[np.flatnonzero(stations == stations[0])[:20_000]])
+        low_m, high_m = places_m.min(axis=0), places_m.max(axis=0)
+        side_m = spacing_m * max(1, np.ceil((high_m - low_m).max() / spacing_m / _MOST_CELLS))
         columns, rows = np.floor((places_m - low_m) / side_m + 0.499).astype(np.int64).T
         shape = rows.max() + 1, columns.max() + 1
         left_m, bottom_m = low_m - side_m / 2

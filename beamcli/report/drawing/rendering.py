@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from beamcli.cores import on_forks
+from beamcli.cores import in_processes
 from beamcli.report.drawing.figure import DataFigure
 from beamcli.report.drawing.style import FigureStyle, column_inches
 from beamcli.report.text import csv_text
@@ -37,7 +37,7 @@ class Rendered(NamedTuple):
 
 def render(plots: Sequence[Plot], style: FigureStyle) -> list[Rendered]:
     """Draw each plot. The last ones are maps, which take longest, so they are started first."""
-    return on_forks(partial(_render, style), plots[::-1], _MOST_CORES, "Drawing")[::-1]
+    return in_processes(partial(_render, style), plots[::-1], _MOST_CORES, "Drawing")[::-1]
 
 
 def editable_figure(plot: Plot, style: FigureStyle) -> Figure:

@@ -32,13 +32,14 @@ class SiteMap(NamedTuple):
 def site_map_of(comparison: Comparison) -> SiteMap | None:
     """Give None for a pool, for links with no positions, and for passes, which share a start."""
     data, links = comparison.manifest.data, comparison.links[0]
-    positions_m = links.get("position_m", np.array([[np.nan]]))
+    # NumPy goes through a long table of few columns far faster if it is stored by columns.
+    positions_m = np.array(links.get("position_m", [[np.nan]]), float, order="F")
     located = np.asarray(np.isfinite(positions_m).all(axis=1))
     passes = comparison.task.moving and data.measured
     if passes or len(comparison.manifests) > 1 or not located.any():
         return None
     stations = links["station"][located]
-    raster = Raster.over(links["position_m"][located, :2].astype(float), stations)
+    raster = Raster.over(positions_m.T[:2].compress(located, axis=1).T, stations)
     masts_m = [[place] if place else [] for place in data.station_positions_m]
     if comparison.task.among_stations:
         every_mast_m = [place for places in masts_m for place in places]
