@@ -78,9 +78,13 @@ def replacing(path: Path) -> Iterator[Path]:
         raise BeamcliError(f"Cannot write {path}: {cause}.") from error
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", newline="")
+        temporary.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
 
 
 def digest_of(value: Any) -> str:

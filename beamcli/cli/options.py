@@ -1,19 +1,20 @@
-"""Flags made from the declarations in `beamcli.settings`, and the checks that all flags share.
-
-The flags are Click's. Typer would add 0.1 s to every command, most of it to import Pydantic.
-"""
+"""Flags made from the declarations in `beamcli.settings`, and the checks that all flags share."""
 
 import inspect
+import re
 import shlex
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
-import click
+import typer
+from typer.core import TyperCommand, TyperGroup
 
 from beamcli.declarations import Setting, declared, flag_of, shown, unit_of
 from beamcli.errors import BeamcliError
 from beamcli.simulator.tasks.catalogue import TASKS
+
+Function = TypeVar("Function", bound=Callable[..., None])
 
 # What help shows after a flag whose name ends in no unit and which has no fixed choices.
 _PLACEHOLDERS = {
@@ -44,113 +45,142 @@ _PLACEHOLDERS = {
 }
 
 
-class SettingFlag(click.Option):
-    """The flag of a declared setting, which --help shows under the heading `topic`.
+class _TidyHelp:
+    """Lets --help wrap each paragraph of a docstring anew, and show no value after a switch."""
 
-    Its value arrives as text. The Python functions check it, as they check a config's values.
-    """
-
-    def __init__(self, setting: Setting, topic: str, varied: bool) -> None:
-        is_switch, sentences = setting.kind is bool, [setting.description]
-        if not is_switch and setting.default not in (None, (), ""):
-            sentences.append(f"Default: {shown(setting.default)}.")
-        if setting.repeats:
-            sentences.append("May be repeated.")
-        super().__init__(
-            [flag_of(setting.name)],
-            help=" ".join(sentences),
-            metavar=_placeholder(setting),
-            is_flag=is_switch,
-            default=None,
-            multiple=not is_switch and (setting.repeats or varied),
-        )
-        self.topic = topic
+    def format_help(self: Any, ctx: Any, formatter: Any) -> None:
+        self.help = re.sub(r"(?<!\n)\n(?!\n)", " ", self.help)
+        for option in self.get_params(ctx):
+            if getattr(option, "is_flag", False):
+                option.metavar = " "
+        super().format_help(ctx, formatter)  # type: ignore[misc]
 
 
-class Command(click.Command):
+class CommandGroup(_TidyHelp, TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if args and args[0] in self.commands:  # No flag of the group is given. See `TextCommand`.
+            self.params, self.add_help_option = [], False
+        return super().parse_args(ctx, args)
+
+
+class CheckedCommand(_TidyHelp, TyperCommand):
     """A command that refuses a repeated one-value flag, or a flag of another command."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        self._parse_as_text(ctx, args)
+        return super().parse_args(ctx, args)
+
+    def _parse_as_text(self, ctx: Any, args: list[str]) -> tuple[dict[str, Any], list[str]]:
+        """Check the flags. Return their unconverted values by name, and any surplus arguments."""
         ctx.meta["typed_command"] = shlex.join(["beamcli", str(self.name), *args])
         flags = {name: _flags_of(command) for name, command in ctx.parent.command.commands.items()}
-        for flag in (argument.partition("=")[0] for argument in args):
-            owners = [f"`beamcli {name}`" for name in flags if flag in flags[name]]
-            if owners and flag not in flags[self.name]:
+        for word in (argument.partition("=")[0] for argument in args):
+            owners = [f"`beamcli {name}`" for name in flags if word in flags[name]]
+            if owners and word not in flags[self.name]:
                 raise BeamcliError(
-                    f"{flag} is a flag of {' and '.join(owners)}, and not of `beamcli {self.name}`."
+                    f"{word} is a flag of {' and '.join(owners)}, and not of `beamcli {self.name}`."
                 )
-        *_, typed = self.make_parser(ctx).parse_args(list(args))
+        values, surplus, typed = self.make_parser(ctx).parse_args(list(args))
         for option, count in Counter(typed).items():
             if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
                 raise BeamcliError(
                     f"{option.opts[0]} is given {count} times, and `beamcli {self.name}` takes it "
                     "once."
                 )
-        return super().parse_args(ctx, args)
-
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        by_topic = defaultdict(list)
-        for option in self.get_params(ctx):
-            if isinstance(option, click.Option) and (row := option.get_help_record(ctx)):
-                by_topic[getattr(option, "topic", "Options")].append(row)
-        for topic, rows in by_topic.items():
-            with formatter.section(topic):
-                formatter.write_dl(rows)
+        return values, surplus
 
 
-class Commands(click.Group):
-    """The group of all commands. --help lists them in the order in which they are defined."""
+class TextCommand(CheckedCommand):
+    """A command whose parameters are all optional texts or switches, and default to None or False.
 
-    command_class = Command
+    Typer has nothing to convert for such a command, yet would take 0.08 s to import Pydantic.
+    """
 
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        values, surplus = self._parse_as_text(ctx, args)
+        if surplus or "help" in values:
+            return super().parse_args(ctx, args)
+        is_typed = str | list | tuple | bool
+        ctx.params = {name: value for name, value in values.items() if isinstance(value, is_typed)}
+        return []
 
 
-def flag(name: str, placeholder: str, description: str, **options: Any) -> Any:
-    """Return a decorator that gives a command a flag of its own."""
-    return click.option(name, metavar=placeholder, help=description, **options)
+def flag(placeholder: str, description: str, *names: str, **options: Any) -> Any:
+    """Describe a flag. `placeholder` stands for its value in --help."""
+    return typer.Option(*names, metavar=placeholder, help=description, **options)
 
 
 def with_flags(
     *owners: type, varied: Sequence[type] = (), only: Sequence[str] = ()
-) -> Callable[[click.Command], click.Command]:
-    """Give a command a flag for each setting that the classes `varied` and `owners` declare.
+) -> Callable[[Function], Function]:
+    """Turn a command's `**flags` into an option per setting of `varied` and of `owners`.
 
-    A flag of `varied` may be repeated. A flag that the command already has is left as it is.
+    Values arrive as text, or None if not given. The API checks them, as it does a config's.
+    A flag of `varied` may be repeated, and arrives as a list. A parameter of the command itself
+    takes the place of a setting of the same name.
     """
 
-    def attach(command: click.Command) -> click.Command:
-        for owner in (*varied, *owners):
-            topics = {
-                name: part.topic  # type: ignore[attr-defined]
-                for part in owner.__mro__
-                for name in inspect.get_annotations(part)
-            }
-            own = {option.name for option in command.params}
-            for name, setting in declared(owner).items():
-                if name not in own and (name in only or not only):
-                    command.params.append(SettingFlag(setting, topics[name], owner in varied))
+    def attach(command: Function) -> Function:
+        signature = inspect.signature(command)
+        own = [named for named in signature.parameters.values() if named.name != "flags"]
+        flags = [
+            _flag(setting, topic, owner in varied)
+            for owner in (*varied, *owners)
+            for topic, setting in _by_topic(owner)
+            if setting.name not in signature.parameters and (setting.name in only or not only)
+        ]
+        command.__signature__ = signature.replace(parameters=[*own, *flags])  # type: ignore[attr-defined]
+        command.__annotations__ = {named.name: named.annotation for named in [*own, *flags]}
         return command
 
     return attach
 
 
-def given(flags: dict[str, Any]) -> dict[str, Any]:
-    """Keep the flags that the user typed. The values of a repeated flag become a list."""
-    return {
-        name: list(value) if isinstance(value, tuple) else value
-        for name, value in flags.items()
-        if value not in (None, ())
+def given(flags: dict[str, Any], **more: Any) -> dict[str, Any]:
+    """Keep the flags that the user typed."""
+    return {name: value for name, value in (more | flags).items() if value not in (None, [])}
+
+
+def _flags_of(command: Any) -> set[str]:
+    return {name for option in command.params for name in option.opts if name.startswith("--")}
+
+
+def _by_topic(owner: type) -> list[tuple[str | None, Setting]]:
+    """List the settings of `owner`, each with the heading under which --help shows it."""
+    topics = {
+        name: getattr(part, "topic", None)
+        for part in owner.__mro__
+        for name in inspect.get_annotations(part)
     }
+    return [(topics[name], setting) for name, setting in declared(owner).items()]
 
 
-def _flags_of(command: click.Command) -> set[str]:
-    return {flag for option in command.params for flag in option.opts if flag.startswith("--")}
+def _flag(setting: Setting, topic: str | None, varied: bool) -> inspect.Parameter:
+    switch = setting.kind is bool
+    has_default = not switch and setting.default not in (None, (), "")
+    sentences = [setting.description]
+    if has_default:
+        sentences.append(f"Default: {shown(setting.default)}.")
+    if setting.repeats:
+        sentences.append("May be repeated.")
+    option = flag(
+        _placeholder(setting),
+        " ".join(sentences),
+        flag_of(setting.name),
+        show_default=False,
+        rich_help_panel=topic,
+    )
+    kind: Any = bool if switch else list[str] if setting.repeats or varied else str
+    return inspect.Parameter(
+        setting.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[kind | None, option],
+    )
 
 
 def _placeholder(setting: Setting) -> str:
-    """Return what help shows as a flag's value: its choices, else its unit, else its type."""
+    """What help shows as a flag's value: its choices, else its unit, else its type."""
     kinds = (setting.kind, *get_args(setting.kind))
     for kind in kinds:
         if get_origin(kind) is Literal:

@@ -9,7 +9,7 @@ import sys
 import threading
 from typing import NoReturn
 
-import click
+import typer
 
 from beamcli.errors import BeamcliError
 
@@ -19,11 +19,8 @@ _SECONDS_TO_UNWIND = 5
 _logger = logging.getLogger("beamcli")
 
 
-def execute(app: click.Command, arguments: list[str] | None) -> int:
-    """Run a command with the log on stderr, and return its exit status.
-
-    Bad input ends in one message and status 2.
-    """
+def execute(app: typer.Typer, arguments: list[str] | None) -> None:
+    """Run a command with the log on stderr. Bad input ends in one message and status 2."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -31,26 +28,21 @@ def execute(app: click.Command, arguments: list[str] | None) -> int:
     _logger.addHandler(handler)
     _logger.setLevel(logging.INFO)
     try:
-        return app.main(arguments, "beamcli", standalone_mode=False) or 0
-    except click.Abort as abort:
-        if isinstance(abort.__cause__, KeyboardInterrupt):
-            return _INTERRUPTED
-        raise
-    except click.ClickException as error:
-        error.show()
+        app(arguments, prog_name="beamcli")
     except (BeamcliError, OSError) as error:
         _logger.error("Error: %s", error)
+        sys.exit(_REFUSED)
     except MemoryError:
         _logger.error(
             "Error: Memory ran out. What was finished is kept. Close other programs, or ask for "
             "less: fewer --workers, a --limit on links, or fewer beams."
         )
+        sys.exit(_REFUSED)
     finally:
         _logger.removeHandler(handler)
-    return _REFUSED
 
 
-def execute_and_exit(app: click.Command) -> NoReturn:
+def execute_and_exit(app: typer.Typer) -> None:
     """Run the command in sys.argv, so that Ctrl-C is answered at once and ends the process.
 
     Compiled code cannot be stopped, so after Ctrl-C the process exits without waiting for its
@@ -63,11 +55,14 @@ def execute_and_exit(app: click.Command) -> NoReturn:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Numba and Matplotlib keep millions of objects, which each collection would walk again.
     gc.set_threshold(50_000)
-    status = execute(app, None)
-    if status == _INTERRUPTED:
-        _leave()
-    gc.freeze()
-    sys.exit(status)
+    try:
+        execute(app, None)
+    except (SystemExit, KeyboardInterrupt) as ending:
+        if getattr(ending, "code", _INTERRUPTED) == _INTERRUPTED:
+            _leave()
+        raise
+    finally:
+        gc.freeze()
 
 
 def _interrupt(*_: object) -> NoReturn:

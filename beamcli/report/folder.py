@@ -7,8 +7,9 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from beamcli.cores import in_threads
 from beamcli.errors import BeamcliError
-from beamcli.files import replacing, write_text
+from beamcli.files import write_bytes, write_text
 
 RECORD_NAME = ".beamcli-files.json"
 
@@ -40,9 +41,8 @@ class ReportFolder:
             self._record[name] = [*self._record.get(name, []), digest]
         self.check(files)
         self._write_record()
-        for name, content in files.items():
-            with replacing(self.path / name) as temporary:
-                temporary.write_bytes(content)
+        # Threads wait for the disk together.
+        list(in_threads(lambda name: write_bytes(self.path / name, files[name]), files))
         for path in [path for folder in clearing for path in self.path.glob(f"{folder}/*")]:
             name = path.relative_to(self.path).as_posix()
             if name not in files and self._is_ours(name):

@@ -17,7 +17,7 @@ import numpy as np
 
 from beamcli.cores import in_threads
 from beamcli.errors import BeamcliError
-from beamcli.files import file_digest, replacing
+from beamcli.files import file_digest, replacing, write_bytes
 from beamcli.results.link_table import write_link_table
 from beamcli.results.manifest import MANIFEST_NAME, Manifest, read_manifest
 from beamcli.results.run_name import RunName
@@ -203,8 +203,7 @@ class Run:
             path.unlink(missing_ok=True)
         manifest.save(self.folder)
         for relative, source in sources.items():
-            with replacing(self.folder / relative) as temporary:
-                temporary.write_bytes(source)
+            write_bytes(self.folder / relative, source)
 
     def write_chunk(self, number: int, chunk: StoredChunk) -> None:
         links, outcome = chunk

@@ -74,7 +74,8 @@ def ranking(comparison: Comparison, scores: Sequence[str] = ()) -> Table:
     columns = [_with_interval(score)]
     if len(comparison.summaries) > 1:
         columns.append(_behind_the_best(comparison))
-    main = [score.name for score in comparison.users_scores] + list(comparison.layout.headline)
+    users = [score.name for score in comparison.users_scores]
+    main = [comparison.task.ranking(comparison.manifest.data), *users, *comparison.layout.headline]
     columns += _columns(comparison, scores or main)
     table = _table(comparison, columns)
     for legend in dict.fromkeys(line.legend for line in comparison.layout.reference_lines):
@@ -193,7 +194,7 @@ def _columns(comparison: Comparison, names: Iterable[str]) -> list[_Column]:
             _Column("recovery_steps", header, lambda summary: f"{summary.recovery_steps():.1f}")
         )
     known = {column.key: column for column in columns if column.key != comparison.metric}
-    return [known[name] for name in names if name in known]
+    return [known[name] for name in dict.fromkeys(names) if name in known]
 
 
 def _table(comparison: Comparison, columns: list[_Column]) -> Table:

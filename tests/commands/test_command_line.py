@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import typer
 
 import beamcli
 from beamcli.cli.app import app
@@ -20,7 +21,7 @@ from beamcli.settings.running import RunSettings
 from beamcli.simulator.tasks.catalogue import TASKS
 from tests.playing import in_new_process
 
-COMMANDS = app.commands
+COMMANDS = typer.main.get_command(app).commands
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -51,7 +52,7 @@ def test_a_flag_of_another_command_points_to_it(cli):
 def test_help_gives_each_flag_a_topic_and_its_choices_or_unit(name, owner):
     options = {each.opts[0]: each for each in COMMANDS[name].params}
     for option in (options[flag_of(setting)] for setting in declared(owner)):
-        assert option.topic
+        assert option.rich_help_panel
         assert option.is_flag or option.metavar not in (None, "TEXT"), option.opts
     shown = {"--codebook": "paper|dft", "--noise-db": "dB", "--speed-mps": "m/s"}
     assert all(options[flag].metavar == shown[flag] for flag in shown.keys() & options.keys())
