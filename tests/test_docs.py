@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
+import typer
 
 import beamcli
 from beamcli.cli.app import app
@@ -66,7 +67,7 @@ def commands_of(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_command_names_flags_policies_and_configs_that_exist(page):
     """Many need other people's data, and so cannot be run here."""
-    commands = app.commands
+    commands = typer.main.get_command(app).commands
     for name, *words in commands_of(page):
         flags = {flag for option in commands[name].params for flag in option.opts}
         assert {word for word in words if word.startswith("--")} <= {*flags, "--help"}
