@@ -289,7 +289,7 @@ def _advance(simulation: Simulation, results: _Results, row: int) -> None:
     """Move to the next step, if there is one, and observe the step count and the position."""
     step, axes = results.steps_taken[row], len(simulation.reported_m)
     results.observations[row, 0], results.ended[row] = step, step == results.steps[row]
-    if not results.ended[row]:
+    if step == 0 or (simulation.moving and not results.ended[row]):
         simulation.advance(0, step)
     for axis in range(axes):
         results.observations[row, axis - axes] = simulation.reported_m[axis]

@@ -75,19 +75,31 @@ def argmax(values: np.ndarray) -> int:
 
 
 @kernel
+def argmax_and_ties(values: np.ndarray) -> tuple[int, int]:
+    """Return the lowest index of the largest float32 value, and how many entries equal it."""
+    top, ties = largest(values), np.int32(0)
+    from_end, left = np.int32(0), np.int32(len(values))
+    for index in range(len(values)):
+        tied = values[index] == top
+        ties = np.int32(ties + tied)
+        from_end = max(from_end, left if tied else np.int32(0))
+        left = np.int32(left - 1)
+    if not ties:  # The largest value is NaN.
+        return first_with_bits(values, bits_of(top)), 1
+    return len(values) - int(from_end), int(ties)
+
+
+@kernel
 def random_argmax(values: np.ndarray, random: Stream) -> int:
     """Return the index of the largest float32 value, with ties broken uniformly at random."""
-    top = largest(values)
-    ties = np.int32(0)
-    for index in range(len(values)):
-        ties = np.int32(ties + (values[index] == top))
+    first, ties = argmax_and_ties(values)
     if ties > 1:
-        skip = random.below(int(ties))
-        for index in range(len(values)):
-            skip -= values[index] == top
+        skip = random.below(ties)
+        for index in range(first, len(values)):
+            skip -= values[index] == values[first]
             if skip < 0:
                 return index
-    return first_with_bits(values, bits_of(top))
+    return first
 
 
 @kernel

@@ -83,7 +83,7 @@ class LivePolicy:
         self._round: list[tuple[int, Any]] = []
         self._waiting: int | None = None
         self._origin_ms: float | None = None
-        self.step = 0
+        self.step, self._time = 0, -1.0
         self.reset()
 
     @property

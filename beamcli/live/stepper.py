@@ -8,17 +8,8 @@ from beamcli.kernels import compiler
 from beamcli.kernels.state import read_only
 from beamcli.policies import contract
 from beamcli.policies.contract import Policy, Problem, Turn
+from beamcli.policies.loading import plain
 from beamcli.policies.loading.building import BuiltPolicy
-from beamcli.policies.loading.plain import (
-    CHANCE,
-    CHOOSE,
-    FINISHED,
-    NEXT_USER,
-    RECOMMEND,
-    RECOMMEND_AT,
-    SEE_POSITION,
-    UPDATE,
-)
 from beamcli.policies.loading.returns import COMPUTED_PROBE
 
 
@@ -104,7 +95,7 @@ class PolicyStepper:
 
     def choice(self, step: int, time: float, slot: int = 0, burst: int = 1) -> int:
         """Call the policy's `choose`, and refuse an arm that may not be read."""
-        arm = int(self.ask(CHOOSE, step, time, slot, burst))
+        arm = int(self.ask(plain.CHOOSE, step, time, slot, burst))
         if 0 <= arm < self.readable:
             # A round of probes may hold a beam that the mask hides.
             hidden = self.masked and arm < len(self.available) and not self.available[arm]
@@ -116,7 +107,7 @@ class PolicyStepper:
 
     def recommendation(self, time: float | None = None) -> int:
         """Call the policy's `recommend`, or its `recommend_at` if a time is given."""
-        arm = int(self.ask(RECOMMEND) if time is None else self.ask(RECOMMEND_AT, time=time))
+        arm = int(self.ask(plain.RECOMMEND if time is None else plain.RECOMMEND_AT, 0, time or 0.0))
         if not 0 <= arm < len(self.available):
             method = "recommend" if time is None else "recommend_at"
             raise self.built.refusal_of(method, arm, len(self.available))
@@ -138,21 +129,21 @@ def _act(
 ) -> float:
     arrays = shown.available, shown.context, shown.position_m
     turn = Turn(step, shown.random, *arrays, 0, masked, detected, time, slot, burst)
-    if method == CHOOSE:
+    if method == plain.CHOOSE:
         return policy.choose(turn)
-    if method == RECOMMEND:
+    if method == plain.RECOMMEND:
         return policy.recommend()
-    if method == RECOMMEND_AT:
+    if method == plain.RECOMMEND_AT:
         return contract.recommend_at(policy, turn.time)
-    if method == FINISHED:
+    if method == plain.FINISHED:
         return 1.0 * contract.finished(policy)
-    if method == CHANCE:
+    if method == plain.CHANCE:
         return contract.chance_within_1db(policy)
-    if method == UPDATE:
+    if method == plain.UPDATE:
         policy.update(turn, arm, dbm)
-    elif method == SEE_POSITION:
+    elif method == plain.SEE_POSITION:
         contract.see_position(policy, turn)
-    elif method == NEXT_USER:
+    elif method == plain.NEXT_USER:
         contract.next_user(policy, turn.random)
     else:
         policy.reset(turn.random)

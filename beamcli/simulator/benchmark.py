@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -206,7 +207,7 @@ def designed_beams(problem: Problem, policy: BuiltPolicy | None) -> np.ndarray |
     own = policy.probing_beams if policy else None
     if not (problem.own_beams_allowed and problem.probing_codebook):
         return own
-    wide = problem.probing_codebook.weights
+    wide: Any = problem.probing_codebook.weights
     return wide if own is None else np.vstack([wide, own])
 
 
@@ -227,8 +228,8 @@ def _check_settings(cache: Cache, settings: RunSettings) -> None:
         if name not in task.takes:
             takers = [f"--task {other}" for other in TASKS if name in task_class(other).takes]
             settings.refuse((name,), f"needs {' or '.join(takers)}")
-    if settings.horizon is not None and settings.horizon < task.shortest_horizon:
-        raise BeamcliError(f"--horizon {settings.horizon} needs --task probe.")
+    if settings.horizon == 0 and not task.probing:
+        raise BeamcliError("--horizon 0 needs --task probe.")
     if settings.position_error_m is not None and not (
         "position_m" in cache and np.isfinite(cache.column("position_m")).all()
     ):

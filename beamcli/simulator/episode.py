@@ -35,9 +35,10 @@ def play_episodes(
             while round_number == 0 or step < min(last_step, steps):
                 if simulation.stop[0]:
                     return STOPPED, 0
-                served = simulation.advance(row, step)
-                if round_number == 0:
-                    see_position(policy, simulation.turn(0, 0, True))
+                if round_number == 0 or simulation.moving:
+                    served = simulation.advance(row, step)
+                    if round_number == 0:
+                        see_position(policy, simulation.turn(0, 0, True))
                 if served:
                     # max tells the compiler that no index is negative, which saves it checks.
                     start = max(rounds.first_reading(round_number), 0)

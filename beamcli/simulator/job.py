@@ -27,8 +27,8 @@ from beamcli.simulator.trace import Episodes, Trace
 from beamcli.simulator.users_scores import with_users_scores
 
 # Episodes are scored in batches, which are large enough to make NumPy's overhead small, and small
-# enough to stay in the processor's cache.
-_STEPS_PER_BATCH = 2**16
+# enough to stay in the processor's last cache.
+_STEPS_PER_BATCH = 2**17
 # A batched policy pays Python's overhead once a step, so its batches are larger.
 BATCHED_EPISODES, _MOST_BATCHED_STEPS = 512, 2**21
 _NO_USERS = np.zeros(0, np.int64)
@@ -84,7 +84,7 @@ class Job:
     def play(self, chunk: Chunk, stop: np.ndarray | None = None) -> Outcome:
         """Simulate and score a chunk. Another thread can interrupt this by setting `stop[0]`."""
         totals = Totals(self.task, self.scores, chunk.links, self.checkpoints)
-        with self.runner(chunk, stop) as runner:
+        with self._new_runner(chunk, stop, traces_readings=self.settings.trace).ready() as runner:
             started, opening = time.thread_time(), None
             for episodes in self.batches(runner):
                 totals.add(episodes, chunk.schedule.part(episodes.numbers))
@@ -104,7 +104,9 @@ class Job:
         """Return the name of this job's loop if it still has to be compiled, or else None."""
         return self._new_runner(chunk, None).code_to_compile()
 
-    def _new_runner(self, chunk: Chunk, stop: np.ndarray | None) -> EpisodeRunner:
+    def _new_runner(
+        self, chunk: Chunk, stop: np.ndarray | None, traces_readings: bool = True
+    ) -> EpisodeRunner:
         policy = self.policy_for(chunk.array)
         assert policy is not None
         episodes = _STEPS_PER_BATCH // self._readings
@@ -113,7 +115,11 @@ class Job:
             episodes = min(policy.batch_size or BATCHED_EPISODES, most)
         episodes = max(1, min(episodes, len(chunk.schedule.links)))
         impairment = self.impairments[chunk.array] if self.impairments else None
-        return EpisodeRunner(policy, self.simulation(chunk, episodes, stop), impairment)
+        simulation = self.simulation(chunk, episodes, stop)
+        # Readings pass through the trace on their way to a batched policy, and within a round.
+        if not (traces_readings or policy.batched or isinstance(simulation.rounds, Rounds)):
+            simulation = simulation._replace(traces_readings=False)
+        return EpisodeRunner(policy, simulation, impairment)
 
     @property
     def _steps(self) -> int:
@@ -151,6 +157,7 @@ class Job:
             probing=task.probing,
             lifelong=task.lifelong,
             predicting=task.predicting,
+            traces_readings=True,
             checkpoints=read_only(np.array(self.checkpoints)),
             schedule=Schedule._make(map(read_only, chunk.schedule)),
             environment=environment,

@@ -40,6 +40,7 @@ class Simulation(NamedTuple):
     users: (links,), each link's user number, which only built-in policies are told.
     among_stations, moving, probing, lifelong, predicting: whether the arms are stations, the user
         moves, readings cost no regret, learning lasts across links, and a later beam is scored.
+    traces_readings: whether the readings are written to the trace. No score needs them.
     ranking_dbm: (arms,), working space to rank the best arm. It is None without --trace.
     world: the random stream of the environment.
     shown: the policy's stream, and read-only views of the arrays that the policy may see.
@@ -56,6 +57,7 @@ class Simulation(NamedTuple):
     probing: bool
     lifelong: bool
     predicting: bool
+    traces_readings: bool
     checkpoints: np.ndarray
     schedule: Schedule
     environment: Environment
@@ -92,9 +94,10 @@ class Simulation(NamedTuple):
         return self.shown.in_burst(reading, detected, number + 0.0, slot, size, self.state.station)
 
     def advance(self, row: int, step: int) -> bool:
-        """Move to `step` and trace its `GroundTruth`. Return whether any arm is available."""
-        if step > 0 and not self.moving:
-            return True
+        """Move to `step` and trace its `GroundTruth`. Return whether any arm is available.
+
+        Unless the user moves, this must be called for step 0 only, as the trace has one column.
+        """
         truth, trace = self.environment.advance(step, self.world), self.trace
         for axis in range(len(self.reported_m)):
             error_m = self.receiver.position_errors_m[axis]
@@ -133,7 +136,8 @@ class Simulation(NamedTuple):
         trace, step = self.trace, self.rounds.step_of(reading)
         trace.read_arms[row, reading] = arm
         reading_dbm, detected, trace.gaps_db[row, step] = self.measure(reading, arm)
-        trace.readings_dbm[row, reading], trace.detected[row, reading] = reading_dbm, detected
+        if self.traces_readings:
+            trace.readings_dbm[row, reading], trace.detected[row, reading] = reading_dbm, detected
         self.rounds.add(arm)
         return reading_dbm, detected
 
@@ -160,7 +164,7 @@ class Simulation(NamedTuple):
         """Measure again, without a policy, the arms that a row of the trace holds."""
         steps = self.begin(episode)
         for step in range(steps):
-            if self.advance(row, step):
+            if (step > 0 and not self.moving) or self.advance(row, step):
                 first = step * self.rounds.readings_per_step
                 for reading in range(first, first + self.rounds.readings_per_step):
                     self.measure(reading, self.trace.read_arms[row, reading])

@@ -43,7 +43,11 @@ class Outcome(NamedTuple):
 
 
 class _Sums(NamedTuple):
-    """The running sums behind an `Outcome`. `scores` is (scores, links, checkpoints)."""
+    """The running sums behind an `Outcome`. `scores` is (scores, links, checkpoints).
+
+    per_step: (3, steps), the number of episodes that end at each step, and the sums of the
+        normalised gap and of the gap in dB.
+    """
 
     scores: np.ndarray
     episodes: np.ndarray
@@ -106,7 +110,9 @@ class Totals:
 
     def outcome(self, cpu_seconds: float) -> Outcome:
         sums, horizon = self._sums, self._sums.per_step.shape[1]
-        curves = np.add.reduceat(sums.per_step.T, np.arange(0, horizon, curve_stride(horizon)))
+        last_steps, normalised, in_db = sums.per_step
+        per_step = np.column_stack([last_steps[::-1].cumsum()[::-1], normalised, in_db])
+        curves = np.add.reduceat(per_step, np.arange(0, horizon, curve_stride(horizon)))
         means = sums.scores.transpose(1, 2, 0) / np.maximum(sums.episodes, 1)[:, None, None]
         tables = [
             {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
@@ -169,7 +175,7 @@ def compiled_adder() -> Callable[[_Sums, _Batch], None]:
 
 
 def _add_batch(sums: _Sums, batch: _Batch) -> None:
-    counts, normalised, in_db = sums.per_step[0], sums.per_step[1], sums.per_step[2]
+    last_steps, normalised, in_db = sums.per_step[0], sums.per_step[1], sums.per_step[2]
     for score in range(len(batch.scores)):
         for row in range(len(batch.links)):
             link = batch.links[row]
@@ -178,8 +184,9 @@ def _add_batch(sums: _Sums, batch: _Batch) -> None:
     for row in range(len(batch.links)):
         link, gaps_db, scale = batch.links[row], batch.gaps_db[row], batch.per_mean_spread[row]
         sums.episodes[link] += 1
+        if batch.steps[row]:
+            last_steps[batch.steps[row] - 1] += 1
         for step in range(batch.steps[row]):
-            counts[step] += 1
             normalised[step] += scale * gaps_db[step]
             in_db[step] += gaps_db[step]
         for slot in range(len(sums.gap_counts)):

@@ -96,7 +96,7 @@ class Episodes:
         if per_step.shape[1] == 1:
             return per_step * self.ends
         totals = np.empty(self.ends.shape)
-        compiled_totalling()(np.require(per_step, float, ["C", "W"]), self.ends, totals)
+        compiled_totalling()(np.ascontiguousarray(per_step, float), self.ends, totals)
         return totals
 
     def mean(self, per_step: np.ndarray) -> np.ndarray:
@@ -104,7 +104,7 @@ class Episodes:
 
     def last(self, per_step: np.ndarray) -> np.ndarray:
         if per_step.shape[1] == 1:
-            return np.broadcast_to(per_step, self.ends.shape)
+            return per_step.repeat(len(self.checkpoints), axis=1)
         if self.trace.steps.min() == self.checkpoints[-1]:  # The usual case is the quickest.
             return per_step.take(self.checkpoints - 1, axis=1)
         return np.take_along_axis(per_step, self.ends - 1, axis=1)

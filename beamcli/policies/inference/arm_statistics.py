@@ -7,7 +7,7 @@ import numpy as np
 from beamcli.kernels.compiler import kernel
 from beamcli.kernels.random import Stream, combine
 from beamcli.kernels.state import aligned
-from beamcli.kernels.vector import argmax
+from beamcli.kernels.vector import argmax_and_ties
 
 # A beam that was not detected counts as this far under its bound. It must not tie with the weakest
 # beam that was reported.
@@ -38,10 +38,8 @@ def wins_tie(key: np.uint64, arm: int, other: int) -> bool:
 @kernel
 def strongest(values: np.ndarray, key: np.uint64) -> int:
     """The index of the largest float32 value. `wins_tie` breaks ties."""
-    best = argmax(values)
-    top, ties = values[best], np.int32(0)
-    for arm in range(len(values)):
-        ties = np.int32(ties + (values[arm] == top))
+    best, ties = argmax_and_ties(values)
+    top = values[best]
     for arm in range(len(values) if ties > 1 else 0):
         if values[arm] == top and wins_tie(key, arm, best):
             best = arm

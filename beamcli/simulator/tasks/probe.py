@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from beamcli.dataset.cache import CacheSummary
 from beamcli.dataset.rewards import channel_factors, probe_refusal, probe_rewards_dbm
 from beamcli.errors import BeamcliError
+from beamcli.kernels.compiler import kernel
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import read_only
 from beamcli.policies.contract import Can, Policy, beam_scores, finished, search_unfinished
@@ -29,65 +30,26 @@ _MOST_SINGLE_CHECKPOINTS = 32
 _SAME_WEIGHT = 1e-6
 
 
-class ComputedProbes(NamedTuple):
-    """Computes the true RSRP of any weights w, which is 10 log10 sum_k |w^H f_k|^2 dBm.
-
-    factors: (links, rank, antennas), vectors f_k such that sum_k f_k f_k^H is the link's channel
-        covariance. A narrowband link has one, which is its channel vector.
-    data_weights: (beams, antennas), the weights of the data beams.
-    weights: (antennas,), the w that the policy chose last.
-    """
-
-    factors: np.ndarray
-    data_weights: np.ndarray
-    weights: np.ndarray
-
-    def reward_dbm(self, links: StaticLinks) -> float:
-        link, weights, power_mw = links.state.link, self.weights, 1e-300
-        for rank in range(self.factors.shape[1]):
-            amplitude = 0j
-            for antenna in range(len(weights)):
-                amplitude += weights[antenna].conjugate() * self.factors[link, rank, antenna]
-            power_mw += amplitude.real**2 + amplitude.imag**2
-        # A data beam must give the same reading to the bit, whether named by number or by weights.
-        for beam in range(len(self.data_weights)):
-            if self.is_loaded(beam):
-                return links.reward_dbm(beam)
-        return max(10 * math.log10(power_mw), links.best_dbm[link] - REWARD_DEPTH_DB)
-
-    def is_loaded(self, beam: int) -> bool:
-        for antenna in range(len(self.weights) - 1, -1, -1):  # Beams differ least at antenna 0.
-            error = self.weights[antenna] - self.data_weights[beam, antenna]
-            if error.real**2 + error.imag**2 > _SAME_WEIGHT**2:
-                return False
-        return True
-
-
-class NoComputedProbes(NamedTuple):
-    """Takes the place of `ComputedProbes` for a policy that computes none, to save compiling."""
-
-    weights: np.ndarray
-
-    def reward_dbm(self, links: StaticLinks) -> float:
-        return np.nan
-
-
 class ProbedLinks(NamedTuple):
-    """The probe task's environment. `probes_dbm` (links, probes) is the probing beams' RSRP."""
+    """The probe task's environment.
+
+    probes_dbm: (links, probes), the true RSRP of the probing beams.
+    factors: (links, rank, antennas), vectors f_k such that sum_k f_k f_k^H is the link's channel
+        covariance. A narrowband link has one, which is its channel vector. It is None for a policy
+        that computes no probes.
+    data_weights: (beams, antennas), the weights of the data beams.
+    weights: (antennas,), the probe that the policy computed last.
+    """
 
     links: StaticLinks
     probes_dbm: np.ndarray
-    computed: ComputedProbes | NoComputedProbes
     available: np.ndarray
     context: np.ndarray
     position_m: np.ndarray
     ties: Stream
-
-    @staticmethod
-    def new(links: StaticLinks, probes_dbm: np.ndarray) -> "ProbedLinks":
-        shared = links.available, links.context, links.position_m
-        computed = NoComputedProbes(np.zeros(0, complex))
-        return ProbedLinks(links, read_only(probes_dbm), computed, *shared, Stream.new())
+    factors: np.ndarray | None = None
+    data_weights: Any = None
+    weights: np.ndarray = np.zeros(0, complex)
 
     def start(self, link: int, repeat: int, horizon: int, random: Stream) -> int:
         self.ties.state[0] = random.bits()
@@ -97,7 +59,7 @@ class ProbedLinks(NamedTuple):
         return self.links.advance(step, random)
 
     def probe_weights(self) -> np.ndarray:
-        return self.computed.weights
+        return self.weights
 
     def probing_arms(self) -> int:
         return self.probes_dbm.shape[1]
@@ -106,7 +68,7 @@ class ProbedLinks(NamedTuple):
         if arm < len(self.available):
             return self.links.reward_dbm(arm)
         if arm == COMPUTED_PROBE:
-            return self.computed.reward_dbm(self.links)
+            return _computed_dbm(self.factors, self)
         return np.float64(self.probes_dbm[self.links.state.link, arm - len(self.available)])
 
     def record_extras(self, extras: np.ndarray, policy: Policy, recommendation: int) -> None:
@@ -137,6 +99,34 @@ class ProbedLinks(NamedTuple):
         return strongest
 
 
+@kernel
+def _computed_dbm(factors: np.ndarray | None, probed: ProbedLinks) -> float:
+    """Return the true RSRP of the computed weights w, which is 10 log10 sum_k |w^H f_k|^2 dBm."""
+    if factors is None:  # The compiler then drops the rest of this function.
+        return np.nan
+    links, weights = probed.links, probed.weights
+    # A data beam must give the same reading to the bit, whether named by number or by weights.
+    for beam in range(len(probed.data_weights)):
+        if _are_equal(weights, probed.data_weights[beam]):
+            return links.reward_dbm(beam)
+    link, power_mw = links.state.link, 1e-300
+    for rank in range(factors.shape[1]):
+        amplitude = 0j
+        for antenna in range(len(weights)):
+            amplitude += weights[antenna].conjugate() * factors[link, rank, antenna]
+        power_mw += amplitude.real**2 + amplitude.imag**2
+    return max(10 * math.log10(power_mw), links.best_dbm[link] - REWARD_DEPTH_DB)
+
+
+@kernel
+def _are_equal(weights: np.ndarray, others: np.ndarray) -> bool:
+    for antenna in range(len(weights) - 1, -1, -1):  # Beams differ least at antenna 0.
+        error = weights[antenna] - others[antenna]
+        if error.real**2 + error.imag**2 > _SAME_WEIGHT**2:
+            return False
+    return True
+
+
 class ProbeTask(Task):
     summary = "probe a few times, then choose a beam"
     takes = (
@@ -146,7 +136,6 @@ class ProbeTask(Task):
     probing = True
     extras = ("rank", "unfinished", "swept_dbm", "beams")
     slow_steps = True
-    shortest_horizon = 0
     natural_horizon = 16
 
     tail_score = "recommended_gap_db"
@@ -190,15 +179,20 @@ class ProbeTask(Task):
     ) -> ProbedLinks:
         links = StaticLinks.new(self.cache.read("rewards_dbm", rows), self.positions_m(rows))
         if probing_beams is not None:
-            return ProbedLinks.new(links, probe_rewards_dbm(self.cache, rows, probing_beams))
-        if "probes_dbm" in self.cache:
-            return ProbedLinks.new(links, self.cache.read("probes_dbm", rows))
-        return ProbedLinks.new(links, np.zeros((len(rows), 0), np.float32))
+            probes_dbm = probe_rewards_dbm(self.cache, rows, probing_beams)
+        elif "probes_dbm" in self.cache:
+            probes_dbm = self.cache.read("probes_dbm", rows)
+        else:
+            probes_dbm = np.zeros((len(rows), 0), np.float32)
+        shared = links.available, links.context, links.position_m
+        return ProbedLinks(links, read_only(probes_dbm), *shared, Stream.new())
 
     def with_computed_probes(self, environment: Environment, rows: np.ndarray) -> ProbedLinks:
         assert isinstance(environment, ProbedLinks)
         assert self.cache.codebook is not None
         weights = np.ascontiguousarray(self.cache.codebook.weights, complex)
-        tables = read_only(channel_factors(self.cache, rows)), read_only(weights)
-        computed = ComputedProbes(*tables, np.zeros(weights.shape[1], complex))
-        return environment._replace(computed=computed)
+        return environment._replace(
+            factors=read_only(channel_factors(self.cache, rows)),
+            data_weights=read_only(weights),
+            weights=np.zeros(weights.shape[1], complex),
+        )

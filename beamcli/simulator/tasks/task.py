@@ -137,7 +137,6 @@ class Task(ABC):
     """The name of a gap to compare with `tail_score`. Its histogram is stored at the horizon."""
     slow_steps: ClassVar[bool] = False
     """Whether policies usually compute much at each step, so that chunks should be short."""
-    shortest_horizon: ClassVar[int] = 1
     context_size: ClassVar[int] = 0
 
     natural_horizon = DEFAULT_HORIZON

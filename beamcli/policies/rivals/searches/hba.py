@@ -28,6 +28,7 @@ class HierarchicalBeamAlignment(NamedTuple):
     slack_db: rho gamma^depth, for each depth.
     members: the nodes that have been added to the tree, parents first.
     bounds_dbm: each node's Q, which is infinite until it is added.
+    root_pulls: the square root of each node's number of readings.
     """
 
     scale_db: float
@@ -35,6 +36,7 @@ class HierarchicalBeamAlignment(NamedTuple):
     members: np.ndarray
     depths: np.ndarray
     bounds_dbm: np.ndarray
+    root_pulls: np.ndarray
     nodes: ArmStatistics
     statistics: ArmStatistics
     state: Scalars
@@ -59,6 +61,7 @@ class HierarchicalBeamAlignment(NamedTuple):
             np.ones(size, np.int64),
             constant(np.log2(np.arange(size).clip(1)), np.int64),
             np.full(2 * size, np.inf),
+            np.zeros(size),
             ArmStatistics.new(size),
             ArmStatistics.new(problem.arms),
             scalars(grown=1, answer=-1),
@@ -93,11 +96,12 @@ class HierarchicalBeamAlignment(NamedTuple):
             self.state.answer = arm
         while node > 0:
             self.nodes.add(node, reading_dbm)
+            self.root_pulls[node] = math.sqrt(self.nodes.pulls[node])
             node //= 2
         bonus_db = self.scale_db * math.sqrt(2 * math.log(turn.step + 1))
         for place in range(self.state.grown - 1, -1, -1):
             node = self.members[place]
-            own_dbm = self.nodes.means[node] + bonus_db / math.sqrt(self.nodes.pulls[node])
+            own_dbm = self.nodes.means[node] + bonus_db / self.root_pulls[node]
             children_dbm = max(self.bounds_dbm[2 * node], self.bounds_dbm[2 * node + 1])
             self.bounds_dbm[node] = min(own_dbm + self.slack_db[self.depths[node]], children_dbm)
 

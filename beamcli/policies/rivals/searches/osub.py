@@ -36,12 +36,14 @@ class Osub(NamedTuple):
     leads: np.ndarray
     bounds_dbm: np.ndarray
     statistics: ArmStatistics
+    state: Scalars
 
     @staticmethod
     def build(problem: Problem, scale: ScaleSetting = 1.0, hop: HopSetting = 0.14) -> "Osub":
         arms, stride = problem.arms, max(1, round(hop * problem.arms))
         leads, bounds_dbm = np.zeros(arms, np.int64), np.zeros(3, np.float32)
-        return Osub(scale * problem.noise_db, stride, leads, bounds_dbm, ArmStatistics.new(arms))
+        statistics, state = ArmStatistics.new(arms), scalars(leader=0)
+        return Osub(scale * problem.noise_db, stride, leads, bounds_dbm, statistics, state)
 
     def reset(self, random: Stream) -> None:
         self.statistics.clear(random)
@@ -50,7 +52,7 @@ class Osub(NamedTuple):
     def choose(self, turn: Turn) -> int:
         if turn.step == 0:
             return turn.random.below(len(self.leads))
-        leader = self.statistics.best()
+        leader = self.state.leader
         self.leads[leader] += 1
         if self.leads[leader] % 3 == 1:
             return leader
@@ -63,11 +65,18 @@ class Osub(NamedTuple):
                 self.bounds_dbm[slot] = np.inf
             else:
                 pulls = self.statistics.pulls[beam]
-                self.bounds_dbm[slot] = self.statistics.means[beam] + bonus_db / pulls**0.5
+                self.bounds_dbm[slot] = self.statistics.means[beam] + bonus_db / math.sqrt(pulls)
         return leader + (random_argmax(self.bounds_dbm, turn.random) - 1) * self.stride
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
+        means_dbm, leader = self.statistics.means, self.state.leader
+        leading_dbm = means_dbm[leader]
         self.statistics.add(arm, reading_dbm)
+        # All beams are compared only if the leader's mean fell, or another beam tied with it.
+        if means_dbm[arm] > leading_dbm:
+            self.state.leader = arm
+        elif arm == leader or means_dbm[arm] == leading_dbm:
+            self.state.leader = self.statistics.best()
 
     def recommend(self) -> int:
         return self.statistics.best()
