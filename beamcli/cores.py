@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
@@ -49,44 +49,30 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Ite
             yield futures.popleft().result()
 
 
-def in_processes(
-    function: Callable[[Item], Result], items: Sequence[Item], cores: int, doing: str
-) -> list[Result]:
-    """Apply `function` to each item on at most `cores` cores, under a progress bar titled `doing`.
-
-    Work on one core stays in this process. Otherwise the process is forked if that is safe, which
-    is on Linux while no other thread runs, because a new process takes 0.7 s to import its modules.
-    """
-    from tqdm import tqdm
-
-    cores = min(cores, len(items), usable_cores())
-    if cores < 2:
-        return [function(item) for item in tqdm(items, doing, leave=False, disable=None)]
-    can_fork = sys.platform == "linux" and threading.active_count() == 1
-    with (
-        _forked_pool(cores) if can_fork else process_pool(cores) as submit,
-        lost_processes(f"{doing}: a process died", "Repeat the command."),
-    ):
-        futures = [submit(function, item) for item in items]
-        return [result_of(future) for future in tqdm(futures, doing, leave=False, disable=None)]
-
-
 @contextmanager
-def process_pool(count: int) -> Iterator[Submit]:
-    """Start worker processes, and kill them when the block ends, so that Ctrl-C does not wait."""
+def process_pool(count: int, may_fork: bool = False) -> Iterator[Submit]:
+    """Start worker processes, and kill them when the block ends, so that Ctrl-C does not wait.
+
+    With `may_fork`, this process is forked if that is safe: on Linux, while no other thread runs.
+    A fork saves the 0.3 s that a new process takes to start and to import our modules.
+    """
+    from multiprocessing import get_context
+
     from loky import ProcessPoolExecutor
 
+    forks = may_fork and sys.platform == "linux" and threading.active_count() == 1
     with ExitStack() as stack:
         if _SAFE_PATH not in os.environ:  # The processes that track semaphores inherit it.
             os.environ[_SAFE_PATH] = "1"
             stack.callback(os.environ.pop, _SAFE_PATH, None)
-        if os.name == "posix":
+        if os.name == "posix" and not forks:
             from multiprocessing.resource_tracker import ensure_running
 
             ensure_running()  # If a worker's start did this, it would unblock Ctrl-C.
         executor = ProcessPoolExecutor(
             count,
-            timeout=30,
+            context=get_context("fork") if forks else None,
+            timeout=None if forks else 30,
             env=_ONE_THREAD | {_SAFE_PATH: "1"},
             initializer=_end_with,
             initargs=[os.getpid()],
@@ -95,18 +81,6 @@ def process_pool(count: int) -> Iterator[Submit]:
         yield partial(_submit, executor)
     finally:
         executor.shutdown(kill_workers=True)
-
-
-@contextmanager
-def _forked_pool(count: int) -> Iterator[Submit]:
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import get_context
-
-    executor = ProcessPoolExecutor(count, get_context("fork"), _end_with, (os.getpid(),))
-    try:
-        yield partial(_submit, executor)
-    finally:
-        executor.shutdown(cancel_futures=True)
 
 
 def _submit(executor: Any, *call: Any) -> Future[Any]:

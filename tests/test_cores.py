@@ -1,24 +1,17 @@
-import os
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-from beamcli.cores import in_processes, in_threads
+from beamcli.cores import in_threads
 
 
-def test_results_keep_their_order(monkeypatch):
-    monkeypatch.setattr("beamcli.cores.usable_cores", lambda: 2)
-    items, processes = zip(*in_processes(slow_at_first, range(5), 8, "Testing"), strict=True)
-    assert items == (0, 1, 2, 3, 4)
-    assert os.getpid() not in processes
-    assert [item for item, _ in in_threads(slow_at_first, range(9))] == list(range(9))
-    assert in_processes(slow_at_first, [1], 8, "Testing") == [(1, os.getpid())]
+def test_threads_keep_the_order_of_results():
+    def slow_at_first(item):
+        time.sleep(0.05 if item == 0 else 0)
+        return item
 
-
-def slow_at_first(item):
-    time.sleep(0.1 if item == 0 else 0)
-    return item, os.getpid()
+    assert list(in_threads(slow_at_first, range(9))) == list(range(9))
 
 
 def test_a_users_file_named_like_a_standard_module_stops_no_process():

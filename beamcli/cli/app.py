@@ -139,9 +139,9 @@ def run(
 @with_flags(ReportSettings)
 def report(results: Results = None, config: ReportConfig = None, **flags: Any) -> None:
     """Turn stored runs into tables, figures and a web page."""
+    written = beamcli.write_report(results, config=config, **given(flags))
     from beamcli.cli import printing
 
-    written = beamcli.write_report(results, config=config, **given(flags))
     printing.print_rankings(written.rankings)
     printing.print_findings(written.comparisons)
     _logger.info("The report is at %s", written.page)

@@ -53,8 +53,10 @@ def execute_and_exit(app: typer.Typer) -> None:
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     # Without this, Pydantic would search every installed package for plug-ins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
-    # Numba and Matplotlib keep millions of objects, which each collection would walk again.
-    gc.set_threshold(50_000)
+    # OpenBLAS's idle threads would otherwise spin for 0.1 s, on cores that our workers need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
+    # Numba and Matplotlib make about 300,000 lasting objects, which a collection would only walk.
+    gc.set_threshold(400_000)
     try:
         execute(app, None)
     except (SystemExit, KeyboardInterrupt) as ending:

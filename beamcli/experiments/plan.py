@@ -6,10 +6,10 @@ import weakref
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 import numpy as np
-from pydantic_core import to_jsonable_python
 
 from beamcli.dataset.identity import record_of
 from beamcli.dataset.prior import Prior, load_prior
@@ -266,4 +266,9 @@ def _place(path: Path) -> Path:
 def _recorded(spec: Spec, values: Any) -> dict[str, Any]:
     """Convert settings for run.json: input paths stay as typed, and output paths are left unset."""
     unset = {name: spec.settings[name].default for name in spec.output_files()}
-    return to_jsonable_python({**values, **spec.as_written, **unset}, fallback=repr)
+    recorded = {**values, **spec.as_written, **unset}
+    if all(type(value) in (bool, int, float, str, NoneType) for value in recorded.values()):
+        return recorded
+    from pydantic_core import to_jsonable_python  # It is slow to import.
+
+    return to_jsonable_python(recorded, fallback=repr)

@@ -139,8 +139,7 @@ def _true_rsrp_dbm(job: Job, chunk: Chunk, steps: int, ahead: int) -> np.ndarray
     shape = min(steps + ahead, _MOST_COLUMNS), len(chunk.environment.available)
     history_dbm = np.full(shape, np.nan)
     arguments = job.simulation(chunk), len(chunk.schedule.links) - 1, steps, ahead, history_dbm
-    with np.errstate(over="ignore"):
-        compile_for(_record_rewards, *arguments, checked=job.checked)(*arguments)
+    compile_for(_record_rewards, *arguments, checked=job.checked)(*arguments)
     return history_dbm
 
 

@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
+from tqdm import tqdm
 
 from beamcli import cores
 from beamcli.errors import BeamcliError
@@ -19,6 +20,7 @@ from beamcli.provenance.own_code import source_digest
 from beamcli.simulator.job import Chunk, Job
 from beamcli.simulator.totals import Outcome
 
+_DIED = "A worker process died"
 _ADVICE = "Finished chunks are kept: repeat the command, with fewer --workers if it happens again."
 
 _logger = logging.getLogger(__name__)
@@ -54,11 +56,16 @@ class Workers:
 
     def compile(self, samples: list[tuple[Job, Chunk]]) -> None:
         """Compile each job's simulation loop into the JIT cache, several at a time."""
-        if min(len(samples), self._count) > 1:
-            pickles = [packed_by_value(sample) for sample in samples]
-            cores.in_processes(_compile_pickled, pickles, self._count, "Compiling, once")
-        else:
-            cores.in_processes(partial(self.aside, _compile), samples, 1, "Compiling, once")
+        count = min(len(samples), self._count, cores.usable_cores())
+        progress = partial(tqdm, desc="Compiling, once", leave=False, disable=None)
+        if count < 2:
+            for sample in progress(samples):
+                self.aside(_compile, sample)
+            return
+        with cores.process_pool(count) as submit, cores.lost_processes(_DIED, _ADVICE):
+            futures = [submit(_compile_pickled, packed_by_value(sample)) for sample in samples]
+            for future in progress(futures):
+                cores.result_of(future)
 
     def aside(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Return `function(*arguments, stop)`, called on a thread so that Ctrl-C still works."""
@@ -69,7 +76,7 @@ class Workers:
     ) -> Iterator[tuple[int, Outcome]]:
         """Yield each chunk's number and outcome as it finishes. Only a few are in memory."""
         submit, running = self.submitter(job, total), dict[Future[Outcome], int]()
-        with cores.lost_processes("A worker process died", _ADVICE):
+        with cores.lost_processes(_DIED, _ADVICE):
             for number, chunk in chunks:
                 running[submit(chunk)] = number
                 if len(running) > self.count + 2:

@@ -90,7 +90,7 @@ def inspect_link(
         stem = names.stem(held[comparison], f"inspect_{bs[:16]}_user{user}_repeat{repeat}")
         draw = partial(episode_figure, comparison, codebooks, replays, styles)
         plot = Plot(stem, "", draw, runs_of(comparison))
-        (rendered,) = render([plot], style)
+        rendered = render([plot], style)[stem]
         folder.write({stem + suffix: content for suffix, content in rendered.files.items()})
         table, differences = _replayed_rows(comparison, replays, bs, user)
         figure, again = folder.path / f"{stem}.png", partial(editable_figure, plot, style)

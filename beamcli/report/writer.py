@@ -1,24 +1,26 @@
 """`beamcli report`: summary.csv, LaTeX tables, figures, and one page that shows them all."""
 
+from __future__ import annotations
+
 import base64
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
-
-import jinja2
-from matplotlib.figure import Figure
+from typing import TYPE_CHECKING, Any
 
 from beamcli import __version__
 from beamcli.declarations import with_settings
 from beamcli.errors import unknown
 from beamcli.report import findings, latex
-from beamcli.report.drawing.rendering import Plot, Rendered, editable_figure, render
-from beamcli.report.drawing.style import FigureStyle
-from beamcli.report.figures.context import plotted_scores, report_style
-from beamcli.report.figures.gallery import plan_gallery
+from beamcli.report.drawing.rendering import (
+    Plot,
+    Rendered,
+    drawing_helpers,
+    editable_figure,
+    render,
+)
 from beamcli.report.file_names import FileNames, distinguishing_settings
 from beamcli.report.folder import ReportFolder, image_html
 from beamcli.report.request import Request, read_request
@@ -29,6 +31,11 @@ from beamcli.results.descriptions import counted
 from beamcli.results.discovery import Folders
 from beamcli.results.tables import Table, details, notebook_html, ranking
 from beamcli.settings.reporting import ReportSettings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from beamcli.report.drawing.style import FigureStyle
 
 _BUNDLED_CITY = "munich_28ghz"
 # The page holds figures up to this size in all, and links to the files of the others.
@@ -97,25 +104,29 @@ def write_report(
     request = read_request(results, config, {"out": out, "step": list(steps) or None} | settings)
     folder = ReportFolder(request.settings.out)
     folder.check(["index.html", "summary.csv", "summary.tex"])
-    comparisons, notes = _compare(request)
-    studies = find_studies(comparisons, request.names)
-    style, policy_styles = report_style(comparisons, request)
-    gallery = plan_gallery(comparisons, studies, request.settings, policy_styles)
-    plots = {plot.name: plot for plot in gallery.plots}
-    rendered = dict(zip(plots, render(gallery.plots, style), strict=True))
+    with drawing_helpers() as helpers:
+        # These import Matplotlib, which the helpers are now doing too.
+        from beamcli.report.figures.context import report_style
+        from beamcli.report.figures.gallery import plan_gallery
 
-    names, held = FileNames(), distinguishing_settings(comparisons)
-    study_tables = _study_tables(studies, request, names)
-    rankings = {
-        names.stem(held[comparison], "ranking"): ranking(comparison, request.settings.score)
-        for comparison in comparisons
-    }
+        comparisons, notes = _compare(request)
+        studies = find_studies(comparisons, request.names)
+        style, policy_styles = report_style(comparisons, request)
+        gallery = plan_gallery(comparisons, studies, request.settings, policy_styles)
+        names, held = FileNames(), distinguishing_settings(comparisons)
+        study_tables = _study_tables(studies, request, names)
+        rankings = {
+            names.stem(held[comparison], "ranking"): ranking(comparison, request.settings.score)
+            for comparison in comparisons
+        }
+        template = _page_template()
+        rendered = render(gallery.plots, style, helpers)
+
     floats = {
         name: latex.table_float(table, name, request.tex_labels)
         for name, table in (study_tables | rankings).items()
     }
-    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    page = environment.get_template("page.html").render(
+    page = template.render(
         sections=list(zip(comparisons, rankings.items(), strict=True)),
         study_tables=study_tables,
         gallery=gallery,
@@ -143,9 +154,9 @@ def write_report(
         folder.path / "index.html",
         comparisons,
         list(rankings.values()),
-        {name: folder.path / "figures" / f"{name}.png" for name in plots},
+        {name: folder.path / "figures" / f"{name}.png" for name in rendered},
         {name: folder.path / "tables" / f"{name}.tex" for name in floats},
-        plots,
+        {plot.name: plot for plot in gallery.plots},
         style,
     )
 
@@ -174,12 +185,21 @@ def _study_tables(studies: list[Study], request: Request, names: FileNames) -> d
     found = {}
     for study in studies:
         first = study.comparisons[0]
-        scores = plotted_scores(first, request.settings.score) if request.settings.score else []
+        asked = dict.fromkeys(request.settings.score)
+        scores = [first.scores[name] for name in asked if name in first.scores]
         scores = scores or [first.ranking]
         found[names.stem(study.held, f"against_{study.setting}")] = study_table(study, scores)
         if table := generalisation_table(study, scores, request.names):
             found[names.stem(study.held, "generalisation")] = table
     return found
+
+
+def _page_template() -> Any:
+    from jinja2 import Environment, PackageLoader
+
+    return Environment(loader=PackageLoader(__package__, "."), autoescape=True).get_template(
+        "page.html"
+    )
 
 
 def _embedded(rendered: dict[str, Rendered]) -> dict[str, str]:

@@ -19,7 +19,5 @@ def test_the_guide_trains_a_model_that_beats_the_baseline_of_3gpp(cli):
 
     shutil.copy("forest.csv", "mine.csv")
     for command, *flags in commands_of("guides/supervised.md"):
-        if "--val-share" in flags:
-            flags[-1] = f"split-{flags[-1]}"
         if "denver-test.h5" not in flags:
             cli(command, *flags, *["--limit", 50] * (command in ("run", "export")))

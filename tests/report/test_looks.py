@@ -16,7 +16,7 @@ from beamcli.report.drawing.charts import Chart, Line, curves, points
 from beamcli.report.drawing.colours import policy_styles
 from beamcli.report.drawing.figure import Quantity
 from beamcli.report.drawing.maps import Area, Raster, map_figures
-from beamcli.report.drawing.rendering import Plot, render
+from beamcli.report.drawing.rendering import Plot, drawing_helpers, render
 from beamcli.report.drawing.style import figure_style
 from tests.report.helpers import figure, legend, numbers
 from tests.scenario_files import random_scene, write_v4
@@ -136,7 +136,7 @@ def test_rates_are_on_linear_axes():
 
 
 def test_a_pdf_embeds_a_truetype_font():
-    (rendered,) = render([plot({"ucb": 1.0})], figure_style())
+    (rendered,) = render([plot({"ucb": 1.0})], figure_style()).values()
     assert b"/FontFile2" in rendered.files[".pdf"]
 
 
@@ -182,7 +182,7 @@ def test_a_users_style_applies(play, cli, drawn, one_figure):
 )
 def test_a_legend_stays_inside_its_figure(names):
     with matplotlib.rc_context({"savefig.dpi": 200}):
-        (rendered,) = render([plot(dict.fromkeys(names, 1.0))], figure_style(names))
+        (rendered,) = render([plot(dict.fromkeys(names, 1.0))], figure_style(names)).values()
     edges = imread(io.BytesIO(rendered.files[".png"]))[:, [0, 1, -2, -1]]
     assert (edges == 1).all()
 
@@ -190,12 +190,17 @@ def test_a_legend_stays_inside_its_figure(names):
 @pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 2], ids=["forked", "started"])
 def test_figures_drawn_in_other_processes_are_the_same_to_the_byte(monkeypatch, threads):
-    plots, style = [plot({"ucb": 1.0})] * 2, figure_style([], ["ggplot"])
+    plots, style = (
+        [plot({"ucb": 1.0})._replace(name=name) for name in "ab"],
+        figure_style([], ["ggplot"]),
+    )
     here = render(plots, style)
     monkeypatch.setattr("beamcli.cores.usable_cores", lambda: 2)
     monkeypatch.setattr("threading.active_count", lambda: threads)
     monkeypatch.setattr("beamcli.report.drawing.rendering._MOST_CORES", 2)
-    assert render(plots, style) == here
+    with drawing_helpers() as helpers:
+        assert len(helpers) == 1
+        assert render(plots, style, helpers) == here
 
 
 @pytest.mark.filterwarnings("ignore:Glyph.*CJK")

@@ -1,16 +1,24 @@
-"""Drawing planned figures into their PNG, PDF and CSV files, on several cores."""
+"""Drawing planned figures into their PNG, PDF and CSV files, on several cores.
+
+This module imports Matplotlib late, so that helper processes can import it at the same time.
+"""
+
+from __future__ import annotations
 
 import io
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
 
-from matplotlib.figure import Figure
-
-from beamcli.cores import in_processes
-from beamcli.report.drawing.figure import DataFigure
-from beamcli.report.drawing.style import FigureStyle, column_inches
+from beamcli import cores
 from beamcli.report.text import csv_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from beamcli.report.drawing.figure import DataFigure
+    from beamcli.report.drawing.style import FigureStyle
 
 _MOST_CORES = 8
 
@@ -35,9 +43,37 @@ class Rendered(NamedTuple):
     is_wide: bool
 
 
-def render(plots: Sequence[Plot], style: FigureStyle) -> list[Rendered]:
-    """Draw each plot. The last ones are maps, which take longest, so they are started first."""
-    return in_processes(partial(_render, style), plots[::-1], _MOST_CORES, "Drawing")[::-1]
+@contextmanager
+def drawing_helpers() -> Iterator[list[cores.Submit]]:
+    """Start a process on each further core. Each imports Matplotlib before it is needed."""
+    count = min(_MOST_CORES, cores.usable_cores()) - 1
+    if not count:
+        yield []
+        return
+    with (
+        cores.process_pool(count, may_fork=True) as submit,
+        cores.lost_processes("Drawing: a process died", "Repeat the command."),
+    ):
+        for _ in range(count):
+            submit(_import_matplotlib)
+        yield [submit] * count
+
+
+def render(
+    plots: Sequence[Plot], style: FigureStyle, helpers: Sequence[cores.Submit] = ()
+) -> dict[str, Rendered]:
+    """Draw the plots, and return their files by name. Each process takes an equal share."""
+    from tqdm import tqdm
+
+    stride = len(helpers) + 1
+    futures = [
+        submit(_render_all, style, plots[first::stride]) for first, submit in enumerate(helpers)
+    ]
+    own = tqdm(plots[stride - 1 :: stride], "Drawing", leave=False, disable=None)
+    rendered = _render_all(style, own)
+    for future in futures:
+        rendered |= cores.result_of(future)
+    return {plot.name: rendered[plot.name] for plot in plots}
 
 
 def editable_figure(plot: Plot, style: FigureStyle) -> Figure:
@@ -47,6 +83,15 @@ def editable_figure(plot: Plot, style: FigureStyle) -> Figure:
         figure.draw_without_rendering()
     figure.savefig = style.applied()(figure.savefig)  # type: ignore[method-assign]
     return figure
+
+
+def _import_matplotlib() -> None:
+    for module in ("beamcli.report.drawing.charts", "matplotlib.backends.backend_pdf"):
+        import_module(module)
+
+
+def _render_all(style: FigureStyle, plots: Iterable[Plot]) -> dict[str, Rendered]:
+    return {plot.name: _render(style, plot) for plot in plots}
 
 
 def _render(style: FigureStyle, plot: Plot) -> Rendered:
@@ -60,7 +105,7 @@ def _render(style: FigureStyle, plot: Plot) -> Rendered:
             figure.set_layout_engine(None)
         figure.savefig(png, format="png", pil_kwargs={"compress_level": 3})
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-        is_wide = figure.get_figwidth() > column_inches()
+        is_wide = figure.get_figwidth() > style.settings["figure.figsize"][0]
     records = [
         record | {"run": plot.runs.get(record.get("policy") or record["series"], plot.runs.get(""))}
         for record in drawing.records
