@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 import beamcli
-from beamcli.dataset.calibration import write_calibration
+from beamcli.dataset.calibration_file import write_calibration
 
 TEST_STATIONS = {"fortworth_28ghz": (), "sandiego_28ghz": ("BS2", "BS3")}
 WIDE = {"antennas": 64, "beams": 128, "codebook": "dft", "phase_error_deg": 40}

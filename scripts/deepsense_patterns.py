@@ -23,7 +23,7 @@ ANGLES_DEG = np.linspace(176, -4, 211)
 
 def read_power(folder: Path, beam: int) -> np.ndarray:
     """One beam's linear power at `ANGLES_DEG`."""
-    file = File.on_disk(folder / f"built_in_beam_pattern_{beam}.mat")
+    file = File(folder / f"built_in_beam_pattern_{beam}.mat")
     power = real(read_array(file, "beam_pattern"), file).ravel()
     check_shape(power, ANGLES_DEG.shape, file, "the turntable's sweep")
     return power

@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 
 import beamcli
-from beamcli.dataset.calibration import (
-    calibration_of_cache,
-    calibration_of_radio,
-    read_calibration,
-    write_calibration,
-)
+from beamcli.dataset.calibration import calibration_of_cache, calibration_of_radio
+from beamcli.dataset.calibration_file import CalibrationFile, write_calibration
 from tests.readers.reading import refusal
 
 IMPERFECT = {"links": 60, "antennas": 8, "beams": 16, "codebook": "dft"}
 IMPERFECT |= {"phase_error_deg": 40, "gain_error_db": 1}
 pytestmark = pytest.mark.usefixtures("uncompiled")
+
+
+def read_calibration(path, stations, elements):
+    return CalibrationFile(path).gains(stations, elements)
 
 
 def true_gains(shape, seed):
@@ -94,7 +94,7 @@ def test_the_command_names_a_dead_element(cli):
 def test_steered_beams_are_said_not_to_settle_the_phases(cli):
     measured({"BS1": true_gains((8, 1), 1)}, random_beams=0)
     assert "cannot settle the phases of BS1" in cli("calibrate").err
-    radio = {"antennas": 8, "beams": 16, "horizon": 4}
+    radio = {"antennas": 8, "weights": "weights.npy", "horizon": 4}
     told = beamcli.LivePolicy("two-tier", calibration="calibration.csv", **radio)
     np.testing.assert_allclose(
         told.probing_beams, beamcli.LivePolicy("two-tier", **radio).probing_beams
@@ -115,7 +115,7 @@ def test_simulated_beams_settle_the_phases_and_wide_beams_undo_them():
     np.testing.assert_allclose(told, ideal * found.gains / abs(found.gains), atol=1e-3)
 
 
-def test_a_calibration_is_refused_on_its_own_links_and_on_another_array():
+def test_a_calibration_is_refused_on_its_own_links_and_on_another_array_or_codebook():
     cache = beamcli.prepare("synthetic", "train.h5", **IMPERFECT)
     path = beamcli.calibrate(cache).path
     run = {"algo": "random", "calibration": path, "horizon": 2, "repeats": 1, "workers": 1}
@@ -126,6 +126,10 @@ def test_a_calibration_is_refused_on_its_own_links_and_on_another_array():
     assert "another array" in refusal(
         beamcli.LivePolicy, "random", antennas="4x2", calibration=path
     )
+    for beams in ({"beams": 32}, {"codebook": "paper"}):
+        changed = beamcli.prepare("synthetic", "beams.h5", **IMPERFECT | beams, channel_seed=1)
+        assert "another codebook" in refusal(beamcli.run, data=changed, **run)
+    assert "another codebook" in refusal(beamcli.LivePolicy, "random", antennas=8, calibration=path)
     other = beamcli.prepare("synthetic", "other.h5", **IMPERFECT, channel_seed=1, error_seed=3)
     assert "no better than an ideal array" in refusal(beamcli.run, data=other, **run)
 

@@ -1,5 +1,6 @@
-"""The codebooks that the settings of `prepare` ask for."""
+"""The codebooks and the array errors that the settings of `prepare` ask for."""
 
+import hashlib
 import math
 import re
 from pathlib import Path
@@ -12,7 +13,7 @@ from beamcli.radio.array import AntennaArray
 from beamcli.radio.codebook import Codebook
 from beamcli.radio.designs import dft_codebook, paper_codebook, quantised
 from beamcli.readers.beam_files import read_patterns, read_weights
-from beamcli.settings.preparing import DEFAULT_BEAMS, PrepareSettings
+from beamcli.settings.preparing import DEFAULT_BEAMS, ArrayErrorSettings, PrepareSettings
 
 
 def make_codebook(settings: PrepareSettings, default_beams: int = DEFAULT_BEAMS) -> Codebook:
@@ -27,7 +28,7 @@ def make_codebook(settings: PrepareSettings, default_beams: int = DEFAULT_BEAMS)
         codebook = Codebook(array, weights / np.linalg.norm(weights, axis=1, keepdims=True))
     else:
         codebook = _designed(array, "", settings.beams or str(default_beams), settings)
-    return _phase_shifted(codebook, settings)
+    return quantised(codebook, settings.phase_bits)
 
 
 def make_user_codebook(
@@ -40,7 +41,33 @@ def make_user_codebook(
         settings.refuse(steering, "needs an array at the user, such as --user-antennas 4")
         return None
     beams = settings.user_beams or str(default_beams or 2 * array.elements)
-    return _phase_shifted(_designed(array, "user-", beams, settings), settings)
+    return quantised(_designed(array, "user-", beams, settings), settings.phase_bits)
+
+
+def draw_element_gains(
+    settings: ArrayErrorSettings, station: str, elements: int
+) -> np.ndarray | None:
+    """Draw a station's true complex element gains (elements,), or return None for an ideal array.
+
+    The random draws depend only on the seed and the station's name. A larger deviation therefore
+    scales the same errors, and a larger number of dead elements includes the same ones.
+    """
+    if not settings.imperfect:
+        return None
+    if settings.dead_elements > max(elements - 2, 0):
+        raise BeamcliError(
+            f"--dead-elements {settings.dead_elements} leaves under two of the array's "
+            f"{elements} elements, and those form no beam."
+        )
+    seed = hashlib.sha256(f"{settings.error_seed} {station}".encode()).digest()
+    gain, phase, failure = np.random.default_rng(list(seed)).standard_normal((elements, 3)).T
+    gains = complex_gains(settings.gain_error_db * gain, settings.phase_error_deg * phase)
+    gains[np.argsort(failure)[: settings.dead_elements]] = 0
+    return gains
+
+
+def complex_gains(gain_db: np.ndarray, phase_deg: np.ndarray) -> np.ndarray:
+    return 10 ** (gain_db / 20) * np.exp(1j * np.radians(phase_deg))
 
 
 def array_shape(flag: str, text: str) -> tuple[int, int]:
@@ -58,10 +85,6 @@ def _designed(array: AntennaArray, end: str, text: str, settings: PrepareSetting
         )
     design = dft_codebook if settings.codebook == "dft" else paper_codebook
     return design(array, (beams[0], beams[1]) if len(beams) == 2 else beams[0])
-
-
-def _phase_shifted(codebook: Codebook, settings: PrepareSettings) -> Codebook:
-    return quantised(codebook, settings.phase_bits) if settings.phase_bits else codebook
 
 
 def _sizes(name: str, text: str, limit: int) -> list[int]:

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
@@ -38,19 +37,16 @@ def latest_cache() -> Path:
     return Path(_POINTER.read_text(encoding="utf-8"))
 
 
-def default_path(source: "Source") -> tuple["Source", Path]:
-    """Return the source, renamed if need be, and its cache's default path, `cache/<name>.h5`.
+def default_path(source: "Source") -> Path:
+    """Return the cache's default path, `cache/<name>.h5`, and rename the source if need be.
 
     If that file holds a different source, the part of the location that differs is added to the
     name. So after `siteA/sweeps.npy`, the source `siteB/sweeps.npy` is called "sweeps (siteB)".
     """
-    part = source.settings.part
-    while True:
-        path = _path(source.name, f"-{part}" if part else "")
-        other = _other_origin(path, source)
-        if other is None:
-            return source, path
-        source = replace(source, name=f"{source.name} ({_difference(source.origin, other)})")
+    tag = f"-{source.settings.part}" if source.settings.part else ""
+    while other := _other_origin(_path(source.name, tag), source):
+        source.name += f" ({_difference(source.origin, other)})"
+    return _path(source.name, tag)
 
 
 def study_path(source: "Source") -> Path:
@@ -70,7 +66,7 @@ def _other_origin(path: Path, source: "Source") -> str | None:
         return None
     with open_cache(path) as cache:
         held = cache.summary
-    same = held.origin == source.origin or held.source_digest == source.digest
+    same = held.origin == source.origin or held.source_digest == source.contents.digest
     return None if same else held.origin
 
 

@@ -3,33 +3,34 @@
 import logging
 import shutil
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from rich.filesize import decimal
 from tqdm import tqdm
 
-from beamcli.dataset.cache import CacheSummary, CacheWriter, is_cache, open_cache
-from beamcli.dataset.calibration import draw_element_gains
+from beamcli.dataset.cache import CacheWriter, is_cache, open_cache
+from beamcli.dataset.codebooks import draw_element_gains
 from beamcli.dataset.locations import default_path, remember_latest, study_path
-from beamcli.dataset.sources import Block, Columns, Source, open_source
+from beamcli.dataset.sources import Block, Columns, MeasuredSource, Source, open_source
 from beamcli.dataset.split import Part, choose_part
+from beamcli.dataset.summary import CacheSummary
 from beamcli.errors import BeamcliError
 from beamcli.files import check_output, digest_of, names_a_file, replacing
 from beamcli.provenance.own_code import source_digest
 from beamcli.radio.codebook import batches
-from beamcli.readers.scenario import Station
 from beamcli.readers.source import Arrays
 from beamcli.settings.preparing import FILE_SETTINGS, PrepareSettings
 
 _PREVIEW_USERS = 50_000
 _LARGE_BYTES = 10**9
-_NARROW_COLUMN_BYTES = 40
+# A link's user, station, position and other narrow columns take about this much.
+_OTHER_BYTES = 40
 # Two values of RSRP that differ by less than this are equal up to float32 rounding.
 _FLAT_DB = 1e-4
 
@@ -56,40 +57,45 @@ class Prepared:
         return f"<Prepared {self.path}: {summary.links:,} links of {summary.beams:,} beams>"
 
 
-class Selection(NamedTuple):
-    """The links of a source that a cache keeps. `part` is set if `--part` was given."""
+class Selection:
+    """The links of a source that a cache keeps. With a `stride` of n, only every nth block counts.
 
-    source: Source
-    part: Part | None = None
+    left_out: how many users `links` has dropped so far, by cause.
+    """
 
-    @classmethod
-    def of(cls, source: Source) -> "Selection":
-        """The selection that the source's settings ask for."""
-        whole, settings = cls(source), source.settings
-        if not settings.part:
-            return whole
-        # All stations decide the parts, so that a user's part does not depend on --bs.
-        places = map(whole.places, source.stations)
-        return cls(source, choose_part(source.name, places, settings.part, settings.val_share))
+    def __init__(self, source: Source, stride: int = 1) -> None:
+        self.source, self.stride, settings = source, stride, source.settings
+        self.users = source.contents.users // stride * len(source.wanted_stations)
+        self.left_out: Counter[str] = Counter()
+        self.part: Part | None = None
+        if settings.part:
+            # All stations decide the parts, so that a user's part does not depend on --bs.
+            places = map(self.places, source.contents.stations)
+            self.part = choose_part(source.name, places, settings.part, settings.val_share)
 
-    def places(self, station: Station) -> Iterator[Columns]:
+    def places(self, station: str) -> Iterator[Columns]:
         """Yield a station's links in blocks of user numbers, positions and passes, without RSRP."""
         for block in self.source.blocks(station):
             rows = self._candidates(block, Counter())
             yield {name: values[rows] for name, values in block.places.items()}
 
-    def links(self, block: Block, left_out: Counter[str]) -> Iterator[Columns]:
-        """Yield the cache's columns for a block's links, and count dropped users in `left_out`."""
-        candidates = self._candidates(block, left_out)
+    def links(self, station: str, progress: Callable[[int], object]) -> Iterator[Columns]:
+        """Yield the cache's columns for a station's links. `progress` is told of the users done."""
+        for block in islice(self.source.blocks(station), 0, None, self.stride):
+            yield from self._links_of(block)
+            progress(len(block.places["user"]))
+
+    def _links_of(self, block: Block) -> Iterator[Columns]:
+        candidates = self._candidates(block, self.left_out)
         for batch in batches(len(candidates), self.source.arms):
             rows = candidates[batch]
             columns = {name: values[rows] for name, values in block.places.items()}
             columns |= block.columns(rows)
-            best_dbm, worst_dbm = (pick(columns["rewards_dbm"], 1) for pick in (np.max, np.min))
+            best_dbm, worst_dbm = columns["rewards_dbm"].max(1), columns["rewards_dbm"].min(1)
             # A link whose beams are all equal has no best beam, unless there is only one beam.
             flat = (best_dbm <= worst_dbm + _FLAT_DB) & (self.source.arms > 1)
             faults = {"whose paths cancel": np.isneginf(best_dbm), "with all beams equal": flat}
-            if len(kept := _without(faults, left_out)):
+            if len(kept := _without(faults, self.left_out)):
                 yield {name: values[kept] for name, values in columns.items()}
 
     def _candidates(self, block: Block, left_out: Counter[str]) -> np.ndarray:
@@ -133,9 +139,8 @@ def prepare(
         source = Path(source) if isinstance(source, PathLike) else source
     else:
         source = Arrays(source, settings.pop("positions", None), name)
-    prepared = ensure_cache(
-        source, PrepareSettings.of(settings), Path(out).expanduser() if out else None
-    )
+    path = Path(out).expanduser() if out else None
+    prepared = ensure_cache(source, PrepareSettings.of(settings), path)
     remember_latest(prepared.path)
     return prepared
 
@@ -152,11 +157,8 @@ def ensure_cache(
     settings, so that the caches of a parameter study do not replace each other.
     """
     with open_source(location, settings) as source:
-        if out is None and tagged:
-            out = study_path(source)
-        elif out is None:
-            source, out = default_path(source)
-        return _reusable(out, source) or _written(out, Selection.of(source))
+        out = out or (study_path(source) if tagged else default_path(source))
+        return _reusable(out, source) or _written(out, Selection(source))
 
 
 def preview_cache(
@@ -170,14 +172,9 @@ def preview_cache(
     with open_source(location, settings) as source:
         if existing := _reusable(out or study_path(source), source):
             return existing, 1.0
-        stride = 1 + source.users // _PREVIEW_USERS
-        sample = replace(
-            source,
-            users=source.users // stride,
-            blocks=lambda station: islice(source.blocks(station), 0, None, stride),
-        )
-        selection = Selection.of(source)._replace(source=sample)
-        return _written(scratch / (out.name if out else "preview.h5"), selection), float(stride)
+        stride = 1 + source.contents.users // _PREVIEW_USERS
+        path = scratch / (out.name if out else "preview.h5")
+        return _written(path, Selection(source, stride)), float(stride)
 
 
 def _reusable(path: Path, source: Source) -> Prepared | None:
@@ -192,30 +189,26 @@ def _reusable(path: Path, source: Source) -> Prepared | None:
 
 def _recipe(source: Source) -> str:
     """A hash of everything that decides a cache's contents, the code included."""
-    beams = [
-        codebook and codebook.digest for codebook in (source.codebook, source.probing_codebook)
-    ]
+    beams = [part and part.digest for part in (source.codebook, source.probing_codebook)]
     code = source_digest("readers", "radio", "dataset", "settings", "provenance")
-    identity = [source.name, source.location, source.digest]
+    identity = [source.name, source.location, source.contents.digest]
     return digest_of([*identity, source.settings.changed(), beams, code])
 
 
 def _written(path: Path, selection: Selection) -> Prepared:
+    source = selection.source
     with replacing(path) as temporary:
         _check_room(path, selection)
-        names = [station.name for station in selection.source.wanted_stations]
-        with temporary.open("w+b") as stream, CacheWriter(stream, names) as writer:
+        with temporary.open("w+b") as stream, CacheWriter(stream, source.wanted_stations) as writer:
             summary = _write(writer, selection)
-    return Prepared(path, summary, reused=False, understood=selection.source.understood)
+    return Prepared(path, summary, reused=False, understood=source.understood)
 
 
 def _check_room(path: Path, selection: Selection) -> None:
     """Warn of a cache over 1 GB, and refuse one that will not fit on its disk."""
     source = selection.source
-    link_bytes = (
-        4 * (source.arms + source.probing_beams) + source.channel_bytes + _NARROW_COLUMN_BYTES
-    )
-    most_bytes = source.users * len(source.wanted_stations) * link_bytes
+    link_bytes = 4 * (source.arms + source.probing_beams) + source.channel_bytes + _OTHER_BYTES
+    most_bytes = selection.users * link_bytes
     free_bytes = shutil.disk_usage(path.parent).free
     if most_bytes > free_bytes:
         # The estimate counts users without a link too, so count the real links before refusing.
@@ -235,9 +228,8 @@ def _check_room(path: Path, selection: Selection) -> None:
 
 
 def _write(writer: CacheWriter, selection: Selection) -> CacheSummary:
-    source = selection.source
-    settings, stations = source.settings, source.wanted_stations
-    names = [station.name for station in stations]
+    source, contents = selection.source, selection.source.contents
+    settings, names = source.settings, source.wanted_stations
     rotations_deg = [settings.rotation_of(name) for name in names]
     codebook = source.codebook and source.codebook.turned(rotations_deg[0])
     writer.write_codebook("codebook", codebook)
@@ -247,35 +239,30 @@ def _write(writer: CacheWriter, selection: Selection) -> CacheSummary:
     if codebook and settings.imperfect:
         gains = [draw_element_gains(settings, name, codebook.array.elements) for name in names]
         writer.write("stations/element_gains", np.array(gains))
-    left_out: Counter[str] = Counter()
     undetected = 0
-    users = source.users * len(names)
-    with tqdm(total=users, desc=source.name, unit=" users", leave=False, disable=None) as progress:
-        for index, station in enumerate(stations):
-            for block in source.blocks(station):
-                for columns in selection.links(block, left_out):
-                    writer.append(index, columns)
-                    if source.detect_dbm is not None:
-                        undetected += int((columns["rewards_dbm"] < source.detect_dbm).sum())
-                progress.update(len(block.places["user"]))
+    bar = tqdm(total=selection.users, desc=source.name, unit=" users", leave=False, disable=None)
+    with bar:
+        for index, station in enumerate(names):
+            for columns in selection.links(station, bar.update):
+                writer.append(index, columns)
+                if source.detect_dbm is not None:
+                    undetected += int((columns["rewards_dbm"] < source.detect_dbm).sum())
+    left_out = {cause: count for cause, count in selection.left_out.items() if count}
     if not writer.links:
-        causes = ", ".join(f"{count:,} {cause}" for cause, count in (+left_out).items())
+        causes = ", ".join(f"{count:,} {cause}" for cause, count in left_out.items())
         raise BeamcliError(f"{source.name} has no link to keep ({causes or 'it is empty'}).")
-    ends = codebook, source.user_codebook
+    ends, masts_m = (codebook, source.user_codebook), map(contents.stations.get, names)
     summary = CacheSummary(
         scenario=source.name,
-        source_format=source.format,
-        source_digest=source.digest,
-        frequency_hz=source.frequency_hz,
+        source_format=contents.format,
+        source_digest=contents.digest,
+        frequency_hz=contents.frequency_hz,
         settings=asdict(settings),
         stations=names,
-        station_positions_m=[
-            None if station.position_m is None else station.position_m.tolist()
-            for station in stations
-        ],
+        station_positions_m=[None if mast_m is None else mast_m.tolist() for mast_m in masts_m],
         links=writer.links,
         beams=source.arms,
-        left_out=dict(+left_out),
+        left_out=left_out,
         recipe=_recipe(source),
         digest=writer.digest,
         user_beams=source.user_beams,
@@ -285,13 +272,13 @@ def _write(writer: CacheWriter, selection: Selection) -> CacheSummary:
         undetected_share=undetected / (writer.links * source.arms),
         probing_beams=source.probing_beams,
         codebook_digest=digest_of([end.digest for end in ends if end]) if codebook else None,
-        measured=source.measured,
+        measured=isinstance(source, MeasuredSource),
         file_paths={
             name: str(Path(text).expanduser().resolve())
             for name in FILE_SETTINGS
             if (text := getattr(settings, name)) and names_a_file(text)
         },
-        origin_deg=source.origin_deg and list(source.origin_deg),
+        origin_deg=contents.origin_deg,
     )
     writer.finish(summary)
     return summary

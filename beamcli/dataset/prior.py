@@ -9,12 +9,7 @@ from beamcli.dataset.cache import Cache, open_cache
 from beamcli.dataset.identity import record_of
 from beamcli.dataset.links import evenly
 from beamcli.dataset.rewards import link_channels
-from beamcli.provenance.training_record import (
-    TrainingRecord,
-    check_record,
-    in_frame_of,
-    same_stations,
-)
+from beamcli.provenance.training_record import Comparison, TrainingRecord, check_record, in_frame_of
 
 _MOST_REWARDS = 2**22
 
@@ -74,13 +69,13 @@ def load_prior(path: Path, scored: Cache, allow_overlap: bool = False) -> Prior:
     scored_record = record_of(scored)
     with open_cache(path) as cache:
         record = record_of(cache)
-        overlaps = check_record(record, scored_record, f"The prior {path}", allow_overlap)
+        overlaps = check_record(record, scored_record, f"The training set {path}", allow_overlap)
         prior = read_prior(cache)
         if not _same_probing_beams(cache, scored):
             prior = prior._replace(probes_dbm=None)
     if prior.positions_m is not None:
         prior = prior._replace(positions_m=in_frame_of(scored_record, record, prior.positions_m))
-    same = same_stations(record, scored_record)
+    same = Comparison(record, scored_record).same_stations()
     scored_stations = np.where(same.any(axis=1), same.argmax(axis=1), -1)
     return prior._replace(stations=scored_stations[prior.stations], overlaps=overlaps)
 

@@ -3,8 +3,8 @@
 Neighbouring users have nearly the same channel, so whole groups of users go to each part. A group
 is a measured pass if there are three or more. Otherwise it is a square of the map or, without
 positions, a stretch of consecutive users. The test part takes about 30% of each station's links.
-Where the groups are squares, the users within 10 m of the test part belong to no
-part. A validation part is held out of the remaining users in the same way.
+Where the groups are squares, the users within 10 m of the test part belong to no part. A validation
+part is held out of the remaining users in the same way.
 """
 
 from collections.abc import Iterable

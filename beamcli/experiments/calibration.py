@@ -27,7 +27,8 @@ import numpy as np
 from tqdm import tqdm
 
 from beamcli.dataset.cache import open_cache
-from beamcli.dataset.calibration import ArraySweeps, array_sweeps, is_calibration, write_calibration
+from beamcli.dataset.calibration import ArraySweeps, array_sweeps
+from beamcli.dataset.calibration_file import CalibrationFile, write_calibration
 from beamcli.dataset.identity import record_of
 from beamcli.dataset.links import evenly
 from beamcli.dataset.locations import latest_cache
@@ -65,7 +66,7 @@ class StationCalibration(NamedTuple):
         since powers cannot reveal them. The gains are all 1 if they fit no better than an ideal
         array.
     ideal_misfit, misfit: the median share of a held-out sweep's power that the model leaves
-    unexplained, with an ideal array and with the estimate.
+        unexplained, with an ideal array and with the estimate.
     settled: whether the measured beams determine the elements' phases. Steered beams alone do not,
         and the gains are then valid only for those beams.
     """
@@ -112,7 +113,7 @@ def calibrate(
     path = Path(out).expanduser()
     if path.suffix.lower() != ".csv":
         raise BeamcliError(f"A calibration is a CSV, so --out must end in .csv, unlike {path}.")
-    check_output(path, "a calibration", is_calibration)
+    check_output(path, "a calibration", lambda old: bool(CalibrationFile(old)))
     with open_cache(Path(data) if data else latest_cache()) as cache:
         if not (cache.codebook and cache.codebook.coherent):
             raise BeamcliError(
@@ -129,7 +130,7 @@ def calibrate(
             raise BeamcliError(f"--random-beams must be from 0 to {MAX_BEAMS:,}.")
         beams = cache.codebook.beams + cache.summary.probing_beams + random_beams
         count = np.clip(_JACOBIAN_VALUES // (beams * elements), *_MOST_SWEEPS)
-        sweeps, record = {}, record_of(cache).for_any_codebook()
+        sweeps, record = {}, record_of(cache)
         for station, name in enumerate(cache.summary.stations):
             sweeps[name] = array_sweeps(cache, station, count, random_beams)
             if len(sweeps[name].rows) < _FEWEST_SWEEPS:

@@ -4,6 +4,7 @@ A digest is a hash of bytes, so even an edited comment changes it, and stored ru
 """
 
 import ast
+import os
 import re
 import sysconfig
 import time
@@ -45,7 +46,7 @@ def source_digest(*parts: str) -> str:
 @cache
 def module_digest(name: str) -> str:
     """The digest of a built-in policy's module, and of the policies' modules that it imports."""
-    files = module_files(name, PACKAGE.parent)
+    files = list(_own_files(name))
     for file in files:  # The list grows as imports are found.
         files += [found for found in _imported_policy_files(file) if found not in files]
     return _digest(files)
@@ -59,19 +60,23 @@ def _digest(files: Iterable[Path]) -> str:
 def _imported_policy_files(file: Path) -> set[Path]:
     package = ".".join(file.parent.relative_to(PACKAGE.parent).parts)
     names = imported_names(ast.parse(file.read_bytes()), package)
-    return {
-        found
-        for name in names
-        if name.startswith(_POLICY_PACKAGES)
-        for found in module_files(name, PACKAGE.parent)
-    }
+    policies = (name for name in names if name.startswith(_POLICY_PACKAGES))
+    return {found for name in policies for found in _own_files(name)}
+
+
+@cache
+def _own_files(name: str) -> list[Path]:
+    return module_files(name, PACKAGE.parent)
 
 
 def check_not_edited() -> None:
     """Refuse to run if beamcli's files have changed, so that digests describe the loaded code."""
-    for file in PACKAGE.rglob("*.py"):
-        if IMPORTED_AT_NS < file.stat().st_mtime_ns <= time.time_ns():
-            raise BeamcliError(f"{file} has changed since beamcli was imported: restart Python.")
+    for folder, _, names in os.walk(PACKAGE):  # `Path.rglob` takes three times as long.
+        for file in (f"{folder}/{name}" for name in names if name.endswith(".py")):
+            if IMPORTED_AT_NS < os.stat(file).st_mtime_ns <= time.time_ns():  # noqa: PTH116
+                raise BeamcliError(
+                    f"{file} has changed since beamcli was imported: restart Python."
+                )
 
 
 def imported_names(node: ast.AST, package: str = "") -> Iterator[str]:

@@ -6,13 +6,12 @@ the record of the training links (`learned`) with the record of the links that a
 
 1. came from another array or codebook, or
 2. overlaps the scored links. That means the same links, or links of the same station within 10 m of
-a scored link, unless they were measured on other passes.
+   a scored link, unless they were measured on other passes.
 """
 
 import json
 import math
 import zipfile
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from beamcli.declarations import shown
 from beamcli.errors import BeamcliError
 
 LEAK_DISTANCE_M = 10.0
+EARTH_RADIUS_M = 6_371_000.0
 # A file of weights is a zip archive, and holds its records as a member with this name.
 RECORDS_MEMBER = "training_records.jsonl"
 
@@ -30,7 +30,6 @@ _SAME_MAST_M = 0.1
 _PASSES_APART_M = 3 * LEAK_DISTANCE_M
 # In DeepSense, a GPS fix lies about 5 mm from its own pass's track, and 20 cm from another's.
 _SAME_TRACK_M = 0.05
-_EARTH_RADIUS_M = 6_371_000.0
 # Two best beams agree if they are at most this share of the codebook apart.
 _AGREEING_SHARE = 1 / 32
 _LINK_TYPES = {
@@ -52,14 +51,16 @@ class BeamSetup:
     codebook, user_codebook: the digest of the beams at each end.
     """
 
-    beams: int | None = None
-    user_beams: int | None = None
-    array: str | None = None
-    codebook: str | None = None
-    user_codebook: str | None = None
+    beams: int | None
+    user_beams: int | None
+    array: str | None
+    codebook: str | None
+    user_codebook: str | None
 
     @classmethod
-    def of(cls, beams: int, codebook: Any, user_beams: int, user_codebook: Any) -> "BeamSetup":
+    def of(
+        cls, beams: int | None, codebook: Any, user_beams: int | None, user_codebook: Any
+    ) -> "BeamSetup":
         """The set-up of a cache or a live radio. Each codebook is a `Codebook` or None."""
         array = None
         if codebook and codebook.coherent:
@@ -99,10 +100,6 @@ class TrainingRecord:
         """The record of some of the links."""
         return replace(self, links={name: values[rows] for name, values in self.links.items()})
 
-    def for_any_codebook(self) -> "TrainingRecord":
-        """Return the record without its codebooks, for element gains, which suit any codebook."""
-        return replace(self, setup=BeamSetup(array=self.setup.array))
-
     def to_json(self) -> str:
         """One line of text, which `from_json` reads."""
         links = {
@@ -116,14 +113,10 @@ class TrainingRecord:
         """Parse the text that `to_json` wrote. `file` is named in the error if it is damaged."""
         try:
             stored = json.loads(text)
-            links = {
-                name: np.array(rows, _LINK_TYPES[name]) for name, rows in stored["links"].items()
-            }
+            links = {key: np.array(rows, _LINK_TYPES[key]) for key, rows in stored["links"].items()}
             return cls(**stored | {"setup": BeamSetup(**stored["setup"]), "links": links})
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError):
-            raise BeamcliError(
-                f"The record in {file} of what it learned from is damaged."
-            ) from None
+            raise BeamcliError(f"The record of training links in {file} is damaged.") from None
 
 
 def records_in(path: Path) -> list[TrainingRecord]:
@@ -148,14 +141,15 @@ def check_record(
     """Refuse training data that came from another array or codebook, or overlaps the scored links.
 
     `scored` is the record of the run's cache. A live radio has no links, so it gives its set-up.
-    `label` starts the message, as in "The prior train.h5". The result says whether the links
+    `label` starts the message, as in "The weights net.pt". The result says whether the links
     overlap, which can be true only with `allow_overlap`.
     """
     _check_setup(learned.setup, scored if isinstance(scored, BeamSetup) else scored.setup, label)
     if isinstance(scored, BeamSetup):
         return False
-    _check_orientation(learned, scored, label)
-    overlap = next(_overlaps(learned, scored), None)
+    comparison = Comparison(learned, scored)
+    comparison.check_orientation(label)
+    overlap = comparison.overlap()
     if overlap and not allow_overlap:
         raise BeamcliError(
             f"{label} would leak the answer: {overlap}. Learn from another site, or divide this "
@@ -164,24 +158,6 @@ def check_record(
             "marked in its report, give --allow-overlap."
         )
     return overlap is not None
-
-
-def same_stations(learned: TrainingRecord, scored: TrainingRecord) -> np.ndarray:
-    """Return a mask (learned stations, scored stations) of the pairs that are the same station.
-
-    Two stations are the same if they have the same name in the same source, or the same position.
-    If the sources differ and a station's position is unknown, they are the same if users at nearby
-    positions have the same best beams.
-    """
-    same = _same_by_source_or_mast(learned, scored)
-    if learned.source_digest != scored.source_digest:
-        for theirs, ours in np.ndindex(same.shape):
-            if learned.masts_m[theirs] is None or scored.masts_m[ours] is None:
-                their_rows, our_rows, _ = _near_links(learned, theirs, scored, ours)
-                same[theirs, ours] = _best_beams_agree(
-                    learned.links["best_beam"][their_rows], scored.links["best_beam"][our_rows]
-                )
-    return same
 
 
 def in_frame_of(
@@ -194,7 +170,7 @@ def in_frame_of(
     if learned.origin_deg is None or scored.origin_deg is None:
         return positions_m
     offset_deg = (np.subtract(learned.origin_deg, scored.origin_deg) + 180) % 360 - 180
-    north_m, east_at_equator_m = _EARTH_RADIUS_M * np.radians(offset_deg)
+    north_m, east_at_equator_m = EARTH_RADIUS_M * np.radians(offset_deg)
     their_scale, our_scale = np.cos(np.radians([learned.origin_deg[0], scored.origin_deg[0]]))
     moved_m = positions_m * [our_scale / their_scale, 1, 1]
     return (moved_m + np.array([east_at_equator_m * our_scale, north_m, 0])).astype(np.float32)
@@ -205,7 +181,7 @@ def _check_setup(learned: BeamSetup, present: BeamSetup, label: str) -> None:
         "array": "another array: {}, and not {}",
         "beams": "another codebook: {} beams, and not {}",
         "user_beams": "another codebook: {} beams at the user, and not {}",
-        "codebook": "another codebook, with as many beams",
+        "codebook": "another codebook",
         "user_codebook": "another codebook at the user",
     }
     for name, difference in differences.items():
@@ -217,22 +193,139 @@ def _check_setup(learned: BeamSetup, present: BeamSetup, label: str) -> None:
             )
 
 
-def _check_orientation(learned: TrainingRecord, scored: TrainingRecord, label: str) -> None:
-    """Refuse training data in which a scored station has another rotation or order of beams."""
-    for theirs, ours in np.argwhere(_same_by_source_or_mast(learned, scored)):
-        then_deg, now_deg = learned.rotations_deg[theirs], scored.rotations_deg[ours]
-        flags = sorted({*learned.beam_order} ^ {*scored.beam_order})
-        if flags:
-            difference = f"another choice of {flags[0]}"
-        elif learned.setup.beams and not _same_rotation(then_deg, now_deg):
-            name = scored.stations[ours]
-            difference = f"--rotation {shown(then_deg)} for {name}, and not {shown(now_deg)}"
-        else:
-            continue
-        raise BeamcliError(
-            f"{label} came from a cache prepared with {difference}, whose beams point elsewhere "
-            "than the scored ones. Prepare both caches alike."
+class Comparison:
+    """Compares the stations and links of a record `learned` with those of a record `scored`.
+
+    In names, "theirs" belongs to `learned`, and "ours" to `scored`.
+
+    same_name, known_same: masks (their stations, our stations). Two stations are known to be the
+        same if they have one name in one source, or the same position.
+    """
+
+    def __init__(self, learned: TrainingRecord, scored: TrainingRecord) -> None:
+        self.learned, self.scored = learned, scored
+        self.theirs, self.ours = learned.links, scored.links
+        self.same_source = learned.source_digest == scored.source_digest
+        self.have_positions = "position_m" in self.theirs and "position_m" in self.ours
+        self.same_name = np.array(learned.stations)[:, None] == np.array(scored.stations)
+        their_masts_m = np.array([mast_m or [np.nan] * 3 for mast_m in learned.masts_m])
+        our_masts_m = np.array([mast_m or [np.nan] * 3 for mast_m in scored.masts_m])
+        self._masts_apart_m = abs(their_masts_m[:, None] - our_masts_m).max(axis=-1)
+        self.known_same = (self._masts_apart_m <= _SAME_MAST_M) | (
+            self.same_source & self.same_name
         )
+
+    def same_stations(self) -> np.ndarray:
+        """Return a mask (their stations, our stations) of the pairs that are the same station.
+
+        If the sources differ and a station's position is unknown, two stations are the same if
+        users at nearby positions have the same best beams.
+        """
+        same = self.known_same.copy()
+        if self.have_positions and not self.same_source:
+            for theirs, ours in np.argwhere(np.isnan(self._masts_apart_m)):
+                their_rows, our_rows, _ = self._near_links(theirs, ours, within_passes=False)
+                best_beams = self.theirs["best_beam"][their_rows], self.ours["best_beam"][our_rows]
+                same[theirs, ours] = _best_beams_agree(*best_beams)
+        return same
+
+    def check_orientation(self, label: str) -> None:
+        """Refuse training data in which a scored station has another rotation or order of beams."""
+        flags = sorted({*self.learned.beam_order} ^ {*self.scored.beam_order})
+        for theirs, ours in np.argwhere(self.known_same):
+            then_deg, now_deg = self.learned.rotations_deg[theirs], self.scored.rotations_deg[ours]
+            if flags:
+                difference = f"another choice of {flags[0]}"
+            elif not _same_rotation(then_deg, now_deg):
+                name = self.scored.stations[ours]
+                difference = f"--rotation {shown(then_deg)} for {name}, and not {shown(now_deg)}"
+            else:
+                continue
+            raise BeamcliError(
+                f"{label} came from a cache prepared with {difference}, whose beams point "
+                "elsewhere than the scored ones. Prepare both caches alike."
+            )
+
+    def overlap(self) -> str | None:
+        """Say how their links overlap ours, or return None if they do not."""
+        if count := self._shared_links():
+            return f"the training links include {count:,} of the very links that are scored"
+        if not self.have_positions:
+            return None
+        have_passes = "pass_index" in self.theirs and "pass_index" in self.ours
+        if have_passes and not self.same_source and not self._share_passes():
+            return None
+        compared = self.same_stations()
+        if self.learned.origin_deg and self.scored.origin_deg:
+            compared |= self.same_name
+        for theirs, ours in np.argwhere(compared):
+            *_, distances_m = self._near_links(theirs, ours, within_passes=have_passes)
+            if len(distances_m):
+                name = self.scored.stations[ours]
+                return f"a training link of {name} is {distances_m.min():.1f} m from a scored one"
+        return None
+
+    def _shared_links(self) -> int:
+        """Count our links that are also theirs."""
+        theirs, ours, count = self.theirs, self.ours, 0
+        if not self.same_source:
+            known = theirs["fingerprint"][theirs["fingerprint"] > 0]
+            return int(np.isin(ours["fingerprint"], known).sum())
+        for their_station, our_station in np.argwhere(self.same_name):
+            known = theirs["user"][theirs["station"] == their_station]
+            count += int(np.isin(ours["user"][ours["station"] == our_station], known).sum())
+        return count
+
+    def _share_passes(self) -> bool:
+        """Whether equal pass numbers in two sources mean the same pass, as if one log was split.
+
+        They do if our positions lie on the track of their pass with the same number, and not also
+        on that of the previous pass, as they would if all passes shared one lane. Near one of our
+        positions, a track is the straight line through the pass's two closest positions.
+        """
+        from scipy.spatial import KDTree  # SciPy is slow to import.
+
+        their_m, our_m = self._places_m(within_passes=True)
+        their_m = np.unique(their_m, axis=0)
+        tree, offsets_m = KDTree(their_m), []
+        for places_m in (our_m, our_m - [0, 0, 0, _PASSES_APART_M]):
+            distances_m, nearest = tree.query(places_m, k=2)
+            near = distances_m[:, 1] <= LEAK_DISTANCE_M
+            first_m, second_m = their_m[nearest[near].T, :3]
+            areas = np.linalg.norm(
+                np.cross(second_m - first_m, places_m[near, :3] - first_m), axis=1
+            )
+            heights_m = areas / np.linalg.norm(second_m - first_m, axis=1)
+            offsets_m.append(np.median(heights_m) if near.any() else np.inf)
+        return bool(offsets_m[0] < min(_SAME_TRACK_M, offsets_m[1] / 2 - 1e-4))
+
+    def _places_m(self, within_passes: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Return their links' positions and ours, from one origin.
+
+        With `within_passes`, a fourth coordinate puts links of different passes 30 m apart or more.
+        """
+        their_m = in_frame_of(self.scored, self.learned, self.theirs["position_m"])
+        if not within_passes:
+            return their_m, self.ours["position_m"]
+        their_m = np.c_[their_m, _PASSES_APART_M * self.theirs["pass_index"]]
+        return their_m, np.c_[self.ours["position_m"], _PASSES_APART_M * self.ours["pass_index"]]
+
+    def _near_links(
+        self, their_station: int, our_station: int, within_passes: bool
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Pair each link of `our_station` with the nearest link of `their_station` within 10 m.
+
+        The result is the pairs' rows in their links, their rows in ours, and their distances in m.
+        """
+        from scipy.spatial import KDTree  # SciPy is slow to import.
+
+        their_m, our_m = self._places_m(within_passes)
+        their_rows = np.flatnonzero(self.theirs["station"] == their_station)
+        our_rows = np.flatnonzero(self.ours["station"] == our_station)
+        tree = KDTree(their_m[their_rows])
+        distances_m, nearest = tree.query(our_m[our_rows], distance_upper_bound=2 * LEAK_DISTANCE_M)
+        near = distances_m <= LEAK_DISTANCE_M
+        return their_rows[nearest[near]], our_rows[near], distances_m[near]
 
 
 def _same_rotation(first_deg: list[float], second_deg: list[float]) -> bool:
@@ -241,121 +334,6 @@ def _same_rotation(first_deg: list[float], second_deg: list[float]) -> bool:
 
     first, second = Rotation.from_euler("xyz", [first_deg, second_deg], degrees=True).as_matrix()
     return np.allclose(first, second, atol=1e-4)
-
-
-def _same_names(learned: TrainingRecord, scored: TrainingRecord) -> np.ndarray:
-    return np.array(learned.stations)[:, None] == np.array(scored.stations)
-
-
-def _same_by_source_or_mast(learned: TrainingRecord, scored: TrainingRecord) -> np.ndarray:
-    their_m, our_m = (
-        np.array([mast_m or [np.nan] * 3 for mast_m in record.masts_m])
-        for record in (learned, scored)
-    )
-    same_mast = (abs(their_m[:, None] - our_m) <= _SAME_MAST_M).all(axis=-1)
-    same_source = learned.source_digest == scored.source_digest
-    return same_mast | (same_source & _same_names(learned, scored))
-
-
-def _overlaps(learned: TrainingRecord, scored: TrainingRecord) -> Iterator[str]:
-    """A description of each way in which the learned links overlap the scored ones."""
-    if count := _shared_links(learned, scored):
-        yield f"the training links include {count:,} of the very links that are scored"
-    same_source = learned.source_digest == scored.source_digest
-    have_passes = "pass_index" in learned.links and "pass_index" in scored.links
-    if have_passes and not same_source and not _share_passes(learned, scored):
-        return
-    compared = same_stations(learned, scored)
-    if learned.origin_deg and scored.origin_deg:
-        compared |= _same_names(learned, scored)
-    for theirs, ours in np.argwhere(compared):
-        *_, distances_m = _near_links(learned, theirs, scored, ours, within_passes=have_passes)
-        if len(distances_m):
-            name = scored.stations[ours]
-            yield f"a training link of {name} is {distances_m.min():.1f} m from a scored one"
-
-
-def _shared_links(learned: TrainingRecord, scored: TrainingRecord) -> int:
-    """Count the scored links that are also training links."""
-    theirs, ours = learned.links, scored.links
-    if learned.source_digest != scored.source_digest:
-        known = theirs["fingerprint"][theirs["fingerprint"] > 0]
-        return int(np.isin(ours["fingerprint"], known).sum())
-    count = 0
-    for their_station, our_station in np.argwhere(_same_names(learned, scored)):
-        known = theirs["user"][theirs["station"] == their_station]
-        count += int(np.isin(ours["user"][ours["station"] == our_station], known).sum())
-    return count
-
-
-def _share_passes(learned: TrainingRecord, scored: TrainingRecord) -> bool:
-    """Whether equal pass numbers in two sources mean the same pass, as if one log had been split.
-
-    They do if the scored positions lie on the track of the training pass with the same number, and
-    not also on that of the previous pass, as they would if all passes shared one lane. Near a
-    scored position, a track is the straight line through the pass's two closest positions.
-    """
-    if "position_m" not in learned.links or "position_m" not in scored.links:
-        return False
-    from scipy.spatial import KDTree  # SciPy is slow to import.
-
-    their_m, our_m = _places(learned, scored, within_passes=True)
-    their_m = np.unique(their_m, axis=0)
-    tree, offsets_m = KDTree(their_m), []
-    for places_m in (our_m, our_m - [0, 0, 0, _PASSES_APART_M]):
-        distances_m, nearest = tree.query(places_m, k=2)
-        near = distances_m[:, 1] <= LEAK_DISTANCE_M
-        first_m, second_m = their_m[nearest[near].T, :3]
-        areas = np.linalg.norm(np.cross(second_m - first_m, places_m[near, :3] - first_m), axis=1)
-        heights_m = areas / np.linalg.norm(second_m - first_m, axis=1)
-        offsets_m.append(np.median(heights_m) if near.any() else np.inf)
-    return bool(offsets_m[0] < min(_SAME_TRACK_M, offsets_m[1] / 2 - 1e-4))
-
-
-def _places(
-    learned: TrainingRecord, scored: TrainingRecord, within_passes: bool
-) -> list[np.ndarray]:
-    """Return the positions of the training links and of the scored links, from one origin.
-
-    With `within_passes`, a fourth coordinate puts links of different passes at least 30 m apart.
-    """
-    places_m = [
-        in_frame_of(scored, learned, learned.links["position_m"]),
-        scored.links["position_m"],
-    ]
-    if not within_passes:
-        return places_m
-    passes = [record.links["pass_index"] for record in (learned, scored)]
-    return [
-        np.c_[place_m, _PASSES_APART_M * number]
-        for place_m, number in zip(places_m, passes, strict=True)
-    ]
-
-
-def _near_links(
-    learned: TrainingRecord,
-    their_station: int,
-    scored: TrainingRecord,
-    our_station: int,
-    within_passes: bool = False,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Pair each scored link of `our_station` with the nearest training link of `their_station`.
-
-    Only pairs within 10 m are kept. The result is their training rows, their scored rows, and their
-    distances in metres.
-    """
-    if "position_m" not in learned.links or "position_m" not in scored.links:
-        return np.zeros(0, int), np.zeros(0, int), np.zeros(0)
-    from scipy.spatial import KDTree  # SciPy is slow to import.
-
-    their_m, our_m = _places(learned, scored, within_passes)
-    their_rows = np.flatnonzero(learned.links["station"] == their_station)
-    our_rows = np.flatnonzero(scored.links["station"] == our_station)
-    distances_m, nearest = KDTree(their_m[their_rows]).query(
-        our_m[our_rows], distance_upper_bound=2 * LEAK_DISTANCE_M
-    )
-    near = distances_m <= LEAK_DISTANCE_M
-    return their_rows[nearest[near]], our_rows[near], distances_m[near]
 
 
 def _best_beams_agree(theirs: np.ndarray, ours: np.ndarray) -> bool:

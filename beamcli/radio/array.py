@@ -69,12 +69,10 @@ class AntennaArray:
 
         `weights` is (beams, elements), `directions` is (..., 2), and the result is (..., beams).
         """
-        flat = directions.reshape(-1, 2)
+        flat, shape = directions.reshape(-1, 2), (*directions.shape[:-1], len(weights))
         starts = np.flatnonzero(np.diff(flat[:, 1], prepend=np.nan))
         if not self.planar or len(starts) * _SHORTEST_ROW >= len(flat):
-            return (self.steering(flat) @ weights.conj().T).reshape(
-                *directions.shape[:-1], len(weights)
-            )
+            return (self.steering(flat) @ weights.conj().T).reshape(shape)
         # Along a row of a grid v is constant, so the sum over z is taken once for the whole row.
         step = np.exp(2j * np.pi * self.spacing_wavelengths * flat)
         panels = self.effective_weights(weights).conj().reshape(len(weights), *self.shape[::-1])
@@ -82,13 +80,12 @@ class AntennaArray:
         for start, end in pairwise([*starts, len(flat)]):
             lines = _powers(step[start, 1], self.shape[1]) @ panels
             responses[start:end] = _powers(step[start:end, 0], self.shape[0]) @ lines.T
-        return responses.reshape(*directions.shape[:-1], len(weights))
+        return responses.reshape(shape)
 
     def channels(self, amplitudes: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """Return each link's channel (links, elements), the sum of amplitude x steering vector.
 
-        The sum is over paths. `amplitudes` is (links, paths), and `directions` is (links, paths,
-        2).
+        `amplitudes` is (links, paths), and `directions` is (links, paths, 2).
         """
         return np.einsum("lp,lpn->ln", amplitudes, self.steering(directions))
 
@@ -109,9 +106,8 @@ class AntennaArray:
         x, y, z = unit
         # The slack keeps a path that lies exactly on the edge.
         half_width, half_height = np.radians(self.field_of_view_deg) / 2 + 1e-9
-        seen = (abs(np.arctan2(y, x)) <= half_width) & (
-            abs(np.arcsin(z.clip(-1, 1))) <= half_height
-        )
+        seen = abs(np.arctan2(y, x)) <= half_width
+        seen &= abs(np.arcsin(z.clip(-1, 1))) <= half_height
         return np.stack([y, z], axis=-1), seen
 
 

@@ -11,7 +11,7 @@ B = 0 gives |sum of c_p|^2. With one antenna at the user, f^H a = 1.
 import numpy as np
 
 from beamcli.radio.array import AntennaArray
-from beamcli.radio.codebook import VALUES_PER_BATCH, Codebook, batches, squared
+from beamcli.radio.codebook import Codebook, batches, squared
 from beamcli.radio.paths import Paths
 
 TRANSMIT_DBM = 30.0
@@ -19,6 +19,8 @@ REWARD_DEPTH_DB = 100.0
 
 # Paths that cancel leave rounding error, which must not pass for a signal.
 _CANCELLED = 1e-12
+# Batches of paths of this size stay in the processor's cache.
+_VALUES_PER_BATCH = 2**16
 
 
 def channels(paths: Paths, array: AntennaArray) -> np.ndarray:
@@ -82,7 +84,7 @@ def rewards_dbm(
     waiting = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
     while len(waiting):
         longest = lengths[waiting[0]]
-        rows, waiting = np.split(waiting, [1 + VALUES_PER_BATCH // max(longest * width, arms)])
+        rows, waiting = np.split(waiting, [1 + _VALUES_PER_BATCH // max(longest * width, arms)])
         batch = paths.at(rows, slice(longest))
         amplitudes, directions = _seen_paths(batch, codebook.array)
         strongest = np.arange(len(rows)), abs(amplitudes).argmax(axis=1)

@@ -49,7 +49,7 @@ def quantised_weights(weights: np.ndarray, bits: int | None) -> np.ndarray:
     return abs(weights) * np.exp(1j * (np.round(np.angle(weights) / step_rad) * step_rad))
 
 
-def quantised(codebook: Codebook, phase_bits: int) -> Codebook:
+def quantised(codebook: Codebook, phase_bits: int | None) -> Codebook:
     """The codebook with its phases rounded for phase shifters of `phase_bits` bits."""
     assert codebook.weights is not None
     return replace(codebook, weights=quantised_weights(codebook.weights, phase_bits))

@@ -30,10 +30,7 @@ Index = tuple[slice | int, ...]
 
 
 class Variable(NamedTuple):
-    """An array that may be too large for memory. `fetch` reads a slice of it.
-
-    `label` names the array in messages.
-    """
+    """An array that may be too large for memory. `fetch` reads a slice, and `label` names it."""
 
     label: str
     shape: tuple[int, ...]
@@ -72,12 +69,12 @@ def open_variables(path: Path, stack: ExitStack) -> dict[str, Variable]:
 
     A field of a MATLAB struct is called `name.field`, and a nested HDF5 dataset `group/name`.
     """
-    file = File.on_disk(path)
+    file = File(path)
     with file.open(MAX_MATRIX_BYTES) as stream:
         if file.suffix not in ARRAY_SUFFIXES:
             raise BeamcliError(f"{file} is not an array file: {', '.join(ARRAY_SUFFIXES)}.")
         if file.suffix == ".npy":
-            header = npy_header(stream, file.size_bytes(), file, MAX_MATRIX_BYTES)
+            header = _npy_header(stream, file.size_bytes, file, MAX_MATRIX_BYTES)
             variables = {path.stem: Variable(str(file), *header, partial(_mapped, lambda: path))}
         elif file.suffix == ".npz":
             variables = dict(_members(stack.enter_context(zipfile.ZipFile(path)), file, stack))
@@ -106,7 +103,7 @@ def pick(
             raise unknown(f"variable of {path}", name, variables)
         return variables[name]
     others = {key: array for key, array in variables.items() if key not in besides}
-    matrices = {key: array for key, array in others.items() if sum(n > 1 for n in array.shape) > 1}
+    matrices = {key: array for key, array in others.items() if np.greater(array.shape, 1).sum() > 1}
     outermost = {key: array for key, array in matrices.items() if "." not in key}
     choices = outermost or matrices or others
     if not choices:
@@ -139,31 +136,30 @@ def _members(
 
     for entry in archive.infolist():
         with archive.open(entry) as member:
-            header = npy_header(member, entry.file_size, file, MAX_MATRIX_BYTES)
-        name = entry.filename.removesuffix(".npy")
-        yield (
-            name,
-            Variable(f"{file} ({name})", *header, partial(_mapped, partial(unpacked, entry))),
+            header = _npy_header(member, entry.file_size, file, MAX_MATRIX_BYTES)
+        name, fetch = (
+            entry.filename.removesuffix(".npy"),
+            partial(_mapped, partial(unpacked, entry)),
         )
+        yield name, Variable(f"{file} ({name})", *header, fetch)
 
 
 def _flattened(name: str, array: np.ndarray) -> dict[str, np.ndarray]:
     """Return the arrays in MATLAB structs and cells, by name. Cells of equal shape are stacked."""
     if array.dtype.names and array.size == 1:
-        fields = (
-            _flattened(f"{name}.{key}", np.asarray(array[key].item())) for key in array.dtype.names
-        )
-        return {key: values for field in fields for key, values in field.items()}
+        fields: dict[str, np.ndarray] = {}
+        for key in array.dtype.names:
+            fields |= _flattened(f"{name}.{key}", np.asarray(array[key].item()))
+        return fields
     if not (array.dtype.hasobject and array.size):
         return {name: array}
     members = [_flattened(name, np.asarray(member)) for member in array.flat]
     axes, stacked = [length for length in array.shape if length > 1], {}
     for key, first in members[0].items():
-        alike = [
-            member[key] for member in members if key in member and member[key].shape == first.shape
-        ]
-        if len(alike) == len(members) and all(array.dtype.kind in "iufc" for array in alike):
-            stacked[key] = np.stack(alike).reshape(*axes, *first.shape)
+        cells = [member[key] for member in members if key in member]
+        alike = all(cell.shape == first.shape and cell.dtype.kind in "iufc" for cell in cells)
+        if alike and len(cells) == len(members):
+            stacked[key] = np.stack(cells).reshape(*axes, *first.shape)
     return stacked
 
 
@@ -193,11 +189,9 @@ def _datasets(opened: h5py.File, file: File) -> dict[str, Variable]:
 
 def _is_complex_record(dtype: np.dtype) -> bool:
     """Whether a type is exactly MATLAB's complex record. h5py crashes if the fields overlap."""
-    return (
-        bool(dtype.names)
-        and dtype == np.dtype([("real", dtype[0]), ("imag", dtype[0])])
-        and dtype[0].kind in "iuf"
-    )
+    if not dtype.names or dtype[0].kind not in "iuf":
+        return False
+    return dtype == np.dtype([("real", dtype[0]), ("imag", dtype[0])])
 
 
 def read_array(file: File, key: str | None = None) -> np.ndarray:
@@ -209,7 +203,7 @@ def read_array(file: File, key: str | None = None) -> np.ndarray:
         return next(iter(variables.values()))
     with file.open() as stream:
         if file.suffix != ".npz":
-            return _read_npy(stream, file.size_bytes(), file)
+            return _read_npy(stream, file.size_bytes, file)
         with zipfile.ZipFile(stream) as archive:
             if f"{key}.npy" not in archive.namelist():
                 raise BeamcliError(f"{file} holds no array called {key}.")
@@ -232,7 +226,7 @@ def check_shape(values: np.ndarray, expected: tuple[int, ...], file: File, sourc
         raise BeamcliError(f"{file} has shape {values.shape}, but {source} implies {expected}.")
 
 
-def npy_header(
+def _npy_header(
     stream: IO[bytes], size_bytes: int, file: File, limit_bytes: int
 ) -> tuple[tuple[int, ...], np.dtype]:
     """The shape and type in an .npy header. A pickle, or too large a shape, is refused."""
@@ -250,6 +244,6 @@ def npy_header(
 
 
 def _read_npy(stream: IO[bytes], size_bytes: int, file: File) -> np.ndarray:
-    npy_header(stream, size_bytes, file, MAX_ARRAY_BYTES)
+    _npy_header(stream, size_bytes, file, MAX_ARRAY_BYTES)
     stream.seek(0)
     return np.lib.format.read_array(stream, allow_pickle=False)

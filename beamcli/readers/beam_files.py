@@ -44,7 +44,7 @@ def read_patterns(path: Path) -> Patterns:
             f"--patterns takes one CSV for all the beams, and {path} is none. Write a row for "
             f"each angle, in degrees from the array's axis, under the header {_PATTERN_COLUMNS}"
         )
-    table = read_table(File.on_disk(path))
+    table = read_table(File(path))
     angle_column, beams = table.column(*_ANGLE_NAMES), _only_series(table, "beam|sector", 1)
     unit = beams and UNIT_OF_WORD.get(beams.words.rpartition("_")[2])
     if angle_column is None or beams is None or unit not in ("dbm", "linear", "mw"):
@@ -95,25 +95,23 @@ def read_weights(path: Path, array: AntennaArray, settings: PrepareSettings) -> 
     elif settings.weights_unit:
         raise BeamcliError(f"{path} is complex, and not phases. Leave out --weights-unit.")
 
-    could_turn = not axes and len(stored) == array.elements
-    if could_turn and stored.shape[1] == array.elements:
+    transpose_fits = not axes and len(stored) == array.elements
+    if transpose_fits and stored.shape[1] == array.elements:
         if not np.allclose(stored, stored.T):
             raise BeamcliError(
                 f"{path} is square and has no header, so it is ambiguous. Give --weights-axes "
                 f"{_BY_ROWS} if each row is a beam, or {_BY_COLUMNS} if each column is."
             )
-    elif could_turn and not isinstance(settings.antennas, Unset):
+    elif transpose_fits and not isinstance(settings.antennas, Unset):
         axes = _BY_COLUMNS
     weights = (stored.T if axes == _BY_COLUMNS else stored).astype(complex)
     if weights.shape[1] != array.elements:
+        other = (
+            f", or --weights-axes {_BY_COLUMNS} if each column is a beam" if transpose_fits else ""
+        )
         raise BeamcliError(
             f"{path} has {len(weights)} beams of {weights.shape[1]} antennas, but the array has "
-            f"{array.elements} antennas: set --antennas"
-            + (
-                f", or --weights-axes {_BY_COLUMNS} if each column is a beam."
-                if could_turn
-                else "."
-            )
+            f"{array.elements} antennas: set --antennas{other}."
         )
     if not (norms := np.linalg.norm(weights, axis=1)).all():
         raise BeamcliError(f"{path}: beam {norms.argmin()} has only zeros.")
@@ -142,7 +140,7 @@ def _stored(path: Path, insist: bool) -> tuple[np.ndarray, str | None]:
             chosen = {name: array for name, array in variables.items() if array.is_complex}
             variable = pick(chosen or variables, None, path, remedy="Save the weights alone.")
             return np.atleast_2d(variable.whole()), None
-    table = read_table(File.on_disk(path))
+    table = read_table(File(path))
     if table.has_header and table.names == ["0", "1"]:
         raise BeamcliError(f"{path} starts with 0,1. Use the header antenna_0,antenna_1.")
     series = _only_series(table, "ant|elem")

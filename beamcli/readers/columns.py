@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,19 +17,19 @@ from beamcli.errors import BeamcliError, unknown
 from beamcli.readers.tables import Table, plain_name
 
 STATION_NOUNS = "bs|station|base_station|gnb|ap|trp|cell|pci"
-ID_SUFFIX = "(_?(id|index|idx|no|num|number|name))?"
+_ID_SUFFIX = "(_?(id|index|idx|no|num|number|name))?"
 _OF_USER = r"((ue|user|rx|gps|pos|position|loc|location)_?)*"
 # For each role, a regular expression for the usual names of its column.
 USUAL_NAMES = {
-    "sweep": f"(sweep|point|sample|location|frame|burst){ID_SUFFIX}",
+    "sweep": f"(sweep|point|sample|location|frame|burst){_ID_SUFFIX}",
     "user": f"(ue|user|rnti|imsi|imei|device|vehicle|car|client|terminal|phone|mobile|sta|receiver)"
-    f"{ID_SUFFIX}",
-    "beam": f"((tx|bs)_?)?(beam|ssb|sector|cri){ID_SUFFIX}",
-    "user_beam": f"(rx|ue|user)_?(beam|sector){ID_SUFFIX}",
+    f"{_ID_SUFFIX}",
+    "beam": f"((tx|bs)_?)?(beam|ssb|sector|cri){_ID_SUFFIX}",
+    "user_beam": f"(rx|ue|user)_?(beam|sector){_ID_SUFFIX}",
     "reading": r"(?!(tx|transmit|noise|interference|max|best)_)(\w+_)?"
     "(rsrp|rssi|rss|power|pwr|reading|snr|sinr|gain)(_[a-z]+)?",
-    "station": f"({STATION_NOUNS}){ID_SUFFIX}",
-    "pass": f"(pass|drive|route|trajectory|lap){ID_SUFFIX}|seq_index",
+    "station": f"({STATION_NOUNS}){_ID_SUFFIX}",
+    "pass": f"(pass|drive|route|trajectory|lap){_ID_SUFFIX}|seq_index",
     "time": "(time_?stamp|time|t)(_[mun]?s)?",
     **{axis: f"{_OF_USER}{axis}(_pos)?(_m)?" for axis in "xyz"},
     "lat": f"{_OF_USER}lat(itude)?(_deg|_degrees)?",
@@ -36,6 +37,8 @@ USUAL_NAMES = {
     "ignore": "repeat|repetition|trial",
 }
 
+_BEAM_NOUN = re.compile(rf"(\w+_)?(tx|bs)?(beam|ssb|sector|cri){_ID_SUFFIX}|\w+_b")
+_USER_BEAM_NOUN = re.compile(r"(\w*rx|\w*(rx|ue|user)_?(beam|sector))")
 _NUMBER_IN_NAME = re.compile(r"([-+]?\d{1,9}(?:[.,]\d{1,20})?)")
 # The dash of beam-3 is a hyphen, whereas the dashes of az-30 and steer=-30 are minus signs.
 _HYPHEN = re.compile(r"(?<!az)(?<!azimuth)(?<!angle)(?<!theta)(?<!phi)(?<=[a-z])-\d", re.IGNORECASE)
@@ -77,6 +80,30 @@ class Columns:
         """The columns in any of these roles."""
         return [column for role in roles for column in self.roles[role]]
 
+    @cached_property
+    def candidates(self) -> list[int]:
+        """The columns that may hold readings: the stated ones, or all that have no other role."""
+        return sorted(self.stated["reading"] or self.others + self.roles["reading"])
+
+    @cached_property
+    def series(self) -> list["Series"]:
+        """The series among the `candidates`."""
+        return numbered_series(self.table, self.candidates)
+
+    @cached_property
+    def lone_readings(self) -> list[int]:
+        """The columns of readings that belong to no series."""
+        in_series = (series.columns for series in self.series)
+        return sorted(set(self.roles["reading"]).difference(*in_series))
+
+    @cached_property
+    def lone_powers(self) -> list[int]:
+        """The `lone_readings` that are powers, and not ratios such as an SNR."""
+        names = self.table.names
+        return [
+            place for place in self.lone_readings if not re.search("snr|sinr|gain", names[place])
+        ]
+
     def summary(self, used: dict[str, list[int]]) -> str:
         """A sentence that lists the columns `used` for each purpose, and the ignored rest."""
         used = used | {"ignored": sorted(set(range(self.table.width)).difference(*used.values()))}
@@ -113,6 +140,24 @@ class Series(NamedTuple):
     numbers: np.ndarray
     columns: list[int]
 
+    @property
+    def names_beams(self) -> bool:
+        """Whether the numbers count the station's beams, as in `beam_3` or `rsrp_b3`."""
+        return any(
+            _BEAM_NOUN.fullmatch(noun) and not _USER_BEAM_NOUN.fullmatch(noun)
+            for noun in self.nouns
+        )
+
+
+def role_of_noun(noun: str) -> str:
+    """What the number after a word counts, such as "user" for the "ue" of ue1_beam0."""
+    if _USER_BEAM_NOUN.fullmatch(noun):
+        return "user_beam"
+    for role in ("station", "user"):
+        if re.search(f"(^|_)({USUAL_NAMES[role]})$", noun):
+            return role
+    return "beam"
+
 
 def numbered_series(table: Table, columns: Iterable[int], shortest: int = 2) -> list[Series]:
     """Find each set of at least `shortest` of `columns` whose names differ only in numbers."""
@@ -137,20 +182,3 @@ def numbered_series(table: Table, columns: Iterable[int], shortest: int = 2) -> 
         nouns, ordered = [words[place] for place in varying], np.array(list(members))[order]
         found.append(Series("_".join(filter(None, words)), nouns, numbers, ordered.tolist()))
     return found
-
-
-def numbered(*keys: np.ndarray, sort: bool = False) -> np.ndarray:
-    """Give each row a group number from 0. Rows share a group if they agree in all the `keys`.
-
-    Each key is an array (rows, ...). Groups are numbered in order of first appearance, or with
-    `sort` in the order of their values.
-    """
-    import pandas as pd  # pandas is slow to import, and an array of one station does without it.
-
-    first, *rest = (column for key in keys for column in key.reshape(len(key), -1).T)
-    numbers = pd.factorize(first, sort, use_na_sentinel=False)[0]
-    for column in rest:
-        codes, distinct = pd.factorize(column, sort, use_na_sentinel=False)
-        codes += numbers * len(distinct)
-        numbers = pd.factorize(codes, sort)[0]
-    return numbers.astype(np.int32)

@@ -68,7 +68,7 @@ def _one_snapshot(path: Path, folder: Folder, wanted: tuple[str, ...]) -> Scenar
     if not ((is_v4 or _SNAPSHOT.fullmatch(path.resolve().name)) and shared.is_file()):
         return None
     version = DeepMimoV4 if is_v4 else DeepMimoV3
-    return version(f"{parent.name}_{scenario_name(path)}", folder, wanted, File.on_disk(shared))
+    return version(f"{parent.name}_{scenario_name(path)}", folder, wanted, File(shared))
 
 
 def _has_v4_arrays(folder: Folder) -> bool:

@@ -2,6 +2,7 @@
 
 Version 3 has `params.mat`, and each station's users in chunks, `BS<b>_UE_<start>-<end>.mat`.
 Versions 1 and 2 have `<name>.params.mat`, and flat vectors such as `<name>.<b>.CIR.mat`.
+In both, a path's gain in dB is its stored power minus the parameter file's transmit power.
 """
 
 import re
@@ -15,18 +16,17 @@ from beamcli.errors import BeamcliError
 from beamcli.limits import MAX_PATHS, check_limit
 from beamcli.radio.paths import BASIC_FIELDS, Paths
 from beamcli.readers.arrays import check_shape, read_array, real
+from beamcli.readers.contents import block_rows
 from beamcli.readers.files import File, Folder, digest_of, reading
 from beamcli.readers.matlab import read_variables
 from beamcli.readers.scenario import (
     Scenario,
-    Station,
     UserBlock,
-    block_rows,
     check_parameters,
     files_by_station,
     lacking,
     padded,
-    station_at,
+    station_position,
     user_block,
 )
 
@@ -46,33 +46,24 @@ _PLACES = {
 }
 
 
-class Parameters(NamedTuple):
-    """What a parameter file says. A path's gain in dB is its stored power minus `transmit_dbm`."""
+def _read_parameters(file: File) -> tuple[float, float, list[str], int]:
+    """Return the frequency in Hz, the transmit power in dBm, the stations and the number of users.
 
-    frequency_hz: float
-    transmit_dbm: float
-    stations: int
-    users: int
-
-
-def read_parameters(file: File) -> Parameters:
-    """Read params.mat. Its `user_grids` lists each grid's first row, last row and row length."""
+    `user_grids` lists each grid's first row, last row and row length.
+    """
     variables = read_variables(file, [*_REQUIRED, "transmit_power"])
     if missing := [name for name in _REQUIRED if name not in variables]:
         raise BeamcliError(f"{file} lacks {', '.join(missing)}.")
     values = {name: real(value, file, np.float64) for name, value in variables.items()}
     with reading(file):
+        frequency_hz, stations = values["carrier_freq"].item(), int(values["num_BS"].item())
+        transmit_dbm = values["transmit_power"].item() if "transmit_power" in values else 0.0
         grids = values["user_grids"][:, :3].tolist()
-        parameters = Parameters(
-            frequency_hz=values["carrier_freq"].item(),
-            transmit_dbm=values["transmit_power"].item() if "transmit_power" in values else 0.0,
-            stations=int(values["num_BS"].item()),
-            users=sum(int((last - first + 1) * per_row) for first, last, per_row in grids),
-        )
-    if not abs(parameters.transmit_dbm) < 200:
-        raise BeamcliError(f"{file} gives a transmit power of {parameters.transmit_dbm} dBm.")
-    check_parameters(file, parameters.frequency_hz, parameters.stations, parameters.users)
-    return parameters
+        users = sum(int((last - first + 1) * per_row) for first, last, per_row in grids)
+    if not abs(transmit_dbm) < 200:
+        raise BeamcliError(f"{file} gives a transmit power of {transmit_dbm} dBm.")
+    check_parameters(file, frequency_hz, stations, users)
+    return frequency_hz, transmit_dbm, [f"BS{index + 1}" for index in range(stations)], users
 
 
 class _Chunk(NamedTuple):
@@ -92,31 +83,28 @@ class DeepMimoV3(Scenario):
         """For a time snapshot, `shared` is the params.mat in the folder above it."""
         self.name = name
         files = [shared or folder.need("params.mat")]
-        self.frequency_hz, self._transmit_dbm, stations, self.users = read_parameters(files[0])
+        self.frequency_hz, self._transmit_dbm, names, self.users = _read_parameters(files[0])
         if shared:
             # Users come and go between snapshots, so only the files' names tell how many there are.
             ends = [int(match["end"]) for match in map(_CHUNK.fullmatch, folder.files) if match]
             self.users = max(ends, default=self.users)
-            check_parameters(folder.path, self.frequency_hz, stations, self.users)
-        names = [f"BS{index + 1}" for index in range(stations)]
+            check_parameters(folder.path, self.frequency_hz, len(names), self.users)
         self._chunks = files_by_station(names, partial(_find_chunks, folder, self.users), wanted)
-        self.stations = []
+        self.stations = dict.fromkeys(self._chunks)
         for station, chunks in self._chunks.items():
-            index = names.index(station)
             files += [chunk.file for chunk in chunks]
-            source = chunks[0].file
-            position_m = read_variables(source, ["tx_loc"]).get("tx_loc")
-            if position_m is None and f"{station}_BS.mat" in folder.files:
-                source = folder.need(f"{station}_BS.mat")
-                files.append(source)
-                position_m = read_array(source, "rx_locs")[index : index + 1, :3]
-            position_m = None if position_m is None else real(position_m, source)
-            self.stations.append(station_at(station, position_m, source))
+            if stored := read_variables(chunks[0].file, ["tx_loc"]):
+                self.stations[station] = station_position(station, stored["tx_loc"], chunks[0].file)
+            elif file := folder.files.get(f"{station}_BS.mat"):
+                index = names.index(station)
+                position_m = read_array(file, "rx_locs")[index : index + 1, :3]
+                self.stations[station] = station_position(station, position_m, file)
+                files.append(file)
         self.digest = digest_of(files)
 
-    def blocks(self, station: Station, fields: Sequence[str] = BASIC_FIELDS) -> Iterator[UserBlock]:
+    def blocks(self, station: str, fields: Sequence[str] = BASIC_FIELDS) -> Iterator[UserBlock]:
         wanted_rows = [*(_ROW_OF_FIELD[field] for field in fields), _DIRECT_ROW]
-        for start, end, file in self._chunks[station.name]:
+        for start, end, file in self._chunks[station]:
             variables = read_variables(file, ["channels", "channels_VV", "rx_locs"])
             cells = variables.get("channels", variables.get("channels_VV"))
             if cells is None or "rx_locs" not in variables:
@@ -170,14 +158,14 @@ class DeepMimoV2(Scenario):
     def __init__(self, name: str, folder: Folder, prefix: str, wanted: Sequence[str]) -> None:
         self.name = name
         self._parameters = folder.need(f"{prefix}.params.mat")
-        self.frequency_hz, self._transmit_dbm, count, self.users = read_parameters(self._parameters)
+        self.frequency_hz, self._transmit_dbm, names, self.users = _read_parameters(
+            self._parameters
+        )
         self._positions = folder.need(f"{prefix}.Loc.mat", f"{prefix}.RX_Loc.mat")
-        station_file = folder.files.get(f"{prefix}.TX_Loc.mat")
-        positions_m = self._station_positions(station_file, count)
 
         # Version 1 has no line-of-sight files. If one station has them, all must.
         kinds = ["CIR", "DoD"]
-        if any(f"{prefix}.{index + 1}.LoS.mat" in folder.files for index in range(count)):
+        if any(f"{prefix}.{index + 1}.LoS.mat" in folder.files for index in range(len(names))):
             kinds.append("LoS")
         else:
             self.format = "DeepMIMO v1"
@@ -187,19 +175,23 @@ class DeepMimoV2(Scenario):
             optional = ["DoA"] if f"{stem}.DoA.mat" in folder.files else []
             return {kind: folder.need(f"{stem}.{kind}.mat") for kind in kinds + optional}
 
-        names = [f"BS{index + 1}" for index in range(count)]
         self._files = files_by_station(names, find, wanted)
-        self.stations = [
-            station_at(station, position_m, station_file)
-            for station, position_m in zip(names, positions_m, strict=True)
-            if station in self._files
-        ]
+        self.stations = dict.fromkeys(self._files)
+        station_file = folder.files.get(f"{prefix}.TX_Loc.mat")
+        # In some scenarios this file only repeats the users' positions.
+        if station_file and not np.array_equal(
+            read_array(station_file)[:, 1:4], read_array(self._positions)[:, 1:4]
+        ):
+            positions_m = self._read_positions(station_file, len(names))
+            for station in self.stations:
+                position_m = positions_m[names.index(station)]
+                self.stations[station] = station_position(station, position_m, station_file)
         shared = filter(None, [self._parameters, self._positions, station_file])
         own = (file for files in self._files.values() for file in files.values())
         self.digest = digest_of([*shared, *own])
 
-    def blocks(self, station: Station, fields: Sequence[str] = BASIC_FIELDS) -> Iterator[UserBlock]:
-        files = self._files[station.name]
+    def blocks(self, station: str, fields: Sequence[str] = BASIC_FIELDS) -> Iterator[UserBlock]:
+        files = self._files[station]
         position_m = self._read_positions(self._positions, self.users)
         counts, values = self._read_paths(files["CIR"], _PLACES["CIR"])
         values["gain_db"] -= np.float32(self._transmit_dbm)
@@ -225,14 +217,6 @@ class DeepMimoV2(Scenario):
             first = delay_s == np.fmin.reduce(delay_s, axis=1, initial=np.inf, keepdims=True)
             direct = first & in_sight[rows, None]
             yield user_block(rows.start, position_m[rows], direct, paths, files["CIR"])
-
-    def _station_positions(self, file: File | None, count: int) -> list[np.ndarray | None]:
-        """Return the stations' positions, all None if `file` is absent or repeats the users'."""
-        if file is None or np.array_equal(
-            read_array(file)[:, 1:4], read_array(self._positions)[:, 1:4]
-        ):
-            return [None] * count
-        return list(self._read_positions(file, count))
 
     def _read_positions(self, file: File, count: int) -> np.ndarray:
         """The positions (count, 3) in a file whose rows are id, x, y, z and perhaps more."""

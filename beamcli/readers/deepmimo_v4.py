@@ -19,16 +19,15 @@ from beamcli.errors import BeamcliError
 from beamcli.limits import MAX_PATHS, MAX_TEXT_BYTES, check_limit
 from beamcli.radio.paths import BASIC_FIELDS, Paths
 from beamcli.readers.arrays import check_shape, read_array, real
+from beamcli.readers.contents import block_rows
 from beamcli.readers.files import File, Folder, digest_of, natural_order
 from beamcli.readers.scenario import (
     Scenario,
-    Station,
     UserBlock,
-    block_rows,
     check_parameters,
     files_by_station,
     lacking,
-    station_at,
+    station_position,
     user_block,
 )
 
@@ -58,11 +57,9 @@ class DeepMimoV4(Scenario):
         self.name, self._parameters = name, parameters
         self.frequency_hz, tracer, sets = _read_parameters(self._parameters)
         station_sets = [points for points in sets if points.transmits]
-        if tracer == _SIONNA and any(
-            min(points.points, points.antennas) > 1 for points in station_sets
-        ):
-            # The converter allows only one station with several antennas. We keep its first
-            # antenna.
+        has_array = any(points.points > 1 and points.antennas > 1 for points in station_sets)
+        if tracer == _SIONNA and has_array:
+            # The converter allows only one station with several antennas. Its first one is kept.
             station_sets = [points._replace(points=1) for points in station_sets]
             self.understood += ("The transmitter's points are the antennas of one station",)
         self._user_sets = [points for points in sets if points.receives and not points.transmits]
@@ -76,14 +73,12 @@ class DeepMimoV4(Scenario):
             lambda name: [_pair_files(folder, stems[name], users) for users in self._user_sets],
             wanted,
         )
-        self.stations = []
+        self.stations = {}
         for station in sorted(self._files, key=natural_order):
             file = self._files[station][0]["tx_pos"]
-            self.stations.append(station_at(station, real(read_array(file, "tx_pos"), file), file))
+            self.stations[station] = station_position(station, read_array(file, "tx_pos"), file)
         pairs = [pair for pairs in self._files.values() for pair in pairs]
-        self.digest = digest_of(
-            [self._parameters, *(file for pair in pairs for file in pair.values())]
-        )
+        self.digest = digest_of([parameters, *(file for pair in pairs for file in pair.values())])
         uncorrected = tracer in (_SIONNA, _MATLAB) and not _has_our_phases(pairs, self.frequency_hz)
         self._lacks_delay_phase = uncorrected and tracer == _SIONNA
         self._has_opposite_phases = uncorrected and tracer == _MATLAB
@@ -95,9 +90,9 @@ class DeepMimoV4(Scenario):
         if self._has_elevations:
             self.understood += ("AODT's elevations became zeniths, and its arrivals were reversed",)
 
-    def blocks(self, station: Station, fields: Sequence[str] = BASIC_FIELDS) -> Iterator[UserBlock]:
+    def blocks(self, station: str, fields: Sequence[str] = BASIC_FIELDS) -> Iterator[UserBlock]:
         first_user = 0
-        for users, files in zip(self._user_sets, self._files[station.name], strict=True):
+        for users, files in zip(self._user_sets, self._files[station], strict=True):
             yield from self._pair_blocks(files, fields, first_user, users.points)
             first_user += users.points
 
@@ -105,7 +100,7 @@ class DeepMimoV4(Scenario):
         self, files: dict[str, File], fields: Sequence[str], first: int, users: int
     ) -> Iterator[UserBlock]:
         def read(key: str, shape: tuple[int, ...], source: File) -> np.ndarray:
-            values = real(read_array(files[key], key), files[key])
+            values = _read(files, key)
             check_shape(values, shape, files[key], source)
             return values
 
@@ -114,7 +109,7 @@ class DeepMimoV4(Scenario):
                 raise lacking(f"the {key} file beside {files['power']}", field)
         position_m = read("rx_pos", (users, 3), self._parameters)
         power = files["power"]
-        gain_db = real(read_array(power, "power"), power)
+        gain_db = _read(files, "power")
         slots = gain_db.shape[1] if gain_db.ndim > 1 else 1
         check_shape(gain_db, (users, slots), power, self._parameters)
         check_limit(f"Paths per user in {power}", slots, MAX_PATHS)
@@ -137,9 +132,12 @@ class DeepMimoV4(Scenario):
         paths = Paths(gain_db, **others)
         source = f"{power} and its sibling arrays"
         for rows in block_rows(users):
-            yield user_block(
-                first + rows.start, position_m[rows], direct[rows], paths.at(rows), source
-            )
+            start = first + rows.start
+            yield user_block(start, position_m[rows], direct[rows], paths.at(rows), source)
+
+
+def _read(files: dict[str, File], key: str, dtype: type = np.float32) -> np.ndarray:
+    return real(read_array(files[key], key), files[key], dtype)
 
 
 def _has_our_phases(pairs: list[dict[str, File]], frequency_hz: float) -> bool:
@@ -149,24 +147,21 @@ def _has_our_phases(pairs: list[dict[str, File]], frequency_hz: float) -> bool:
     """
     for files in (files for files in pairs if "delay" in files):
         phase_deg, delay_s, bounces = (
-            real(read_array(files[key], key), files[key], np.float64)
-            for key in ("phase", "delay", "inter")
+            _read(files, key, float) for key in ("phase", "delay", "inter")
         )
         for key, values in {"delay": delay_s, "inter": bounces}.items():
             check_shape(values, phase_deg.shape, files[key], files["phase"])
         if (direct := (bounces == 0) & (abs(phase_deg) < 1e9) & (abs(delay_s) < 1)).any():
             delay_phases_rad = 2 * np.pi * frequency_hz * np.outer([-1, 0, 1], delay_s[direct])
-            errors = np.median(
-                abs(np.sin(np.radians(phase_deg[direct]) - delay_phases_rad)), axis=1
-            )
+            offsets_rad = np.radians(phase_deg[direct]) - delay_phases_rad
+            errors = np.median(abs(np.sin(offsets_rad)), axis=1)
             return bool(errors[0] < 0.05 and 2 * errors[0] < errors[1:].min())
     return False
 
 
 def _has_zeniths(files: dict[str, File]) -> bool:
     """Whether some `_el` angle is over 90 degrees, which shows that the angles are zeniths."""
-    keys = [key for key in ("aod_el", "aoa_el") if key in files]
-    return any((real(read_array(files[key], key), files[key]) > 90.01).any() for key in keys)
+    return any((_read(files, key) > 90.01).any() for key in ("aod_el", "aoa_el") if key in files)
 
 
 def _read_parameters(file: File) -> tuple[float, str, list[_PointSet]]:

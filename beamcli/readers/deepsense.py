@@ -14,14 +14,14 @@ from beamcli.readers.files import File, inner_parts, reading
 from beamcli.readers.locate import Location, listed_paths
 from beamcli.readers.matrices import matrix_readings, open_matrix
 from beamcli.readers.sweep_tables import row_facts, table_columns, table_readings
-from beamcli.readers.sweeps import Readings, Sweeps, sweeps_of
+from beamcli.readers.sweeps import Readings, Sweeps
 from beamcli.readers.tables import Table, read_text
 from beamcli.readers.units import in_dbm
 from beamcli.settings.reading import ReadingSettings
 
 _POWER = "unit1_pwr_60ghz"
 # Raw GPS fixes can be tens of metres off, so the calibrated ones come first.
-_LOCATIONS = ("unit2_loc_cal", "unit2_loc")
+_LOCATIONS = ["unit2_loc_cal", "unit2_loc"]
 
 
 def read_deepsense(location: Location, settings: ReadingSettings) -> Sweeps | None:
@@ -31,10 +31,10 @@ def read_deepsense(location: Location, settings: ReadingSettings) -> Sweeps | No
     if is_export and path.suffix.lower() == ".npy":
         readings = _exported_readings(location, settings)
     elif index := _find_index(location):
-        name, readings = Path(index.label).stem, _indexed_readings(index, settings)
+        name, readings = index.path.stem, _indexed_readings(index, settings)
     else:
         return None
-    return sweeps_of(name or path.stem, str(path), {"": readings}, settings)
+    return Sweeps(name or path.stem, str(path), {"": readings}, settings)
 
 
 def _exported_readings(location: Location, settings: ReadingSettings) -> Readings:
@@ -42,27 +42,27 @@ def _exported_readings(location: Location, settings: ReadingSettings) -> Reading
     path = location.path
     matrix, positions, understood = open_matrix(path, settings, location.stack)
     readings = matrix_readings(matrix, replace(settings, unit=settings.unit or "linear"), positions)
-    wanted = {"pass": (("seq_index",), 1)} | ({} if positions else {"degrees": (_LOCATIONS, 2)})
-    for fact, (names, width) in wanted.items():
+    wanted = [("Passes", "pass", ["seq_index"], 1), ("Positions", "degrees", _LOCATIONS, 2)]
+    for title, fact, names, width in wanted[:1] if positions else wanted:
         siblings = (path.with_name(path.name.replace(_POWER, name)) for name in names)
         if sibling := next(filter(Path.exists, siblings), None):
-            file = File.on_disk(sibling)
+            file = File(sibling)
             values = real(read_array(file), file, np.float64)
             readings.known[fact] = values[:, None] if values.ndim == 1 else values
             check_shape(readings.known[fact], (len(readings.dbm), width), file, path)
-            understood += (f"{'Passes' if fact == 'pass' else 'Positions'} from {sibling.name}",)
+            understood += (f"{title} from {sibling.name}",)
     return readings._replace(understood=readings.understood + understood)
 
 
 def _find_index(location: Location) -> File | None:
     """Find DeepSense's index CSV: the given file, or the least deeply nested one, or else None."""
-    tables = [file for folder in location.folders for file in folder.files.values()]
+    tables = location.held_files
     indexes = {}
     for file in tables or location.files((".csv", ".tsv", ".txt")).values():
         if file.suffix == ".csv" or not tables:
-            with reading(file), file.opener() as stream:
+            with reading(file), file.stream() as stream:
                 if re.search(rb"(?i)unit1[ _]pwr([ _]60ghz|\d)", stream.read(2**12)):
-                    indexes[Path(file.label)] = file
+                    indexes[file.path] = file
     depth = min((len(place.parts) for place in indexes), default=0)
     outermost = [place for place in indexes if len(place.parts) == depth]
     if len(outermost) > 1:
@@ -114,7 +114,7 @@ def _listed_numbers(index: Table, column: int) -> np.ndarray:
     for row, relative in enumerate(index.text([column])[:, 0]):
         if not (parts := inner_parts(relative, index.file)):
             continue
-        file = index.file.beside(parts)
+        file = replace(index.file, path=index.file.path.parent.joinpath(*parts))
         with reading(file):
             values = np.array(read_text(file).replace(",", " ").split(), float)
         if not len(values):

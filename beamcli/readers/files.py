@@ -4,17 +4,16 @@ import hashlib
 import os
 import re
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from beamcli.errors import BeamcliError
 from beamcli.limits import MAX_FILE_BYTES, MAX_UNZIPPED_BYTES, check_limit
 
-SEARCH_DEPTH = 4
+_SEARCH_DEPTH = 4
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
 # Files that people bring and that beamcli does not read, by a mark in their first bytes.
 _FOREIGN = {
@@ -39,31 +38,31 @@ def reading(label: object) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class File:
-    """A file that is read where it lies, on disk or in a zip.
+    """A file on disk, or in the zip `archive`. There, its `path` starts with the zip's own path."""
 
-    `beside(parts)` gives another file, by its path relative to this file's folder.
-    """
-
-    label: str
-    size_bytes: Callable[[], int]
-    opener: Callable[[], IO[bytes]]
-    beside: Callable[[tuple[str, ...]], "File"]
+    path: Path
+    archive: "Archive | None" = None
 
     @classmethod
     def on_disk(cls, path: Path) -> "File":
-        return cls(
-            str(path),
-            lambda: path.stat().st_size,
-            lambda: path.open("rb"),
-            lambda parts: cls.on_disk(path.parent.joinpath(*parts)),
-        )
+        return cls(path)
+
+    def __str__(self) -> str:
+        return str(self.path)
 
     @property
     def suffix(self) -> str:
-        return Path(self.label).suffix.lower()
+        return self.path.suffix.lower()
 
-    def __str__(self) -> str:
-        return self.label
+    @property
+    def size_bytes(self) -> int:
+        return self.archive.entry(self.path).file_size if self.archive else self.path.stat().st_size
+
+    def stream(self) -> IO[bytes]:
+        """Open the file without the checks that `open` makes."""
+        if self.archive:
+            return self.archive.opened.open(self.archive.entry(self.path))
+        return self.path.open("rb")
 
     @contextmanager
     def open(self, limit_bytes: int = MAX_FILE_BYTES) -> Iterator[IO[bytes]]:
@@ -71,8 +70,8 @@ class File:
         with reading(self):
             if self.suffix in _WORKBOOK_SUFFIXES:
                 raise BeamcliError(f"{self} is a workbook. Save its sheet as CSV, and give that.")
-            check_limit(f"Bytes in {self}", self.size_bytes(), limit_bytes)
-            with self.opener() as stream:
+            check_limit(f"Bytes in {self}", self.size_bytes, limit_bytes)
+            with self.stream() as stream:
                 start = stream.read(128)
                 for mark, what in _FOREIGN.items():
                     if mark in start:
@@ -97,39 +96,43 @@ class Folder:
         raise BeamcliError(f"{self.path} lacks {names[0]}{others}. Is the download complete?")
 
 
-def folders_on_disk(path: Path, depth: int = SEARCH_DEPTH) -> Iterator[Folder]:
+def folders_on_disk(path: Path, depth: int = _SEARCH_DEPTH) -> Iterator[Folder]:
     """`path` and the folders up to `depth` levels under it."""
     with reading(path):
         entries = [entry for entry in path.iterdir() if not _is_litter(entry.name)]
-        files = {entry.name: File.on_disk(entry) for entry in entries if entry.is_file()}
+        files = {entry.name: File(entry) for entry in entries if entry.is_file()}
     yield Folder(path, files)
     for entry in entries if depth else ():
         if entry.name not in files and entry.is_dir() and os.access(entry, os.R_OK | os.X_OK):
             yield from folders_on_disk(entry, depth - 1)
 
 
-def folders_in_zip(path: Path, archive: zipfile.ZipFile) -> list[Folder]:
-    """Every folder of the zip at `path` that holds a file."""
-    unzipped_bytes = sum(entry.file_size for entry in archive.infolist())
-    check_limit(f"Unzipped bytes in {path}", unzipped_bytes, MAX_UNZIPPED_BYTES)
-    folders: dict[Path, Folder] = {}
+class Archive:
+    """An open zip. `entries` lists its files, by the zip's path joined with the path inside it."""
 
-    def beside(home: Path, parts: tuple[str, ...]) -> File:
-        place = home.joinpath(*parts)
-        return folders.get(place.parent, Folder(place.parent)).need(place.name)
-
-    for entry in archive.infolist():
-        parts = inner_parts(entry.filename, path)
-        if parts and not entry.filename.endswith(("/", "\\")) and not any(map(_is_litter, parts)):
-            place = path.joinpath(*parts)
-            folder = folders.setdefault(place.parent, Folder(place.parent))
-            folder.files[place.name] = File(
-                str(place),
-                partial(int, entry.file_size),
-                partial(archive.open, entry),
-                partial(beside, place.parent),
+    def __init__(self, path: Path, opened: zipfile.ZipFile) -> None:
+        unzipped_bytes = sum(entry.file_size for entry in opened.infolist())
+        check_limit(f"Unzipped bytes in {path}", unzipped_bytes, MAX_UNZIPPED_BYTES)
+        self.opened, self.entries = opened, {}
+        for entry in opened.infolist():
+            parts, is_folder = (
+                inner_parts(entry.filename, path),
+                entry.filename.endswith(("/", "\\")),
             )
-    return list(folders.values())
+            if parts and not is_folder and not any(map(_is_litter, parts)):
+                self.entries[path.joinpath(*parts)] = entry
+
+    def entry(self, path: Path) -> zipfile.ZipInfo:
+        if path not in self.entries:
+            raise BeamcliError(f"{path.parent} lacks {path.name}. Is the download complete?")
+        return self.entries[path]
+
+    def folders(self) -> list[Folder]:
+        """Every folder in the zip that holds a file."""
+        folders = {path.parent: Folder(path.parent) for path in self.entries}
+        for path in self.entries:
+            folders[path.parent].files[path.name] = File(path, self)
+        return list(folders.values())
 
 
 def inner_parts(relative: str, listed_in: object) -> tuple[str, ...]:

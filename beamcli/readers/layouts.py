@@ -4,8 +4,6 @@ Each layout is one function in `LAYOUTS`. The function returns a `Layout` if eve
 has a role, holds readings, or is safe to ignore because it cannot be a beam or a reading. Otherwise
 it raises `Declined` with the reason, or returns None if the table does not resemble its layout at
 all. A table is read only if exactly one layout fits.
-
-A series is a set of columns whose names differ only in a number, such as beam_0, beam_1, ...
 """
 
 import re
@@ -15,15 +13,15 @@ import numpy as np
 
 from beamcli.errors import BeamcliError
 from beamcli.readers.columns import (
-    ID_SUFFIX,
     USUAL_NAMES,
     Columns,
     Series,
     is_named,
-    numbered,
     numbered_series,
+    role_of_noun,
 )
 from beamcli.readers.logs import Declined, check_not_interleaved, divide_log
+from beamcli.readers.numbering import count_of, numbered
 from beamcli.readers.tables import Table
 from beamcli.readers.unnamed_columns import check_columns_are_beams, check_rows_are_sweeps
 
@@ -32,8 +30,6 @@ BY_ROWS, BY_COLUMNS = "users,beams", "beams,users"
 _LABEL_WORD = r"^[A-Za-z_ ]+[-#]?(?=\d)"  # As in "Beam 3".
 _BEAM_COLUMN = re.compile(rf"(\w+_)?{USUAL_NAMES['beam']}")
 _SERVING_BEAM = re.compile(rf"((serving|best)_)?{USUAL_NAMES['beam']}")
-_BEAM_NOUN = re.compile(rf"(\w+_)?(tx|bs)?(beam|ssb|sector|cri){ID_SUFFIX}|\w+_b")
-_USER_BEAM_NOUN = re.compile(r"(\w*rx|\w*(rx|ue|user)_?(beam|sector))")
 _ANGLE_NAMES = {"angle", "angle_deg", "az", "azimuth"}
 
 
@@ -83,7 +79,7 @@ def column_per_sweep(columns: Columns, axes: str | None) -> Layout | None:
         return None
     used, keys, *_ = _by_rows(columns, series.columns, columns.only("beam"))
     keys.setdefault("beam", keys.pop("sweep"))
-    if numbered(*keys.values()).max() + 1 == columns.table.rows:
+    if count_of(numbered(*keys.values())) == columns.table.rows:
         return Layout(used, keys | {"sweep": np.arange(len(series.columns))}, "A sweep is a column")
     if axes:
         raise Declined("it lists a beam twice, so its rows are not the beams.")
@@ -92,11 +88,11 @@ def column_per_sweep(columns: Columns, axes: str | None) -> Layout | None:
 
 def row_per_reading(columns: Columns, axes: str | None) -> Layout | None:
     """Try a log, which has a row for each reading: `sweep, beam, rssi_dbm`."""
-    table, lone, every = columns.table, _lone_readings(columns), _loose_series(columns)
+    table, lone, every = columns.table, columns.lone_readings, columns.series
     is_wide = every and (axes or not (lone or columns.roles["beam"]))
     if is_wide or axes == BY_COLUMNS or columns.stated["reading"][1:] or columns.stated["beam"][1:]:
         return None
-    if len(reading := _powers(table, lone) or lone) != 1 or not columns.roles["beam"]:
+    if len(reading := columns.lone_powers or lone) != 1 or not columns.roles["beam"]:
         raise Declined(
             "it needs one column of beams and one of readings, as in sweep,beam,rssi_dbm, and not "
             "a list in one cell. To name them, give --column beam=NAME --column reading=NAME."
@@ -105,7 +101,7 @@ def row_per_reading(columns: Columns, axes: str | None) -> Layout | None:
     # The beam column may also hold a marker for "no beam", which needs no column of its own.
     beams = len(np.unique(layout.keys["beam"])) - 1
     suspects = [
-        series.columns for series in every if _names_beams(series) or len(series.columns) >= beams
+        series.columns for series in every if series.names_beams or len(series.columns) >= beams
     ]
     numeric = [] if columns.stated["reading"] else list(filter(table.is_numeric, columns.others))
     if len(numeric) >= max(2, beams) and _repeats_one_of(table, reading[0], numeric):
@@ -125,10 +121,8 @@ def strongest_beams(columns: Columns, axes: str | None) -> Layout | None:
         return None
     length, stated = len(ids[0].columns), columns.stated["reading"]
     # The serving beam may have two columns of its own, beside a series of its neighbours.
-    names, lone = columns.table.names, _powers(columns.table, _lone_readings(columns))
-    serving = [
-        column for column, name in enumerate(names) if lone and _SERVING_BEAM.fullmatch(name)
-    ]
+    names, lone = columns.table.names, columns.lone_powers
+    serving = [place for place, name in enumerate(names) if lone and _SERVING_BEAM.fullmatch(name)]
     readings = [series for series in others if stated or is_named("reading", series.words)]
     mixed = any(
         is_named(role, series.words) for series in others for role in ("station", "user_beam")
@@ -199,19 +193,16 @@ def _as_log(columns: Columns, layout: Layout) -> Layout:
 def _series_of_readings(columns: Columns, axes: str | None) -> Series | None:
     """Find the columns of readings if a row holds many, or return None for another layout."""
     table, stated = columns.table, columns.stated["reading"]
-    found = every = _loose_series(columns)
-    is_log = 0 < len(_lone_readings(columns)) < 3 and (columns.roles["beam"] or not axes)
+    found = every = columns.series
+    is_log = 0 < len(columns.lone_readings) < 3 and (columns.roles["beam"] or not axes)
     if len(stated) == 1 or (is_log and not (every or stated or axes == BY_COLUMNS)):
         return None
-    named = [
-        series for series in every if _names_beams(series) or is_named("reading", series.words)
-    ]
+    named = [series for series in every if series.names_beams or is_named("reading", series.words)]
     ids, others = _split_off_beam_numbers(columns)
     if ids and others:
         # A series of beam numbers, and any series of the same length, belong to a report.
-        if not (
-            found := [series for series in named if len(series.columns) != len(ids[0].columns)]
-        ):
+        found = [series for series in named if len(series.columns) != len(ids[0].columns)]
+        if not found:
             return None
     elif stated:
         found = [series for series in every if len(series.columns) == len(stated)]
@@ -222,16 +213,17 @@ def _series_of_readings(columns: Columns, axes: str | None) -> Series | None:
             f"it has several series, such as {table.listed(found[0].columns)} and "
             f"{table.listed(found[1].columns)}. Choose one with --column 'reading=NAME*'."
         )
-    loose = sorted(stated or columns.others + columns.roles["reading"])
-    loose = [column for column in loose if table.names[column]]
-    if not (found or (loose and (axes or stated or not table.has_header))):
-        if columns.roles["beam"]:
-            return None
-        raise Declined(
-            "it needs a column for each beam, named beam_0, beam_1, ..., and not a list in one "
-            f"cell. If each of {table.listed(loose)} is a beam, give --axes {BY_ROWS}."
-        )
-    return found[0] if found else Series("", [""], np.c_[: len(loose)], loose)
+    if found:
+        return found[0]
+    loose = [column for column in columns.candidates if table.names[column]]
+    if loose and (axes or stated or not table.has_header):
+        return Series("", [""], np.c_[: len(loose)], loose)
+    if columns.roles["beam"]:
+        return None
+    raise Declined(
+        "it needs a column for each beam, named beam_0, beam_1, ..., and not a list in one "
+        f"cell. If each of {table.listed(loose)} is a beam, give --axes {BY_ROWS}."
+    )
 
 
 def _explains_serving_beam(columns: Columns, series: Series) -> bool:
@@ -242,8 +234,8 @@ def _explains_serving_beam(columns: Columns, series: Series) -> bool:
     values. It cannot if the beam column has more beams than the series has columns. In the
     remaining cases `Declined` asks for `--axes`.
     """
-    table, lone = columns.table, [] if columns.stated["reading"] else _lone_readings(columns)
-    if _names_beams(series):
+    table, lone = columns.table, [] if columns.stated["reading"] else columns.lone_readings
+    if series.names_beams:
         return True
     unexplained = [column for column in lone if not _repeats_one_of(table, column, series.columns)]
     if beam := columns.roles["beam"][:1]:
@@ -277,14 +269,15 @@ def _check_series(columns: Columns, series: Series) -> None:
         for column in sorted(set(columns.others) - set(series.columns))
         if table.has_header and re.search(r"\d", table.header[column])
     ]
-    if _names_beams(series) and not strays:
+    if series.names_beams and not strays:
         return
     sweeps = table.sample(series.columns)
     if not table.has_header:
         check_rows_are_sweeps(sweeps, table.rows, table.file)
-    if not _names_beams(series):
+    if not series.names_beams:
         check_columns_are_beams(sweeps, series.columns, table.file, in_table=True)
-    for column, first in zip(strays, table.sample(strays)[0] if strays else (), strict=True):
+    for column in strays:
+        first = table.sample([column])[0, 0]
         among_readings = first and (sweeps <= first).any() and (sweeps >= first).any()
         if among_readings or is_named("reading", table.names[column].rstrip("_0123456789")):
             raise Declined(
@@ -297,7 +290,7 @@ def _numbers_by_role(columns: Columns, series: Series, axes: str | None) -> dict
     """Return each column's beam number by role, with any user beam, user or station in its name."""
     if len(series.nouns) == 1:
         return {"beam": series.numbers[:, 0]}
-    roles = [_role_of_noun(noun) for noun in series.nouns]
+    roles = [role_of_noun(noun) for noun in series.nouns]
     in_columns = any(columns.roles[role] for role in roles if role != "beam")
     if len(set(roles)) == len(roles) and "beam" in roles and not in_columns:
         return dict(zip(roles, series.numbers.T, strict=True))
@@ -314,20 +307,10 @@ def _numbers_by_role(columns: Columns, series: Series, axes: str | None) -> dict
     )
 
 
-def _role_of_noun(noun: str) -> str:
-    """What the number after a word counts, such as "user" for the "ue" of ue1_beam0."""
-    if _USER_BEAM_NOUN.fullmatch(noun):
-        return "user_beam"
-    roles = (
-        role for role in ("station", "user") if re.search(f"(^|_)({USUAL_NAMES[role]})$", noun)
-    )
-    return next(roles, "beam")
-
-
 def _rows_may_be_beams(columns: Columns) -> bool:
     """Whether a column names beams or angles, or a series is named for sweeps."""
-    table, every = columns.table, _loose_series(columns)
-    if not every or _lone_readings(columns) or any(map(_names_beams, every)):
+    table, every = columns.table, columns.series
+    if not every or columns.lone_readings or any(series.names_beams for series in every):
         return False
     first_row = table.text(range(table.width), rows=1)[0]
     return bool(
@@ -338,41 +321,22 @@ def _rows_may_be_beams(columns: Columns) -> bool:
     )
 
 
-def _loose_series(columns: Columns) -> list[Series]:
-    """List each group of columns named like beam_0, beam_1, ... that may hold readings."""
-    loose = columns.stated["reading"] or columns.others + columns.roles["reading"]
-    return numbered_series(columns.table, sorted(loose))
-
-
-def _lone_readings(columns: Columns) -> list[int]:
-    """The columns of readings that belong to no series."""
-    in_series = (series.columns for series in _loose_series(columns))
-    return sorted(set(columns.roles["reading"]).difference(*in_series))
-
-
-def _powers(table: Table, readings: list[int]) -> list[int]:
-    """The columns of readings that are powers, and not ratios such as an SNR."""
-    return [column for column in readings if not re.search("snr|sinr|gain", table.names[column])]
-
-
 def _split_off_beam_numbers(columns: Columns) -> tuple[list[Series], list[Series]]:
     """Return the series whose cells are beam numbers, and the series that may hold readings.
 
-    The first kind is named for beams, and has distinct whole numbers in one of its first 20 rows.
+    The first kind is named for beams, and lists beams in one of its first 20 rows.
     """
     table, stated, found = columns.table, columns.stated["beam"], []
     for series in numbered_series(table, stated or columns.others):
-        if stated or _BEAM_COLUMN.fullmatch(series.words):
-            rows = table.text(series.columns, rows=20)
-            whole = (row for row in rows if not re.search(r"\d[.,]\d*[1-9]", " ".join(row)))
-            ids = ([cell for cell in row if re.match(r"[A-Za-z_ ]*\d", cell)] for row in whole)
-            found += [series] if any(1 < len(row) == len(set(row)) for row in ids) else []
+        is_named_so = stated or _BEAM_COLUMN.fullmatch(series.words)
+        if is_named_so and any(map(_lists_beams, table.text(series.columns, rows=20))):
+            found.append(series)
     taken = [series.columns for series in found]
-    return found, [series for series in _loose_series(columns) if series.columns not in taken]
+    return found, [series for series in columns.series if series.columns not in taken]
 
 
-def _names_beams(series: Series) -> bool:
-    """Whether a series' numbers count the station's beams, as in `beam_3` or `rsrp_b3`."""
-    return any(
-        _BEAM_NOUN.fullmatch(noun) and not _USER_BEAM_NOUN.fullmatch(noun) for noun in series.nouns
-    )
+def _lists_beams(cells: np.ndarray) -> bool:
+    """Whether the texts of some cells are two or more distinct whole numbers, as in "SSB 3"."""
+    has_fraction = re.search(r"\d[.,]\d*[1-9]", " ".join(cells))
+    ids = [cell for cell in cells if re.match(r"[A-Za-z_ ]*\d", cell)]
+    return not has_fraction and 1 < len(ids) == len(set(ids))

@@ -11,14 +11,7 @@ from pathlib import Path
 from beamcli.errors import BeamcliError, unknown
 from beamcli.files import beside
 from beamcli.readers.columns import STATION_NOUNS
-from beamcli.readers.files import (
-    File,
-    Folder,
-    folders_in_zip,
-    folders_on_disk,
-    natural_order,
-    reading,
-)
+from beamcli.readers.files import Archive, File, Folder, folders_on_disk, natural_order, reading
 
 SYNTHETIC = "synthetic"
 BUNDLED_CITY = Path(__file__).parent / "bundled" / "munich_28ghz"
@@ -62,7 +55,14 @@ class Location:
         if not is_zip(self.path):
             return [] if self.is_single_file else list(folders_on_disk(self.path))
         with reading(self.path):
-            return folders_in_zip(self.path, self.stack.enter_context(zipfile.ZipFile(self.path)))
+            return Archive(
+                self.path, self.stack.enter_context(zipfile.ZipFile(self.path))
+            ).folders()
+
+    @property
+    def held_files(self) -> list[File]:
+        """Every file in `folders`."""
+        return [file for folder in self.folders for file in folder.files.values()]
 
     def files(self, suffixes: tuple[str, ...]) -> dict[str, File]:
         """The files with these suffixes that make one source, by their station's name.
@@ -71,7 +71,7 @@ class Location:
         only in the station, as BS1_rsrp.csv and BS2_rsrp.csv do.
         """
         if self.is_single_file:
-            return {"": File.on_disk(self.path)} if self.path.suffix.lower() in suffixes else {}
+            return {"": File(self.path)} if self.path.suffix.lower() in suffixes else {}
         files, patterns = {}, set()
         held = next((folder.files for folder in self.folders if folder.files), {})
         for name in sorted(held, key=natural_order):

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from beamcli.errors import BeamcliError
-from beamcli.readers.columns import Columns, numbered
+from beamcli.readers.columns import Columns
+from beamcli.readers.numbering import count_of, numbered
 
 # A log is refused if its sweeps would have fewer beams than this on average.
 _FEWEST_BEAMS = 1.5
@@ -17,21 +17,10 @@ class Declined(BeamcliError):
     """Raised when a table does not fit a layout. The message says why, and which flags may help."""
 
 
-class Division(NamedTuple):
-    """The division of a log's rows into sweeps.
-
-    sweep: (rows,), each row's sweep, counted from 0.
-    rule: a sentence that says how the rows were divided.
-    cut_short: bool (sweeps,), the sweeps that were interrupted before they had read every beam.
-    """
-
-    sweep: np.ndarray
-    rule: str
-    cut_short: np.ndarray
-
-
-def divide_log(columns: Columns, ends: list[np.ndarray], readings: list[int]) -> Division:
-    """Divide the rows of a log into sweeps.
+def divide_log(
+    columns: Columns, ends: list[np.ndarray], readings: list[int]
+) -> tuple[np.ndarray, str, np.ndarray]:
+    """Return each row's sweep, the rule of division in words, and a mask of interrupted sweeps.
 
     `ends` holds each row's beam (rows, 1) at the station, at the user, or one array for each. Rows
     with the same station, pass, user and sweep number form a group. A group is one sweep, unless it
@@ -46,11 +35,11 @@ def divide_log(columns: Columns, ends: list[np.ndarray], readings: list[int]) ->
             sweep, rule = _divided_further(columns, group, beam, ends, readings) or (sweep, rule)
         _check_other_columns(columns, sweep, beam, readings)
     listed = table.rows - _repeats(sweep, beam)
-    if listed < _FEWEST_BEAMS * _count(sweep):
+    if listed < _FEWEST_BEAMS * count_of(sweep):
         raise _no_sweeps(columns, "most of them would have a single beam")
-    if listed == _count(sweep) * _count(beam):
-        return Division(sweep, rule, np.zeros(_count(sweep), bool))
-    return Division(sweep, rule, _cut_short(sweep, _order_of_beams(ends, sweep)[0]))
+    if listed == count_of(sweep) * count_of(beam):
+        return sweep, rule, np.zeros(count_of(sweep), bool)
+    return sweep, rule, _cut_short(sweep, _order_of_beams(ends, sweep)[0])
 
 
 def _divided_further(
@@ -68,32 +57,32 @@ def _divided_further(
     """
     table, named = columns.table, columns.having("sweep", "user")
     cycle = numbered(group, _order_of_beams(ends, group)[1])
-    cycles, listed = _count(cycle), table.rows - _repeats(cycle, beam)
+    cycles, listed = count_of(cycle), table.rows - _repeats(cycle, beam)
     # The beams count as ordered if a cycle holds four on average, or most of a small codebook.
-    ordered = listed >= cycles * max(1.2, min(4, 0.6 * _count(beam)))
+    ordered = listed >= cycles * max(1.2, min(4, 0.6 * count_of(beam)))
     time, position = columns.having("time"), columns.having("x", "y", "z", "lat", "lon")
     for dividers in filter(None, (time, position, time + position)):
         sweep = numbered(group, *map(table.values, dividers))
-        if _count(sweep) * _FEWEST_BEAMS > table.rows or _repeats(sweep, beam):
+        if count_of(sweep) * _FEWEST_BEAMS > table.rows or _repeats(sweep, beam):
             continue
         # A clock that ticks during a sweep cuts that sweep in pieces, or joins pieces of two.
-        complete = listed == cycles * _count(beam)
-        unmixed = _count(numbered(sweep, cycle)) == _count(sweep)
-        agrees = unmixed and _count(sweep) <= cycles * (1 if complete else 1.5)
+        complete = listed == cycles * count_of(beam)
+        unmixed = count_of(numbered(sweep, cycle)) == count_of(sweep)
+        agrees = unmixed and count_of(sweep) <= cycles * (1 if complete else 1.5)
         if agrees or not ordered or listed < table.rows:
             return sweep, f"Rows make sweeps by: {table.listed(named + dividers)}"
         if not complete:
             raise Declined(
-                f"it has {_count(sweep):,} sweeps by its {table.listed(dividers)}, and {cycles:,} "
-                "by the order of its beams. If that column tells the sweeps apart, give --column "
-                "sweep=NAME. If it can change during a sweep, give --column ignore=NAME."
+                f"it has {count_of(sweep):,} sweeps by its {table.listed(dividers)}, and "
+                f"{cycles:,} by the order of its beams. If that column tells the sweeps apart, "
+                "give --column sweep=NAME. If it can change in a sweep, give --column ignore=NAME."
             )
 
     if table.has_header:
         _check_other_columns(columns, group, beam, readings)
     if numbering := columns.roles["sweep"]:
         is_place = all(table.names[column].startswith(("point", "loc")) for column in numbering)
-        if is_place or not ordered or cycles == _count(group):
+        if is_place or not ordered or cycles == count_of(group):
             return None
         raise Declined(
             f"the numbers in {table.listed(numbering)} come round again. If each return is a new "
@@ -102,7 +91,7 @@ def _divided_further(
     # A sweep may read each beam several times, but a serving beam stays for uneven times.
     even = listed == table.rows
     if not even:
-        visits = np.unique(_cells(cycle, beam), return_counts=True)[1]
+        visits = np.unique(_sorted_cells(cycle, beam), return_counts=True)[1]
         even = np.bincount(visits).max() >= 0.8 * listed
     if not (ordered and even and (named or cycles > 1)):
         raise _no_sweeps(columns, "its beams do not come in a repeating order")
@@ -139,12 +128,11 @@ def check_not_interleaved(columns: Columns, readings: list[int]) -> None:
     for name, label in _label_columns(columns, readings):
         if re.search("(?i)beam|best|ssb|sector|label", name) or columns.roles["user"]:
             continue
-        alternates = np.diff(label).all() and _count(numbered(label[:-1], label[1:])) == _count(
-            label
-        )
+        successions = count_of(numbered(label[:-1], label[1:]))
+        alternates = np.diff(label).all() and successions == count_of(label)
         if columns.roles["time"]:
             moment = numbered(*map(table.values, known))
-            alternates |= _count(moment) < table.rows and not _repeats(moment, label)
+            alternates |= count_of(moment) < table.rows and not _repeats(moment, label)
         if alternates:
             raise _needs_role(name)
 
@@ -158,7 +146,7 @@ def _label_columns(columns: Columns, readings: list[int]) -> Iterator[tuple[str,
     for column in sorted(set(columns.others) - set(readings)):
         values = table.values(column)
         fractional = values.dtype.kind == "f" and (values[np.isfinite(values)] % 1).any()
-        if not fractional and _count(label := numbered(values)) <= table.rows / 2:
+        if not fractional and count_of(label := numbered(values)) <= table.rows / 2:
             yield table.header[column], label
 
 
@@ -183,7 +171,7 @@ def _order_of_beams(ends: list[np.ndarray], group: np.ndarray) -> tuple[np.ndarr
     orders = [ascending, numbered(*ends[::-1], sort=True), ascending.max() - ascending]
     orders.append(numbered(*ends))
     restarts = [continues & (np.diff(rank[rows], prepend=0) < 0) for rank in orders]
-    best = np.argmin(np.add(np.count_nonzero(restarts, axis=1), [0, 0, 0, _count(group)]))
+    best = np.argmin(np.add(np.count_nonzero(restarts, axis=1), [0, 0, 0, count_of(group)]))
     cycle = np.empty_like(group)
     cycle[rows] = restarts[best].cumsum()
     return orders[best], cycle
@@ -196,8 +184,8 @@ def _cut_short(sweep: np.ndarray, rank: np.ndarray) -> np.ndarray:
     that a sweep lacks was not detected. So a sweep counts as interrupted if it lacks over twice as
     many beams at its end as any sweep lacks elsewhere, unless that is true of most sweeps.
     """
-    beams = _count(rank)
-    (cells := _cells(sweep, rank)).sort()
+    beams = count_of(rank)
+    cells = _sorted_cells(sweep, rank)
     cells = cells[np.r_[True, cells[1:] != cells[:-1]]]  # np.unique hashes, and is 10 times slower.
     listed = np.bincount(cells // beams)
     at_end = beams - 1 - cells[listed.cumsum() - 1] % beams
@@ -206,17 +194,14 @@ def _cut_short(sweep: np.ndarray, rank: np.ndarray) -> np.ndarray:
     return interrupted & (interrupted.mean() <= 0.5)
 
 
-def _cells(sweep: np.ndarray, beam: np.ndarray) -> np.ndarray:
-    """Return each row's flat index in an array of shape (sweeps, beams)."""
-    return sweep * np.int64(_count(beam)) + beam
+def _sorted_cells(sweep: np.ndarray, beam: np.ndarray) -> np.ndarray:
+    """Return the rows' flat indices in an array of shape (sweeps, beams), in ascending order."""
+    cells = sweep * np.int64(count_of(beam)) + beam
+    cells.sort()
+    return cells
 
 
 def _repeats(sweep: np.ndarray, beam: np.ndarray) -> int:
     """How many rows have the same sweep and beam as an earlier row."""
-    (cells := _cells(sweep, beam)).sort()
+    cells = _sorted_cells(sweep, beam)
     return int(np.count_nonzero(cells[1:] == cells[:-1]))
-
-
-def _count(numbers: np.ndarray) -> int:
-    """How many distinct values there are among numbers that count from 0."""
-    return int(numbers.max()) + 1

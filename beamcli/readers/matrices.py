@@ -5,12 +5,14 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from beamcli.errors import BeamcliError, unknown
+from beamcli.files import digest_of
 from beamcli.limits import (
     MAX_ARRAY_BYTES,
     MAX_CHANNEL_VALUES,
@@ -21,21 +23,22 @@ from beamcli.limits import (
 )
 from beamcli.radio.codebook import batches
 from beamcli.readers.arrays import ARRAY_SUFFIXES, Variable, open_variables, pick
+from beamcli.readers.contents import Contents
 from beamcli.readers.files import File, reading
 from beamcli.readers.locate import Location, is_zip
-from beamcli.readers.positions import Positions, positions_in_array, positions_in_table
-from beamcli.readers.sweeps import Readings, Sweeps, sweeps_of
+from beamcli.readers.positions import Positions, positions_in_array, positions_in_table, to_metres
+from beamcli.readers.sweeps import Readings, Sweeps
 from beamcli.readers.tables import TEXT_SUFFIXES, read_table
 from beamcli.readers.units import in_dbm, mean_dbm
 from beamcli.readers.unnamed_columns import check_columns_are_beams, check_rows_are_sweeps
 from beamcli.settings.reading import ReadingSettings
 
-CHANNEL_AXES = ("users", "time", "subcarriers", "antennas", "user_antennas", "paths", "real_imag")
-SWEEP_AXES = ("users", "time", "subcarriers", "beams", "user_beams", "real_imag")
+_CHANNEL_AXES = ("users", "time", "subcarriers", "antennas", "user_antennas", "paths", "real_imag")
+_SWEEP_AXES = ("users", "time", "subcarriers", "beams", "user_beams", "real_imag")
 
-_AXES = ("stations", *dict.fromkeys(CHANNEL_AXES + SWEEP_AXES))
-_AVERAGED = " (averaged in power)"
-_TREATMENTS = {"time": _AVERAGED, "subcarriers": _AVERAGED, "paths": " (summed)"}
+_AXES = ("stations", *dict.fromkeys(_CHANNEL_AXES + _SWEEP_AXES))
+_AXIS_WORDS = {axis: f"{axis} (averaged in power)" for axis in ("time", "subcarriers")}
+_AXIS_WORDS["paths"] = "paths (summed)"
 # These names may be given to several axes, such as the rows and columns of a grid of users.
 _MERGEABLE_AXES = ("users", "beams")
 
@@ -66,12 +69,16 @@ class Matrix:
             )
         if "real_imag" in self.axes and self.size("real_imag") != 2:
             raise BeamcliError(f"{values} has shape {values.shape}, and real_imag must be 2 long.")
-        imaginary_parts = values.is_complex + bool(other) + ("real_imag" in self.axes)
+        imaginary_parts = self._imaginary_parts
         if imaginary_parts > 1 or (self.holds_channels and not imaginary_parts):
             raise BeamcliError(
                 f"{values} has {'more than one' if imaginary_parts else 'no'} imaginary part. "
                 "Channels are complex, or real with --imag, or real with the axis real_imag."
             )
+
+    @property
+    def _imaginary_parts(self) -> int:
+        return [self.values.is_complex, bool(self.imaginary), "real_imag" in self.axes].count(True)
 
     @property
     def holds_channels(self) -> bool:
@@ -88,9 +95,8 @@ class Matrix:
 
     @property
     def understood(self) -> str:
-        axes = [
-            f"{self.size(axis):,} {axis}{_TREATMENTS.get(axis, '')}" for axis in self.axes if axis
-        ]
+        words = _AXIS_WORDS if self.holds_channels else _AXIS_WORDS | {"users": "sweeps"}
+        axes = [f"{self.size(axis):,} {words.get(axis, axis)}" for axis in self.axes if axis]
         return f"Axes of {Path(self.values.label).name} taken as {', '.join(axes)}"
 
     def size(self, axis: str) -> int:
@@ -105,15 +111,12 @@ class Matrix:
         """
         for users in batches(self.size("users"), max(self.user_values, 128)):
             parts = self._read(self.values, station, users)
-            in_two = self.imaginary or "real_imag" in self.axes
             with np.errstate(over="ignore", invalid="ignore"):
-                values = parts[..., 0].astype(
-                    complex if in_two or self.values.is_complex else float
-                )
+                values = parts[..., 0].astype(complex if self._imaginary_parts else float)
                 if self.imaginary:
-                    parts = self._read(self.imaginary, station, users)
-                if in_two:
-                    values.imag = parts[..., -1]
+                    values.imag = self._read(self.imaginary, station, users)[..., 0]
+                elif "real_imag" in self.axes:
+                    values.imag = parts[..., 1]
                 if self.holds_channels:
                     values = values.sum(axis=-1) if self.size("paths") > 1 else values[..., 0]
             yield users, values.reshape(len(values), self.terms, *values.shape[3:])
@@ -131,38 +134,56 @@ class Matrix:
         chosen: dict[str, slice | int] = {"users": users, "stations": station, "": 0}
         values = variable.read(tuple(chosen.get(axis, slice(None)) for axis in self.axes))
         stored = [axis for axis in self.axes if axis not in ("stations", "")]
-        order = CHANNEL_AXES if self.holds_channels else SWEEP_AXES
+        order = _CHANNEL_AXES if self.holds_channels else _SWEEP_AXES
         values = values.transpose([stored.index(axis) for axis in order if axis in stored])
         return values.reshape(len(values), *map(self.size, order[1:]))
 
 
-class Channels(NamedTuple):
-    """A source of channels. `stations` maps a name to a matrix and the station's index in it."""
+class Channels(Contents):
+    """A source of channels. `matrices` maps a station's name to a matrix and its index in that."""
 
-    name: str
-    stations: dict[str, tuple[Matrix, int]]
-    positions: Positions | None
-    understood: tuple[str, ...]
+    format = "Channel matrix"
+
+    def __init__(self, name: str, by_station: dict[str, Matrix], positions: Positions) -> None:
+        self.first, *others = self._distinct = list(by_station.values())
+        for matrix in others:
+            if (matrix.axes, matrix.values.shape) != (self.first.axes, self.first.values.shape):
+                raise BeamcliError(f"{matrix.values} and {self.first.values} differ in shape.")
+        self.matrices = {station: (matrix, 0) for station, matrix in by_station.items()}
+        if "" in by_station:
+            indices = range(self.first.size("stations"))
+            self.matrices = {f"BS{index + 1}": (self.first, index) for index in indices}
+        self.name, self.stations = name, dict.fromkeys(self.matrices)
+        self.users, self.understood = self.first.size("users"), (self.first.understood,)
+        self.position_m, self.origin_deg = to_metres(positions, name)
+
+    @cached_property
+    def digest(self) -> str:  # type: ignore[override]
+        """It is computed late, since it reads every channel, and a flag may be refused first."""
+        position_m = self.position_m
+        places = None if position_m is None else hashlib.sha256(position_m.tobytes()).hexdigest()
+        return digest_of([[*self.stations], [matrix.digest() for matrix in self._distinct], places])
 
 
-def read_matrices(location: Location, settings: ReadingSettings) -> Channels | Sweeps | None:
+def read_matrices(location: Location, settings: ReadingSettings) -> Contents | None:
     """The channels or sweeps in one array file, or in a file for each station."""
     if is_zip(location.path) or not (files := location.files(ARRAY_SUFFIXES)):
         return None
     matrices = {}
     for station, file in files.items():
-        matrices[station], positions, told = open_matrix(Path(file.label), settings, location.stack)
+        matrices[station], positions, told = open_matrix(file.path, settings, location.stack)
     contents = _contents(location.name, str(location.path), matrices, positions, settings)
-    return contents._replace(understood=contents.understood + told)
+    contents.understood += told
+    return contents
 
 
 def matrices_in_memory(
     name: str, by_station: dict[str, Any], places: Any, settings: ReadingSettings
-) -> Channels | Sweeps:
+) -> Contents:
     """Read channels or sweeps from arrays by station. The key "" stands for all stations."""
     for_files = ("variable", "column", "imag", "positions")
     settings.refuse(for_files, "is for reading a file, and the source is an array")
-    matrices, positions = {}, None
+    matrices, positions = {}, {}
     for station, values in by_station.items():
         label = f"The array of {station}" if station else "The array"
         matrices[station] = matrix = _matrix(Variable.of(label, values), settings.axes)
@@ -175,22 +196,16 @@ def _contents(
     name: str,
     label: str,
     matrices: dict[str, Matrix],
-    positions: Positions | None,
+    positions: Positions,
     settings: ReadingSettings,
-) -> Channels | Sweeps:
+) -> Contents:
     first = next(iter(matrices.values()))
     if "" not in matrices and "stations" in first.axes:
         raise BeamcliError("Each station has an array of its own, so --axes cannot have stations.")
-    if not first.holds_channels:
-        readings = {key: matrix_readings(matrices[key], settings, positions) for key in matrices}
-        return sweeps_of(name, label, readings, settings)
-    for matrix in matrices.values():
-        if (matrix.axes, matrix.values.shape) != (first.axes, first.values.shape):
-            raise BeamcliError(f"{matrix.values} and {first.values} differ in shape.")
-    stations = {station: (matrix, 0) for station, matrix in matrices.items()}
-    if "" in matrices:
-        stations = {f"BS{index + 1}": (first, index) for index in range(first.size("stations"))}
-    return Channels(name, stations, positions, (first.understood,))
+    if first.holds_channels:
+        return Channels(name, matrices, positions)
+    readings = {key: matrix_readings(matrices[key], settings, positions) for key in matrices}
+    return Sweeps(name, label, readings, settings)
 
 
 def _matrix(values: Variable, given: str | None, imaginary: Variable | None = None) -> Matrix:
@@ -229,11 +244,10 @@ def _named_axes(values: Variable, given: str | None) -> tuple[str, ...]:
         if name not in _AXES:
             raise unknown("axis", name, _AXES)
     own = set(names) - {"stations"}
-    channels = {"users", "antennas"} <= own <= set(CHANNEL_AXES)
-    sweeps = {"users", "beams"} <= own <= set(SWEEP_AXES)
-    if any(names.count(name) > 1 for name in {*names} - {*_MERGEABLE_AXES}) or not (
-        channels or sweeps
-    ):
+    channels = {"users", "antennas"} <= own <= set(_CHANNEL_AXES)
+    sweeps = {"users", "beams"} <= own <= set(_SWEEP_AXES)
+    repeated = any(names.count(name) > 1 for name in names if name not in _MERGEABLE_AXES)
+    if repeated or not (channels or sweeps):
         raise BeamcliError(
             f"--axes {given} names neither channels (users, antennas, and perhaps user_antennas "
             "and paths) nor sweeps (users, beams, and perhaps user_beams). Both may have stations, "
@@ -251,7 +265,7 @@ def _named_axes(values: Variable, given: str | None) -> tuple[str, ...]:
 
 def open_matrix(
     path: Path, settings: ReadingSettings, stack: ExitStack
-) -> tuple[Matrix, Positions | None, tuple[str, ...]]:
+) -> tuple[Matrix, Positions, tuple[str, ...]]:
     """Return a file's matrix, any `--positions`, and sentences on how the positions were read."""
     variables = open_variables(path, stack)
     besides = [settings.imag, settings.positions]
@@ -268,13 +282,13 @@ def open_matrix(
         positions, summary = positions_in_table(Path(given).expanduser(), settings.column, users)
         return matrix, positions, (summary,)
     settings.refuse(("column",), "is for a table, and this source is an array")
-    places = _companion("positions", given, variables, stack, None) if given else None
-    return matrix, places and positions_in_array(places, users), ()
+    if not given:
+        return matrix, {}, ()
+    places = _companion("positions", given, variables, stack, None)
+    return matrix, positions_in_array(places, users), ()
 
 
-def matrix_readings(
-    matrix: Matrix, settings: ReadingSettings, positions: Positions | None
-) -> Readings:
+def matrix_readings(matrix: Matrix, settings: ReadingSettings, positions: Positions) -> Readings:
     """The readings in a matrix of sweeps. Powers are averaged over its subcarriers and times."""
     label, stations, users = str(matrix.values), matrix.size("stations"), matrix.size("users")
     size_bytes = 8 * stations * users * matrix.user_values
@@ -289,13 +303,11 @@ def matrix_readings(
         cell = np.arange(dbm[:, :1].size).reshape(dbm[:, :1].shape)
         dbm = mean_dbm(dbm, cell, cell.size).reshape(cell.shape)
     known = {"station": np.arange(1, stations + 1).astype(str).astype(object).repeat(users)}
-    readings = Readings(label, "Array of sweeps", dbm[:, 0], unit, known, (matrix.understood,))
-    if positions is None:
-        return readings
-    if len(positions.position_m) != users:
-        raise BeamcliError(f"{label} has {users:,} users, and not one for each position.")
-    known["metres"] = np.tile(positions.position_m, (stations, 1))
-    return readings._replace(origin_deg=positions.origin_deg)
+    for kind, places in positions.items():
+        if len(places) != users:
+            raise BeamcliError(f"{label} has {users:,} users, and not one for each position.")
+        known[kind] = np.tile(places, (stations, 1))
+    return Readings(label, "Array of sweeps", dbm[:, 0], unit, known, (matrix.understood,))
 
 
 def _companion(
@@ -308,7 +320,7 @@ def _companion(
     if not path.is_file():
         raise unknown(f"file or variable for --{flag}", given, beside)
     if path.suffix.lower() in TEXT_SUFFIXES:
-        table = read_table(File.on_disk(path))
+        table = read_table(File(path))
         return Variable.of(given, table.numbers(range(table.width)))
     variables = open_variables(path, stack)
     return pick(variables, usual_name if usual_name in variables else None, path)

@@ -3,7 +3,6 @@
 Two kinds need no file: `PathArrays` wraps paths in memory, and `SyntheticScenario` has random ones.
 """
 
-import dataclasses
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,32 +10,22 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from beamcli.errors import BeamcliError, unknown
+from beamcli.errors import BeamcliError
 from beamcli.files import digest_of
 from beamcli.limits import MAX_LINKS, MAX_PATHS, MAX_STATIONS, check_limit
 from beamcli.radio.paths import BASIC_FIELDS, DELAY_FIELDS, Paths
 from beamcli.readers.arrays import Variable, real
-from beamcli.readers.files import natural_order
+from beamcli.readers.contents import Contents, block_rows
 from beamcli.readers.locate import SYNTHETIC
-from beamcli.readers.positions import positions_in_array
+from beamcli.readers.positions import positions_in_array, to_metres
 from beamcli.settings.preparing import SyntheticSettings
 
-BLOCK_USERS = 8_192
 # No real path comes near this, and powers far above it overflow.
 _MAX_GAIN_DB = 200.0
 _ROUNDING_DEG = 0.01
+_SYNTHETIC_GAIN_DB = -100.0
 
 Files = TypeVar("Files")
-
-STRONGEST_GAIN_DB = -100.0
-
-
-@dataclasses.dataclass(frozen=True)
-class Station:
-    """A base station. `position_m` is (3,), or None where the files do not give it."""
-
-    name: str
-    position_m: np.ndarray | None = dataclasses.field(compare=False)
 
 
 class UserBlock(NamedTuple):
@@ -54,34 +43,18 @@ class UserBlock(NamedTuple):
     paths: Paths
 
 
-class Scenario(ABC):
-    """Stations, users and the paths between them.
-
-    `stations` are in natural order by name. `digest` is a hash of the contents of the
-    scenario's files. `understood` has sentences that say which conventions were converted.
-    """
-
-    name: str
-    format: str
-    frequency_hz: float | None
-    stations: list[Station]
-    users: int
-    digest: str
-    understood: tuple[str, ...] = ()
+class Scenario(Contents, ABC):
+    """Stations, users and the propagation paths between them."""
 
     @abstractmethod
-    def blocks(self, station: Station, fields: Sequence[str] = BASIC_FIELDS) -> Iterator[UserBlock]:
-        """A station's users in order, `BLOCK_USERS` at a time, with these `fields` of `Paths`."""
+    def blocks(self, station: str, fields: Sequence[str] = BASIC_FIELDS) -> Iterator[UserBlock]:
+        """A station's users in order, a block at a time, with these `fields` of `Paths`."""
 
 
 def files_by_station(
     names: Iterable[str], find: Callable[[str], Files], wanted: Sequence[str]
 ) -> dict[str, Files]:
     """Return `find(name)` by station. If some are `wanted`, the others may lack their files."""
-    names = list(names)
-    for name in wanted:
-        if name not in names:
-            raise unknown("station", name, sorted(names, key=natural_order))
     files = {}
     for name in names:
         try:
@@ -113,18 +86,12 @@ def check_parameters(source: object, frequency_hz: float, stations: int, users: 
     check_limit(f"Users in {source}", users, MAX_LINKS)
 
 
-def station_at(name: str, position_m: np.ndarray | None, source: object) -> Station:
-    """Build a `Station`, refusing a position that is not three finite numbers."""
-    if position_m is None:
-        return Station(name, None)
+def station_position(name: str, values: np.ndarray, source: object) -> np.ndarray:
+    """Return a station's position (3,), or refuse `values` that are not three finite numbers."""
+    position_m = real(values, source)
     if position_m.size != 3 or not np.isfinite(position_m).all():
         raise BeamcliError(f"{source} does not hold the x, y and z of station {name}.")
-    return Station(name, position_m.flatten())
-
-
-def block_rows(users: int) -> Iterator[slice]:
-    """Slices that divide `users` rows into blocks of `BLOCK_USERS`."""
-    return (slice(start, min(start + BLOCK_USERS, users)) for start in range(0, users, BLOCK_USERS))
+    return position_m.flatten()
 
 
 def user_block(
@@ -173,36 +140,34 @@ class PathArrays(Scenario):
     """A scenario made of a `Paths` in memory for each station. A field may be a single number."""
 
     format = "Arrays of paths"
-    frequency_hz = None
 
     def __init__(self, name: str, by_station: Mapping[str, Paths], positions: Any) -> None:
         self.name = name
         self._paths = {station: _checked(paths, station) for station, paths in by_station.items()}
-        self.stations = [Station(station, None) for station in self._paths]
+        self.stations = dict.fromkeys(self._paths)
         counts = {len(paths.gain_db) for paths in self._paths.values()}
         if len(counts) > 1:
             raise BeamcliError(f"The stations must share their users, but have {sorted(counts)}.")
         self.users, self._position_m = counts.pop(), None
         digest = hashlib.sha256()
         if positions is not None:
-            self._position_m, _ = positions_in_array(
-                Variable.of("positions", positions), self.users
-            )
-            digest.update(self._position_m.tobytes())
+            given = positions_in_array(Variable.of("positions", positions), self.users)
+            self._position_m, _ = to_metres(given, "positions")
+            digest.update(np.asarray(self._position_m).tobytes())
         for station, paths in self._paths.items():
             for field, values in paths.given().items():
                 digest.update(f"{station} {field} {values.shape}".encode() + values.tobytes())
         self.digest = digest.hexdigest()
 
-    def blocks(self, station: Station, fields: Sequence[str] = BASIC_FIELDS) -> Iterator[UserBlock]:
-        given = self._paths[station.name].given()
+    def blocks(self, station: str, fields: Sequence[str] = BASIC_FIELDS) -> Iterator[UserBlock]:
+        given = self._paths[station].given()
         for field in fields:
             if field not in given:
                 raise lacking(f"Paths.{field}", field)
         paths = Paths(**{field: given[field] for field in fields})
         for rows in block_rows(self.users):
             position_m = None if self._position_m is None else self._position_m[rows]
-            yield user_block(rows.start, position_m, None, paths.at(rows), station.name)
+            yield user_block(rows.start, position_m, None, paths.at(rows), station)
 
 
 def _checked(paths: Paths, station: str) -> Paths:
@@ -230,28 +195,26 @@ class SyntheticScenario(Scenario):
 
     name = SYNTHETIC
     format = "Seeded paths"
-    frequency_hz = None
 
     def __init__(self, settings: SyntheticSettings) -> None:
         self._settings = settings
-        self.stations, self.users = [Station("BS1", None)], settings.links
+        self.stations, self.users = {"BS1": None}, settings.links
         # Scenarios with the same seed share their first paths, so they count as one source.
         self.digest = digest_of([SYNTHETIC, settings.channel_seed])
 
-    def blocks(self, station: Station, fields: Sequence[str] = BASIC_FIELDS) -> Iterator[UserBlock]:
+    def blocks(self, station: str, fields: Sequence[str] = BASIC_FIELDS) -> Iterator[UserBlock]:
         seed, slots = self._settings.channel_seed, self._settings.paths
         streams = [np.random.default_rng([seed, slot]) for slot in range(slots)]
         for rows in block_rows(self.users):
             shape = rows.stop - rows.start, len(Paths._fields)
-            drawn = self._paths(
-                Paths(*np.stack([stream.random(shape).T for stream in streams], -1))
-            )
+            shares = np.stack([stream.random(shape).T for stream in streams], -1)
+            drawn = self._paths(dict(zip(Paths._fields, shares, strict=True)))
             paths = Paths(**{field: getattr(drawn, field).astype(np.float32) for field in fields})
             yield user_block(rows.start, None, None, paths, self.name)
 
-    def _paths(self, shares: Paths) -> Paths:
-        """Scale `shares`, whose fields are uniform draws from 0 to 1, to each field's range."""
-        settings, uniform = self._settings, shares.given()
+    def _paths(self, uniform: dict[str, np.ndarray]) -> Paths:
+        """Scale each field's uniform draws, which run from 0 to 1, to the field's range."""
+        settings = self._settings
         later = np.arange(settings.paths) > 0
 
         def between(field: str, first: float, last: float) -> np.ndarray:
@@ -262,7 +225,7 @@ class SyntheticScenario(Scenario):
             offset_deg = between("azimuth_deg", -spread_deg, spread_deg)
             azimuth_deg = azimuth_deg[:, :1] + later * offset_deg
         return Paths(
-            gain_db=STRONGEST_GAIN_DB - later * between("gain_db", 0, settings.spread_db),
+            gain_db=_SYNTHETIC_GAIN_DB - later * between("gain_db", 0, settings.spread_db),
             phase_deg=between("phase_deg", -180, 180),
             azimuth_deg=azimuth_deg,
             zenith_deg=between("zenith_deg", *settings.zeniths_deg),

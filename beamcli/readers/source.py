@@ -14,26 +14,19 @@ from beamcli.declarations import declared
 from beamcli.errors import BeamcliError
 from beamcli.radio.paths import Paths
 from beamcli.readers.arrays import ARRAY_SUFFIXES
+from beamcli.readers.contents import Contents
 from beamcli.readers.deepmimo import read_deepmimo
 from beamcli.readers.deepsense import read_deepsense
 from beamcli.readers.files import File
 from beamcli.readers.locate import BUNDLED_CITY, SYNTHETIC, Location, is_zip, listed_paths, locate
-from beamcli.readers.matrices import Channels, matrices_in_memory, read_matrices
-from beamcli.readers.scenario import PathArrays, Scenario, SyntheticScenario
+from beamcli.readers.matrices import matrices_in_memory, read_matrices
+from beamcli.readers.scenario import PathArrays, SyntheticScenario
 from beamcli.readers.sweep_tables import read_sweep_tables
-from beamcli.readers.sweeps import Sweeps
 from beamcli.readers.tables import TEXT_SUFFIXES
 from beamcli.settings.preparing import PrepareSettings, SyntheticSettings
 
-READERS = (
-    read_deepmimo,
-    read_deepsense,
-    read_sweep_tables,
-    read_matrices,
-)
+READERS = (read_deepmimo, read_deepsense, read_sweep_tables, read_matrices)
 IN_MEMORY = "<arrays>"
-
-Contents = Scenario | Channels | Sweeps
 
 
 @dataclass(frozen=True)
@@ -66,13 +59,13 @@ def _on_disk(location: Location, settings: PrepareSettings) -> Contents:
             return contents
     path = location.path
     if location.is_single_file:
-        with File.on_disk(path).open():  # `open` has better errors for some kinds of file.
+        with File(path).open():  # `open` has better errors for some kinds of file.
             raise BeamcliError(
                 f"{path} is neither a DeepMIMO folder or zip, nor a table "
                 f"({', '.join(TEXT_SUFFIXES)}), nor an array ({', '.join(ARRAY_SUFFIXES)}). "
                 "If it is a table in plain text, rename it to end in .csv."
             )
-    held = [Path(file.label) for folder in location.folders for file in folder.files.values()]
+    held = [file.path for file in location.held_files]
     if zips := [file for file in held if file.parent == path and is_zip(file)]:
         if len(zips) > 1:
             raise BeamcliError(

@@ -7,12 +7,13 @@ import numpy as np
 
 from beamcli.errors import BeamcliError
 from beamcli.limits import MAX_ARRAY_BYTES, MAX_BEAMS, check_limit
-from beamcli.readers.columns import Columns, numbered
+from beamcli.readers.columns import Columns
 from beamcli.readers.files import File
 from beamcli.readers.layouts import BY_COLUMNS, BY_ROWS, choose_layout
 from beamcli.readers.locate import Location
-from beamcli.readers.positions import coordinates
-from beamcli.readers.sweeps import Readings, Sweeps, sweeps_of
+from beamcli.readers.numbering import count_of, numbered
+from beamcli.readers.positions import positions_in_columns
+from beamcli.readers.sweeps import Readings, Sweeps
 from beamcli.readers.tables import TEXT_SUFFIXES, number, read_table
 from beamcli.readers.units import in_dbm, mean_dbm, unit_in_name
 from beamcli.settings.reading import ReadingSettings
@@ -23,7 +24,7 @@ def read_sweep_tables(location: Location, settings: ReadingSettings) -> Sweeps |
     if not (files := location.files(TEXT_SUFFIXES)):
         return None
     by_station = {station: table_readings(file, settings) for station, file in files.items()}
-    return sweeps_of(location.name, str(location.path), by_station, settings)
+    return Sweeps(location.name, str(location.path), by_station, settings)
 
 
 def table_columns(file: File, settings: ReadingSettings) -> Columns:
@@ -35,11 +36,8 @@ def table_columns(file: File, settings: ReadingSettings) -> Columns:
 
 def table_readings(file: File, settings: ReadingSettings) -> Readings:
     """The readings of a table in any layout, as sweeps by beams."""
-    if (axes := settings.axes and settings.axes.replace(" ", "")) not in (
-        None,
-        BY_ROWS,
-        BY_COLUMNS,
-    ):
+    axes = settings.axes and settings.axes.replace(" ", "")
+    if axes not in (None, BY_ROWS, BY_COLUMNS):
         raise BeamcliError(f"{file} is a table, so its --axes are {BY_ROWS} or {BY_COLUMNS}.")
     columns = table_columns(file, settings)
     table, layout = columns.table, choose_layout(columns, axes)
@@ -49,7 +47,7 @@ def table_readings(file: File, settings: ReadingSettings) -> Readings:
         known, described = row_facts(columns, np.unique(keys["sweep"], return_index=True)[1])
         used |= described
     if cut_short is not None and not settings.insist:
-        known["cut_short"] = cut_short
+        known["cut short"] = cut_short
     sweep, known = _with_blocks(keys, known)
     rule += "".join(f" of one {role}'s columns" for role in ("station", "user") if role in keys)
 
@@ -57,11 +55,12 @@ def table_readings(file: File, settings: ReadingSettings) -> Readings:
     if number(word := settings.undetected or "") is None:  # --undetected is a word, such as "lost".
         marker, settings = f"(?i)^{re.escape(word)}$", replace(settings, undetected="none")
     kind = float if all(map(table.is_numeric, used["reading"])) else complex
-    values, unit = table.numbers(used["reading"], kind, marker), table.names[used["reading"][0]]
+    values = table.numbers(used["reading"], kind, marker)
+    unit = unit_in_name(table.header[used["reading"][0]])
     summary, has_ids = columns.summary(used), table.has_header or used.get("beam")
     del columns, table  # A long table takes as much memory as all that follows.
 
-    dbm, meaning = in_dbm(values, settings, str(file), unit_in_name(unit))
+    dbm, meaning = in_dbm(values, settings, str(file), unit)
     del values
     pivoted, beam_ids = _pivoted(dbm, sweep, keys.pop("beam"), keys.pop("user_beam", None), file)
     if np.isfinite(pivoted).sum() < np.isfinite(dbm).sum():
@@ -78,7 +77,7 @@ def row_facts(
     The result is those values, in the form of `Readings.known`, and the columns used, by role.
     """
     table = columns.table
-    known, used = coordinates(columns)
+    known, used = positions_in_columns(columns)
     known = {kind: values[rows] for kind, values in known.items()}
     used |= {role: columns.roles[role] for role in ("sweep", "user", "time")}
     used |= {role: columns.only(role) for role in ("pass", "station")}
@@ -101,12 +100,11 @@ def _with_blocks(
     if not (roles := [role for role in ("station", "user") if role in keys]):
         return keys["sweep"], known
     block = numbered(*(keys[role] for role in roles), sort=True)
-    sweeps, firsts = int(keys["sweep"].max()) + 1, np.unique(block, return_index=True)[1]
+    sweeps, firsts = count_of(keys["sweep"]), np.unique(block, return_index=True)[1]
     known = {name: np.concatenate([values] * len(firsts)) for name, values in known.items()}
     for role in roles:
-        known[role] = np.array([f"{value:g}" for value in keys[role][firsts]], object).repeat(
-            sweeps
-        )
+        names = [f"{value:g}" for value in keys[role][firsts]]
+        known[role] = np.array(names, object).repeat(sweeps)
     return block * sweeps + keys["sweep"], known
 
 
@@ -123,7 +121,7 @@ def _pivoted(
     ids = [(distinct := np.unique(end))[~np.isnan(distinct)] for end in ends]
     if len(ids[0]) == 1:  # If only the user steers, the user's beams are the ones to choose from.
         ends, ids = ends[::-1], ids[::-1]
-    sweeps, beams, user_beams = int(sweep.max()) + 1, len(ids[0]), len(ids[1])
+    sweeps, beams, user_beams = count_of(sweep), len(ids[0]), len(ids[1])
     check_limit(f"Beams in {file}", beams * user_beams, MAX_BEAMS)
     check_limit(f"Bytes of the sweeps in {file}", 8 * sweeps * beams * user_beams, MAX_ARRAY_BYTES)
     cell = (sweep * beams + np.searchsorted(ids[0], ends[0]).astype(np.int32)) * user_beams

@@ -113,13 +113,13 @@ class Table:
     def values(self, column: int) -> np.ndarray:
         """A column (rows,) by which to group rows: numbers if `is_numeric`, and otherwise text.
 
-        The text is in lower case and without a final period, and is empty where it is missing.
+        The text is `folded`, and is empty where it is missing.
         """
         if self.is_numeric(column):
             return self._frame[column].to_numpy()
         codes, texts = self._distinct_cells([column], None)
-        labels = (normalize("NFKC", text).casefold().rstrip(".") for text in texts)
-        return np.array(["" if text in _MISSING else text for text in labels], object)[codes[:, 0]]
+        labels = ["" if label in _MISSING else label for label in map(folded, texts)]
+        return np.array(labels, object)[codes[:, 0]]
 
     def text(self, columns: Sequence[int], rows: int | None = None) -> np.ndarray:
         """The cells (rows, columns) as text, in the first `rows` rows or in all."""
@@ -211,6 +211,11 @@ def number(cell: str, kind: type = float) -> complex | None:
         return None if "_" in text else kind(text)
     except ValueError:
         return None
+
+
+def folded(label: str) -> str:
+    """A label in lower case, in one form of Unicode, and without a final period."""
+    return normalize("NFKC", label).casefold().rstrip(".")
 
 
 def plain_name(name: str) -> str:

@@ -1,11 +1,12 @@
 """Converting readings to dBm, and recognising the values that mark an undetected beam."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from beamcli.errors import BeamcliError
-from beamcli.readers.tables import number
+from beamcli.readers.tables import number, plain_name
 from beamcli.settings.reading import ReadingSettings
 
 # No radio reads this far from 0 dB, so such a value is a marker, a time or a mistake.
@@ -26,8 +27,10 @@ UNIT_OF_WORD = {word: unit for unit, (*_, words) in _UNITS.items() for word in (
 
 
 def unit_in_name(name: str) -> str | None:
-    """The unit that a column's plain name states, such as "w" for `beam_0_w`."""
-    words = name.replace("_", " ").translate(str.maketrans("0123456789", " " * 10)).split()
+    """The unit that a column's name states, such as "w" for `Beam 0 (W)`."""
+    # In a file that is not UTF-8 the sign for micro is unreadable, and must not just be dropped.
+    name = plain_name(name.replace("\N{REPLACEMENT CHARACTER}", "u"))
+    words = re.split(r"[_\d]+", name)
     # The letter of w0, w1, ... or of rsrp_w3 names a wide beam, and not watts.
     words = [word for word in words if word != "w" or name.endswith("_w")]
     return next((UNIT_OF_WORD[word] for word in words[::-1] if word in UNIT_OF_WORD), None)
@@ -83,10 +86,9 @@ def _unit(given: str | None, stated: str | None, label: str) -> str | None:
     """The unit from `--unit` and from the file, which must not contradict each other."""
     if not (given and stated):
         return given or stated
+    # The flag `linear` says only that the powers are linear, so the file may give their scale.
     if given == "linear" and stated.endswith("w") and stated != "dbw":
-        return (
-            stated  # The flag says only that the powers are linear, and the file gives the scale.
-        )
+        return stated
     vague = {"linear", "amplitude"} & {given, stated}
     if given != stated and (not vague or given.startswith("db") or stated.startswith("db")):
         raise BeamcliError(f"{label} gives its unit as {stated}, not {given}. Leave out --unit.")

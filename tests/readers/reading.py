@@ -24,9 +24,7 @@ def open_scenario(path):
 def read_all(path, fields=Paths._fields):
     """The scenario, and for each station's name all its users as one block."""
     with open_scenario(path) as scenario:
-        users = {
-            each.name: _joined(list(scenario.blocks(each, fields))) for each in scenario.stations
-        }
+        users = {name: _joined(list(scenario.blocks(name, fields))) for name in scenario.stations}
     return scenario, users
 
 
@@ -35,14 +33,14 @@ def assert_holds(path, scene):
     scenario, users = read_all(path)
     assert set(users) == set(scene.paths)
     assert (scenario.users, scenario.frequency_hz) == (len(scene.users_m), scene.frequency_hz)
-    for station in scenario.stations:
-        block = users[station.name]
-        slots = scene.paths[station.name].gain_db.shape[1]
-        np.testing.assert_array_equal(station.position_m, scene.stations_m[station.name])
+    for station, position_m in scenario.stations.items():
+        block = users[station]
+        slots = scene.paths[station].gain_db.shape[1]
+        np.testing.assert_array_equal(position_m, scene.stations_m[station])
         np.testing.assert_array_equal(block.user, np.arange(scenario.users), strict=True)
         np.testing.assert_array_equal(block.position_m, scene.users_m, strict=True)
-        np.testing.assert_array_equal(block.direct.any(axis=1), scene.line_of_sight(station.name))
-        for name, expected in scene.paths[station.name].given().items():
+        np.testing.assert_array_equal(block.direct.any(axis=1), scene.line_of_sight(station))
+        for name, expected in scene.paths[station].given().items():
             found = _widened(getattr(block.paths, name), slots, np.nan)
             np.testing.assert_allclose(found, expected, rtol=1e-6, strict=True)
     return scenario

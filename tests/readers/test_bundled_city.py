@@ -41,12 +41,12 @@ def test_direct_paths_follow_geometry_and_free_space(city):
     scenario, users = city
     wavelength_m = speed_of_light / scenario.frequency_hz
     for station in scenario.stations:
-        block = users[station.name]
+        block = users[station]
         in_sight = block.direct.any(axis=1)
         gain_db, phase_deg, azimuth_deg, zenith_deg, delay_s, *arrival_deg = block.paths.at(
             in_sight, 0
         )
-        x_m, y_m, z_m = (block.position_m[in_sight] - station.position_m).T.astype(float)
+        x_m, y_m, z_m = (block.position_m[in_sight] - scenario.stations[station]).T.astype(float)
         range_m = np.sqrt(x_m**2 + y_m**2 + z_m**2)
         free_space_db = 20 * np.log10(wavelength_m / (4 * np.pi * range_m))
         np.testing.assert_allclose(gain_db, free_space_db, atol=0.01)
@@ -67,7 +67,7 @@ def test_every_delay_belongs_to_its_own_path(city):
     """Walls reflect without turning a path up or down, so its zenith and length give its drop."""
     scenario, users = city
     for station in scenario.stations:
-        paths = users[station.name].paths
+        paths = users[station].paths
         used = np.isfinite(paths.gain_db)
         drop_m = -np.cos(np.radians(paths.zenith_deg[used])) * paths.delay_s[used] * speed_of_light
         by_ground = paths.arrival_zenith_deg[used] > 90

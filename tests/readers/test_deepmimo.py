@@ -14,7 +14,7 @@ import pytest
 from scipy.io import savemat
 
 from beamcli.radio.paths import BASIC_FIELDS
-from beamcli.readers.scenario import BLOCK_USERS
+from beamcli.readers.contents import BLOCK_USERS
 from tests.readers.reading import assert_holds, open_scenario, prepared, read_all, refusal
 from tests.scenario_files import random_scene, write_matrices, write_v2, write_v3, write_v4
 
@@ -62,10 +62,10 @@ def test_arrays_without_path_columns_give_users_without_paths(tmp_path):
 
 @each_layout
 def test_blocks_are_bounded_and_run_on(tmp_path, write, monkeypatch):
-    monkeypatch.setattr("beamcli.readers.scenario.BLOCK_USERS", 5)
+    monkeypatch.setattr("beamcli.readers.contents.BLOCK_USERS", 5)
     assert_holds(write(tmp_path, SCENE), SCENE)
     with open_scenario(tmp_path) as scenario:
-        assert max(len(block.user) for block in scenario.blocks(scenario.stations[0])) == 5
+        assert max(len(block.user) for block in scenario.blocks("BS1")) == 5
 
 
 def test_v4_needs_little_more_memory_than_its_four_path_arrays(tmp_path):
@@ -73,7 +73,7 @@ def test_v4_needs_little_more_memory_than_its_four_path_arrays(tmp_path):
     write_v4(tmp_path, scene, "npy")
     tracemalloc.start()
     with open_scenario(tmp_path) as scenario:
-        users = sum(len(block.user) for block in scenario.blocks(scenario.stations[0]))
+        users = sum(len(block.user) for block in scenario.blocks("BS1"))
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert users == len(scene.users_m)
@@ -92,7 +92,7 @@ def test_v4_stations_go_by_name_not_by_set(tmp_path):
         stations_m=dict(zip(names, scene.stations_m.values(), strict=True)),
     )
     scenario = assert_holds(write_v4(tmp_path, scene, station_ids=[3, 4, 7, 10]), scene)
-    assert [station.name for station in scenario.stations] == ["TX_3", "TX_5", "TX_8", "TX_10"]
+    assert list(scenario.stations) == ["TX_3", "TX_5", "TX_8", "TX_10"]
 
 
 def test_v4_points_of_one_set_get_their_own_names(tmp_path):
@@ -126,14 +126,14 @@ def test_v3_dual_polarisation_reads_vertical_to_vertical(tmp_path):
 def test_v3_station_position_falls_back_on_the_station_file(tmp_path):
     write_v3(tmp_path, SCENE, tx_loc=False)
     savemat(tmp_path / "BS2_BS.mat", {"rx_locs": [[0, 0, 0, 0, 0], [7, 8, 9, 0, 0]]})
-    first, second = read_all(tmp_path)[0].stations
-    assert first.position_m is None
-    assert second.position_m.tolist() == [7, 8, 9]
+    first, second = read_all(tmp_path)[0].stations.values()
+    assert first is None
+    assert second.tolist() == [7, 8, 9]
 
 
 def test_v1_has_paths_but_no_station_positions_or_line_of_sight(tmp_path):
     scenario, users = read_all(write_v2(tmp_path, SCENE, version=1))
-    assert (scenario.format, scenario.stations[0].position_m) == ("DeepMIMO v1", None)
+    assert (scenario.format, scenario.stations["BS1"]) == ("DeepMIMO v1", None)
     assert not users["BS1"].direct.any()
     np.testing.assert_array_equal(users["BS1"].paths, SCENE.paths["BS1"])
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from beamcli import open_cache
-from beamcli.dataset.calibration import read_calibration
+from beamcli.dataset.calibration_file import CalibrationFile
 from beamcli.radio.array import AntennaArray
 from beamcli.readers.beam_files import read_patterns, read_weights
 from beamcli.settings.preparing import PrepareSettings
@@ -31,7 +31,7 @@ def test_sweeps_and_logs(cli, uncompiled):
 
 def test_a_chambers_calibration():
     (path,) = tables("guides/calibration.md")
-    assert np.angle(read_calibration(path, ["BS1"], 2), deg=True).round().tolist() == [[0, 35]]
+    assert np.angle(CalibrationFile(path).gains(["BS1"], 2), deg=True).round().tolist() == [[0, 35]]
 
 
 @pytest.mark.parametrize("page", ["guides/channels.md", "reference/radio.md"])

@@ -52,8 +52,8 @@ def check_scenario(path):
 
 def check_links(path, **settings):
     with open_source(path, PrepareSettings.of(settings)) as source:
-        for block in (block for station in source.stations for block in source.blocks(station)):
-            for columns in Selection(source).links(block, Counter()):
+        for station in source.wanted_stations:
+            for columns in Selection(source).links(station, lambda users: None):
                 assert all(np.isfinite(values).all() for values in columns.values())
 
 

@@ -154,6 +154,12 @@ def test_linear_powers_in_any_unit(name, unit, scale):
     assert_sweeps(table(names(name), scale * 10 ** (SWEEPS_DBM / 10)), unit=unit)
 
 
+def test_microwatts_saved_by_windows_are_not_watts():
+    path = table(names("Beam {} [\N{MICRO SIGN}W]"), 1e3 * 10 ** (SWEEPS_DBM / 10))
+    path.write_text(path.read_text("utf-8"), "cp1252")
+    assert_sweeps(path, unit=None)
+
+
 def test_the_unit_in_a_name_is_stated_and_is_not_overruled(cli):
     assert_sweeps(table(names("beam_{}_dbw"), SWEEPS_DBM - 30), unit=None)
     path = table(names("beam_{}_w"), 10 ** (SWEEPS_DBM / 10))
