@@ -130,7 +130,6 @@ class _Episodes:
         self._compile()
 
     def spaces(self) -> tuple[Box, Box | Discrete]:
-        """The observation space and the action space of one environment."""
         axes, arms, slots = len(self._first.reported_m), self._first.readable, self.results.slots
         low = [0, *[-1, -_LARGEST_READING_DB, 0] * slots, *[-_FARTHEST_M] * axes]
         high = [self._longest, *[arms - 1, _LARGEST_READING_DB, 1] * slots, *[_FARTHEST_M] * axes]

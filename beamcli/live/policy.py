@@ -16,7 +16,7 @@ from beamcli.kernels.random import POLICY, Stream, combine
 from beamcli.kernels.state import read_only
 from beamcli.live.problem import NO_HORIZON, live_problem
 from beamcli.live.stepper import PolicyStepper
-from beamcli.policies.contract import Can
+from beamcli.policies.contract import Can, Needs
 from beamcli.policies.loading.building import build_policy
 from beamcli.policies.loading.needs import FILLS_ROUNDS, takes_bursts
 from beamcli.policies.loading.plain import (
@@ -80,10 +80,14 @@ class LivePolicy:
         self.problem, self._seed = live_problem(spec, stations, given)
         self._stepper = PolicyStepper(build_policy(spec, self.problem), self.problem)
         self._period_ms = self.problem.period_ms or 1.0
+        # The round's pairs (arm, beam), and the single arm, that wait for their readings.
         self._round: list[tuple[int, Any]] = []
         self._waiting: int | None = None
+        # The time on the radio's clock at which `Turn.time` is 0.
         self._origin_ms: float | None = None
         self.step, self._time = 0, -1.0
+        if self.problem.report_top:
+            _compiled_report_strongest()  # Compiling at the first report would stall the radio.
         self.reset()
 
     @property
@@ -220,7 +224,9 @@ class LivePolicy:
         """The policy's own probability that `best()` is within 1 dB of the best beam."""
         self._check_read()
         if math.isnan(chance := self._stepper.ask(CHANCE)):
-            raise BeamcliError(f"{self._stepper.built.spec.title} gives no chance.")
+            raise BeamcliError(
+                f"{self._stepper.built.spec.title} does not estimate that probability."
+            )
         return chance
 
     def finished(self) -> bool:
@@ -250,7 +256,8 @@ class LivePolicy:
         self._check_steps(len(readings))
         if not self._position_shown:
             self._show_position()
-        slot, burst = 0, len(readings) if at_once else 1
+        slot = 0
+        burst = len(readings) if at_once else 1
         for arm, (dbm, detected) in readings:
             self._stepper.ask(UPDATE, self.step, time, slot, burst, arm, dbm, detected)
             self.step, self._time = self.step + 1, time
@@ -387,10 +394,13 @@ class LivePolicy:
             self._require_position()
 
     def _beam(self, beam: Any) -> int:
-        if not (isinstance(beam, Integral) and 0 <= int(beam) < self._stepper.readable):
-            raise BeamcliError(
-                f"A beam is a number from 0 to {self._stepper.readable - 1}, not {beam}."
-            )
+        """Check a reported beam. A built-in policy that does not probe knows only data beams."""
+        spec, beams = self._stepper.built.spec, self._stepper.readable
+        if beams > self.problem.arms and beam != self._waiting:
+            knows_probing_beams = spec.is_users or Needs.PROBING in spec.traits.needs
+            beams = beams if knows_probing_beams else self.problem.arms
+        if not (isinstance(beam, Integral) and 0 <= int(beam) < beams):
+            raise BeamcliError(f"A beam is a number from 0 to {beams - 1}, not {beam}.")
         return int(beam)
 
     def _power(self, dbm: Any, under_dbm: float | None) -> _Power:
@@ -414,9 +424,8 @@ def _compiled_report_strongest() -> Callable[..., None]:
 
 def _code_digest(name: str | None) -> str:
     """A digest of the code that a saved state needs. A user's code is saved with the state."""
-    return source_digest("live", "kernels") + (
-        module_digest(built_in(name).__module__) if name else ""
-    )
+    policy_digest = module_digest(built_in(name).__module__) if name else ""
+    return source_digest("live", "kernels") + policy_digest
 
 
 def _restored(name: str | None, code_digest: str, state: bytes) -> LivePolicy:

@@ -39,7 +39,6 @@ _OF_ROUNDS = ("rounds", "set_b", "report_top")
 def live_problem(
     spec: PolicySpec, stations: int | None, given: dict[str, Any]
 ) -> tuple[Problem, int]:
-    """The problem that the keywords in `given` describe, and the seed."""
     task, settings, probing = _take_run_settings(spec, stations, given)
     place_m = given.pop("station_position_m", None)
     if place_m is not None and not (np.shape(place_m) == (3,) and np.isfinite(place_m).all()):

@@ -62,7 +62,6 @@ class PolicyStepper:
         self._connect()
 
     def allow(self, arms: np.ndarray) -> None:
-        """Show the policy that these arms, bool (arms,), are the available ones."""
         if arms is not self.all_arms or self.masked:
             self.available[:] = arms
             self.masked = bool(self._always_masked or not arms.all())

@@ -113,7 +113,6 @@ class Benchmark:
         return self.horizon * self.task.readings_per_step(self.settings)
 
     def problem(self, prior: Prior | None = None, array: int = 0) -> Problem:
-        """Return the `Problem` for the stations that have antenna array number `array`."""
         station, radio = self.arrays[array], Radio()
         if not self.task.among_stations:
             gains = None if self._element_gains is None else self._element_gains[station]
@@ -138,7 +137,6 @@ class Benchmark:
 
     @cached_property
     def _problems(self) -> list[Problem]:
-        """The `Problem` of each distinct antenna array, without a training set."""
         return [self.problem(array=array) for array in range(len(self.arrays))]
 
     @cached_property

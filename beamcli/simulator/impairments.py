@@ -77,7 +77,6 @@ class BuiltImpairment:
     state: Any
 
     def unused(self) -> Impaired:
-        """Return a fresh copy of the impairment with its own random stream, for one thread."""
         return Impaired(private_copy(self.state), Stream.new(), scalars(key=np.uint64(0)))
 
     def place(self, method: str) -> str:

@@ -97,11 +97,9 @@ class Job:
     def runner(
         self, chunk: Chunk, stop: np.ndarray | None = None
     ) -> AbstractContextManager[EpisodeRunner]:
-        """Return a context in which a fresh copy of the policy is compiled and ready to run."""
         return self._new_runner(chunk, stop).ready()
 
     def code_to_compile(self, chunk: Chunk) -> str | None:
-        """Return the name of this job's loop if it still has to be compiled, or else None."""
         return self._new_runner(chunk, None).code_to_compile()
 
     def _new_runner(

@@ -126,7 +126,6 @@ class Passes:
         self.natural_horizon = min(self._longest * settings.readings_per_sweep, MAX_HORIZON)
 
     def sweeps(self, origins: np.ndarray) -> np.ndarray:
-        """Return the number of sweeps in the pass that starts at each of `origins`."""
         return self._sweeps[self._passes[origins]]
 
     def most_points(self, horizon: int) -> int:

@@ -39,7 +39,6 @@ class Radio(NamedTuple):
         )
 
     def calibrated(self, element_gains: np.ndarray | None) -> "Radio":
-        """The same beams on an array whose elements have these complex gains (elements,)."""
         codebook, probes = self.codebook, self.probing_codebook
         return self._replace(
             codebook=codebook and codebook.with_element_gains(element_gains),

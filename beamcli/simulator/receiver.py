@@ -84,7 +84,7 @@ class Receiver(NamedTuple):
         self.rewind(self.readings)
 
     def rewind(self, readings: int) -> None:
-        """Go back to the episode's first reading, and draw the noise of so many readings."""
+        """Go back to the episode's first reading, and draw the noise of `readings` readings."""
         self.draw(self.gaussian_db[:readings], self.noise_db, NOISE)
         self.draw(self.thermal[: 2 * readings], self.thermal_root_mw, THERMAL)
         self.impairment.start(self.state.key, self.state.repetition)

@@ -47,7 +47,6 @@ class RoundMask(NamedTuple):
             self.clear()
 
     def clear(self) -> None:
-        """Make every beam available again."""
         if len(self.apart):
             self.available.fill(True)
             self.unread.fill(True)

@@ -61,7 +61,6 @@ class EpisodeRunner:
 
     @property
     def computed_probes(self) -> list[np.ndarray]:
-        """The weights that the policy computed in the last episode."""
         source = self._batch or self._adapter
         return source.computed if source else []
 
@@ -138,7 +137,6 @@ class EpisodeRunner:
             )
 
     def _refusal_of(self, arm: int, chosen: bool) -> BeamcliError:
-        """Return the error for an invalid arm that the policy chose or recommended."""
         simulation = self.simulation
         method, arms = "choose", simulation.readable
         if not chosen:

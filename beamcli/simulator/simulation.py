@@ -72,7 +72,6 @@ class Simulation(NamedTuple):
     state: Scalars
 
     def begin(self, episode: int) -> int:
-        """Start an episode of the schedule, and give its number of steps."""
         return self.begin_with_key(episode, self.schedule.keys[episode])
 
     def begin_with_key(self, episode: int, key: np.uint64) -> int:
@@ -146,7 +145,6 @@ class Simulation(NamedTuple):
         self.rounds.close(number, self.trace, row, self.state.key)
 
     def reported(self, row: int, reading: int) -> tuple[Any, float, bool]:
-        """Return (arm, power, detected) for one reading, as the user reported it."""
         trace = self.trace
         arm = np.int64(trace.read_arms[row, reading])
         return arm, trace.readings_dbm[row, reading], trace.detected[row, reading]
@@ -171,7 +169,6 @@ class Simulation(NamedTuple):
         self.end(row, steps)
 
     def end(self, row: int, steps: int) -> None:
-        """Complete the trace of an episode that lasted `steps` steps."""
         self.trace.steps[row] = steps
         end_episode(self.environment, self.trace.extras[row], self.receiver)
 

@@ -76,7 +76,6 @@ class Streets(NamedTuple):
         return points, [walks.distances_m[row, :end] for row, end in enumerate(walks.counts)]
 
     def most_points(self, length_m: float) -> int:
-        """The most points that a walk of this length can visit."""
         return int(length_m / self.shortest_edge_m) + 3
 
 

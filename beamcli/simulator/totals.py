@@ -89,7 +89,6 @@ class Totals:
         )
 
     def add(self, episodes: Episodes, schedule: Schedule) -> None:
-        """Score these episodes and add them. `schedule` gives each one's link."""
         table = np.empty((len(self._scores), *episodes.ends.shape))
         values = dict(zip((score.name for score in self._scores), table, strict=True))
         for score in self._scores:

@@ -110,7 +110,6 @@ class Episodes:
         return np.take_along_axis(per_step, self.ends - 1, axis=1)
 
     def extra(self, name: str) -> np.ndarray:
-        """Return the values (episodes, checkpoints) that the task recorded under this name."""
         return self._extras[self.extra_names.index(name)]
 
     @cached_property

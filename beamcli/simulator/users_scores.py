@@ -110,7 +110,6 @@ class ScoredEpisodes:
 
 
 def with_users_scores(built_in: Sequence[Score], specs: Sequence[ScoreSpec]) -> tuple[Score, ...]:
-    """The task's scores, followed by the user's."""
     scores = list(built_in)
     for spec in specs:
         if not spec.name.isidentifier():
@@ -159,6 +158,5 @@ def _call(spec: ScoreSpec, episodes: ScoredEpisodes) -> np.ndarray:
 
 
 def place_of(spec: ScoreSpec) -> str:
-    """The score's file, line and name, for a message."""
     where = line_with(rf"^\s*(def\s+{spec.name}\b|{spec.name}\s*=)", spec.code.path)
     return f"{where}: the score {spec.name}"

@@ -104,6 +104,14 @@ def test_a_refused_report_leaves_the_state_whole(report, cause):
     assert troubled.best() == calm.best()
 
 
+@pytest.mark.usefixtures("uncompiled")
+@pytest.mark.parametrize("algo", ["random", "ucb", "gp-ucb", "pr-greedy"])
+def test_a_policy_that_knows_only_data_beams_is_not_told_of_a_probing_beam(algo):
+    live = LivePolicy(algo, probing=True, beams=24, data_beams=16)
+    with pytest.raises(BeamcliError, match="from 0 to 15, not 20"):
+        live.report({20: -70.0})
+
+
 def test_calls_out_of_order_are_refused():
     live = LivePolicy("ucb", horizon=1)
     with pytest.raises(BeamcliError, match="call choose first"):

@@ -111,7 +111,6 @@ class BuiltPolicy:
 
     @property
     def can_travel(self) -> bool:
-        """Whether the policy can be sent to another process."""
         return not self.plain or self._packed_bytes > 0
 
     @cached_property
@@ -170,7 +169,6 @@ class BuiltPolicy:
         return np.array_equal(self.beams_of(state), self.probing_beams)  # type: ignore[arg-type]
 
     def refusal_of(self, method: str, arm: int, arms: int) -> BeamcliError:
-        """Return the error for an `arm` from `method` that is unavailable, or not under `arms`."""
         fault = f"is outside 0 to {arms - 1}"
         if 0 <= arm < arms:
             fault = (
@@ -188,7 +186,6 @@ class BuiltPolicy:
 
 
 def build_policy(spec: PolicySpec, problem: Problem) -> BuiltPolicy:
-    """Call the policy's constructor, and check what it gives."""
     own = {name: spec.values[name] for name in spec.own_settings}
     period = 0 if "period" in own else spec.values["period"]
     told = replace(problem, horizon=min(period or problem.horizon, problem.horizon))

@@ -18,7 +18,6 @@ _RULES_OF_COMPILING = (
 
 
 def explain_error(error: BaseException, file: Path) -> BeamcliError:
-    """The message for an error that arose in a call of the user's `file`."""
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip()  # Numba colours its messages.
     if is_compile_error(error) or text.startswith("No definition for lowering"):
         return _explain_compile_error(text, file)

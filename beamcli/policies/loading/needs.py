@@ -11,7 +11,6 @@ FILLS_ROUNDS = Can.PLAN_ROUNDS | Can.RANK_AFTER_ONE_ROUND
 
 
 def check_needs(spec: PolicySpec, problem: Problem, task: str = "") -> None:
-    """Raise an error that names the policy and the cause, unless the policy fits the problem."""
     if cause := task_refusal(spec, problem, task):
         serve = f"--task {task}" if task else "here"
         raise BeamcliError(f"{spec.title} cannot serve {serve}; {cause}.")

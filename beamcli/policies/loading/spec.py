@@ -96,7 +96,6 @@ class Spec:
 
     @property
     def file(self) -> Path | None:
-        """The file of the code, if the spec names one."""
         return self.code.path if isinstance(self.code, UserFile) else None
 
     @property
@@ -113,7 +112,6 @@ class Spec:
 
     @property
     def changed(self) -> dict[str, Any]:
-        """The settings that are not at their defaults."""
         settings = self.settings
         return {
             name: value for name, value in self.values.items() if value != settings[name].default
@@ -131,7 +129,6 @@ class Spec:
         return spelled(self.title, shown)
 
     def output_files(self) -> dict[str, Path]:
-        """Return {setting: path} for the settings that are annotated as `OutputFile`."""
         texts = self._texts()
         return {name: beside(Path(), texts[name]) for name in texts if self._is_output(name)}
 
@@ -162,7 +159,6 @@ class Spec:
         return self.with_files(paths)
 
     def with_files(self, paths: Mapping[str, Path]) -> Self:
-        """Return a copy of the spec in which each setting in `paths` has that new path."""
         values = {
             name: str(path) if isinstance(self.values[name], str) else path
             for name, path in paths.items()
@@ -229,7 +225,6 @@ class PolicySpec(Spec):
 
     @property
     def own_settings(self) -> dict[str, Setting]:
-        """The keywords of the policy's constructor."""
         return keywords_of(self.policy_class)
 
     @property
@@ -266,7 +261,6 @@ def parse_policy(
 
 
 def constructor(owner: Any) -> Callable[..., Any]:
-    """Return the callable that builds the class `owner`: its `build`, or else the class itself."""
     return getattr(owner, "build", owner)
 
 

@@ -30,7 +30,6 @@ class SpecText(NamedTuple):
         return SpecText("", name.strip(), settings.strip())
 
     def values(self) -> dict[str, str]:
-        """The text of each setting, by the setting's name."""
         values = {}
         for pair in filter(str.strip, self.settings.split(",")):
             key, equals, value = (part.strip() for part in pair.partition("="))

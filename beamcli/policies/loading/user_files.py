@@ -149,7 +149,6 @@ def uncompiled(policy_class: type) -> Iterator[None]:
 
 
 def unpickled_class(folder: Path) -> Any:
-    """The class or function that `UserCode.sources` saved in `folder`."""
     try:
         return pickle.loads((folder / PICKLED_CLASS).read_bytes())
     except Exception as error:

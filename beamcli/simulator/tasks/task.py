@@ -148,7 +148,6 @@ class Task(ABC):
 
     @classmethod
     def scores(cls, settings: RunSettings) -> tuple[Score, ...]:
-        """The built-in scores that a run stores."""
         rates = RATE_SCORES if settings.thermal_dbm is not None else ()
         return (*cls.own_scores(), *rates, RANDOM_GAP)
 
@@ -164,7 +163,6 @@ class Task(ABC):
 
     @classmethod
     def told(cls, settings: RunSettings) -> dict[str, Any]:
-        """The fields of `Problem` that describe this task."""
         return {
             "probing": cls.probing,
             "lifelong": cls.lifelong,

@@ -120,7 +120,6 @@ class Fingerprint(NamedTuple):
 
 
 def _on_the_probe_task(problem: Problem) -> KernelRegression:
-    """Build the policy for the probe task, which reads Set B or else evenly spaced data beams."""
     if problem.prior_dbm is None:
         raise BeamcliError(
             "On the probe task, fingerprint learns from a training set: give "

@@ -76,7 +76,7 @@ class Spread(NamedTuple):
         return _joined(len(separation), fine)
 
     def beams(self) -> int:
-        """The size of the codebook."""
+        """The number of beams in the whole codebook."""
         return len(self.starts) - 1
 
     def around(self, coarse_beam: int) -> np.ndarray:

@@ -49,7 +49,6 @@ class StagedSearch(NamedTuple):
         self.state.pulls = pulls
 
     def enter(self, beam: int) -> None:
-        """Add a beam to the stage."""
         place = self.state.entered
         self.beams[place] = beam
         self.sums_db[place] = 0
