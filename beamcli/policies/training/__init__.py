@@ -13,8 +13,9 @@ except ImportError:
         "Learned policies need PyTorch: in beamcli's folder, run pip install '.[learn]'."
     ) from None
 
+from beamcli.policies.training.batch import Batch, quantised
 from beamcli.policies.training.optimisation import minimise, repeatable
-from beamcli.policies.training.simulator import Batch, Simulator, quantised
+from beamcli.policies.training.simulator import Simulator
 from beamcli.policies.training.weights import load_weights, save_weights
 
 __all__ = [

@@ -182,8 +182,9 @@ def _new_network(problem: Problem, hidden: int) -> Any:
     # rolls[0, g] orders the grid so that direction g comes first, and rolls[1, g] undoes that.
     sums = (row[:, None] + row) % rows * columns + (column[:, None] + column) % columns
     network.register_buffer("rolls", torch.tensor(np.stack([sums, sums.argsort(axis=1)])), False)
-    network.register_buffer("unit_dbm", torch.zeros(()))
+    network.register_buffer("unit_dbm", torch.zeros(()))  # Powers are measured in this unit.
     network.register_buffer("trained_probes", torch.tensor(1))  # It counts the rounds of training.
+
     first_round, *later_rounds = problem.rounds or (1, 1)
     network.steered_round = None
     if later_rounds and later_rounds[-1] > 1:
@@ -202,10 +203,12 @@ def _new_network(problem: Problem, hidden: int) -> Any:
         start = np.resize(sectors, (first_round, array.elements)) @ steering.conj().T
         start = torch.tensor(np.hstack([start.real, start.imag]) / abs(start).max()).flatten()
         network.first_probe.data = 3 * start.float() + 0.01 * network.first_probe.data
+    # Each round has a bias of its own for the first layer, and its own weights for the four maps.
     network.by_step = nn.Parameter(torch.zeros(_MOST_TRAINED_ROUNDS, 1, hidden))
     network.map_weights = nn.Parameter(
         torch.tensor([-1, 0, -0.3, 0.5]).repeat(_MOST_TRAINED_ROUNDS, 1)
     )
+    # These keep a probe's gains, the two uses of a reading's power, and the total power above 0.
     network.log_floors = nn.Parameter(torch.tensor([0.005, 1.0, 0.6, 3.0]).log())
     return network
 
@@ -239,9 +242,8 @@ class Belief:
             likeliest = self.chances.topk(min(count, size)).indices[:, torch.arange(count) % size]
             combined = network.steering[likeliest]
         else:
-            focus = (
-                (self.chances.detach()[: len(self.coefficients), None, None] + 1e-4).sqrt().sqrt()
-            )
+            chances = self.chances.detach()[: len(self.coefficients), None, None]
+            focus = (chances + 1e-4).sqrt().sqrt()
             combined = (self.coefficients[:, :count] * focus).flatten(2) @ network.steering
         parts = combined.unflatten(2, (2, -1))  # These are the real and the imaginary parts.
         power = (parts * parts).sum(2, keepdim=True) * parts.shape[3]

@@ -113,11 +113,12 @@ class Neural:
         self.scores: np.ndarray | None = None
 
     def see_position(self, turn: Turn) -> None:
-        self.number, self.position_m = self.network_of[turn.station], turn.position_m[None].copy()
+        self.network_number = self.network_of[turn.station]
+        self.position_m = turn.position_m[None].copy()
 
     def choose(self, turn: Turn) -> int:
         if turn.step < self.fixed or not self.later:
-            return self.fixed_beams[self.number][turn.step % self.fixed]
+            return self.fixed_beams[self.network_number][turn.step % self.fixed]
         if turn.slot == 0:
             scores = self.beam_scores()
             read = np.isin(np.arange(len(scores)), self.read.beams[0, : self.steps])
@@ -132,7 +133,7 @@ class Neural:
 
     def beam_scores(self) -> np.ndarray:
         if self.scores is None:
-            network = self.networks[self.number]
+            network = self.networks[self.network_number]
             scores = network.first_scores(np, self.read, self.position_m)
             if self.later and self.steps > self.fixed:
                 read = Readings(*(table[:, : self.steps] for table in self.read))
@@ -156,14 +157,16 @@ class Network(NamedTuple):
     """One station's perceptrons and tables, and the formulas that turn readings into scores.
 
     It holds PyTorch's tensors in training. In a run it holds NumPy's arrays, which answer a single
-    episode ten times as fast. The argument `xp` of each method is the module `torch` or `numpy`.
+    episode several times as fast. Each method's argument `xp` is the module `torch` or `numpy`.
 
+    perceptron, corrector: the two perceptrons, of `first_scores` and of `correction`.
     fixed: the number of fixed probes.
     unit_dbm, span_db: a typical best RSRP, and how far that is above a link's mean RSRP.
     centre_m (3,), whitening (3, 3): these standardise a position. None if positions are not used.
     kernels: (beams, 2 beams), the two Gaussian kernels over neighbouring beams.
     probes: the learned probes as complex weights (fixed, antennas), or None.
-    patterns: (fixed, beams), the learned probes' amplitudes for a path along each data beam.
+    patterns: (fixed, beams), the learned probes' amplitudes for a path along each data beam. They
+        are scaled so that their product with the scaled amplitudes is a correlation.
     """
 
     perceptron: Any
@@ -207,7 +210,7 @@ class Network(NamedTuple):
         return outputs[:, 1:] - (1 + outputs[:, :1]) * xp.log(1.003 - correlations * correlations)
 
     def correction(self, xp: Any, read: Readings, scores: Any) -> Any:
-        """A correction to `first_scores` from the readings of data beams, (episodes, beams).
+        """What to add to the `scores` of `first_scores`, given the readings of data beams.
 
         One perceptron serves every beam. It sees the beam's log probability and relative amplitude,
         whether it was read, the kernel-weighted means of those three over its neighbours, and the
@@ -292,7 +295,7 @@ class Trainer:
         self.rows = np.flatnonzero((problem.prior_stations == station) | (station < 0))
         self.fixed_rounds, self.later_rounds = _divided_rounds(problem)
         fixed, tables = sum(self.fixed_rounds), {}
-        inputs, outputs = 2 * fixed + 1 if fixed else 0, problem.arms
+        inputs, outputs = (2 * fixed + 1) if fixed else 0, problem.arms
 
         # Another site's positions say nothing of this one, so they serve only as a last resort.
         placed = problem.position_error_m is not None and problem.prior_positions_m is not None
@@ -414,9 +417,8 @@ def _top_unread(scores: "Tensor", read_beams: "Tensor", count: int) -> "Tensor":
     import torch
 
     beams = scores.shape[1]
-    penalties = scores.new_zeros(len(scores), beams + 1).scatter(
-        1, read_beams.clamp(max=beams), 1e4
-    )
+    penalties = scores.new_zeros(len(scores), beams + 1)  # Probing beams go into the last column.
+    penalties.scatter_(1, read_beams.clamp(max=beams), 1e4)
     ranked = (scores - penalties[:, :beams]).topk(min(count, beams)).indices
     return ranked[:, torch.arange(count) % beams]
 
