@@ -246,11 +246,11 @@ class _Fit:
         (sweeps, beams), elements = self.residuals.shape, len(self.gains)
         roots = 1 / np.sqrt((misfits + _LEAST_MISFIT) * sweeps * beams)[:, None]
         slopes, residuals = roots * self._slopes(), roots * self.residuals
-        turned = self._steering * np.exp(1j * np.angle(self.gains))
+        phased = self._steering * np.exp(1j * np.angle(self.gains))
         path_jacobian, inverse = self._path_jacobian()
         matrix, vector = np.zeros((2 * elements, 2 * elements)), np.zeros(2 * elements)
         for rows in batches(sweeps, 8 * beams * elements):
-            jacobian = (slopes[rows, :, None] * turned[rows, None] * self._combiner).view(float)
+            jacobian = (slopes[rows, :, None] * phased[rows, None] * self._combiner).view(float)
             jacobian -= path_jacobian[rows].swapaxes(1, 2) @ (
                 inverse[rows] @ (path_jacobian[rows] @ jacobian)
             )

@@ -16,7 +16,7 @@ from beamcli.limits import MAX_FILE_BYTES, MAX_UNZIPPED_BYTES, check_limit
 _SEARCH_DEPTH = 4
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
 # Files that people bring and that beamcli does not read, by a mark in their first bytes.
-_FOREIGN = {
+_UNSUPPORTED = {
     b"version https://git-lfs": "a Git LFS pointer, not the data. Fetch it with `git lfs pull`",
     b"ns3::": "an ns-3 codebook. Save its complex weights as a CSV with a row per beam",
     b'"PAA_TX"': "the output of a Q-D channel model. Give its paths to beamcli.prepare in Python",
@@ -73,7 +73,7 @@ class File:
             check_limit(f"Bytes in {self}", self.size_bytes, limit_bytes)
             with self.stream() as stream:
                 start = stream.read(128)
-                for mark, what in _FOREIGN.items():
+                for mark, what in _UNSUPPORTED.items():
                     if mark in start:
                         raise BeamcliError(f"{self} is {what}.")
                 stream.seek(0)
@@ -99,7 +99,7 @@ class Folder:
 def folders_on_disk(path: Path, depth: int = _SEARCH_DEPTH) -> Iterator[Folder]:
     """`path` and the folders up to `depth` levels under it."""
     with reading(path):
-        entries = [entry for entry in path.iterdir() if not _is_litter(entry.name)]
+        entries = [entry for entry in path.iterdir() if not _is_hidden(entry.name)]
         files = {entry.name: File(entry) for entry in entries if entry.is_file()}
     yield Folder(path, files)
     for entry in entries if depth else ():
@@ -119,7 +119,7 @@ class Archive:
                 inner_parts(entry.filename, path),
                 entry.filename.endswith(("/", "\\")),
             )
-            if parts and not is_folder and not any(map(_is_litter, parts)):
+            if parts and not is_folder and not any(map(_is_hidden, parts)):
                 self.entries[path.joinpath(*parts)] = entry
 
     def entry(self, path: Path) -> zipfile.ZipInfo:
@@ -158,5 +158,5 @@ def natural_order(name: object) -> list[str | int]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
-def _is_litter(name: str) -> bool:
+def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"

@@ -50,8 +50,7 @@ class Layout(NamedTuple):
     cut_short: np.ndarray | None = None
 
     @property
-    def on_its_side(self) -> bool:
-        """Whether the sweeps are columns. Otherwise each is made of one or more rows."""
+    def sweeps_are_columns(self) -> bool:
         return self.keys["sweep"].ndim == 1
 
 
@@ -59,13 +58,15 @@ def row_per_sweep(columns: Columns, axes: str | None) -> Layout | None:
     """Try a row for each sweep, with columns such as `beam_0`, `tx0_rx0` or `ue1_beam0`."""
     if axes == BY_COLUMNS or not (series := _series_of_readings(columns, axes)):
         return None
-    if not (axes or _explains_serving_beam(columns, series)):
-        return None
-    if not (axes or columns.stated["reading"]):
-        _check_series(columns, series)
+    if not axes:
+        if not _may_be_whole_sweep(columns, series):
+            return None
+        if not columns.stated["reading"]:
+            _check_series(columns, series)
     layout = _by_rows(columns, series.columns, beams=[])
     layout.keys.update(_numbers_by_role(columns, series, axes))
     if layout.columns["user_beam"] and len(np.unique(layout.keys["user_beam"])) > 1:
+        # A sweep of beam pairs then has a row for each of the user's beams.
         return _as_log(columns, layout)
     check_not_interleaved(columns, series.columns)
     return layout
@@ -78,6 +79,7 @@ def column_per_sweep(columns: Columns, axes: str | None) -> Layout | None:
     if not (series := _series_of_readings(columns, axes)):
         return None
     used, keys, *_ = _by_rows(columns, series.columns, columns.only("beam"))
+    # Without a column of beams, the rows' numbers are the beams.
     keys.setdefault("beam", keys.pop("sweep"))
     if count_of(numbered(*keys.values())) == columns.table.rows:
         return Layout(used, keys | {"sweep": np.arange(len(series.columns))}, "A sweep is a column")
@@ -100,6 +102,7 @@ def row_per_reading(columns: Columns, axes: str | None) -> Layout | None:
     layout = _by_rows(columns, reading, columns.only("beam"))
     # The beam column may also hold a marker for "no beam", which needs no column of its own.
     beams = len(np.unique(layout.keys["beam"])) - 1
+    # Other columns may hold a whole sweep, and then the two columns describe the serving beam.
     suspects = [
         series.columns for series in every if series.names_beams or len(series.columns) >= beams
     ]
@@ -127,9 +130,9 @@ def strongest_beams(columns: Columns, axes: str | None) -> Layout | None:
     mixed = any(
         is_named(role, series.words) for series in others for role in ("station", "user_beam")
     )
-    paired = [len(series.columns) for series in ids + readings] == [length, length]
-    paired &= len(lone) == len(serving) < 2
-    if mixed or not paired or any(len(series.columns) > length for series in others):
+    paired = len(ids) == len(readings) == 1 and len(readings[0].columns) == length
+    has_longer = any(len(series.columns) > length for series in others)
+    if mixed or has_longer or not (paired and len(lone) == len(serving) < 2):
         raise Declined(
             "it needs one series of beams and one of their readings, all of one station. Choose "
             "them with --column 'reading=NAME*' or 'ignore=NAME*', or write a row for each reading."
@@ -158,7 +161,7 @@ def choose_layout(columns: Columns, axes: str | None) -> Layout:
         except Declined as declined:
             reasons.setdefault(str(declined), f"As a table with {description}, {declined}")
     # Almost any table could have a column for each sweep, so that layout always needs --axes.
-    if len(fitting) == 1 and (axes or not fitting[0].on_its_side):
+    if len(fitting) == 1 and (axes or not fitting[0].sweeps_are_columns):
         return fitting[0]
     table, is_ambiguous = columns.table, len(fitting) > 1
     verdict = "can be read in several ways" if is_ambiguous else "cannot be read as it is"
@@ -195,7 +198,7 @@ def _series_of_readings(columns: Columns, axes: str | None) -> Series | None:
     table, stated = columns.table, columns.stated["reading"]
     found = every = columns.series
     is_log = 0 < len(columns.lone_readings) < 3 and (columns.roles["beam"] or not axes)
-    if len(stated) == 1 or (is_log and not (every or stated or axes == BY_COLUMNS)):
+    if len(stated) == 1 or (is_log and not every and not stated and axes != BY_COLUMNS):
         return None
     named = [series for series in every if series.names_beams or is_named("reading", series.words)]
     ids, others = _split_off_beam_numbers(columns)
@@ -226,7 +229,7 @@ def _series_of_readings(columns: Columns, axes: str | None) -> Series | None:
     )
 
 
-def _explains_serving_beam(columns: Columns, series: Series) -> bool:
+def _may_be_whole_sweep(columns: Columns, series: Series) -> bool:
     """Whether `series` can be a whole sweep although the table also has a beam or reading column.
 
     It can if the series is named for beams. It also can if those columns describe the serving beam:

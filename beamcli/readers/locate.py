@@ -16,7 +16,7 @@ from beamcli.readers.files import Archive, File, Folder, folders_on_disk, natura
 SYNTHETIC = "synthetic"
 BUNDLED_CITY = Path(__file__).parent / "bundled" / "munich_28ghz"
 # The folders into which DeepMIMO's own tools put their downloads.
-_SHELVES = ("deepmimo_scenarios", "scenarios", "Raytracing_scenarios")
+_DOWNLOADS = ("deepmimo_scenarios", "scenarios", "Raytracing_scenarios")
 _STATION = re.compile(rf"(?<![a-z])(?:{STATION_NOUNS}|tx)[ _-]?\d+", re.IGNORECASE)
 
 
@@ -32,8 +32,9 @@ def locate(source: str | Path | None, folder: Path = Path()) -> Path:
             return path
         if len(Path(source).parts) > 1:
             raise BeamcliError(f"{path} does not exist.")
-        shelved = [entry for shelf in _SHELVES for entry in sorted((folder / shelf).glob("[!.]*"))]
-        known = [*filter(Path.is_dir, shelved), *filter(is_zip, shelved), BUNDLED_CITY]
+        found = [entry for name in _DOWNLOADS for entry in sorted((folder / name).glob("[!.]*"))]
+        known = [*filter(Path.is_dir, found), *filter(is_zip, found), BUNDLED_CITY]
+    # The entry that is spelt exactly so is tried first.
     for entry in sorted(known, key=lambda entry: entry.name != path.name):
         if path.name.casefold() in (entry.name.casefold(), scenario_name(entry).casefold()):
             return entry

@@ -43,7 +43,7 @@ def table_readings(file: File, settings: ReadingSettings) -> Readings:
     table, layout = columns.table, choose_layout(columns, axes)
     used, keys, rule, cut_short = layout
     known: dict[str, np.ndarray] = {}
-    if not layout.on_its_side:
+    if not layout.sweeps_are_columns:
         known, described = row_facts(columns, np.unique(keys["sweep"], return_index=True)[1])
         used |= described
     if cut_short is not None and not settings.insist:
@@ -52,8 +52,10 @@ def table_readings(file: File, settings: ReadingSettings) -> Readings:
     rule += "".join(f" of one {role}'s columns" for role in ("station", "user") if role in keys)
 
     marker = ""
-    if number(word := settings.undetected or "") is None:  # --undetected is a word, such as "lost".
-        marker, settings = f"(?i)^{re.escape(word)}$", replace(settings, undetected="none")
+    if settings.undetected and number(settings.undetected) is None:
+        # The marker is a word such as "lost", so its cells are emptied before they become numbers.
+        marker = f"(?i)^{re.escape(settings.undetected)}$"
+        settings = replace(settings, undetected="none")
     kind = float if all(map(table.is_numeric, used["reading"])) else complex
     values = table.numbers(used["reading"], kind, marker)
     unit = unit_in_name(table.header[used["reading"][0]])

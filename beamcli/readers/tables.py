@@ -41,11 +41,11 @@ class Table:
     """
 
     def __init__(
-        self, file: File, content: bytes, start: int, header: list[str], mark: str
+        self, file: File, content: bytes, start: int, header: list[str], separator: str
     ) -> None:
-        """The rows begin after line `start` of `content`, and `mark` separates their cells."""
+        """The rows begin after line `start` of `content`."""
         self.file, self.has_header = file, bool(header)
-        self._content, self._start, self._separator = content, start, mark
+        self._content, self._start, self._separator = content, start, separator
         with reading(file):
             lengths = np.fromiter(filter(None, map(len, self._csv_reader())), np.int32)
         if not len(lengths):
@@ -177,7 +177,7 @@ def read_table(file: File) -> Table:
 
     Titles above the header, comments, empty rows and rows of totals are skipped.
     """
-    text = f"\n{read_text(file)}"
+    text = f"\n{read_text(file)}"  # `_SKIPPED_LINE` needs a newline before each line.
     opening = text[1:_SAMPLE_CHARACTERS].split("\n")
     # A line with an odd number of quotation marks starts or ends a cell of several lines.
     text = _SKIPPED_LINE.sub(lambda line: line[0] if line[0].count('"') % 2 else "\n", text)[1:]
@@ -193,6 +193,7 @@ def read_table(file: File) -> Table:
         if not first or _is_header(first[: _filled_width(first)]):
             header, start = first, reader.line_num
         else:
+            # The rows begin with `first`, which may span several lines.
             start = reader.line_num - 1 - sum(cell.count("\n") for cell in first)
             header = _header_in_comment(opening[:start], separator, width)
     return Table(file, content, start, header, separator)
@@ -232,7 +233,7 @@ def _rows(reader: Iterable[list[str]]) -> Iterator[list[str]]:
 
 
 def _how_well_it_splits(separator: str, lines: list[str]) -> tuple[int, int]:
-    """Score a separator by the characters in numeric cells, with the rows split as a tie-break."""
+    """Count the characters in the numeric cells that a separator gives, and the rows it splits."""
     try:
         rows = [cells for cells in _rows(_csv_reader(lines, separator)) if _filled_width(cells) > 1]
     except csv.Error:

@@ -70,9 +70,11 @@ def in_dbm(
         cause = " or negative. Are the readings in dBm?" if "linear" in meaning else "."
         raise BeamcliError(f"{label}: the readings of every sweep are missing{cause}")
     suspects, remedy = values[finite & (abs(dbm) > MAX_DECIBELS)], ""
-    if not (len(suspects) or marked.any() or (settings.undetected and np.isnan(marker))):
+    marker_is_known = marked.any() or (settings.undetected and np.isnan(marker))
+    if not len(suspects) and not marker_is_known:
         negative = values[np.isposinf(dbm) & np.isfinite(values)]
-        suspects = negative if len(negative) > 1 == len(set(negative)) else values[_marker(dbm)]
+        one_recurs = len(negative) > 1 and len(set(negative)) == 1
+        suspects = negative if one_recurs else values[_marker(dbm)]
         remedy = ", or --undetected none if it is a reading"
     if len(suspects):
         raise BeamcliError(
@@ -98,7 +100,9 @@ def _unit(given: str | None, stated: str | None, label: str) -> str | None:
 def _marker(dbm: np.ndarray) -> np.ndarray:
     """Return a mask of the readings that seem to be a marker for an undetected beam, such as -100.
 
-    A marker is a value that recurs at the top or the bottom of the range, with a gap to the rest.
+    A marker lies at the top or the bottom of the range, and its gap to the next value is over three
+    times the gaps that follow. It is also ten times as common as those values, or else it is the
+    outermost value, recurs, and has a gap of 5 dB at the bottom or of 10 dB at the top.
     """
     ascending: Sequence[np.ndarray] = np.unique(dbm[np.isfinite(dbm)], return_counts=True)
     for direction, least_gap_db in ((1, 5), (-1, 10)) if len(ascending[0]) > 2 else ():
@@ -107,9 +111,9 @@ def _marker(dbm: np.ndarray) -> np.ndarray:
         outer = np.searchsorted(counts.cumsum(), max(1, counts.sum() // 100), side="right")
         for level in (0, counts[: min(outer + 1, len(levels) - 2)].argmax()):
             gap_db, *next_gaps_db = abs(np.diff(levels[level : level + 12]))
-            piled = counts[level] >= 10 * counts[level + 1 : level + 12].mean() and gap_db >= 1
-            lone = level == 0 and counts[0] > counts.min() and gap_db >= least_gap_db
-            if (piled or lone) and gap_db > 3 * np.median(next_gaps_db):
+            common = counts[level] >= 10 * counts[level + 1 : level + 12].mean() and gap_db >= 1
+            outermost = level == 0 and counts[0] > counts.min() and gap_db >= least_gap_db
+            if (common or outermost) and gap_db > 3 * np.median(next_gaps_db):
                 return dbm == levels[level]
     return np.zeros(dbm.shape, bool)
 

@@ -26,10 +26,11 @@ def check_rows_are_sweeps(values: np.ndarray, rows: int, label: object) -> None:
     first, rest = values[0, np.isfinite(values[0])], values[1:, np.isfinite(values[0])]
     with np.errstate(invalid="ignore", over="ignore"):
         steps, second = np.diff(first), np.diff(values[:2], axis=1)[-1]
-        even = width > 4 and len(set(steps.round(1))) == 1 < len(set(second.round(1)))
+        even = width > 4 and len(set(steps.round(1))) == 1 and len(set(second.round(1))) > 1
     # A row of angles rises or falls throughout, either in even steps or mostly above all readings.
     apart = rows > 3 and 2 * (first > np.nanmax(rest, initial=-np.inf)).sum() >= len(first)
-    if len(first) > 2 and abs(np.sign(steps).sum()) == len(steps) and (even or apart):
+    monotonic = (steps > 0).all() or (steps < 0).all()
+    if len(first) > 2 and monotonic and (even or apart):
         raise BeamcliError(
             f"{label}: row 1 looks like beam angles. Write them as az=-30, or remove that row. "
             + _OVERRULE
@@ -43,8 +44,8 @@ def check_columns_are_beams(
     if min(values.shape) < 2:
         return
     with np.errstate(invalid="ignore", over="ignore"):
-        suspects = np.flatnonzero(_count_or_rise(values) | _stand_out(values) | _go_round(values))
-    if len(suspects):
+        suspects = _count_or_rise(values) | _lie_far_above(values) | _change_regularly(values)
+    if suspects.any():
         remedy = (
             "Add a header that names every column, such as sweep,beam,rssi_dbm for a row per "
             "reading, or time,beam_0,beam_1,... for a row per sweep. Or name columns by their "
@@ -52,8 +53,8 @@ def check_columns_are_beams(
             "ignore=N, x=N or y=N beside the beams of a sweep."
         )
         raise BeamcliError(
-            f"{label}: column {columns[suspects[0]] + 1} looks like an index, an angle, a time or "
-            "a position, and not like a beam's readings. "
+            f"{label}: column {columns[suspects.argmax()] + 1} looks like an index, an angle, a "
+            "time or a position, and not like a beam's readings. "
             + (remedy if in_table else f"Save the readings alone, as sweeps by beams. {_OVERRULE}")
         )
 
@@ -65,19 +66,19 @@ def _count_or_rise(values: np.ndarray) -> np.ndarray:
     varies = (abs(steps) > 0).any(axis=0)
     highest = np.nan_to_num(np.fmax.reduce(values), nan=-np.inf)
     # A beam may rise for a while too, so a short rise must also leave the other beams' levels.
-    aloof = np.mean(values > np.sort(highest)[-2], axis=0) > 0.5
+    above_all = np.mean(values > np.sort(highest)[-2], axis=0) > 0.5
     rises = varies & ~(steps < 0).any(axis=0) & np.isin(np.arange(width), [0, width - 1])
     signs = [
         varies & ~(values % 1 > 0).any(axis=0),
         (steps == 1).all(axis=0) & (rows > 2),
-        rises & ((aloof & (rows >= 8)) | (rows >= 30)),
+        rises & ((above_all & (rows >= 8)) | (rows >= 30)),
     ]
     # A property that most columns share is no evidence: all readings may be whole dBm, for example.
     odd = np.any([sign & (sign.mean() <= 0.5) for sign in signs], axis=0)
     return odd & ~(values < 0).any(axis=0)
 
 
-def _stand_out(values: np.ndarray) -> np.ndarray:
+def _lie_far_above(values: np.ndarray) -> np.ndarray:
     """Mark the columns that exceed 0 and lie mostly 30 above other columns that look like dBm."""
     highest = np.fmax.reduce(values)
     # Most columns of a log are not readings, so a narrow table is judged by its lowest column.
@@ -85,7 +86,7 @@ def _stand_out(values: np.ndarray) -> np.ndarray:
     return (-200 < level < -20) & (highest > 0) & (np.mean(values > level + 30, axis=0) > 0.75)
 
 
-def _go_round(values: np.ndarray) -> np.ndarray:
+def _change_regularly(values: np.ndarray) -> np.ndarray:
     """Mark the columns that change regularly, as beam numbers do, if another column is irregular.
 
     A column's regularity is the share of its changes that can be foretold: by its commonest step,

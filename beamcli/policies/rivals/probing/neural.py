@@ -443,7 +443,7 @@ def _fixed_beams(simulator: "Simulator", probes: str, count: int) -> np.ndarray 
         if problem.prior_channels is None or not problem.own_beams_allowed:
             raise BeamcliError(
                 "neural learns its probes from narrowband channels of one array, which these "
-                "caches do not hold: add probes=subset, or give --set-b."
+                "caches do not hold: add probes=subset or probes=even, or give --set-b."
             )
         return None
     if probes == "subset" and problem.measured_probes and problem.prior_probes_dbm is not None:
