@@ -134,6 +134,16 @@ def test_a_calibration_is_refused_on_its_own_links_and_on_another_array_or_codeb
     assert "no better than an ideal array" in refusal(beamcli.run, data=other, **run)
 
 
+def test_an_earlier_releases_calibration_is_judged_on_the_data_beams_alone():
+    """The gains' conjugate mirror image gives steered beams the same powers, and no other beams."""
+    gains = np.exp(1j * np.radians([60, -40, 10, -30, -30, 10, -40, 60]))
+    write_calibration(Path("old.csv"), {"BS1": gains[::-1].conj()})
+    with of_channels((8, 1), gains, beams=16, codebook="dft") as cache:
+        found = calibration_of_cache("old.csv", cache, own_beams=False)
+        np.testing.assert_allclose(found, [gains[::-1].conj()], atol=1e-3)
+        assert "no better than" in refusal(calibration_of_cache, "old.csv", cache, own_beams=True)
+
+
 def test_calibrate_replaces_only_a_calibration():
     cache = beamcli.prepare("synthetic", **IMPERFECT)
     Path("sweeps.csv").write_text(sweeps := "beam_0,beam_1\n-60,-70\n")

@@ -212,7 +212,6 @@ class CacheWriter:
         self._file.close()
 
     def write(self, name: str, values: Any) -> None:
-        """Store a whole dataset, unless `values` is None."""
         if values is not None:
             self._file.create_dataset(name, data=values, fletcher32=True)
 

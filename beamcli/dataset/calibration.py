@@ -74,10 +74,8 @@ def calibration_of_cache(path: FilePath, cache: Cache, own_beams: bool) -> np.nd
         raise BeamcliError(f"--calibration needs the beams' weights, and {cache.path} has none.")
     file, array = _file_for(path, cache.codebook), cache.codebook.array
     gains = file.gains(cache.summary.stations, array.elements, settled_only=own_beams)
-    # Pseudo-random beams expose wrong gains best. They are left out if `calibrate` marked the gains
-    # as valid only for the beams that it fitted (settled = no).
-    for_any_beam = own_beams or not file.unsettled
-    fit = _FitToSweeps(cache, random_beams=array.elements if for_any_beam else 0)
+    # Pseudo-random beams expose wrong gains best, if the gains are meant to hold for them.
+    fit = _FitToSweeps(cache, array.elements if own_beams or file.for_any_beam else 0)
     if not file.is_ours:
         by_columns = gains[:, element_numbers(array.shape, "columns")]
         if cache.summary.settings.get("element_order") == "columns":
@@ -146,7 +144,6 @@ class _FitToSweeps:
         return advantages
 
     def clearly_better(self, first: np.ndarray, second: np.ndarray) -> bool:
-        """Whether the first gains fit all stations together clearly better than the second."""
         advantages = list(self._advantages(first, second).values())
         return bool(advantages) and _is_clearly_positive(np.hstack(advantages))
 

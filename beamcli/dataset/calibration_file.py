@@ -39,7 +39,8 @@ class CalibrationFile:
     """A calibration that has been read. A file of any other kind is refused.
 
     is_ours: whether `calibrate` wrote it, and so numbered a panel's elements along the rows.
-    unsettled: the stations whose gains hold only for the beams that were measured.
+    for_any_beam: whether all its gains are meant to hold for beams that were not measured too.
+        Earlier releases of `calibrate` did not record that, so their files do not claim it.
     """
 
     def __init__(self, path: PathLike[str] | str) -> None:
@@ -57,8 +58,8 @@ class CalibrationFile:
         if "element" not in table.names or not needed([has_gains, has_phases]):
             raise BeamcliError(f"{file} is no calibration, which is {wanted}.")
         self.is_ours = bool(re.match(_WRITTEN_BY_CALIBRATE, read_text(file)))
-        self._stations = self._text("station")
-        self.unsettled = set(self._stations[self._text("settled") == "no"])
+        self._stations, self._settled = self._text("station"), self._text("settled")
+        self.for_any_beam = not self.is_ours or (self._settled == "yes").all()
 
     def gains(
         self, stations: Sequence[str] | None, elements: int, settled_only: bool = False
@@ -70,7 +71,7 @@ class CalibrationFile:
         """
         names = self._spelt(stations)
         gains = np.array([self._array_gains(name, elements) for name in names])
-        unsettled = [name in self.unsettled for name in names]
+        unsettled = np.isin(names, self._stations[self._settled == "no"])
         if settled_only and any(unsettled):
             gains[unsettled] = 1
             _logger.warning(

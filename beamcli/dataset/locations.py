@@ -29,7 +29,6 @@ def has_latest() -> bool:
 
 
 def latest_cache() -> Path:
-    """The cache most recently prepared from this folder."""
     if not has_latest():
         raise BeamcliError(
             "Nothing is prepared here: run `beamcli prepare`, or give --data FILE.h5."

@@ -80,7 +80,7 @@ class Selection:
             yield {name: values[rows] for name, values in block.places.items()}
 
     def links(self, station: str, progress: Callable[[int], object]) -> Iterator[Columns]:
-        """Yield the cache's columns for a station's links. `progress` is told of the users done."""
+        """Yield the cache's columns for a station's links. `progress` gets each block's size."""
         for block in islice(self.source.blocks(station), 0, None, self.stride):
             yield from self._links_of(block)
             progress(len(block.places["user"]))

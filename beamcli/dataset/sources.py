@@ -148,8 +148,6 @@ def open_source(given: Path | str | Arrays | None, settings: PrepareSettings) ->
 
 
 class TracedSource(Source):
-    """A source of propagation paths."""
-
     contents: Scenario
     codebook: Codebook
 
@@ -207,8 +205,6 @@ class TracedSource(Source):
 
 
 class ChannelSource(Source):
-    """A source of channel matrices."""
-
     contents: Channels
     codebook: Codebook
 

@@ -97,11 +97,9 @@ class TrainingRecord:
     links: dict[str, np.ndarray]
 
     def take(self, rows: np.ndarray) -> "TrainingRecord":
-        """The record of some of the links."""
         return replace(self, links={name: values[rows] for name, values in self.links.items()})
 
     def to_json(self) -> str:
-        """One line of text, which `from_json` reads."""
         links = {
             name: (values.astype(float).round(4) if values.dtype.kind == "f" else values).tolist()
             for name, values in self.links.items()
@@ -247,7 +245,7 @@ class Comparison:
             )
 
     def overlap(self) -> str | None:
-        """Say how their links overlap ours, or return None if they do not."""
+        """Say in words how the training links overlap the scored ones, or return None."""
         if count := self._shared_links():
             return f"the training links include {count:,} of the very links that are scored"
         if not self.have_positions:
@@ -266,7 +264,6 @@ class Comparison:
         return None
 
     def _shared_links(self) -> int:
-        """Count our links that are also theirs."""
         theirs, ours, count = self.theirs, self.ours, 0
         if not self.same_source:
             known = theirs["fingerprint"][theirs["fingerprint"] > 0]

@@ -47,7 +47,6 @@ class Codebook:
         return Codebook, (self.array, self.weights, *patterns, self.aims)
 
     def turned(self, rotation_deg: tuple[float, float, float]) -> "Codebook":
-        """The same beams on an array with another rotation."""
         return replace(self, array=replace(self.array, rotation_deg=rotation_deg))
 
     def with_element_gains(self, gains: np.ndarray | None) -> "Codebook":
@@ -56,7 +55,6 @@ class Codebook:
         return replace(self, array=replace(self.array, element_gains=element_gains))
 
     def part(self, beams: slice) -> "Codebook":
-        """The codebook of a slice of the beams."""
         if self.weights is None:
             return replace(self, pattern_gains_db=self._patterns[1][:, beams])
         aims = None if self.aims is None else self.aims[beams]

@@ -25,7 +25,6 @@ class Paths(NamedTuple):
     arrival_zenith_deg: np.ndarray | None = None
 
     def given(self) -> dict[str, np.ndarray]:
-        """The fields that are not None, by name."""
         return {name: values for name, values in self._asdict().items() if values is not None}
 
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Paths":

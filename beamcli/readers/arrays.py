@@ -39,7 +39,6 @@ class Variable(NamedTuple):
 
     @classmethod
     def of(cls, label: str, values: Any) -> "Variable":
-        """A variable for numbers that are already in memory."""
         with reading(label):
             array = np.asarray(values)
         if array.dtype.kind not in "iufc":
@@ -58,7 +57,6 @@ class Variable(NamedTuple):
             return self.fetch(index)
 
     def whole(self) -> np.ndarray:
-        """Read the whole array, or raise an error if it exceeds the limit on memory."""
         size_bytes = math.prod(self.shape) * max(8, self.dtype.itemsize)
         check_limit(f"Bytes of {self}", size_bytes, MAX_ARRAY_BYTES)
         return self.read((slice(None),) * len(self.shape))
@@ -221,7 +219,6 @@ def real(values: np.ndarray, file: object, dtype: type = np.float32) -> np.ndarr
 
 
 def check_shape(values: np.ndarray, expected: tuple[int, ...], file: File, source: object) -> None:
-    """Refuse an array whose shape is not the one that `source` implies."""
     if values.shape != expected:
         raise BeamcliError(f"{file} has shape {values.shape}, but {source} implies {expected}.")
 

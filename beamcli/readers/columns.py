@@ -70,14 +70,13 @@ class Columns:
         self.others = sorted(set(free).difference(*self.roles.values()))
 
     def only(self, role: str) -> list[int]:
-        """Return a list of the column with this role, or an empty list. Several are refused."""
+        """Return the columns with this role, of which there may be at most one."""
         if len(columns := self.roles[role]) > 1:
             listed = self.table.listed(columns)
             raise self.table.lacks(f"one {role} column, not {listed}. Give --column {role}=NAME.")
         return columns
 
     def having(self, *roles: str) -> list[int]:
-        """The columns in any of these roles."""
         return [column for role in roles for column in self.roles[role]]
 
     @cached_property
@@ -87,12 +86,12 @@ class Columns:
 
     @cached_property
     def series(self) -> list["Series"]:
-        """The series among the `candidates`."""
+        """The groups of `candidates` whose names differ only in a number, as beam_0 and beam_1."""
         return numbered_series(self.table, self.candidates)
 
     @cached_property
     def lone_readings(self) -> list[int]:
-        """The columns of readings that belong to no series."""
+        """The columns of readings that are not numbered like rsrp_0, rsrp_1, ..."""
         in_series = (series.columns for series in self.series)
         return sorted(set(self.roles["reading"]).difference(*in_series))
 
@@ -114,7 +113,6 @@ class Columns:
 
 
 def is_named(role: str, name: str) -> bool:
-    """Whether `name` is a usual one for a column in this role."""
     return bool(re.fullmatch(USUAL_NAMES[role], name))
 
 

@@ -43,10 +43,6 @@ class File:
     path: Path
     archive: "Archive | None" = None
 
-    @classmethod
-    def on_disk(cls, path: Path) -> "File":
-        return cls(path)
-
     def __str__(self) -> str:
         return str(self.path)
 
@@ -128,7 +124,6 @@ class Archive:
         return self.entries[path]
 
     def folders(self) -> list[Folder]:
-        """Every folder in the zip that holds a file."""
         folders = {path.parent: Folder(path.parent) for path in self.entries}
         for path in self.entries:
             folders[path.parent].files[path.name] = File(path, self)

@@ -265,7 +265,7 @@ def _repeats_one_of(table: Table, column: int, others: list[int]) -> bool:
 
 
 def _check_series(columns: Columns, series: Series) -> None:
-    """Refuse a series that includes something other than a beam, or that leaves a beam out."""
+    """Refuse numbered columns if one of them is no beam, or if they omit a misspelt beam."""
     table = columns.table
     strays = [
         column

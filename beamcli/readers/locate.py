@@ -62,7 +62,6 @@ class Location:
 
     @property
     def held_files(self) -> list[File]:
-        """Every file in `folders`."""
         return [file for folder in self.folders for file in folder.files.values()]
 
     def files(self, suffixes: tuple[str, ...]) -> dict[str, File]:

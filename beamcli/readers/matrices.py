@@ -100,7 +100,7 @@ class Matrix:
         return f"Axes of {Path(self.values.label).name} taken as {', '.join(axes)}"
 
     def size(self, axis: str) -> int:
-        """The length of an axis, or 1 if there is none of that name."""
+        """The length of an axis, or 1 if the array has no axis of that name."""
         return self.values.shape[self.axes.index(axis)] if axis in self.axes else 1
 
     def blocks(self, station: int) -> Iterator[tuple[slice, np.ndarray]]:
@@ -159,7 +159,7 @@ class Channels(Contents):
 
     @cached_property
     def digest(self) -> str:  # type: ignore[override]
-        """It is computed late, since it reads every channel, and a flag may be refused first."""
+        """A hash of all the channels. It is computed on first use, as it reads the whole file."""
         position_m = self.position_m
         places = None if position_m is None else hashlib.sha256(position_m.tobytes()).hexdigest()
         return digest_of([[*self.stations], [matrix.digest() for matrix in self._distinct], places])

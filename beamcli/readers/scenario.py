@@ -54,7 +54,7 @@ class Scenario(Contents, ABC):
 def files_by_station(
     names: Iterable[str], find: Callable[[str], Files], wanted: Sequence[str]
 ) -> dict[str, Files]:
-    """Return `find(name)` by station. If some are `wanted`, the others may lack their files."""
+    """Return each station's files, `find(name)`. Stations that `--bs` omits may lack files."""
     files = {}
     for name in names:
         try:
@@ -77,7 +77,7 @@ def lacking(source: object, field: str) -> BeamcliError:
 
 
 def check_parameters(source: object, frequency_hz: float, stations: int, users: int) -> None:
-    """Refuse a parameter file that describes nothing, or too much."""
+    """Refuse a frequency that is not positive, and no or too many stations or users."""
     if not 0 < frequency_hz < np.inf:
         raise BeamcliError(f"{source} gives a carrier frequency of {frequency_hz} Hz.")
     if stations < 1 or users < 1:

@@ -79,7 +79,7 @@ def _count_or_rise(values: np.ndarray) -> np.ndarray:
 
 
 def _lie_far_above(values: np.ndarray) -> np.ndarray:
-    """Mark the columns that exceed 0 and lie mostly 30 above other columns that look like dBm."""
+    """In a table of dBm, mark the columns that reach above 0 and lie mostly 30 over the rest."""
     highest = np.fmax.reduce(values)
     # Most columns of a log are not readings, so a narrow table is judged by its lowest column.
     level = np.quantile(np.nan_to_num(highest), 0 if len(highest) <= _MOST_LOG_COLUMNS else 0.5)

@@ -128,7 +128,6 @@ class Batch:
         return Batch(self.simulator, self.rewards_dbm[:, period], self.rows)
 
     def channel_factors(self) -> Tensor:
-        """Return `factors`, or raise an error if this batch has no channels."""
         if self.factors is None:
             raise BeamcliError(
                 "Only the numbered beams can be read here. Other weights need the channel, which "

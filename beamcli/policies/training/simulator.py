@@ -149,7 +149,6 @@ class Simulator(Receiver):
 
     @property
     def longest_route(self) -> int:
-        """The number of periods of the longest route."""
         return int(self._routes[2].max())
 
     def _levelled(self, batch: Batch, level_db: float = 0.0) -> Batch:
