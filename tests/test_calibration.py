@@ -134,14 +134,10 @@ def test_a_calibration_is_refused_on_its_own_links_and_on_another_array_or_codeb
     assert "no better than an ideal array" in refusal(beamcli.run, data=other, **run)
 
 
-def test_an_earlier_releases_calibration_is_judged_on_the_data_beams_alone():
-    """The gains' conjugate mirror image gives steered beams the same powers, and no other beams."""
-    gains = np.exp(1j * np.radians([60, -40, 10, -30, -30, 10, -40, 60]))
-    write_calibration(Path("old.csv"), {"BS1": gains[::-1].conj()})
-    with of_channels((8, 1), gains, beams=16, codebook="dft") as cache:
-        found = calibration_of_cache("old.csv", cache, own_beams=False)
-        np.testing.assert_allclose(found, [gains[::-1].conj()], atol=1e-3)
-        assert "no better than" in refusal(calibration_of_cache, "old.csv", cache, own_beams=True)
+def test_an_earlier_releases_calibration_is_not_taken_to_hold_for_any_beam():
+    write_calibration(Path("old.csv"), {"BS1": true_gains((8, 1), 1)})
+    assert not CalibrationFile("old.csv").for_any_beam
+    assert CalibrationFile(chamber_file("element,phase_deg", np.zeros(8))).for_any_beam
 
 
 def test_calibrate_replaces_only_a_calibration():
