@@ -18,6 +18,10 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> BeamcliError:
     Example: `raise unknown("task", "prob", ["static", "probe"])`.
     """
     names = list(valid)
-    nearest = get_close_matches(name, names, n=1, cutoff=0.4)
-    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
-    return BeamcliError(f"Unknown {kind} '{name}'.{hint} Valid: {', '.join(names) or 'none'}.")
+    listed = ", ".join(names) or "none"
+    return BeamcliError(f"Unknown {kind} '{name}'.{suggestion(name, names)} Valid: {listed}.")
+
+
+def suggestion(name: str, valid: list[str]) -> str:
+    nearest = get_close_matches(name, valid, n=1, cutoff=0.4)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""

@@ -14,12 +14,13 @@ from rich.filesize import decimal
 from rich.table import Table as RichTable
 
 from beamcli.declarations import shown
+from beamcli.report import findings
+from beamcli.results.comparison import Comparison
 from beamcli.results.descriptions import counted
-from beamcli.results.tables import Table
+from beamcli.results.tables import Table, column_groups
 
 if TYPE_CHECKING:
     from beamcli.experiments.dry_run import Forecast
-    from beamcli.results.comparison import Comparison
     from beamcli.results.listing import Listed
 
 _LEAST_TEXT_WIDTH = 14
@@ -32,8 +33,6 @@ def print_rankings(rankings: Iterable[Table]) -> None:
 
 
 def print_findings(comparisons: Sequence[Comparison]) -> None:
-    from beamcli.report import findings
-
     lone = len(comparisons) == 1
     paragraphs = findings.findings(comparisons[0]) if lone else findings.overview(comparisons)
     Console(markup=False, emoji=False, highlight=False).print(*paragraphs, sep="\n")
@@ -44,19 +43,10 @@ def print_findings(comparisons: Sequence[Comparison]) -> None:
 def print_runs(listed: Sequence[Listed]) -> None:
     groups = defaultdict(list)
     for entry in listed:
-        groups[entry.title, entry.score_title].append(entry)
-    for (title, score_title), group in groups.items():
-        rows = [
-            [
-                entry.name,
-                entry.run.folder.name,
-                entry.score,
-                f"{entry.played_at:%Y-%m-%d %H:%M}",
-                decimal(entry.size_bytes),
-                entry.state,
-            ]
-            for entry in group
-        ]
+        date, size = f"{entry.date:%Y-%m-%d %H:%M}", decimal(entry.size_bytes)
+        row = [entry.name, entry.run.folder.name, entry.score, date, size, entry.state]
+        groups[entry.title, entry.score_title].append(row)
+    for (title, score_title), rows in groups.items():
         headers = ["Policy", "Folder", score_title, "Date", "Size", "State"]
         print_table(Table(headers, rows, title=title), texts=2)
         print()
@@ -113,12 +103,7 @@ def print_table(table: Table, texts: int = 1) -> None:
         for header, *cells in zip(headers, *rows, strict=True)
     ]
     room = console.width - min(sum(widths[:texts]), _LEAST_TEXT_WIDTH) - 2 * (texts - 1)
-    parts: list[list[int]] = [[]]
-    for place in range(texts, len(headers)):
-        if parts[-1] and sum(widths[column] + 2 for column in [*parts[-1], place]) > room:
-            parts.append([])
-        parts[-1].append(place)
-
+    parts = column_groups([width + 2 for width in widths], texts, room)
     console.print(table.title, style="bold")
     for part in parts:
         grid = RichTable(

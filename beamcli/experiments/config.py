@@ -24,7 +24,8 @@ from beamcli.settings.running import COMMA_SEPARATED, ExecutionSettings, RunSett
 
 AnySpec = TypeVar("AnySpec", bound=Spec)
 
-_DATA, _SOURCE = ({name: Setting(name, str, None)} for name in ("data", "source"))
+_DATA = {"data": Setting("data", str, None)}
+_SOURCE = {"source": Setting("source", str, None)}
 _CODE_KEYS = ("algo", "score", "impairment")
 _RUNNING, _EXECUTING = declared(RunSettings), declared(ExecutionSettings)
 _PREPARING = declared(PrepareSettings)
@@ -38,8 +39,10 @@ def make_study(
     """Expand a config. `flags` override its keys, which override `defaults`."""
     config, experiments = read_config(path), []
     for table in config.experiments:
-        for key in table.keys() & {"workers", "scheduler"}:
-            raise BeamcliError(f"'{key}' serves all experiments: put it at the top of {path}.")
+        if keys := table.keys() & {"workers", "scheduler"}:
+            raise BeamcliError(
+                f"'{min(keys)}' serves all experiments: put it at the top of {path}."
+            )
         values = _merged([defaults or {}, config.shared, table, flags], config)
         for experiment in _experiments(config, values, flags):
             experiments.append(experiment)
@@ -187,16 +190,13 @@ def _recipe(given: dict[str, Any]) -> Recipe:
     source = _SOURCE["source"].checked(given.pop("source", None), "run")
     if source is None and has_latest():
         with open_cache(latest_cache()) as latest:
-            source, changed = (
-                latest.summary.location,
-                PrepareSettings.of(latest.summary.settings).changed(),
-            )
+            source = latest.summary.location
             if source is None:
                 raise BeamcliError(
                     f"'{next(iter(given))}' prepares a cache anew, but {latest.path} does not say "
                     "where its source is. Name it with the key `source`."
                 )
-            given = changed | given
+            given = PrepareSettings.of(latest.summary.settings).changed() | given
     return Recipe(source, PrepareSettings.of(given))
 
 
@@ -218,7 +218,8 @@ def _specs(kind: type[AnySpec], key: str, value: Any, folder: Path) -> list[AnyS
 
 def _numbered(specs: list[AnySpec]) -> list[AnySpec]:
     """Rename different classes that share a name to "Name", "Name #2" and so on."""
-    namesakes, numbered = defaultdict[str, list[type]](list), []
+    namesakes: dict[str, list[type]] = defaultdict(list)
+    numbered = []
     for spec in specs:
         if spec.is_users and not spec.file:
             classes = namesakes[spec.name]
@@ -259,15 +260,13 @@ def _is_one_value(value: Any, setting: Setting) -> bool:
     """
     if not isinstance(value, list | tuple | range):
         return True
-    if setting.name in COMMA_SEPARATED:
+    if setting.is_vector or setting.name in COMMA_SEPARATED:
         return not any(isinstance(item, list | tuple | range | str) for item in value)
-    several = (list, tuple, str) if setting.is_vector else (list, tuple)
-    return (setting.repeats or setting.is_vector) and not any(
-        isinstance(item, several) for item in value
-    )
+    return setting.repeats and not any(isinstance(item, list | tuple) for item in value)
 
 
 def _listed(key: str, value: Any) -> list[Any]:
+    """Return a key's values. A named tuple, such as a prepared cache, is one value."""
     is_list = isinstance(value, list | tuple | range) and not hasattr(value, "_fields")
     values = list(value) if is_list else [value]
     if not values:

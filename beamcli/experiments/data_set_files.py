@@ -75,7 +75,7 @@ def _is_our_npz(path: Path) -> bool:
 
 
 def _write_csv(path: Path, episodes: int, set_b: np.ndarray, parts: Iterator[Arrays]) -> None:
-    """Column i of an array called NAME becomes the column NAME_i."""
+    """Write a CSV file, in which column i of an array called NAME becomes the column NAME_i."""
     import pandas as pd
 
     with path.open("w", encoding="utf-8", newline="") as stream:
@@ -103,7 +103,7 @@ _MAT_TITLE = b"MATLAB 5.0 MAT-file, "
 
 
 def _write_mat(path: Path, episodes: int, set_b: np.ndarray, parts: Iterator[Arrays]) -> None:
-    """MATLAB stores a matrix by columns, so each part is written into every column in turn."""
+    """Write a .mat file. It stores a matrix by columns, so a part goes into each column in turn."""
     with path.open("wb") as stream:
         stream.write((_MAT_TITLE + _STAMP).ljust(124) + b"\x00\x01IM")
         stream.seek(_reserve_matrix(stream, "set_b", (1, len(set_b)), np.dtype(float)))
@@ -133,10 +133,8 @@ def _as_matrix(values: np.ndarray) -> np.ndarray:
 
 def _reserve_matrix(stream: IO[bytes], name: str, shape: tuple[int, int], dtype: np.dtype) -> int:
     """Append a variable filled with zeros, and return the offset of its first number."""
-    (class_code, type_code), size_bytes = (
-        _MAT_CODES[dtype.str],
-        shape[0] * shape[1] * dtype.itemsize,
-    )
+    class_code, type_code = _MAT_CODES[dtype.str]
+    size_bytes = shape[0] * shape[1] * dtype.itemsize
     if size_bytes >= MAX_ARRAY_BYTES:
         raise BeamcliError(
             f"{name} takes {size_bytes:,} bytes, and a .mat file holds at most 2 GiB in a "

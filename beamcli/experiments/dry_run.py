@@ -4,6 +4,7 @@ It writes only to a temporary folder.
 """
 
 import math
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ from beamcli.simulator.totals import MOST_CURVE_POINTS, TRACE_BYTES_PER_READING
 _TRIAL_STEPS = 20_000
 # A probe costs about as much as this many steps of the other tasks.
 _STEPS_PER_PROBE = 8
+# The usual sizes of a number in regret.csv, a link's details, and a chunk's fixed parts.
 _TABLE_BYTES_PER_VALUE = 9
 _LINK_BYTES = 50
 _CHUNK_BYTES = 20_000
@@ -42,27 +44,22 @@ class Forecast(NamedTuple):
 
 
 def forecast(study: Study) -> Iterator[Forecast]:
-    """A forecast for each cache that is still to be prepared, and for each run."""
+    """Yield a forecast for each cache that is still to be prepared, and then for each run."""
     study.check_outputs()
-    previews: dict[Recipe, tuple[Path, float]] = {}
-    # A dry run writes no training sets or weights. This maps their paths to temporary substitutes.
+    # A dry run writes no cache and no weights. These map each to a temporary substitute.
+    previews: dict[Any, tuple[Path, float]] = {}
     stand_ins: dict[str, Path] = {}
-    writers: list[RunPlan] = []  # A plan's staged files last as long as the plan.
     with tempfile.TemporaryDirectory() as scratch:
+        for recipe in study.caches:
+            if isinstance(recipe, Recipe):
+                started, folder = time.perf_counter(), Path(tempfile.mkdtemp(dir=scratch))
+                preview, scale = preview_cache(recipe.source, recipe.settings, folder, recipe.path)
+                previews[recipe], stand_ins[str(recipe.path)] = (preview.path, scale), preview.path
+                if not preview.reused:
+                    yield _forecast_cache(preview, time.perf_counter() - started, scale)
         for experiment in study.experiments:
-            for recipe in (*experiment.training_sets, experiment.data):
-                if isinstance(recipe, Recipe) and recipe not in previews:
-                    started, folder = time.perf_counter(), Path(tempfile.mkdtemp(dir=scratch))
-                    preview, scale = preview_cache(
-                        recipe.source, recipe.settings, folder, recipe.path
-                    )
-                    previews[recipe] = preview.path, scale
-                    stand_ins[str(recipe.path)] = preview.path
-                    if not preview.reused:
-                        yield _forecast_cache(preview, time.perf_counter() - started, scale)
-            data = experiment.data or latest_cache()
-            path, scale = previews[data] if isinstance(data, Recipe) else (data, 1.0)
-            with open_cache(path) as cache:
+            path, scale = previews.get(experiment.data) or (experiment.data or latest_cache(), 1.0)
+            with open_cache(path) as cache:  # type: ignore[arg-type]
                 for settings in experiment.settings:
                     benchmark = experiment.benchmark(cache, settings)
                     for spec in experiment.policies:
@@ -70,22 +67,15 @@ def forecast(study: Study) -> Iterator[Forecast]:
                         plan = RunPlan(benchmark, spec, experiment.execution.allow_overlap)
                         yield _forecast_run(plan, experiment, scale)
                         for name, staged in plan.staged_outputs.items():
-                            stand_ins[str(spec.values[name])] = staged
-                            writers.append(plan)
+                            folder = shutil.move(staged.parent, scratch)
+                            stand_ins[str(spec.values[name])] = Path(folder, staged.name)
 
 
 def _forecast_cache(preview: Prepared, seconds: float, scale: float) -> Forecast:
     """Estimate the cost of a cache from a small preview. `scale` is full size / preview size."""
     summary, size_bytes = preview.summary, preview.path.stat().st_size
-    return Forecast(
-        summary.scenario,
-        "prepare",
-        summary.changed_settings,
-        round(summary.links * scale),
-        seconds * scale,
-        size_bytes * scale,
-        share_done=0,
-    )
+    costs = round(summary.links * scale), seconds * scale, size_bytes * scale
+    return Forecast(summary.scenario, "prepare", summary.changed_settings, *costs, share_done=0)
 
 
 def _forecast_run(plan: RunPlan, experiment: Experiment, scale: float) -> Forecast:

@@ -51,10 +51,10 @@ def export(data: Any = None, out: PathLike[str] | str = "data_set.npz", **settin
     path = Path(out).expanduser()
     written_as = file_format(path)
     check_output(path, "an exported data set", written_as.is_ours)
-    for name in settings.keys() - set(EXPORT_SETTINGS):
-        raise unknown("setting of export", name, EXPORT_SETTINGS)
+    if others := settings.keys() - set(EXPORT_SETTINGS):
+        raise unknown("setting of export", min(others), EXPORT_SETTINGS)
     if settings.setdefault("task", "probe") != "probe":
-        raise BeamcliError("A data set is of --task probe, and of no other task.")
+        raise BeamcliError("export supports only --task probe.")
     if settings.get("set_b") is None and str(settings.get("horizon")).strip() != "0":
         settings |= {"set_b": "even"}
     if settings.get("impairment") == "none":
@@ -66,12 +66,8 @@ def export(data: Any = None, out: PathLike[str] | str = "data_set.npz", **settin
         with replacing(path) as temporary:
             written_as.write(temporary, episodes, set_b, _parts(benchmark))
         _logger.info(
-            "Wrote %s: %s episodes of %s, each with %d readings and the true RSRP of %d beams.",
-            path,
-            f"{episodes:,}",
-            cache.path,
-            len(set_b),
-            cache.summary.beams,
+            f"Wrote {path}: {episodes:,} episodes of {cache.path}, each with {len(set_b)} readings "
+            f"and the true RSRP of {cache.summary.beams} beams."
         )
     return path
 

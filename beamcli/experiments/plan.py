@@ -15,7 +15,7 @@ from beamcli.dataset.identity import record_of
 from beamcli.dataset.prior import Prior, load_prior
 from beamcli.errors import BeamcliError
 from beamcli.experiments.trial import pass_trial, try_users_scores
-from beamcli.files import beside, digest_of, file_digest, replacing
+from beamcli.files import beside, digest_of, file_digest, write_bytes
 from beamcli.kernels.extensions import JIT
 from beamcli.policies.loading.building import BuiltPolicy, build_policy
 from beamcli.policies.loading.needs import check_needs
@@ -68,19 +68,17 @@ class RunPlan:
             batched=bool(getattr(spec.policy_class, "batched", False)),
         )
         files = self._files(prior)
-        overlaps = self._check_learned_files(allow_overlap) or (prior and prior.overlaps)
-        self.manifest = self._manifest(files, prior, OVERLAP_MARK if overlaps else {})
+        overlaps = self._learned_files_overlap(allow_overlap) or (prior and prior.overlaps)
+        self.manifest = self._manifest(files, OVERLAP_MARK if overlaps else {})
         self.staged_outputs = self._stage_outputs()
 
     @property
     def specs(self) -> dict[str, Spec]:
         """The policy, the impairment and the user's scores, by their roles in the manifest."""
-        impairment = self.benchmark.impairment
-        return {
-            "algo": self.spec,
-            **({"impairment": impairment} if impairment else {}),
-            **{f"score.{spec.name}": spec for spec in self.benchmark.score_specs},
-        }
+        specs: dict[str, Spec] = {"algo": self.spec}
+        if self.benchmark.impairment:
+            specs["impairment"] = self.benchmark.impairment
+        return specs | {f"score.{spec.name}": spec for spec in self.benchmark.score_specs}
 
     def build(self, stop: np.ndarray | None = None) -> Job:
         """Build the policy for each distinct antenna array, and return the job that simulates it.
@@ -105,7 +103,7 @@ class RunPlan:
         return self.build()
 
     def rows(self, number: int) -> np.ndarray:
-        """The rows of the cache that the chunk with this number holds."""
+        """Return the rows of the cache that are in the chunk with this number."""
         return self.groups[number // self.benchmark.pieces]
 
     def chunk(self, number: int) -> Chunk:
@@ -138,8 +136,7 @@ class RunPlan:
         """Copy each file that the policy has written to where the user asked for it."""
         for name, path in self.spec.output_files().items():
             if self.staged_outputs[name].is_file():
-                with replacing(path) as temporary:
-                    shutil.copyfile(self.staged_outputs[name], temporary)
+                write_bytes(path, self.staged_outputs[name].read_bytes())
 
     def _stage_outputs(self) -> dict[str, Path]:
         staged = {}
@@ -155,7 +152,7 @@ class RunPlan:
             staged[name] = Path(folder, path.name)
         return staged
 
-    def _check_learned_files(self, allow_overlap: bool) -> bool:
+    def _learned_files_overlap(self, allow_overlap: bool) -> bool:
         """Whether trained weights or a calibration were learned from the scored links or near them.
 
         Such an overlap raises an error unless `allow_overlap` is true.
@@ -166,10 +163,10 @@ class RunPlan:
             for record in records_in(path)
         ]
         if calibration := self.benchmark.settings.calibration:
-            from beamcli.dataset.calibration import calibration_records  # It imports the readers.
+            from beamcli.dataset.calibration_file import CalibrationFile  # It imports the readers.
 
             label = f"The calibration {calibration}"
-            learned += [(label, record) for record in calibration_records(calibration)]
+            learned += [(label, record) for record in CalibrationFile(calibration).records()]
         overlaps = [
             check_record(record, record_of(self.benchmark.cache), label, allow_overlap)
             for label, record in learned
@@ -177,6 +174,7 @@ class RunPlan:
         return any(overlaps)
 
     def _files(self, prior: Prior | None) -> dict[str, FileRecord]:
+        """Record the path and the digest of every file that the run reads, by its role."""
         cache, calibration = self.benchmark.cache, self.benchmark.settings.calibration
         source = Path(cache.summary.location or "")
         # NumPy arrays and the bundled city have no source path, so the cache's path is recorded.
@@ -187,29 +185,24 @@ class RunPlan:
         for name, text in cache.summary.file_paths.items():
             found[name] = Path(text), cache.summary.digest
         if calibration:
-            found["calibration"] = (
-                beside(Path(), calibration),
-                self.benchmark.calibration_digest or "",
-            )
+            digest = self.benchmark.calibration_digest or ""
+            found["calibration"] = beside(Path(), calibration), digest
+        known = {("algo", "prior"): prior.digest} if prior else {}
         for role, spec in self.specs.items():
             if spec.file:
                 found[role] = spec.file, spec.code_digest
             for name, path in spec.input_files().items():
                 try:
-                    is_prior = prior and (role, name) == ("algo", "prior")
-                    digest = prior.digest if prior and is_prior else file_digest(path)
+                    found[f"{role}.{name}"] = path, known.get((role, name)) or file_digest(path)
                 except OSError as error:
                     raise BeamcliError(
                         f"{spec.title}: cannot read {name}={path}: {error.strerror}."
                     ) from error
-                found[f"{role}.{name}"] = path, digest
         return {
             role: FileRecord(str(_place(path)), digest) for role, (path, digest) in found.items()
         }
 
-    def _manifest(
-        self, files: dict[str, FileRecord], prior: Prior | None, marks: dict[str, str]
-    ) -> Manifest:
+    def _manifest(self, files: dict[str, FileRecord], marks: dict[str, str]) -> Manifest:
         benchmark, spec, impairment = self.benchmark, self.spec, None
         if given := self.specs.get("impairment"):
             inputs = [files[f"impairment.{name}"].digest for name in given.input_files()]
@@ -223,7 +216,6 @@ class RunPlan:
                 values=_recorded(spec, spec.values),
                 class_name=spec.name,
                 file=str(spec.file) if spec.file else None,
-                prior_digest=prior.digest if prior else None,
             ),
             settings=benchmark.settings,
             data=benchmark.cache.summary,

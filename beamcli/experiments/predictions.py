@@ -201,7 +201,7 @@ def _plain_columns(path: Path, stations: Sequence[str]) -> dict[str, np.ndarray]
 
 def _table_columns(path: Path, stations: Sequence[str]) -> dict[str, np.ndarray]:
     """Read the columns bs, user, any repeat and the ranks as whole numbers, by their names."""
-    table = read_table(File.on_disk(path))
+    table = read_table(File(path))
     if (bs := table.column("bs")) is None or table.column("user") is None:
         raise table.lacks("the columns bs and user, as `beamcli export` writes them.")
     if not (ranks := _rank_names(table.names)):
@@ -244,7 +244,7 @@ def _first(mask: np.ndarray) -> int | None:
 
 
 def _refusal(path: Path, row: int, cause: str) -> BeamcliError:
-    return BeamcliError(f"{read_table(File.on_disk(path)).place(row)}: {cause}.")
+    return BeamcliError(f"{read_table(File(path)).place(row)}: {cause}.")
 
 
 def _check_counting(file: str, benchmark: Benchmark, beams: np.ndarray) -> None:

@@ -26,8 +26,8 @@ _MOST_BELIEFS = 128
 class Steps(NamedTuple):
     """What happened at each step of one episode.
 
-    arms, gaps_db: (steps,), the scored arm, which is -1 in an outage, and its gap.
-    read_arms, readings_dbm: (readings,), each measured arm and its reading. Probing beams are
+    arms, gaps_db: (steps,), the scored beam, which is -1 in an outage, and its gap.
+    read_arms, readings_dbm: (readings,), each measured beam and its reading. Probing beams are
         numbered after the data beams.
     """
 
@@ -41,13 +41,13 @@ class Steps(NamedTuple):
 class Replay:
     """A link's scores, as in regret.csv (`row`), and the details of one of its episodes.
 
-    rewards_dbm: (times, arms), the true RSRP at up to 2,000 evenly spaced steps, or NaN for an
-        unavailable arm. On the predict task the times go on to the last one predicted.
+    rewards_dbm: (times, beams), the true RSRP at up to 2,000 evenly spaced steps, or NaN for an
+        unavailable beam. On the predict task the times go on to the last one predicted.
     recommended_gap_db: the gap of the last recommendation.
-    fitted_dbm: the policy's final estimate of every arm, if it has a model.
+    fitted_dbm: the policy's final estimate of every beam, if it has a model.
     probing_beams: (probes, antennas), the weights of the probing beams, or None if there are none.
         A wide Set B comes first, then the policy's fixed beams, then those that it computed.
-    beliefs: on the probe task, (up to 128 probes, arms), the policy's `belief()` after each probe,
+    beliefs: on the probe task, (up to 128 probes, beams), the policy's `belief()` after each probe,
         or else its `beam_scores()`. It is None if the policy has neither.
     """
 
@@ -88,6 +88,7 @@ def replay(run: Run, cache: Cache, row: int, repeat: int) -> Replay:
         read_arms[computed] = runner.simulation.readable + np.arange(len(computed))
         fixed = designed_beams(problem, runner.built)
         beams = [*([] if fixed is None else fixed), *runner.computed_probes[: len(computed)]]
+    beliefs = _beliefs(job, chunk, steps) if problem.probing and steps else (None, False)
     return Replay(
         {score.name: float(mean) for score, mean in scores if score.in_table},
         steps,
@@ -101,7 +102,7 @@ def replay(run: Run, cache: Cache, row: int, repeat: int) -> Replay:
         float(episodes.recommended_gaps_db[-1, -1]),
         estimates_dbm,
         np.array(beams) if beams else None,
-        *(_beliefs(job, chunk, steps) if problem.probing and steps else (None, False)),
+        *beliefs,
     )
 
 
@@ -135,7 +136,7 @@ def _beliefs(job: Job, chunk: Chunk, steps: int) -> tuple[np.ndarray | None, boo
 
 
 def _true_rsrp_dbm(job: Job, chunk: Chunk, steps: int, ahead: int) -> np.ndarray:
-    """Return the true RSRP (times, arms) in the chunk's last episode, without `Trace.shifts_db`."""
+    """Return the true RSRP (times, beams) in the chunk's last episode, less `Trace.shifts_db`."""
     shape = min(steps + ahead, _MOST_COLUMNS), len(chunk.environment.available)
     history_dbm = np.full(shape, np.nan)
     arguments = job.simulation(chunk), len(chunk.schedule.links) - 1, steps, ahead, history_dbm

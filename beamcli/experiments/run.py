@@ -1,9 +1,9 @@
 """`beamcli run`: checking every run of a study, and then simulating and storing each."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -20,13 +20,14 @@ from beamcli.experiments.workers import Workers
 from beamcli.policies.loading.spec import Algo, PolicySpec
 from beamcli.provenance.own_code import check_not_edited
 from beamcli.results.comparison import compare
+from beamcli.results.descriptions import counted
 from beamcli.results.store import Run
-from beamcli.results.tables import rankings_html
+from beamcli.results.tables import notebook_html, ranking
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.running import ExecutionSettings, RunSettings
 from beamcli.simulator.job import Chunk, Job
 
-# A larger study makes its later plans twice, so as not to hold every policy's tables at once.
+# So many plans are kept from checking to simulating. To save memory, others are made again.
 _MOST_PLANS_KEPT = 64
 _MOST_BYTES_KEPT = 2**28
 
@@ -43,10 +44,10 @@ class Runs(list[Run]):
         labels = list(dict.fromkeys(run.label for run in self))
         listed = ", ".join([*labels[:4], "..."] if len(labels) > 4 else labels)
         folders = ", ".join(dict.fromkeys(str(run.folder.parent) for run in self))
-        return f"<{len(self)} {'run' if len(self) == 1 else 'runs'} of {listed}, in {folders}>"
+        return f"<{counted(len(self), 'run')} of {listed}, in {folders}>"
 
     def _repr_html_(self) -> str:
-        return rankings_html(compare(self))
+        return "".join(notebook_html(ranking(comparison)) for comparison in compare(self))
 
 
 @with_settings(RunSettings, ExecutionSettings, PrepareSettings)
@@ -87,7 +88,7 @@ def run_study(study: Study, typed_command: str) -> Runs:
     study.check_outputs()
     with start_workers(study.execution) as workers, ExitStack() as stack:
         requests = list(_requests(study, stack))
-        kept, runs = _rehearse(requests, workers), dict[Path, Run]()
+        kept, runs = _build_and_compile(requests, workers), dict[Path, Run]()
         for number, (experiment, _, make_plan) in enumerate(requests):
             plan = kept.pop(number, None) or make_plan()
             finished = complete(plan, experiment, workers, typed_command)
@@ -105,12 +106,10 @@ def start_workers(execution: ExecutionSettings) -> AbstractContextManager[Worker
 
 def cache_paths(study: Study) -> list[Path]:
     """Prepare any cache or training set that needs it, and return each experiment's cache path."""
-    paths: dict[Path | Recipe | None, Path] = {}
-    for experiment in study.experiments:
-        for data in (*experiment.training_sets, experiment.data):
-            if data not in paths:
-                paths[data] = _cache_path(data)
-                _logger.info("Using %s", paths[data])
+    paths = {}
+    for data in study.caches:
+        paths[data] = _cache_path(data)
+        _logger.info("Using %s", paths[data])
     return [paths[experiment.data] for experiment in study.experiments]
 
 
@@ -124,7 +123,9 @@ def _cache_path(data: Path | Recipe | None) -> Path:
 
 def _requests(study: Study, stack: ExitStack) -> Iterator[Request]:
     """Yield a request for each run of the study. Each cache is opened only once."""
-    open_once = cache(lambda path: stack.enter_context(open_cache(path)))
+    paths = cache_paths(study)
+    caches = {path: stack.enter_context(open_cache(path)) for path in dict.fromkeys(paths)}
+    _refuse_two_versions_of_a_source(caches.values())
     benchmark_of = lru_cache(maxsize=1)(Experiment.benchmark)
 
     def plan(
@@ -133,24 +134,26 @@ def _requests(study: Study, stack: ExitStack) -> Iterator[Request]:
         benchmark = benchmark_of(experiment, data, settings)
         return RunPlan(benchmark, spec, experiment.execution.allow_overlap)
 
-    by_origin: dict[str, Cache] = {}
-    for experiment, path in zip(study.experiments, cache_paths(study), strict=True):
-        opened = open_once(path)
-        summary = opened.summary
-        if Path(summary.location or "").is_absolute():
-            origin = repr([summary.location, summary.settings | summary.file_paths])
-            twin = by_origin.setdefault(origin, opened)
-            if twin.summary.digest != summary.digest:
-                raise BeamcliError(
-                    f"{twin.path} and {path} differ, but come from one source with the same "
-                    "settings, so runs on the second would replace those on the first. Give each "
-                    "version of the source a name of its own, and prepare it again."
-                )
+    for experiment, path in zip(study.experiments, paths, strict=True):
         for settings, spec in product(experiment.settings, experiment.policies):
-            yield experiment, spec, partial(plan, experiment, opened, settings, spec)
+            yield experiment, spec, partial(plan, experiment, caches[path], settings, spec)
 
 
-def _rehearse(requests: list[Request], workers: Workers) -> dict[int, RunPlan]:
+def _refuse_two_versions_of_a_source(caches: Iterable[Cache]) -> None:
+    by_origin: dict[str, Cache] = {}
+    for cache in caches:
+        summary = cache.summary
+        origin = repr([summary.location, summary.settings | summary.file_paths])
+        twin = by_origin.setdefault(origin, cache)
+        if Path(summary.location or "").is_absolute() and twin.summary.digest != summary.digest:
+            raise BeamcliError(
+                f"{twin.path} and {cache.path} differ, but come from one source with the same "
+                "settings, so runs on the second would replace those on the first. Give each "
+                "version of the source a name of its own, and prepare it again."
+            )
+
+
+def _build_and_compile(requests: list[Request], workers: Workers) -> dict[int, RunPlan]:
     """Plan, build and compile every run first, so that no error comes after hours of work.
 
     Return as many of the plans as may be kept in memory, keyed by their index in `requests`.
@@ -164,11 +167,8 @@ def _rehearse(requests: list[Request], workers: Workers) -> dict[int, RunPlan]:
         if waits:  # It reads a file that an earlier run of this study has yet to write.
             continue
         plan, size_bytes = make_plan(), 0
-        stored = plan.run_in(experiment.results)
-        if (
-            not keeps_stored(plan, experiment.execution)
-            or stored.stored_chunks() < plan.manifest.chunks
-        ):
+        is_stored = plan.run_in(experiment.results).stored_chunks() == plan.manifest.chunks
+        if not (is_stored and keeps_stored(plan, experiment.execution)):
             job = workers.aside(plan.build)
             size_bytes = sum(policy.size_bytes for policy in job.policies)
             sample = plan.chunk_of(plan.benchmark.rows[:1])

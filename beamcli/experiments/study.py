@@ -42,7 +42,6 @@ class Experiment:
 
     @property
     def results(self) -> Path:
-        """The folder in which the runs are stored."""
         return Path(self.execution.out).expanduser()
 
     def benchmark(self, cache: Cache, settings: RunSettings) -> Benchmark:
@@ -62,6 +61,12 @@ class Study:
     @property
     def runs(self) -> int:
         return sum(len(part.settings) * len(part.policies) for part in self.experiments)
+
+    @property
+    def caches(self) -> list[Path | Recipe | None]:
+        """Every training set and every cache to be scored, each once."""
+        used = (data for part in self.experiments for data in (*part.training_sets, part.data))
+        return list(dict.fromkeys(used))
 
     def check_outputs(self) -> None:
         """Refuse an output, such as `save=`, that two runs share or that would destroy a file."""

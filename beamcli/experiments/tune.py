@@ -89,12 +89,12 @@ def tune(
         if others:
             raise BeamcliError("Say with --rank-by which of these scores to tune by.")
     rank_by = rank_by or read_config(config).report.get("rank_by")
-    policies = {repr(spec.algo): spec for part in study.experiments for spec in part.policies}
-    policies = {key: spec for key, spec in policies.items() if spec.title != "predictions"}
+    specs = (spec for experiment in study.experiments for spec in experiment.policies)
+    policies = [*{repr(spec.algo): spec for spec in specs if spec.title != "predictions"}.values()]
     if not policies:
         raise BeamcliError("A file of predictions has no settings to tune.")
-    wanted = _wanted([search] if isinstance(search, str) else search, [*policies.values()])
-    spaces = [search_space(spec, wanted) for spec in policies.values()]
+    wanted = _wanted([search] if isinstance(search, str) else search, policies)
+    spaces = [search_space(spec, wanted) for spec in policies]
     with start_workers(study.execution) as workers, ExitStack() as stack:
         paths = cache_paths(study)
         caches = {path: stack.enter_context(open_cache(path)) for path in dict.fromkeys(paths)}
@@ -106,7 +106,7 @@ def tune(
                     path,
                 )
         tuned = []
-        for spec, space in zip(policies.values(), spaces, strict=True):
+        for spec, space in zip(policies, spaces, strict=True):
             parts = [
                 (experiment, caches[path])
                 for experiment, path in zip(study.experiments, paths, strict=True)
@@ -171,10 +171,8 @@ class _Scorer:
     def _on(self, benchmark: Benchmark, spec: PolicySpec) -> np.ndarray:
         plan = RunPlan(benchmark, spec, self.allow_overlap)
         total, column = plan.manifest.chunks, plan.manifest.metrics.index(self.score.name)
-        job, scores = (
-            self.workers.aside(plan.build),
-            np.zeros((len(benchmark.rows), benchmark.pieces)),
-        )
+        job = self.workers.aside(plan.build)
+        scores = np.zeros((len(benchmark.rows), benchmark.pieces))
         chunks = ((number, plan.chunk(number)) for number in range(total))
         for number, outcome in self.workers.simulate(job, chunks, total):
             links = np.searchsorted(benchmark.rows, plan.rows(number))
@@ -208,7 +206,9 @@ def _tuned(
     with tqdm(desc=f"Tuning {spec.title}", unit=" trials", leave=False, disable=None) as progress:
         best, count = descend(spec, space, loss, trials)
     if failures:
-        named = [*failures] if len(failures) <= _MOST_NAMED else [*[*failures][:_MOST_NAMED], "..."]
+        named = list(failures)[:_MOST_NAMED]
+        if len(failures) > _MOST_NAMED:
+            named.append("...")
         message = (
             f"{spec.title} failed in {len(failures)} of {count} trials: {'; '.join(named)}. "
             f"The first error: {next(iter(failures.values()))}"
@@ -220,22 +220,20 @@ def _tuned(
     before = scorer(spec, fresh)
     after = before if best == spec.values else scorer(tuned, fresh)
     old, new = (_overall(_means(scores), geometric) for scores in (before, after))
-    gain = gain_estimate(fresh, before, after, sign, geometric)
+    gain = _gain(fresh, before, after, sign, geometric)
     return Tuned(tuned.algo, scorer.score, old, new, count, gain, failures)
 
 
 def _means(scores: Scores) -> np.ndarray:
-    """The mean score of each case."""
     return np.array([np.concatenate(case).mean() for case in scores])
 
 
 def _overall(means: np.ndarray, geometric: bool) -> float:
+    """Combine the cases' mean scores into the one number that is tuned."""
     return float(np.prod(np.maximum(means, 0)) ** (1 / len(means)) if geometric else means.mean())
 
 
-def gain_estimate(
-    cases: Cases, before: Scores, after: Scores, sign: int, geometric: bool
-) -> Estimate:
+def _gain(cases: Cases, before: Scores, after: Scores, sign: int, geometric: bool) -> Estimate:
     """Estimate the improvement in the overall score, with a paired 95% interval.
 
     The improvement is before - after if `sign` is 1, and after - before if it is -1. The overall

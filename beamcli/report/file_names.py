@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import count
 from typing import Any
 
 from beamcli.declarations import shown
@@ -40,8 +39,10 @@ class FileNames:
         words = [_PREFIXES.get(name, f"{name}_") + shown(value) for name, value in settings.items()]
         prefix = "_".join(map(_plain, words)).encode()[:_MOST_BYTES].decode(errors="ignore")
         wanted = f"{prefix}_{_plain(subject)}".lstrip("_-.")
-        stems = (f"{wanted}_{number}" if number > 1 else wanted for number in count(1))
-        stem = next(stem for stem in stems if stem.lower() not in self._taken)
+        stem, number = wanted, 1
+        while stem.lower() in self._taken:
+            number += 1
+            stem = f"{wanted}_{number}"
         self._taken.add(stem.lower())
         return stem
 

@@ -48,8 +48,9 @@ def _tally(comparisons: Sequence[Comparison]) -> list[str]:
     if not contests:
         return ["No experiment has two policies to rank."]
     wins: dict[str, list[Comparison]] = defaultdict(list)
-    for contest in (contest for contest in contests if len(_tied(contest)) == 1):
-        wins[contest.summaries[0].name].append(contest)
+    for contest in contests:
+        if len(_tied(contest)) == 1:
+            wins[contest.summaries[0].name].append(contest)
     entrants = {
         contest: [summary.name.removesuffix(summary.brackets) for summary in _ranked(contest)]
         for contest in contests
@@ -84,20 +85,22 @@ def command_for_baselines(comparison: Comparison) -> str | None:
     if not manifest.horizon or manifest.settings.set_b not in (None, "even"):
         return None
     command = command_of([run], [spec for spec in comparison.layout.baselines if spec != run.label])
-    return command + " --allow-overlap" * ("overlap" in manifest.marks)
+    return f"{command} --allow-overlap" if "overlap" in manifest.marks else command
 
 
 def caveats(comparison: Comparison) -> list[str]:
     """List what a reader must know before trusting these numbers."""
     manifest, notes = comparison.manifest, []
     if manifest.data.measured:
-        notes.append("One noisy sweep stands for the truth, so the best beam's lead is overstated.")
+        notes.append(
+            "One noisy sweep is taken as the true RSRP, which overstates the best beam's lead."
+        )
     for data in (site.data for site in comparison.manifests if site.data.detect_dbm is not None):
         # Caches of formats 1 and 2 did not count the undetected powers.
         share = f"{100 * data.undetected_share:.3g}%" if data.undetected_share else "some"
         notes.append(
-            f"In {data.scenario}, {share} of the beams' powers were not detected. A value under "
-            "the threshold takes the place of each, so their gaps are not measurements."
+            f"In {data.scenario}, {share} of the beams' powers were not detected. Each is replaced "
+            "by a value under the threshold, so the gaps of those beams are not measurements."
         )
     if manifest.settings.snr_db is not None:
         notes.append(
@@ -137,12 +140,13 @@ def _question(comparison: Comparison) -> str:
     return (
         f"{who} asked to {comparison.task.summary}, on {rows} of {comparison.site}. "
         f"A {noun} is {definition}. An episode is one simulation of a {noun}. "
-        f"In each, a policy takes {budget if manifest.horizon else 'no readings'}."
+        f"In an episode, a policy takes {budget if manifest.horizon else 'no readings'}."
     )
 
 
 def _leader(comparison: Comparison) -> str:
-    (best, *others), score = _ranked(comparison) or comparison.summaries[:1], comparison.ranking
+    best, *others = _ranked(comparison) or comparison.summaries[:1]
+    score = comparison.ranking
     value = best.estimate(score.name)
     scored = _in_words(score, value.mean)
     if value.low is not None:
@@ -192,7 +196,9 @@ def _meaning(comparison: Comparison) -> str:
             f"{best.mean(layout.answer_gap):.2f} dB below the best {layout.choice}."
         )
     if best.has("random_gap_db"):
-        sentences.append(f"A random {layout.choice} is {best.mean('random_gap_db'):.2f} dB below.")
+        sentences.append(
+            f"A random {layout.choice} is {best.mean('random_gap_db'):.2f} dB below the best."
+        )
     for legend, name in comparison.references(comparison.metric).items():
         value = _in_words(comparison.ranking, best.mean(name))
         sentences.append(f"The {legend} would have {value}.")
@@ -216,4 +222,4 @@ def _joined(names: Sequence[str]) -> str:
     """Join names as in "A, B and C", or "A, B and 5 others"."""
     if len(names) > _MOST_NAMED + 1:
         names = [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} others"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"

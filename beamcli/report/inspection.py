@@ -3,8 +3,7 @@
 import csv
 import logging
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from beamcli.dataset.cache import Cache, open_cache
+from beamcli.dataset.cache import open_cache
 from beamcli.declarations import with_settings
 from beamcli.errors import BeamcliError, unknown
 from beamcli.experiments.replay import Replay, replay
@@ -81,10 +80,16 @@ def inspect_link(
             raise BeamcliError(f"None of these runs was made on {data}.")
     comparisons = compare(_runs_with_link(runs, bs, user), request.names)
     folder, names = ReportFolder(request.settings.out), FileNames()
-    (style, styles), held = report_style(comparisons, request), distinguishing_settings(comparisons)
+    style, styles = report_style(comparisons, request)
+    held = distinguishing_settings(comparisons)
     inspections, refusals = [], list[str]()
     for comparison in comparisons:
-        codebooks, replays = _replays(comparison, data, bs, user, repeat, refusals)
+        codebooks, replays = Codebooks(None, None), {}
+        for summary in comparison.summaries:
+            try:
+                codebooks, replays[summary.name] = _replay(summary.run, data, bs, user, repeat)
+            except BeamcliError as refusal:
+                refusals.append(str(refusal))
         if not replays:
             continue
         stem = names.stem(held[comparison], f"inspect_{bs[:16]}_user{user}_repeat{repeat}")
@@ -108,44 +113,22 @@ def _runs_with_link(runs: list[Run], bs: str, user: int) -> list[Run]:
     stations = dict.fromkeys(name for run in runs for name in run.manifest.data.stations)
     if bs not in stations:
         raise unknown("station", bs, stations)
-    found, nearby = [], []
-    for run in (run for run in runs if bs in run.manifest.data.stations):
-        links = run.links()
-        users = links["user"][links["station"] == run.manifest.data.stations.index(bs)].tolist()
-        nearby += sorted(users, key=lambda other: abs(other - user))[:1]
-        if user in users:
-            found.append(run)
-    if not found:
-        nearest = min(nearby, key=lambda other: abs(other - user), default=None)
-        hint = f" The nearest is user {nearest}." if nearby else ""
-        raise BeamcliError(f"No run has a link of {bs} and user {user}.{hint}")
-    return found
+    users = {}
+    for run in runs:
+        if bs in run.manifest.data.stations:
+            links, station = run.links(), run.manifest.data.stations.index(bs)
+            users[run.folder] = links["user"][links["station"] == station].astype(int)
+    if found := [run for run in runs if user in users.get(run.folder, ())]:
+        return found
+    others = np.concatenate(list(users.values())).tolist()
+    nearest = min(others, key=lambda other: abs(other - user), default=None)
+    hint = f" The nearest is user {nearest}." if others else ""
+    raise BeamcliError(f"No run has a link of {bs} and user {user}.{hint}")
 
 
-def _replays(
-    comparison: Comparison,
-    data: Path | str | None,
-    bs: str,
-    user: int,
-    repeat: int,
-    refusals: list[str],
-) -> tuple[Codebooks, dict[str, Replay]]:
-    """Give the station's beams and each policy's replay. A failure is added to `refusals`."""
-    codebooks, replays = Codebooks(None, None), {}
-    for summary in comparison.summaries:
-        try:
-            with _cache_of(summary.run, data) as cache:
-                on_station = cache.column("station") == cache.summary.stations.index(bs)
-                (row,) = np.flatnonzero(on_station & (cache.column("user") == user))
-                replays[summary.name] = replay(summary.run, cache, int(row), repeat)
-                codebooks = Codebooks(cache.codebook, cache.probing_codebook)
-        except BeamcliError as refusal:
-            refusals.append(str(refusal))
-    return codebooks, replays
-
-
-@contextmanager
-def _cache_of(run: Run, data: Path | str | None) -> Iterator[Cache]:
+def _replay(
+    run: Run, data: Path | str | None, bs: str, user: int, repeat: int
+) -> tuple[Codebooks, Replay]:
     path = Path(data or run.cache_path).expanduser()
     advice = "give --data with a cache prepared as that one was"
     if not path.is_file():
@@ -153,7 +136,10 @@ def _cache_of(run: Run, data: Path | str | None) -> Iterator[Cache]:
     with open_cache(path) as cache:
         if cache.summary.digest != run.manifest.data.digest:
             raise BeamcliError(f"{path} has been prepared anew since the run: {advice}.")
-        yield cache
+        on_station = cache.column("station") == cache.summary.stations.index(bs)
+        (row,) = np.flatnonzero(on_station & (cache.column("user") == user))
+        codebooks = Codebooks(cache.codebook, cache.probing_codebook)
+        return codebooks, replay(run, cache, int(row), repeat)
 
 
 def _replayed_rows(

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from beamcli.report.text import escaped, split_tex, wrapped
-from beamcli.results.tables import Table
+from beamcli.results.tables import Table, column_groups
 
 # The widths of IEEEtran's column and text, and the space between two columns of a table.
 _COLUMN_POINTS, _PAGE_POINTS, _GUTTER_POINTS = 252, 516, 8
@@ -36,7 +36,7 @@ _FLOATS_AT_ONCE = 16
 def document(floats: Iterable[str]) -> str:
     """Join tables into a file that compiles alone, and that a paper can also \\input."""
     parts = [
-        code + "\\clearpage\n" * (number % _FLOATS_AT_ONCE == 0)
+        code if number % _FLOATS_AT_ONCE else code + "\\clearpage\n"
         for number, code in enumerate(floats, 1)
     ]
     return "\n".join([_OPENING, *parts, r"\endgroup\beamclialone{\end{document}}", ""])
@@ -56,11 +56,7 @@ def table_float(table: Table, name: str, tex_labels: Collection[str] = ()) -> st
         letters = max(map(len, [*lines, *header.split()]))
         headers.append(wrapped(header, min(max(letters, 12), _NAME_LETTERS)))
         widths.append(max(map(_points, [*lines, *headers[-1]])) + _GUTTER_POINTS)
-    parts: list[list[int]] = [[0]]
-    for place in range(1, len(widths)):
-        if len(parts[-1]) > 1 and sum(widths[at] for at in [*parts[-1], place]) > _PAGE_POINTS:
-            parts.append([0])
-        parts[-1].append(place)
+    parts = [[0, *part] for part in column_groups(widths, 1, _PAGE_POINTS - widths[0])]
 
     def row_code(row: list[list[str]], number: int, columns: list[int]) -> str:
         if len(row) == 1:
@@ -68,14 +64,14 @@ def table_float(table: Table, name: str, tex_labels: Collection[str] = ()) -> st
             return (
                 rf"\addlinespace\multicolumn{{{len(columns)}}}{{@{{}}l}}{{\itshape {heading}}} \\"
             )
-        codes = [_stacked(row[at], "r" if at else "l", tex_labels) for at in columns]
-        bold = [(number, at) in table.bold for at in columns]
-        line = " & ".join(
-            rf"\textbf{{{code}}}" if is_bold else code
-            for code, is_bold in zip(codes, bold, strict=True)
-        )
+        codes = []
+        for column in columns:
+            code = _stacked(row[column], "r" if column else "l", tex_labels)
+            codes.append(rf"\textbf{{{code}}}" if (number, column) in table.bold else code)
+        line = " & ".join(codes)
         # The line break before a row would take a leading bracket or star as its argument.
-        return "{}" * line.startswith(("[", "*", "(")) + line + r" \\"
+        guard = "{}" if line.startswith(("[", "*", "(")) else ""
+        return rf"{guard}{line} \\"
 
     def tabular(columns: list[int]) -> str:
         lines = [rf"\begin{{tabular}}{{@{{}}l{'r' * (len(columns) - 1)}@{{}}}}", r"\toprule"]

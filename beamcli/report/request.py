@@ -9,7 +9,7 @@ from beamcli.declarations import declared, resolve
 from beamcli.experiments.config_file import read_config
 from beamcli.results.comparison import comparable_groups
 from beamcli.results.discovery import Folders, comparability_notes, find_runs
-from beamcli.results.naming import Names, pick, unknown_policy
+from beamcli.results.naming import Names, matching, pick, read_labels
 from beamcli.results.store import Run
 from beamcli.settings.reporting import ReportSettings
 
@@ -43,23 +43,24 @@ def read_request(
     settings = ReportSettings(**resolve(declared(ReportSettings), values, "report"))
     runs, notes = find_runs(results or study.results_folders)
 
-    own, inherited = Names(given.get("label") or ()), Names(stored.get("label", ()))
-    if unused := own.unused(runs):
-        raise unknown_policy(unused[0], runs)
-    # A config may name more policies than have been run so far.
+    typed, inherited = read_labels(given.get("label") or ()), read_labels(stored.get("label", ()))
+    pick(runs, typed)  # This refuses a typed label that matches no run.
     notes += [
-        f"{config} has a label for {text}, which has no run." for text in inherited.unused(runs)
+        f"{config} has a label for {text}, which has no run."
+        for text in inherited
+        if not matching(text, runs)
     ]
-    picked = pick(runs, settings.algo)
-    labels = own.over(inherited, [])
-    labelled = {run.folder: labels.of(run.manifest.policy) for run in picked}
+    picked, names = pick(runs, settings.algo), Names(inherited | typed)
+    name_of = {run.folder: names.of(run.manifest.policy) for run in picked}
     # Settings are appended to a label only if two policies in one ranking would share it. So models
     # that are trained for different horizons can share a label, and form one curve.
-    clashing = []
+    clashing = {}
     for group in comparable_groups(picked):
-        counts = Counter(labelled[run.folder] for run in group)
-        clashing += [run for run in group if counts[labelled[run.folder]] > 1]
+        counts = Counter(name_of[run.folder] for run in group)
+        for run in group:
+            if counts[name_of[run.folder]] > 1:
+                clashing[run.label] = run.manifest.policy
     specs = {Names().of(run.manifest.policy) for run in picked}
-    tex_labels = sorted({*labelled.values()} - specs) if settings.tex_labels else []
-    notes += comparability_notes(picked)
-    return Request(settings, picked, own.over(inherited, clashing), tex_labels, notes)
+    tex_labels = sorted({*name_of.values()} - specs) if settings.tex_labels else []
+    names = names._replace(clashing=list(clashing.values()))
+    return Request(settings, picked, names, tex_labels, notes + comparability_notes(picked))

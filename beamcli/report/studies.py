@@ -1,9 +1,7 @@
-"""Finding parameter studies among a report's runs, and making a table of each."""
+"""Finding parameter studies among a report's runs."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from operator import add
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +11,6 @@ from beamcli.report.file_names import distinguishing_settings
 from beamcli.results.comparison import Comparison, varied_settings
 from beamcli.results.naming import Names
 from beamcli.results.summary import Summary
-from beamcli.results.tables import Table, warning_notes
 from beamcli.simulator.scores import Score
 
 ALIGNMENT_TIME = "alignment_time_ms"
@@ -74,28 +71,28 @@ class Study(NamedTuple):
 
         Policies that were run at more values come first, and then those with a better mean.
         """
-        having, keys, values = {}, {}, self.values
+        having, keys = {}, {}
         for name, results in self.series.items():
+            present = [value for value in self.texts if value in results]
             if own := {
-                value: results[value] for value in values if _has(results.get(value), score)
+                value: results[value] for value in present if results[value].has(score.name)
             }:
-                having[name] = own
-                *flags, mean = np.mean([run.rank_key(score) for run in own.values()], axis=0)
-                keys[name] = *flags, -len(own), mean
+                *last_places, mean = np.mean([run.rank_key(score) for run in own.values()], axis=0)
+                having[name], keys[name] = own, (*last_places, -len(own), mean)
         return dict(sorted(having.items(), key=lambda item: keys[item[0]]))
 
     def references(self, score: Score) -> dict[str, tuple[str, dict[Any, Summary]]]:
         """Map each reference line's legend to (its score's name, {value: a result})."""
         lines: dict[str, tuple[str, dict[Any, Summary]]] = {}
-        anyone = {at: summary for own in self.series.values() for at, summary in own.items()}
+        # No policy affects a reference line, so any run at a value gives its level there.
+        runs = {value: summary for own in self.series.values() for value, summary in own.items()}
         for comparison in self.comparisons:
             for legend, name in comparison.references(score.name).items():
-                lines[legend] = name, {at: anyone[at] for at in self.values if anyone[at].has(name)}
+                lines[legend] = (
+                    name,
+                    {value: runs[value] for value in self.texts if runs[value].has(name)},
+                )
         return lines
-
-
-def _has(summary: Summary | None, score: Score) -> bool:
-    return summary is not None and summary.has(score.name)
 
 
 def find_studies(comparisons: Sequence[Comparison], names: Names) -> list[Study]:
@@ -144,9 +141,12 @@ def _families(comparisons: Sequence[Comparison]) -> list[list[Comparison]]:
 def _moving_in_step(family: list[Comparison]) -> list[tuple[str, ...]]:
     """Group the varied settings. Numeric settings that always change together form one group."""
     together = defaultdict(list)
-    for name in (name for name in varied_settings(family) if name not in _NOT_STUDIED):
+    for name in varied_settings(family):
+        if name in _NOT_STUDIED:
+            continue
         values = [comparison.coordinates[name] for comparison in family]
         numeric = name not in _FOLLOWERS and all(type(value) in (int, float) for value in values)
+        # Each value is replaced by the place where it first occurs, which gives its pattern.
         together[tuple(map(values.index, values)) if numeric else name].append(name)
     return [tuple(names) for names in together.values()]
 
@@ -190,9 +190,9 @@ def _rounds_text(comparison: Comparison) -> str:
 def _place(setting: str, value: Any, comparison: Comparison) -> tuple[Any, ...]:
     """Sort numbers before texts, and rounds by how many there are."""
     sizes = comparison.manifest.settings.round_sizes
-    return (
-        (len(sizes), sum(sizes), value) if setting == "rounds" else (isinstance(value, str), value)
-    )
+    if setting == "rounds":
+        return len(sizes), sum(sizes), value
+    return isinstance(value, str), value
 
 
 def _policy_studies(comparison: Comparison, names: Names, held: dict[str, Any]) -> Iterator[Study]:
@@ -226,74 +226,3 @@ def _in_words(setting: str) -> str:
     words = (setting.rpartition("_")[0] if unit else setting).replace("_", " ").capitalize()
     unit = unit or _COUNTED_IN.get(setting)
     return f"{words} ({unit})" if unit else words
-
-
-def study_table(study: Study, scores: Sequence[Score]) -> Table:
-    """Tabulate policies against the setting's values, with the best of each column in bold."""
-    title = f"{' and '.join(score.title for score in scores)}, for {study.conditions}"
-    headers = ["Policy", *study.texts.values()]
-    rows, bold = [], set()
-    for score in scores:
-        rows += [[score.title]] if len(scores) > 1 else []
-        ranked = study.ranked(score)
-        bold |= _best_cells(list(ranked.values()), study.values, score, len(rows))
-        for name, results in ranked.items():
-            rows.append([name, *_cells(results, study.values, score.name, score.format)])
-        for legend, (metric, results) in study.references(score).items():
-            rows.append([f"({legend})", *_cells(results, study.values, metric, score.format)])
-    summaries = [summary for results in study.series.values() for summary in results.values()]
-    notes = ["The best mean of each column is in bold.", *warning_notes(summaries)]
-    return Table(headers, rows, {}, title, notes, bold, study.title)
-
-
-def generalisation_table(study: Study, scores: Sequence[Score], names: Names) -> Table | None:
-    """Tabulate a study of data sets with a row for each training set, grouped by policy.
-
-    Give None unless some policy was run with two training sets.
-    """
-    trained: dict[str, dict[str, dict[Any, Summary]]] = defaultdict(lambda: defaultdict(dict))
-    for results in study.ranked(scores[0]).values():
-        for site, summary in results.items():
-            policy = summary.manifest.policy
-            if "prior" in policy.values:
-                source = Path(policy.values["prior"]).stem if policy.values["prior"] else "none"
-                source += summary.mark.removesuffix(summary.brackets)
-                trained[names.of(policy, without="prior")][source][site] = summary
-    trained = {name: rows for name, rows in trained.items() if len(rows) > 1}
-    if study.setting != "scenario" or not trained:
-        return None
-    rows, bold = [], set()
-    for score in scores:
-        for name, by_source in trained.items():
-            rows.append([f"{name}: {score.title}" if len(scores) > 1 else name])
-            sources = sorted(by_source)
-            bold |= _best_cells([by_source[at] for at in sources], study.values, score, len(rows))
-            for source in sources:
-                results = by_source[source]
-                cells = _cells(results, study.values, score.name, score.format)
-                marks = [results[at].brackets if at in results else "" for at in study.values]
-                rows.append([source, *map(add, cells, marks)])
-    table = study_table(study, scores)
-    notes = ["Each policy's best training set for a test set is in bold.", *table.notes[1:]]
-    headers = ["Training set", *table.headers[1:]]
-    return Table(headers, rows, {}, f"Generalisation: {table.title}", notes, bold, "Test set")
-
-
-def _cells(results: dict[Any, Summary], values: list[Any], metric: str, style: str) -> list[str]:
-    present = {value: summary for value, summary in results.items() if summary.has(metric)}
-    return [format(present[at].mean(metric), style) if at in present else "" for at in values]
-
-
-def _best_cells(
-    rows: list[dict[Any, Summary]], values: list[Any], score: Score, first_row: int
-) -> set[tuple[int, int]]:
-    """Find the (row, column) of the best mean in each column of a table, with every tie."""
-    best = set()
-    for column, value in enumerate(values, 1):
-        keys = {
-            number: results[value].rank_key(score)
-            for number, results in enumerate(rows, first_row)
-            if _has(results.get(value), score) and results[value].can_be_best
-        }
-        best |= {(number, column) for number, key in keys.items() if key == min(keys.values())}
-    return best

@@ -54,12 +54,11 @@ def csv_text(blocks: Sequence[Mapping[str, Any]]) -> str:
     """Return CSV text with the rows of each of `blocks` in turn.
 
     A block maps each column's name to a list of values, or to one value for all of its rows.
-
     Numbers have six digits, and an unknown value is an empty cell. Importing pandas for this
     would add a quarter to the time of a short report.
     """
-    names = list(dict.fromkeys(name for block in blocks for name in block))
-    writer = csv.writer(stream := io.StringIO(), lineterminator="\n")
+    names, stream = list(dict.fromkeys(name for block in blocks for name in block)), io.StringIO()
+    writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(map(spreadsheet_text, names))
     for block in blocks:
         lists = {

@@ -25,7 +25,8 @@ from beamcli.report.file_names import FileNames, distinguishing_settings
 from beamcli.report.folder import ReportFolder, image_html
 from beamcli.report.request import Request, read_request
 from beamcli.report.sheets import summary_csv
-from beamcli.report.studies import Study, find_studies, generalisation_table, study_table
+from beamcli.report.studies import find_studies
+from beamcli.report.study_tables import study_tables
 from beamcli.results.comparison import Comparison, compare
 from beamcli.results.descriptions import counted
 from beamcli.results.discovery import Folders
@@ -68,14 +69,16 @@ class Report:
         >>> figure.axes[0].set_ylim(0, 500)
         >>> figure.savefig("regret.pdf")
         """
-        matches = [known for known in self._plots if f"_{known}".endswith(f"_{name}")]
-        if name not in matches and len(matches) != 1:
+        matches = [known for known in self._plots if known.endswith(f"_{name}")]
+        if name not in self._plots and len(matches) != 1:
             raise unknown("figure of this report", name, matches or self._plots)
-        return editable_figure(self._plots[name if name in matches else matches[0]], self._style)
+        return editable_figure(self._plots.get(name) or self._plots[matches[0]], self._style)
 
     def __repr__(self) -> str:
-        parts = counted(len(self.comparisons), "comparison"), counted(len(self.figures), "figure")
-        return f"<Report of {parts[0]} and {parts[1]}, at {self.page}>"
+        comparisons = counted(len(self.comparisons), "comparison")
+        return (
+            f"<Report of {comparisons} and {counted(len(self.figures), 'figure')}, at {self.page}>"
+        )
 
     def _repr_html_(self) -> str:
         """Show the rankings with their findings, and the first figure."""
@@ -114,7 +117,7 @@ def write_report(
         style, policy_styles = report_style(comparisons, request)
         gallery = plan_gallery(comparisons, studies, request.settings, policy_styles)
         names, held = FileNames(), distinguishing_settings(comparisons)
-        study_tables = _study_tables(studies, request, names)
+        of_studies = study_tables(studies, request, names)
         rankings = {
             names.stem(held[comparison], "ranking"): ranking(comparison, request.settings.score)
             for comparison in comparisons
@@ -124,11 +127,11 @@ def write_report(
 
     floats = {
         name: latex.table_float(table, name, request.tex_labels)
-        for name, table in (study_tables | rankings).items()
+        for name, table in (of_studies | rankings).items()
     }
     page = template.render(
         sections=list(zip(comparisons, rankings.items(), strict=True)),
-        study_tables=study_tables,
+        study_tables=of_studies,
         gallery=gallery,
         rendered=rendered,
         embedded=_embedded(rendered),
@@ -180,20 +183,6 @@ def _compare(request: Request) -> tuple[list[Comparison], list[str]]:
     return comparisons, notes
 
 
-def _study_tables(studies: list[Study], request: Request, names: FileNames) -> dict[str, Table]:
-    """Make each study's table, of the scores asked for or else of the ranking score."""
-    found = {}
-    for study in studies:
-        first = study.comparisons[0]
-        asked = dict.fromkeys(request.settings.score)
-        scores = [first.scores[name] for name in asked if name in first.scores]
-        scores = scores or [first.ranking]
-        found[names.stem(study.held, f"against_{study.setting}")] = study_table(study, scores)
-        if table := generalisation_table(study, scores, request.names):
-            found[names.stem(study.held, "generalisation")] = table
-    return found
-
-
 def _page_template() -> Any:
     from jinja2 import Environment, PackageLoader
 
@@ -206,6 +195,7 @@ def _embedded(rendered: dict[str, Rendered]) -> dict[str, str]:
     """Encode the first figures in base 64, as many as the page has room for."""
     encoded, room = {}, _MOST_EMBEDDED_BYTES
     for name, figure in rendered.items():
-        if (room := room - len(figure.files[".png"])) >= 0:
+        room -= len(figure.files[".png"])
+        if room >= 0:
             encoded[name] = base64.b64encode(figure.files[".png"]).decode()
     return encoded

@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,12 @@ from beamcli.results.descriptions import (
     is_of_experiment,
     setting_title,
     settings_of,
-    site_name,
 )
-from beamcli.results.discovery import outdated, version_marks
+from beamcli.results.discovery import outdated
 from beamcli.results.intervals import Blocks, Estimate, make_blocks
 from beamcli.results.layouts import Layout, layout_of
 from beamcli.results.manifest import Manifest
+from beamcli.results.marks import impairment_mark, site_names, version_marks
 from beamcli.results.naming import Names
 from beamcli.results.store import Columns, Run
 from beamcli.results.summary import Summary
@@ -31,7 +31,7 @@ from beamcli.simulator.tasks.catalogue import task_class
 from beamcli.simulator.tasks.task import Task
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@dataclass(repr=False, eq=False)
 class Comparison:
     """A ranking of the policies that ran with the same settings on the same links.
 
@@ -40,7 +40,9 @@ class Comparison:
     site: a name for the links, which no other set of links in the report has.
     links: for each site, columns with each link's station, user and any position.
     ranking: the score that orders `summaries`.
+    blocks_note: the sentence that says how the intervals were found.
     notes: a sentence for each policy that is left out because it did not run on every site.
+    is_outdated: whether later runs of this task used a newer simulator or impairment.
     impairment_mark: a suffix for the impairment's name, if another impairment has that name too.
     varied: the settings in which other comparisons of this task differ from this one.
     """
@@ -49,9 +51,9 @@ class Comparison:
     site: str
     links: list[Columns]
     ranking: Score
-    is_outdated: bool
     blocks_note: str
     notes: list[str]
+    is_outdated: bool = False
     impairment_mark: str = ""
     varied: list[str] = field(default_factory=list)
 
@@ -66,7 +68,7 @@ class Comparison:
 
     @property
     def manifests(self) -> list[Manifest]:
-        """A manifest for each site."""
+        """The best policy's manifest on each site."""
         return [run.manifest for run in self.summaries[0].runs]
 
     @property
@@ -79,18 +81,12 @@ class Comparison:
 
     @property
     def metric(self) -> str:
-        """The name of the ranking score."""
         return self.ranking.name
 
     @cached_property
     def scores(self) -> dict[str, Score]:
         """Every score that at least one of the policies has, by name."""
-        return {
-            score.name: score
-            for summary in self.summaries
-            for score in summary.manifest.scores
-            if summary.has(score.name)
-        }
+        return _scores_of(self.summaries)
 
     @property
     def users_scores(self) -> list[Score]:
@@ -118,14 +114,15 @@ class Comparison:
     def settings(self) -> dict[str, Any]:
         """Every setting. Where the sites of a pool differ, their values are joined by " + "."""
         sites = [settings_of(manifest) for manifest in self.manifests]
-        for site in sites if self.impairment_mark else ():
-            site["impairment"] += self.impairment_mark
-        return {
-            name: value
-            if all(site[name] == value for site in sites)
-            else " + ".join("none" if site[name] is None else shown(site[name]) for site in sites)
-            for name, value in sites[0].items()
-        }
+        settings = dict(sites[0])
+        for name in settings:
+            values = [site[name] for site in sites]
+            if len(set(values)) > 1:
+                texts = ("none" if value is None else shown(value) for value in values)
+                settings[name] = " + ".join(texts)
+        if self.impairment_mark:
+            settings["impairment"] += self.impairment_mark
+        return settings
 
     @cached_property
     def coordinates(self) -> dict[str, Any]:
@@ -144,6 +141,15 @@ class Comparison:
         pair = self.summaries[0], summary
         larger, smaller = pair if self.ranking.higher_is_better else pair[::-1]
         return larger.estimate(self.metric, step, less=smaller)
+
+
+def _scores_of(summaries: Iterable[Summary]) -> dict[str, Score]:
+    return {
+        score.name: score
+        for summary in summaries
+        for score in summary.manifest.scores
+        if summary.has(score.name)
+    }
 
 
 def ranking_of(manifest: Manifest) -> Score:
@@ -167,29 +173,26 @@ def compare(
     columns = dict.fromkeys(name for run in runs for name in run.manifest.table_columns)
     if rank_by and rank_by not in columns:
         raise unknown("score of these runs", rank_by, columns)
-    sites, older, versions = _site_names(runs), outdated(runs), version_marks(runs)
+    sites, older, versions = site_names(runs), outdated(runs), version_marks(runs)
     pools = defaultdict(list)
     for number, group in enumerate(comparable_groups(runs)):
         site = sites[group[0].manifest.data.digest]
         pools[_pool_key(group[0].manifest) if pool else number].append((site, group))
-    comparisons = []
-    for parts in pools.values():
-        parts.sort(key=lambda part: part[0])
-        is_outdated = parts[0][1][0] in older
-        comparisons.append(_comparison(parts, names or Names(), versions, is_outdated, rank_by))
+    comparisons = [
+        _comparison(parts, names or Names(), versions, rank_by) for parts in pools.values()
+    ]
     if rank_by and all(comparison.metric != rank_by for comparison in comparisons):
         raise BeamcliError(f"None of these policies has a value for {rank_by}.")
-    marks = _impairment_marks(runs)
-    comparisons = [
-        replace(comparison, impairment_mark=marks.get(comparison.summaries[0].run.folder, ""))
-        for comparison in comparisons
-    ]
+    for comparison in comparisons:
+        comparison.is_outdated = comparison.summaries[0].run in older
+        comparison.impairment_mark = impairment_mark(comparison.summaries[0].run, runs)
     comparisons.sort(key=_reading_order)
-    varied = {
-        task: varied_settings([other for other in comparisons if other.task is task])
-        for task in {comparison.task for comparison in comparisons}
-    }
-    return [replace(comparison, varied=varied[comparison.task]) for comparison in comparisons]
+    for task in {comparison.task for comparison in comparisons}:
+        family = [comparison for comparison in comparisons if comparison.task is task]
+        varied = varied_settings(family)
+        for comparison in family:
+            comparison.varied = varied
+    return comparisons
 
 
 def varied_settings(comparisons: Sequence[Comparison]) -> list[str]:
@@ -246,12 +249,11 @@ def _comparison(
     parts: list[tuple[str, list[Run]]],
     names: Names,
     versions: Mapping[Path, str],
-    is_outdated: bool,
     rank_by: str | None,
 ) -> Comparison:
     """Rank the runs in `parts`, a list of (site, runs). Names match policies across sites."""
-    sites, groups = [site for site, _ in parts], [group for _, group in parts]
-    firsts, pooled, site = [group[0] for group in groups], len(parts) > 1, " + ".join(sites)
+    sites, groups = zip(*sorted(parts, key=lambda part: part[0]), strict=True)
+    firsts, pooled = [group[0] for group in groups], len(parts) > 1
     links = [run.links() for run in firsts]
     _refuse_shared_links(firsts, links, sites)
     by_name = [
@@ -262,12 +264,14 @@ def _comparison(
         for group in groups
     ]
     labels = distinct_names(groups[0], Names(), versions, pooled)
-    blocks, summaries = Blocks.joined(list(map(make_blocks, links))), []
+    blocks = Blocks.joined(list(map(make_blocks, links)))
+    summaries = []
     for (name, run), label in zip(by_name[0].items(), labels, strict=True):
         if all(name in runs for runs in by_name):
             mark = versions[run.folder] + _calibrated(run)
             summaries.append(Summary([runs[name] for runs in by_name], blocks, label, name, mark))
 
+    site = " + ".join(sites)
     title = setting_title([run.manifest for run in firsts], site)
     notes = [
         f"{name} is left out of {title}: it has no run on {lacking}."
@@ -277,16 +281,10 @@ def _comparison(
     ]
     if not summaries:
         raise BeamcliError(f"No policy ran on every site, so nothing is pooled. {' '.join(notes)}")
-    asked = (
-        score
-        for summary in summaries
-        for score in summary.manifest.scores
-        if score.name == rank_by and summary.has(score.name)
-    )
-    ranking = next(asked, ranking_of(firsts[0].manifest))
+    ranking = _scores_of(summaries).get(rank_by or "", ranking_of(firsts[0].manifest))
     summaries.sort(key=lambda summary: (*summary.rank_key(ranking), summary.label))
     blocks_note = blocks.note + _history_note(summaries[0])
-    return Comparison(summaries, site, links, ranking, is_outdated, blocks_note, notes)
+    return Comparison(summaries, site, links, ranking, blocks_note, notes)
 
 
 def _history_note(summary: Summary) -> str:
@@ -301,6 +299,7 @@ def _history_note(summary: Summary) -> str:
 
 
 def _reading_order(comparison: Comparison) -> tuple[object, ...]:
+    """Sort by site and task, then by falling horizon, then by the settings, with numbers first."""
     manifest = comparison.manifest
     values = [
         (0, value, "") if isinstance(value, int | float) else (1, 0, value or "")
@@ -310,60 +309,7 @@ def _reading_order(comparison: Comparison) -> tuple[object, ...]:
     return comparison.is_outdated, comparison.site, task, -manifest.horizon, values
 
 
-def _site_names(runs: Iterable[Run]) -> dict[str, str]:
-    """Return a distinct display name for each cache of these runs, keyed by the cache's digest."""
-    namesakes: dict[tuple[str, str], dict[str, Manifest]] = defaultdict(dict)
-    for manifest in (run.manifest for run in runs):
-        namesakes[site_name(manifest), manifest.simulator_digest][manifest.data.digest] = manifest
-    return {
-        digest: name + _site_mark(manifest, list(caches.values()))
-        for (name, _), caches in namesakes.items()
-        for digest, manifest in caches.items()
-    }
-
-
-def _site_mark(manifest: Manifest, namesakes: list[Manifest]) -> str:
-    """Return a suffix, such as " [north]", that distinguishes a cache from others of the same name.
-
-    The suffix gives the source's folder, a setting, the cache's file name or "earlier data". It
-    omits settings that every title shows already, such as the number of antennas.
-    """
-    data, others = manifest.data, [other for other in namesakes if other is not manifest]
-    elsewhere = [other.data.location for other in others if other.data.location != data.location]
-    shared = {part for location in elsewhere for part in PurePath(location or "").parts}
-    folders = [part for part in PurePath(data.location or "").parts if part not in shared]
-    words = folders[-1:] if elsewhere else []
-    for other in others:
-        if other.data.location == data.location and experiment_of(other) == experiment_of(manifest):
-            own, theirs = data.changed_settings, other.data.changed_settings
-            words += [f"{key} {shown(own[key])}" for key in own if own[key] != theirs.get(key)]
-            file, other_file = PurePath(manifest.cache_path).stem, PurePath(other.cache_path).stem
-            if own == theirs and file != other_file:
-                words.append(file)
-            elif own == theirs and other.requested_at >= manifest.requested_at:
-                words.append(f"earlier data {data.digest[:6]}")
-    return f" [{'; '.join(dict.fromkeys(words))}]" if words else ""
-
-
-def _impairment_marks(runs: Sequence[Run]) -> dict[Path, str]:
-    """Return a suffix, keyed by run folder, for each impairment that shares its name with another.
-
-    The suffix is the folder of the impairment's file, or its digest if the folders do not differ.
-    """
-    folders: dict[str | None, dict[str, str]] = defaultdict(dict)
-    impaired = [(run, record.digest) for run in runs if (record := run.manifest.impairment)]
-    for run, digest in impaired:
-        file = run.place("impairment") or Path()
-        folders[run.manifest.settings.impairment][digest] = file.parent.name
-    marks = {}
-    for run, digest in impaired:
-        if len(own := folders[run.manifest.settings.impairment]) > 1:
-            folders_differ = len(set(own.values())) == len(own)
-            marks[run.folder] = f" [{own[digest] if folders_differ else digest[:6]}]"
-    return marks
-
-
-def _refuse_shared_links(runs: list[Run], links: list[Columns], sites: list[str]) -> None:
+def _refuse_shared_links(runs: list[Run], links: list[Columns], sites: Sequence[str]) -> None:
     """Refuse two sites that hold the same station and user of the same source."""
 
     def links_of(site: int) -> set[tuple[str, int]]:

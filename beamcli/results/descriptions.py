@@ -10,9 +10,11 @@ from beamcli.results.run_name import has_the_sources_threshold
 from beamcli.settings.preparing import PrepareSettings, ReadingSettings, SelectionSettings
 from beamcli.simulator.tasks.catalogue import task_class
 
+# These settings of `prepare` follow a scenario's name in brackets.
 _SITE_NAMING = (*declared(SelectionSettings), "channel_seed")
 # These settings pick the links or say how to read them. The others belong to the experiment.
 _SITE_SETTINGS = {*_SITE_NAMING, *declared(ReadingSettings), "links", "limit"} - {"data_beams"}
+# A title gives these settings in words of their own, or not at all.
 _TOLD_OTHERWISE = ("scenario", "task", "limit", "horizon", "noise_db", "repeats")
 
 
@@ -21,12 +23,8 @@ def settings_of(manifest: Manifest) -> dict[str, Any]:
     data = manifest.data
     defaults = {name: setting.default for name, setting in declared(PrepareSettings).items()}
     beams = {"beams": data.changed_settings.get("beams", data.beams // data.user_beams)}
-    return {
-        name: _plain(value)
-        for name, value in (
-            defaults | data.changed_settings | beams | vars(manifest.settings)
-        ).items()
-    }
+    settings = defaults | data.changed_settings | beams | vars(manifest.settings)
+    return {name: _plain(value) for name, value in settings.items()}
 
 
 def setting_columns(
@@ -85,22 +83,14 @@ def setting_title(
     first, varied = manifests[0], varied or {}
     settings = first.settings
     task = f", {settings.task}" if "task" in settings.changed() else ""
-    rows = sum(manifest.links for manifest in manifests)
-    tells_noise = settings.noise_db or settings.thermal_dbm is None or "noise_db" in varied
-    others = [
-        f"{name} {'none' if value is None else shown(value)}"
-        for name, value in (experiment_of(first) | dict(varied)).items()
-        if name not in _TOLD_OTHERWISE
-    ]
-    return ", ".join(
-        [
-            f"{site}{task}: {counted(rows, row_noun(first))}",
-            counted(settings.repeats, "repeat"),
-            f"T = {first.horizon:,}",
-            *([f"noise {settings.noise_db:g} dB"] if tells_noise else []),
-            *others,
-        ]
-    )
+    rows = counted(sum(manifest.links for manifest in manifests), row_noun(first))
+    words = [f"{site}{task}: {rows}", counted(settings.repeats, "repeat"), f"T = {first.horizon:,}"]
+    if settings.noise_db or settings.thermal_dbm is None or "noise_db" in varied:
+        words.append(f"noise {settings.noise_db:g} dB")
+    for name, value in (experiment_of(first) | dict(varied)).items():
+        if name not in _TOLD_OTHERWISE:
+            words.append(f"{name} {'none' if value is None else shown(value)}")
+    return ", ".join(words)
 
 
 def row_noun(manifest: Manifest) -> str:

@@ -1,8 +1,8 @@
-"""Finds stored runs, and decides which of them a report leaves out or marks as out of date."""
+"""Finding stored runs, deciding which are left out or out of date, and how to repeat them."""
 
 import shlex
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -12,6 +12,7 @@ from beamcli.declarations import flag_of, shown
 from beamcli.errors import BeamcliError
 from beamcli.policies.loading.spec_text import spelled
 from beamcli.results.manifest import MANIFEST_NAME
+from beamcli.results.marks import version_marks
 from beamcli.results.store import Run
 
 Folders = PathLike | str | Sequence[PathLike | str]
@@ -23,15 +24,16 @@ class Found(NamedTuple):
 
 
 def survey(results: Folders) -> list[Found]:
-    """Every run in the folders, in the order in which they were last asked for.
+    """List every run in the folders with its state, in the order of the commands that asked.
 
     A run is superseded if a later finished run has the same `RunName`: the same source, settings
     and policy.
     """
     runs = sorted(map(Run.open, _run_folders(results)), key=lambda run: run.manifest.requested_at)
-    found, standing = [], defaultdict[Hashable, list[Run]](list)
+    found = []
+    finished: dict[Hashable, list[Run]] = defaultdict(list)
     for run in reversed(runs):
-        later = standing[run.manifest.policy.title, run.manifest.settings.task]
+        later = finished[run.manifest.policy.title, run.manifest.settings.task]
         if run.stored_chunks() < run.manifest.chunks:
             found.append(Found(run, "unfinished"))
         elif any(run.name.matches(other.name) for other in later):
@@ -64,7 +66,7 @@ def find_runs(results: Folders) -> tuple[list[Run], list[str]]:
 
 
 def _without_earlier_scores(runs: list[Run]) -> tuple[list[Run], list[str]]:
-    """Return the runs with custom scores hidden where older code computed them, and notes."""
+    """Hide each user's score that older code computed, by renaming it. Return notes on that too."""
     latest = {score.name: score for run in runs for score in run.manifest.user_scores}
     kept, hidden = [], set[str]()
     for run in runs:
@@ -90,79 +92,18 @@ def _without_earlier_scores(runs: list[Run]) -> tuple[list[Run], list[str]]:
 def outdated(runs: Iterable[Run]) -> list[Run]:
     """List the runs whose simulator or impairment is older than in their task's latest run."""
     ordered = sorted(runs, key=lambda run: run.manifest.requested_at)
-    current = {
-        (run.manifest.settings.task, place): digest
-        for run in ordered
-        for place, digest in _simulating_code(run).items()
-    }
-    return [
-        run
-        for run in ordered
-        if any(
-            digest != current[run.manifest.settings.task, place]
-            for place, digest in _simulating_code(run).items()
-        )
-    ]
+    latest = {key: digest for run in ordered for key, digest in _simulating_code(run).items()}
+    return [run for run in ordered if not _simulating_code(run).items() <= latest.items()]
 
 
 def _simulating_code(run: Run) -> dict[Hashable, str]:
     """Return the digests of the simulator and of any impairment, keyed by what identifies each."""
-    manifest = run.manifest
-    digests: dict[Hashable, str] = {"simulator": manifest.simulator_digest}
+    manifest, task = run.manifest, run.manifest.settings.task
+    digests: dict[Hashable, str] = {task: manifest.simulator_digest}
     if manifest.impairment:
         files = tuple(run.place(role) for role in manifest.files if role.startswith("impairment"))
-        digests[manifest.settings.impairment, files] = manifest.impairment.digest
+        digests[task, manifest.settings.impairment, files] = manifest.impairment.digest
     return digests
-
-
-def version_marks(runs: Sequence[Run]) -> dict[Path, str]:
-    """Return the suffix that tables add to each run's name, keyed by its folder. Most are empty.
-
-    Two files of one name are told apart by their folders, as in " [long/net.pt]". A run whose code
-    or files have been changed since is marked as in " (version 1 of 2)".
-    """
-    marks = {run.folder: "" for run in runs}
-    for namesakes in _namesakes(runs):
-        for place, uses in namesakes.items():
-            versions = list(dict.fromkeys(digest for _, digest in reversed(uses)))[::-1]
-            for run, digest in uses:
-                if len(namesakes) > 1:
-                    marks[run.folder] += f" [{_distinct_ending(place, namesakes)}]"
-                if digest != versions[-1]:
-                    number = 1 + versions.index(digest)
-                    marks[run.folder] += f" (version {number} of {len(versions)})"
-    return marks
-
-
-def _namesakes(runs: Sequence[Run]) -> Iterator[dict[Path, list[tuple[Run, str]]]]:
-    """Group the files that share a name, for policies and for their inputs, such as weights.
-
-    Each group maps a file's path to the (run, digest) of each use of that file, oldest first.
-
-    Inputs are compared only on the same data, since each cache may have a training set of its own.
-    """
-    groups: dict[Hashable, dict[Path, list[tuple[Run, str]]]] = defaultdict(dict)
-    for run in sorted(runs, key=lambda run: run.manifest.requested_at):
-        manifest = run.manifest
-        code: Hashable = manifest.policy.title, manifest.simulator_digest
-        uses = [(code, "algo", manifest.code_digest)]
-        uses += [
-            ((role, Path(file.path).name, manifest.data.digest), role, file.digest)
-            for role, file in manifest.files.items()
-            if role == "calibration" or role.startswith("algo.")
-        ]
-        for key, role, digest in uses:
-            place = run.place(role) or Path(manifest.policy.file or "")
-            groups[key].setdefault(place, []).append((run, digest))
-    return iter(groups.values())
-
-
-def _distinct_ending(place: Path, places: Iterable[Path]) -> str:
-    """Return the shortest ending of the path `place` that none of the other `places` shares."""
-    others, count = [other.parts for other in places if other != place], 1
-    while any(parts[-count:] == place.parts[-count:] for parts in others):
-        count += 1
-    return Path(*place.parts[-count:]).as_posix()
 
 
 def comparability_notes(runs: Sequence[Run]) -> list[str]:

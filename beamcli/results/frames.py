@@ -1,7 +1,6 @@
 """Stored runs as pandas tables: a row per link, per episode or per reading."""
 
 import logging
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,10 @@ from beamcli.declarations import shown
 from beamcli.errors import BeamcliError
 from beamcli.results.comparison import comparable_groups, distinct_names
 from beamcli.results.descriptions import setting_columns, settings_of
-from beamcli.results.discovery import Folders, comparability_notes, find_runs, version_marks
+from beamcli.results.discovery import Folders, comparability_notes, find_runs
+from beamcli.results.marks import version_marks
 from beamcli.results.naming import Names
-from beamcli.results.store import Columns, Run
+from beamcli.results.store import Columns, Run, concatenated
 
 _logger = logging.getLogger(__name__)
 
@@ -35,11 +35,10 @@ def load_results(
     """
     if episodes and step is not None:
         raise BeamcliError("Episodes are scored at the horizon alone, so leave out `step`.")
-    labels = _labelled_runs(folder, traced=episodes)
-    frames = [
-        _frame(run, label, *(_episode_scores(run) if episodes else _link_scores(run, step)))
-        for run, label in labels
-    ]
+    frames = []
+    for run, label in _labelled_runs(folder, traced=episodes):
+        links, scores = _episode_scores(run) if episodes else _link_scores(run, step)
+        frames.append(_frame(run, label, links, scores))
     return pd.concat(frames, ignore_index=True).infer_objects()
 
 
@@ -55,6 +54,7 @@ def load_traces(folder: Folders = "results") -> pd.DataFrame:
     >>> steps.groupby("step").gap_db.median()
     """
     labels = _labelled_runs(folder, traced=True)
+    # Text is stored as categories, since each text is repeated in millions of rows.
     names = pd.DataFrame([_names(run, label) for run, label in labels]).astype("category")
     settings = pd.DataFrame(
         setting_columns(settings_of(run.manifest), run.manifest, ()) for run, _ in labels
@@ -65,22 +65,20 @@ def load_traces(folder: Folders = "results") -> pd.DataFrame:
     texts = settings.select_dtypes(exclude=["number", "bool"]).columns
     settings[texts] = settings[texts].astype("category")
     stations = pd.Index([name for run, _ in labels for name in run.manifest.data.stations]).unique()
-
-    def frames() -> Iterator[pd.DataFrame]:
-        for number, (run, _) in enumerate(labels):
-            codes = stations.get_indexer(run.manifest.data.stations)
-            for links, columns in run.traces("trace"):
-                link = columns.pop("link")
-                bs = pd.Categorical.from_codes(codes[links["station"]][link], stations)
-                rows = np.full(len(link), number)
-                parts = [
-                    names.take(rows).reset_index(drop=True),
-                    pd.DataFrame({"bs": bs, "user": links["user"][link], **columns}),
-                    settings.take(rows).reset_index(drop=True),
-                ]
-                yield pd.concat(parts, axis=1)
-
-    return pd.concat(frames(), ignore_index=True)
+    frames = []
+    for number, (run, _) in enumerate(labels):
+        codes = stations.get_indexer(run.manifest.data.stations)
+        for links, columns in run.traces("trace"):
+            link = columns.pop("link")
+            bs = pd.Categorical.from_codes(codes[links["station"]][link], stations)
+            rows = np.full(len(link), number)
+            parts = [
+                names.take(rows).reset_index(drop=True),
+                pd.DataFrame({"bs": bs, "user": links["user"][link], **columns}),
+                settings.take(rows).reset_index(drop=True),
+            ]
+            frames.append(pd.concat(parts, axis=1))
+    return pd.concat(frames, ignore_index=True)
 
 
 def _labelled_runs(folder: Folders, traced: bool) -> list[tuple[Run, str]]:
@@ -120,10 +118,7 @@ def _episode_scores(run: Run) -> tuple[Columns, dict[str, Any]]:
         link = columns.pop("link")
         link_parts.append({name: values[link] for name, values in links.items()})
         score_parts.append(columns)
-    links, scores = (
-        {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        for parts in (link_parts, score_parts)
-    )
+    links, scores = concatenated(link_parts), concatenated(score_parts)
     floats = {
         name: score.astype(float) for name, score in scores.items() if score.dtype.kind == "f"
     }

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from beamcli.errors import BeamcliError
 from beamcli.results.comparison import ranking_of
 from beamcli.results.descriptions import setting_title, site_name
-from beamcli.results.discovery import outdated, survey, version_marks
+from beamcli.results.discovery import outdated, survey
+from beamcli.results.marks import version_marks
 from beamcli.results.store import Run
 
 
@@ -21,7 +22,7 @@ class Listed(NamedTuple):
     title: str
     score_title: str
     score: str
-    played_at: datetime
+    date: datetime
     size_bytes: int
     state: str
 
@@ -38,11 +39,9 @@ def list_runs(results: Path) -> list[Listed]:
 
 def delete_runs(listed: list[Listed], states: Collection[str]) -> list[Listed]:
     """Delete and return the runs in these states, except any that a command is now running."""
-    deleted = []
-    for row in listed:
-        if row.state in states and not row.run.is_locked():
-            shutil.rmtree(row.run.folder)
-            deleted.append(row)
+    deleted = [row for row in listed if row.state in states and not row.run.is_locked()]
+    for row in deleted:
+        shutil.rmtree(row.run.folder)
     return deleted
 
 
@@ -56,8 +55,9 @@ def _listed(run: Run, state: str, mark: str) -> Listed:
             state = "damaged"
         column = manifest.metrics.index(ranking.name)
         try:
-            means = (chunk.outcome.means[:, -1, column] for chunk in run.chunks())
-            total = sum(values.sum(dtype=float) for values in means)
+            total = sum(
+                chunk.outcome.means[:, -1, column].sum(dtype=float) for chunk in run.chunks()
+            )
             score = format(total / manifest.links, ranking.format)
         except BeamcliError:
             state = "damaged" if state == "finished" else state

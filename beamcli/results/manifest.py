@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from beamcli.dataset.cache import CacheSummary
+from beamcli.dataset.summary import CacheSummary
 from beamcli.errors import BeamcliError
 from beamcli.files import check_format, digest_of, relative_path, write_text
 from beamcli.policies.registry import POLICIES
@@ -37,7 +37,6 @@ class PolicyRecord:
     values: dict[str, Any]
     class_name: str
     file: str | None
-    prior_digest: str | None
 
     @property
     def is_built_in(self) -> bool:

@@ -72,9 +72,8 @@ class Run:
         for number in count(1):
             ending = manifest.digest[:12] + (f"_{number}" if number > 1 else "")
             new_folder = results / f"{manifest.folder_stem}_{ending}"
-            run = Run(
-                min(results.glob(f"*_{ending}"), default=new_folder), manifest, manifest.digest
-            )
+            folder = min(results.glob(f"*_{ending}"), default=new_folder)
+            run = Run(folder, manifest, manifest.digest)
             stored = run.stored_manifest()
             if stored is None or run.name.matches(replace(run, manifest=stored).name):
                 break
@@ -122,7 +121,7 @@ class Run:
         return self.folder / "chunks" / f"{number:06}.npz"
 
     def stored_chunks(self) -> int:
-        """How many of the run's chunks exist."""
+        """Count the run's chunks that exist."""
         folder = self.chunk_path(0).parent
         names = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
         return sum(f"{number:06}.npz" in names for number in range(self.manifest.chunks))
@@ -135,7 +134,10 @@ class Run:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold the run's lock, after waiting for any other command that holds it."""
+        """Hold the run's lock, after waiting for any other command that holds it.
+
+        If nothing was stored by the end, the folders that this made are removed again.
+        """
         from filelock import FileLock, Timeout  # Slow to import, and reports do not need it.
 
         made_results = not self.folder.parent.exists()
@@ -162,6 +164,7 @@ class Run:
                             self.folder.parent.rmdir()
 
     def is_locked(self) -> bool:
+        """Whether a command is now writing this run."""
         from filelock import FileLock, Timeout
 
         try:
@@ -273,8 +276,7 @@ class Run:
 
     def links(self) -> Columns:
         """Each link's station, user and other columns of the cache, for the whole run."""
-        parts = list(self._links())
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return concatenated(list(self._links()))
 
     def means(self) -> Iterator[np.ndarray]:
         """Yield each group's mean scores (links, checkpoints, metrics), reading nothing else."""
@@ -333,6 +335,10 @@ class Run:
                 "it, or move that run's folder away."
             ) from error
         return arrays
+
+
+def concatenated(parts: Sequence[Columns]) -> Columns:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _averaged(means: Sequence[np.ndarray]) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +18,11 @@ from beamcli.simulator.totals import GAP_BIN_DB, curve_stride
 class Summary:
     """The results of one run, or of one policy's runs on all the sites of a pool.
 
-    label: the policy's spec. name: what tables and figures call it.
-    mark: the suffix of `name`. It gives any version, and ends with `brackets`.
-    brackets: the keys of `warnings` as text, such as " (overlap)".
+    label: the policy's spec.
+    name: what tables and figures call the policy.
     warnings: for each short warning about the run, such as "overlap", a sentence that explains it.
+    brackets: those warnings as the end of `name`, such as " (overlap)".
+    mark: all that `name` adds to the spec or its --label, such as " (version 1 of 2) (overlap)".
     sums: (checkpoints, metrics, 2, blocks), the links' scores summed by block. The third axis is 1
         for links with a line of sight, and 0 for the others.
     counts: (2, blocks), the number of links in each sum.
@@ -34,7 +36,8 @@ class Summary:
     def __init__(
         self, runs: Sequence[Run], blocks: Blocks, label: str, name: str, mark: str
     ) -> None:
-        self.runs, self.label, self.run, self.manifest = runs, label, runs[0], runs[0].manifest
+        self.runs, self.label = runs, label
+        self.run, self.manifest = runs[0], runs[0].manifest
         self.checkpoints = sorted(set.intersection(*({*run.manifest.checkpoints} for run in runs)))
         self.metrics = [
             metric
@@ -81,7 +84,6 @@ class Summary:
 
     @property
     def run_names(self) -> str:
-        """The names of the runs' folders."""
         return " + ".join(run.folder.name for run in self.runs)
 
     def has(self, metric: str, step: int | None = None) -> bool:
@@ -162,7 +164,7 @@ class Summary:
         for run in self.runs:
             slots, columns = self._indices(run, metrics, steps)
             parts += [means[:, slots, columns] for means in run.means()]
-        return np.concatenate(parts).T
+        return np.ascontiguousarray(np.concatenate(parts).T)
 
     def histories(self) -> Iterator[tuple[tuple[int, int], np.ndarray]]:
         """Yield ((site, station), scores) for each station and repeat, where stations learn.
@@ -176,6 +178,7 @@ class Summary:
                 yield (site, int(links["station"][0])), scores
 
     def slot(self, step: int | None) -> int:
+        """Give a checkpoint's index."""
         return len(self.checkpoints) - 1 if step is None else self.checkpoints.index(step)
 
     def place(self, metric: str, step: int | None = None) -> tuple[int, int]:
@@ -215,9 +218,10 @@ class Summary:
     def _add_run(self, run: Run, blocks: Blocks) -> None:
         """Add a run's chunks to the sums, for the checkpoints and scores that all the runs have."""
         kept = slots, columns = self._indices(run, self.metrics, self.checkpoints)
-        gap_counts = None
+        gap_counts: Any = 0
         for links, outcome in run.chunks():
             means, start = outcome.means, int(self.counts.sum())
+            # A cell is a block's links with a line of sight, or those without one.
             cells = blocks.numbers[start : start + len(means)]
             cells = cells + blocks.total * np.asarray(links.get("line_of_sight", 0), int)
             occupied = np.flatnonzero(np.bincount(cells))
@@ -231,10 +235,9 @@ class Summary:
             totals = means[:, -1, columns[0, self._is_count]] * self.manifest.settings.repeats
             is_whole = abs(totals - totals.round()) <= 1e-5 * abs(totals)
             self._is_count[self._is_count] = is_whole.all(axis=0)
-            gap_counts = outcome.gap_counts + (0 if gap_counts is None else gap_counts)
+            gap_counts = gap_counts + outcome.gap_counts
             self.curves = self.curves + outcome.curves
             self.cpu_seconds += outcome.cpu_seconds
-        assert gap_counts is not None
         rows = [*slots.ravel(), *range(len(run.manifest.checkpoints), len(gap_counts))]
         self.gap_counts = self.gap_counts + gap_counts[rows]
 

@@ -36,7 +36,7 @@ MEANINGS = {
     "recovery_steps": "steps to get within 3 dB after a blockage or a sleep begins or ends",
     "switches": "changes of choice in an episode",
     "ping_pongs": "returns within 1 s to the choice just left",
-    "step_ns": "including noise and scoring, on the machine that ran the policy",
+    "step_ns": "the CPU time of a step with its noise and scoring, where the policy was run",
 }
 
 
@@ -70,8 +70,8 @@ def ranking(comparison: Comparison, scores: Sequence[str] = ()) -> Table:
 
     The last rows are the reference lines, such as the exhaustive sweep.
     """
-    score, best = comparison.ranking, comparison.summaries[0]
-    columns = [_with_interval(score)]
+    score = comparison.ranking
+    columns = [_score_column(score, with_interval=True)]
     if len(comparison.summaries) > 1:
         columns.append(_behind_the_best(comparison))
     users = [score.name for score in comparison.users_scores]
@@ -79,24 +79,27 @@ def ranking(comparison: Comparison, scores: Sequence[str] = ()) -> Table:
     columns += _columns(comparison, scores or main)
     table = _table(comparison, columns)
     for legend in dict.fromkeys(line.legend for line in comparison.layout.reference_lines):
-        cells = []
-        for column in columns:
-            reference = comparison.references(column.key).get(legend)
-            style = comparison.scores[column.key].format if reference else ""
-            value = reference and best.estimate(reference)
-            if value and column is not columns[0]:
-                value = Estimate(value.mean, None, None)
-            cells.append(interval(value, style) if value else "")
+        cells = [_reference_cell(comparison, legend, column.key) for column in columns]
         if any(cells):
             table.rows.append([f"({legend})", *cells])
-    keys = {
-        row: summary.rank_key(score)
-        for row, summary in enumerate(comparison.summaries)
-        if summary.can_be_best
-    }
-    bold = {(row, 1) for row, key in keys.items() if key == min(keys.values()) and len(keys) > 1}
+    best_rows = best_of(dict(enumerate(comparison.summaries)), score)
+    contested = sum(summary.can_be_best for summary in comparison.summaries) > 1
     notes = [comparison.blocks_note, *warning_notes(comparison.summaries)]
-    return table._replace(notes=notes, bold=bold)
+    return table._replace(notes=notes, bold={(row, 1) for row in best_rows if contested})
+
+
+def best_of(rows: Mapping[int, Summary], score: Score) -> list[int]:
+    """List the rows to set in bold: those with the best mean, among the runs that may be best."""
+    keys = {row: summary.rank_key(score) for row, summary in rows.items() if summary.can_be_best}
+    return [row for row, key in keys.items() if key == min(keys.values())]
+
+
+def _reference_cell(comparison: Comparison, legend: str, score: str) -> str:
+    """Write a reference line's value of a score. Only the ranking score gets its interval."""
+    if not (stored := comparison.references(score).get(legend)):
+        return ""
+    value, style = comparison.summaries[0].estimate(stored), comparison.scores[score].format
+    return interval(value, style) if score == comparison.metric else format(value.mean, style)
 
 
 def details(comparison: Comparison) -> Table:
@@ -105,10 +108,11 @@ def details(comparison: Comparison) -> Table:
 
     def by_sight(words: str, in_sight: bool) -> _Column:
         def cell(summary: Summary) -> str:
+            if not summary.has(score.name):
+                return ""
             return interval(summary.estimate_by_sight(score.name, in_sight), score.format)
 
-        header = f"{score.title}, {words} ({links[int(in_sight)]:,.0f} links)"
-        return _Column("", header, lambda summary: cell(summary) if summary.has(score.name) else "")
+        return _Column("", f"{score.title}, {words} ({links[int(in_sight)]:,.0f} links)", cell)
 
     columns = _columns(comparison, comparison.layout.details)
     # A moving user passes in and out of sight.
@@ -124,8 +128,14 @@ def warning_notes(summaries: Iterable[Summary]) -> list[str]:
     return [f"({mark}): {text}" for mark, text in texts.items()]
 
 
-def rankings_html(comparisons: Iterable[Comparison]) -> str:
-    return "".join(notebook_html(ranking(comparison)) for comparison in comparisons)
+def column_groups(widths: Sequence[float], first: int, room: float) -> list[list[int]]:
+    """Split the columns from number `first` on into groups that are at most `room` wide."""
+    groups: list[list[int]] = [[]]
+    for column in range(first, len(widths)):
+        if groups[-1] and sum(widths[member] for member in [*groups[-1], column]) > room:
+            groups.append([])
+        groups[-1].append(column)
+    return groups
 
 
 def notebook_html(table: Table, paragraphs: Iterable[str] = ()) -> str:
@@ -149,10 +159,12 @@ def interval(value: Estimate, style: str) -> str:
     return mean if value.low is None else f"{mean} [{value.low:{style}}, {value.high:{style}}]"
 
 
-def _with_interval(score: Score) -> _Column:
+def _score_column(score: Score, with_interval: bool) -> _Column:
     def cell(summary: Summary) -> str:
-        has_it = summary.has(score.name)
-        return interval(summary.estimate(score.name), score.format) if has_it else ""
+        if not summary.has(score.name):
+            return ""
+        value = summary.estimate(score.name)
+        return interval(value, score.format) if with_interval else format(value.mean, score.format)
 
     return _Column(score.name, score.title, cell)
 
@@ -172,17 +184,8 @@ def _behind_the_best(comparison: Comparison) -> _Column:
 
 def _columns(comparison: Comparison, names: Iterable[str]) -> list[_Column]:
     """Make a column for each of these scores and statistics that the comparison has."""
-
-    def mean_of(score: Score) -> _Column:
-        def cell(summary: Summary) -> str:
-            return format(summary.mean(score.name), score.format) if summary.has(score.name) else ""
-
-        return _Column(score.name, score.title, cell)
-
-    columns = [
-        *map(mean_of, comparison.scores.values()),
-        *map(_with_interval, comparison.users_scores),
-    ]
+    users = comparison.users_scores
+    columns = [_score_column(score, score in users) for score in comparison.scores.values()]
     if tail := comparison.scores.get(comparison.task.tail_score):
         header = f"{tail.title.removesuffix(' (dB)')}, 95% (dB)"
         columns.append(

@@ -7,7 +7,7 @@ import pytest
 from beamcli import load_results, prepare, write_report
 from beamcli.results.comparison import compare
 from beamcli.results.manifest import PolicyRecord
-from beamcli.results.naming import Names, pick
+from beamcli.results.naming import Names, pick, read_labels
 from tests.report.helpers import figure, numbers, summary, sweeps
 from tests.scenario_files import random_scene, write_v4
 
@@ -43,10 +43,8 @@ def test_a_spec_picks_its_run_or_else_its_variants(play):
 )
 def test_the_fullest_label_names_a_policy(labels, name):
     values = {"k": 2, "prior": "cache/a.h5", "period": 0}
-    policy = PolicyRecord(
-        "my.py:Net", "my.py:Net:k=2,prior=a.h5", values, "Net", "/ideas/my.py", "1"
-    )
-    assert Names(labels).of(policy) == name
+    policy = PolicyRecord("my.py:Net", "my.py:Net:k=2,prior=a.h5", values, "Net", "/ideas/my.py")
+    assert Names(read_labels(labels)).of(policy) == name
 
 
 @pytest.mark.slow

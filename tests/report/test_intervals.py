@@ -54,7 +54,7 @@ def test_passes_are_blocks_and_few_blocks_are_owned_up_to():
     blocks = make_blocks({"pass_index": np.array([7, 7, 3, 9]), "position_m": np.eye(4)})
     assert blocks.numbers.tolist() == [1, 1, 0, 2]
     assert "3 passes" in blocks.note
-    assert "under 10" in blocks.note
+    assert "With so few" in blocks.note
 
 
 def test_one_block_gives_no_interval():

@@ -1,5 +1,6 @@
 """Charts with a line or a labelled row for each policy, and intervals as bands or bars."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -87,14 +88,15 @@ def points(chart: Chart, styles: Styles, texts: Mapping[Any, str]) -> DataFigure
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(NullLocator())
         title += ", log scale"
-    ticks = ordered if names else ordered[:: -(-len(ordered) // _MOST_TICKS)]
+    ticks = ordered if names else ordered[:: math.ceil(len(ordered) / _MOST_TICKS)]
     width_inches = column_inches() - 0.7
     letters = letters_in(width_inches / len(ticks))
     upright = len(ticks) > 4 and any(len(name) > letters for name in names)
     labels = [escape_label(texts[value], 16 if upright else max(letters, 8)) for value in ticks]
-    axes.set_xticks([places[value] for value in ticks], labels, rotation=90 * upright)
+    axes.set_xticks([places[value] for value in ticks], labels, rotation=90 if upright else 0)
     axes.set_xlabel(escape_label(title, letters_in(width_inches)))
-    drawing.grow(text_inches(6 * upright))
+    if upright:
+        drawing.grow(text_inches(6))
     return drawing
 
 

@@ -1,5 +1,6 @@
 """Maps over the users' positions: a panel per area and series, on one scale of colours."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -101,13 +102,13 @@ def map_figures(
     images = np.array([[panel.means for panel in row] for row in grid])
     scale, extend = _colours(images.swapaxes(0, 1), quantity, whole_range)
     # The areas of a single series stand side by side.
-    areas_across = len(values) == 1 < len(areas)
+    areas_across = len(values) == 1 and len(areas) > 1
     grid = [[row[0] for row in grid]] if areas_across else grid
-    cells = raster._replace(cells=raster.cells[:0])  # Drawing does not need each link's cell.
+    raster = raster._replace(cells=raster.cells[:0])  # Drawing does not need each link's cell.
     for rows in _even_parts(len(grid), _MOST_ROWS):
         for columns in _even_parts(len(grid[0]), _MOST_COLUMNS):
             part = [[grid[row][column] for column in columns] for row in rows]
-            yield partial(_draw_maps, part, areas_across, quantity, cells, scale, extend)
+            yield partial(_draw_maps, part, areas_across, quantity, raster, scale, extend)
 
 
 def _draw_maps(
@@ -132,16 +133,10 @@ def _draw_maps(
         (width_inches - left_inches - right_inches) / columns,
         _MOST_HEIGHT_INCHES / (rows * aspect),
     )
-    titles = [
-        escape_label(panel.area if areas_across else panel.series, letters_in(panel_inches))
-        for panel in grid[0]
-    ]
-    row_names = [
-        escape_label(
-            row[0].series if areas_across else row[0].area, letters_in(aspect * panel_inches)
-        )
-        for row in grid
-    ]
+    titles = [panel.area if areas_across else panel.series for panel in grid[0]]
+    titles = [escape_label(title, letters_in(panel_inches)) for title in titles]
+    row_names = [row[0].series if areas_across else row[0].area for row in grid]
+    row_names = [escape_label(name, letters_in(aspect * panel_inches)) for name in row_names]
     left_inches += text_inches(max(name.count("\n") for name in row_names))
     top_inches = text_inches(2 + max(title.count("\n") for title in titles))
     height_inches = rows * aspect * panel_inches + top_inches + bottom_inches
@@ -163,14 +158,13 @@ def _draw_maps(
         axes.set(xlim=limits_m[0], ylim=limits_m[1], title="" if down else titles[across])
         _label(axes, row_names[down])
     is_log = isinstance(scale, LogNorm)
+    bar_place = 0.25, text_inches(3.4) / height_inches, 0.6, 0.06 / height_inches
     drawing.figure.colorbar(
         image,
-        drawing.figure.add_axes(
-            (0.25, text_inches(3.4) / height_inches, 0.6, 0.06 / height_inches), label="<colorbar>"
-        ),
+        drawing.figure.add_axes(bar_place, label="<colorbar>"),
         orientation="horizontal",
         extend=extend,
-        label=escape_label(quantity.title + ", log scale" * is_log),
+        label=escape_label(f"{quantity.title}, log scale" if is_log else quantity.title),
         format=tick_format(quantity),
         ticks=LogLocator(subs=(1, 3)) if is_log else None,
     ).ax.xaxis.set_minor_locator(NullLocator())
@@ -208,13 +202,9 @@ def _draw_map(axes: Axes, panel: MapPanel, raster: Raster, scale: Normalize) -> 
         axes.plot(x_m, y_m, "*", color="white", markeredgecolor="black", markersize=8)
     # A log scale would leave a cell of 0 blank.
     floor = scale.vmin if isinstance(scale, LogNorm) else None
+    means = panel.means if floor is None else np.maximum(panel.means, floor / 1e6)
     return axes.imshow(
-        panel.means if floor is None else np.maximum(panel.means, floor / 1e6),
-        colour_map(),
-        scale,
-        origin="lower",
-        extent=raster.extent_m,
-        interpolation="none",
+        means, colour_map(), scale, origin="lower", extent=raster.extent_m, interpolation="none"
     )
 
 
@@ -230,4 +220,5 @@ def _label(panel: Axes, row_name: str) -> None:
 
 
 def _even_parts(count: int, most: int) -> list[np.ndarray]:
-    return np.array_split(np.arange(count), -(-count // most))
+    """Split range(count) into the fewest equal parts that have at most `most` members each."""
+    return np.array_split(np.arange(count), math.ceil(count / most))

@@ -49,9 +49,8 @@ class Panel:
 
         A span gives the numbers of the first and the last cell. By default cells count from 0.
         """
-        spans = [
-            span or (0, size - 1) for span, size in zip((x_span, y_span), values.shape, strict=True)
-        ]
+        left, right = x_span or (0, values.shape[0] - 1)
+        bottom, top = y_span or (0, values.shape[1] - 1)
         self._shades[shade.title] = self.axes.imshow(
             values.T,
             colour_map(),
@@ -59,18 +58,17 @@ class Panel:
             vmax=limits[1],
             origin="lower",
             aspect="auto",
-            extent=(spans[0][0] - 0.5, spans[0][1] + 0.5, spans[1][0] - 0.5, spans[1][1] + 0.5),
+            extent=(left - 0.5, right + 0.5, bottom - 0.5, top + 0.5),
             interpolation="nearest",
         )
         self.axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
         across, up = np.nonzero(np.isfinite(values))
-        places = {
-            quantity.column: np.linspace(span[0], span[1], size)[cells]
-            for quantity, span, size, cells in zip(
-                (x, y), spans, values.shape, (across, up), strict=True
-            )
+        columns = {
+            x.column: np.linspace(left, right, values.shape[0])[across],
+            y.column: np.linspace(bottom, top, values.shape[1])[up],
+            shade.column: values[across, up],
         }
-        self._record(series, places | {shade.column: values[across, up]})
+        self._record(series, columns)
         self._title(x, y)
 
     def say(self, text: str) -> None:

@@ -109,20 +109,21 @@ def figure_style(
             installed = fontManager.get_font_names()
             fallbacks = [family for family in _FALLBACK_FONTS if family in installed]
             settings["font.family"] = [*settings["font.family"], *fallbacks]
-        for label in () if settings["text.usetex"] else tex_labels:
-            _check_formulas(label)
+        if not settings["text.usetex"]:
+            _check_formulas(tex_labels)
         chosen = {key: settings[key] for key in settings if key != "backend"}
     return FigureStyle(chosen, fontManager.ttflist, tex_labels)
 
 
-def _check_formulas(label: str) -> None:
-    try:
-        MathTextParser("path").parse(label)
-    except ValueError as error:
-        raise BeamcliError(
-            f"Matplotlib cannot set the label {label}. Mend its TeX, or give a --style with "
-            "text.usetex: True to have LaTeX set it."
-        ) from error
+def _check_formulas(labels: Iterable[str]) -> None:
+    for label in labels:
+        try:
+            MathTextParser("path").parse(label)
+        except ValueError as error:
+            raise BeamcliError(
+                f"Matplotlib cannot set the label {label}. Mend its TeX, or give a --style with "
+                "text.usetex: True to have LaTeX set it."
+            ) from error
 
 
 def is_chosen(key: Any) -> bool:
@@ -175,7 +176,8 @@ def escape_label(text: str, letters: int = 1000) -> str:
         plain = "\n".join(map(escaped, lines))
     else:
         plain = "\n".join(lines).replace("$", r"\$")
-    return (" " if len(text) <= letters else "\n").join(filter(None, [tex, plain]))
+    separator = " " if len(text) <= letters else "\n"
+    return separator.join(part for part in (tex, plain) if part)
 
 
 def colour_map() -> Colormap:

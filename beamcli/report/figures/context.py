@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from beamcli.report.drawing.charts import Line
+from beamcli.report.drawing.charts import Chart, Line, curves
 from beamcli.report.drawing.colours import Styles, policy_styles
 from beamcli.report.drawing.figure import Quantity
+from beamcli.report.drawing.rendering import Plot
 from beamcli.report.drawing.style import FigureStyle, figure_style
 from beamcli.report.request import Request
 from beamcli.results.comparison import Comparison
@@ -39,23 +40,23 @@ class FigureContext:
 
     def per_link(self, score: Score, step: int | None = None) -> dict[str, np.ndarray]:
         """Give each policy's score on every link, at one of `steps` or else at the horizon."""
-        key = score.name, self.comparison.manifest.horizon if step is None else step
-        return {name: values[key] for name, values in self._per_link.items() if key in values}
+        slot = -1 if step is None else self.steps.index(step)
+        tables = self._per_link.items()
+        return {name: table[score.name][slot] for name, table in tables if score.name in table}
 
     @cached_property
-    def _per_link(self) -> dict[str, dict[tuple[str, int], np.ndarray]]:
-        """Every score and step that a figure may ask for, so that each run is read only once."""
-        steps, values = [*self.steps, self.comparison.manifest.horizon], {}
+    def _per_link(self) -> dict[str, dict[str, np.ndarray]]:
+        """All that `per_link` may give, as [policy][score][step], so that runs are read once."""
+        steps, tables = [*self.steps, self.comparison.manifest.horizon], {}
         wanted = dict.fromkeys(score.name for score in self.mapped + self.comparison.users_scores)
         for summary in self.comparison.summaries:
-            names = [name for name in wanted if summary.has(name)]
-            table: Any = summary.per_link(names, steps) if names else []
-            values[summary.name] = {
-                (name, step): row
-                for name, rows in zip(names, table, strict=True)
-                for step, row in zip(steps, rows, strict=True)
-            }
-        return values
+            if names := list(filter(summary.has, wanted)):
+                tables[summary.name] = dict(zip(names, summary.per_link(names, steps), strict=True))
+        return tables
+
+    def curves(self, name: str, caption: str, chart: Chart, log_x: bool = False) -> Plot:
+        """Plan a figure with a line for each policy."""
+        return Plot(name, caption, partial(curves, chart, self.styles, log_x))
 
 
 def report_style(comparisons: Sequence[Comparison], request: Request) -> tuple[FigureStyle, Styles]:
@@ -78,13 +79,13 @@ def plotted_scores(comparison: Comparison, asked: Sequence[str]) -> list[Score]:
 
 
 def runs_of(comparison: Comparison) -> dict[str, str]:
-    """Give the `runs` of a plot that has a series for each policy of a comparison."""
+    """Name the run behind each series of a comparison's figures, as `Plot.runs` takes them."""
     runs = {summary.name: summary.run_names for summary in comparison.summaries}
     return runs | {"": comparison.summaries[0].run_names}
 
 
 def quantity_of(score: Score) -> Quantity:
-    """A log scale helps only where the best policies crowd near zero."""
+    """Describe a score's axis. Only a score that is best near 0 may get a log scale."""
     return Quantity(score.name, score.title, score.format.endswith("%"), score.higher_is_better)
 
 

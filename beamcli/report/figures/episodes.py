@@ -22,13 +22,13 @@ _ENDS = _STATION_BEAM, Quantity("user_beam", "User's beam")
 
 # White with a black edge is seen on every colour of an image, and in greyscale.
 _ON_IMAGE: dict[str, Any] = {"linestyle": "", "color": "white", "markeredgecolor": "black"}
-
+_STAR = _ON_IMAGE | {"marker": "*", "markersize": 7}
 _DOTS = _ON_IMAGE | {"marker": "o", "markersize": 1.8, "markeredgewidth": 0.25, "rasterized": True}
 
 _SHOWN_DEPTH_DB = 45
 
 _POWER = Quantity("power_dbm", "RSRP (dBm)")
-_REWARD = Quantity("reward_dbm", "True RSRP (dBm)")
+_TRUE_RSRP = Quantity("reward_dbm", "True RSRP (dBm)")
 _TRUTHS = ("True RSRP", "Best beam", "Best pair")
 
 _PROBE = Quantity("probe", "Probe")
@@ -106,7 +106,7 @@ def _beams(row: EpisodeRow) -> None:
         readings = {_BEAM: row.arms, _POWER: readings_dbm}
         panel.plot("Readings", readings, linestyle="", marker="x", markersize=2.5, rasterized=True)
         best = {_BEAM: [true_dbm.argmax()], _POWER: [true_dbm.max()]}
-        panel.plot("Best beam", best, marker="*", markersize=7, **_ON_IMAGE)
+        panel.plot("Best beam", best, **_STAR)
         bottom_dbm = max(true_dbm.min(), true_dbm.max() - _SHOWN_DEPTH_DB) - 10
         panel.axes.set_ylim(bottom_dbm, max(true_dbm.max() + 12, readings_dbm.max() + 1))
     _gaps(row)
@@ -117,7 +117,7 @@ def _pairs(row: EpisodeRow) -> None:
     truth, model, _ = row.panels
     true_dbm, fitted_dbm = row.replay.rewards_dbm[0], row.replay.fitted_dbm
     limits_dbm = true_dbm.max() - _SHOWN_DEPTH_DB, true_dbm.max()
-    truth.image("True RSRP", row.by_ends(true_dbm), *_ENDS, _REWARD, limits_dbm)
+    truth.image("True RSRP", row.by_ends(true_dbm), *_ENDS, _TRUE_RSRP, limits_dbm)
     read = dict(zip(_ENDS, np.divmod(np.unique(row.arms), row.user_beams), strict=True))
     truth.plot("Read", read, marker="o", markersize=2.2, markeredgewidth=0.4, **_ON_IMAGE)
     if fitted_dbm is None:
@@ -126,8 +126,9 @@ def _pairs(row: EpisodeRow) -> None:
         fitted = Quantity("fitted_dbm", "Fitted RSRP (dBm)")
         model.image("Fitted", row.by_ends(fitted_dbm), *_ENDS, fitted, limits_dbm)
     best = dict(zip(_ENDS, np.divmod([true_dbm.argmax()], row.user_beams), strict=True))
-    for panel in (truth, model) if fitted_dbm is not None else (truth,):
-        panel.plot("Best pair", best, marker="*", markersize=7, **_ON_IMAGE)
+    truth.plot("Best pair", best, **_STAR)
+    if fitted_dbm is not None:
+        model.plot("Best pair", best, **_STAR)
 
 
 def _history(row: EpisodeRow) -> None:
@@ -170,14 +171,15 @@ def _rsrp_images(row: EpisodeRow, ahead: int = 0) -> list[tuple[Panel, Quantity]
     images = list(zip(row.panels, _ENDS if row.user_beams > 1 else ends, strict=False))
     for side, (panel, end) in enumerate(images):
         best_dbm, span = np.fmax.reduce(rsrp_dbm, axis=2 - side), (1, len(row.steps) + ahead)
-        panel.image("True RSRP", best_dbm, row.step, end, _REWARD, limits_dbm, span)
+        panel.image("True RSRP", best_dbm, row.step, end, _TRUE_RSRP, limits_dbm, span)
     return images
 
 
 def _gaps(row: EpisodeRow, first_scored: int = 1) -> np.ndarray:
     """Draw the gap at each step, with the running mean of the scored gaps, and give those."""
     panel, gaps_db = row.panels[-1], row.replay.trace.gaps_db
-    gap, top_right = Quantity("gap_db", "Gap (dB)"), panel.axes.figure.axes[len(row.panels) - 1]
+    gap = Quantity("gap_db", "Gap (dB)")
+    top_right = panel.axes.figure.axes[len(row.panels) - 1]
     if panel.axes is not top_right:
         panel.axes.sharey(top_right)
     dots = {"linestyle": "", "marker": ".", "markersize": 1.5, "rasterized": True}
@@ -204,7 +206,7 @@ def _probes(row: EpisodeRow) -> None:
         readings.say("No probes")
         beliefs.say("No probes")
         return
-    gain = Quantity("gain_db", "Probe's gain, under the highest (dB)")
+    gain = Quantity("gain_db", "Probe's gain, relative to the highest (dB)")
     gains = _probe_gains(row)
     gains_db = 10 * np.log10(np.maximum(gains / np.fmax.reduce(gains, None, initial=1e-300), 1e-10))
     limits_db, every_probe = (-_SHAPE_DEPTH_DB, 0), (1, len(gains))
@@ -222,7 +224,7 @@ def _probes(row: EpisodeRow) -> None:
     foot = 1.06 * len(gains) + 0.8
     for panel in (shapes, beliefs):
         best = {beam: [true_dbm.argmax()], _PROBE: [foot]}
-        panel.plot("Best beam", best, marker="*", markersize=7, clip_on=False, **_ON_IMAGE)
+        panel.plot("Best beam", best, clip_on=False, **_STAR)
         panel.axes.set_xlim(-0.5, len(true_dbm) - 0.5)
     ticks = MaxNLocator(5, steps=[1, 2, 5, 10], integer=True).tick_values(1, len(gains))
     for panel in row.panels:

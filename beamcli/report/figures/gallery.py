@@ -20,21 +20,13 @@ from beamcli.settings.reporting import ReportSettings
 
 # The kinds of figure, by the names that layouts give them.
 KINDS: dict[str, Callable[[FigureContext], Iterator[Plot]]] = {
-    "ranking": scores.ranking,
-    "time": scores.time,
-    "events": scores.events,
-    "regret_over_time": scores.regret_over_time,
-    "cumulative_regret": scores.cumulative_regret,
-    "gap_over_time": scores.gap_over_time,
-    "scores_over_probes": scores.scores_over_probes,
-    "top_k": scores.top_k,
-    "histograms": scores.histograms,
-    "cdf": scores.cdf,
-    "gap_cdf": scores.gap_cdf,
-    "linear_gap_cdf": scores.linear_gap_cdf,
-    "maps": sites.maps,
-    "learning_curves": sites.learning_curves,
-    "learned_map": sites.learned_map,
+    plan.__name__: plan
+    for plan in (
+        *(scores.ranking, scores.time, scores.events, scores.scores_over_probes, scores.top_k),
+        *(scores.regret_over_time, scores.cumulative_regret, scores.gap_over_time),
+        *(scores.histograms, scores.cdf, scores.gap_cdf, scores.linear_gap_cdf),
+        *(sites.maps, sites.learning_curves, sites.learned_map),
+    )
 }
 
 # Without --all-figures, studies get at most so many figures in all, and comparisons so many.
@@ -63,7 +55,7 @@ def plan_gallery(
     styles: Styles,
 ) -> Gallery:
     """Plan the figures of the studies, the most typical first, and then those of comparisons."""
-    names, most = FileNames(), None if settings.all_figures else _MOST_OF_COMPARISONS
+    names = FileNames()
     steps = {comparison: _steps_of(comparison, settings.step) for comparison in comparisons}
     if missing := set(settings.step).difference(*steps.values()):
         raise BeamcliError(f"No run reaches step {min(missing)}.")
@@ -81,18 +73,18 @@ def plan_gallery(
         for study in ordered
         for plot in study_plots(study, settings.score, styles)
     )
-    of_studies = list(islice(planned, most and _MOST_OF_STUDIES))
+    of_studies = list(islice(planned, None if settings.all_figures else _MOST_OF_STUDIES))
     is_whole = next(planned, None) is None
 
     details: dict[Comparison, list[Plot]] = {}
     held = distinguishing_settings(comparisons)
+    most = None if settings.all_figures else _MOST_OF_COMPARISONS
     for comparison in comparisons if settings.all_figures else _typical(comparisons, studies):
         if most is None or sum(map(len, details.values())) < most:
             context = FigureContext(comparison, styles, steps[comparison], settings.score)
+            own, runs = held[comparison], runs_of(comparison)
             details[comparison] = [
-                plot._replace(
-                    name=names.stem(held[comparison], plot.name), runs=runs_of(comparison)
-                )
+                plot._replace(name=names.stem(own, plot.name), runs=runs)
                 for plot in islice(figures_of(context), most)
             ]
     gallery = Gallery(of_studies, details, is_whole)
@@ -116,10 +108,11 @@ def _typical(comparisons: Sequence[Comparison], studies: Sequence[Study]) -> lis
             for point in study.comparisons:
                 families[point.site, point.task][point] = None
     left_out = set()
-    for family in (family for family in families.values() if len(family) > _MOST_POINTS_IN_FULL):
-        least = min(map(_distance_from_defaults, family))
-        plainest = [point for point in family if _distance_from_defaults(point) == least]
-        left_out |= family.keys() - {plainest[len(plainest) // 2]}
+    for family in families.values():
+        if len(family) > _MOST_POINTS_IN_FULL:
+            least = min(map(_distance_from_defaults, family))
+            plainest = [point for point in family if _distance_from_defaults(point) == least]
+            left_out |= family.keys() - {plainest[len(plainest) // 2]}
     return [comparison for comparison in comparisons if comparison not in left_out]
 
 

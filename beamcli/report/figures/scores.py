@@ -1,12 +1,13 @@
 """Figures of one comparison's scores: ranked, against the steps, and as distributions."""
 
+import math
 import re
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from beamcli.report.drawing.charts import Chart, Line, curves, dots, histogram_rows
+from beamcli.report.drawing.charts import Chart, Line, dots, histogram_rows
 from beamcli.report.drawing.figure import Quantity
 from beamcli.report.drawing.rendering import Plot
 from beamcli.report.figures.context import (
@@ -100,7 +101,7 @@ def regret_over_time(context: FigureContext) -> Iterator[Plot]:
         lines.append(_banded(summary, "n_regret", steps, normalised.cumsum() / counts.cumsum()))
     chart = Chart(step_axis(comparison), Quantity("n_regret", "Normalised regret so far"), lines)
     caption = f"{explained(comparison.ranking)} It is averaged up to each step. {_BANDS}"
-    yield Plot("regret_over_time", caption, partial(curves, chart, context.styles))
+    yield context.curves("regret_over_time", caption, chart)
 
 
 def cumulative_regret(context: FigureContext) -> Iterator[Plot]:
@@ -111,11 +112,11 @@ def cumulative_regret(context: FigureContext) -> Iterator[Plot]:
         lines.append(_banded(summary, "regret_db", steps, gaps_db.cumsum() / episodes))
     chart = Chart(step_axis(comparison), Quantity("regret_db", "Cumulative regret (dB)"), lines)
     caption = f"The dB lost against the best beam, summed up to each step. {_BANDS}"
-    yield Plot("cumulative_regret", caption, partial(curves, chart, context.styles))
+    yield context.curves("cumulative_regret", caption, chart)
 
 
 def _banded(summary: Summary, metric: str, steps: np.ndarray, values: np.ndarray) -> Line:
-    """Give a curve a band. Between checkpoints, the band keeps its proportion to the curve."""
+    """Add a band to a curve, by interpolating each bound's ratio to the mean at the checkpoints."""
     means, *bounds = summary.over_steps(metric)
     low, high = (
         values * np.interp(steps, summary.checkpoints, bound / means.clip(1e-300), left=np.nan)
@@ -128,7 +129,7 @@ def gap_over_time(context: FigureContext) -> Iterator[Plot]:
     lines = []
     for summary in context.comparison.summaries:
         steps, counts, _, gaps_db = summary.curve()
-        window = _WINDOW_POINTS * -(-len(steps) // (_WINDOW_POINTS * _MOST_WINDOWS))
+        window = _WINDOW_POINTS * math.ceil(len(steps) / (_WINDOW_POINTS * _MOST_WINDOWS))
         window = window if len(steps) > 4 * window else 1
         starts = np.arange(0, len(steps), window)
         middles = np.add.reduceat(steps, starts) / np.diff(starts, append=len(steps))
@@ -139,20 +140,22 @@ def gap_over_time(context: FigureContext) -> Iterator[Plot]:
         step = step._replace(title=f"{step.title}, in windows of {width:,}")
     chart = Chart(step, Quantity("gap_db", "Gap to the best (dB)"), lines)
     caption = "The mean gap at each step: how far the choice is below the best."
-    yield Plot("gap_over_time", caption, partial(curves, chart, context.styles))
+    yield context.curves("gap_over_time", caption, chart)
 
 
 def scores_over_probes(context: FigureContext) -> Iterator[Plot]:
     """Plan figures of what each policy would score if it were stopped at each checkpoint."""
     comparison = context.comparison
     best, budget = comparison.summaries[0], comparison.manifest.horizon
+    if len(best.checkpoints) == 1:
+        return
 
     def line(summary: Summary, metric: str) -> Line:
         steps = summary.checkpoints[-1:] if _needs_every_probe(summary) else summary.checkpoints
         estimates = (summary.estimate(metric, step) for step in steps)
         return line_of(summary.name, np.array(steps), estimates)
 
-    for score in plotted_scores(comparison, context.scores) if len(best.checkpoints) > 1 else ():
+    for score in plotted_scores(comparison, context.scores):
         chart = Chart(
             Quantity("probes_allowed", f"Probes, of a budget of {budget:,}"),
             quantity_of(score),
@@ -167,7 +170,7 @@ def scores_over_probes(context: FigureContext) -> Iterator[Plot]:
             "do better if it is given the smaller budget as --horizon. A trained model is drawn "
             "only at the whole budget."
         )
-        yield Plot(f"{score.name}_over_probes", caption, partial(curves, chart, context.styles))
+        yield context.curves(f"{score.name}_over_probes", caption, chart)
 
 
 def _needs_every_probe(summary: Summary) -> bool:
@@ -193,16 +196,18 @@ def top_k(context: FigureContext) -> Iterator[Plot]:
         "are 95% intervals. A policy that ranks no beams is drawn only at K = 1."
     )
     if len(sizes) > 1:
-        yield Plot("top_k", caption, partial(curves, chart, context.styles))
+        yield context.curves("top_k", caption, chart)
 
 
 def histograms(context: FigureContext) -> Iterator[Plot]:
-    for score in context.mapped if context.steps else ():
+    if not context.steps:
+        return
+    for score in context.mapped:
         counted = {}
         for step in context.steps:
             samples = context.per_link(score, step)
             ends = np.array([np.quantile(sample, [0.01, 0.99]) for sample in samples.values()])
-            low, high = ends.min() if ends.min() < 0 else 0, ends.max()
+            low, high = min(ends.min(), 0), ends.max()
             edges = np.linspace(low, high if high > low else low + 1, _BINS + 1)
             counts = {
                 name: np.histogram(sample.clip(edges[0], edges[-1]).astype(float), edges)[0]
@@ -230,15 +235,15 @@ def users_cdfs(context: FigureContext) -> Iterator[Plot]:
 
 def _cdf_over_links(context: FigureContext, score: Score) -> Plot:
     rows = plural(row_noun(context.comparison.manifest))
-    lines = [
-        Line(name, np.sort(values)[np.ceil(_SHARES * len(values) - 1e-9).astype(int) - 1], _SHARES)
-        for name, values in context.per_link(score).items()
-    ]
+    lines = []
+    for name, values in context.per_link(score).items():
+        ranks = np.ceil(_SHARES * len(values) - 1e-9).astype(int)
+        lines.append(Line(name, np.sort(values)[ranks - 1], _SHARES))
     shares = Quantity("share_of_links", f"{rows.capitalize()} (CDF)", True)
     chart = Chart(quantity_of(score), shares, lines)
     caption = f"{explained(score)} The curve gives the share of {rows} at or under each value."
     log = chart.x.needs_log_scale(np.median(line.x) for line in lines)
-    return Plot(f"{score.name}_cdf", caption, partial(curves, chart, context.styles, log))
+    return context.curves(f"{score.name}_cdf", caption, chart, log)
 
 
 def gap_cdf(context: FigureContext) -> Iterator[Plot]:
@@ -268,7 +273,7 @@ def _gap_counts(comparison: Comparison) -> dict[str, np.ndarray]:
 
 
 def _gap_cdf(context: FigureContext, ending: str, ends: np.ndarray, log_x: bool) -> Plot:
-    """`ends` counts, for each point of the curve, the bins that lie under it."""
+    """Plan a CDF of the gap, with a point at the upper edge of each bin that `ends` numbers."""
     comparison = context.comparison
     score, policies = comparison.scores[comparison.task.tail_score], len(comparison.summaries)
     lines = [
@@ -278,4 +283,4 @@ def _gap_cdf(context: FigureContext, ending: str, ends: np.ndarray, log_x: bool)
     shares = Quantity("share_of_episodes", "Episodes (CDF)", True)
     chart = Chart(quantity_of(score), shares, lines[:policies], lines[policies:])
     caption = f"{explained(score)} The curve gives the share of episodes under each value."
-    return Plot(f"{score.name}_{ending}", caption, partial(curves, chart, context.styles, log_x))
+    return context.curves(f"{score.name}_{ending}", caption, chart, log_x)

@@ -1,12 +1,11 @@
 """Figures of scores by the users' positions, and against the users that a station has served."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from beamcli.report.drawing.charts import Chart, Line, curves
+from beamcli.report.drawing.charts import Chart, Line
 from beamcli.report.drawing.figure import DataFigure, Quantity
 from beamcli.report.drawing.maps import Area, Raster, map_figures
 from beamcli.report.drawing.rendering import Plot
@@ -30,7 +29,7 @@ class SiteMap(NamedTuple):
 
 
 def site_map_of(comparison: Comparison) -> SiteMap | None:
-    """Give None for a pool, for links with no positions, and for passes, which share a start."""
+    """Lay out a site's maps. A pool, measured passes and links without positions have none."""
     data, links = comparison.manifest.data, comparison.links[0]
     # NumPy goes through a long table of few columns far faster if it is stored by columns.
     positions_m = np.array(links.get("position_m", [[np.nan]]), float, order="F")
@@ -73,8 +72,8 @@ def learning_curves(context: FigureContext) -> Iterator[Plot]:
             "users served, over the stations that reach it. Bands are 95% intervals, from the "
             "spread between the stations' repeats."
         )
-        draw = partial(curves, Chart(served, quantity_of(score), lines), context.styles, True)
-        yield Plot(f"{score.name}_over_users", caption, draw)
+        chart = Chart(served, quantity_of(score), lines)
+        yield context.curves(f"{score.name}_over_users", caption, chart, log_x=True)
 
 
 def learned_map(context: FigureContext) -> Iterator[Plot]:
@@ -106,6 +105,7 @@ def _map_plots(
 
 
 def _against_users(summary: Summary, metric: str) -> Line:
+    """Average a score in bins of users served. Each station's repeat is a block of the interval."""
     totals = []
     for _, scores in summary.histories():
         served = scores[summary.place("users_before")] + 1
@@ -133,6 +133,7 @@ def _when_served_last(summary: Summary, metric: str, site: SiteMap) -> np.ndarra
 
 
 def _one_per_cell(site: SiteMap, area: Area) -> np.ndarray:
+    """Return a mask of the area's first link in each cell of the map."""
     members = np.flatnonzero(area.members)
     _, firsts = np.unique(site.raster.cells[members], return_index=True)
     return np.isin(np.arange(len(area.members)), members[firsts])

@@ -90,6 +90,6 @@ def _against_time(study: Study, score: Score, styles: Styles) -> Plot:
 
 
 def _line(name: str, x: Any, summaries: list[Summary], score: Score) -> Line:
-    """The points of a search that does not fit are not joined."""
+    """Make a policy's line. Its points are not joined if it is a search that does not fit."""
     estimates = [summary.estimate(score.name) for summary in summaries]
     return line_of(name, x, estimates, all(summary.fits for summary in summaries))
