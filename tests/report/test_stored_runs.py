@@ -299,15 +299,15 @@ def test_a_calibrated_run_is_ranked_beside_the_others_and_known_by_its_contents(
 def test_a_drawing_process_that_dies_gives_one_message(play, cli, monkeypatch):
     parent = os.getpid()
 
-    def render(style, plot):
+    def render(style, plots):
         if os.getpid() != parent:
             os._exit(1)
-        threading.Event().wait(0.5)
+        return {}
 
     play(noise_db=[1, 2])
     monkeypatch.setattr("beamcli.cores.usable_cores", lambda: 2)
     monkeypatch.setattr("beamcli.report.drawing.rendering._MOST_CORES", 2)
-    monkeypatch.setattr("beamcli.report.drawing.rendering._render", render)
+    monkeypatch.setattr("beamcli.report.drawing.rendering._render_all", render)
     message = cli.refusal("report")
     assert message.startswith("Drawing: a process died")
     assert "chunks" not in message

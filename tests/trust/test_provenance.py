@@ -27,7 +27,7 @@ def edit(monkeypatch):
         package = shutil.copytree(own_code.PACKAGE, Path("beamcli").resolve(), ignore=ignored)
         (package / file).write_bytes((package / file).read_bytes() + b"# Edited\n")
         monkeypatch.setattr(own_code, "PACKAGE", package)
-        for name in ("source_digest", "module_digest"):
+        for name in ("source_digest", "module_digest", "_own_files"):
             monkeypatch.setattr(own_code, name, getattr(own_code, name).__wrapped__)
 
     return replace

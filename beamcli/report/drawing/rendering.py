@@ -63,12 +63,12 @@ def render(
     plots: Sequence[Plot], style: FigureStyle, helpers: Sequence[cores.Submit] = ()
 ) -> dict[str, Rendered]:
     """Draw the plots, and return their files by name. Each process takes an equal share."""
-    from tqdm import tqdm
-
     stride = len(helpers) + 1
     futures = [
         submit(_render_all, style, plots[first::stride]) for first, submit in enumerate(helpers)
     ]
+    from tqdm import tqdm  # The helpers are already drawing while this is imported.
+
     own = tqdm(plots[stride - 1 :: stride], "Drawing", leave=False, disable=None)
     rendered = _render_all(style, own)
     for future in futures:
