@@ -37,7 +37,7 @@ _COUNTED_IN = {
 }
 
 
-class Study(NamedTuple):
+class ParameterStudy(NamedTuple):
     """Runs that differ in one setting, with all else held equal.
 
     setting: the name of the varied setting. A policy's own setting has the prefix algo_.
@@ -95,13 +95,13 @@ class Study(NamedTuple):
         return lines
 
 
-def find_studies(comparisons: Sequence[Comparison], names: Names) -> list[Study]:
+def find_studies(comparisons: Sequence[Comparison], names: Names) -> list[ParameterStudy]:
     """Find each setting of `prepare`, `run` or a policy that takes several values.
 
     No study spans two tasks, two simulators or two ranking scores.
     """
     held = distinguishing_settings(comparisons)
-    studies: list[Study] = []
+    studies: list[ParameterStudy] = []
     for family in _families(comparisons):
         for settings in _moving_in_step(family):
             studies += filter(_shares_a_policy, _studies_of(settings, family, held))
@@ -110,7 +110,7 @@ def find_studies(comparisons: Sequence[Comparison], names: Names) -> list[Study]
     return studies
 
 
-def _shares_a_policy(study: Study) -> bool:
+def _shares_a_policy(study: ParameterStudy) -> bool:
     """Whether a policy was run at two or more of the study's values, even with changed settings."""
     titles = [
         {summary.manifest.policy.title for summary in comparison.summaries}
@@ -119,7 +119,7 @@ def _shares_a_policy(study: Study) -> bool:
     return sum(map(len, titles)) > len(set().union(*titles))
 
 
-def timed_studies(comparisons: Sequence[Comparison]) -> list[Study]:
+def timed_studies(comparisons: Sequence[Comparison]) -> list[ParameterStudy]:
     """Group the runs that have an alignment time and differ only in their rounds."""
     held = distinguishing_settings(comparisons)
     timed = [comparison for comparison in comparisons if ALIGNMENT_TIME in comparison.scores]
@@ -153,7 +153,7 @@ def _moving_in_step(family: list[Comparison]) -> list[tuple[str, ...]]:
 
 def _studies_of(
     settings: tuple[str, ...], family: list[Comparison], held: dict[Comparison, dict[str, Any]]
-) -> Iterator[Study]:
+) -> Iterator[ParameterStudy]:
     """Yield a study of these settings for each combination of the other settings' values."""
     setting, free = settings[0], (*settings, *_FOLLOWERS.get(settings[0], ()))
     groups: dict[tuple, dict[Any, Comparison]] = defaultdict(dict)
@@ -171,7 +171,7 @@ def _studies_of(
             texts[value] = " / ".join([shown(value), *in_step])
             for summary in comparison.summaries:
                 series[summary.name][value] = summary
-        yield Study(
+        yield ParameterStudy(
             setting,
             " / ".join(_title(name, comparison, settings) for name in settings),
             series,
@@ -195,7 +195,9 @@ def _place(setting: str, value: Any, comparison: Comparison) -> tuple[Any, ...]:
     return isinstance(value, str), value
 
 
-def _policy_studies(comparison: Comparison, names: Names, held: dict[str, Any]) -> Iterator[Study]:
+def _policy_studies(
+    comparison: Comparison, names: Names, held: dict[str, Any]
+) -> Iterator[ParameterStudy]:
     """Yield a study for each numeric setting of which a policy was run with several values."""
     found: dict[str, dict[str, dict[Any, Summary]]] = defaultdict(lambda: defaultdict(dict))
     for summary in comparison.summaries:
@@ -207,7 +209,7 @@ def _policy_studies(comparison: Comparison, names: Names, held: dict[str, Any]) 
         if series := {name: results for name, results in every.items() if len(results) > 1}:
             numbers = sorted({value for results in series.values() for value in results})
             title, texts = _in_words(setting), {value: shown(value) for value in numbers}
-            yield Study(POLICY_PREFIX + setting, title, series, [comparison], held, texts)
+            yield ParameterStudy(POLICY_PREFIX + setting, title, series, [comparison], held, texts)
 
 
 def _title(setting: str, comparison: Comparison, varied: tuple[str, ...]) -> str:

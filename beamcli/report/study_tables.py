@@ -7,7 +7,7 @@ from typing import Any
 
 from beamcli.report.file_names import FileNames
 from beamcli.report.request import Request
-from beamcli.report.studies import Study
+from beamcli.report.studies import ParameterStudy
 from beamcli.results.naming import Names
 from beamcli.results.summary import Summary
 from beamcli.results.tables import Table, best_of, warning_notes
@@ -17,7 +17,9 @@ from beamcli.simulator.scores import Score
 Row = dict[Any, Summary]
 
 
-def study_tables(studies: Sequence[Study], request: Request, names: FileNames) -> dict[str, Table]:
+def study_tables(
+    studies: Sequence[ParameterStudy], request: Request, names: FileNames
+) -> dict[str, Table]:
     """Make each study's tables, of the scores asked for or else of the ranking score, by name."""
     tables = {}
     for study in studies:
@@ -30,7 +32,7 @@ def study_tables(studies: Sequence[Study], request: Request, names: FileNames) -
     return tables
 
 
-def _table(study: Study, scores: Sequence[Score]) -> Table:
+def _table(study: ParameterStudy, scores: Sequence[Score]) -> Table:
     """Tabulate policies against the setting's values, with the best of each column in bold."""
     rows, bold = [], set()
     for score in scores:
@@ -48,7 +50,9 @@ def _table(study: Study, scores: Sequence[Score]) -> Table:
     return Table(["Policy", *study.texts.values()], rows, {}, title, notes, bold, study.title)
 
 
-def _by_training(study: Study, scores: Sequence[Score], names: Names) -> dict[str, dict[str, Row]]:
+def _by_training(
+    study: ParameterStudy, scores: Sequence[Score], names: Names
+) -> dict[str, dict[str, Row]]:
     """Return {policy: {training set: row}} for the policies that had two training sets or more."""
     trained: dict[str, dict[str, Row]] = defaultdict(lambda: defaultdict(dict))
     for row in study.ranked(scores[0]).values():

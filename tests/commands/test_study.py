@@ -103,6 +103,14 @@ def test_the_guides_paper_is_made_from_another_folder(cli, uncompiled):
     assert [path.name for path in Path().iterdir()] == ["paper"]
 
 
+@pytest.mark.slow
+def test_a_dry_run_does_not_wait_for_training(village, cli):
+    pytest.importorskip("torch")
+    flags = "--data", village, "--task", "probe", "--limit", 2, "--repeats", 1, "--allow-overlap"
+    endless = f"neural:prior={village},steps={10**9}"
+    assert "training of networks" in cli("run", *flags, "--algo", endless, "--dry-run").out
+
+
 def test_a_dry_run_writes_nothing_and_knows_what_is_stored(study, cli):
     out = cli("run", "--config", study, "--dry-run").out
     assert "12 runs" in out

@@ -185,6 +185,22 @@ def test_a_faulty_file_is_refused_by_name(street, change, message):
         scored(street, "predictions:file=mine.csv", horizon=0)
 
 
+def test_a_file_in_our_own_form_is_scored_as_its_respelling_is(street):
+    with np.load(beamcli.export(street, "set.npz", **SAME)) as exported:
+        ranking = (exported["best_beam"][:, None] + exported["repeat"][:, None] + [0, 1, 2]) % BEAMS
+        ours = beamcli.write_predictions("ours.csv", exported, ranking)
+    table = pd.read_csv(ours)
+    table[::-1].rename(columns=str.upper).to_csv("respelt.csv", sep=";", index=False)
+    first, second = (
+        scored(street, f"predictions:file={name}", **SAME) for name in ("ours.csv", "respelt.csv")
+    )
+    assert first.equals(second)
+    assert first.top1.eq(0.5).all()
+    table.assign(bs="BS1 north").to_csv(ours, index=False)
+    with pytest.raises(BeamcliError, match="line 2: there is no station 'BS1 north'"):
+        scored(street, "predictions:file=ours.csv", **SAME)
+
+
 def test_a_file_may_count_from_1_and_hold_more_links_than_are_scored(street):
     table = best_beams(street).sample(frac=1, random_state=0)
     table.assign(beam=table.beam + 1).to_csv("mine.csv", index=False)

@@ -168,6 +168,7 @@ def test_a_users_score_is_a_column_like_any_other(play):
             rows[f"near{end}"], rows[f"within_1db{end}"], check_names=False
         )
     assert not rows.zero_db_high.any()
+    assert "Within 1 dB" in report.rankings[0].headers
     assert set(rows.ranked_by) == {"level"}
     assert rows.groupby("horizon")["level"].is_monotonic_decreasing.all()
     for name in ("near_against_horizon", "level_against_horizon", "T8_level_cdf", "T8_near_cdf"):

@@ -13,7 +13,7 @@ from beamcli.report.figures import scores, sites
 from beamcli.report.figures.context import FigureContext, runs_of
 from beamcli.report.figures.studies import study_plots
 from beamcli.report.file_names import FileNames, distinguishing_settings
-from beamcli.report.studies import Study, timed_studies
+from beamcli.report.studies import ParameterStudy, timed_studies
 from beamcli.results.comparison import Comparison
 from beamcli.results.descriptions import experiment_of
 from beamcli.settings.reporting import ReportSettings
@@ -50,7 +50,7 @@ class Gallery(NamedTuple):
 
 def plan_gallery(
     comparisons: Sequence[Comparison],
-    studies: Sequence[Study],
+    studies: Sequence[ParameterStudy],
     settings: ReportSettings,
     styles: Styles,
 ) -> Gallery:
@@ -100,7 +100,9 @@ def figures_of(context: FigureContext) -> Iterator[Plot]:
     yield from scores.users_cdfs(context)
 
 
-def _typical(comparisons: Sequence[Comparison], studies: Sequence[Study]) -> list[Comparison]:
+def _typical(
+    comparisons: Sequence[Comparison], studies: Sequence[ParameterStudy]
+) -> list[Comparison]:
     """Leave out all but one point of the large parameter studies on each site and task."""
     families: dict[tuple, dict[Comparison, None]] = defaultdict(dict)
     for study in studies:

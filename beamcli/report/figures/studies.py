@@ -11,13 +11,13 @@ from beamcli.report.drawing.colours import Styles
 from beamcli.report.drawing.figure import Quantity
 from beamcli.report.drawing.rendering import Plot
 from beamcli.report.figures.context import explained, line_of, plotted_scores, quantity_of
-from beamcli.report.studies import ALIGNMENT_TIME, POLICY_PREFIX, Study
+from beamcli.report.studies import ALIGNMENT_TIME, POLICY_PREFIX, ParameterStudy
 from beamcli.results.layouts import EXHAUSTIVE_SWEEP
 from beamcli.results.summary import Summary
 from beamcli.simulator.scores import Score
 
 
-def study_plots(study: Study, asked: Sequence[str], styles: Styles) -> Iterator[Plot]:
+def study_plots(study: ParameterStudy, asked: Sequence[str], styles: Styles) -> Iterator[Plot]:
     """Plan a figure for each of the scores `asked` for, or else for the task's main scores."""
     first = study.comparisons[0]
     if study.setting == ALIGNMENT_TIME or study.setting.startswith(POLICY_PREFIX):
@@ -37,7 +37,7 @@ def study_plots(study: Study, asked: Sequence[str], styles: Styles) -> Iterator[
     return (plan(study, score, styles) for score in scores.values())
 
 
-def _against_setting(study: Study, score: Score, styles: Styles) -> Plot:
+def _against_setting(study: ParameterStudy, score: Score, styles: Styles) -> Plot:
     ranked, references = study.ranked(score), study.references(score)
     chart = Chart(
         Quantity(study.setting.removeprefix(POLICY_PREFIX), study.title),
@@ -60,7 +60,7 @@ def _against_setting(study: Study, score: Score, styles: Styles) -> Plot:
     )
 
 
-def _against_time(study: Study, score: Score, styles: Styles) -> Plot:
+def _against_time(study: ParameterStudy, score: Score, styles: Styles) -> Plot:
     """Plot a score against the mean alignment time, with the exhaustive sweep as one point."""
     lines, marks, runs = [], {}, dict[str, str | list[str]]()
     for name, results in study.ranked(score).items():
