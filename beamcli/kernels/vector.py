@@ -94,9 +94,9 @@ def random_argmax(values: np.ndarray, random: Stream) -> int:
     """Return the index of the largest float32 value, with ties broken uniformly at random."""
     first, ties = argmax_and_ties(values)
     if ties > 1:
-        skip = random.below(ties)
-        for index in range(first, len(values)):
-            skip -= values[index] == values[first]
+        top, skip = values[first], random.below(ties)
+        for index in range(len(values)):
+            skip -= values[index] == top
             if skip < 0:
                 return index
     return first

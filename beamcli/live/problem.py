@@ -67,7 +67,7 @@ def live_problem(
         arms = radio.codebook.beams * radio.user_beams
     setup = BeamSetup.of(arms, radio.codebook, radio.user_beams, radio.user_codebook)
     if prior and prior.record:
-        check_record(prior.record, setup, f"The prior {spec.prior_path}")
+        check_record(prior.record, setup, f"The training set {spec.prior_path}")
     for path in spec.input_files().values():
         for record in records_in(path):
             check_record(record, setup, f"The weights {path}")

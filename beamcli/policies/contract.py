@@ -464,6 +464,7 @@ def best_available(scores: np.ndarray, turn: Turn) -> int:
 
     The scores of unavailable arms are overwritten with -inf.
     """
-    for arm in range(len(scores)):
-        scores[arm] = scores[arm] if turn.available[arm] else np.float32(-np.inf)
+    if turn.masked:
+        for arm in range(len(scores)):
+            scores[arm] = scores[arm] if turn.available[arm] else np.float32(-np.inf)
     return random_argmax(scores, turn.random)

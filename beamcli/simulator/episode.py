@@ -52,7 +52,9 @@ def play_episodes(
                         reading_dbm, detected = simulation.read(row, start + slot, arm)
                     simulation.report(row, round_number)
                     for slot in range(size):
-                        if size > 1:  # Skipping this for a single reading saves 2 ns a step.
+                        # A single reading need not be fetched. Without the test of `slot`, LLVM
+                        # would move arithmetic on that reading out of the policy's own branches.
+                        if size > 1 or slot > 0:
                             arm, reading_dbm, detected = simulation.reported(row, start + slot)
                         turn = simulation.turn(round_number, slot, detected)
                         policy.update(turn, arm, reading_dbm)

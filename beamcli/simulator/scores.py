@@ -49,15 +49,16 @@ def rank_among(
         return sign
     if sign < 0:
         return -np.inf
-    best, rank = -1, 2.0
+    best = -1
     for beam in range(len(scores)):
         if rewards_dbm[beam] >= least_dbm and (best < 0 or scores[beam] > scores[best]):
             best = beam
+    # A comparison with NaN is false, so a score of NaN can only worsen the rank.
+    best_score, behind = scores[best], 0
     for beam in range(len(scores)):
-        # A comparison with NaN is false, so a score of NaN can only worsen the rank.
-        behind = scores[beam] < scores[best] or (scores[beam] == scores[best] and beam > best)
-        rank += not behind and beam != recommendation and beam != best
-    return rank
+        is_behind = (scores[beam] < best_score) | ((scores[beam] == best_score) & (beam > best))
+        behind += is_behind & (beam != recommendation)
+    return float(len(scores) - behind)
 
 
 def _steps_to_3db(episodes: Episodes) -> np.ndarray:

@@ -7,7 +7,7 @@ import pytest
 
 import beamcli
 from beamcli import BeamcliError, LivePolicy, open_cache
-from beamcli.dataset.calibration import write_calibration
+from beamcli.dataset.calibration_file import write_calibration
 from beamcli.policies import contract
 from beamcli.policies.wrappers import Wrapper
 from tests.playing import play_cache, read_csv

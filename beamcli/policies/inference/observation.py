@@ -216,6 +216,8 @@ class ObservationModel(NamedTuple):
 
     def noise_share(self, reward_dbm: float) -> float:
         """The thermal noise's share N / (S + N) of the power, at a true RSRP S of `reward_dbm`."""
+        if self.thermal_dbm == _ABSENT_DBM:  # This saves `gp-ucb` a tenth of its step.
+            return 0.0
         ratio = float(fast_exp(np.float32((self.thermal_dbm - reward_dbm) / _DB_PER_LOG)))
         return ratio / (1 + ratio)
 

@@ -20,7 +20,7 @@ from annotated_types import Ge, Gt
 from beamcli.declarations import Search
 from beamcli.kernels.random import Stream
 from beamcli.kernels.state import Scalars, aligned, scalars
-from beamcli.kernels.vector import argmax, random_argmax
+from beamcli.kernels.vector import argmax
 from beamcli.policies.contract import Can, Problem, Turn, best_available, declare
 from beamcli.policies.inference.choosing import random_available
 from beamcli.policies.inference.correlations import aperture_doublings, end_features, length_factor
@@ -127,9 +127,7 @@ class GpUcb(NamedTuple):
         for beam in range(len(self.scores)):
             deviation_db = np.sqrt(abs(variances[beam]))
             self.scores[beam] = means_db[beam] + np.float32(self.optimism) * deviation_db
-        if turn.masked:
-            return best_available(self.scores, turn)
-        return random_argmax(self.scores, turn.random)
+        return best_available(self.scores, turn)
 
     def plan_reading(self, chosen: int, variances: np.ndarray) -> None:
         """Set `planned_variances` to what `variances` would be after a reading of `chosen`."""

@@ -78,10 +78,10 @@ class Mamba(NamedTuple):
 
     def update(self, turn: Turn, arm: int, reward: float) -> None:
         levels, forget = len(self.counts), np.float32(self.forget)
-        for level in range(levels):
-            counts = self.counts[level]
-            for beam in range(len(counts)):
-                counts[beam] = max(np.float32(1), forget * counts[beam])
+        if forget < 1:
+            for counts in self.counts:
+                for beam in range(len(counts)):
+                    counts[beam] = max(np.float32(1), forget * counts[beam])
         self.counts[min(int(reward * levels), levels - 1), arm] += self.boost
         self.statistics.add(arm, reward)
 
@@ -104,8 +104,8 @@ def draw_gammas(shapes: np.ndarray, random: Stream, draws: np.ndarray) -> None:
     for index in range(len(draws)):
         draws[index] = np.float32(1e-12) - fast_log(draws[index])
     for index in range(len(draws)):
-        centre = shapes[index] - 1 / 3
         while shapes[index] > 1:
+            centre = shapes[index] - 1 / 3
             normal = random.normal()
             cube = (1 + normal / math.sqrt(9 * centre)) ** 3
             height = math.log(1 - random.uniform())

@@ -230,7 +230,7 @@ class HierarchicalSearch(NamedTuple):
         under = self.tree.beams_under(node)
         best = under[len(under) // 2]
         for beam in range(len(self.neighbours)):
-            if self.is_stronger(beam, best):
+            if self.counts[beam] and self.is_stronger(beam, best):
                 best = beam
         return best
 
@@ -238,8 +238,10 @@ class HierarchicalSearch(NamedTuple):
         """Beams rank by nearness to the recommended one, and equally near ones by their reading."""
         best = self.recommend()
         scores = -self.separation[best].astype(np.float64)
+        best_mean = max(self.mean(best), 1e-300)
         for beam in range(len(scores)):
-            scores[beam] += 1e-3 * self.mean(beam) / max(self.mean(best), 1e-300)
+            if self.counts[beam]:
+                scores[beam] += 1e-3 * self.mean(beam) / best_mean
         return scores
 
 
