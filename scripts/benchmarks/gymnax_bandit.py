@@ -30,8 +30,8 @@ def main() -> None:
     actions, timings = np.random.default_rng(0).integers(2, size=(STEPS, count), dtype=np.int32), []
     for _ in range(4):
         started = time.perf_counter()
-        for each in actions:
-            key, observations, states, *_ = step(key, states, each)
+        for beams in actions:
+            key, observations, states, *_ = step(key, states, beams)
         observations.block_until_ready()
         timings.append(time.perf_counter() - started)
     print(1e9 * min(timings) / STEPS / count)

@@ -39,11 +39,11 @@ def step(radio: dict[str, Any] | None = None, **settings: Any) -> Cost:
     with tempfile.TemporaryDirectory() as out:
         (run,) = beamcli.run(data=cache_path(radio), workers=1, out=out, **settings)
         outcomes = [chunk.outcome for chunk in run.chunks()]
-    readings = sum(each.curves[:, 0].sum() for each in outcomes) * settings.get("burst", 1)
+    readings = sum(chunk.curves[:, 0].sum() for chunk in outcomes) * settings.get("burst", 1)
     names = run.manifest.metrics
-    name = next(each for each in (*_RANKINGS, names[0]) if each in names)
-    score = sum(each.means[:, -1, names.index(name)].sum() for each in outcomes)
-    seconds = sum(each.cpu_seconds for each in outcomes)
+    name = next(wanted for wanted in (*_RANKINGS, names[0]) if wanted in names)
+    score = sum(chunk.means[:, -1, names.index(name)].sum() for chunk in outcomes)
+    seconds = sum(chunk.cpu_seconds for chunk in outcomes)
     return Cost(1e9 * seconds / readings, "ns", f"{name} {score / run.manifest.links:.4f}")
 
 
@@ -100,7 +100,7 @@ def numpy_step(literal: bool = False) -> Cost:
     costs = []
     for size in _NUMPY_BATCHES:
         batches, started = np.split(rewards_dbm, len(rewards_dbm) // size), time.perf_counter()
-        beams = [baselines.batched(each, gains_db.astype(np.float32), horizon) for each in batches]
+        beams = [baselines.batched(part, gains_db.astype(np.float32), horizon) for part in batches]
         cost_ns = 1e9 * (time.perf_counter() - started) / horizon / len(rewards_dbm)
         played_dbm = np.take_along_axis(rewards_dbm, np.concatenate(beams), 1).mean(axis=1)
         best_dbm = rewards_dbm.max(axis=1)
@@ -119,12 +119,12 @@ def live_decision(algo: str, horizon: int, radio: dict[str, Any], **told: Any) -
     codebook, random = policy.problem.codebook, np.random.default_rng(0)
     with beamcli.open_cache(cache_path()) as cache:
         paths = cache.paths(np.arange(200) * cache.summary.links // 200)
-    gain_db, phase, azimuth, zenith = (np.nan_to_num(each, nan=-999) for each in paths[:4])
+    gain_db, phase, azimuth, zenith = (np.nan_to_num(part, nan=-999) for part in paths[:4])
     cosines = np.sin(np.radians(zenith)) * np.sin(np.radians(azimuth))
     steering = np.exp(1j * np.pi * cosines[..., None] * np.arange(codebook.array.elements))
     amplitudes = 10 ** ((gain_db + 30) / 20) * np.exp(1j * np.radians(phase))
     weights = np.vstack(
-        [each for each in (codebook.weights, policy.probing_beams) if each is not None]
+        [beams for beams in (codebook.weights, policy.probing_beams) if beams is not None]
     )
     thermal_root_mw = (10 ** (told.get("thermal_dbm", -300) / 10) / 2) ** 0.5
     for user, channel in enumerate(np.einsum("lp,lpa->la", amplitudes, steering)):
@@ -181,8 +181,8 @@ def gym_step(count: int, task: str) -> Cost:
     environment.reset(seed=0)
     actions = np.random.default_rng(0).integers(180, size=(steps, count) if count else steps)
     started, played = time.perf_counter(), 0
-    for each in actions:
-        *_, ended, _, info = environment.step(each)
+    for action in actions:
+        *_, ended, _, info = environment.step(action)
         played += int(np.count_nonzero(info["_gap_db"])) if count else 1
         if not count and ended:
             environment.reset()

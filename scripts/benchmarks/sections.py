@@ -80,8 +80,18 @@ def steps() -> Groups:
 
 
 def baselines() -> Groups:
-    names = "sweep two-stage ucb lse ub3 bisection hba osub imed-mb mamba exp3 compressive pr-etc"
-    yield {name: _step(name) for name in names.split()}
+    """Every untrained baseline, on the task that it is meant for."""
+    groups: dict[str, dict[str, Any]] = {
+        "sweep two-stage ucb lse ub3 bisection hba osub uba compressive pr-etc": {},
+        "imed-mb exp3 sliding-ucb mamba": {"limit": 200},
+        "one-end-at-a-time": {"radio": _PAIRS},
+        "brew survey-ucb auer batch-ucb linucb myopic": _TRACK | {"task": "handover"},
+        "binary-search two-tier tree-search hiepm subset": {"task": "probe"},
+        "fingerprint fml point": {"task": "site", "position_error_m": 5},
+        "hold extrapolate kalman": {"task": "predict", "limit": 200},
+    }
+    for names, settings in groups.items():
+        yield {name: _step(name, **settings) for name in names.split()}
 
 
 def rounds() -> Groups:
@@ -203,7 +213,7 @@ def gym() -> Groups:
 def live() -> Groups:
     decision = partial(_asking, "live_decision", horizon=200, radio={})
     yield {
-        **{algo: decision(algo=algo) for algo in ("pr-greedy", "pr-bayes", "pr-track")},
+        **{algo: decision(algo=algo) for algo in ("ucb", "pr-greedy", "pr-bayes", "pr-track")},
         "pr-probe, set-up wide": decision(
             algo="pr-probe", horizon=14, radio=_WIDE, thermal_dbm=-87, probing=True
         ),
