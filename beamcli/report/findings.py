@@ -31,7 +31,8 @@ def overview(comparisons: Sequence[Comparison]) -> list[str]:
         if len(own) == 1:
             paragraphs.append(f"{_question(own[0])} {_leader(own[0])}")
             continue
-        varied = _joined(varied_settings(own) or ["their simulator"])
+        names = varied_settings(own)
+        varied = f"the setting{'s' if names[1:] else ''} {_joined(names)}" if names else "simulator"
         sentences = [
             f"The task was to {task.summary}, in {len(own)} experiments that differ in {varied}."
         ]
@@ -62,7 +63,7 @@ def _tally(comparisons: Sequence[Comparison]) -> list[str]:
         if len(won) == 1:
             verdict = "that lead is beyond chance" if clear else "that lead may be chance"
         elif clear:
-            verdict = f"the lead is beyond chance in {clear} of them"
+            verdict = f"the lead is beyond chance in {clear if clear < len(won) else 'all'} of them"
         else:
             verdict = "each of those leads may be chance"
         present = [entrants[contest] for contest in won]
@@ -139,8 +140,8 @@ def _question(comparison: Comparison) -> str:
         definition = "one station and one user"
     return (
         f"{who} asked to {comparison.task.summary}, on {rows} of {comparison.site}. "
-        f"A {noun} is {definition}. An episode is one simulation of a {noun}. "
-        f"In an episode, a policy takes {budget if manifest.horizon else 'no readings'}."
+        f"A {noun} is {definition}. An episode is one simulation of a {noun}, in which "
+        f"a policy takes {budget if manifest.horizon else 'no readings'}."
     )
 
 
@@ -208,7 +209,7 @@ def _meaning(comparison: Comparison) -> str:
 def _in_words(score: Score, value: float) -> str:
     """Return a phrase such as "a mean gap of 1.2 dB", to follow "POLICY has"."""
     return {
-        "within_1db": f"a beam within 1 dB of the best {value:.1%} of the time",
+        "within_1db": f"{value:.1%} of its beams within 1 dB of the best",
         "n_regret": f"a normalised regret of {_with_unit(score, value)}",
         "mean_gap_db": f"a mean gap of {_with_unit(score, value)}",
     }.get(score.name, f"{value:{score.format}} for “{score.title}”")

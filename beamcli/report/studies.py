@@ -62,7 +62,7 @@ class ParameterStudy(NamedTuple):
     def conditions(self) -> str:
         """The study's fixed settings, as text for a title."""
         return ", ".join(
-            value if name in ("scenario", "task") else f"{name} {shown(value)}"
+            value if name == "scenario" else f"{name} {shown(value)}"
             for name, value in self.held.items()
         )
 

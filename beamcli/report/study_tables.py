@@ -46,7 +46,8 @@ def _table(study: ParameterStudy, scores: Sequence[Score]) -> Table:
             rows.append([f"({legend})", *_cells(row, study.values, metric, score.format)])
     title = f"{' and '.join(score.title for score in scores)}, for {study.conditions}"
     summaries = [summary for row in study.series.values() for summary in row.values()]
-    notes = ["The best mean of each column is in bold.", *warning_notes(summaries)]
+    notes = ["The best mean of each column is in bold."] if bold else []
+    notes += warning_notes(summaries)
     return Table(["Policy", *study.texts.values()], rows, {}, title, notes, bold, study.title)
 
 
@@ -78,7 +79,8 @@ def _generalisation_table(
                 cells = zip(sites, _cells(row, sites, score.name, score.format), strict=True)
                 marked = [cell + row[site].brackets if cell else "" for site, cell in cells]
                 rows.append([source, *marked])
-    notes = ["Each policy's best training set for a test set is in bold.", *plain.notes[1:]]
+    warnings = plain.notes[1:] if plain.bold else plain.notes
+    notes = ["Each policy's best training set for a test set is in bold.", *warnings]
     headers = ["Training set", *plain.headers[1:]]
     return Table(headers, rows, {}, f"Generalisation: {plain.title}", notes, bold, "Test set")
 

@@ -77,7 +77,7 @@ def make_blocks(links: Mapping[str, np.ndarray]) -> Blocks:
         places_m = np.array(links["position_m"][:, :2], order="F")  # NumPy is faster by columns.
         places_m -= places_m.min(axis=0)
         side_m = _square_side_m(places_m)
-        cells, kind = _squares(places_m, side_m), f"squares of {side_m:g} m"
+        cells, kind = _squares(places_m, side_m), f"map squares of {side_m:g} m"
     else:
         count = len(links["user"])
         cells, kind = np.arange(count) * TARGET_BLOCKS // count, "stretches of consecutive links"

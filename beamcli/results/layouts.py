@@ -22,7 +22,7 @@ class ReferenceLine(NamedTuple):
 _BEST_RATE = ReferenceLine(
     "best beam", "best_rate_bps_hz", ("rate_bps_hz", "effective_rate_bps_hz")
 )
-_NO_FADING = "Power is interpolated between the points of the data, which adds no fast fading."
+_NO_FADING = "The RSRP is interpolated between the data's points, and no fast fading is added."
 
 
 class Layout(NamedTuple):

@@ -36,7 +36,7 @@ MEANINGS = {
     "recovery_steps": "steps to get within 3 dB after a blockage or a sleep begins or ends",
     "switches": "changes of choice in an episode",
     "ping_pongs": "returns within 1 s to the choice just left",
-    "step_ns": "the CPU time of a step with its noise and scoring, where the policy was run",
+    "step_ns": "including noise and scoring",
 }
 
 
@@ -83,15 +83,14 @@ def ranking(comparison: Comparison, scores: Sequence[str] = ()) -> Table:
         if any(cells):
             table.rows.append([f"({legend})", *cells])
     best_rows = best_of(dict(enumerate(comparison.summaries)), score)
-    contested = sum(summary.can_be_best for summary in comparison.summaries) > 1
     notes = [comparison.blocks_note, *warning_notes(comparison.summaries)]
-    return table._replace(notes=notes, bold={(row, 1) for row in best_rows if contested})
+    return table._replace(notes=notes, bold={(row, 1) for row in best_rows})
 
 
 def best_of(rows: Mapping[int, Summary], score: Score) -> list[int]:
-    """List the rows to set in bold: those with the best mean, among the runs that may be best."""
+    """List the rows to set in bold: those with the best mean, if there is more than one row."""
     keys = {row: summary.rank_key(score) for row, summary in rows.items() if summary.can_be_best}
-    return [row for row, key in keys.items() if key == min(keys.values())]
+    return [row for row, key in keys.items() if len(rows) > 1 and key == min(keys.values())]
 
 
 def _reference_cell(comparison: Comparison, legend: str, score: str) -> str:
@@ -205,7 +204,11 @@ def _table(comparison: Comparison, columns: list[_Column]) -> Table:
         [summary.name, *(column.cell(summary) for column in columns)]
         for summary in comparison.summaries
     ]
-    meanings = {column.header: MEANINGS[column.key] for column in columns if column.key in MEANINGS}
+    meanings = {
+        column.header: MEANINGS[column.key].replace("beam", comparison.layout.choice)
+        for column in columns
+        if column.key in MEANINGS
+    }
     return Table(
         ["Policy", *(column.header for column in columns)], rows, meanings, comparison.title
     )

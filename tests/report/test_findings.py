@@ -50,7 +50,7 @@ def test_a_lead_is_not_claimed_without_evidence(play):
     assert "ucb and ucb:period=100 are tied, with" in said(play(algo=twins))
     assert "too few independent links" in said(play(limit=1))
     (paragraph,) = overview(compare(play(algo=twins, noise_db=[1, 2])))
-    assert "2 experiments that differ in noise_db." in paragraph
+    assert "2 experiments that differ in the setting noise_db." in paragraph
     assert paragraph.endswith("The best policies are tied in 2 experiments.")
 
 
@@ -58,7 +58,7 @@ def test_an_overview_says_who_was_absent(play, uncompiled):
     small = {"limit": 30, "repeats": 1, "horizon": 30}
     runs = play(algo=["pr-greedy", "random"], noise_db=[1, 2], **small)
     (paragraph,) = overview(compare([*runs, *play(algo="sweep", noise_db=1, **small)]))
-    assert "pr-greedy leads in 2 experiments, and the lead is beyond chance in 2" in paragraph
+    assert "pr-greedy leads in 2 experiments, and the lead is beyond chance in all" in paragraph
     assert "sweep had no ranked run in one or more of those" in paragraph
 
 

@@ -46,7 +46,7 @@ def test_intervals_cover_the_truth_where_independent_links_would_not(occupied):
 def test_stations_share_their_squares():
     blocks = make_blocks({"position_m": np.tile(GRID * SPACING_M, (2, 1))})
     np.testing.assert_array_equal(*blocks.numbers.reshape(2, -1))
-    assert "25 squares of" in blocks.note
+    assert "25 map squares of" in blocks.note
     assert "under 10" not in blocks.note
 
 

@@ -61,11 +61,12 @@ def curves(
     set_scale(axes, "x", chart.x, places.astype(float), log_x, letters_in(column_inches() - 0.5))
     if not log_x and (places == places.round()).all():
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
-    look: dict[str, Any] = {"rotation": 90, "ha": "center", "size": "small", "color": MUTED}
+    look: dict[str, Any] = {"ha": "center", "size": "small", "color": MUTED}
     to_share, last_share = axes.transScale + axes.transLimits, -1.0
     for place, text in sorted((marks or {}).items()):
         # A text that would overlap the one before it moves to the right.
         last_share = max(to_share.transform((place, 1))[0], last_share + 0.035)
+        look["rotation"] = 90 if len(text) > 2 else 0  # A lone 8 on its side reads as infinity.
         axes.text(last_share, 1.02, escape_label(text), transform=axes.transAxes, **look)
     return drawing
 
@@ -186,9 +187,10 @@ def dots(
             axes.plot(mean, row, **styles[series], clip_on=False)
             drawing.record(series, score=quantity.column, mean=mean, low=low, high=high)
         means = [value.mean for value in estimates.values()]
-        highs = [value.high for value in estimates.values() if value.high is not None]
+        # A bound of 0 or less is left out, so that it does not rule out a log scale.
+        bounds = [end for value in estimates.values() for end in value[1:] if end and end > 0]
         others = reference_lines.values() if axes is drawing.axes[0, 0] else ()
-        values = np.array([*means, *highs, *others])
+        values = np.array([*means, *bounds, *others])
         set_scale(axes, "x", quantity, values, quantity.needs_log_scale(means), letters)
     if handles:
         drawing.add_legend(handles, list(reference_lines))

@@ -28,13 +28,13 @@ _DASHES = ("-", (0, (4, 1.5)), (0, (4, 1, 1, 1)), (0, (7, 1.5)))
 # The built-in policies that share each colour. They seldom appear in one figure.
 _SHARING = (
     ("pr-bayes",),
-    ("pr-greedy", "pr-probe", "strongest"),
+    ("pr-greedy", "strongest"),
     ("gp-ucb", "myopic", "kalman"),
     ("pr-etc", "hiepm", "linucb", "extrapolate"),
     ("ucb", "two-tier", "fml", "hold"),
     ("two-stage", "subset", "brew"),
     ("lse", "neural", "sliding-ucb", "recurrent"),
-    ("pr-track", "pr-site", "hba"),
+    ("pr-track", "pr-site", "pr-probe", "hba"),
     ("bisection", "binary-search", "point", "exp3"),
     ("ub3", "auer", "active-sensing"),
     ("imed-mb", "fingerprint", "survey-ucb"),

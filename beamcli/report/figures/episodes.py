@@ -219,7 +219,9 @@ def _probes(row: EpisodeRow) -> None:
     else:
         values, shade, limits = _shaded_beliefs(row.by_ends(replay.beliefs), replay)
         beliefs.image("Belief", values.T, beam, _PROBE, shade, limits, y_span=(1, len(values)))
-        beliefs.axes.set_title("Posterior" if replay.beliefs_are_chances else "Score", loc="right")
+        kind = "Posterior" if replay.beliefs_are_chances else "Score"
+        when = "the probe's round" if row.settings.round_sizes else "the probe"
+        beliefs.axes.set_title(f"{kind} after {when}", loc="right")
 
     foot = 1.06 * len(gains) + 0.8
     for panel in (shapes, beliefs):

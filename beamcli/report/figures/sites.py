@@ -54,10 +54,10 @@ def site_map_of(comparison: Comparison) -> SiteMap | None:
 def maps(context: FigureContext) -> Iterator[Plot]:
     if (site := site_map_of(context.comparison)) is None:
         return
-    where = "start of each route" if context.comparison.task.moving else "user's position"
+    where = "route starts" if context.comparison.task.moving else "user is"
     for score in context.mapped:
         values = {name: links[site.located] for name, links in context.per_link(score).items()}
-        caption = f"{explained(score)} A cell has the mean at the horizon, by the {where}."
+        caption = f"{explained(score)} A cell gives the mean over the links whose {where} there."
         draws = map_figures(quantity_of(score), site.raster, site.areas, values)
         yield from _map_plots(f"{score.name}_map", caption, site, list(draws))
 
