@@ -24,7 +24,7 @@ PAIRS = {"antennas": 8, "beams": 16, "user_antennas": 2, "user_beams": 4}
 def test_the_process_is_gaussian_process_regression_until_it_fades(monkeypatch):
     monkeypatch.setattr("beamcli.policies.pr_track.gaussian_process._WEAKEST_FEATURE", 0)
     problem = LivePolicy("random", antennas=8, beams=24).problem
-    constants = FITTED._replace(deviation_db=5, common_deviation_db=8)
+    constants = FITTED._replace(deviation_db=5, jump_deviation_db=8)
     process = FadingGaussianProcess.new(problem, 32, constants)
     process.reset(np.float32(-70))
     random = np.random.default_rng(0)
@@ -46,7 +46,7 @@ def test_the_process_is_gaussian_process_regression_until_it_fades(monkeypatch):
 def new_filter(angles, zeniths=1, **changes):
     """Its cells are 1 degree wide, its interval is 1 s, and it has two speeds each way."""
     grid = DirectionGrid(np.zeros((zeniths, angles, 1)), np.zeros((1, 1, 1)), 1.0, 2)
-    path = PathFilter.new(grid, 1.0, -1e4, FITTED._replace(**changes))
+    path = PathFilter.new(grid, 1.0, 1, -1e4, FITTED._replace(**changes))
     path.reset(np.float32(-70))
     path.floor.reset(np.float32(-200))
     return path
@@ -58,7 +58,7 @@ def test_the_filter_weighs_each_direction_by_students_law():
     path.hypotheses[GAIN] = np.tile(gains_db, 2)
     path.correct(np.float32(-79), np.float32(9), ZERO)
 
-    misfit = FITTED.misfit_db**2 + (FITTED.misfit_slope * gains_db) ** 2
+    misfit = FITTED.misfit_db**2 + (FITTED.misfit_db * gains_db / FITTED.scatter_db) ** 2
     deviations_db = np.sqrt(9 + misfit + FITTED.jump_deviation_db**2)
     densities = student(32, -70 + gains_db, deviations_db).pdf(-79)
     weights = path.hypotheses[WEIGHT, :16] / path.state.total
@@ -67,30 +67,39 @@ def test_the_filter_weighs_each_direction_by_students_law():
 
 @pytest.mark.usefixtures("uncompiled")
 def test_the_filter_predicts_as_simulated_paths_move():
-    settings = {"fastest_deg_per_s": 2.6, "acceleration_hz": 0.15, "jump_hz": 1e-7}
-    path = new_filter(32, 5, wander=0.1 / 1e-7, memory_s=1e9, **settings)
+    """Jumps are rare here, but they set the rates of the steps in zenith and in speed."""
+    path = new_filter(32, 5, fastest_deg_per_s=2.6, jump_hz=1e-4, wander=1000, memory_s=1e9)
+    path.constants.fresh_share = 2000
     start, count, random = 2 * 32 + 10, 10**5, np.random.default_rng(0)
     path.hypotheses[WEIGHT, :160] = 1e-12 + (np.arange(160) == start)
     path.joint[:], path.shares[:] = 0, np.arange(5) == 3
     path.joint[3] = 1 / 160
-    path.predict(np.float32(2))
+    path.predict(np.float32(1))
 
-    speeds, cells = np.full(count, 3), np.full(count, start)
-    for _ in range(2):
-        wandering = random.choice([-32, 0, 32], count, p=[0.1, 0.8, 0.1])
-        changed = (speeds + random.choice([-1, 0, 1], count, p=[0.15, 0.7, 0.15])).clip(0, 4)
-        speeds = np.where(wandering, random.permutation(speeds), changed)
-        cells += wandering + np.floor(path.speeds[speeds] + random.random(count)).astype(int)
+    changes = random.choice([-1, 0, 1, 9], count, p=[0.1, 0.6, 0.1, 0.2])
+    speeds = np.where(changes == 9, random.integers(5, size=count), 3 + changes)
+    cells = start + random.choice([-32, 0, 32], count, p=[0.1, 0.8, 0.1])
+    cells += np.floor(path.speeds[speeds] + random.random(count)).astype(int)
     assert path.speeds == pytest.approx([-2.6, -0.65, 0, 0.65, 2.6])
     expected = np.bincount(speeds * 160 + cells, minlength=800).reshape(5, 160) / count
     assert path.joint == pytest.approx(expected, abs=0.004)
 
 
 @pytest.mark.usefixtures("uncompiled")
+def test_the_rate_of_jumps_is_the_count_that_the_filter_saw_over_the_time():
+    """The level changes by 30 dB once in every 10 s, for 100 s."""
+    path = new_filter(16, jump_hz=0.5, memory_s=1e9, level_variance=0, fastest_deg_per_s=0.01)
+    for second in range(100):
+        path.predict(ONE)
+        path.correct(np.float32(-70 + 30 * ((second + 5) // 10 % 2)), np.float32(0.01), ZERO)
+    assert path.jump_hz() == pytest.approx((1 + 10) / (2 + 100), rel=0.3)
+
+
+@pytest.mark.usefixtures("uncompiled")
 def test_the_index_of_pairs_adds_the_moments_of_both_models():
     random = np.random.default_rng(0)
     station_db, user_db = random.uniform(-25, 0, (2, 5, 7)), random.uniform(-9, 0, (1, 4, 3))
-    constants = FITTED._replace(compression_db=10, misfit_db=2)
+    constants = FITTED._replace(compression_db=10, misfit_db=2, deviation_db=8)
     forecast = PathForecast.new(DirectionGrid(station_db, user_db, 1, 4), constants)
     samples = np.zeros(8, SAMPLE).view(np.recarray)
     samples.station, samples.user = random.integers(10, size=8), random.integers(4, size=8)
@@ -105,7 +114,10 @@ def test_the_index_of_pairs_adds_the_moments_of_both_models():
         + compressed_db[samples.station, None]
     )
     bounds_dbm = (process[MEAN] + 3 * process[VARIANCE] ** 0.5).reshape(3, 16)[:, :7]
-    expected = bounds_dbm + 2 * (powers_db.mean(axis=0) + 0.8 * np.sqrt(powers_db.var(axis=0) + 4))
+    path_db = powers_db.mean(axis=0) + 0.8 * np.sqrt(powers_db.var(axis=0) + 4)
+    assert path_db.min() < -8 < path_db.max()
+    expected = bounds_dbm + 2 * np.maximum(path_db, -8)
+    assert (scores.reshape(3, 16)[:, 7:] == -np.inf).all()
     assert scores.reshape(3, 16)[:, :7] == pytest.approx(expected, abs=1e-3)
 
 

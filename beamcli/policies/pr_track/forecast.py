@@ -16,9 +16,6 @@ from beamcli.policies.pr_track.constants import Constants
 from beamcli.policies.pr_track.gaussian_process import MEAN, VARIANCE
 from beamcli.policies.pr_track.grid import DirectionGrid
 
-# The gain of a beam that only pads a row. It is so low that such a beam is never chosen.
-_PADDING_DB = -1e5
-
 
 class PathForecast(NamedTuple):
     """The tables of gains from which the path filter's samples forecast every beam's RSRP.
@@ -27,6 +24,8 @@ class PathForecast(NamedTuple):
     station_db: (station beams, station directions), G at the station.
     user_db: (user directions, user beams), G at the user. Without pairs it is a single 0.
     misfit_variance: is added to the forecast's variance.
+    lowest_db: the lower limit of the forecast in an index. The filter models a single path, so it
+        cannot rule out that another path reaches a distant beam.
     sums: (2, padded beams), working space for the sums of the powers and of their squares.
     """
 
@@ -34,6 +33,7 @@ class PathForecast(NamedTuple):
     station_db: np.ndarray
     user_db: np.ndarray
     misfit_variance: np.float32
+    lowest_db: np.float32
     sums: np.ndarray
 
     @staticmethod
@@ -45,12 +45,13 @@ class PathForecast(NamedTuple):
         compressed_db = -knee_db * np.log1p(abs(station_db) / knee_db)
         # Padding lets the loops over beams run in whole vectors.
         padding = -station_db.shape[1] % (16 if user_db.size > 1 else 64)
-        padded_db = np.pad(compressed_db, ((0, 0), (0, padding)), constant_values=_PADDING_DB)
+        padded_db = np.pad(compressed_db, ((0, 0), (0, padding)))
         return PathForecast(
             constant(padded_db),
             constant(station_db.T),
             constant(user_db),
             np.float32(constants.misfit_db**2),
+            np.float32(-constants.deviation_db),
             aligned(np.zeros((2, padded_db.shape[1]))),
         )
 
@@ -108,4 +109,6 @@ class PathForecast(NamedTuple):
                 mean_db = share * sums[beam]
                 variance = abs(share * squares[beam] - mean_db * mean_db) + self.misfit_variance
                 bound_dbm = means_dbm[beam] + optimism * np.sqrt(abs(variances[beam]))
-                row[beam] = bound_dbm + trust * (mean_db + dither * np.sqrt(variance))
+                path_db = max(mean_db + dither * np.sqrt(variance), self.lowest_db)
+                row[beam] = bound_dbm + trust * path_db
+            row[len(self.station_db) : len(sums)] = -np.inf  # The padding is never chosen.

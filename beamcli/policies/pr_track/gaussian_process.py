@@ -1,8 +1,8 @@
 """A time-varying Gaussian process over the beams' true RSRP, in weight space.
 
 The process knows nothing of paths, so it can hold several peaks at once. Two beams that are d
-beam widths apart have the prior covariance deviation^2 exp(-d^2 / (2 l^2)) + common_deviation^2,
-with l from `length_factor`. That covariance is written as F^T F, with a few features F. A reading y
+beam widths apart have the prior covariance deviation^2 exp(-d^2 / (2 l^2)) + jump_deviation^2,
+where l is about 1. That covariance is written as F^T F, with a few features F. A reading y
 of beam a, with the noise variance R, is then a Kalman update of the covariance C of the features'
 weights, at a cost that does not grow with time:
 
@@ -49,10 +49,11 @@ class FadingGaussianProcess(NamedTuple):
 
     @staticmethod
     def new(problem: Problem, width: int, constants: Constants) -> "FadingGaussianProcess":
-        station, user = end_features(problem, length_factor(problem))
+        # n times as many readings resolve a length n^(1/5) times as short (Silverman 1986).
+        station, user = end_features(problem, length_factor(problem) / problem.burst**0.2)
         station = np.pad(station, ((0, 0), (0, width - station.shape[1])))
         strengths = np.outer((station**2).sum(axis=1), (user**2).sum(axis=1))
-        rows = [np.full(width * problem.user_beams, constants.common_deviation_db)]
+        rows = [np.full(width * problem.user_beams, constants.jump_deviation_db)]
         for first, second in np.argwhere(strengths > _WEAKEST_FEATURE):
             rows.append(constants.deviation_db * np.kron(user[second], station[first]))
         features = np.pad(rows, ((0, -len(rows) % 4), (0, 0)))

@@ -17,8 +17,8 @@ import numpy as np
 from beamcli.kernels.compiler import kernel
 from beamcli.kernels.state import Scalars, scalars
 
-# The floor lies at most this many deviations of the noise over any reading.
-_MOST_DEVIATIONS = np.float32(3)
+# The floor lies at most this many standard deviations of the noise over any reading.
+_MOST_DEVIATIONS = np.float32(2)
 # When two powers are this far apart, their sum is taken to be the larger one.
 _APART_DB = 12.0
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)

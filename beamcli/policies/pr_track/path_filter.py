@@ -5,11 +5,11 @@ of its best beam. With G the table of gains and F the noise floor, beam a reads
 
     (x + G[j, a]) (+) F + noise,    in dB.
 
-Time passes in intervals. In each, the path either stays on its course or jumps to a new direction
-and level. So each direction has two hypotheses, and each hypothesis has a weight and a Gaussian
-over x. A reading says nothing of the speed once j is given, so it updates only the hypotheses.
-Between intervals the two are merged by their moments, as in the interacting multiple model filter
-(Blom and Bar-Shalom 1988), and the joint weights of speed and direction are moved on.
+Between two readings the path either stays on its course, or jumps to a new direction and level. So
+each direction has two hypotheses, and each hypothesis has a weight and a Gaussian over x. When time
+passes, the two are merged by their moments and branch anew, as in the interacting multiple model
+filter (Blom and Bar-Shalom 1988). A reading says nothing of the speed once j is given, so the joint
+weights of speed and direction are needed only when the path moves, which is once in each interval.
 
 For beam pairs, j numbers a direction at each end, and the station's direction varies fastest.
 """
@@ -31,43 +31,38 @@ from beamcli.policies.pr_track.noise_floor import NoiseFloor, power_sum
 # The rows of `PathFilter.hypotheses`.
 WEIGHT, MEAN, VARIANCE, GAIN = range(4)
 # The rows of `PathFilter.cells`.
-STAYED, ARRIVED, SPEED, OCCUPANCY = range(4)
+MOVED, SPEED, OCCUPANCY, WORK = range(4)
 # A sample holds a direction at each end, its level minus the mean level, and working space.
 SAMPLE = np.dtype(
     (np.record, [("station", "u4"), ("user", "u4"), ("level_db", "f4"), ("offset_db", "f4")])
 )
 
-# A pause counts as at most this many intervals, which bounds the time that one reading takes.
-_MOST_INTERVALS = np.float32(32)
 # These keep the products of weights normal float32 numbers.
 _LEAST_WEIGHT, _LEAST_SHARE, _LEAST_RATIO = np.float32(1e-12), np.float32(1e-5), np.float32(0.25)
-# The inferred misfit stays in this range, from either end of which it can soon return.
-_LEAST_SLOPE, _MOST_SLOPE = np.float32(0.05), np.float32(1)
-_ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
+_ZERO, _QUARTER, _HALF, _ONE = np.float32(0), np.float32(0.25), np.float32(0.5), np.float32(1)
 
 
 class PathFilter(NamedTuple):
     """The posterior of the strongest path's direction, speed and level.
 
-    Time is in intervals, and speeds are in cells of the station's first axis per interval.
-
-    constants: the constants, converted to those units.
+    constants: the policy's `Constants` as float32, with a few values that follow from them.
+    speeds: in cells of the station's first axis per interval.
     columns, stations: the numbers of cells along that axis, and in the station's whole grid.
     strides: the steps from a cell to its neighbours along the other axes.
     margin: the number of zeros at each end of a row of `mixed` and of `moments`.
     hypotheses: (4, 2 * directions), for staying, then for jumping. The rows are the WEIGHT, which
         sums to `state.total`; the level's MEAN in dBm and VARIANCE; and the GAIN of the beam being
         read, which the caller fills.
-    cells: (4, directions). STAYED is the weight that the last move brought to a direction, and
-        SPEED its mean speed. OCCUPANCY is the running mean of the direction's weight. ARRIVED is
-        working space.
+    cells: (4, directions). MOVED is the weight that the last move brought to a direction, and SPEED
+        its mean speed. OCCUPANCY is the running mean of the direction's weight.
     joint: (speeds, directions), the weights after the last move. `mixed` is working space for it.
     shares: (speeds,), the chance of each speed.
     moments: (2, 3, padded directions), working space for the level's moments of order 0 to 2.
     drawn, samples: the directions that `sample` last drew, and the samples that it returned.
-    state: `lag` is the time from the last move to the last reading. `level_dbm` is the mean level,
-        and `usual_dbm` its running mean. `jumps` is the running mean of the chance of a jump.
-        `misfit_slope` is the deviation of the model's error for each dB under a beam's peak.
+    state: `lag_s` is the time from the last move to the last reading, and `level_dbm` is the mean
+        level. The filter remembers `jumps` jumps in `watched_s` seconds. `misfit_slope` is the
+        standard deviation of the model's error for each dB under a beam's peak. `speed` and
+        `squared_speed` are posterior means.
     """
 
     constants: Scalars
@@ -89,34 +84,29 @@ class PathFilter(NamedTuple):
 
     @staticmethod
     def new(
-        grid: DirectionGrid, interval_s: float, thermal_dbm: float, constants: Constants
+        grid: DirectionGrid, period_s: float, burst: int, thermal_dbm: float, constants: Constants
     ) -> "PathFilter":
         sizes = np.cumprod(grid.shape)
         strides, count = sizes[:-1][np.array(grid.shape[1:]) > 1], int(sizes[-1])
-        each_way, cells_per_deg = max(1, round(grid.resolution)), interval_s / grid.cell_deg
-        fastest = min(constants.fastest_deg_per_s * cells_per_deg, grid.shape[0] / 4)
+        interval_s = period_s * max(1, round(constants.interval_s / period_s))
+        each_way, speed_unit = max(1, round(grid.resolution)), grid.cell_deg / interval_s
+        fastest = min(constants.fastest_deg_per_s / speed_unit, grid.shape[0] / 4)
         ramp = np.linspace(-1, 1, 2 * each_way + 1)
         margin = 16 * math.ceil(strides.max(initial=math.ceil(fastest) + 2) / 16)
         padded = count + 2 * margin
         check_limit("Values in pr-track's filter", 2 * len(ramp) * padded, MAX_TABLE_VALUES)
-        converted = {
-            "jump_chance": min(constants.jump_hz * interval_s, 0.5),
-            "jump_variance": constants.jump_deviation_db**2,
-            "seen_share": constants.seen_share,
-            "return_share": constants.return_share,
-            "renewal": min(interval_s / constants.memory_s, 1),
-            "passing": min(constants.acceleration_hz * interval_s, 1 / 3),
-            "wander": constants.wander,
-            "level_variance": constants.level_variance,
+        values = constants._asdict() | {
+            "interval_s": interval_s,
+            "fresh_share": (1 - constants.return_share) / 2,
+            "learning_rate": constants.interval_s / constants.memory_s,
             "misfit_variance": constants.misfit_db**2,
-            "misfit_slope": constants.misfit_slope,
-            "floor_drift": constants.floor_drift * interval_s,
-            "still_variance": (constants.still_deg_per_s * cells_per_deg) ** 2,
+            # The readings of a burst share the model's errors, so these do not average out.
+            "misfit_slope": burst**0.5 * constants.misfit_db / constants.scatter_db,
         }
-        samples = 4 * math.ceil(each_way / 2)
-        variables = ("lag", "total", "level_dbm", "usual_dbm", "jumps", "misfit_slope")
+        samples = 4 * math.ceil(3 * each_way / 4)
+        variables = ("lag_s", "total", "level_dbm", "jumps", "watched_s", "misfit_slope")
         return PathFilter(
-            scalars(**{name: np.float32(value) for name, value in converted.items()}),
+            scalars(**{name: np.float32(value) for name, value in values.items()}),
             constant(fastest * ramp * abs(ramp)),
             grid.shape[0],
             int(sizes[1]),
@@ -130,8 +120,8 @@ class PathFilter(NamedTuple):
             aligned(np.zeros((2, 3, padded))),
             np.zeros(samples, np.uint32),
             aligned(np.zeros(samples, SAMPLE), SAMPLE),
-            NoiseFloor.new(thermal_dbm, constants.common_deviation_db**2),
-            scalars(**dict.fromkeys(variables, _ZERO), speed=_ZERO, speed_variance=_ZERO),
+            NoiseFloor.new(thermal_dbm, constants.deviation_db**2),
+            scalars(**dict.fromkeys(variables, _ZERO), speed=_ZERO, squared_speed=_ONE),
         )
 
     def reset(self, reading_dbm: np.float32) -> None:
@@ -140,9 +130,9 @@ class PathFilter(NamedTuple):
         The caller must first fill the row GAIN with the gains of the beam that was read.
         """
         state, rows, count = self.state, self.hypotheses, self.cells.shape[1]
-        state.lag = state.speed = state.speed_variance = _ZERO
-        state.total, state.jumps = _ONE, self.constants.jump_chance
-        state.level_dbm = state.usual_dbm = reading_dbm
+        state.lag_s = state.jumps = state.watched_s = state.speed = _ZERO
+        state.squared_speed = _ONE
+        state.total, state.level_dbm = _ONE, reading_dbm
         state.misfit_slope = self.constants.misfit_slope
         self.floor.reset(reading_dbm)
         self.shares[:] = np.float32(1 / len(self.shares))
@@ -152,96 +142,118 @@ class PathFilter(NamedTuple):
         for j in range(2 * count):
             rows[WEIGHT, j] = np.float32(1 / count) if j < count else _LEAST_WEIGHT
             rows[MEAN, j] = reading_dbm - rows[GAIN, j]
-            rows[VARIANCE, j] = self.constants.jump_variance
+            rows[VARIANCE, j] = self.constants.jump_deviation_db**2
 
-    def jump_chance(self) -> np.float32:
-        """Return the chance of a jump in one interval, a blend of the prior and recent rates."""
-        prior = self.constants.jump_chance
-        return prior + self.constants.seen_share * (self.state.jumps - prior)
+    def jump_hz(self) -> np.float32:
+        """The posterior mean of the rate of jumps, whose prior has the weight of one jump."""
+        return (_ONE + self.state.jumps) / (_ONE / self.constants.jump_hz + self.state.watched_s)
 
-    def steadiness(self) -> np.float32:
-        """The squared mean speed over its variance. It is large if the path surely moves."""
-        return self.state.speed**2 / (self.state.speed_variance + self.constants.still_variance)
+    def motion(self) -> np.float32:
+        """The square of the cells that the path crosses in `crossing_s`, times a certainty.
 
-    def expected_level_dbm(self) -> np.float32:
-        """Return the level to expect: the present estimate, or its running mean if that is higher.
-
-        A path that has faded has often been replaced by another of the usual strength.
+        For the speed v, the certainty is E[v]^2 / E[v^2]. It is 1 if the speed is known exactly.
         """
-        return max(self.state.level_dbm, self.state.usual_dbm)
+        state, constants = self.state, self.constants
+        crossed = state.speed * constants.crossing_s / constants.interval_s
+        return crossed**2 * state.speed**2 / state.squared_speed
 
-    def predict(self, intervals: np.float32) -> None:
-        """Advance time by `intervals`. The path moves only in whole intervals."""
-        state = self.state
-        state.lag = min(state.lag + intervals, _MOST_INTERVALS)
-        while state.lag > _HALF:
-            state.lag -= _ONE
-            self.merge()
-            self.change_speeds()
-            self.move()
-            self.branch()
+    def predict(self, seconds: np.float32) -> None:
+        """Let time pass. The path moves only in whole intervals."""
+        state, constants = self.state, self.constants
+        seconds = min(seconds, constants.memory_s)
+        self.merge(seconds)
+        state.lag_s += seconds
+        while state.lag_s > _HALF * constants.interval_s:
+            state.lag_s -= constants.interval_s
+            jumps = self.jump_hz() * constants.interval_s
+            self.wander(constants.wander * jumps)
+            self.change_speeds(jumps)
+            self.move(jumps)
+        self.branch(self.jump_hz() * seconds)
+        self.floor.drift(constants.misfit_variance * seconds / constants.memory_s)
 
-    def merge(self) -> None:
-        """Join each direction's two hypotheses, and let the path wander along the other axes.
+    def merge(self, seconds: np.float32) -> None:
+        """Merge each hypothesis of a jump into that of staying, and update what is remembered."""
+        state, rows, cells, count = self.state, self.hypotheses, self.cells, self.cells.shape[1]
+        weights, means_dbm = rows[WEIGHT, count:], rows[MEAN, count:]
+        variances = rows[VARIANCE, count:]
+        scale, kept = _ONE / state.total, _ONE - seconds / self.constants.memory_s
+        state.jumps = kept * state.jumps + scale * np.float32(total(weights))
+        state.watched_s = kept * state.watched_s + seconds
+        for j in range(count):
+            weight = rows[WEIGHT, j] + weights[j]
+            jumped, change_db = weights[j] / weight, means_dbm[j] - rows[MEAN, j]
+            variance = variances[j] + (_ONE - jumped) * change_db * change_db
+            rows[WEIGHT, j] = scale * weight
+            rows[MEAN, j] += jumped * change_db
+            rows[VARIANCE, j] += jumped * (variance - rows[VARIANCE, j])
+        renewal = seconds / (state.watched_s + _ONE / self.constants.jump_hz)
+        for j in range(count):
+            cells[OCCUPANCY, j] += renewal * (rows[WEIGHT, j] - cells[OCCUPANCY, j])
+
+    def wander(self, chance: np.float32) -> None:
+        """Let the path step, with this chance each, to its neighbours along the other axes.
 
         Afterwards `moments[0]` holds each direction's weight, and the mean and mean square of its
-        level over `state.level_dbm`. STAYED is the factor by which the readings changed the weight
-        of staying, and ARRIVED the weight that came by a jump or by wandering.
+        level over `state.level_dbm`.
         """
-        state, rows, cells, margin = self.state, self.hypotheses, self.cells, self.margin
-        count, scale, renewal = cells.shape[1], _ONE / state.total, self.constants.renewal
-        state.jumps += renewal * (scale * total(rows[WEIGHT, count:]) - state.jumps)
-        state.usual_dbm += renewal * (state.level_dbm - state.usual_dbm)
-
-        own, merged, level_dbm = self.moments[1], self.moments[0], state.level_dbm
-        self.moments.ravel()[:] = _ZERO
+        rows, margin, count = self.hypotheses, self.margin, self.cells.shape[1]
+        own, spread, level_dbm = self.moments[1], self.moments[0], self.state.level_dbm
         zeroth, first, second = own[0, margin:], own[1, margin:], own[2, margin:]
-        for start in (0, count):
-            weights, means_dbm = rows[WEIGHT, start:], rows[MEAN, start:]
-            variances = rows[VARIANCE, start:]
-            for j in range(count):
-                weight, mean_db = scale * weights[j], means_dbm[j] - level_dbm
-                zeroth[j] += weight
-                first[j] += weight * mean_db
-                second[j] += weight * (mean_db * mean_db + variances[j])
+        for j in range(count):
+            zeroth[j], mean_db = rows[WEIGHT, j], rows[MEAN, j] - level_dbm
+            first[j] = rows[WEIGHT, j] * mean_db
+            second[j] = rows[WEIGHT, j] * (mean_db * mean_db + rows[VARIANCE, j])
 
         sides = np.float32(len(self.strides))
-        wander = min(self.constants.wander * self.jump_chance(), _ONE / (_ONE + sides))
-        staying, inner = _ONE - sides * wander, merged.ravel()[margin:-margin]
-        add_scaled(inner, staying, own.ravel()[margin:])
+        chance, inner = min(chance, _ONE / (_ONE + sides)), spread.ravel()[margin:-margin]
+        inner[:] = _ZERO
+        add_scaled(inner, _ONE - sides * chance, own.ravel()[margin:])
         for stride in self.strides:
-            add_scaled(inner, wander, own.ravel()[margin + stride :])
+            add_scaled(inner, chance, own.ravel()[margin + stride :])
 
-        zeroth, first, second = merged[0, margin:], merged[1, margin:], merged[2, margin:]
-        for j in range(count):
-            stayed = staying * scale * rows[WEIGHT, j]
-            cells[STAYED, j], cells[ARRIVED, j] = stayed / cells[STAYED, j], abs(zeroth[j] - stayed)
-            cells[OCCUPANCY, j] += renewal * (zeroth[j] - cells[OCCUPANCY, j])
+        zeroth, first, second = spread[0, margin:], spread[1, margin:], spread[2, margin:]
         for j in range(count):
             inverse = _ONE / zeroth[j]
             first[j], second[j] = first[j] * inverse, second[j] * inverse
 
-    def change_speeds(self) -> None:
-        """Fill `mixed` with the posterior of speed and direction, after a step in speed."""
-        joint, last = self.joint, len(self.speeds) - 1
+    def change_speeds(self, jumps: np.float32) -> None:
+        """Fill `mixed` with the posterior of speed and direction, after a change of speed.
+
+        `jumps` is the number of jumps to expect in an interval. A path that has jumped has the
+        present distribution of speeds. Any path may step to a neighbouring speed, or turn a corner
+        and take any speed.
+        """
+        constants, joint, cells, last = self.constants, self.joint, self.cells, len(self.speeds) - 1
+        weights, arrived = self.moments[0, 0, self.margin :], jumps / np.float32(cells.shape[1])
+        # The readings since the last move have multiplied each direction's weight by this factor.
+        for j in range(cells.shape[1]):
+            cells[WORK, j] = weights[j] / (cells[MOVED, j] + arrived)
+
+        stepping = min(constants.wander * jumps, _QUARTER)
+        turning = min(constants.fresh_share * jumps, _QUARTER)
+        keeping, turned = _ONE - stepping - stepping - turning, turning / np.float32(last + 1)
         zeroth = first = second = _ZERO
         for index in range(last + 1):
-            neighbours = joint[max(index - 1, 0)], joint[min(index + 1, last)]
-            share, speed = self.shares[index] + _LEAST_SHARE, self.speeds[index]
-            share = _mix(self, self.mixed[index, self.margin :], joint[index], neighbours, share)
-            self.shares[index] = share
+            own, target = joint[index], self.mixed[index, self.margin :]
+            slower, faster = joint[max(index - 1, 0)], joint[min(index + 1, last)]
+            jumped, speed = arrived * (self.shares[index] + _LEAST_SHARE), self.speeds[index]
+            for j in range(len(own)):
+                changed = stepping * (slower[j] + faster[j]) + turned * cells[MOVED, j]
+                target[j] = (keeping * own[j] + changed + jumped) * cells[WORK, j]
+            share = self.shares[index] = np.float32(total(target[: len(own)]))
             zeroth, first, second = zeroth + share, first + share * speed, second + share * speed**2
-        self.state.speed = first / zeroth
-        self.state.speed_variance = abs(second / zeroth - self.state.speed**2)
+        self.state.speed, self.state.squared_speed = first / zeroth, second / zeroth
 
-    def move(self) -> None:
+    def move(self, jumps: np.float32) -> None:
         """Shift each speed's weights from `mixed` into `joint`, and add up what each cell gets.
 
         A fraction of a cell is shared between two cells. Weight that leaves the grid is lost.
         """
         rows, cells, count = self.hypotheses, self.cells, self.cells.shape[1]
+        arrived, level_dbm = jumps / np.float32(count), self.state.level_dbm
         for j in range(count):
-            cells[STAYED, j], cells[SPEED, j] = _LEAST_WEIGHT, _ZERO
+            cells[MOVED, j], cells[SPEED, j] = _LEAST_WEIGHT, arrived * self.state.speed
             rows[MEAN, j] = rows[VARIANCE, j] = _ZERO
         for index in range(len(self.speeds)):
             speed = self.speeds[index]
@@ -251,33 +263,36 @@ class PathFilter(NamedTuple):
             means_db, squares = self.moments[0, 1, start:], self.moments[0, 2, start:]
             for j in range(count):
                 target[j] = weight = far * source[j] + near * source[j + 1]
-                cells[STAYED, j] += weight
+                cells[MOVED, j] += weight
                 cells[SPEED, j] += weight * speed
             for j in range(count):
                 from_far, from_near = far * source[j], near * source[j + 1]
                 rows[MEAN, j] += from_far * means_db[j] + from_near * means_db[j + 1]
                 rows[VARIANCE, j] += from_far * squares[j] + from_near * squares[j + 1]
-
-    def branch(self) -> None:
-        """Build the hypotheses of staying from the sums of `move`, and the hypotheses of a jump."""
-        constants, rows, cells = self.constants, self.hypotheses, self.cells
-        count, chance, level_dbm = cells.shape[1], self.jump_chance(), self.state.level_dbm
-        growth = constants.level_variance * chance
         for j in range(count):
-            inverse = _ONE / cells[STAYED, j]
+            inverse = _ONE / cells[MOVED, j]
             mean_db = rows[MEAN, j] * inverse
-            rows[WEIGHT, j] = (_ONE - chance) * cells[STAYED, j]
-            rows[MEAN, j] = level_dbm + mean_db
-            rows[VARIANCE, j] = abs(rows[VARIANCE, j] * inverse - mean_db * mean_db) + growth
-            cells[SPEED, j] *= inverse
-        returning, weights = chance * constants.return_share, rows[WEIGHT, count:]
-        anywhere = (chance - returning) / np.float32(count)
+            rows[WEIGHT, j], rows[MEAN, j] = cells[MOVED, j], level_dbm + mean_db
+            rows[VARIANCE, j] = abs(rows[VARIANCE, j] * inverse - mean_db * mean_db)
+            cells[SPEED, j] /= cells[MOVED, j] + arrived
+
+    def branch(self, jumps: np.float32) -> None:
+        """Add the hypotheses of a jump, whose odds against staying are `jumps`.
+
+        The share `return_share` of jumps lead to where the path has lately been. Half of the others
+        lead to any direction, and half change only the level, as fading does.
+        """
+        constants, rows, cells = self.constants, self.hypotheses, self.cells
+        returning, fresh = jumps * constants.return_share, jumps * constants.fresh_share
+        count, growth = cells.shape[1], jumps * constants.level_variance
+        weights, anywhere = rows[WEIGHT, count:], fresh / np.float32(count)
         for j in range(count):
-            weights[j] = anywhere + returning * cells[OCCUPANCY, j]
-        rows[MEAN, count:] = self.expected_level_dbm()
-        rows[VARIANCE, count:] = constants.jump_variance
+            weights[j] = returning * cells[OCCUPANCY, j] + anywhere + fresh * rows[WEIGHT, j]
+            rows[VARIANCE, j] += growth
+        # A path that takes over as the strongest tends to be stronger than the last one.
+        rows[MEAN, count:] = self.state.level_dbm + constants.deviation_db
+        rows[VARIANCE, count:] = constants.jump_deviation_db**2
         self.state.total = total(rows[WEIGHT])
-        self.floor.drift(constants.floor_drift)
 
     def correct(
         self, value_dbm: np.float32, variance: np.float32, lost_chance: np.float32
@@ -287,59 +302,39 @@ class PathFilter(NamedTuple):
         If `lost_chance` is over 0 the beam was not detected. Then either its report was lost, or
         its power is under `value_dbm`.
         """
+        state, constants = self.state, self.constants
         self.floor.keep_under(value_dbm, variance)
         value_dbm = max(value_dbm, self.floor.state.thermal_dbm)
-        state, sums = self.state, _correct(self, value_dbm, variance, lost_chance)
+        sums = _correct(self, value_dbm, variance, lost_chance)
         evidence, level_dbm, floor_score, floor_information, misfit_score = sums
         state.total, state.level_dbm = evidence, level_dbm / evidence
         self.floor.correct(floor_score / evidence, floor_information / evidence)
-        slope = state.misfit_slope * (_ONE + self.constants.renewal * misfit_score / evidence)
-        state.misfit_slope = min(max(slope, _LEAST_SLOPE), _MOST_SLOPE)
+        slope = state.misfit_slope * (_ONE + constants.learning_rate * misfit_score / evidence)
+        state.misfit_slope = min(max(slope, constants.misfit_slope), _ONE)
         return evidence
 
-    def sample(self, intervals: np.float32) -> np.ndarray:
-        """Return samples of the path's direction and level in dBm, so many `intervals` from now.
+    def sample(self, seconds: np.float32) -> np.ndarray:
+        """Return samples of the path's direction and level, so many `seconds` after the reading.
 
         Directions are taken at evenly spaced quantiles of the posterior. Each then advances at the
         mean angular speed of the hypotheses in that direction.
         """
         state, rows, cells, count = self.state, self.hypotheses, self.cells, self.cells.shape[1]
-        weights, jumped = cells[ARRIVED], rows[WEIGHT, count:]
+        weights, jumped = cells[WORK], rows[WEIGHT, count:]
         for j in range(count):
             weights[j] = rows[WEIGHT, j] + jumped[j]
         systematic_sample(weights, 0.5, self.drawn)
+        intervals = (state.lag_s + seconds) / self.constants.interval_s
         for k in range(len(self.samples)):
             sample, j = self.samples[k], int(np.int64(self.drawn[k]))
             stayed, jump_dbm = rows[WEIGHT, j] / weights[j], rows[MEAN, count + j]
             sample.level_db = jump_dbm + stayed * (rows[MEAN, j] - jump_dbm) - state.level_dbm
-            speed = state.speed + stayed * (cells[SPEED, j] - state.speed)
             column = np.int64(np.uint32(j) % np.uint32(self.columns))
-            moved = np.float32(column) + _HALF + (state.lag + intervals) * speed
+            moved = np.float32(column) + _HALF + intervals * cells[SPEED, j]
             moved = min(max(moved, _ZERO), np.float32(self.columns - 1))
             sample.user = np.uint32(j) // np.uint32(self.stations)
             sample.station = j - np.int64(sample.user) * self.stations - column + np.int64(moved)
         return self.samples
-
-
-@kernel
-def _mix(
-    path: PathFilter,
-    target: np.ndarray,
-    own: np.ndarray,
-    neighbours: tuple[np.ndarray, np.ndarray],
-    share: np.float32,
-) -> np.float32:
-    """Fill `target` with one speed's new weights, and return their sum.
-
-    The speed exchanges weight with the two `neighbours` in the list of speeds. It also gets the
-    fraction `share` of the weight that came to each direction by a jump or by wandering.
-    """
-    (slower, faster), cells, passing = neighbours, path.cells, path.constants.passing
-    keeping = _ONE - passing - passing
-    for j in range(len(own)):
-        prior = keeping * own[j] + passing * (slower[j] + faster[j])
-        target[j] = prior * cells[STAYED, j] + share * cells[ARRIVED, j]
-    return np.float32(total(target[: len(own)]))
 
 
 @summing_kernel

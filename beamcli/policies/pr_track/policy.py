@@ -4,12 +4,13 @@ A point-mass filter follows the strongest path, and a time-varying Gaussian proc
 other peak. With m and s a model's mean and deviation of a beam's true RSRP, the policy reads the
 beam with the highest index
 
-    m_process + optimism s_process + trust (m_path + dither s_path).
+    m_process + optimism s_process + trust max(m_path + dither s_path, -deviation_db).
 
-It recommends the beam with the highest m_process + trust m_path, with the path carried on to the
-time that is asked for. The trust rises when the path moves steadily, because the process lags
-behind a moving peak. In a burst, each chosen beam lowers the index around it (local penalisation;
-Gonzalez, Dai, Hennig and Lawrence 2016).
+Here m_path is counted from the path's level. The lower limit keeps a trusted path from stopping
+the search for a stronger one. The policy recommends by the same index without optimism and dither,
+with the path carried on to the time that is asked for. The trust rises when the path moves
+steadily, because the process lags behind a moving peak. In a burst, each chosen beam lowers the
+index around it (local penalisation; Gonzalez, Dai, Hennig and Lawrence 2016).
 """
 
 from typing import Annotated, NamedTuple
@@ -47,7 +48,7 @@ _ZERO, _ONE = np.float32(0), np.float32(1)
 
 @declare("ours", Needs.CODEBOOK, abilities=_ABILITIES)
 class PrTrack(NamedTuple):
-    """Follow the strongest path by a Bayes filter, and other peaks by a fading Gaussian process.
+    """Follow the strongest path with a Bayes filter, and watch for other paths that may beat it.
 
     The filter knows the beams' shapes, so it can place a peak finely and look ahead. Its deviation
     makes the readings alternate between the flanks of the peak. The process's deviation sends a
@@ -74,54 +75,52 @@ class PrTrack(NamedTuple):
     def build(
         problem: Problem,
         optimism: Annotated[
-            float, _FACTOR, Search(0.5, 8), "Deviations added to the process's mean."
+            float,
+            _FACTOR,
+            Search(0.5, 8),
+            "How much the policy explores other paths, in standard deviations of a beam's RSRP.",
         ] = 3.0,
         dither: Annotated[
             float,
             _FACTOR,
             Search(0.1, 3),
-            "Deviations added to the path's mean, for each reading of a burst.",
-        ] = 1.15,
+            "How much it explores around the tracked path, in standard deviations per reading.",
+        ] = 1.1,
         pace: Annotated[
             float,
             Interval(ge=0.01, le=50),
             Search(0.1, 10),
-            "Multiplies the rate at which the process forgets.",
+            "Multiplies the rate at which readings of other paths are forgotten.",
         ] = 1.0,
     ) -> "PrTrack":
         if problem.user_beams > 1 and problem.user_codebook is None:
             raise BeamcliError("pr-track needs to know the user's beams, and these pairs do not.")
         constants, observation = tuned.FITTED, ObservationModel.of(problem)
         period_s = (problem.period_ms or _USUAL_PERIOD_MS) / 1000
-        periods_per_interval = max(1, round(constants.interval_s / period_s))
         grid = DirectionGrid.of(problem, constants)
         forecast = PathForecast.new(grid, constants)
         width = forecast.compressed_db.shape[1]
         # Rounding leaves no denormal number, whose products are slow.
         station_overlaps, user_overlaps = (
-            constant(gaussian_kernel(separation, constants.penalty_widths).round(6))
+            constant(gaussian_kernel(separation, 1 / constants.resolution).round(6))
             for separation in end_separations(problem)
         )
-        # A burst outdates the past sooner than one reading does, and so do narrower beams.
-        fade_hz = constants.fade_hz * problem.burst**0.5 * length_factor(problem)
         settings = {
             "optimism": optimism,
             "dither": dither * problem.burst,
-            "fading": pace * fade_hz * period_s,
-            "intervals_per_period": 1 / periods_per_interval,
-            "depth_db": constants.depth_db,
+            # A burst outdates the past sooner than one reading does, and so do narrower beams.
+            "fading": pace * problem.burst**0.5 * length_factor(problem),
+            "period_s": period_s,
             "null_db": grid.station_db.min(),
-            "trust_per_variance": constants.trust_per_variance,
-            "moving_trust": constants.moving_trust,
+            # The process gains more from a burst than the path does.
+            "still_trust": problem.burst**-0.5,
         }
         variables = {"started": False, "time": 0.0, "outliers": 0, "beam": 0, "user_beam": 0}
         return PrTrack(
             float(problem.ahead),
             width,
             observation,
-            PathFilter.new(
-                grid, periods_per_interval * period_s, observation.thermal_dbm, constants
-            ),
+            PathFilter.new(grid, period_s, problem.burst, observation.thermal_dbm, constants),
             forecast,
             FadingGaussianProcess.new(problem, width, constants),
             MissedDetections.new(problem.arms),
@@ -139,21 +138,22 @@ class PrTrack(NamedTuple):
         self.state.started = False
         self.missed.clear()
 
-    def periods_until(self, time: float) -> np.float32:
-        """The time from the last reading to `time`."""
-        return np.float32(min(max(time - self.state.time, -_MOST_PERIODS), _MOST_PERIODS))
+    def seconds_until(self, time: float) -> np.float32:
+        """The seconds from the last reading to `time`, which is given in periods."""
+        periods = min(max(time - self.state.time, -_MOST_PERIODS), _MOST_PERIODS)
+        return np.float32(periods) * self.state.period_s
 
     def choose(self, turn: Turn) -> int:
         state, scores, width = self.state, self.scores[0], self.width
         beams, user_beams = len(self.station_overlaps), len(self.user_overlaps)
         if turn.slot > 0:
-            penalty_db = state.depth_db * (_ONE + state.trust)
+            penalty_db = self.path.constants.deviation_db * (_ONE + state.trust)
             for user_beam in range(user_beams):
                 row = scores[user_beam * width : user_beam * width + beams]
                 factor = -penalty_db * self.user_overlaps[state.user_beam, user_beam]
                 add_scaled(row, factor, self.station_overlaps[state.beam])
         elif state.started:
-            samples = self.path.sample(self.periods_until(turn.time) * state.intervals_per_period)
+            samples = self.path.sample(self.seconds_until(turn.time))
             factors = state.optimism, state.dither, state.trust
             self.forecast.fill_index(scores, samples, self.process.arms, *factors)
         else:
@@ -180,21 +180,17 @@ class PrTrack(NamedTuple):
             state.outliers = 0 if turn.detected else _MOST_OUTLIERS
             path.reset(value_dbm)
             self.process.reset(value_dbm)
-        periods, state.time = max(self.periods_until(turn.time), _ZERO), turn.time
+        seconds, state.time = max(self.seconds_until(turn.time), _ZERO), turn.time
 
         variance = np.float32(observation.variance(float(value_dbm)))
         lost_chance = _ZERO if turn.detected else np.float32(LOST_SHARE)
-        path.predict(periods * state.intervals_per_period)
+        if seconds > 0:
+            path.predict(seconds)
         belief = max(_ONE - lost_chance / path.correct(value_dbm, variance, lost_chance), _ZERO)
         # A beam that goes undetected again and again is weak, whatever the filter expects of it.
         self.missed.add(arm, turn.detected)
         belief = _ONE if self.missed.lasting(arm) else belief
-        restlessness = path.jump_chance() / path.constants.jump_chance
-        # The noisier the readings of the peak are, the more the beams' known shapes add to them.
-        noise = np.float32(observation.variance(path.state.level_dbm))
-        still_trust = state.trust_per_variance * (noise + path.constants.misfit_variance)
-        moving_trust = state.moving_trust * path.steadiness() / restlessness
-        state.trust = (still_trust + moving_trust) * np.sqrt(restlessness)
+        state.trust = state.still_trust * self.path_precision() + path.motion()
 
         place = user_beam * self.width + beam
         self.process.update(
@@ -202,13 +198,22 @@ class PrTrack(NamedTuple):
             self.process_value_dbm(place, value_dbm, turn.detected),
             variance + path.constants.misfit_variance,
             belief,
-            min(state.fading * restlessness * periods, _ONE),
-            path.expected_level_dbm() - state.depth_db,
+            min(state.fading * path.jump_hz() * seconds, _ONE),
+            path.state.level_dbm - path.constants.deviation_db,
         )
+
+    def path_precision(self) -> np.float32:
+        """The variance of a reading at the peak, over that variance plus the path's own misfit.
+
+        It is near 0 if readings are almost exact and the beams differ from the filter's table.
+        """
+        constants, state = self.path.constants, self.path.state
+        noise = np.float32(self.observation.variance(state.level_dbm)) + constants.misfit_variance
+        return noise / (noise + (state.misfit_slope * constants.compression_db) ** 2)
 
     def screened_dbm(self, reading_dbm: float) -> float:
         """Clip a reading to the plausible range. Too many clipped in a row restart the policy."""
-        state, level_dbm = self.state, float(self.path.expected_level_dbm())
+        state, level_dbm = self.state, float(self.path.state.level_dbm)
         cut_dbm = max(reading_dbm, level_dbm - _MOST_UNDER_LEVEL_DB)
         cut_dbm = min(cut_dbm, level_dbm + _MOST_OVER_LEVEL_DB)
         state.outliers = state.outliers + 1 if cut_dbm != reading_dbm else 0
@@ -219,15 +224,17 @@ class PrTrack(NamedTuple):
         """Return the value that the Gaussian process gets in place of a reading.
 
         The process can model neither undetected readings nor deep nulls. So a reading is lowered by
-        `depth_db` times the share of its power that is noise, and an undetected one by all of
-        `depth_db`. The value is never under the path's nulls, unless the beam was undetected and
-        its mean is lower still.
+        `deviation_db` times the share of its power that is noise, and an undetected one by all of
+        `deviation_db`. The value is never under the path's nulls, unless the beam was undetected
+        and its mean is lower still.
         """
         state, path = self.state, self.path
         noise_share = (
             np.float32(self.observation.noise_share(float(value_dbm))) if detected else _ONE
         )
-        value_dbm = max(value_dbm, path.floor.state.thermal_dbm) - state.depth_db * noise_share
+        value_dbm = (
+            max(value_dbm, path.floor.state.thermal_dbm) - path.constants.deviation_db * noise_share
+        )
         value_dbm = max(value_dbm, path.state.level_dbm + state.null_db)
         return value_dbm if detected else min(value_dbm, self.process.arms[MEAN, place])
 
@@ -239,7 +246,7 @@ class PrTrack(NamedTuple):
         if not state.started:
             scores[:] = _ZERO
             return 0
-        samples = self.path.sample(self.periods_until(time) * state.intervals_per_period)
+        samples = self.path.sample(self.seconds_until(time))
         self.forecast.fill_index(scores, samples, self.process.arms, _ZERO, _ZERO, state.trust)
         user_beam, beam = divmod(argmax(scores), self.width)
         return beam * len(self.user_overlaps) + user_beam
