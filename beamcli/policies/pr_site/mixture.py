@@ -111,16 +111,12 @@ class ExpertMixture(NamedTuple):
         `added_variance` is added to each level's variance. The share `flat` of the weight is spread
         evenly over the expert's hypotheses.
         """
-        priors, levels_dbm, counts = (
-            self.priors[expert],
-            self.levels_dbm[expert],
-            self.counts[expert],
-        )
+        priors, counts = self.priors[expert], self.counts[expert]
         for beam in range(len(priors)):
             inverse = np.float32(1) / (forecast[0, beam] + _TINY)
             mean_dbm = forecast[1, beam] * inverse
             variance = max(forecast[2, beam] * inverse - mean_dbm * mean_dbm, np.float32(0))
-            levels_dbm[beam] = mean_dbm
+            self.levels_dbm[expert, beam] = mean_dbm
             self.variances[expert, beam] = variance + np.float32(added_variance)
             priors[beam] = forecast[0, beam] * counts[beam]
         mass = self.masses[expert] = weight * self.record(expert)

@@ -48,17 +48,19 @@ class PrSite(NamedTuple):
     def build(
         problem: Problem,
         curiosity: Annotated[
-            float, Interval(ge=0, le=1000), "Worth of a dB of deviation among the hypotheses."
+            float,
+            Interval(ge=0, le=1000),
+            "The bonus for a beam whose RSRP is uncertain, in dB per dB of standard deviation.",
         ] = 0.48,
-        optimism: OptimismSetting = 0.029,
+        optimism: OptimismSetting = 0.03,
         memory: Annotated[
-            int, Interval(ge=1, le=2**16), "Past users whose places and readings are kept."
+            int, Interval(ge=1, le=2**16), "The number of past users that the station remembers."
         ] = 4096,
     ) -> "PrSite":
         fitted = constants.FITTED
-        link = PrBayes.new(problem, optimism, curiosity, fitted.residual_db, fitted.patience)
+        link = PrBayes.build(problem, optimism=optimism, residual_db=fitted.blur_db)
         return PrSite(
-            link,
+            link._replace(deviation_weight=float(curiosity)),
             NearestUsers.new(memory, round(fitted.neighbours)),
             SitePrior.new(problem, link.posterior, memory, fitted),
             PooledReadings.new(problem, memory, fitted),
@@ -97,10 +99,8 @@ class PrSite(NamedTuple):
     @bulky_kernel
     def begin_user(self, turn: Turn) -> None:
         past_users, pooled, link = self.past_users, self.pooled, self.link
-        neighbours, squared_distances = (
-            past_users.meet(turn.position_m),
-            past_users.squared_distances,
-        )
+        neighbours = past_users.meet(turn.position_m)
+        squared_distances = past_users.squared_distances
         if len(turn.position_m) == 0:
             neighbours = neighbours[:0]
         pooled_share = pooled.begin_user(past_users.next_slot(), neighbours, squared_distances)

@@ -11,7 +11,7 @@ r, and p the reading's precision,
 The discrepancy is the variance by which users' own readings differ from those means, beyond their
 noise. The station estimates it by the method of moments, and trusts the pool by
 
-    trust = max(1 - discrepancy / useless_discrepancy, 0).
+    trust = max(1 - discrepancy / (2 blur_db)^2, 0).
 
 Each mean enters the new user's posterior as a reading of variance 1 / (trust P[a]) + discrepancy.
 """
@@ -40,6 +40,7 @@ def nearness(squared_distance: float, reach_m: float, error_m: float) -> float:
 class PooledReadings(NamedTuple):
     """The readings of past users, and their pool for the present one.
 
+    useless_discrepancy: the discrepancy in dB^2 at which the trust is 0.
     precisions, sums_dbm: (slots of past users, beams), each user's sums of p and of p r.
     pool: (3, beams), the sums of k p, k p r and k^2 p over the present user's neighbours.
     state: the present user has `slot`. The discrepancy is `excess / weight`, a weighted mean of the
@@ -48,6 +49,7 @@ class PooledReadings(NamedTuple):
 
     constants: Constants
     error_m: float
+    useless_discrepancy: float
     precisions: np.ndarray
     sums_dbm: np.ndarray
     pool: np.ndarray
@@ -58,6 +60,7 @@ class PooledReadings(NamedTuple):
         return PooledReadings(
             constants=constants,
             error_m=float(problem.position_error_m or 0),
+            useless_discrepancy=(2 * constants.blur_db) ** 2,
             precisions=np.zeros((slots, problem.arms), np.float32),
             sums_dbm=np.zeros((slots, problem.arms), np.float32),
             pool=aligned(np.zeros((3, problem.arms))),
@@ -67,7 +70,7 @@ class PooledReadings(NamedTuple):
     def forget(self) -> None:
         """Reset the discrepancy to the value at which the pool gets no trust."""
         self.state.weight = self.constants.starting_users
-        self.state.excess = self.constants.starting_users * self.constants.useless_discrepancy
+        self.state.excess = self.constants.starting_users * self.useless_discrepancy
 
     def begin_user(self, slot: int, neighbours: np.ndarray, squared_distances: np.ndarray) -> float:
         """Pool the readings in the slots `neighbours`, and empty `slot` for the new user.
@@ -92,7 +95,7 @@ class PooledReadings(NamedTuple):
         return max(self.state.excess / self.state.weight, 0.0)
 
     def trust(self) -> float:
-        return max(1 - self.discrepancy() / self.constants.useless_discrepancy, 0.0)
+        return max(1 - self.discrepancy() / self.useless_discrepancy, 0.0)
 
     def reading(self, beam: int) -> tuple[float, float]:
         """Return a beam's pooled mean in dBm and its variance, which is infinite if too vague."""
@@ -108,9 +111,9 @@ class PooledReadings(NamedTuple):
         if precision > 0:
             error_db = reading_dbm - self.pool[1, beam] / precision
             noise = variance + self.pool[2, beam] / (precision * precision)
-            # The difference counts less, the vaguer the pooled mean is beside the reading.
+            # The difference counts for little if the pooled mean is much noisier than the reading.
             share = precision * variance / (1 + precision * variance)
-            kept = 1 - share * share / self.constants.remembered_users
+            kept = 1 - share * share / len(self.precisions)
             state.excess = kept * state.excess + share * share * (error_db * error_db - noise)
             state.weight = kept * state.weight + share * share
         self.precisions[state.slot, beam] += 1 / variance

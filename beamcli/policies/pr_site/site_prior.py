@@ -21,6 +21,7 @@ from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import add_scaled
 from beamcli.policies.contract import Problem, Turn
 from beamcli.policies.inference.correlations import gaussian_kernel
+from beamcli.policies.inference.resampling import systematic_sample
 from beamcli.policies.pr_bayes.posterior import Posterior
 from beamcli.policies.pr_site.constants import Constants
 from beamcli.policies.pr_site.line_of_sight import LineOfSightModel
@@ -46,17 +47,20 @@ class SitePrior(NamedTuple):
     spreads: (beams + 1, beams). Row a spreads a weight of 1 over the hypotheses whose best beam is
         near a, and the last row spreads it over all hypotheses.
     outcomes: (slots of past users, draws), draws of each user's best beam and level.
+    drawn: (draws,), working space for the hypotheses that are drawn.
     in_sight: (slots,), the chance that each of those users was in line of sight.
     forecasts: (experts, 3, beams), each expert's weight and weighted moments of the level for each
         best beam (see `add_outcome`). Those of strong and weak users are sums over all past users.
     state: `mean_dbm` and `scatter` are Welford's sums of the levels of `users` users, of whom
-        `strong_users` were over the mean. These fade, as the sums of forecasts do.
+        `strong_users` were over the mean. All these sums fade over as many users as there are
+        slots.
     """
 
     constants: Constants
     error_m: float
     spreads: np.ndarray
     outcomes: np.ndarray
+    drawn: np.ndarray
     in_sight: np.ndarray
     forecasts: np.ndarray
     line_of_sight: LineOfSightModel
@@ -70,12 +74,15 @@ class SitePrior(NamedTuple):
         counts = np.bincount(posterior.best_beams, minlength=problem.arms)
         bumps = gaussian_kernel(problem.separation, constants.blur_widths)
         near = bumps / np.maximum(bumps @ counts, 1)[:, None]
-        even = np.full(problem.arms, 1 / counts.sum())
+        even, draws = np.full(problem.arms, 1 / counts.sum()), round(constants.draws)
+        # One more draw falls outside the first n with the chance 1 / (n + 1).
+        spreads = near + (even - near) / (draws + 1)
         return SitePrior(
             constants=constants,
             error_m=float(problem.position_error_m or 0),
-            spreads=constant(np.vstack([near + constants.any_beam_share * (even - near), even])),
-            outcomes=np.zeros((slots, round(constants.draws)), _OUTCOME),
+            spreads=constant(np.vstack([spreads, even])),
+            outcomes=np.zeros((slots, draws), _OUTCOME),
+            drawn=np.zeros(draws, np.uint32),
             in_sight=np.zeros(slots),
             forecasts=aligned(np.zeros((EXPERTS, 3, problem.arms))),
             line_of_sight=LineOfSightModel.new(problem, constants),
@@ -105,14 +112,14 @@ class SitePrior(NamedTuple):
         constants, state, forecasts = self.constants, self.state, self.forecasts
         forecasts[LINE_OF_SIGHT].fill(np.float32(0))
         forecasts[NEIGHBOURS].fill(np.float32(0))
-        sight_weight, neighbour_weight, draws = constants.sight_weight, 0.0, self.outcomes.shape[1]
+        sight_weight, neighbour_weight = constants.general_weight, 0.0
         for rank in range(len(neighbours)):
             slot = neighbours[rank]
             weight = nearness(squared_distances[slot], constants.reach_m, self.error_m)
             sight_weight += weight * self.in_sight[slot]
             weight *= 1 - self.in_sight[slot]
             neighbour_weight += weight
-            for draw in range(draws):
+            for draw in range(len(self.drawn)):
                 outcome = self.outcomes[slot, draw]
                 spread, level_dbm = self.spreads[outcome["beam"]], outcome["level_dbm"]
                 add_outcome(forecasts[NEIGHBOURS], spread, weight, level_dbm, outcome["variance"])
@@ -126,8 +133,8 @@ class SitePrior(NamedTuple):
 
         unsettled_db = constants.first_deviation_db / (1 + state.users)
         added = constants.blur_db * constants.blur_db + unsettled_db * unsettled_db
-        strong_weight = constants.station_weight * state.strong_users / state.users
-        weak_weight = constants.station_weight - strong_weight
+        strong_weight = constants.general_weight * state.strong_users / state.users
+        weak_weight = constants.general_weight - strong_weight
         mixture = self.mixture
         mixture.take(LINE_OF_SIGHT, forecasts[LINE_OF_SIGHT], sight_weight, added, 0.0)
         mixture.take(NEIGHBOURS, forecasts[NEIGHBOURS], neighbour_weight, added, pooled_share)
@@ -139,19 +146,18 @@ class SitePrior(NamedTuple):
 
         Its outcomes are drawn from the posterior by systematic sampling, at the offset `uniform`.
         """
-        state, sample, draws = self.state, posterior.sample, self.outcomes.shape[1]
-        kept = 1 - 1 / self.constants.remembered_users
+        state, sample, draws = self.state, posterior.sample, len(self.drawn)
+        kept = 1 - 1 / len(self.outcomes)
         state.users, state.strong_users = kept * state.users, kept * state.strong_users
         state.scatter *= kept
         for expert in range(STRONG_USERS, EXPERTS):
             for moment in range(3):
                 add_scaled(self.forecasts[expert, moment], kept - 1, self.forecasts[expert, moment])
 
-        place, passed, self.in_sight[slot] = 0, float(sample.weights[0]), 0.0
+        systematic_sample(sample.weights[: sample.state.count], uniform, self.drawn)
+        self.in_sight[slot] = 0.0
         for draw in range(draws):
-            while place < sample.state.count - 1 and passed < (draw + uniform) / draws:
-                place += 1
-                passed += sample.weights[place]
+            place = self.drawn[draw]
             outcome, member = self.outcomes[slot, draw], sample.members[place]
             beam = outcome["beam"] = posterior.best_beams[member]
             level_dbm = outcome["level_dbm"] = np.float64(sample.expected_by(place)[beam])
