@@ -29,16 +29,32 @@ from beamcli.kernels.vector import largest, random_argmax
 from beamcli.policies.contract import Can, Needs, Problem, Turn, best_available, declare
 
 Local = Annotated[
-    int, Interval(ge=0, le=8), Search(0, 8), "Of every 8 beams, those around the prediction."
+    int,
+    Interval(ge=0, le=8),
+    Search(0, 8),
+    "Of every 8 beams in a burst, this many lie around the predicted beam.",
 ]
-Spacing = Annotated[float, Interval(ge=0, le=10), "Beam widths between those local beams."]
-Margin = Annotated[float, Interval(ge=0, le=100), "A far beam must read this much higher to win."]
-Sharpness = Annotated[float, Interval(gt=0, le=100), "The exponent of the powers in the centroid."]
+Spacing = Annotated[
+    float,
+    Interval(ge=0, le=10),
+    "The distance between the beams around the prediction, in beam widths.",
+]
+Margin = Annotated[
+    float,
+    Interval(ge=0, le=100),
+    "The policy jumps to a distant beam only if it reads this much higher than the near ones.",
+]
+Sharpness = Annotated[
+    float,
+    Interval(gt=0, le=100),
+    "The peak is the centroid of the near beams, weighted by their powers to this exponent.",
+]
 Damping = Annotated[float, Interval(ge=0, le=1), "The share of the speed that is extrapolated."]
 
 # Beams within this many widths of each other see the same peak.
 _NEAR_WIDTHS = 1.5
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
+# A crowded beam counts as this much further away, so it is chosen only if no other is left.
 _CROWDED_WIDTHS = np.float32(1e4)
 _ABILITIES = Can.OBEY_MASK | Can.TAKE_ANY_READING | Can.CHOOSE_BURST
 
@@ -50,7 +66,7 @@ class PeakTracker(NamedTuple):
     places: (beams,), each beam's distance in beam widths from the first, scaled to end at 1.
     readings_dbm: (beams,), this burst's readings, with -inf for unread and undetected beams.
     crowded: (beams,), whether a beam that is already in this burst is nearer than `spacing`.
-    room: a NumPy array in which a subclass keeps what its `fit` needs.
+    history: what a subclass's `fit` keeps from one burst to the next.
     state: the line is at `position` at `time`, has `speed`, and rests on `count` measurements.
         `now` is the time of the last burst, which is later than `time` if it detected nothing.
     """
@@ -60,12 +76,12 @@ class PeakTracker(NamedTuple):
     readings_dbm: np.ndarray
     crowded: np.ndarray
     scores: np.ndarray
-    room: np.ndarray
+    history: np.ndarray
     settings: Scalars
     state: Scalars
 
     @staticmethod
-    def new(problem: Problem, room: np.ndarray, **settings: float) -> "PeakTracker":
+    def new(problem: Problem, history: np.ndarray, **settings: float) -> "PeakTracker":
         separation, arms = problem.separation, problem.arms
         widths = np.cumsum([1e-9, *np.minimum(np.diagonal(separation, 1), 1)])
         return PeakTracker(
@@ -74,8 +90,11 @@ class PeakTracker(NamedTuple):
             aligned(np.zeros(arms)),
             np.zeros(arms, bool),
             aligned(np.zeros(arms)),
-            room,
-            scalars(ahead=float(problem.ahead), **{k: float(v) for k, v in settings.items()}),
+            history,
+            scalars(
+                ahead=float(problem.ahead),
+                **{name: float(value) for name, value in settings.items()},
+            ),
             scalars(count=0, time=0.0, now=0.0, position=0.0, speed=0.0, offset=0.0),
         )
 
@@ -172,12 +191,14 @@ class Hold(PeakTracker):
 
 @declare("Sen 1968; our interpretation", Needs.BURSTS | Needs.LINE, abilities=_ABILITIES)
 class Extrapolate(PeakTracker):
-    """Extend a robust line through the peaks of the last bursts."""
+    """Fit a robust line to the strongest directions of the last bursts, and extend it."""
 
     @staticmethod
     def build(
         problem: Problem,
-        window: Annotated[int, Interval(ge=2, le=64), "Bursts that the line is fitted to."] = 9,
+        window: Annotated[
+            int, Interval(ge=2, le=64), "The number of bursts that the line is fitted to."
+        ] = 9,
         local: Local = 6,
         spacing: Spacing = 0.35,
         margin_db: Margin = 1.5,
@@ -197,9 +218,10 @@ class Extrapolate(PeakTracker):
     def fit(self, time: float, strongest: int) -> None:
         """Note the peak's direction at this time, and fit a Theil-Sen line to the latest peaks.
 
-        The field `room` holds their times, their directions, and working space, in its rows.
+        The rows of `history` hold their times, their directions, and then working space.
         """
-        state, times, peaks, values = self.state, self.room[0], self.room[1], self.room[2:].ravel()
+        state, times, peaks = self.state, self.history[0], self.history[1]
+        values = self.history[2:].ravel()
         newest, count = (state.count - 1) % len(times), min(state.count, len(times))
         times[newest], peaks[newest] = time, self.centroid(strongest)
         slopes = 0
@@ -208,10 +230,10 @@ class Extrapolate(PeakTracker):
                 if times[one] > times[other]:
                     slope = (peaks[one] - peaks[other]) / (times[one] - times[other])
                     slopes = _insert(values, slopes, slope)
-        state.speed = _middle(values, slopes) if slopes else 0.0
+        state.speed = _median(values, slopes) if slopes else 0.0
         for one in range(count):
             _insert(values, one, peaks[one] + state.speed * (time - times[one]))
-        state.position = _middle(values, count)
+        state.position = _median(values, count)
 
 
 @kernel
@@ -229,13 +251,13 @@ def _insert(ascending: np.ndarray, count: int, value: float) -> int:
 
 
 @kernel
-def _middle(ascending: np.ndarray, count: int) -> float:
+def _median(ascending: np.ndarray, count: int) -> float:
     return (ascending[(count - 1) // 2] + ascending[count // 2]) / 2
 
 
 @declare("Kalman 1960; our interpretation", Needs.BURSTS | Needs.LINE, abilities=_ABILITIES)
 class Kalman(PeakTracker):
-    """Filter the peak's direction and speed, and extrapolate them."""
+    """Track the strongest direction and its speed with a Kalman filter, and extrapolate."""
 
     @staticmethod
     def build(
@@ -243,10 +265,12 @@ class Kalman(PeakTracker):
         acceleration: Annotated[
             float,
             Interval(ge=0, le=100),
-            "The deviation of a period's change of speed, over that of a measured peak.",
+            "The standard deviation of a period's change of speed, over that of a measured peak.",
         ] = 0.25,
         first_speed: Annotated[
-            float, Interval(ge=0, le=100), "The deviation of a new line's speed, in the same unit."
+            float,
+            Interval(ge=0, le=100),
+            "The standard deviation of the first speed, in the unit of `acceleration`.",
         ] = 0.3,
         local: Local = 5,
         spacing: Spacing = 0.17,
@@ -269,20 +293,22 @@ class Kalman(PeakTracker):
     def fit(self, time: float, strongest: int) -> None:
         """Do one Kalman step.
 
-        `room` holds the position's variance, its covariance with the speed, and the speed's
+        `history` holds the position's variance, its covariance with the speed, and the speed's
         variance, each divided by the variance of a measurement.
         """
-        state, room, peak = self.state, self.room, self.centroid(strongest)
+        state, history, peak = self.state, self.history, self.centroid(strongest)
         if state.count == 1:
             state.position, state.speed = peak, 0.0
-            room[0], room[1], room[2] = 1.0, 0.0, self.settings.first_speed**2
+            history[0], history[1], history[2] = 1.0, 0.0, self.settings.first_speed**2
             return
         periods = time - state.time
         noise = self.settings.acceleration**2 * periods
-        of_position = room[0] + periods * (2 * room[1] + periods * (room[2] + noise / 3))
-        between, of_speed = room[1] + periods * (room[2] + noise / 2), room[2] + noise
-        precision, predicted = 1 / (of_position + 1), state.position + state.speed * periods
-        state.position = predicted + of_position * precision * (peak - predicted)
-        state.speed += between * precision * (peak - predicted)
-        room[0], room[1] = of_position * precision, between * precision
-        room[2] = of_speed - between * between * precision
+        variance = history[0] + periods * (2 * history[1] + periods * (history[2] + noise / 3))
+        covariance = history[1] + periods * (history[2] + noise / 2)
+        speed_variance = history[2] + noise
+
+        precision, predicted = 1 / (variance + 1), state.position + state.speed * periods
+        state.position = predicted + variance * precision * (peak - predicted)
+        state.speed += covariance * precision * (peak - predicted)
+        history[0], history[1] = variance * precision, covariance * precision
+        history[2] = speed_variance - covariance * covariance * precision
