@@ -34,6 +34,15 @@ def usable_cores() -> int:
     return cpu_count()
 
 
+def progress(items: Iterable[Item], doing: str, total: int | None = None) -> Iterable[Item]:
+    """Return the items, with a progress bar titled `doing` if there is a terminal to show it."""
+    if not sys.stderr.isatty():
+        return items
+    from tqdm import tqdm
+
+    return tqdm(items, doing, total, leave=False)
+
+
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Yield `function(item)` for each item in order, while threads work on the next few items.
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from tqdm import tqdm
 
 from beamcli import __version__
+from beamcli.cores import progress
 from beamcli.dataset.links import describe
 from beamcli.experiments.plan import RunPlan
 from beamcli.experiments.study import Experiment
@@ -129,20 +129,11 @@ def _replays(plan: RunPlan, stored: Run, numbers: list[int], workers: Workers) -
 
 
 def _simulate(plan: RunPlan, stored: Run, waiting: list[int], workers: Workers) -> None:
-    all_links = plan.manifest.links * plan.manifest.pieces
-    with tqdm(
-        desc=stored.label,
-        total=all_links,
-        initial=all_links - sum(len(plan.rows(number)) for number in waiting),
-        unit=" links",
-        leave=False,
-        disable=None,
-    ) as progress:
-        chunks = ((number, plan.chunk(number)) for number in waiting)
-        for count, (number, outcome) in enumerate(workers.simulate(plan.job, chunks, len(waiting))):
-            # Stored chunks are deleted only now, so a policy that fails at once destroys nothing.
-            if count == 0:
-                stored.begin(plan.sources(), waiting)
-            rows = plan.rows(number)
-            stored.write_chunk(number, StoredChunk(describe(plan.benchmark.cache, rows), outcome))
-            progress.update(len(rows))
+    chunks = ((number, plan.chunk(number)) for number in waiting)
+    outcomes = workers.simulate(plan.job, chunks, len(waiting))
+    for count, (number, outcome) in enumerate(progress(outcomes, stored.label, len(waiting))):
+        # Stored chunks are deleted only now, so a policy that fails at once destroys nothing.
+        if count == 0:
+            stored.begin(plan.sources(), waiting)
+        links = describe(plan.benchmark.cache, plan.rows(number))
+        stored.write_chunk(number, StoredChunk(links, outcome))

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
+from beamcli.cores import progress
 from beamcli.dataset.cache import open_cache
 from beamcli.dataset.locations import latest_cache
 from beamcli.declarations import with_settings
@@ -76,7 +76,7 @@ def _parts(benchmark: Benchmark) -> Iterator[Arrays]:
     """Yield the data set's arrays, which have a row for each episode, a few links at a time."""
     cache, names = benchmark.cache, np.array(benchmark.cache.summary.stations)
     size = max(1, _LABELS_AT_ONCE // (cache.summary.beams * benchmark.settings.repeats))
-    for group in tqdm(benchmark.groups(), "Exporting", leave=False, disable=None):
+    for group in progress(benchmark.groups(), "Exporting"):
         for rows in np.split(group, range(size, len(group), size)):
             seen = first_round(benchmark, rows)
             rewards_dbm = cache.read("rewards_dbm", rows)[seen.links]

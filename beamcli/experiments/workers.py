@@ -10,7 +10,6 @@ from functools import cached_property, lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
-from tqdm import tqdm
 
 from beamcli import cores
 from beamcli.errors import BeamcliError
@@ -57,14 +56,13 @@ class Workers:
     def compile(self, samples: list[tuple[Job, Chunk]]) -> None:
         """Compile each job's simulation loop into the JIT cache, several at a time."""
         count = min(len(samples), self._count, cores.usable_cores())
-        progress = partial(tqdm, desc="Compiling, once", leave=False, disable=None)
         if count < 2:
-            for sample in progress(samples):
+            for sample in cores.progress(samples, "Compiling, once"):
                 self.aside(_compile, sample)
             return
         with cores.process_pool(count) as submit, cores.lost_processes(_DIED, _ADVICE):
             futures = [submit(_compile_pickled, packed_by_value(sample)) for sample in samples]
-            for future in progress(futures):
+            for future in cores.progress(futures, "Compiling, once"):
                 cores.result_of(future)
 
     def aside(self, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -186,7 +186,7 @@ def test_no_probes_can_be_reported_and_inspected(play, monkeypatch):
 
 
 def test_a_large_report_links_to_the_figures_that_its_page_has_no_room_for(play, monkeypatch):
-    monkeypatch.setattr("beamcli.report.writer._MOST_EMBEDDED_BYTES", 0)
+    monkeypatch.setattr("beamcli.report.assembly._MOST_EMBEDDED_BYTES", 0)
     play(algo=["sweep", "random"], **SMALL)
     (source,) = re.findall(r'src="([^"]*)', write_report().page.read_text())
     assert Path("report", source).is_file()

@@ -1,6 +1,6 @@
 """Drawing planned figures into their PNG, PDF and CSV files, on several cores.
 
-This module imports Matplotlib late, so that helper processes can import it at the same time.
+This module imports NumPy and Matplotlib late, so that helpers can import them at the same time.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 from beamcli import cores
-from beamcli.report.text import csv_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -67,10 +66,7 @@ def render(
     futures = [
         submit(_render_all, style, plots[first::stride]) for first, submit in enumerate(helpers)
     ]
-    from tqdm import tqdm  # The helpers are already drawing while this is imported.
-
-    own = tqdm(plots[stride - 1 :: stride], "Drawing", leave=False, disable=None)
-    rendered = _render_all(style, own)
+    rendered = _render_all(style, cores.progress(plots[stride - 1 :: stride], "Drawing"))
     for future in futures:
         rendered |= cores.result_of(future)
     return {plot.name: rendered[plot.name] for plot in plots}
@@ -95,6 +91,8 @@ def _render_all(style: FigureStyle, plots: Iterable[Plot]) -> dict[str, Rendered
 
 
 def _render(style: FigureStyle, plot: Plot) -> Rendered:
+    from beamcli.report.text import csv_text
+
     png, pdf = io.BytesIO(), io.BytesIO()
     with style.applied():
         drawing = plot.draw()
