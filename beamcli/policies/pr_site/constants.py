@@ -11,7 +11,7 @@ class Constants(NamedTuple):
     # The standard deviation by which a predicted best beam may be off, in beam widths.
     blur_widths: float = 0.13
     # The standard deviation by which a predicted RSRP may be off. It is also pr-bayes's residual.
-    blur_db: float = 1.9
+    blur_db: float = 2.1
 
     # The number of past users who inform a new one, and the distance at which a weight is 1 / 4.
     neighbours: float = 24.0
@@ -25,7 +25,7 @@ class Constants(NamedTuple):
     first_level_dbm: float = -60.0
     first_deviation_db: float = 40.0
     # The evidence, in nats, at which the station concludes that its site or its yaw has changed.
-    change_log_odds: float = 20.0
+    change_log_odds: float = 15.0
 
     # The distance at which a neighbour's readings count 1 / 4 when they are pooled.
     pool_reach_m: float = 0.95
