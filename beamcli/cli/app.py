@@ -11,7 +11,7 @@ import typer
 import beamcli
 from beamcli.cli import summaries
 from beamcli.cli.options import CheckedCommand, CommandGroup, TextCommand, flag, given, with_flags
-from beamcli.cli.process import execute, execute_and_exit
+from beamcli.cli.process import execute, execute_and_exit, skip_matplotlibs_docstrings
 from beamcli.settings.exporting import EXPORT_SETTINGS
 from beamcli.settings.preparing import PrepareSettings
 from beamcli.settings.reporting import ChoiceSettings, ReportSettings
@@ -139,6 +139,7 @@ def run(
 @with_flags(ReportSettings)
 def report(results: Results = None, config: ReportConfig = None, **flags: Any) -> None:
     """Turn stored runs into tables, figures and a web page."""
+    skip_matplotlibs_docstrings()
     written = beamcli.write_report(results, config=config, **given(flags))
     from beamcli.cli import printing
 

@@ -48,6 +48,8 @@ _PLACEHOLDERS = {
 class _TidyHelp:
     """Lets --help wrap each paragraph of a docstring anew, and show no value after a switch."""
 
+    help: str | None
+
     def format_help(self: Any, ctx: Any, formatter: Any) -> None:
         self.help = re.sub(r"(?<!\n)\n(?!\n)", " ", self.help)
         for option in self.get_params(ctx):

@@ -67,6 +67,16 @@ def execute_and_exit(app: typer.Typer) -> None:
         gc.freeze()
 
 
+def skip_matplotlibs_docstrings() -> None:
+    """Stop Matplotlib from tabulating each class's properties in its docstrings as it is imported.
+
+    That takes a third of its import, and a command never shows a docstring.
+    """
+    import matplotlib.artist
+
+    matplotlib.artist.kwdoc = lambda artist: ""
+
+
 def _interrupt(*_: object) -> NoReturn:
     signal.signal(signal.SIGINT, _leave)
     # `print` is unsafe here, since the signal may have interrupted another call of it.

@@ -67,8 +67,8 @@ def forecast(study: Study) -> Iterator[Forecast]:
                         plan = RunPlan(benchmark, spec, experiment.execution.allow_overlap)
                         yield _forecast_run(plan, experiment, scale)
                         for name, staged in plan.staged_outputs.items():
-                            folder = shutil.move(staged.parent, scratch)
-                            stand_ins[str(spec.values[name])] = Path(folder, staged.name)
+                            kept = Path(shutil.move(str(staged.parent), scratch))
+                            stand_ins[str(spec.values[name])] = kept / staged.name
 
 
 def _forecast_cache(preview: Prepared, seconds: float, scale: float) -> Forecast:

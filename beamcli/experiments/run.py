@@ -177,5 +177,6 @@ def _build_and_compile(requests: list[Request], workers: Workers) -> dict[int, R
         fits = len(kept) < _MOST_PLANS_KEPT and kept_bytes + size_bytes < _MOST_BYTES_KEPT
         if fits or not kept:
             kept[number], kept_bytes = plan, kept_bytes + size_bytes
-    workers.compile(list(to_compile.values()))
+    if to_compile:
+        workers.compile(list(to_compile.values()))
     return kept

@@ -24,6 +24,7 @@ Part = tuple[Mapping[str, np.ndarray], np.ndarray]
 
 _MOST_CELL_BYTES = 24
 _POWERS_OF_TEN = 10.0 ** np.arange(64)
+_TEN = np.uint64(10)  # Unsigned division is the quicker.
 _COMMA, _MINUS, _PLUS, _POINT, _ZERO, _E, _NEWLINE = b",-+.0e\n"
 
 
@@ -90,7 +91,7 @@ def _put_rows(text: np.ndarray, numbers: np.ndarray) -> int:
                 end = _put(text, end, _MINUS)
             if column < 3:
                 decimals = 3 if column else 0
-                digits = round(abs(value) * _POWERS_OF_TEN[decimals])
+                digits = np.uint64(np.rint(abs(value) * _POWERS_OF_TEN[decimals]))
                 end = _put_decimal(text, end, digits, decimals)
             else:
                 end = _put_significant(text, end, abs(value))
@@ -103,15 +104,19 @@ def _put_significant(text: np.ndarray, end: int, value: float) -> int:
     """Write a value of 0 or more as "%.7g" does."""
     if value == 0:
         return _put(text, end, _ZERO)
-    exponent = math.floor(math.log10(value))
+    exponent = 0  # Most scores are near 1, so counting is quicker than a logarithm.
+    while exponent >= 0 and value >= _POWERS_OF_TEN[exponent + 1]:
+        exponent += 1
+    while exponent <= 0 and value * _POWERS_OF_TEN[-exponent] < 1:
+        exponent -= 1
     power = _POWERS_OF_TEN[abs(6 - exponent)]
-    digits = round(value * power if exponent <= 6 else value / power)
+    digits = np.uint64(np.rint(value * power if exponent <= 6 else value / power))
     if digits == 10**7:  # It was rounded up to the next power of ten.
-        digits, exponent = 10**6, exponent + 1
+        digits, exponent = digits // _TEN, exponent + 1
     scientific = not -4 <= exponent < 7
     decimals = 6 if scientific else 6 - exponent
-    while decimals > 0 and digits % 10 == 0:
-        digits, decimals = digits // 10, decimals - 1
+    while decimals > 0 and digits % _TEN == 0:
+        digits, decimals = digits // _TEN, decimals - 1
     end = _put_decimal(text, end, digits, decimals)
     if scientific:
         end = _put(text, _put(text, end, _E), _MINUS if exponent < 0 else _PLUS)
@@ -121,7 +126,7 @@ def _put_significant(text: np.ndarray, end: int, value: float) -> int:
 
 
 @bulky_kernel
-def _put_decimal(text: np.ndarray, end: int, digits: int, decimals: int) -> int:
+def _put_decimal(text: np.ndarray, end: int, digits: np.uint64, decimals: int) -> int:
     """Write digits / 10^decimals with that many decimals, from its last digit to its first."""
     count = decimals + 1
     while digits >= _POWERS_OF_TEN[count]:
@@ -131,8 +136,8 @@ def _put_decimal(text: np.ndarray, end: int, digits: int, decimals: int) -> int:
         if decimals and place == new_end - 1 - decimals:
             text[place] = _POINT
         else:
-            text[place] = _ZERO + digits % 10
-            digits //= 10
+            text[place] = np.uint64(_ZERO) + digits % _TEN
+            digits //= _TEN
     return new_end
 
 

@@ -270,9 +270,13 @@ class Run:
         """Yield one chunk for each group of links. Repeats that are stored apart are combined."""
         pieces = self.pieces()
         for links, first in pieces:
-            others = [outcome for _, outcome in islice(pieces, self.manifest.pieces - 1)]
-            means, *totals = zip(*(outcome[:4] for outcome in (first, *others)), strict=True)
-            yield StoredChunk(links, Outcome(_averaged(means), *map(sum, totals)))
+            outcomes = [
+                first,
+                *(piece.outcome for piece in islice(pieces, self.manifest.pieces - 1)),
+            ]
+            means, curves, gap_counts, cpu_seconds, *_ = zip(*outcomes, strict=True)
+            total = Outcome(_averaged(means), sum(curves), sum(gap_counts), sum(cpu_seconds))
+            yield StoredChunk(links, total)
 
     def links(self) -> Columns:
         """Each link's station, user and other columns of the cache, for the whole run."""

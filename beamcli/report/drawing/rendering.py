@@ -8,7 +8,6 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 from beamcli import cores
@@ -44,7 +43,7 @@ class Rendered(NamedTuple):
 
 @contextmanager
 def drawing_helpers() -> Iterator[list[cores.Submit]]:
-    """Start a process on each further core. Each imports Matplotlib before it is needed."""
+    """Start a process on each further core. Each gets ready while the figures are planned."""
     count = min(_MOST_CORES, cores.usable_cores()) - 1
     if not count:
         yield []
@@ -54,7 +53,7 @@ def drawing_helpers() -> Iterator[list[cores.Submit]]:
         cores.lost_processes("Drawing: a process died", "Repeat the command."),
     ):
         for _ in range(count):
-            submit(_import_matplotlib)
+            submit(_warm_up)
         yield [submit] * count
 
 
@@ -81,9 +80,17 @@ def editable_figure(plot: Plot, style: FigureStyle) -> Figure:
     return figure
 
 
-def _import_matplotlib() -> None:
-    for module in ("beamcli.report.drawing.charts", "matplotlib.backends.backend_pdf"):
-        import_module(module)
+def _warm_up() -> None:
+    """Draw one word, which makes Matplotlib load its fonts and the writers of PNG and PDF."""
+    from matplotlib.figure import Figure
+
+    from beamcli.report.drawing.style import figure_style
+
+    with figure_style().applied():
+        figure = Figure(figsize=(0.1, 0.1))
+        figure.text(0, 0, "beam")
+        for kind in ("png", "pdf"):
+            figure.savefig(io.BytesIO(), format=kind)
 
 
 def _render_all(style: FigureStyle, plots: Iterable[Plot]) -> dict[str, Rendered]:
