@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from beamcli.dataset.cache import Cache
-from beamcli.dataset.calibration_file import CalibrationFile, write_calibration  # noqa: F401
+from beamcli.dataset.calibration_file import CalibrationFile
 from beamcli.dataset.links import evenly
 from beamcli.dataset.rewards import probe_refusal, probe_rewards_dbm
 from beamcli.errors import BeamcliError
-from beamcli.provenance.training_record import BeamSetup, TrainingRecord, check_record
+from beamcli.provenance.training_record import BeamSetup, check_record
 from beamcli.radio.codebook import Codebook
 from beamcli.radio.designs import pseudo_random_weights
 from beamcli.readers.element_order import element_numbers
@@ -20,10 +20,6 @@ _CHECKED_SWEEPS, _FEWEST_CHECKED_SWEEPS = 200, 10
 _NEGLIGIBLE_ERROR = 0.1
 
 FilePath = PathLike[str] | str
-
-
-def calibration_records(path: FilePath) -> list[TrainingRecord]:
-    return CalibrationFile(path).records()
 
 
 class ArraySweeps(NamedTuple):

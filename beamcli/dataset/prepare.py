@@ -2,8 +2,10 @@
 
 import logging
 import shutil
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from itertools import islice
 from os import PathLike
@@ -12,7 +14,6 @@ from typing import Any
 
 import numpy as np
 from rich.filesize import decimal
-from tqdm import tqdm
 
 from beamcli.dataset.cache import CacheWriter, is_cache, open_cache
 from beamcli.dataset.codebooks import draw_element_gains
@@ -227,6 +228,18 @@ def _check_room(path: Path, selection: Selection) -> None:
         _logger.warning("%s will take up to %s.", path, decimal(most_bytes))
 
 
+@contextmanager
+def _progress_bar(users: int, title: str) -> Iterator[Callable[[int], object]]:
+    """Give a function that advances a bar. tqdm is slow to start, so only a terminal gets one."""
+    if not sys.stderr.isatty():
+        yield lambda users: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=users, desc=title, unit=" users", leave=False) as bar:
+        yield bar.update
+
+
 def _write(writer: CacheWriter, selection: Selection) -> CacheSummary:
     source, contents = selection.source, selection.source.contents
     settings, names = source.settings, source.wanted_stations
@@ -240,10 +253,9 @@ def _write(writer: CacheWriter, selection: Selection) -> CacheSummary:
         gains = [draw_element_gains(settings, name, codebook.array.elements) for name in names]
         writer.write("stations/element_gains", np.array(gains))
     undetected = 0
-    bar = tqdm(total=selection.users, desc=source.name, unit=" users", leave=False, disable=None)
-    with bar:
+    with _progress_bar(selection.users, source.name) as advance:
         for index, station in enumerate(names):
-            for columns in selection.links(station, bar.update):
+            for columns in selection.links(station, advance):
                 writer.append(index, columns)
                 if source.detect_dbm is not None:
                     undetected += int((columns["rewards_dbm"] < source.detect_dbm).sum())

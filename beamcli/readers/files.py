@@ -43,10 +43,6 @@ class File:
     path: Path
     archive: "Archive | None" = None
 
-    @classmethod
-    def on_disk(cls, path: Path) -> "File":
-        return cls(path)
-
     def __str__(self) -> str:
         return str(self.path)
 

@@ -31,7 +31,7 @@ def to_metres(given: Positions, label: object) -> tuple[np.ndarray | None, list[
         metres = np.where(abs(given["metres"].astype(float)) < _FARTHEST_M, given["metres"], np.nan)
         return np.pad(metres.astype(np.float32), [(0, 0), (0, 3 - metres.shape[1])]), None
     degrees = given.get("degrees", np.zeros((0, 2)))
-    fixed: np.ndarray = np.isfinite(degrees).all(axis=1) & degrees.any(axis=1)
+    fixed = np.asarray(np.isfinite(degrees).all(axis=1) & degrees.any(axis=1))
     if not fixed.any():
         return None, None
     if degrees.shape[1] != 2 or (abs(degrees) > (90, 360)).any():

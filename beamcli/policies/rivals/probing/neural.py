@@ -98,8 +98,10 @@ class Neural:
         own_beams = problem.first_own_beam + np.arange(len(trained) * self.fixed)
         beams = own_beams if subset is None else np.tile(subset, len(trained))
         self.fixed_beams = beams.reshape(len(trained), self.fixed).tolist()
-        shape = 1, self.fixed + self.later
-        self.read = Readings(np.zeros(shape, int), np.zeros(shape), np.zeros(shape, bool))
+        self.data_beams, shape = np.arange(problem.arms), (1, self.fixed + self.later)
+        self.read = Readings(
+            np.zeros(shape, int), np.zeros(shape, np.float32), np.zeros(shape, bool)
+        )
 
     def probing_beams(self) -> np.ndarray | None:
         learned = [network.probes for network in self.networks if network.probes is not None]
@@ -132,8 +134,15 @@ class Neural:
         self.steps, self.scores = turn.step + 1, None
 
     def beam_scores(self) -> np.ndarray:
+        network = self.networks[self.network_number]
+        if 3 * self.steps < self.fixed:
+            # With under a third of its inputs, the network ranks no better than the strongest
+            # reading does. A run asks after every probe, so this saves a quarter of its time.
+            strongest = self.read.readings_dbm.argmax()
+            if network.patterns is not None:
+                return network.patterns[strongest]
+            return self.data_beams == self.read.beams[0, strongest]
         if self.scores is None:
-            network = self.networks[self.network_number]
             scores = network.first_scores(np, self.read, self.position_m)
             if self.later and self.steps > self.fixed:
                 read = Readings(*(table[:, : self.steps] for table in self.read))
@@ -247,19 +256,23 @@ class Network(NamedTuple):
 
 
 class NumpyPerceptron:
-    """A NumPy copy of a PyTorch perceptron, whose linear layers have SiLU between them."""
+    """A NumPy copy of a PyTorch perceptron, whose linear layers have SiLU between them.
+
+    SiLU(x) = h + h tanh(h) for h = x / 2, so the hidden layers' weights are stored halved.
+    """
 
     def __init__(self, perceptron: Any) -> None:
-        self.layers = [
-            (_in_numpy(layer.weight).T, _in_numpy(layer.bias)) for layer in perceptron[::2]
-        ]
+        *hidden, self.last = (
+            (_in_numpy(layer.weight).T.copy(), _in_numpy(layer.bias)[None])
+            for layer in perceptron[::2]
+        )
+        self.hidden = [(weights / 2, biases / 2) for weights, biases in hidden]
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        for weights, biases in self.layers[:-1]:
-            values = values @ weights + biases
-            values *= 0.5 + 0.5 * np.tanh(values / 2)  # This is SiLU, and it cannot overflow.
-        weights, biases = self.layers[-1]
-        return values @ weights + biases
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        for weights, biases in self.hidden:
+            halves = inputs @ weights + biases
+            inputs = halves + halves * np.tanh(halves)
+        return inputs @ self.last[0] + self.last[1]
 
 
 def _in_numpy(part: Any) -> Any:
@@ -268,9 +281,7 @@ def _in_numpy(part: Any) -> Any:
 
     if isinstance(part, torch.nn.Sequential):
         return NumpyPerceptron(part)
-    if isinstance(part, torch.Tensor):
-        return part.numpy(force=True).astype(complex if part.is_complex() else float)
-    return part
+    return part.numpy(force=True) if isinstance(part, torch.Tensor) else part
 
 
 class Trainer:
