@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
-import jinja2
 from matplotlib.figure import Figure
 
 from beamcli import __version__
@@ -103,8 +103,7 @@ def assemble(request: Request, helpers: Sequence[Submit]) -> Report:
         name: latex.table_float(table, name, request.tex_labels)
         for name, table in (of_studies | rankings).items()
     }
-    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    page = environment.get_template("page.html").render(
+    page = _page(
         sections=list(zip(comparisons, rankings.items(), strict=True)),
         study_tables=of_studies,
         gallery=gallery,
@@ -156,6 +155,13 @@ def _compare(request: Request) -> tuple[list[Comparison], list[str]]:
     for note in notes:
         _logger.warning("%s", note)
     return comparisons, notes
+
+
+def _page(**contents: Any) -> str:
+    from jinja2 import Environment, PackageLoader  # Earlier, this would keep the helpers waiting.
+
+    environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
+    return environment.get_template("page.html").render(contents)
 
 
 def _embedded(rendered: dict[str, Rendered]) -> dict[str, str]:

@@ -62,7 +62,7 @@ def csv_text(blocks: Sequence[Mapping[str, Any]]) -> str:
     writer.writerow(map(spreadsheet_text, names))
     for block in blocks:
         lists = {
-            name: [*map(_cell, column.tolist() if isinstance(column, np.ndarray) else column)]
+            name: _cells(column)
             for name, column in block.items()
             if isinstance(column, list | tuple | np.ndarray)
         }
@@ -70,6 +70,12 @@ def csv_text(blocks: Sequence[Mapping[str, Any]]) -> str:
         columns = (lists.get(name, [_cell(block.get(name))] * rows) for name in names)
         writer.writerows(zip(*columns, strict=True))
     return stream.getvalue()
+
+
+def _cells(column: Any) -> list[Any]:
+    if isinstance(column, np.ndarray) and column.dtype.kind == "f":  # A map has thousands.
+        return ("%.6g\n" * len(column) % tuple(column.tolist())).replace("nan", "").splitlines()
+    return list(map(_cell, column))
 
 
 def _cell(value: Any) -> Any:
