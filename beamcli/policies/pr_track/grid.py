@@ -61,13 +61,15 @@ def _road_angles(codebook: Codebook, resolution: float, narrowest_share: float) 
     """
     fine = codebook.direction_grid()
     angles = np.arccos(fine[:, 0])
-    if not codebook.coherent:
-        # Outside the sector in which some beam stands out, measured patterns show only noise.
-        gains = codebook.gains(fine)
-        clear = np.flatnonzero(gains.max(axis=1) > 2 * np.median(gains, axis=1))
-        angles = angles[clear[0] : clear[-1] + 1] if len(clear) > 1 else angles
     cells = resolution / _ANGLES_PER_WIDTH / np.maximum(np.sin(angles) ** 2, narrowest_share)
     count = _CELLS_PER_VECTOR * max(1, round(cells.sum() / _CELLS_PER_VECTOR))
+    if not codebook.coherent:
+        # Outside the sector in which some beam stands out, measured patterns show only noise. All
+        # the cells are therefore put into that sector.
+        gains = codebook.gains(fine)
+        clear = np.flatnonzero(gains.max(axis=1) > 2 * np.median(gains, axis=1))
+        sector = slice(clear[0], clear[-1] + 1) if len(clear) > 1 else slice(None)
+        angles, cells = angles[sector], cells[sector]
     middles = (np.arange(count) + 0.5) * cells.sum() / count
     return np.interp(middles, np.cumsum(cells) - cells / 2, angles)
 

@@ -160,7 +160,8 @@ class PathFilter(NamedTuple):
     def predict(self, seconds: np.float32) -> None:
         """Let time pass. The path moves only in whole intervals."""
         state, constants = self.state, self.constants
-        seconds = min(seconds, constants.memory_s)
+        # The limit bounds the computing time that a long pause costs.
+        seconds = min(seconds, constants.memory_s + constants.interval_s)
         self.merge(seconds)
         state.lag_s += seconds
         while state.lag_s > _HALF * constants.interval_s:
@@ -177,7 +178,7 @@ class PathFilter(NamedTuple):
         state, rows, cells, count = self.state, self.hypotheses, self.cells, self.cells.shape[1]
         weights, means_dbm = rows[WEIGHT, count:], rows[MEAN, count:]
         variances = rows[VARIANCE, count:]
-        scale, kept = _ONE / state.total, _ONE - seconds / self.constants.memory_s
+        scale, kept = _ONE / state.total, max(_ONE - seconds / self.constants.memory_s, _ZERO)
         state.jumps = kept * state.jumps + scale * np.float32(total(weights))
         state.watched_s = kept * state.watched_s + seconds
         for j in range(count):
