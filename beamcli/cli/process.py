@@ -1,5 +1,6 @@
 """A command's dealings with the terminal: its log, error messages, Ctrl-C and exit status."""
 
+import atexit
 import gc
 import io
 import logging
@@ -15,6 +16,8 @@ from beamcli.errors import BeamcliError
 
 _REFUSED, _INTERRUPTED = 2, 130
 _SECONDS_TO_UNWIND = 5
+# These commands leave no file open, so they can skip the 0.03 s in which Python frees every object.
+_WITHOUT_USERS_CODE = ("prepare", "report")
 
 _logger = logging.getLogger("beamcli")
 
@@ -60,8 +63,12 @@ def execute_and_exit(app: typer.Typer) -> None:
     try:
         execute(app, None)
     except (SystemExit, KeyboardInterrupt) as ending:
-        if getattr(ending, "code", _INTERRUPTED) == _INTERRUPTED:
+        status = getattr(ending, "code", _INTERRUPTED)
+        if status == _INTERRUPTED:
             _leave()
+        if status == 0 and sys.argv[1] in _WITHOUT_USERS_CODE:
+            atexit.register(os._exit, 0)
+            atexit.register(sys.stdout.flush)  # The later of the two is called first.
         raise
     finally:
         gc.freeze()

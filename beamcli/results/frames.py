@@ -107,7 +107,7 @@ def _link_scores(run: Run, step: int | None) -> tuple[Columns, dict[str, Any]]:
             f"{run.folder.name} did not keep step {step}. It has {shown(manifest.checkpoints)}."
         )
     slot = manifest.checkpoints.index(step)
-    means = np.concatenate([chunk[:, slot].astype(float) for chunk in run.means()])
+    means = np.concatenate([chunk.outcome.means[:, slot].astype(float) for chunk in run.chunks()])
     scores = {name: means[:, manifest.metrics.index(name)] for name in manifest.table_columns}
     return run.links(), {"step": step, **scores}
 

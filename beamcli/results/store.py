@@ -4,7 +4,7 @@ import io
 import logging
 import shutil
 import zipfile
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -244,7 +244,7 @@ class Run:
     def _write_table(self) -> None:
         manifest, columns = self.manifest, self.manifest.table_columns
         places = [manifest.metrics.index(name) for name in columns]
-        parts = zip(self._links(), (means[:, -1, places] for means in self.means()), strict=True)
+        parts = ((links, outcome.means[:, -1, places]) for links, outcome in self.chunks())
         with replacing(self.table_path) as temporary, temporary.open("wb") as stream:
             write_link_table(stream, manifest.data.stations, columns, parts, self._is_long)
 
@@ -264,41 +264,29 @@ class Run:
 
     def pieces(self) -> Iterator[StoredChunk]:
         """Every chunk as it is stored, without its traces."""
-        return self._read_all(self.read_chunk)
+        numbers = range(self.manifest.chunks)
+        if self._is_long:
+            return in_threads(self.read_chunk, numbers)
+        return map(self.read_chunk, numbers)
 
     def chunks(self) -> Iterator[StoredChunk]:
         """Yield one chunk for each group of links. Repeats that are stored apart are combined."""
         pieces = self.pieces()
-        for links, first in pieces:
-            outcomes = [
-                first,
-                *(piece.outcome for piece in islice(pieces, self.manifest.pieces - 1)),
-            ]
-            means, curves, gap_counts, cpu_seconds, *_ = zip(*outcomes, strict=True)
-            total = Outcome(_averaged(means), sum(curves), sum(gap_counts), sum(cpu_seconds))
+        for links, total in pieces:
+            if others := [piece.outcome for piece in islice(pieces, self.manifest.pieces - 1)]:
+                means, curves, gap_counts, cpu_seconds, *_ = zip(total, *others, strict=True)
+                mean = np.mean(means, 0, float).astype(np.float32)
+                total = Outcome(mean, sum(curves), sum(gap_counts), sum(cpu_seconds))
             yield StoredChunk(links, total)
 
     def links(self) -> Columns:
         """Each link's station, user and other columns of the cache, for the whole run."""
-        return concatenated(list(self._links()))
-
-    def means(self) -> Iterator[np.ndarray]:
-        """Yield each group's mean scores (links, checkpoints, metrics), reading nothing else."""
-        pieces = self._read_all(lambda number: self._read_arrays(number, "means")["means"])
-        for first in pieces:
-            yield _averaged([first, *islice(pieces, self.manifest.pieces - 1)])
-
-    def _links(self) -> Iterator[Columns]:
-        for number in range(0, self.manifest.chunks, self.manifest.pieces):
-            yield _table(self._read_arrays(number, "link"), "link")
+        firsts = range(0, self.manifest.chunks, self.manifest.pieces)
+        return concatenated([_table(self._read_arrays(first, "link"), "link") for first in firsts])
 
     @property
     def _is_long(self) -> bool:
         return self.manifest.links >= _MANY_LINKS
-
-    def _read_all(self, read: Callable[[int], Any]) -> Iterator[Any]:
-        numbers = range(self.manifest.chunks)
-        return in_threads(read, numbers) if self._is_long else map(read, numbers)
 
     def is_traced(self) -> bool:
         return all(columns for _, columns in self.traces("episodes"))
@@ -343,10 +331,6 @@ class Run:
 
 def concatenated(parts: Sequence[Columns]) -> Columns:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def _averaged(means: Sequence[np.ndarray]) -> np.ndarray:
-    return means[0] if len(means) == 1 else np.mean(means, 0, float).astype(np.float32)
 
 
 def _array(content: bytes) -> np.ndarray:

@@ -163,7 +163,7 @@ class Summary:
         parts = []
         for run in self.runs:
             slots, columns = self._indices(run, metrics, steps)
-            parts += [means[:, slots, columns] for means in run.means()]
+            parts += [chunk.outcome.means[:, slots, columns] for chunk in run.chunks()]
         return np.ascontiguousarray(np.concatenate(parts).T)
 
     def histories(self) -> Iterator[tuple[tuple[int, int], np.ndarray]]:
