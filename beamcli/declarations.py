@@ -7,6 +7,8 @@ in its annotation give its bounds and its description:
 """
 
 import inspect
+import operator
+import re
 import textwrap
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -14,6 +16,8 @@ from functools import cached_property, lru_cache
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args, get_origin
+
+from annotated_types import Ge, Interval
 
 from beamcli.errors import BeamcliError, unknown
 from beamcli.files import holds_weights
@@ -109,9 +113,14 @@ class Setting:
             value = value.split(",")
         if self.repeats and not isinstance(value, list | tuple):
             value = [value]
-        if _is_as_valid_as(value, self.default):
+        # Importing Pydantic takes 0.07 s, so the commonest kinds of value do without it.
+        if _is_default(value, self.default):
             return tuple(value) if isinstance(value, list) else value
-        from pydantic import ValidationError  # Importing it takes 0.07 s, which defaults can spare.
+        if type(value) is str and self.kind in (str, str | None) and not self._constraints:
+            return value
+        if self.kind in (int, int | None) and _is_whole_and_within(value, self._constraints):
+            return int(value)
+        from pydantic import ValidationError
 
         try:
             return self._validator.validate_python(value)
@@ -119,6 +128,11 @@ class Setting:
             cause = error.errors()[0]["msg"].replace("Input should", "it must")
             hint = f" ({self.description.rstrip('.')})" if self.is_vector else ""
             raise BeamcliError(f"{refusal}: {cause}{hint}.") from None
+
+    @property
+    def _constraints(self) -> list[Any]:
+        notes = getattr(self.annotation, "__metadata__", ())
+        return [note for note in notes if not isinstance(note, str | Search)]
 
     @cached_property
     def _validator(self) -> Any:
@@ -128,13 +142,26 @@ class Setting:
         return TypeAdapter(self.annotation, config=config)
 
 
-def _is_as_valid_as(value: Any, default: Any) -> bool:
-    """Whether a value is a plain default again, as one that was stored in JSON may be."""
+def _is_default(value: Any, default: Any) -> bool:
+    """Whether a number, or a list of them, is the default again, as one from JSON may be."""
     if isinstance(value, list) and isinstance(default, tuple):
-        return len(value) == len(default) and all(map(_is_as_valid_as, value, default))
-    if type(value) in (int, float, bool):
-        return type(value) is type(default) and value == default
-    return type(value) is str and isinstance(default, str) and value == default
+        return len(value) == len(default) and all(map(_is_default, value, default))
+    return type(value) in (int, float) and type(value) is type(default) and value == default
+
+
+def _is_whole_and_within(value: Any, constraints: list[Any]) -> bool:
+    """Whether `value` is written in plain digits, and every constraint is a bound that it meets."""
+    is_text = isinstance(value, str) and re.fullmatch(r"[0-9]{1,18}", value)
+    if not (is_text or type(value) is int):
+        return False
+    bounds = [
+        (getattr(operator, relation), getattr(constraint, relation, None))
+        for constraint in constraints
+        for relation in ("gt", "ge", "lt", "le")
+    ]
+    return all(isinstance(constraint, Ge | Interval) for constraint in constraints) and all(
+        bound is None or holds(int(value), bound) for holds, bound in bounds
+    )
 
 
 @lru_cache(maxsize=256)

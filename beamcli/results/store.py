@@ -276,7 +276,7 @@ class Run:
             if others := [piece.outcome for piece in islice(pieces, self.manifest.pieces - 1)]:
                 means, curves, gap_counts, cpu_seconds, *_ = zip(total, *others, strict=True)
                 mean = np.mean(means, 0, float).astype(np.float32)
-                total = Outcome(mean, sum(curves), sum(gap_counts), sum(cpu_seconds))
+                total = Outcome(mean, np.sum(curves, 0), np.sum(gap_counts, 0), sum(cpu_seconds))
             yield StoredChunk(links, total)
 
     def links(self) -> Columns:

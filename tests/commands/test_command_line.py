@@ -58,6 +58,30 @@ def test_help_gives_each_flag_a_topic_and_its_choices_or_unit(name, owner):
     assert all(options[flag].metavar == shown[flag] for flag in shown.keys() & options.keys())
 
 
+def test_whole_numbers_are_checked_as_pydantic_checks_them():
+    def outcome(check, *arguments):
+        try:
+            return check(*arguments)
+        except (beamcli.BeamcliError, ValueError):
+            return "refused"
+
+    values = [0, -1, 1, "0", "1", "007", "10000", "10001", "1.5", 2**63 - 1, 2**63, "9" * 30]
+    for setting in (declared(RunSettings) | declared(PrepareSettings)).values():
+        for value in values if setting.kind in (int, int | None) else ():
+            wanted = outcome(setting._validator.validate_python, value)
+            assert outcome(setting.checked, value, "run") == wanted, (setting.name, value)
+
+
+@pytest.mark.slow
+def test_the_quick_start_does_not_import_pydantic(village):
+    code = "import sys, beamcli.cli.app as app\ntry: app.main(sys.argv[1:])\n"
+    code += "finally: print('pydantic' in sys.modules)"
+    run = "run", "--data", str(village), "--algo", "random", "--horizon", "20"
+    for words in (run, ["report"]):
+        done = subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True)
+        assert (done.returncode, done.stdout.split()[-1]) == (0, "False"), done.stderr
+
+
 def test_help_leads_with_the_demo(cli):
     out = cli("--help").out
     assert out.index("beamcli demo") < out.index("prepare")
