@@ -96,6 +96,17 @@ def test_the_rate_of_jumps_is_the_count_that_the_filter_saw_over_the_time():
 
 
 @pytest.mark.usefixtures("uncompiled")
+def test_the_path_moves_once_a_period_even_if_that_is_longer_than_the_memory():
+    path = new_filter(32, fastest_deg_per_s=2, jump_hz=1e-4, memory_s=0.1)
+    path.hypotheses[WEIGHT, :32] = 1e-12 + (np.arange(32) == 10)
+    path.joint[:], path.shares[:] = 0, np.arange(5) == 4
+    path.joint[4] = 1 / 32
+    for _ in range(3):
+        path.predict(ONE)
+    assert path.hypotheses[WEIGHT, :32].argmax() == 16
+
+
+@pytest.mark.usefixtures("uncompiled")
 def test_the_index_of_pairs_adds_the_moments_of_both_models():
     random = np.random.default_rng(0)
     station_db, user_db = random.uniform(-25, 0, (2, 5, 7)), random.uniform(-9, 0, (1, 4, 3))

@@ -10,11 +10,11 @@ from typing import NamedTuple
 class Constants(NamedTuple):
     # The filter's cells per beam width, and its number of speeds in each direction of motion.
     # Bursts of n readings multiply both by sqrt(n).
-    resolution: float = 4.0
+    resolution: float = 3.65
     # The filter moves the path once in about this time.
     interval_s: float = 0.08
     # Towards a linear array's axis, cells shrink with sin^2 of the angle, down to this share.
-    narrowest_cell_share: float = 0.6
+    narrowest_cell_share: float = 0.5
     # The highest angular speed that the filter can follow.
     fastest_deg_per_s: float = 80.0
 
@@ -33,15 +33,15 @@ class Constants(NamedTuple):
     wander: float = 1.3
 
     # The standard deviation of what the models cannot describe, at the peak of a beam.
-    misfit_db: float = 1.15
+    misfit_db: float = 1.3
     # With 16 elements, scattered power keeps a path's nulls within this much of its mean gain.
-    scatter_db: float = 15.5
+    scatter_db: float = 14.5
     # The usual difference in strength between two paths. It is the Gaussian process's prior
     # standard deviation, and docs/reference/pr-track.md lists its other uses.
     deviation_db: float = 6.0
 
-    # The path's forecast gains the weight of the Gaussian process if the path surely crosses one of
-    # the filter's cells in this time.
+    # The weight of the path's forecast doubles if the path surely crosses one of the filter's cells
+    # in this time.
     crossing_s: float = 0.9
     # The path's forecast compresses losses that are larger than this.
     compression_db: float = 9.5

@@ -98,6 +98,8 @@ class PathFilter(NamedTuple):
         values = constants._asdict() | {
             "interval_s": interval_s,
             "fresh_share": (1 - constants.return_share) / 2,
+            # With bursts the list of speeds is finer, so the same acceleration takes more steps.
+            "speed_steps": constants.wander * burst**0.5,
             "learning_rate": constants.interval_s / constants.memory_s,
             "misfit_variance": constants.misfit_db**2,
             # The readings of a burst share the model's errors, so these do not average out.
@@ -231,7 +233,7 @@ class PathFilter(NamedTuple):
         for j in range(cells.shape[1]):
             cells[WORK, j] = weights[j] / (cells[MOVED, j] + arrived)
 
-        stepping = min(constants.wander * jumps, _QUARTER)
+        stepping = min(constants.speed_steps * jumps, _QUARTER)
         turning = min(constants.fresh_share * jumps, _QUARTER)
         keeping, turned = _ONE - stepping - stepping - turning, turning / np.float32(last + 1)
         zeroth = first = second = _ZERO

@@ -113,7 +113,7 @@ class PrTrack(NamedTuple):
             "period_s": period_s,
             "null_db": grid.station_db.min(),
             # The process gains more from a burst than the path does.
-            "still_trust": problem.burst**-0.5,
+            "trust_factor": problem.burst**-0.5,
         }
         variables = {"started": False, "time": 0.0, "outliers": 0, "beam": 0, "user_beam": 0}
         return PrTrack(
@@ -190,7 +190,7 @@ class PrTrack(NamedTuple):
         # A beam that goes undetected again and again is weak, whatever the filter expects of it.
         self.missed.add(arm, turn.detected)
         belief = _ONE if self.missed.lasting(arm) else belief
-        state.trust = state.still_trust * self.path_precision() + path.motion()
+        state.trust = state.trust_factor * (self.path_precision() + path.motion())
 
         place = user_beam * self.width + beam
         self.process.update(
