@@ -327,6 +327,18 @@ def test_it_beats_tuned_forgetting_in_the_bundled_city(munich, radio, speed_mps,
     assert ours < 0.9 * theirs
 
 
+@pytest.mark.slow
+def test_with_rare_readings_it_does_not_spend_them_all_on_looking_for_other_paths(munich):
+    """A walker who is read every 200 ms passes the same points as a car that is read every 20."""
+    walker, car = (
+        play_cache(munich, "pr-track", slice(None), task="track", horizon=500, limit=60, **motion)
+        .means["mean_gap_db"]
+        .mean()
+        for motion in ({"step_ms": 200}, {"speed_mps": 15})
+    )
+    assert walker < 1.25 * car
+
+
 def leads_over_kalman(cache, **settings):
     settings |= {"task": "predict", "speed_mps": 15, "ahead": 3}
     ours, theirs = (

@@ -96,7 +96,8 @@ class PrTrack(NamedTuple):
         if problem.user_beams > 1 and problem.user_codebook is None:
             raise BeamcliError("pr-track needs to know the user's beams, and these pairs do not.")
         constants, observation = tuned.FITTED, ObservationModel.of(problem)
-        period_s = (problem.period_ms or _USUAL_PERIOD_MS) / 1000
+        period_ms = problem.period_ms or _USUAL_PERIOD_MS
+        period_s = period_ms / 1000
         grid = DirectionGrid.of(problem, constants)
         forecast = PathForecast.new(grid, constants)
         width = forecast.compressed_db.shape[1]
@@ -105,11 +106,13 @@ class PrTrack(NamedTuple):
             constant(gaussian_kernel(separation, 1 / constants.resolution).round(6))
             for separation in end_separations(problem)
         )
+        # The best rate at which to look for other paths grows with the square root of the number of
+        # readings at hand, which is counted per burst, or else per usual period.
+        readings = problem.burst if problem.predicting else _USUAL_PERIOD_MS / period_ms
         settings = {
             "optimism": optimism,
             "dither": dither * problem.burst,
-            # A burst outdates the past sooner than one reading does, and so do narrower beams.
-            "fading": pace * problem.burst**0.5 * length_factor(problem),
+            "fading": pace * readings**0.5 * length_factor(problem),
             "period_s": period_s,
             "null_db": grid.station_db.min(),
             # The process gains more from a burst than the path does.
