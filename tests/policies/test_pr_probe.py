@@ -56,10 +56,8 @@ def slow_posterior(gains, separation, shares, arms, readings_dbm, count=600_000)
     around = np.exp(-separation[best][:, best] / FITTED.spread_widths) / np.bincount(best)[best]
     spreads = around @ gains / around.sum(axis=1, keepdims=True)
 
-    directions, snr_db = (
-        random.choice(len(gains), (2, count), p=shares),
-        random.uniform(15, 50, count),
-    )
+    directions = random.choice(len(gains), (2, count), p=shares)
+    snr_db = random.uniform(15, 50, count)
     main = 10 ** (snr_db / 10)
     powers = main * 10 ** (-random.uniform(0, FITTED.second_loss_db, count) * [[0], [1]] / 10)
     means_db = [[FITTED.diffuse_loss_db], [FITTED.spread_loss_db]]
@@ -106,7 +104,7 @@ def test_the_particles_are_the_posterior_that_plain_sampling_gives(row, links):
     arms = Codebook(codebook.array, np.vstack([codebook.weights, policy.probing_beams()]))
     gains = abs(arms.responses(codebook.direction_grid(0.5))) ** 2 / RADIO["antennas"]
     prior, particles = policy.posterior.prior, policy.posterior.particles
-    shares = np.exp(prior.second_logs.astype(float))
+    shares = np.exp(prior.main_logs[0].astype(float))
     best, diffuse_db, (exact, shared) = slow_posterior(
         gains, codebook.separation, shares / shares.sum(), trace.arms, trace.readings_dbm
     )
@@ -139,7 +137,7 @@ def test_the_next_probe_settles_about_as_much_as_any(links, row):
         for arm, reading_dbm in zip(played.trace.arms[:2], played.trace.readings_dbm, strict=False):
             policy.update(turn, arm, reading_dbm)
         chosen, selector = policy.choose(turn), policy.selector
-    panel, amplitudes = selector.panel, selector.panel.amplitudes[:, : len(policy.credits)]
+    panel, amplitudes = selector.panel, selector.panel.amplitudes[:, : policy.usable_probes]
     one, other = amplitudes[:, None], amplitudes[None]
     fails = amplitudes[:, panel.best_beams] < panel.bars[:, None]
     noises = FITTED.margin * (panel.noises[:, None] + panel.noises) / 2

@@ -6,46 +6,44 @@ from typing import NamedTuple
 class Constants(NamedTuple):
     """Chosen on the tuning data. docs/reference/pr-probe.md gives the sensitivity of each."""
 
-    # Particles are drawn from the prior over directions times (1 - u^2) to this power, and their
-    # votes are weighted back. This keeps the search from dwelling on the array's axis.
-    broadside_exponent: float = 0.3
     # The main path's power has a flat prior from this far above the receiver's noise. Below that,
     # the prior falls by a factor of e for each `snr_scale_db`.
     usual_snr_db: float = 44.0
     snr_scale_db: float = 7.0
     # The second path is weaker than the main path by up to this much, uniformly in dB.
-    second_loss_db: float = 38.0
+    second_loss_db: float = 36.0
     # The diffuse power is this much weaker than the main path on average. Ray tracing on an ideal
     # array gives about 40 dB, and phase errors of 40 degrees give 19 dB.
-    diffuse_loss_db: float = 34.0
+    diffuse_loss_db: float = 39.0
     # For measured patterns without phases, the diffuse power is the receiver's floor instead.
     floor_loss_db: float = 7.5
     # The power that is spread around a path is this much weaker than the path on average.
-    spread_loss_db: float = 15.0
+    spread_loss_db: float = 16.0
     # The standard deviation of the diffuse, floor and spread losses.
-    loss_deviation_db: float = 11.5
+    loss_deviation_db: float = 12.0
     # The spread power falls by a factor of e over this many beam widths.
-    spread_widths: float = 1.7
+    spread_widths: float = 0.7
     # Every beam's gain is off by this standard deviation, however often the beam is read.
     misfit_db: float = 0.5
     # A report may be lost, so an undetected reading costs a particle at most this many nats.
     undetected_cost: float = 7.0
 
-    # This share of the Metropolis steps draws a path anew, and an equal share changes only powers.
+    # This share of the Metropolis steps draws a path anew.
     birth_share: float = 0.2
     # This share of the other steps moves the second path, and the rest move the main path.
-    second_share: float = 0.1
-    # A path that moves also changes its power, with this standard deviation.
-    step_db: float = 3.0
+    second_share: float = 0.15
+    # The standard deviation of such a move is at most this many beam widths.
+    longest_jump_widths: float = 16.0
+    # Each step also changes the powers, with this standard deviation.
+    step_db: float = 2.5
     # After a reading, the filter takes `moves` * (surprise in nats + this) Metropolis steps.
-    least_surprise: float = 0.3
-    # Without wide beams more directions stay possible, so it takes this many times as many steps.
-    narrow_effort: float = 2.0
-    # Before the policy stops early, the filter takes `moves` times this many further steps.
-    stopping_surprise: float = 32.0
+    least_surprise: float = 0.4
+    # The number of steps is multiplied by this without wide beams, and again if there is only one
+    # round. More directions then stay possible, and there are fewer reports to wait for.
+    extra_effort: float = 2.0
+    # Before the policy stops early, the filter takes this many further steps.
+    stopping_steps: float = 64.0
 
-    # The weight of a pair of particles whose best beams differ, if one beam would do for both.
-    near_tie_weight: float = 0.09
     # A probe tells two particles apart if the squared difference of their amplitudes is well over
     # this many variances of a reading.
     margin: float = 3.8
@@ -53,10 +51,8 @@ class Constants(NamedTuple):
     round_margin: float = 10.0
     # The variance of a reading includes an error with this standard deviation.
     resolution_db: float = 0.85
-    # Outside rounds, they also hold this share of the spread power in the best beam.
+    # Outside rounds, that variance includes this share of the spread power in the best beam.
     spread_noise_share: float = 0.25
-    # After the first reading, a measured probing beam's utility is multiplied by this.
-    measured_probe_share: float = 0.7
     # A finite set of particles is overconfident, so its odds of a miss are multiplied by this.
     miss_factor: float = 3.0
 

@@ -44,7 +44,6 @@ class Panel(NamedTuple):
     gains: (directions, probes), from `ProbeSet.packed_gains`.
     peak_beams: (directions,), the best data beam in each direction.
     peak_spread: the usual ratio in that beam of its mean gain S around a path to its gain G.
-    importances: (directions,), the weight of a member's vote, by its main path.
     correlations: (beams, beams), of the field z. They are the cosines between the beams' patterns.
     fields: (many, probes), draws of z. They are 0 for wide beams.
     normals: draws of the receiver's noise, for Matheron's rule.
@@ -59,7 +58,6 @@ class Panel(NamedTuple):
     gains: np.ndarray
     peak_beams: np.ndarray
     peak_spread: np.float32
-    importances: np.ndarray
     correlations: np.ndarray
     fields: np.ndarray
     normals: np.ndarray
@@ -94,7 +92,6 @@ class Panel(NamedTuple):
             gains=constant(np.pad(gains, [(0, 0), (0, width - gains.shape[1])]), np.uint32),
             peak_beams=constant(peak_beams, np.uint32),
             peak_spread=np.float32(spread_in(peaks).sum() / gain_in(peaks).sum()),
-            importances=constant(probes.importances),
             correlations=constant(patterns.T @ patterns),
             fields=constant(np.pad(fields, [(0, 0), (0, width - problem.arms)])),
             normals=constant(random.normal(size=_FIELDS + entries)),
@@ -137,11 +134,10 @@ class Panel(NamedTuple):
             correction.precision = _ONE / (variance + passing / lasting + _JITTER)
             state.corrections += 1
 
-    def draw(self, posterior: ParticleFilter, first: int, probes: int, votes: np.ndarray) -> float:
+    def draw(self, posterior: ParticleFilter, first: int, probes: int, votes: np.ndarray) -> None:
         """Draw each member's amplitudes in the first `probes` probes.
 
-        Each member adds its importance to the `votes` (beams,) of the beams within 1 dB of its
-        best. Returns the sum of the members' importances.
+        Each member adds 1 to the `votes` (beams,) of the beams within 1 dB of its best.
         """
         history, powers, members = posterior.history, posterior.powers, len(self.amplitudes)
         # The first probes are the same in every episode, so that a first round is a fixed set.
@@ -149,7 +145,6 @@ class Panel(NamedTuple):
         # Noise raises the median of a reading by about half of its power.
         receiver_noise = history.state.thermal + self.state.bound
         lift, interval = history.state.floor + _HALF * receiver_noise, len(posterior.work) / members
-        voters = 0.0
         for member in range(members):
             particle, amplitudes = int(member * interval) + first, self.amplitudes[member]
             direction, number = posterior.directions[0, particle], (offset + member) % _FIELDS
@@ -171,9 +166,7 @@ class Panel(NamedTuple):
                 power = main * gain_in(of_main[probe]) + second * gain_in(of_second[probe]) + floor
                 amplitudes[probe] = np.sqrt(power) * (_ONE + error * field[probe])
             self.condition(amplitudes, self.normals[number:])
-            self.vote(member, self.importances[direction], lift, votes)
-            voters += self.importances[direction]
-        return voters
+            self.vote(member, lift, votes)
 
     def condition(self, amplitudes: np.ndarray, normals: np.ndarray) -> None:
         """Move one member's draw towards the readings. A wide beam corrects only itself."""
@@ -187,7 +180,7 @@ class Panel(NamedTuple):
             else:
                 amplitudes[correction.arm] += correction.precision * innovation
 
-    def vote(self, member: int, weight: np.float32, lift: float, votes: np.ndarray) -> None:
+    def vote(self, member: int, lift: float, votes: np.ndarray) -> None:
         """Store one member's best beam and bar, and add its vote for the beams within 1 dB of it.
 
         The vote rises from 0 to 1 across 1 dB, which smooths the noise of a small panel.
@@ -200,4 +193,4 @@ class Panel(NamedTuple):
         slope, by_amplitude = _ONE / (top - bar), _TIE_BREAK / top
         for beam in range(len(votes)):
             ramp = min(max(_HALF + slope * (amplitudes[beam] - bar), _ZERO), _ONE - _TIE_BREAK)
-            votes[beam] += weight * (ramp + by_amplitude * amplitudes[beam])
+            votes[beam] += ramp + by_amplitude * amplitudes[beam]

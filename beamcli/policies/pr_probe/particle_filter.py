@@ -3,6 +3,10 @@
 After a reading, the particles are drawn again in proportion to its likelihood. Each particle then
 tries a few Metropolis steps, which bring back directions that resampling lost. A step is accepted
 with the chance min(1, posterior(new) / posterior(old)), given all the readings.
+
+A path that moves into a null of the probes must become stronger to explain the same readings. With
+E(direction) the sum of the gains of all the probes so far, a jump therefore keeps the product of a
+path's power and E. Without that, most jumps are rejected.
 """
 
 from typing import NamedTuple
@@ -27,9 +31,11 @@ from beamcli.policies.pr_probe.particle_prior import (
     SPREAD,
     ParticlePrior,
 )
-from beamcli.policies.pr_probe.probe_set import ProbeSet
+from beamcli.policies.pr_probe.probe_set import ProbeSet, gain_in
 
 _STEPS = 8192
+# The row of the steps that is 1 for a jump and 0 for a birth.
+_JUMPS = ROWS
 # If a reading lies this far over every particle's main path, `scale_to` resets their powers.
 _OUTSHONE_DB = 15.0
 
@@ -37,10 +43,11 @@ _OUTSHONE_DB = 15.0
 class ParticleFilter(NamedTuple):
     """The particles, which all have equal weight, and the working arrays of their Metropolis steps.
 
-    steps: (ROWS, many), from `proposal_steps`. Each proposal uses a random slice of the columns.
+    steps: (ROWS + 1, many), from `proposal_steps`. Each proposal uses a random slice of the columns.
     particles, proposed: (ROWS, count), a column for each particle and for its proposed successor.
     directions, powers: the particles' direction indices and linear powers, from `unpack`. After
         `start` and `move` they describe `particles`, not `proposed`.
+    exposures_db: (directions,), E in dB. It starts at `side_lobe_db`, the probes' median gain.
     scatter_db: the range over which `scale_to` scatters the powers.
     work, parents: (count,), working space.
     """
@@ -52,6 +59,8 @@ class ParticleFilter(NamedTuple):
     proposed: np.ndarray
     directions: np.ndarray
     powers: np.ndarray
+    exposures_db: np.ndarray
+    side_lobe_db: np.float32
     scatter_db: float
     work: np.ndarray
     parents: np.ndarray
@@ -74,6 +83,8 @@ class ParticleFilter(NamedTuple):
             proposed=aligned(np.zeros((ROWS, count))),
             directions=aligned(np.zeros((PATHS, count)), np.uint32),
             powers=aligned(np.zeros((LOG_POSTERIOR - MAIN, count))),
+            exposures_db=aligned(np.zeros(len(probes.shares))),
+            side_lobe_db=np.float32(10 * np.log10(np.median(probes.table.gains) + 1e-7)),
             scatter_db=2 * constants.snr_scale_db,
             work=aligned(np.zeros(count)),
             parents=np.zeros(count, np.uint32),
@@ -86,6 +97,7 @@ class ParticleFilter(NamedTuple):
         for row in range(ROWS):
             for particle in range(len(self.work)):
                 self.particles[row, particle] = self.prior.starts[station, row, particle]
+        self.exposures_db.fill(self.side_lobe_db)
         self.history.clear(self.prior.usual_dbm)
         self.evaluate(self.particles)
 
@@ -106,6 +118,10 @@ class ParticleFilter(NamedTuple):
             self.evaluate(particles)
         for particle in range(len(log_weights)):
             log_weights[particle] += particles[LOG_POSTERIOR, particle]
+        exposures_db, gains = self.exposures_db, history.gains[arm]
+        for direction in range(len(exposures_db)):
+            exposure = linear(exposures_db[direction]) + gain_in(gains[direction])
+            exposures_db[direction] = DB_PER_LOG * fast_log(exposure)
         return self.resample(log_weights)
 
     def scale_to(self, arm: int, reading_dbm: np.float32, log_weights: np.ndarray) -> None:
@@ -164,10 +180,17 @@ class ParticleFilter(NamedTuple):
         proposed, leads, offset = self.proposed, self.work, self.random.below(_STEPS)
         for row in range(LOG_POSTERIOR):
             old, new, steps = self.particles[row], proposed[row], self.steps[row, offset:]
-            period = np.float32(len(self.prior.second_logs) if row < PATHS else np.inf)
+            period = np.float32(len(self.exposures_db) if row < PATHS else np.inf)
             for particle in range(len(leads)):
                 value = old[particle] + steps[particle]
                 new[particle] = value - period if value >= period else value
+        jumps = self.steps[_JUMPS, offset:]
+        for path in range(PATHS):
+            old, new, powers_dbm = self.particles[path], proposed[path], proposed[MAIN + path]
+            for particle in range(len(leads)):
+                before_db = self.exposures_db[np.uint32(np.int32(old[particle]))]
+                after_db = self.exposures_db[np.uint32(np.int32(new[particle]))]
+                powers_dbm[particle] += jumps[particle] * (before_db - after_db)
         # The paths change places wherever the second has become the stronger.
         for particle in range(len(leads)):
             leads[particle] = proposed[MAIN, particle] - proposed[SECOND, particle]
@@ -211,35 +234,33 @@ def if_negative(value: np.float32, then: np.float32, otherwise: np.float32) -> n
 def proposal_steps(
     probes: ProbeSet, count: int, constants: Constants, random: np.random.Generator
 ) -> np.ndarray:
-    """Draw `count` Metropolis steps to add to particles, as the columns of (ROWS, count).
+    """Draw `count` Metropolis steps to add to particles, as the columns of (ROWS + 1, count).
 
     The reverse of every step is among them, which makes the proposal symmetric.
 
-    In a jump, one path moves by anything from half a beam width to the whole grid. In a birth, one
-    path gets any direction and a very different power. In a rescaling, only powers change. The row
-    LOG_POSTERIOR holds the loss of log posterior up to which a step is accepted.
+    In a birth, one path gets any direction and a very different power. In any other step, one path
+    jumps by a distance whose scale is uniform in its logarithm. The row LOG_POSTERIOR holds the
+    loss of log posterior up to which a step is accepted.
     """
     half, directions, columns = count // 2, len(probes.shares), probes.table.columns
-    kinds = random.random(half)
-    birth, rescale = kinds < constants.birth_share, kinds > 1 - constants.birth_share
-    jump = ~birth & ~rescale
+    birth = random.random(half) < constants.birth_share
     # A birth often reorders the paths, so it must favour neither.
     second = random.random(half) < np.where(birth, 0.5, constants.second_share)
     moved = np.array([~second, second])
 
-    shortest = min(probes.rows_per_width / 2, columns)
-    lengths = shortest * (columns / shortest) ** random.random(half)
-    across, up = np.rint(jump * lengths * random.normal(size=(2, half)))
-    steps = np.zeros((LOG_POSTERIOR, half))
-    steps[:PATHS] = moved * (across + up * columns + birth * random.integers(directions, size=half))
+    shortest = min(probes.rows_per_width / 4, columns)
+    longest = min(constants.longest_jump_widths * probes.rows_per_width, columns)
+    lengths = shortest * (longest / shortest) ** random.random(half)
+    across, up = np.rint(lengths * random.normal(size=(2, half)))
+    anywhere = random.integers(directions, size=half)
     # This is the standard deviation of the difference between two losses of a second path.
     birth_db = constants.second_loss_db / np.sqrt(6)
-    own_db = jump * constants.step_db + birth * birth_db
-    steps[MAIN:DIFFUSE] = moved * own_db * random.normal(size=half)
-    steps[MAIN:SPREAD] += rescale * constants.step_db * random.normal(size=half)
-    losses_db = jump * constants.step_db + rescale * constants.loss_deviation_db / 2
-    steps[DIFFUSE:] += losses_db * random.normal(size=(2, half))
+    steps = random.normal(size=(LOG_POSTERIOR, half))
+    steps[:PATHS] = moved * np.where(birth, anywhere, across + up * columns)
+    steps[MAIN:DIFFUSE] *= moved * np.where(birth, birth_db, constants.step_db)
+    steps[DIFFUSE:] *= constants.step_db
 
-    steps = random.permutation(np.hstack([steps, -steps]), axis=1)
+    steps = np.hstack([steps, -steps])
     steps[:PATHS] %= directions
-    return np.vstack([steps, random.exponential(size=count)])
+    steps = np.vstack([steps, random.exponential(size=count), np.tile(~birth, 2)])
+    return random.permutation(steps, axis=1)

@@ -14,6 +14,7 @@ import numpy as np
 
 from beamcli.kernels.state import constant
 from beamcli.policies.contract import Problem
+from beamcli.policies.inference import channel_prior
 from beamcli.policies.pr_probe.constants import Constants
 from beamcli.policies.pr_probe.probe_set import ProbeSet
 
@@ -73,7 +74,7 @@ class ParticlePrior(NamedTuple):
             losses_db = random.normal(mean_db, constants.loss_deviation_db, 8 * count)
             start[row] = -losses_db[losses_db > 0][:count]
         start[DIFFUSE] += start[MAIN]
-        main_shares = _main_shares(problem, probes, constants)
+        main_shares = _main_shares(problem, probes)
         starts = np.repeat(start[None], len(main_shares), axis=0)
         for station, shares in enumerate(main_shares):
             # Even quantiles leave no direction out by chance.
@@ -134,20 +135,20 @@ def _main_power(problem: Problem, probes: ProbeSet, constants: Constants) -> tup
     return noise_dbm + problem.snr_db + shortfall_db, 1 + shortfall_db
 
 
-def _main_shares(problem: Problem, probes: ProbeSet, constants: Constants) -> np.ndarray:
+def _main_shares(problem: Problem, probes: ProbeSet) -> np.ndarray:
     """Return the prior chance of each direction for the main path, (stations, directions).
 
     It mixes the general prior with a smoothed histogram of the best beams of the station's links in
     the training set. The histogram's weight is chosen by two-fold cross-validation, so it is small
     if those links say little about other positions.
     """
+    general = probes.shares
     if problem.prior_dbm is None:
-        return probes.shares[None]
-    best_beams = probes.table.best_beams
-    around = np.exp(-problem.separation[:, best_beams] / constants.spread_widths) * probes.shares
-    # Each training link counts as much as a particle that is weighted back to the true prior.
-    around /= (around @ probes.importances)[:, None]
-    shares, weights = np.tile(probes.shares, (len(problem.stations), 1)), np.linspace(0, 0.9, 10)
+        return general[None]
+    cluster_widths = channel_prior.FITTED.cluster_deviation_widths
+    around = np.exp(-problem.separation[:, probes.table.best_beams] / cluster_widths) * general
+    around /= around.sum(axis=1, keepdims=True)
+    shares, weights = np.tile(general, (len(problem.stations), 1)), np.linspace(0, 0.9, 10)
     for station in range(len(shares)):
         beams = problem.prior_dbm[problem.prior_stations == station].argmax(axis=1)
         if len(beams) > 1:
@@ -156,7 +157,7 @@ def _main_shares(problem: Problem, probes: ProbeSet, constants: Constants) -> np
             ]
             halves = np.array(counts) @ around
             halves /= halves.sum(axis=1, keepdims=True)
-            mixtures = probes.shares + np.multiply.outer(weights, halves - probes.shares)
+            mixtures = general + np.multiply.outer(weights, halves - general)
             fits = (halves[::-1] * np.log(mixtures)).sum(axis=(1, 2))
             shares[station] = mixtures[fits.argmax()].mean(axis=0)
     return shares

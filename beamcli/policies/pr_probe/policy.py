@@ -29,11 +29,12 @@ from beamcli.policies.pr_probe.probe_set import ProbeSet
 
 _PARTICLES_PER_PANEL = 128
 # The panel is as large as the time for planning allows.
-_MEMBERS, _MEMBERS_WITHOUT_WIDE_BEAMS, _MEMBERS_IN_ROUNDS = 96, 170, 256
+_MEMBERS, _MEMBERS_IN_ROUNDS = 128, 256
 _READING = np.dtype([("arm", int), ("dbm", "f4"), ("detected", bool)], align=True)
 _MOST_WAITING = 256
 # More particles would not overturn a beam for which this share of a panel votes.
 _SETTLED_SHARE = 0.8
+_FEWEST_VOTING_PANELS = 8
 
 
 @declare(
@@ -42,21 +43,20 @@ _SETTLED_SHARE = 0.8
     abilities=Can.OBEY_MASK | Can.TAKE_ANY_READING | Can.PLAN_ROUNDS | Can.TAKE_SET_B,
 )
 class PrProbe(NamedTuple):
-    """Keep a posterior over multipath channels, and read what best settles the final choice.
+    """Keep a posterior over multipath channels, and probe where that best reveals the best beam.
 
     designed: how many beams, at the end of `weights`, were designed as the first round.
-    credits: (probes,), the factor on each probe's utility after the first reading. It is 0 for
-        the probes that may not be read.
+    usable_probes: how many of the probes, from the first on, the policy may choose.
+    opening: the first round, as planned for `state.opening_size` probes at `state.opening_station`.
     chances: (beams,), each data beam's chance of being within 1 dB of the best.
     waiting: the round's readings so far, strongest first, in the first `state.waiting` entries.
     state.chosen: the probe that was chosen last.
-    state.first_probe: the probe that opens every episode at `state.planned_station`.
     state.chance: the reported chance that the recommended beam is within 1 dB.
     """
 
     weights: np.ndarray
     designed: int
-    credits: np.ndarray
+    usable_probes: int
     horizon: int
     burst: int
     confidence: float
@@ -64,6 +64,7 @@ class PrProbe(NamedTuple):
     constants: Constants
     posterior: ParticleFilter
     selector: ProbeSelector
+    opening: np.ndarray
     chances: np.ndarray
     waiting: np.ndarray
     state: Scalars
@@ -75,20 +76,25 @@ class PrProbe(NamedTuple):
             bool, "Read wide or measured probing beams, where the cache allows them."
         ] = True,
         burst: Annotated[
-            int, Interval(ge=1, le=4096), "Probes in a round, for a run without --rounds."
+            int, Interval(ge=1, le=4096), "The number of probes in a round, without --rounds."
         ] = 1,
         confidence: Annotated[
             float,
             Interval(gt=0, le=1),
-            "Stop when the chance of being within 1 dB of the best beam is this high; 1 is never.",
+            "Stop once the recommended beam is within 1 dB of the best with this probability. "
+            "With 1, the policy never stops early.",
         ] = 1.0,
         panels: Annotated[
-            int, Interval(ge=0, le=256), "Particles, in 128s; 0 is 4, or 8 in rounds, or 16 in one."
+            int,
+            Interval(ge=0, le=256),
+            "The number of particles divided by 128. 0 chooses 2, or 4 in rounds.",
         ] = 0,
         moves: Annotated[
-            int, Interval(ge=0, le=1000), "Metropolis steps for each nat of a reading's surprise."
-        ] = 2,
-        table_seed: Annotated[int, Ge(0), "Seed of the first particles and of their steps."] = 0,
+            float,
+            Interval(ge=0, le=1000),
+            "The Metropolis steps after a reading, for each nat by which it surprised the model.",
+        ] = 3.0,
+        table_seed: Annotated[int, Ge(0), "The seed of the particles and their steps."] = 0,
     ) -> "PrProbe":
         random = np.random.default_rng(table_seed)
         fitted = Constants._make(map(float, constants.FITTED))
@@ -96,30 +102,25 @@ class PrProbe(NamedTuple):
         rounds = problem.rounds or (burst, min(burst, problem.horizon - burst))
         if max(rounds) > 1:
             fitted = fitted._replace(margin=fitted.round_margin, spread_noise_share=0.0)
-        # The fewer reports there are, the more time each can be given.
-        usual_panels = 4 if max(rounds) == 1 else 8 if sum(rounds[1:]) else 16
-        particles = _PARTICLES_PER_PANEL * (panels or usual_panels)
+        particles = _PARTICLES_PER_PANEL * (panels or (2 if max(rounds) == 1 else 4))
 
         probes = ProbeSet.new(problem, wide, rounds, fitted)
-        members = _MEMBERS if len(probes.weights) else _MEMBERS_WITHOUT_WIDE_BEAMS
-        members = min(members if max(rounds) == 1 else _MEMBERS_IN_ROUNDS, particles)
+        members = min(_MEMBERS if max(rounds) == 1 else _MEMBERS_IN_ROUNDS, particles)
         posterior = ParticleFilter.new(problem, probes, particles, fitted, random)
         panel = Panel.new(problem, probes, posterior, members, fitted, random)
-        credits = np.full(probes.table.gains.shape[1], float(wide))
-        credits[: problem.arms] = 1
-        if not problem.own_beams_allowed:
-            credits[problem.arms :] *= fitted.measured_probe_share
+        hardships = [len(probes.weights) == 0, rounds[0] == problem.horizon]
         return PrProbe(
             weights=constant(probes.weights, complex),
             designed=probes.designed,
-            credits=constant(credits),
+            usable_probes=probes.table.gains.shape[1] if wide else problem.arms,
             horizon=problem.horizon,
             burst=burst,
             confidence=float(confidence) if confidence < 1 else np.inf,
-            moves=moves * (1.0 if len(probes.weights) else fitted.narrow_effort),
+            moves=moves * fitted.extra_effort ** sum(hardships),
             constants=fitted,
             posterior=posterior,
             selector=ProbeSelector.new(panel, posterior, max(rounds), fitted, random),
+            opening=np.zeros(_MOST_WAITING, int),
             chances=aligned(np.zeros(problem.arms)),
             waiting=np.zeros(_MOST_WAITING, _READING).view(np.recarray),
             state=scalars(
@@ -128,8 +129,8 @@ class PrProbe(NamedTuple):
                 waiting=0,
                 chosen=0,
                 chance=0.0,
-                planned_station=-1,
-                first_probe=0,
+                opening_station=-1,
+                opening_size=0,
             ),
         )
 
@@ -153,40 +154,48 @@ class PrProbe(NamedTuple):
 
     def choose(self, turn: Turn) -> int:
         self.see_position(turn)
-        selector, state, probes = self.selector, self.state, len(self.credits)
+        state, opening = self.state, self.opening
         slot = turn.slot if turn.burst > 1 else state.readings % self.burst
-        in_first_round = state.readings == (0 if turn.burst > 1 else slot)
-        # A single first probe depends only on the station, so it is planned once.
-        opens = state.readings == 0 and turn.burst == self.burst == 1 and not turn.masked
-        if opens and state.planned_station == turn.station:
-            return state.first_probe
-        if slot == 0:
-            if state.readings == 0:
+        size = turn.burst if turn.burst > 1 else self.burst
+        opens = state.readings == (0 if turn.burst > 1 else slot)
+        if turn.masked or not opens or size > len(opening):
+            state.chosen = self.plan(turn, slot, False)
+            return state.chosen
+        # The first round depends only on the station, so it is planned once, and thoroughly.
+        if state.opening_station != turn.station or state.opening_size < size:
+            for place in range(size):
+                state.chosen = self.plan(turn, place, True)
+                if place < self.designed:
+                    state.chosen = self.usable_probes - self.designed + place
+                opening[place] = state.chosen
+            state.opening_station, state.opening_size = turn.station, size
+            # The episode that happens to plan the round must not score differently from the others.
+            self.chances.fill(0)
+            state.chance = 0.0
+        return opening[slot]
+
+    @bulky_kernel
+    def plan(self, turn: Turn, slot: int, thorough: bool) -> int:
+        """Return the best probe for this slot of a round, given the probes of its earlier slots."""
+        selector = self.selector
+        if slot > 0:
+            selector.add_to_round(self.state.chosen)
+        else:
+            if self.state.readings == 0:
                 self.estimate_chances()
             selector.start_round(self.posterior)
-        else:
-            selector.add_to_round(state.chosen)
-        if in_first_round and slot < self.designed and not turn.masked:
-            state.chosen = probes - self.designed + slot
-            return state.chosen
-        selector.score_probes()
-        utilities = selector.utilities[:probes]
-        for probe in range(probes):
-            utilities[probe] *= (
-                self.credits[probe] if state.readings else np.ceil(self.credits[probe])
-            )
+        selector.score_probes(thorough)
         # A wide beam could send where a mask forbids it, so a mask allows only data beams.
-        state.chosen = highest_available(utilities, turn) if turn.masked else argmax(utilities)
-        if opens:
-            state.planned_station, state.first_probe = turn.station, state.chosen
-        return state.chosen
+        if turn.masked:
+            return highest_available(selector.utilities, turn)
+        return argmax(selector.utilities[: self.usable_probes])
 
     def update(self, turn: Turn, arm: int, reading_dbm: float) -> None:
         self.see_position(turn)
         state, waiting = self.state, self.waiting
         state.readings += 1
         # The beams of a Set B may be measured ones whose patterns are unknown.
-        if arm < len(self.credits):
+        if arm < len(self.posterior.history.gains):
             place = state.waiting
             while place > 0 and waiting[place - 1].dbm < reading_dbm:
                 waiting[place] = waiting[place - 1]
@@ -209,7 +218,7 @@ class PrProbe(NamedTuple):
         self.estimate_chances()
         # The filter may be sure only because it lost its other particles, so it looks again.
         if self.finished():
-            posterior.move(self.moves * self.constants.stopping_surprise)
+            posterior.move(self.constants.stopping_steps)
             self.estimate_chances()
 
     @bulky_kernel
@@ -217,16 +226,20 @@ class PrProbe(NamedTuple):
         """Estimate each data beam's chance of being within 1 dB of the best, into `chances`.
 
         One panel of particles is enough for choosing probes. Further panels vote if the policy may
-        stop early, or if the final choice is close.
+        stop early, or if the final choice is close. The particles move between two votes, so that
+        each panel holds new channels.
         """
         chances, state, panel = self.chances, self.state, self.selector.panel
         (members, probes), last = panel.amplitudes.shape, state.readings >= self.horizon
         for beam in range(len(chances)):
             chances[beam] = 0
         panel.take_readings(self.posterior)
-        voters = 0.0
-        for first in range(len(self.posterior.work) // members):
-            voters += panel.draw(self.posterior, first, len(chances) if last else probes, chances)
+        panels, voters = len(self.posterior.work) // members, 0.0
+        for number in range(max(panels, _FEWEST_VOTING_PANELS)):
+            if number > 0:
+                self.posterior.move(self.moves)
+            panel.draw(self.posterior, number % panels, len(chances) if last else probes, chances)
+            voters += members
             share = min(float(largest(chances)) / voters, 1.0)
             state.chance = share / (share + self.constants.miss_factor * (1 - share))
             may_stop = state.chance >= self.confidence

@@ -24,7 +24,7 @@ from beamcli.policies.pr_probe.particle_filter import ParticleFilter
 
 # A round draws `_PAIRS` pairs of members for each of its probes, and at most `_MOST_PAIRS`. The
 # probes are scored on a sample of `_SCORED_PAIRS` of them.
-_PAIRS, _MOST_PAIRS, _SCORED_PAIRS = 384, 3072, 128
+_PAIRS, _MOST_PAIRS, _SCORED_PAIRS = 384, 3072, 96
 _OFFSETS = 8192
 # Even members that agree are worth telling apart a little, so that no probe is wasted.
 _LEAST_WEIGHT = np.float32(1e-3)
@@ -44,7 +44,6 @@ class ProbeSelector(NamedTuple):
     pairs: np.ndarray
     conflicts: np.ndarray
     utilities: np.ndarray
-    near_tie_weight: np.float32
     margin: np.float32
     relative: np.float32
     state: Scalars
@@ -64,7 +63,6 @@ class ProbeSelector(NamedTuple):
             pairs=constant(random.integers(members, size=(_OFFSETS + pairs, 2)), np.uint32),
             conflicts=aligned(np.zeros(pairs)),
             utilities=aligned(np.zeros(probes)),
-            near_tie_weight=np.float32(constants.near_tie_weight),
             margin=np.float32(constants.margin),
             relative=np.float32(constants.margin * relative),
             state=scalars(offset=0),
@@ -79,8 +77,7 @@ class ProbeSelector(NamedTuple):
             mine, yours = panel.best_beams[one], panel.best_beams[other]
             fails_one = panel.amplitudes[one, yours] < panel.bars[one]
             fails_other = panel.amplitudes[other, mine] < panel.bars[other]
-            near_tie = self.near_tie_weight * (mine != yours)
-            self.conflicts[pair] = (fails_one & fails_other) + near_tie + _LEAST_WEIGHT
+            self.conflicts[pair] = (fails_one & fails_other) + _LEAST_WEIGHT
 
     def add_to_round(self, probe: int) -> None:
         """Multiply each pair's conflict by its overlap in `probe`, which has joined the round."""
@@ -92,13 +89,17 @@ class ProbeSelector(NamedTuple):
             left = overlap(mine, yours, self.noise(one, other), self.relative)
             self.conflicts[pair] = max(scale * self.conflicts[pair] * left, np.float32(1e-20))
 
-    def score_probes(self) -> None:
-        """Fill `utilities` from a sample of the pairs, drawn in proportion to their conflicts."""
+    def score_probes(self, thorough: bool) -> None:
+        """Fill `utilities` from a sample of the pairs, drawn in proportion to their conflicts.
+
+        A `thorough` sample is as large as the number of pairs.
+        """
         amplitudes, pairs = self.panel.amplitudes, self.pairs[self.state.offset :]
         utilities, relative = self.utilities, self.relative
         for probe in range(len(utilities)):
             utilities[probe] = 0
-        spacing, reached = np.float64(total(self.conflicts)) / _SCORED_PAIRS, 0.0
+        sample_size = len(self.conflicts) if thorough else _SCORED_PAIRS
+        spacing, reached = np.float64(total(self.conflicts)) / sample_size, 0.0
         for pair in range(len(self.conflicts)):
             reached += self.conflicts[pair]
             if reached > spacing / 2:

@@ -34,7 +34,6 @@ class ProbeSet(NamedTuple):
     weights: (own beams, antennas). The last `designed` of them are the first round.
     table: the gain G of each probe in each direction. Near rows are near directions.
     shares: (directions,), the chance that a particle's path leaves in each direction.
-    importances: (directions,), the prior's chance over that one, up to a factor.
     rows_per_width: the rows of the table that one beam width spans.
     """
 
@@ -42,7 +41,6 @@ class ProbeSet(NamedTuple):
     designed: int
     table: GainTable
     shares: np.ndarray
-    importances: np.ndarray
     rows_per_width: float
 
     @staticmethod
@@ -57,9 +55,7 @@ class ProbeSet(NamedTuple):
         measured = [problem.probing_codebook] if problem.probing_codebook else []
         table = GainTable.of(codebook, grid, *measured)
         envelope = _envelope(table)
-        importances = np.maximum(1 - grid[:, 0] ** 2, 1e-3) ** -constants.broadside_exponent
-        shares = direction_shares(codebook, envelope) / importances
-        shares /= shares.sum()
+        shares = direction_shares(codebook, envelope)
         # A wide beam finds a path, but in the gaps of a sparse codebook that settles no data beam.
         dense = shares @ (table.coverage > envelope.coverage / 4) > _LEAST_SERVED_SHARE
         weights, designed = np.zeros((0, codebook.array.elements), complex), 0
@@ -80,7 +76,7 @@ class ProbeSet(NamedTuple):
             loaded = quantised_weights(weights, problem.phase_bits)
             table = GainTable.of(codebook, grid, *measured, loaded)
         rows_per_width = table.columns * np.median(codebook.widths[:, 0]) / 2
-        return ProbeSet(weights, designed, table, shares, importances, rows_per_width)
+        return ProbeSet(weights, designed, table, shares, rows_per_width)
 
     def packed_gains(self, separation: np.ndarray, spread_widths: float) -> np.ndarray:
         """Return each gain G and its mean S over nearby directions, as uint32 (directions, probes).
@@ -162,6 +158,5 @@ def _from_training_sweeps(problem: Problem) -> ProbeSet:
         designed=0,
         table=GainTable(np.zeros((_SWEEPS, 2)), gains, beams),
         shares=np.full(_SWEEPS, 1 / _SWEEPS),
-        importances=np.ones(_SWEEPS),
         rows_per_width=_SWEEPS * np.mean(problem.separation <= 0.5),
     )

@@ -40,7 +40,7 @@ _RANGE_DB = 90.0
     abilities=Can.PLAN_ROUNDS | Can.TAKE_SET_B,
 )
 class HiePm(NamedTuple):
-    """Keep a posterior over one path, and probe the node of a binary tree with half the chance.
+    """Keep a posterior over one path, and probe the wide beam that holds about half of it.
 
     gains: (arms, directions), linear, and 1 at a data beam's highest peak.
     serves: (directions,), the best data beam in each direction.
@@ -67,10 +67,10 @@ class HiePm(NamedTuple):
         problem: Problem,
         overlap: Overlap = OVERLAP_WIDTHS,
         diffuse_db: Annotated[
-            float, Interval(ge=-60, le=0), "Power of all other paths, relative to the main one."
+            float, Interval(ge=-60, le=0), "The assumed power of the other paths over the main one."
         ] = -30.0,
         misfit_db: Annotated[
-            float, Interval(ge=0, le=100), "Deviation of a reading from the model."
+            float, Interval(ge=0, le=100), "The standard deviation of a reading from the model."
         ] = 0.5,
     ) -> "HiePm":
         codebook = problem.codebook
