@@ -14,7 +14,7 @@ class Constants(NamedTuple):
     second_loss_db: float = 36.0
     # The diffuse power is this much weaker than the main path on average. Ray tracing on an ideal
     # array gives about 40 dB, and phase errors of 40 degrees give 19 dB.
-    diffuse_loss_db: float = 39.0
+    diffuse_loss_db: float = 38.0
     # For measured patterns without phases, the diffuse power is the receiver's floor instead.
     floor_loss_db: float = 7.5
     # The power that is spread around a path is this much weaker than the path on average.
@@ -22,7 +22,7 @@ class Constants(NamedTuple):
     # The standard deviation of the diffuse, floor and spread losses.
     loss_deviation_db: float = 12.0
     # The spread power falls by a factor of e over this many beam widths.
-    spread_widths: float = 0.7
+    spread_widths: float = 0.8
     # Every beam's gain is off by this standard deviation, however often the beam is read.
     misfit_db: float = 0.5
     # A report may be lost, so an undetected reading costs a particle at most this many nats.
@@ -37,9 +37,9 @@ class Constants(NamedTuple):
     # Each step also changes the powers, with this standard deviation.
     step_db: float = 2.5
     # After a reading, the filter takes `moves` * (surprise in nats + this) Metropolis steps.
-    least_surprise: float = 0.4
-    # The number of steps is multiplied by this without wide beams, and again if there is only one
-    # round. More directions then stay possible, and there are fewer reports to wait for.
+    least_surprise: float = 0.3
+    # That number is multiplied by this without wide beams, where more directions stay possible. It
+    # is multiplied again in rounds, and again in a single round, as there are fewer reports.
     extra_effort: float = 2.0
     # Before the policy stops early, the filter takes this many further steps.
     stopping_steps: float = 64.0

@@ -43,7 +43,7 @@ _OUTSHONE_DB = 15.0
 class ParticleFilter(NamedTuple):
     """The particles, which all have equal weight, and the working arrays of their Metropolis steps.
 
-    steps: (ROWS + 1, many), from `proposal_steps`. Each proposal uses a random slice of the columns.
+    steps: (ROWS + 1, many), from `proposal_steps`. Each proposal uses a random run of columns.
     particles, proposed: (ROWS, count), a column for each particle and for its proposed successor.
     directions, powers: the particles' direction indices and linear powers, from `unpack`. After
         `start` and `move` they describe `particles`, not `proposed`.

@@ -29,7 +29,7 @@ from beamcli.policies.pr_probe.probe_set import ProbeSet
 
 _PARTICLES_PER_PANEL = 128
 # The panel is as large as the time for planning allows.
-_MEMBERS, _MEMBERS_IN_ROUNDS = 128, 256
+_MEMBERS, _MEMBERS_IN_ROUNDS = 96, 256
 _READING = np.dtype([("arm", int), ("dbm", "f4"), ("detected", bool)], align=True)
 _MOST_WAITING = 256
 # More particles would not overturn a beam for which this share of a panel votes.
@@ -85,15 +85,13 @@ class PrProbe(NamedTuple):
             "With 1, the policy never stops early.",
         ] = 1.0,
         panels: Annotated[
-            int,
-            Interval(ge=0, le=256),
-            "The number of particles divided by 128. 0 chooses 2, or 4 in rounds.",
-        ] = 0,
+            int, Interval(ge=1, le=256), "The number of particles divided by 128."
+        ] = 4,
         moves: Annotated[
             float,
             Interval(ge=0, le=1000),
             "The Metropolis steps after a reading, for each nat by which it surprised the model.",
-        ] = 3.0,
+        ] = 2.0,
         table_seed: Annotated[int, Ge(0), "The seed of the particles and their steps."] = 0,
     ) -> "PrProbe":
         random = np.random.default_rng(table_seed)
@@ -102,13 +100,13 @@ class PrProbe(NamedTuple):
         rounds = problem.rounds or (burst, min(burst, problem.horizon - burst))
         if max(rounds) > 1:
             fitted = fitted._replace(margin=fitted.round_margin, spread_noise_share=0.0)
-        particles = _PARTICLES_PER_PANEL * (panels or (2 if max(rounds) == 1 else 4))
+        particles = _PARTICLES_PER_PANEL * panels
 
         probes = ProbeSet.new(problem, wide, rounds, fitted)
         members = min(_MEMBERS if max(rounds) == 1 else _MEMBERS_IN_ROUNDS, particles)
         posterior = ParticleFilter.new(problem, probes, particles, fitted, random)
         panel = Panel.new(problem, probes, posterior, members, fitted, random)
-        hardships = [len(probes.weights) == 0, rounds[0] == problem.horizon]
+        hardships = [len(probes.weights) == 0, max(rounds) > 1, rounds[0] == problem.horizon]
         return PrProbe(
             weights=constant(probes.weights, complex),
             designed=probes.designed,
@@ -226,8 +224,8 @@ class PrProbe(NamedTuple):
         """Estimate each data beam's chance of being within 1 dB of the best, into `chances`.
 
         One panel of particles is enough for choosing probes. Further panels vote if the policy may
-        stop early, or if the final choice is close. The particles move between two votes, so that
-        each panel holds new channels.
+        stop early, or if the final choice is close. Once all the particles have voted, they move
+        and vote again.
         """
         chances, state, panel = self.chances, self.state, self.selector.panel
         (members, probes), last = panel.amplitudes.shape, state.readings >= self.horizon
@@ -236,7 +234,7 @@ class PrProbe(NamedTuple):
         panel.take_readings(self.posterior)
         panels, voters = len(self.posterior.work) // members, 0.0
         for number in range(max(panels, _FEWEST_VOTING_PANELS)):
-            if number > 0:
+            if number > 0 and number % panels == 0:
                 self.posterior.move(self.moves)
             panel.draw(self.posterior, number % panels, len(chances) if last else probes, chances)
             voters += members
