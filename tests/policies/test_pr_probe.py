@@ -62,6 +62,7 @@ def slow_posterior(gains, separation, shares, arms, readings_dbm, count=600_000)
     powers = main * 10 ** (-random.uniform(0, FITTED.second_loss_db, count) * [[0], [1]] / 10)
     means_db = [[FITTED.diffuse_loss_db], [FITTED.spread_loss_db]]
     diffuse_db, spread_db = -random.normal(means_db, FITTED.loss_deviation_db, (2, count))
+    spread_db += FITTED.spread_slope * (diffuse_db + FITTED.diffuse_loss_db)
     prior = np.minimum(snr_db - FITTED.usual_snr_db, 0) / FITTED.snr_scale_db
     logs = np.tile(np.where(np.maximum(diffuse_db, spread_db) < 0, prior, -np.inf), (2, 1))
     misfit = relative_variance(FITTED.misfit_db**2)

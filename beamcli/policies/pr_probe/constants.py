@@ -14,19 +14,22 @@ class Constants(NamedTuple):
     second_loss_db: float = 36.0
     # The diffuse power is this much weaker than the main path on average. Ray tracing on an ideal
     # array gives about 40 dB, and phase errors of 40 degrees give 19 dB.
-    diffuse_loss_db: float = 38.0
+    diffuse_loss_db: float = 43.0
     # For measured patterns without phases, the diffuse power is the receiver's floor instead.
     floor_loss_db: float = 7.5
     # The power that is spread around a path is this much weaker than the path on average.
-    spread_loss_db: float = 16.0
-    # The standard deviation of the diffuse, floor and spread losses.
-    loss_deviation_db: float = 12.0
+    spread_loss_db: float = 19.0
+    # The standard deviation of the diffuse or floor loss, and of the spread loss given that one.
+    loss_deviation_db: float = 15.0
+    # An array's errors cause both diffuse and spread power. The mean spread therefore rises by this
+    # many dB for each dB of diffuse power.
+    spread_slope: float = 0.7
     # The spread power falls by a factor of e over this many beam widths.
-    spread_widths: float = 0.8
+    spread_widths: float = 1.1
     # Every beam's gain is off by this standard deviation, however often the beam is read.
-    misfit_db: float = 0.5
+    misfit_db: float = 0.9
     # A report may be lost, so an undetected reading costs a particle at most this many nats.
-    undetected_cost: float = 7.0
+    undetected_cost: float = 10.0
 
     # This share of the Metropolis steps draws a path anew.
     birth_share: float = 0.2
@@ -49,8 +52,6 @@ class Constants(NamedTuple):
     margin: float = 3.8
     # The margin in a round of several probes. It is larger, so that the probes back each other up.
     round_margin: float = 10.0
-    # The variance of a reading includes an error with this standard deviation.
-    resolution_db: float = 0.85
     # Outside rounds, that variance includes this share of the spread power in the best beam.
     spread_noise_share: float = 0.25
     # A finite set of particles is overconfident, so its odds of a miss are multiplied by this.

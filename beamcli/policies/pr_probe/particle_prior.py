@@ -46,6 +46,7 @@ class ParticlePrior(NamedTuple):
     second_loss_db: np.float32
     diffuse_loss_db: np.float32
     spread_loss_db: np.float32
+    spread_slope: np.float32
     loss_precision: np.float32
     starts: np.ndarray
 
@@ -70,9 +71,10 @@ class ParticlePrior(NamedTuple):
         if problem.snr_db is not None:
             start[MAIN] = random.laplace(usual_dbm, scale_db, count)
         start[SECOND] = start[MAIN] - random.uniform(0, constants.second_loss_db, count)
-        for row, mean_db in ((DIFFUSE, diffuse_loss_db), (SPREAD, constants.spread_loss_db)):
-            losses_db = random.normal(mean_db, constants.loss_deviation_db, 8 * count)
-            start[row] = -losses_db[losses_db > 0][:count]
+        diffuse, spread = random.normal(0, constants.loss_deviation_db, (2, 8 * count))
+        spread += constants.spread_slope * diffuse
+        levels_db = np.array([diffuse - diffuse_loss_db, spread - constants.spread_loss_db])
+        start[[DIFFUSE, SPREAD]] = levels_db[:, levels_db.max(axis=0) < 0][:, :count]
         start[DIFFUSE] += start[MAIN]
         main_shares = _main_shares(problem, probes)
         starts = np.repeat(start[None], len(main_shares), axis=0)
@@ -88,6 +90,7 @@ class ParticlePrior(NamedTuple):
             second_loss_db=np.float32(constants.second_loss_db),
             diffuse_loss_db=np.float32(diffuse_loss_db),
             spread_loss_db=np.float32(constants.spread_loss_db),
+            spread_slope=np.float32(constants.spread_slope),
             loss_precision=np.float32(constants.loss_deviation_db**-2),
             starts=constant(starts),
         )
@@ -105,7 +108,8 @@ class ParticlePrior(NamedTuple):
             main_dbm, spread_db = particles[MAIN, particle], particles[SPREAD, particle]
             diffuse_db = particles[DIFFUSE, particle] - main_dbm
             too_weak_db = main_dbm - particles[SECOND, particle] - self.second_loss_db
-            diffuse, spread = diffuse_db + self.diffuse_loss_db, spread_db + self.spread_loss_db
+            diffuse = diffuse_db + self.diffuse_loss_db
+            spread = spread_db + self.spread_loss_db - self.spread_slope * diffuse
             squares = _HALF * self.loss_precision * (diffuse * diffuse + spread * spread)
             # The bounds have a little slack for rounding.
             possible = max(too_weak_db, diffuse_db, spread_db) < np.float32(1e-3)

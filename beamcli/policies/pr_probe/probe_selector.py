@@ -17,7 +17,6 @@ import numpy as np
 from beamcli.kernels.compiler import kernel
 from beamcli.kernels.state import Scalars, aligned, constant, scalars
 from beamcli.kernels.vector import total
-from beamcli.policies.inference.observation import relative_variance
 from beamcli.policies.pr_probe.constants import Constants
 from beamcli.policies.pr_probe.panel import Panel
 from beamcli.policies.pr_probe.particle_filter import ParticleFilter
@@ -57,7 +56,7 @@ class ProbeSelector(NamedTuple):
         random: np.random.Generator,
     ) -> "ProbeSelector":
         (members, probes), pairs = panel.amplitudes.shape, min(_PAIRS * round_size, _MOST_PAIRS)
-        relative = posterior.history.relative + relative_variance(constants.resolution_db**2)
+        relative = posterior.history.relative + posterior.history.misfit
         return ProbeSelector(
             panel=panel,
             pairs=constant(random.integers(members, size=(_OFFSETS + pairs, 2)), np.uint32),
