@@ -35,7 +35,9 @@ from beamcli.policies.pr_bayes.residual import prior_covariance
 from beamcli.policies.pr_bayes.table import hypotheses_db
 
 OptimismSetting = Annotated[
-    float, Interval(ge=0, le=1000), "Worth of a squared dB of improvement, for each step left."
+    float,
+    Interval(ge=0, le=1000),
+    "How much the policy explores. It weighs a beam's expected squared improvement, per step left.",
 ]
 ABILITIES = Can.OBEY_MASK | Can.TAKE_ANY_READING | Can.CHOOSE_BURST
 # A level with this deviation is as good as unknown.
@@ -44,7 +46,7 @@ _UNKNOWN_DB = 300.0
 
 @declare("ours", Needs.CODEBOOK_OR_PRIOR, abilities=ABILITIES | Can.PAIRS | Can.TAKE_SET_B)
 class PrBayes(NamedTuple):
-    """Weigh thousands of multipath channels, and read the best mean plus expected improvement.
+    """Weigh thousands of possible channels, and read beams that are strong or may be stronger.
 
     To save time, the policy holds a beam for 1 + patience * n steps before it decides again. Here n
     is the variance of one reading divided by the posterior variance of that beam's RSRP. The
@@ -85,16 +87,20 @@ class PrBayes(NamedTuple):
             int | None,
             Search(1024, 16_384),
             Interval(ge=1, le=2**16),
-            "Channels in the table. The default grows with the antennas and the horizon.",
+            "The number of possible channels. The default grows with the antennas and the horizon.",
         ] = None,
         optimism: OptimismSetting = 0.09,
         residual_db: Annotated[
-            float, Interval(ge=0, le=100), "Deviation of a link's RSRP from its nearest hypothesis."
+            float,
+            Interval(ge=0, le=100),
+            "The standard deviation of a link's RSRP from that of the closest possible channel.",
         ] = 2.8,
         patience: Annotated[
-            float, Interval(ge=0, le=1000), "Further steps that a beam is held, per reading of it."
+            float,
+            Interval(ge=0, le=1000),
+            "To save time, a beam that has been read n times is kept for patience * n more steps.",
         ] = 0.25,
-        table_seed: Annotated[int, Ge(0), "Seed from which the table's channels are drawn."] = 0,
+        table_seed: Annotated[int, Ge(0), "The seed of the possible channels."] = 0,
     ) -> "PrBayes":
         return PrBayes.new(problem, optimism, 0.0, residual_db, patience, hypotheses, table_seed)
 

@@ -14,20 +14,20 @@ class Constants(NamedTuple):
     second_loss_db: float = 36.0
     # The diffuse power is this much weaker than the main path on average. Ray tracing on an ideal
     # array gives about 40 dB, and phase errors of 40 degrees give 19 dB.
-    diffuse_loss_db: float = 43.0
+    diffuse_loss_db: float = 42.0
     # For measured patterns without phases, the diffuse power is the receiver's floor instead.
     floor_loss_db: float = 7.5
     # The power that is spread around a path is this much weaker than the path on average.
     spread_loss_db: float = 19.0
     # The standard deviation of the diffuse or floor loss, and of the spread loss given that one.
-    loss_deviation_db: float = 15.0
+    loss_deviation_db: float = 13.0
     # An array's errors cause both diffuse and spread power. The mean spread therefore rises by this
     # many dB for each dB of diffuse power.
     spread_slope: float = 0.7
     # The spread power falls by a factor of e over this many beam widths.
     spread_widths: float = 1.1
     # Every beam's gain is off by this standard deviation, however often the beam is read.
-    misfit_db: float = 0.9
+    misfit_db: float = 0.55
     # A report may be lost, so an undetected reading costs a particle at most this many nats.
     undetected_cost: float = 10.0
 
@@ -50,7 +50,7 @@ class Constants(NamedTuple):
     # A probe tells two particles apart if the squared difference of their amplitudes is well over
     # this many variances of a reading.
     margin: float = 3.8
-    # The margin in a round of several probes. It is larger, so that the probes back each other up.
+    # The margin if there are several rounds. It is larger, so that the probes back each other up.
     round_margin: float = 10.0
     # Outside rounds, that variance includes this share of the spread power in the best beam.
     spread_noise_share: float = 0.25

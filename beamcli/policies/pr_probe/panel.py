@@ -1,7 +1,8 @@
 """The panel: a subset of the particles, each with a random draw of every probe's true amplitude.
 
-A particle gives a probe the amplitude a = sqrt(P_main G_main + P_second G_second + floor), and also
-says how wrong that is: at its best beam, the relative error has the variance
+A particle gives a probe the amplitude a = sqrt(P_main G_main + P_second G_second + rest). The
+rest is half of the diffuse, spread and thermal power. The particle also says how wrong that is. At
+its best beam, the relative error has the variance
 
     s^2 = (noise + misfit signal) / (2 power),
 
@@ -130,7 +131,7 @@ class Panel(NamedTuple):
             lasting = diffuse + (history.misfit + spread) * entry.power
             correction = self.corrections[state.corrections]
             correction.arm, correction.noise = entry.arm, np.sqrt(_HALF * passing)
-            correction.amplitude = np.sqrt(entry.power + _HALF * state.bound)
+            correction.amplitude = np.sqrt(entry.power)
             correction.precision = _ONE / (variance + passing / lasting + _JITTER)
             state.corrections += 1
 
@@ -143,8 +144,10 @@ class Panel(NamedTuple):
         # The first probes are the same in every episode, so that a first round is a fixed set.
         offset = posterior.random.below(_FIELDS) if history.state.used else 0
         # Noise raises the median of a reading by about half of its power.
+        lift = history.state.floor + _HALF * history.state.thermal
+        # A detection threshold hides weak readings, as noise of that power would.
         receiver_noise = history.state.thermal + self.state.bound
-        lift, interval = history.state.floor + _HALF * receiver_noise, len(posterior.work) / members
+        interval = len(posterior.work) / members
         for member in range(members):
             particle, amplitudes = int(member * interval) + first, self.amplitudes[member]
             direction, number = posterior.directions[0, particle], (offset + member) % _FIELDS
@@ -159,11 +162,13 @@ class Panel(NamedTuple):
             error = np.sqrt(_HALF * (noise + history.misfit * signal) / (signal + noise + lift))
 
             main, second, diffuse = powers[0, particle], powers[1, particle], powers[2, particle]
-            spread = self.spread_noise_share * self.peak_spread * powers[3, particle] * main
-            self.noises[member] = receiver_noise + history.fading * diffuse + spread
+            spread = powers[3, particle] * main
+            spread_noise = self.spread_noise_share * self.peak_spread * spread
+            self.noises[member] = receiver_noise + history.fading * diffuse + spread_noise
             floor = lift + diffuse - _HALF * history.fading * diffuse
             for probe in range(probes):
                 power = main * gain_in(of_main[probe]) + second * gain_in(of_second[probe]) + floor
+                power += _HALF * spread * spread_in(of_main[probe])
                 amplitudes[probe] = np.sqrt(power) * (_ONE + error * field[probe])
             self.condition(amplitudes, self.normals[number:])
             self.vote(member, lift, votes)

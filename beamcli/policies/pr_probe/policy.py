@@ -99,7 +99,8 @@ class PrProbe(NamedTuple):
         burst = 1 if problem.rounds else max(min(burst, problem.horizon), 1)
         rounds = problem.rounds or (burst, min(burst, problem.horizon - burst))
         if max(rounds) > 1:
-            fitted = fitted._replace(margin=fitted.round_margin, spread_noise_share=0.0)
+            margin = fitted.margin if rounds[0] == problem.horizon else fitted.round_margin
+            fitted = fitted._replace(margin=margin, spread_noise_share=0.0)
         particles = _PARTICLES_PER_PANEL * panels
 
         probes = ProbeSet.new(problem, wide, rounds, fitted)
