@@ -135,8 +135,8 @@ class Neural:
 
     def beam_scores(self) -> np.ndarray:
         network = self.networks[self.network_number]
-        if 3 * self.steps < self.fixed:
-            # With under a third of its inputs, the network ranks no better than the strongest
+        if 3 * self.steps < self.fixed and network.centre_m is None:
+            # With so few readings and no position, the network ranks no better than the strongest
             # reading does. A run asks after every probe, so this saves a quarter of its time.
             strongest = self.read.readings_dbm.argmax()
             if network.patterns is not None:
