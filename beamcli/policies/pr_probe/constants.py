@@ -55,7 +55,7 @@ class Constants(NamedTuple):
     # Outside rounds, that variance includes this share of the spread power in the best beam.
     spread_noise_share: float = 0.25
     # A finite set of particles is overconfident, so its odds of a miss are multiplied by this.
-    miss_factor: float = 3.0
+    miss_factor: float = 4.0
 
     # The first round is designed for noise of this power, relative to a wide beam's mean gain.
     design_noise: float = 0.9
