@@ -46,7 +46,7 @@ def state_after(played):
         return player.state
 
 
-def slow_posterior(gains, separation, shares, arms, readings_dbm, count=600_000):
+def slow_posterior(gains, separation, shares, arms, readings_dbm, count=2_400_000):
     """Channels drawn from the documented prior, and their weights by two likelihoods.
 
     The first is Rice's exact density, and the second is the shared approximation of it.
@@ -97,7 +97,7 @@ def test_the_particles_are_the_posterior_that_plain_sampling_gives(row, links):
         "thermal_dbm": -87,
         "transmit_dbm": power_for_30_db(links, row),
     }
-    played = play_cache(links, "pr-probe:panels=64,moves=60", [row], horizon=4, **unknown_level)
+    played = play_cache(links, "pr-probe:panels=64,moves=200", [row], horizon=4, **unknown_level)
     policy, trace = state_after(played), played.trace
     assert len(set(trace.arms)) == 4
     with open_cache(links) as cache:
@@ -113,7 +113,7 @@ def test_the_particles_are_the_posterior_that_plain_sampling_gives(row, links):
     ours = np.bincount(best_beams, minlength=RADIO["beams"]) / len(best_beams)
     assert abs(ours - np.bincount(best, exact, RADIO["beams"])).sum() / 2 < 0.1
     # With the likelihood that the filter uses, only sampling error is left. The diffuse power has a
-    # deviation under 10 dB, so 1 dB is three standard errors of 900 independent draws.
+    # deviation near 12 dB, so 1 dB is three standard errors of 1,300 independent draws.
     assert abs(np.mean(particles[DIFFUSE] - particles[MAIN]) - shared @ diffuse_db) < 1
 
 
@@ -282,11 +282,20 @@ def test_a_panel_is_searched_in_both_angles():
 
 
 @pytest.mark.slow
-def test_a_prior_of_the_site_helps():
-    train, test = (prepare(part=part, **RADIO).path for part in ("train", "test"))
-    few = {"rows": slice(None, None, 4), "horizon": 3}
+def test_a_training_set_helps_where_the_users_share_a_sector():
+    sector = {"links": 400, "angles_deg": "10,30", **RADIO}
+    train, test = (prepare("synthetic", channel_seed=seed, **sector).path for seed in (0, 1))
+    few = {"rows": slice(None), "horizon": 3}
     taught, untaught = (within_1db(test, f"pr-probe:prior={prior}", **few) for prior in (train, ""))
-    assert taught > untaught + 0.03
+    assert taught > untaught + 0.1
+
+
+@pytest.mark.slow
+def test_a_training_set_from_other_streets_does_no_harm():
+    train, test = (prepare(part=part, **RADIO).path for part in ("train", "test"))
+    few = {"rows": slice(None), "horizon": 3}
+    taught, untaught = (within_1db(test, f"pr-probe:prior={prior}", **few) for prior in (train, ""))
+    assert taught > untaught
 
 
 @pytest.mark.parametrize("probing_beams", [0, 6])

@@ -34,8 +34,8 @@ from beamcli.policies.pr_probe.particle_prior import (
 from beamcli.policies.pr_probe.probe_set import ProbeSet, gain_in
 
 _STEPS = 8192
-# The row of the steps that is 1 for a jump and 0 for a birth.
-_JUMPS = ROWS
+# The further rows of the steps, which `proposal_steps` explains.
+_JUMPS, _HASTINGS = ROWS, ROWS + 1
 # If a reading lies this far over every particle's main path, `scale_to` resets their powers.
 _OUTSHONE_DB = 15.0
 
@@ -43,7 +43,7 @@ _OUTSHONE_DB = 15.0
 class ParticleFilter(NamedTuple):
     """The particles, which all have equal weight, and the working arrays of their Metropolis steps.
 
-    steps: (ROWS + 1, many), from `proposal_steps`. Each proposal uses a random run of columns.
+    steps: (ROWS + 2, many), from `proposal_steps`. Each proposal uses a random run of columns.
     particles, proposed: (ROWS, count), a column for each particle and for its proposed successor.
     directions, powers: the particles' direction indices and linear powers, from `unpack`. After
         `start` and `move` they describe `particles`, not `proposed`.
@@ -168,7 +168,7 @@ class ParticleFilter(NamedTuple):
             allowances = self.steps[LOG_POSTERIOR, self.random.below(_STEPS) :]
             for particle in range(len(margins)):
                 gained = proposed[LOG_POSTERIOR, particle] - particles[LOG_POSTERIOR, particle]
-                margins[particle] = gained + allowances[particle]
+                margins[particle] += gained + allowances[particle]
             for row in range(ROWS):
                 old, new = particles[row], proposed[row]
                 for particle in range(len(margins)):
@@ -176,7 +176,10 @@ class ParticleFilter(NamedTuple):
         self.unpack(particles)
 
     def propose(self) -> None:
-        """Fill `proposed` with the particles plus a step each. Directions wrap around the grid."""
+        """Fill `proposed` with the particles plus a step each, and `work` with log Hastings ratios.
+
+        Directions wrap around the grid.
+        """
         proposed, leads, offset = self.proposed, self.work, self.random.below(_STEPS)
         for row in range(LOG_POSTERIOR):
             old, new, steps = self.particles[row], proposed[row], self.steps[row, offset:]
@@ -200,6 +203,9 @@ class ParticleFilter(NamedTuple):
                 lead, one, other = leads[particle], upper[particle], lower[particle]
                 upper[particle] = if_negative(lead, other, one)
                 lower[particle] = if_negative(lead, one, other)
+        hastings = self.steps[_HASTINGS, offset:]
+        for particle in range(len(leads)):
+            leads[particle] = if_negative(leads[particle], hastings[particle], np.float32(0))
 
     @bulky_kernel
     def evaluate(self, particles: np.ndarray) -> None:
@@ -234,13 +240,16 @@ def if_negative(value: np.float32, then: np.float32, otherwise: np.float32) -> n
 def proposal_steps(
     probes: ProbeSet, count: int, constants: Constants, random: np.random.Generator
 ) -> np.ndarray:
-    """Draw `count` Metropolis steps to add to particles, as the columns of (ROWS + 1, count).
-
-    The reverse of every step is among them, which makes the proposal symmetric.
+    """Draw `count` Metropolis steps to add to particles, as the columns of (ROWS + 2, count).
 
     In a birth, one path gets any direction and a very different power. In any other step, one path
-    jumps by a distance whose scale is uniform in its logarithm. The row LOG_POSTERIOR holds the
-    loss of log posterior up to which a step is accepted.
+    jumps by a distance whose scale is uniform in its logarithm. The reverse of every step is also
+    among the columns. Three rows are not added to the particle:
+
+        LOG_POSTERIOR is the loss of log posterior up to which the step is accepted.
+        _JUMPS is 1 for a jump and 0 for a birth.
+        _HASTINGS is log(chance of the reverse step / chance of this one), if the step makes the
+            paths change places. The main path jumps more often than the second does.
     """
     half, directions, columns = count // 2, len(probes.shares), probes.table.columns
     birth = random.random(half) < constants.birth_share
@@ -262,5 +271,7 @@ def proposal_steps(
 
     steps = np.hstack([steps, -steps])
     steps[:PATHS] %= directions
-    steps = np.vstack([steps, random.exponential(size=count), np.tile(~birth, 2)])
+    log_odds = np.log(constants.second_share / (1 - constants.second_share))
+    hastings = ~birth * np.where(second, -log_odds, log_odds)
+    steps = np.vstack([steps, random.exponential(size=count), np.tile([~birth, hastings], 2)])
     return random.permutation(steps, axis=1)
