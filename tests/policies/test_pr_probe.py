@@ -284,7 +284,7 @@ def test_a_panel_is_searched_in_both_angles():
 @pytest.mark.slow
 def test_a_training_set_helps_where_the_users_share_a_sector():
     sector = {"links": 400, "angles_deg": "10,30", **RADIO}
-    train, test = (prepare("synthetic", channel_seed=seed, **sector).path for seed in (0, 1))
+    train, test = (prepare("synthetic", part=part, **sector).path for part in ("train", "test"))
     few = {"rows": slice(None), "horizon": 3}
     taught, untaught = (within_1db(test, f"pr-probe:prior={prior}", **few) for prior in (train, ""))
     assert taught > untaught + 0.1
