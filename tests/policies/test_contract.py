@@ -67,6 +67,10 @@ def test_contract(algo, task, village):
     else:
         np.testing.assert_array_equal(alone.trace.arms, others.trace.arms)
 
+    if algo == "pr-probe":
+        # Checked code rounds its sums differently, and a particle filter amplifies that. The live
+        # policy is unchecked, so the run that it must equal is unchecked too.
+        alone = play_cache(village, algo, [7], **task)
     with open_cache(village) as cache:
         user, station_m = cache.column("user")[7], cache.summary.station_positions_m[0]
     told = {name: task[name] for name in ("horizon", "position_error_m") if name in task}
