@@ -46,7 +46,8 @@ class Forecast(NamedTuple):
 def forecast(study: Study) -> Iterator[Forecast]:
     """Yield a forecast for each cache that is still to be prepared, and then for each run."""
     study.check_outputs()
-    # A dry run writes no cache and no weights. These map each to a temporary substitute.
+    # A dry run must write no cache and no weights. `previews` holds a temporary file for each
+    # cache, and `stand_ins` holds one for each file of weights.
     previews: dict[Any, tuple[Path, float]] = {}
     stand_ins: dict[str, Path] = {}
     with tempfile.TemporaryDirectory() as scratch:

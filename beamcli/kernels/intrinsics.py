@@ -87,7 +87,8 @@ def _read_pinned(pinned: Pinned, pair: Any, unboxing: Any) -> Any:
             start = builder.bitcast(copy, python.cstring)
             size = cgutils.intp_t(context.get_abi_sizeof(native.value.type))
             python.list_setitem(pair, bytes_place, python.bytes_from_string_and_size(start, size))
-            # The list keeps the value alive, and `borrow` drops these references from the bytes.
+            # Unboxing counted a reference to each array. The Python list already keeps those
+            # arrays alive, so the references are released here.
             context.nrt.decref(builder, pinned.pinned_type, native.value)
             if native.cleanup:
                 native.cleanup()

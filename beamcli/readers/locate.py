@@ -34,7 +34,7 @@ def locate(source: str | Path | None, folder: Path = Path()) -> Path:
             raise BeamcliError(f"{path} does not exist.")
         found = [entry for name in _DOWNLOADS for entry in sorted((folder / name).glob("[!.]*"))]
         known = [*filter(Path.is_dir, found), *filter(is_zip, found), BUNDLED_CITY]
-    # The entry that is spelt exactly so is tried first.
+    # Names match whatever their case, but a scenario with exactly the given name is preferred.
     for entry in sorted(known, key=lambda entry: entry.name != path.name):
         if path.name.casefold() in (entry.name.casefold(), scenario_name(entry).casefold()):
             return entry

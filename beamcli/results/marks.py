@@ -16,7 +16,8 @@ def version_marks(runs: Sequence[Run]) -> dict[Path, str]:
     Two files of one name are told apart by their folders, as in " [long/net.pt]". A run whose code
     or files have been changed since is marked as in " (version 1 of 2)".
     """
-    # For each name, the paths that have it. For each path, its uses as (run, digest), oldest first.
+    # by_name[name][path] lists the runs that used the file at `path`, oldest first. Each run comes
+    # with the digest that the file had at that time.
     by_name: dict[Hashable, dict[Path, list[tuple[Run, str]]]] = defaultdict(dict)
     for run in sorted(runs, key=lambda run: run.manifest.requested_at):
         for name, role, digest in _code_and_inputs(run.manifest):

@@ -41,8 +41,8 @@ class Constants(NamedTuple):
     step_db: float = 2.5
     # After a reading, the filter takes `moves` * (surprise in nats + this) Metropolis steps.
     least_surprise: float = 0.3
-    # That number is multiplied by this without wide beams, where more directions stay possible. It
-    # is multiplied again in rounds, and again in a single round, as there are fewer reports.
+    # The number of Metropolis steps is multiplied by `extra_effort` once for each of three
+    # conditions that holds: there are no wide beams, probes come in rounds, there is one round.
     extra_effort: float = 2.0
     # Before the policy stops early, the filter takes this many further steps.
     stopping_steps: float = 64.0

@@ -162,7 +162,7 @@ class PathFilter(NamedTuple):
     def predict(self, seconds: np.float32) -> None:
         """Let time pass. The path moves only in whole intervals."""
         state, constants = self.state, self.constants
-        # The limit bounds the computing time that a long pause costs.
+        # A pause longer than the filter's memory is shortened, so that it takes no more computing.
         seconds = min(seconds, constants.memory_s + constants.interval_s)
         self.merge(seconds)
         state.lag_s += seconds
